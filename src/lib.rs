@@ -1,0 +1,1 @@
+//! Kubernetes Multi-Cluster Services on AWS Cloud Map.

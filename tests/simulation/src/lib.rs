@@ -1,0 +1,1 @@
+//! A seeded simulation of three clusters on a paused clock.
