@@ -26,9 +26,12 @@ mod cluster;
 mod control_plane;
 mod controller;
 mod kubeconfig;
+mod lab;
+pub mod nodes;
 pub mod port;
 pub mod process;
 mod proxy;
+pub mod tls_front;
 pub mod tools;
 mod wait;
 pub mod web;
@@ -41,6 +44,7 @@ pub use self::control_plane::{ClusterSpec, Crds, Families};
 pub use self::controller::{
     CLUSTERSET, Controller, Launch, Metrics, REGION, Sample, aws_controller_binary, controller_binary,
 };
+pub use self::lab::{Lab, quick_cloud_map};
 pub use self::process::{Output, Signal, Usage};
 pub use self::proxy::{ApiProxy, ProxiedRequest, Requests};
 pub use self::wait::{PATIENCE, eventually, throughout, within};

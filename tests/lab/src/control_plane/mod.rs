@@ -179,6 +179,15 @@ impl ControlPlane {
 
     async fn wipe(&self) -> Result<()> {
         self.check_running()?;
+        // A deletion under way would go on to empty the next test's namespace of that name.
+        let api = Api::connect(&self.folder.path().join(format!("{ADMIN}.kubeconfig"))).await?;
+        let namespaces = api.list(Kind::NAMESPACE, "", "").await?;
+        ensure!(
+            namespaces
+                .iter()
+                .all(|namespace| namespace["status"]["phase"] == "Active"),
+            "a namespace is being deleted"
+        );
         let beginning = self
             .beginning
             .as_ref()

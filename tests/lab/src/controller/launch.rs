@@ -17,7 +17,7 @@ use crate::tools::is_executable;
 /// The clusterset id of every controller that is not given another.
 pub const CLUSTERSET: &str = "lab";
 /// The region of the simulator's `admin()`.
-pub const REGION: &str = "us-east-1";
+pub const REGION: &str = cloudmap_sim::DEFAULT_REGION;
 
 /// The controller under test: `LAB_CONTROLLER`, else `cloudmap-mcs` as built beside this executable.
 pub fn controller_binary() -> Result<PathBuf> {
@@ -112,7 +112,8 @@ impl Launch {
         }
     }
 
-    /// Runs another program in place of the controller under test.
+    /// Runs another program in place of the controller under test. The AWS controller ignores
+    /// `AWS_ENDPOINT_URL`, so start that one only through [`crate::Lab::aws_controller`].
     pub fn program(self, program: &Path) -> Self {
         Self {
             program: Some(program.to_owned()),

@@ -1,0 +1,311 @@
+//! Figures, their targets, and how they are shown.
+
+use std::collections::BTreeMap;
+use std::io::{Write, stdout};
+use std::path::Path;
+use std::time::Instant;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::json;
+use tabwriter::TabWriter;
+
+use crate::scenarios::Scenario;
+
+/// What is being measured. Targets apply to the first alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Column {
+    /// With the change feed
+    Feed,
+    /// With --change-feed=off
+    Polling,
+    /// The AWS controller
+    Aws,
+}
+
+impl fmt::Display for Column {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.to_possible_value().unwrap_or_default().get_name())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+    /// The value is 1 for yes and 0 for no.
+    Yes,
+    /// Shown for what it tells.
+    None,
+}
+
+impl Target {
+    pub const ZERO: Self = Self::AtMost(0.0);
+
+    fn is_met_by(self, value: f64) -> bool {
+        match self {
+            Self::AtMost(limit) => value <= limit,
+            Self::AtLeast(limit) => value >= limit,
+            Self::Yes => value == 1.0,
+            Self::None => true,
+        }
+    }
+
+    fn show(self, value: f64) -> String {
+        match self {
+            Self::Yes => if value == 1.0 { "yes" } else { "no" }.to_owned(),
+            _ if value.fract() == 0.0 => format!("{value:.0}"),
+            _ if value.abs() >= 10.0 => format!("{value:.1}"),
+            _ => format!("{value:.2}"),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AtMost(0.0) => write!(formatter, "0"),
+            Self::AtMost(limit) => write!(formatter, "<= {limit}"),
+            Self::AtLeast(limit) => write!(formatter, ">= {limit}"),
+            Self::Yes => write!(formatter, "yes"),
+            Self::None => Ok(()),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Figure {
+    scenario: String,
+    name: String,
+    target: Target,
+    values: BTreeMap<Column, f64>,
+}
+
+impl Figure {
+    fn is_missed(&self) -> bool {
+        self.values
+            .get(&Column::Feed)
+            .is_some_and(|value| !self.target.is_met_by(*value))
+    }
+}
+
+#[derive(Serialize)]
+struct Failure {
+    scenario: String,
+    column: Column,
+    error: String,
+}
+
+pub struct Report {
+    columns: Vec<Column>,
+    started: Instant,
+    figures: Mutex<Vec<Figure>>,
+    failures: Mutex<Vec<Failure>>,
+}
+
+impl Report {
+    pub fn new(columns: &[Column]) -> Self {
+        Self {
+            columns: columns.to_vec(),
+            started: Instant::now(),
+            figures: Mutex::default(),
+            failures: Mutex::default(),
+        }
+    }
+
+    pub fn run(&self, scenario: Scenario, column: Column) -> Run<'_> {
+        Run {
+            report: self,
+            scenario,
+            column,
+        }
+    }
+
+    pub fn value(&self, scenario: Scenario, name: &str, column: Column) -> Option<f64> {
+        let figures = self.figures.lock();
+        let figure = figures
+            .iter()
+            .find(|figure| figure.scenario == scenario.to_string() && figure.name == name)?;
+        figure.values.get(&column).copied()
+    }
+
+    pub fn passed(&self) -> bool {
+        self.failures.lock().is_empty() && !self.figures.lock().iter().any(Figure::is_missed)
+    }
+
+    pub fn print(&self) -> Result<()> {
+        let mut table = TabWriter::new(stdout());
+        let headings: String = self
+            .columns
+            .iter()
+            .map(|column| format!("{column}\t"))
+            .collect();
+        writeln!(table, "\nscenario\tfigure\ttarget\t{headings}")?;
+        let figures = self.figures.lock();
+        let mut previous = "";
+        for figure in figures.iter() {
+            let scenario = if figure.scenario == previous {
+                ""
+            } else {
+                &figure.scenario
+            };
+            write!(table, "{scenario}\t{}\t{}\t", figure.name, figure.target)?;
+            for column in &self.columns {
+                write!(
+                    table,
+                    "{}\t",
+                    figure
+                        .values
+                        .get(column)
+                        .map_or("-".to_owned(), |value| figure.target.show(*value))
+                )?;
+            }
+            writeln!(table, "{}", if figure.is_missed() { "MISSED" } else { "" })?;
+            previous = &figure.scenario;
+        }
+        table.flush()?;
+
+        let failures = self.failures.lock();
+        for failure in failures.iter() {
+            println!(
+                "\nFAILED {} ({}): {}",
+                failure.scenario, failure.column, failure.error
+            );
+        }
+        let missed = figures.iter().filter(|figure| figure.is_missed()).count();
+        println!(
+            "\nTargets missed: {missed}. Runs failed: {}.",
+            failures.len()
+        );
+        println!(
+            "Cloud Map's rates and delays are the simulator's settings, not measurements of AWS."
+        );
+        Ok(())
+    }
+
+    pub fn write_json(&self, path: &Path) -> Result<()> {
+        let passed = self.passed();
+        let document = json!({
+            "passed": passed,
+            "cores": std::thread::available_parallelism().map_or(0, usize::from),
+            "seconds": self.started.elapsed().as_secs(),
+            "figures": *self.figures.lock(),
+            "failures": *self.failures.lock(),
+        });
+        write_file(path, &format!("{document:#}\n"))
+    }
+}
+
+pub fn write_file(path: &Path, text: &str) -> Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// One scenario in one column.
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    report: &'a Report,
+    scenario: Scenario,
+    pub column: Column,
+}
+
+impl Run<'_> {
+    pub fn progress(&self, text: &str) {
+        let seconds = self.report.started.elapsed().as_secs();
+        println!(
+            "[{:3}:{:02}] {} ({}): {text}",
+            seconds / 60,
+            seconds % 60,
+            self.scenario,
+            self.column
+        );
+    }
+
+    pub fn record(&self, name: &str, value: f64, target: Target) {
+        let verdict = match (self.column, target) {
+            (Column::Polling | Column::Aws, _) | (_, Target::None) => String::new(),
+            _ if target.is_met_by(value) => format!(" (target {target})"),
+            _ => format!(" (target {target}) MISSED"),
+        };
+        self.progress(&format!("  {name} = {}{verdict}", target.show(value)));
+
+        let scenario = self.scenario.to_string();
+        let mut figures = self.report.figures.lock();
+        if let Some(figure) = figures
+            .iter_mut()
+            .find(|figure| figure.scenario == scenario && figure.name == name)
+        {
+            figure.values.insert(self.column, value);
+            return;
+        }
+        let place = figures
+            .iter()
+            .rposition(|figure| figure.scenario == scenario)
+            .map_or(figures.len(), |last| last + 1);
+        figures.insert(
+            place,
+            Figure {
+                scenario,
+                name: name.to_owned(),
+                target,
+                values: [(self.column, value)].into(),
+            },
+        );
+    }
+
+    pub fn count(&self, name: &str, count: usize, target: Target) {
+        self.record(name, count as f64, target);
+    }
+
+    pub fn confirm(&self, name: &str, holds: bool) {
+        self.record(name, f64::from(u8::from(holds)), Target::Yes);
+    }
+
+    /// Notes a run's failure, and says whether it succeeded.
+    pub fn conclude(&self, outcome: Result<()>) -> bool {
+        let Err(error) = outcome else { return true };
+        let error = format!("{error:#}");
+        self.progress(&format!("FAILED: {error}"));
+        self.report.failures.lock().push(Failure {
+            scenario: self.scenario.to_string(),
+            column: self.column,
+            error,
+        });
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passes(column: Column, value: f64) -> bool {
+        let report = Report::new(&[column]);
+        report
+            .run(Scenario::Burst, column)
+            .record("figure", value, Target::AtMost(2.0));
+        report.passed()
+    }
+
+    #[test]
+    fn only_the_feed_is_held_to_a_target() {
+        assert!(passes(Column::Feed, 2.0));
+        assert!(!passes(Column::Feed, 2.1));
+        assert!(!passes(Column::Feed, f64::NAN));
+        assert!(passes(Column::Polling, 100.0));
+    }
+
+    #[test]
+    fn a_failed_run_fails_the_benchmark_in_any_column() {
+        let report = Report::new(&[Column::Polling]);
+        report
+            .run(Scenario::Burst, Column::Polling)
+            .conclude(Err(anyhow::anyhow!("stuck")));
+        assert!(!report.passed());
+    }
+}
