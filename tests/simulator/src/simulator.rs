@@ -95,7 +95,8 @@ impl Simulator {
         self.world().config.clone()
     }
 
-    /// Changes settings. Operations under way keep their deadlines.
+    /// Changes settings. Operations under way keep their deadlines. `change` runs under the
+    /// simulator's lock, so it must not call the simulator.
     pub fn configure(&self, change: impl FnOnce(&mut Config)) {
         change(&mut self.world().config);
     }
