@@ -1,0 +1,124 @@
+//! Getting into the lab. A process cannot join it safely, so it starts a copy of itself there.
+
+use std::env;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::process::Command;
+use tokio::sync::Mutex;
+
+use super::programs::GoProgram;
+use super::{NodeLab, output_folder, script};
+use crate::process::last_lines;
+use crate::{Crds, tools};
+
+const TEST_PATIENCE: Duration = Duration::from_secs(1200);
+
+/// The lab's own folder, if this process runs inside it.
+pub(super) fn inside() -> Option<PathBuf> {
+    env::var_os("LAB_NODES_DIR").map(PathBuf::from)
+}
+
+/// Moves the calling test into a new lab, with the project's CRDs and DNS. It is the test's first step:
+///
+/// ```text
+/// let Some(lab) = nodes::enter_test().await? else { return Ok(()) };
+/// ```
+///
+/// The test's copy inside gets the lab. The original gets `None` once the copy has passed, or when
+/// the test is skipped because `LAB_NODES=1` is not set.
+pub async fn enter_test() -> Result<Option<NodeLab>> {
+    enter_test_with(Crds::Ours).await
+}
+
+/// Like [`enter_test`], with other CRDs. With none, call [`NodeLab::start_dns`] once they are installed.
+pub async fn enter_test_with(crds: Crds) -> Result<Option<NodeLab>> {
+    if let Some(folder) = inside() {
+        return NodeLab::connect(&folder, &crds).await.map(Some);
+    }
+    if env::var_os("LAB_NODES").is_none_or(|value| value != "1") {
+        return skip("real pods need LAB_NODES=1, root and Go").map(|()| None);
+    }
+    let test = test_name()?;
+    static ONE_LAB_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+    let _turn = ONE_LAB_AT_A_TIME.lock().await;
+
+    let logs = output_folder().join("nodes").join(test.replace("::", "-"));
+    let mut command = copy_of_this_program(&logs, &crds).await?;
+    let log = logs.join("test.log");
+    let output = File::create(&log)?;
+    command
+        .args(["--exact", &test, "--nocapture", "--color=never"])
+        .stdout(output.try_clone()?)
+        .stderr(output);
+    let status = tokio::time::timeout(TEST_PATIENCE, command.status()).await;
+    let output = last_lines(&log, 200);
+    println!("{output}");
+    let status = status
+        .with_context(|| format!("the test did not end; the logs are in {}", logs.display()))??;
+    ensure!(
+        status.success(),
+        "the test failed in the lab; the logs are in {}",
+        logs.display()
+    );
+    ensure!(
+        output.contains("ok. 1 passed"),
+        "there is no test named {test}"
+    );
+    Ok(None)
+}
+
+/// Says that the calling test is skipped, and why.
+pub fn skip(reason: &str) -> Result<()> {
+    // Not `eprintln`, which the test harness would hide.
+    Ok(writeln!(
+        io::stderr(),
+        "skipped {}: {reason}",
+        test_name()?
+    )?)
+}
+
+/// The test harness names each thread after its test.
+fn test_name() -> Result<String> {
+    Ok(thread::current()
+        .name()
+        .context("this is not a test's own thread")?
+        .to_owned())
+}
+
+/// A command, still without arguments, that runs this program in a new lab. It empties `logs`.
+pub(super) async fn copy_of_this_program(logs: &Path, crds: &Crds) -> Result<Command> {
+    // Nothing can be downloaded from inside.
+    GoProgram::CoreDns.build().await?;
+    let mut path = Vec::new();
+    for program in ["etcd", "kubectl", "kube-apiserver", "kubelet"] {
+        path.extend(tools::find(program).await?.parent().map(Path::to_owned));
+    }
+    path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    if logs.exists() {
+        fs::remove_dir_all(logs)?;
+    }
+    fs::create_dir_all(logs)?;
+
+    let mut command = Command::new(script("nodes.sh"));
+    command
+        .arg(logs)
+        .arg(env::current_exe()?)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    command
+        .env("PATH", env::join_paths(path)?)
+        .env_remove("LAB_CRDS");
+    if *crds == Crds::Ours {
+        command.env("LAB_CRDS", tools::repository().join("crds"));
+    }
+    for proxy in ["HTTPS_PROXY", "HTTP_PROXY", "https_proxy", "http_proxy"] {
+        command.env_remove(proxy);
+    }
+    Ok(command)
+}
