@@ -38,11 +38,13 @@ pub mod web;
 
 pub use self::api::{Api, Change, Kind};
 pub use self::cluster::{
-    AuditMark, AuditedRequest, Cluster, Condition, Endpoint, ImportedEndpoint, NewPod, Pod, User, split_key,
+    AuditMark, AuditedRequest, Cluster, Condition, Endpoint, ImportedEndpoint, NewPod, Pod, User,
+    split_key,
 };
 pub use self::control_plane::{ClusterSpec, Crds, Families};
 pub use self::controller::{
-    CLUSTERSET, Controller, Launch, Metrics, REGION, Sample, aws_controller_binary, controller_binary,
+    CLUSTERSET, Controller, Launch, Metrics, REGION, Sample, aws_controller_binary,
+    controller_binary,
 };
 pub use self::lab::{Lab, quick_cloud_map};
 pub use self::process::{Output, Signal, Usage};

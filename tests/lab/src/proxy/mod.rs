@@ -182,6 +182,15 @@ async fn forward(shared: Arc<Shared>, seen: ProxiedRequest, request: Request) ->
     for name in [header::HOST, header::AUTHORIZATION, header::ACCEPT_ENCODING] {
         head.headers.remove(name);
     }
+    // Watches are relayed by the line, so a Go client must get JSON too.
+    if head
+        .headers
+        .get(header::ACCEPT)
+        .and_then(|accept| accept.to_str().ok())
+        .is_some_and(|accept| accept.contains("protobuf"))
+    {
+        head.headers.remove(header::ACCEPT);
+    }
     let body = axum::body::to_bytes(body, usize::MAX).await?.to_vec();
     let response = shared
         .upstream

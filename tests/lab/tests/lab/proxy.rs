@@ -76,3 +76,15 @@ async fn watches_are_held_ended_cut_and_expired() -> Result<()> {
     assert!(error.to_string().contains("410"), "{error}");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_client_that_prefers_protobuf_gets_json() -> Result<()> {
+    let cluster = pooled().await?;
+    let proxy = ApiProxy::start(&cluster).await?;
+    let api = Api::connect(&proxy.user().kubeconfig).await?;
+    let request = http::Request::get("/api/v1/namespaces/default")
+        .header("accept", "application/vnd.kubernetes.protobuf, */*");
+    let reply = mcs_lab::web::send(api.client(), request.body(Vec::new())?).await?;
+    assert_eq!(name_of(&serde_json::from_str(&reply.body)?), "default");
+    Ok(())
+}

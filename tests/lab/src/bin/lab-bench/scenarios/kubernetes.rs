@@ -125,13 +125,11 @@ pub async fn probed(run: Run<'_>) -> Result<()> {
         stage.controllers[0].check_probes().await?;
         stage.controllers[0].metrics().await?;
     }
-    let others = count(&cluster.requests_since(mark)?, |request| {
-        !request.is_watch() && !request.is_for_lease()
-    });
-    run.count(
+    record_unwanted(
+        run,
         "requests other than watches and lease renewals",
-        others,
-        Target::ZERO,
+        &cluster.requests_since(mark)?,
+        |request| !request.is_watch() && !request.is_for_lease(),
     );
 
     let mark = cluster.audit_mark()?;
@@ -149,10 +147,11 @@ pub async fn probed(run: Run<'_>) -> Result<()> {
     let from_scratch = |request: &AuditedRequest| {
         matches!(request.parameter("resourceVersion"), None | Some("" | "0"))
     };
-    run.count(
+    record_unwanted(
+        run,
         "lists after the watches end",
-        count(&requests, AuditedRequest::is_list),
-        Target::ZERO,
+        &requests,
+        AuditedRequest::is_list,
     );
     let resumes = |request: &AuditedRequest| {
         request.parameter("allowWatchBookmarks") == Some("true") && !from_scratch(request)
@@ -200,11 +199,9 @@ pub async fn large_cluster(run: Run<'_>) -> Result<()> {
         count(&requests, AuditedRequest::is_list),
         Target::None,
     );
-    run.count(
-        "lists that are not paged",
-        count(&requests, |request| request.is_list() && unpaged(request)),
-        Target::ZERO,
-    );
+    record_unwanted(run, "lists that are not paged", &requests, |request| {
+        request.is_list() && unpaged(request)
+    });
 
     run.progress(&format!(
         "{WINDOW:?} of quiet, then as long with {CHANGES} slices changing"
@@ -289,18 +286,17 @@ pub async fn one_side_only(run: Run<'_>) -> Result<()> {
     let imports = |request: &AuditedRequest| {
         request.is_write() && matches!(request.resource.as_str(), "services" | "endpointslices")
     };
-    let strays = count(&exporting, |request| {
-        foreign(request, "serviceexports") || imports(request)
-    });
-    run.count(
+    record_unwanted(
+        run,
         "export: requests that are not its side's",
-        strays,
-        Target::ZERO,
+        &exporting,
+        |request| foreign(request, "serviceexports") || imports(request),
     );
-    run.count(
+    record_unwanted(
+        run,
         "import: requests that are not its side's",
-        count(&importing, |request| foreign(request, "serviceimports")),
-        Target::ZERO,
+        &importing,
+        |request| foreign(request, "serviceimports"),
     );
     let private = |request: &AuditedRequest| {
         matches!(request.resource.as_str(), "pods" | "nodes" | "secrets")
@@ -400,6 +396,19 @@ pub async fn burst(stage: &Stage, run: Run<'_>) -> Result<()> {
         !terms_before.is_empty() && terms_before == terms().await? && controller.is_running();
     run.confirm("the leader keeps its lease", kept);
     Ok(())
+}
+
+/// Counts requests that should not have been made, and shows the first few.
+fn record_unwanted(
+    run: Run<'_>,
+    name: &str,
+    requests: &[AuditedRequest],
+    unwanted: impl Fn(&AuditedRequest) -> bool,
+) {
+    run.count(name, count(requests, &unwanted), Target::ZERO);
+    for request in requests.iter().filter(|request| unwanted(request)).take(5) {
+        run.progress(&format!("    {request:?}"));
+    }
 }
 
 fn count(requests: &[AuditedRequest], keep: impl Fn(&AuditedRequest) -> bool) -> usize {
