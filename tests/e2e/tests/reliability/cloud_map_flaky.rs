@@ -1,0 +1,191 @@
+//! A Cloud Map that loses replies, fails what it accepted, shows the past, or is edited by others.
+
+use anyhow::{Result, ensure};
+use cloudmap_sim::{Effect, Fault, Switch};
+use mcs_lab::{Lab, eventually, throughout};
+use tokio::time::sleep;
+
+use crate::support::{
+    Exported, FEED_NAMESPACE, Sentry, await_converged, await_converged_within, await_strike,
+    registered, seconds,
+};
+
+const WEB: &str = "shop/web";
+
+#[tokio::test]
+async fn lost_replies_and_failed_operations_leak_no_instance() -> Result<()> {
+    let lab = Lab::start(2).await?;
+    let once = |effect: &Effect, operation: &str, namespace: &str| {
+        let fault = Fault::new(effect.clone()).operation(operation);
+        lab.cloud_map.inject(fault.namespace(namespace).times(1))
+    };
+    let mut faults = Vec::new();
+    let failure = Effect::FailOperation("INTERNAL_FAILURE".to_owned());
+    for (effect, namespace) in [(&Effect::LoseResponse, "lost"), (&failure, "failed")] {
+        for operation in [
+            "CreateHttpNamespace",
+            "RegisterInstance",
+            "DeregisterInstance",
+        ] {
+            faults.push(once(effect, operation, namespace));
+        }
+        faults.push(once(effect, "RegisterInstance", FEED_NAMESPACE));
+    }
+    faults.push(once(&Effect::LoseResponse, "CreateService", "lost"));
+    let _controllers = lab.start_controllers().await?;
+    let mut exports = [
+        Exported::create(&lab, lab.a(), "lost/web", 3).await?,
+        Exported::create(&lab, lab.a(), "failed/web", 3).await?,
+    ];
+    let steady = exports.each_ref().map(Exported::steady);
+    let sentry = Sentry::keeping(lab.clusters(), &steady).await?;
+    await_converged_within(seconds(120), &lab, &exports).await?;
+
+    // The endpoints move on before the controller can learn what became of its writes.
+    for effect in [Effect::LoseResponse, failure] {
+        let now_and_then = Fault::new(effect).writes().probability(0.3);
+        faults.push(lab.cloud_map.inject(now_and_then));
+    }
+    for _ in 0..8 {
+        for export in &mut exports {
+            export.roll().await?;
+        }
+        sleep(seconds(1)).await;
+    }
+    for fault in faults {
+        await_strike(&lab, fault).await?;
+    }
+    lab.cloud_map.clear_faults();
+    await_converged_within(seconds(120), &lab, &exports).await?;
+    sentry.finish().await
+}
+
+#[tokio::test]
+async fn writes_that_meet_in_flight_or_land_late_leak_no_instance() -> Result<()> {
+    let lab = Lab::start(2).await?;
+    let _controllers = lab
+        .start_controllers_with(&["--cloud-map-timeout=2s"])
+        .await?;
+    let mut web = Exported::create(&lab, lab.a(), WEB, 2).await?;
+    await_converged(&lab, [&web]).await?;
+    let sentry = Sentry::keeping(lab.clusters(), [&web.steady()]).await?;
+    let strike = |effect: Effect, operation: &str| {
+        let fault = Fault::new(effect).operation(operation).service("web");
+        lab.cloud_map.inject(fault.times(1))
+    };
+
+    // An endpoint returns while its deregistration is still running.
+    let stall = strike(Effect::StallOperation, "DeregisterInstance");
+    let whole = web.clone();
+    web.shrink().await?;
+    await_strike(&lab, stall).await?;
+    web = whole;
+    web.write().await?;
+    sleep(seconds(3)).await;
+    lab.cloud_map.clear_fault(stall);
+    await_converged(&lab, [&web]).await?;
+
+    // An endpoint changes while its registration is still running.
+    let stall = strike(Effect::StallOperation, "RegisterInstance");
+    web.grow(1).await?;
+    await_strike(&lab, stall).await?;
+    web.endpoints[2].ready = false;
+    web.write().await?;
+    eventually("two writes to meet", async || {
+        let calls = lab.cloud_map.calls().service("web");
+        ensure!(!calls.result("DuplicateRequest").is_empty(), "none has");
+        Ok(())
+    })
+    .await?;
+    web.shrink().await?;
+    lab.cloud_map.clear_fault(stall);
+    await_converged(&lab, [&web]).await?;
+
+    // A registration lands long after its sender gave up, and after the endpoint has gone.
+    let late = strike(Effect::Delay(seconds(8)), "RegisterInstance");
+    web.grow(1).await?;
+    await_strike(&lab, late).await?;
+    web.shrink().await?;
+    sleep(seconds(9)).await;
+    await_converged(&lab, [&web]).await?;
+    sentry.finish().await
+}
+
+#[tokio::test]
+async fn stale_reads_drop_no_endpoint_even_across_restarts() -> Result<()> {
+    let lab = Lab::start(2).await?;
+    let controllers = lab.start_controllers().await?;
+    let mut web_a = Exported::create(&lab, lab.a(), WEB, 2).await?;
+    let mut web_b = Exported::create(&lab, lab.b(), WEB, 2).await?;
+    await_converged(&lab, [&web_a, &web_b]).await?;
+    lab.cloud_map.configure(|config| {
+        config.latency.discovery_lag = seconds(8);
+        config
+            .turn_on(Switch::ReadsGoBackwards)
+            .turn_on(Switch::RevisionAheadOfList);
+    });
+
+    let mut sentries = Vec::new();
+    web_b.roll().await?;
+    for controller in &controllers {
+        web_a.grow(2).await?;
+        web_b.grow(1).await?;
+        sentries.push(Sentry::keeping(lab.clusters(), [&web_a, &web_b]).await?);
+        // An import now holds what only the luckier reads show.
+        let newest = &web_a.endpoints[web_a.endpoints.len() - 1].address;
+        lab.b()
+            .await_endpoints_where(WEB, |all| all.iter().any(|one| one.address == *newest))
+            .await?;
+        controller.kill();
+        controller.restart().await?;
+    }
+    await_converged_within(seconds(120), &lab, [&web_a, &web_b]).await?;
+
+    let settled = registered(&lab);
+    throughout(seconds(9), "the same instances", async || {
+        ensure!(registered(&lab) == settled, "{:?}", registered(&lab));
+        Ok(())
+    })
+    .await?;
+    for sentry in sentries {
+        sentry.finish().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_is_deleted_behind_our_back_is_rebuilt_and_never_missed() -> Result<()> {
+    let lab = Lab::start(2).await?;
+    lab.cloud_map.configure(|config| {
+        config
+            .turn_on(Switch::RecreatedServiceGetsNewId)
+            .turn_on(Switch::RevisionRestarts);
+    });
+    let _controllers = lab.start_controllers().await?;
+    let mut exports = Vec::new();
+    for key in ["shop/web", "shop/cart", "shop/mail", "bank/web"] {
+        exports.push(Exported::create(&lab, lab.a(), key, 2).await?);
+    }
+    exports.push(Exported::create(&lab, lab.b(), WEB, 2).await?);
+    await_converged(&lab, &exports).await?;
+    let sentry = Sentry::keeping(lab.clusters(), &exports).await?;
+
+    let admin = lab.cloud_map.admin();
+    assert!(admin.delete_service("shop", "web"));
+    admin.create_service("shop", "web");
+    assert!(admin.delete_service("shop", "cart"));
+    assert!(admin.remove_instance("shop", "mail", &lab.instances("shop/mail")?[0].id));
+    assert!(admin.delete_namespace("bank"));
+    admin.create_namespace("bank");
+    await_converged_within(seconds(120), &lab, &exports).await?;
+
+    assert!(admin.delete_namespace(FEED_NAMESPACE));
+    assert!(admin.delete_namespace("shop"));
+    for export in &mut exports {
+        export.grow(1).await?;
+    }
+    await_converged_within(seconds(120), &lab, &exports).await?;
+    lab.await_instances(&format!("{FEED_NAMESPACE}/lab"), 2)
+        .await?;
+    sentry.finish().await
+}
