@@ -1,0 +1,42 @@
+//! Labels, annotations and other names on Kubernetes objects. Clusters store them, so they are stable.
+
+/// Our name, in `managed-by` labels, Events and field managers.
+pub const CONTROLLER: &str = "cloudmap-mcs";
+/// Shared with the AWS controller, so that either can finish what the other began.
+pub const FINALIZER: &str = "multicluster.k8s.aws/service-export-finalizer";
+
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const SLICE_MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+pub const SLICE_SERVICE: &str = "kubernetes.io/service-name";
+pub const MCS_SERVICE: &str = "multicluster.kubernetes.io/service-name";
+pub const SOURCE_CLUSTER: &str = "multicluster.kubernetes.io/source-cluster";
+/// Makes kube-proxy ignore a slice.
+pub const HEADLESS: &str = "service.kubernetes.io/headless";
+
+/// The prefix of every annotation of our own.
+pub const PREFIX: &str = "cloudmap-mcs.internal/";
+/// Set by users, on a ServiceExport or on the `kube-system` namespace.
+pub const DRAIN: &str = "cloudmap-mcs.internal/drain";
+/// On an import: the clusterset, region, account and layout that it came from.
+pub const ORIGIN: &str = "cloudmap-mcs.internal/origin";
+/// On an import: the exported label keys, so that labels which others add are left alone.
+pub const EXPORTED_LABELS: &str = "cloudmap-mcs.internal/exported-labels";
+/// On an import: the same for annotations.
+pub const EXPORTED_ANNOTATIONS: &str = "cloudmap-mcs.internal/exported-annotations";
+/// On a slice: the newest write of its source cluster that it reflects.
+pub const STAMP: &str = "cloudmap-mcs.internal/stamp";
+/// On a slice: its source cluster was stale.
+pub const STALE: &str = "cloudmap-mcs.internal/stale";
+/// On a spare derived Service of the AWS controller: when it will be deleted.
+pub const RETIRE_AT: &str = "cloudmap-mcs.internal/retire-at";
+/// On a Lease that we created, as opposed to one that the AWS controller left.
+pub const CREATED: &str = "cloudmap-mcs.internal/created";
+/// On the Lease: the holder that has stepped down.
+pub const RELEASED_BY: &str = "cloudmap-mcs.internal/released-by";
+
+pub const AWS_CONTROLLER: &str = "aws-cloud-map-mcs-controller-for-k8s";
+pub const AWS_NAMESPACE: &str = "cloud-map-mcs-system";
+/// The AWS controller's mark on its imports.
+pub const AWS_DERIVED_SERVICES: &str = "multicluster.k8s.aws/derived-service";
+/// The AWS controller's Lease name: holding it keeps that controller idle.
+pub const LEASE: &str = "aws-cloud-map-mcs-controller-for-k8s-lock";

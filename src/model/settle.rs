@@ -1,0 +1,271 @@
+//! Turns reads that lag, go backwards or follow outside damage into a view that drops no live endpoint.
+//!
+//! What a read adds, or shows with a newer stamp, is taken at once. What it takes away is doubted
+//! until its writer vouches for it, it cannot be lag, or it has lasted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Source;
+use super::snapshot::{Announcement, Digest, Instance, Snapshot};
+
+/// No read is taken to be further behind than this.
+pub const MAX_LAG: Duration = Duration::from_secs(35);
+/// How long an exporter gets to mend what was changed behind its back, and a digest to be matched.
+pub const LASTED: Duration = Duration::from_secs(120);
+/// Enough for a few reads. It serves until reads have been seen to go backwards.
+const GLANCE: Duration = Duration::from_secs(1);
+
+/// How far a source's announcements can be relied on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Voice {
+    /// This cluster: mending is harmless, so it is quick to believe in damage.
+    Own,
+    /// Its beacon has been followed for a while, so an unannounced change is suspect.
+    Followed,
+    /// Its beacon is new to us: only what it has announced is known.
+    Recent,
+    /// No live beacon speaks for it.
+    Silent,
+}
+
+pub struct Circumstances<'a> {
+    pub now: Instant,
+    /// Reads have gone backwards lately, in any service.
+    pub wary: bool,
+    pub voice: &'a dyn Fn(&Source) -> Voice,
+    /// Ids that this cluster has deregistered.
+    pub removing: &'a BTreeSet<Arc<str>>,
+}
+
+#[derive(Clone, Debug)]
+struct Held {
+    instance: Arc<Instance>,
+    since: Instant,
+    /// Of the read that first showed it.
+    revision: Option<i64>,
+    doubted: Option<Instant>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub source: Source,
+    /// The newest stamp that this share is known to reflect, once a read has shown anything of it.
+    pub horizon: Option<u64>,
+    held: Vec<Held>,
+    /// Fingerprints of instances that are gone, lest an old read bring them back.
+    buried: Vec<(u64, Instant)>,
+    announced: Option<Announcement>,
+    /// Since when `announced` has waited for a read that matches.
+    awaited: Option<Instant>,
+}
+
+/// One service, as far as reads have settled.
+#[derive(Clone, Debug, Default)]
+pub struct Settled {
+    pub shares: Vec<Share>,
+    revision: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    pub changed: bool,
+    pub went_backwards: bool,
+    /// Since when the youngest open question has waited. The service must be read again.
+    pub unsettled_since: Option<Instant>,
+}
+
+impl Settled {
+    fn share(&mut self, source: &Source) -> &mut Share {
+        let index = self.shares.binary_search_by(|share| share.source.cmp(source)).unwrap_or_else(|index| {
+            self.shares.reserve_exact(1);
+            self.shares.insert(index, Share::new(source));
+            index
+        });
+        &mut self.shares[index]
+    }
+
+    pub fn announce(&mut self, source: &Source, announcement: Announcement, now: Instant) {
+        let share = self.share(source);
+        share.announced = Some(announcement);
+        share.awaited = Some(now);
+    }
+
+    /// After a gap in the feed, the last announcement that we have may not be the last one made.
+    pub fn forget_announcement(&mut self, source: &Source) {
+        for share in self.shares.iter_mut().filter(|share| share.source == *source) {
+            (share.announced, share.awaited) = (None, None);
+        }
+    }
+
+    pub fn take_in(&mut self, read: &Snapshot, circumstances: &Circumstances) -> Outcome {
+        for source in read.shares.keys() {
+            self.share(source);
+        }
+        let reading = Reading {
+            circumstances,
+            revision: read.revision,
+            fell: read.revision.zip(self.revision).is_some_and(|(read, highest)| read < highest),
+            ids: read.shares.values().flatten().map(|instance| &*instance.id).collect(),
+        };
+        let mut outcome = Outcome::default();
+        for share in &mut self.shares {
+            let shown = read.shares.get(&share.source).map_or(&[][..], Vec::as_slice);
+            share.take_in(shown, &reading, &mut outcome);
+        }
+        // A recreated service counts from zero again, so the highest revision cannot be kept for good.
+        let doubting = self.shares.iter().flat_map(|share| &share.held).any(|held| held.doubted.is_some());
+        self.revision = if doubting { self.revision.max(read.revision) } else { read.revision };
+        outcome
+    }
+
+    /// Forgets clusters that left long enough ago.
+    pub fn tidy(&mut self) {
+        self.shares.retain(|share| !share.held.is_empty() || !share.buried.is_empty() || share.awaited.is_some());
+    }
+}
+
+struct Reading<'a> {
+    circumstances: &'a Circumstances<'a>,
+    revision: Option<i64>,
+    /// The revision is below an earlier one.
+    fell: bool,
+    ids: BTreeSet<&'a str>,
+}
+
+/// What a read proves about one source.
+struct Evidence {
+    voice: Voice,
+    /// The stamp of an announcement that the read matches.
+    vouched: Option<u64>,
+    /// The stamp of an announcement that the source has already moved on from.
+    overtaken: Option<u64>,
+    /// The read has a write that no earlier read had, so it is the newest.
+    advanced: bool,
+}
+
+impl Share {
+    fn new(source: &Source) -> Self {
+        let source = source.clone();
+        Self { source, horizon: None, held: Vec::new(), buried: Vec::new(), announced: None, awaited: None }
+    }
+
+    pub fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
+        self.held.iter().map(|held| &held.instance)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    /// Whether instances have been announced that no read has shown yet.
+    pub fn is_expected(&self) -> bool {
+        self.awaited.is_some() && self.announced.is_some_and(|announced| announced.digest.count > 0)
+    }
+
+    fn weigh(&self, shown: &[Arc<Instance>], reading: &Reading) -> Evidence {
+        let digest = Digest::of(shown);
+        let stamp_if = |holds: &dyn Fn(Digest) -> bool| {
+            self.announced.filter(|announced| holds(announced.digest)).map(|announced| announced.stamp)
+        };
+        Evidence {
+            voice: match (reading.circumstances.voice)(&self.source) {
+                Voice::Recent if self.announced.is_some() => Voice::Followed,
+                voice => voice,
+            },
+            vouched: stamp_if(&|announced| announced == digest),
+            overtaken: stamp_if(&|announced| self.awaited.is_some() && digest.count >= announced.count),
+            advanced: shown.iter().any(|instance| instance.stamp > self.horizon.unwrap_or(0)),
+        }
+    }
+
+    fn take_in(&mut self, shown: &[Arc<Instance>], reading: &Reading, outcome: &mut Outcome) {
+        let now = reading.circumstances.now;
+        let evidence = self.weigh(shown, reading);
+        let before = (Digest::of(self.instances()), self.horizon, self.is_expected());
+        let fresh = |instance: &Arc<Instance>| Held {
+            instance: instance.clone(),
+            since: now,
+            revision: reading.revision,
+            doubted: None,
+        };
+        self.buried.retain(|(_, since)| now.duration_since(*since) < MAX_LAG);
+
+        let mut unclaimed: BTreeMap<&str, &Arc<Instance>> = shown.iter().map(|i| (&*i.id, i)).collect();
+        let mut kept = Vec::with_capacity(shown.len());
+        for mut held in std::mem::take(&mut self.held) {
+            let seen = unclaimed.remove(&*held.instance.id);
+            match seen {
+                Some(seen) if seen.fingerprint == held.instance.fingerprint => {
+                    outcome.went_backwards |= held.doubted.take().is_some();
+                    outcome.changed |= seen.foreign != held.instance.foreign;
+                    kept.push(Held { instance: seen.clone(), ..held });
+                }
+                Some(seen) if seen.stamp > held.instance.stamp => kept.push(fresh(seen)),
+                // A takeover or a rollback has moved the id to another writer.
+                None if reading.ids.contains(&*held.instance.id) => {}
+                _ => {
+                    outcome.went_backwards |= seen.is_some_and(|seen| seen.stamp < held.instance.stamp);
+                    let doubted = *held.doubted.get_or_insert(now);
+                    if !believes(&held, seen.map(Arc::as_ref), &evidence, reading) {
+                        outcome.unsettled_since = outcome.unsettled_since.max(Some(doubted));
+                        kept.push(held);
+                    } else if let Some(seen) = seen {
+                        kept.push(fresh(seen));
+                    } else if held.instance.stamp > 0 {
+                        self.buried.push((held.instance.fingerprint, now));
+                    }
+                }
+            }
+        }
+        for instance in unclaimed.into_values() {
+            match self.buried.iter().find(|(fingerprint, _)| *fingerprint == instance.fingerprint) {
+                Some((_, since)) if evidence.vouched.is_none() || self.awaited.is_none() => {
+                    outcome.went_backwards = true;
+                    outcome.unsettled_since = outcome.unsettled_since.max(Some(*since));
+                }
+                _ => kept.push(fresh(instance)),
+            }
+        }
+        kept.sort_by(|a, b| a.instance.id.cmp(&b.instance.id));
+        self.held = kept;
+
+        self.horizon = shown.iter().map(|instance| instance.stamp).chain(evidence.vouched).chain(self.horizon).max();
+        self.awaited = self.awaited.filter(|since| evidence.vouched.is_none() && now.duration_since(*since) < LASTED);
+        outcome.unsettled_since = outcome.unsettled_since.max(self.awaited);
+        outcome.changed |= before != (Digest::of(self.instances()), self.horizon, self.is_expected());
+    }
+}
+
+/// Whether to believe that `held` is gone, or has become `seen` without a newer stamp.
+fn believes(held: &Held, seen: Option<&Instance>, evidence: &Evidence, reading: &Reading) -> bool {
+    let Circumstances { now, wary, removing, .. } = *reading.circumstances;
+    let lasted = |span: Duration| held.doubted.is_some_and(|since| now.duration_since(since) >= span);
+    let covers = |stamp: Option<u64>| stamp.is_some_and(|stamp| stamp >= held.instance.stamp);
+    if covers(evidence.vouched) || lasted(LASTED) || seen.is_none() && removing.contains(&held.instance.id) {
+        return true;
+    }
+    let not_lag = evidence.advanced || now.duration_since(held.since) >= MAX_LAG;
+    let older = seen.is_some_and(|seen| seen.stamp < held.instance.stamp);
+    let repeated = lasted(if wary || older { MAX_LAG } else { GLANCE });
+    match (evidence.voice, seen) {
+        (Voice::Own, _) => not_lag || repeated,
+        _ if reading.fell => false,
+        (Voice::Followed, _) => seen.is_none() && not_lag && covers(evidence.overtaken),
+        (_, Some(seen)) => not_lag || repeated || !older && keeps_serving(&held.instance, seen),
+        (_, None) => {
+            let moved = reading.revision.is_none() || reading.revision > held.revision;
+            moved && (not_lag || repeated) || lasted(MAX_LAG)
+        }
+    }
+}
+
+fn keeps_serving(before: &Instance, after: &Instance) -> bool {
+    before.record.as_ref().zip(after.record.as_ref()).is_some_and(|(before, after)| {
+        !before.is_ready() || after.is_ready() && before.slot() == after.slot()
+    })
+}
+
+#[cfg(test)]
+mod tests;

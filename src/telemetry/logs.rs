@@ -1,0 +1,42 @@
+//! Structured logs on standard error.
+
+use std::error::Error;
+use std::io::{self, IsTerminal};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Layer, fmt};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Json,
+    Text,
+}
+
+pub fn init(level: LevelFilter, format: Option<LogFormat>) {
+    let terminal = io::stderr().is_terminal();
+    // Libraries log each failed request, which we report ourselves, once. At their debug level
+    // they would print credentials' headers, so even `trace` stops short of that.
+    let libraries = if level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
+    let filter = Targets::new().with_default(libraries).with_target("cloudmap_mcs", level);
+    let layer = fmt::layer().with_writer(io::stderr).with_target(false);
+    let layer = match format.unwrap_or(if terminal { LogFormat::Text } else { LogFormat::Json }) {
+        LogFormat::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
+        LogFormat::Text => layer.with_ansi(terminal).boxed(),
+    };
+    tracing_subscriber::registry().with(layer.with_filter(filter)).init();
+}
+
+/// An error with its causes, as one line that is safe to print.
+pub fn describe(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    crate::model::printable(&text)
+}

@@ -1,0 +1,173 @@
+//! Every metric, declared once.
+
+use prometheus::core::Collector;
+use prometheus::{
+    Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
+    IntGaugeVec, Opts, Registry, TextEncoder,
+};
+
+const PREFIX: &str = "cloudmap_mcs";
+const SECONDS: &[f64] =
+    &[0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0];
+
+/// A metric's row in the reference.
+pub struct Description {
+    pub name: String,
+    pub kind: &'static str,
+    pub labels: &'static [&'static str],
+    pub help: &'static str,
+}
+
+trait Declare: Collector + Clone + Sized + 'static {
+    const KIND: &'static str;
+    fn declare(opts: Opts, labels: &[&str]) -> prometheus::Result<Self>;
+}
+
+macro_rules! declarable {
+    ($($type:ty, $kind:literal, $build:expr;)*) => {$(
+        impl Declare for $type {
+            const KIND: &'static str = $kind;
+            fn declare(opts: Opts, labels: &[&str]) -> prometheus::Result<Self> {
+                let build: fn(Opts, &[&str]) -> prometheus::Result<Self> = $build;
+                build(opts, labels)
+            }
+        }
+    )*};
+}
+
+fn timed(opts: Opts) -> HistogramOpts {
+    HistogramOpts::from(opts).buckets(SECONDS.to_vec())
+}
+
+declarable! {
+    Gauge, "gauge", |opts, _| Self::with_opts(opts);
+    GaugeVec, "gauge", Self::new;
+    IntGauge, "gauge", |opts, _| Self::with_opts(opts);
+    IntGaugeVec, "gauge", Self::new;
+    IntCounter, "counter", |opts, _| Self::with_opts(opts);
+    IntCounterVec, "counter", Self::new;
+    Histogram, "histogram", |opts, _| Self::with_opts(timed(opts));
+    HistogramVec, "histogram", |opts, labels| Self::new(timed(opts), labels);
+}
+
+macro_rules! metrics {
+    ($($name:ident: $type:ty, [$($label:literal),*], $help:literal;)*) => {
+        pub struct Metrics {
+            registry: Registry,
+            $(#[doc = $help] pub $name: $type,)*
+        }
+
+        impl Metrics {
+            fn declare_all() -> prometheus::Result<Self> {
+                let registry = Registry::new();
+                $(
+                    let opts = Opts::new(stringify!($name), $help).namespace(PREFIX);
+                    let $name = <$type>::declare(opts, &[$($label),*])?;
+                    registry.register(Box::new($name.clone()))?;
+                )*
+                Ok(Self { registry, $($name),* })
+            }
+
+            pub fn descriptions() -> Vec<Description> {
+                vec![$(Description {
+                    name: format!("{PREFIX}_{}", stringify!($name)),
+                    kind: <$type>::KIND,
+                    labels: &[$($label),*],
+                    help: $help,
+                }),*]
+            }
+        }
+    };
+}
+
+metrics! {
+    build_info: IntGaugeVec, ["version"], "Always 1.";
+    leader: IntGauge, [], "1 while this replica does the work, 0 on a standby.";
+    first_sync_seconds: Gauge, [], "Time from taking the lead until every known service had been read and reconciled; 0 until then.";
+    drained: IntGauge, [], "1 while this whole cluster is drained.";
+    duplicate_cluster_id: IntGauge, [], "1 while another cluster has an older claim to this cluster's id.";
+
+    exports: IntGaugeVec, ["condition", "status"], "ServiceExports by condition (Valid, Ready, Conflict) and its status (True, False, Unknown).";
+    imports: IntGauge, [], "ServiceImports that this controller maintains.";
+    imported_endpoints: IntGaugeVec, ["source_cluster", "ready"], "Imported endpoints by source cluster and readiness (true, false).";
+    unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed or in Conflict; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, or is Failed, Frozen or Foreign.";
+    unhealthy_object: IntGaugeVec, ["kind", "reason", "object_namespace", "object_name"], "1 for each unhealthy object, at most 100 of each kind.";
+
+    reconcile_duration_seconds: HistogramVec, ["controller"], "Duration of one reconcile (export, import).";
+    reconcile_errors_total: IntCounterVec, ["controller"], "Reconciles that failed and will be repeated.";
+    queue_depth: IntGaugeVec, ["queue"], "Services that are due and waiting (export, import, read).";
+    pending_writes: IntGauge, [], "Instance writes that are planned, or sent and not yet seen in discovery.";
+    export_confirmation_seconds: Histogram, [], "Time from a local change until Cloud Map's discovery shows it.";
+
+    cloud_map_requests_total: IntCounterVec, ["operation", "outcome"], "Attempts at Cloud Map calls by outcome (success, throttled, denied, unavailable, timeout, quota, not_found, conflict, invalid).";
+    cloud_map_request_duration_seconds: HistogramVec, ["operation"], "Duration of one attempt.";
+    cloud_map_budget_wait_seconds: HistogramVec, ["operation"], "Time that an attempt waited for the budget.";
+    cloud_map_rate_limit: GaugeVec, ["operation"], "Calls a second that the budget allows now. It falls when Cloud Map throttles or fails.";
+    cloud_map_namespaces: IntGauge, [], "Cloud Map namespaces that the account sees in this region.";
+    cloud_map_instances: IntGaugeVec, ["cloud_map_namespace"], "Instances seen in a Cloud Map namespace, whoever registered them.";
+    cloud_map_largest_service_instances: IntGauge, [], "Instances in the fullest Cloud Map service.";
+    cloud_map_quota: IntGaugeVec, ["quota"], "The quotas to compare those with (namespaces, instances_per_namespace, instances_per_service), as given by flags.";
+    cache_requests_total: IntCounterVec, ["cache", "result"], "Look-ups in a cache (service_ids, instances) by result (hit, miss).";
+    skipped_records_total: IntCounterVec, ["reason"], "Cloud Map records that were not understood, by the faulty part. Each counts once.";
+
+    polling: IntGaugeVec, ["reason"], "1 while services are polled, by reason (feed_off, feed_unavailable, peer_without_beacon). All are 0 while the change feed serves.";
+    beacon_failing: IntGauge, [], "1 while this cluster cannot write its beacon.";
+    resyncs_total: IntCounter, [], "Times that every service was read again because the feed had a gap.";
+    peer_beacon_age_seconds: GaugeVec, ["peer"], "Time since another cluster's beacon last moved.";
+    peer_stale: IntGaugeVec, ["peer"], "1 while another cluster counts as lost.";
+    peer_drained: IntGaugeVec, ["peer"], "1 while another cluster is drained.";
+
+    kubernetes_requests_total: IntCounterVec, ["verb", "code"], "Requests to the API server by verb and HTTP status; the code is `error` where no answer came.";
+    kubernetes_request_duration_seconds: HistogramVec, ["verb"], "Duration of one request to the API server, watches excepted.";
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let metrics = Self::declare_all()?;
+        #[cfg(target_os = "linux")]
+        metrics
+            .registry
+            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        metrics.build_info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        for controller in ["export", "import"] {
+            metrics.reconcile_errors_total.with_label_values(&[controller]);
+        }
+        Ok(metrics)
+    }
+
+    pub fn render(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+
+    /// Clears what only a leader knows, so that a standby does not report old values.
+    pub fn step_down(&self) {
+        self.first_sync_seconds.set(0.0);
+        for gauge in [
+            &self.leader,
+            &self.drained,
+            &self.duplicate_cluster_id,
+            &self.imports,
+            &self.pending_writes,
+            &self.beacon_failing,
+            &self.cloud_map_namespaces,
+            &self.cloud_map_largest_service_instances,
+        ] {
+            gauge.set(0);
+        }
+        for family in [
+            &self.exports,
+            &self.imported_endpoints,
+            &self.unhealthy_objects,
+            &self.unhealthy_object,
+            &self.queue_depth,
+            &self.cloud_map_instances,
+            &self.polling,
+            &self.peer_stale,
+            &self.peer_drained,
+        ] {
+            family.reset();
+        }
+        self.peer_beacon_age_seconds.reset();
+        self.cloud_map_rate_limit.reset();
+    }
+}

@@ -1,0 +1,9 @@
+//! Metrics, logs and probes.
+
+pub mod logs;
+mod metrics;
+pub mod probes;
+mod unhealthy;
+
+pub use metrics::{Description, Metrics};
+pub use unhealthy::UnhealthyObjects;

@@ -1,0 +1,99 @@
+//! `/healthz`, `/readyz` and `/metrics`, all answered from memory.
+
+use std::io;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+use super::Metrics;
+
+/// What the controller still waits for, if anything. Cloud Map has no say in it.
+#[derive(Clone)]
+pub struct Readiness(Arc<Mutex<Option<&'static str>>>);
+
+impl Default for Readiness {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(Some("starting"))))
+    }
+}
+
+impl Readiness {
+    pub fn wait_for(&self, what: &'static str) {
+        *self.0.lock() = Some(what);
+    }
+
+    pub fn set_ready(&self) {
+        *self.0.lock() = None;
+    }
+}
+
+/// `HOST:PORT`, `:PORT` for every interface, or `0` for no server.
+#[derive(Clone, Debug)]
+pub enum BindAddress {
+    Off,
+    Everywhere(u16),
+    Host(String, u16),
+}
+
+impl FromStr for BindAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "write HOST:PORT, :PORT for every interface, or 0 to switch it off";
+        if text == "0" {
+            return Ok(Self::Off);
+        }
+        let (host, port) = text.rsplit_once(':').ok_or(FORM)?;
+        let port = port.parse().map_err(|_| FORM)?;
+        Ok(match host.trim_matches(['[', ']']) {
+            "" => Self::Everywhere(port),
+            host => Self::Host(host.into(), port),
+        })
+    }
+}
+
+impl BindAddress {
+    pub async fn bind(&self) -> io::Result<Option<TcpListener>> {
+        match self {
+            Self::Off => Ok(None),
+            Self::Host(host, port) => TcpListener::bind((host.as_str(), *port)).await.map(Some),
+            // The IPv6 socket serves both families, but a host may have IPv6 switched off.
+            Self::Everywhere(port) => match TcpListener::bind(("::", *port)).await {
+                Ok(listener) => Ok(Some(listener)),
+                Err(_) => TcpListener::bind(("0.0.0.0", *port)).await.map(Some),
+            },
+        }
+    }
+}
+
+pub fn health_routes(readiness: Readiness) -> Router {
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readyz))
+        .with_state(readiness)
+}
+
+pub fn metrics_routes(metrics: Arc<Metrics>) -> Router {
+    Router::new().route("/metrics", get(scrape)).with_state(metrics)
+}
+
+async fn readyz(State(readiness): State<Readiness>) -> Response {
+    match *readiness.0.lock() {
+        None => "ok\n".into_response(),
+        Some(what) => (StatusCode::SERVICE_UNAVAILABLE, format!("{what}\n")).into_response(),
+    }
+}
+
+async fn scrape(State(metrics): State<Arc<Metrics>>) -> Response {
+    match metrics.render() {
+        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}
