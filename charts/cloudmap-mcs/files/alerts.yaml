@@ -1,0 +1,181 @@
+# A plain Prometheus rule file. docs/runbook.md has an entry for each alert.
+# Aggregations drop only the replica's labels, so one Prometheus can watch several clusters.
+groups:
+  - name: cloudmap-mcs
+    rules:
+      - alert: CloudMapMcsAbsent
+        expr: absent(cloudmap_mcs_build_info)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No cloudmap-mcs controller is being scraped.
+
+      - alert: CloudMapMcsNoLeader
+        expr: sum without (instance, pod, node, pod_template_hash) (cloudmap_mcs_leader) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica leads, so exports and imports stand still.
+
+      - alert: CloudMapMcsSeveralLeaders
+        expr: sum without (instance, pod, node, pod_template_hash) (cloudmap_mcs_leader) > 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} replicas lead at once."
+
+      - alert: CloudMapMcsNotSynced
+        expr: cloudmap_mcs_first_sync_seconds == 0 and cloudmap_mcs_leader == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The leader has not yet read and reconciled every service.
+
+      - alert: CloudMapMcsKubernetesFailing
+        expr: |
+          sum without (instance, pod, verb, code) (rate(cloudmap_mcs_kubernetes_requests_total{code=~"error|401|403|429|5.."}[5m]))
+            / sum without (instance, pod, verb, code) (rate(cloudmap_mcs_kubernetes_requests_total[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests to the API server fail."
+
+      - alert: CloudMapMcsReconcilesFailing
+        expr: sum without (instance, pod) (rate(cloudmap_mcs_reconcile_errors_total[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Reconciles on the {{ $labels.controller }} side keep failing."
+
+      - alert: CloudMapMcsCloudMapUnavailable
+        expr: |
+          sum without (instance, pod, outcome) (rate(cloudmap_mcs_cloud_map_requests_total{outcome=~"unavailable|timeout"}[5m]))
+            / sum without (instance, pod, outcome) (rate(cloudmap_mcs_cloud_map_requests_total[5m])) > 0.5
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.operation }} calls to Cloud Map fail or time out."
+
+      - alert: CloudMapMcsAccessDenied
+        expr: sum without (instance, pod, outcome) (rate(cloudmap_mcs_cloud_map_requests_total{outcome="denied"}[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "AWS refuses {{ $labels.operation }} calls."
+
+      - alert: CloudMapMcsThrottled
+        expr: |
+          sum without (instance, pod, outcome) (rate(cloudmap_mcs_cloud_map_requests_total{outcome="throttled"}[5m]))
+            / sum without (instance, pod, outcome) (rate(cloudmap_mcs_cloud_map_requests_total[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Cloud Map throttles {{ $value | humanizePercentage }} of {{ $labels.operation }} calls."
+
+      - alert: CloudMapMcsWritesStuck
+        expr: cloudmap_mcs_pending_writes > 0 and rate(cloudmap_mcs_export_confirmation_seconds_count[5m]) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} writes to Cloud Map are pending, and no change gets through."
+
+      - alert: CloudMapMcsExportsSlow
+        expr: histogram_quantile(0.9, sum without (instance, pod) (rate(cloudmap_mcs_export_confirmation_seconds_bucket[5m]))) > 20
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "One change in ten takes {{ $value | humanizeDuration }} or more to show in Cloud Map."
+
+      - alert: CloudMapMcsDuplicateClusterId
+        expr: max without (instance, pod) (cloudmap_mcs_duplicate_cluster_id) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Another cluster has this cluster's id, so this one exports nothing.
+
+      - alert: CloudMapMcsBeaconFailing
+        expr: max without (instance, pod) (cloudmap_mcs_beacon_failing) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: This cluster cannot write its beacon, so the others may take it for lost.
+
+      - alert: CloudMapMcsPeerStale
+        expr: max without (instance, pod) (cloudmap_mcs_peer_stale) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Cluster {{ $labels.peer }} is silent, and traffic has left it wherever others can serve."
+
+      - alert: CloudMapMcsPolling
+        expr: max without (instance, pod) (cloudmap_mcs_polling{reason="feed_unavailable"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The change feed cannot be used, so every service is polled.
+
+      - alert: CloudMapMcsLeftDrained
+        expr: max without (instance, pod) (cloudmap_mcs_drained) == 1
+        for: 12h
+        labels: {severity: info}
+        annotations:
+          summary: This cluster has been drained for 12 hours.
+
+      - alert: CloudMapMcsNamespaceQuota
+        expr: |
+          max without (instance, pod) (cloudmap_mcs_cloud_map_namespaces
+            / ignoring (quota) cloudmap_mcs_cloud_map_quota{quota="namespaces"}) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The account uses {{ $value | humanizePercentage }} of its Cloud Map namespaces."
+
+      - alert: CloudMapMcsInstanceQuota
+        expr: |
+          max without (instance, pod) (cloudmap_mcs_cloud_map_instances
+            / ignoring (quota, cloud_map_namespace) group_left cloudmap_mcs_cloud_map_quota{quota="instances_per_namespace"}) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The Cloud Map namespace {{ $labels.cloud_map_namespace }} uses {{ $value | humanizePercentage }} of its instances."
+
+      - alert: CloudMapMcsServiceNearlyFull
+        expr: |
+          max without (instance, pod) (cloudmap_mcs_cloud_map_largest_service_instances
+            / ignoring (quota) cloudmap_mcs_cloud_map_quota{quota="instances_per_service"}) > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A service has {{ $value | humanizePercentage }} of the instances that Cloud Map allows one."
+
+      - alert: CloudMapMcsRecordsSkipped
+        # The second half catches a reason's first record, which starts its series above zero.
+        expr: |
+          sum without (instance, pod) (increase(cloudmap_mcs_skipped_records_total[1h]) > 0
+            or (cloudmap_mcs_skipped_records_total unless cloudmap_mcs_skipped_records_total offset 1h)) > 0
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: "Cloud Map holds records that cannot be read ({{ $labels.reason }})."
+
+      # These three take the object's namespace as their own, so that they reach its team.
+      - alert: CloudMapMcsExportUnhealthy
+        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceExport"})
+        for: 15m
+        labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
+        annotations:
+          summary: "The ServiceExport {{ $labels.object_namespace }}/{{ $labels.object_name }} is unhealthy: {{ $labels.reason }}."
+
+      - alert: CloudMapMcsImportWithoutEndpoints
+        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceImport", reason=~"NoReadyEndpoints|OnlyStaleEndpoints"})
+        for: 10m
+        labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
+        annotations:
+          summary: "No live cluster serves {{ $labels.object_namespace }}/{{ $labels.object_name }}: {{ $labels.reason }}."
+
+      - alert: CloudMapMcsImportNotUpdated
+        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceImport", reason!~"NoReadyEndpoints|OnlyStaleEndpoints"})
+        for: 10m
+        labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
+        annotations:
+          summary: "The ServiceImport {{ $labels.object_namespace }}/{{ $labels.object_name }} is not kept current: {{ $labels.reason }}."

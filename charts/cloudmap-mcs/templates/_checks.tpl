@@ -1,0 +1,103 @@
+{{/* What the schema could reject only by printing a regular expression. Each message says what to write. */}}
+{{- define "cloudmap-mcs.check" -}}
+{{- $v := .Values }}
+
+{{- $label := list `^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$` "one DNS label: up to 63 lower-case letters, digits and dashes, with no dash at either end" }}
+{{- $name := list `^[a-z]([-a-z0-9]{0,53}[a-z0-9])?$` "up to 55 lower-case letters, digits and dashes, starting with a letter" }}
+{{- $clusterset := list `^[!-~]{1,128}$` "up to 128 ASCII characters without spaces" }}
+{{- $region := list `^[a-z]+(-[a-z]+)+-[0-9]+$` "an AWS region, such as us-west-2" }}
+{{- $role := list `^arn:[a-z-]+:iam::[0-9]{12}:role/\S+$` "a role's ARN, such as arn:aws:iam::111122223333:role/cloudmap-mcs" }}
+{{- $namespace := list `^[!-9;-~]{1,255}$` "the namespace's name, not its ARN: up to 255 ASCII characters without spaces or colons" }}
+{{- $preference := list `^(ns-[a-z0-9]+|arn:[^\s,]+|[0-9]{12})$` "a namespace's id or ARN, or an account's 12 digits in quotes" }}
+{{- $url := list `^https?://[^\s/]\S*$` "a URL that starts with https:// or http://" }}
+{{- $timeout := list `^[1-9][0-9]*(ms|s|m|h|d)([0-9]+(ms|s|m|h))*$` "a duration above zero with its unit, such as 30s or 1m30s" }}
+{{- $duration := list `^(0|([0-9]+(ms|s|m|h|d))+)$` "0, or a duration with its unit, such as 30s or 1m30s" }}
+{{- $rate := list `^([1-9][0-9]{0,5}(\.[0-9]+)?|0\.0{0,2}[1-9][0-9]*|1000000)$` "a number from 0.001 to 1000000, such as 20 or 0.5" }}
+{{- $budget := list `^([1-9][0-9]{0,5}(\.[0-9]+)?|0\.0{0,2}[1-9][0-9]*)/[1-9][0-9]{0,5}$` "calls a second and a burst, such as 4/80" }}
+{{- $share := list `^(0(\.[0-9]+)?|1(\.0+)?)$` "a number from 0 to 1, such as 0.25" }}
+{{- $key := list `^([-a-z0-9.]+/)?([A-Za-z0-9][-A-Za-z0-9_.]*\*?|\*)$` "a key such as example.com/team, or a prefix and a star such as example.com/*" }}
+{{- $zone := list `^[A-Za-z0-9][-A-Za-z0-9_.]*$` "a zone's id, such as usw2-az1" }}
+{{- $tagValue := list `^[^,]{0,256}$` "up to 256 characters, without a comma" }}
+{{- $repository := list `^([^\s/@]+/)*[^\s/:@]+$` "the image's name alone; its tag goes in image.tag" }}
+{{- $tag := list `^\w[-\w.]{0,127}$` "a tag, such as 0.1.0; a digest goes in image.digest" }}
+{{- $digest := list `^sha256:[0-9a-f]{64}$` "sha256: and 64 hexadecimal digits" }}
+
+{{- $forms := dict
+  "clusterId" $label
+  "clustersetId" $clusterset
+  "aws.region" $region
+  "aws.irsaRoleArn" $role
+  "cloudMap.region" $region
+  "cloudMap.namespace" $namespace
+  "cloudMap.preferNamespaces" $preference
+  "cloudMap.tags" $tagValue
+  "cloudMap.roleArn" $role
+  "cloudMap.externalId" (list `^\S+$` "the id without spaces")
+  "cloudMap.endpoint" $url
+  "cloudMap.discoveryEndpoint" $url
+  "cloudMap.timeout" $timeout
+  "cloudMap.qps" $rate
+  "cloudMap.rates" $budget
+  "cloudMap.emptyServiceTtl" $duration
+  "excludeNamespaces" $label
+  "importMetadata.allow" $key
+  "importMetadata.deny" $key
+  "zoneIds" $zone
+  "pollInterval" $timeout
+  "clusterTtl" $duration
+  "failoverMinShare" $share
+  "takeoverGracePeriod" $duration
+  "leaderElection.namespace" $label
+  "kubeApi.qps" $rate
+  "kubeApi.timeout" $timeout
+  "kubeApi.listTimeout" $timeout
+  "image.repository" $repository
+  "image.tag" $tag
+  "image.digest" $digest
+  "fullnameOverride" $name
+  "coredns.namespace" $label
+  "serviceMonitor.interval" $timeout
+  "alerts.runbookUrl" $url
+  "dashboard.namespace" $label }}
+
+{{- $mistakes := list }}
+{{- range $path, $form := $forms }}
+  {{- $value := $v }}
+  {{- range splitList "." $path }}{{ $value = get $value . }}{{ end }}
+  {{- $items := list $value }}
+  {{- if kindIs "slice" $value }}{{ $items = $value }}{{ else if kindIs "map" $value }}{{ $items = values $value }}{{ end }}
+  {{- range $item := $items }}
+    {{- $text := include "cloudmap-mcs.text" $item }}
+    {{- if and (kindIs "float64" $item) (ge (float64 $item) 9007199254740992.0) }}
+      {{- $mistakes = append $mistakes (printf "%s has too many digits for a number: put it in quotes, or use --set-string" $path) }}
+    {{- else if and (or $text (kindIs "slice" $value) (kindIs "map" $value)) (not (regexMatch (first $form) $text)) }}
+      {{- $mistakes = append $mistakes (printf "%s has %q: write %s" $path $text (last $form)) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- range $key, $_ := $v.cloudMap.tags }}
+  {{- if or (hasPrefix "aws:" $key) (not (regexMatch `^[^,=]{1,128}$` $key)) }}
+    {{- $mistakes = append $mistakes (printf "cloudMap.tags has the key %q: write up to 128 characters, without a comma, an equals sign or the prefix aws:" $key) }}
+  {{- end }}
+{{- end }}
+{{- if and (gt (int $v.replicas) 1) (not $v.leaderElection.enabled) }}
+  {{- $mistakes = append $mistakes "leaderElection.enabled=false would let every replica write: set replicas=1" }}
+{{- end }}
+{{- if and $v.aws.irsaRoleArn $v.aws.podIdentity }}
+  {{- $mistakes = append $mistakes "aws.irsaRoleArn and aws.podIdentity are two sources of credentials: set one" }}
+{{- end }}
+{{- if and $v.aws.irsaRoleArn (not $v.serviceAccount.create) }}
+  {{- $mistakes = append $mistakes "aws.irsaRoleArn needs serviceAccount.create=true: annotate your own service account instead" }}
+{{- end }}
+{{- if and $v.cloudMap.externalId (not $v.cloudMap.roleArn) }}
+  {{- $mistakes = append $mistakes "cloudMap.externalId needs cloudMap.roleArn" }}
+{{- end }}
+{{- if eq (int $v.metrics.port) (int $v.probes.port) }}
+  {{- $mistakes = append $mistakes "metrics.port and probes.port must differ" }}
+{{- end }}
+
+{{- with $mistakes }}
+  {{- fail (printf "values need mending:\n- %s" (join "\n- " .)) }}
+{{- end }}
+{{- end }}

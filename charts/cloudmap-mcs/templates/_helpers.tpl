@@ -1,0 +1,62 @@
+{{/* A cluster needs one controller, so the name leaves out the release's, and a second release collides. */}}
+{{- define "cloudmap-mcs.name" -}}
+{{ .Values.fullnameOverride | default "cloudmap-mcs" }}
+{{- end }}
+
+{{- define "cloudmap-mcs.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (include "cloudmap-mcs.name" .) }}
+{{- end }}
+
+{{- define "cloudmap-mcs.leaseNamespace" -}}
+{{ .Values.leaderElection.namespace | default .Release.Namespace }}
+{{- end }}
+
+{{- define "cloudmap-mcs.selector" -}}
+app.kubernetes.io/name: cloudmap-mcs
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Takes the root context and more labels. None can replace the selector's. */}}
+{{- define "cloudmap-mcs.labelsWith" -}}
+{{- $root := first . }}
+{{- $standard := dict
+  "app.kubernetes.io/version" $root.Chart.AppVersion
+  "app.kubernetes.io/managed-by" $root.Release.Service
+  "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_") }}
+{{- $selector := include "cloudmap-mcs.selector" $root | fromYaml }}
+{{- mergeOverwrite $standard ($root.Values.commonLabels | default dict) (last . | default dict) $selector | toYaml }}
+{{- end }}
+
+{{- define "cloudmap-mcs.labels" -}}
+{{ include "cloudmap-mcs.labelsWith" (list . dict) }}
+{{- end }}
+
+{{/* Annotations that make Helm, Argo CD and Flux leave an object in place. */}}
+{{- define "cloudmap-mcs.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Delete=false,Prune=false
+kustomize.toolkit.fluxcd.io/prune: disabled
+{{- end }}
+
+{{/* A value as a flag takes it. JSON writes a long number in full, where toString gives 1.2e+11. */}}
+{{- define "cloudmap-mcs.text" -}}
+{{- if kindIs "string" . }}
+  {{- . }}
+{{- else if kindIs "slice" . }}
+  {{- range $index, $item := . }}{{ if $index }},{{ end }}{{ include "cloudmap-mcs.text" $item }}{{ end }}
+{{- else if kindIs "map" . }}
+  {{- $pairs := list }}
+  {{- range $key, $item := . }}
+    {{- $pairs = append $pairs (printf "%s=%s" $key (include "cloudmap-mcs.text" $item)) }}
+  {{- end }}
+  {{- join "," $pairs }}
+{{- else if not (kindIs "invalid" .) }}
+  {{- toJson . }}
+{{- end }}
+{{- end }}
+
+{{- define "cloudmap-mcs.image" -}}
+{{- $image := .Values.image }}
+{{- $image.repository }}:{{ include "cloudmap-mcs.text" $image.tag | default .Chart.AppVersion }}
+{{- with $image.digest }}@{{ . }}{{ end }}
+{{- end }}

@@ -1,0 +1,322 @@
+# Unit tests for `promtool test rules`. In each, the cluster "ill" must alert, but not too early, and "well" must not.
+rule_files: [../../../../charts/cloudmap-mcs/files/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_build_info{cluster="ill", pod="1"}', values: 1+0x20 stale}
+    alert_rule_test:
+      - {alertname: CloudMapMcsAbsent, eval_time: 20m}
+      - {alertname: CloudMapMcsAbsent, eval_time: 30m}
+      - alertname: CloudMapMcsAbsent
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No cloudmap-mcs controller is being scraped."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_leader{cluster="ill", pod="1"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_leader{cluster="ill", pod="2"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_leader{cluster="well", pod="1", node="x"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_leader{cluster="well", pod="2", node="y"}', values: 0+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsNoLeader, eval_time: 4m}
+      - alertname: CloudMapMcsNoLeader
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill}
+            exp_annotations: {summary: "No replica leads, so exports and imports stand still."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_leader{cluster="ill", pod="1"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_leader{cluster="ill", pod="2"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_leader{cluster="well", pod="1", node="x"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_leader{cluster="well", pod="2", node="y"}', values: 0+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsSeveralLeaders, eval_time: 4m}
+      - alertname: CloudMapMcsSeveralLeaders
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill}
+            exp_annotations: {summary: "2 replicas lead at once."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_leader{cluster="ill", pod="1"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_first_sync_seconds{cluster="ill", pod="1"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_leader{cluster="well", pod="1"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_first_sync_seconds{cluster="well", pod="1"}', values: 12+0x60}
+      - {series: 'cloudmap_mcs_leader{cluster="well", pod="2"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_first_sync_seconds{cluster="well", pod="2"}', values: 0+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsNotSynced, eval_time: 29m}
+      - alertname: CloudMapMcsNotSynced
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, pod: "1"}
+            exp_annotations: {summary: "The leader has not yet read and reconciled every service."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_kubernetes_requests_total{cluster="ill", verb="patch", code="403"}', values: 0+10x60}
+      - {series: 'cloudmap_mcs_kubernetes_requests_total{cluster="ill", verb="update", code="200"}', values: 0+30x60}
+      - {series: 'cloudmap_mcs_kubernetes_requests_total{cluster="well", verb="patch", code="409"}', values: 0+30x60}
+      - {series: 'cloudmap_mcs_kubernetes_requests_total{cluster="well", verb="patch", code="500"}', values: 0+1x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsKubernetesFailing, eval_time: 14m}
+      - alertname: CloudMapMcsKubernetesFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill}
+            exp_annotations: {summary: "25% of requests to the API server fail."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_reconcile_errors_total{cluster="ill", controller="import"}', values: 0+1x60}
+      - {series: 'cloudmap_mcs_reconcile_errors_total{cluster="well", controller="import"}', values: 0+1x5 5+0x55}
+    alert_rule_test:
+      - {alertname: CloudMapMcsReconcilesFailing, eval_time: 29m}
+      - alertname: CloudMapMcsReconcilesFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, controller: import}
+            exp_annotations: {summary: "Reconciles on the import side keep failing."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="ill", operation="DiscoverInstances", outcome="timeout"}', values: 0+20x60}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="ill", operation="DiscoverInstances", outcome="unavailable"}', values: 0+10x60}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="ill", operation="DiscoverInstances", outcome="success"}', values: 0+10x60}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="well", operation="DiscoverInstances", outcome="timeout"}', values: 0+10x60}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="well", operation="DiscoverInstances", outcome="success"}', values: 0+50x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsCloudMapUnavailable, eval_time: 9m}
+      - alertname: CloudMapMcsCloudMapUnavailable
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill, operation: DiscoverInstances}
+            exp_annotations: {summary: "75% of DiscoverInstances calls to Cloud Map fail or time out."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="ill", operation="RegisterInstance", outcome="denied"}', values: 0+1x60}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="well", operation="RegisterInstance", outcome="denied"}', values: 0 1+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="well", operation="RegisterInstance", outcome="success"}', values: 0+50x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsAccessDenied, eval_time: 9m}
+      - alertname: CloudMapMcsAccessDenied
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill, operation: RegisterInstance}
+            exp_annotations: {summary: "AWS refuses RegisterInstance calls."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="ill", operation="RegisterInstance", outcome="throttled"}', values: 0+20x60}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="ill", operation="RegisterInstance", outcome="success"}', values: 0+80x60}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="well", operation="RegisterInstance", outcome="throttled"}', values: 0+5x60}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="well", operation="RegisterInstance", outcome="success"}', values: 0+95x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsThrottled, eval_time: 14m}
+      - alertname: CloudMapMcsThrottled
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, operation: RegisterInstance}
+            exp_annotations: {summary: "Cloud Map throttles 20% of RegisterInstance calls."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_pending_writes{cluster="ill"}', values: 7+0x60}
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_count{cluster="ill"}', values: 5+0x60}
+      - {series: 'cloudmap_mcs_pending_writes{cluster="well", pod="1"}', values: 7+0x60}
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_count{cluster="well", pod="1"}', values: 5+1x60}
+      - {series: 'cloudmap_mcs_pending_writes{cluster="well", pod="2"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_count{cluster="well", pod="2"}', values: 0+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsWritesStuck, eval_time: 9m}
+      - alertname: CloudMapMcsWritesStuck
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill}
+            exp_annotations: {summary: "7 writes to Cloud Map are pending, and no change gets through."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="ill", le="20"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="ill", le="40"}', values: 0+60x60}
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="ill", le="+Inf"}', values: 0+60x60}
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="well", le="20"}', values: 0+57x60}
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="well", le="40"}', values: 0+60x60}
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="well", le="+Inf"}', values: 0+60x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsExportsSlow, eval_time: 14m}
+      - alertname: CloudMapMcsExportsSlow
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill}
+            exp_annotations: {summary: "One change in ten takes 38s or more to show in Cloud Map."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_duplicate_cluster_id{cluster="ill", pod="1"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_duplicate_cluster_id{cluster="ill", pod="2"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_duplicate_cluster_id{cluster="well", pod="1"}', values: 0+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsDuplicateClusterId, eval_time: 1m}
+      - alertname: CloudMapMcsDuplicateClusterId
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill}
+            exp_annotations: {summary: "Another cluster has this cluster's id, so this one exports nothing."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_beacon_failing{cluster="ill", pod="1"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_beacon_failing{cluster="ill", pod="2"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_beacon_failing{cluster="well", pod="1"}', values: 0+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsBeaconFailing, eval_time: 4m}
+      - alertname: CloudMapMcsBeaconFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill}
+            exp_annotations: {summary: "This cluster cannot write its beacon, so the others may take it for lost."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_peer_stale{cluster="ill", peer="b"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_peer_stale{cluster="ill", peer="c"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_peer_stale{cluster="well", peer="b"}', values: 1 1 0+0x58}
+    alert_rule_test:
+      - {alertname: CloudMapMcsPeerStale, eval_time: 4m}
+      - alertname: CloudMapMcsPeerStale
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, peer: b}
+            exp_annotations: {summary: "Cluster b is silent, and traffic has left it wherever others can serve."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_polling{cluster="ill", reason="feed_unavailable"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_polling{cluster="well", reason="feed_unavailable"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_polling{cluster="well", reason="feed_off"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_polling{cluster="well", reason="peer_without_beacon"}', values: 1+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsPolling, eval_time: 14m}
+      - alertname: CloudMapMcsPolling
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, reason: feed_unavailable}
+            exp_annotations: {summary: "The change feed cannot be used, so every service is polled."}
+
+  - interval: 4m
+    input_series:
+      - {series: 'cloudmap_mcs_drained{cluster="ill"}', values: 1+0x200}
+      - {series: 'cloudmap_mcs_drained{cluster="well"}', values: 1+0x100 0+0x100}
+    alert_rule_test:
+      - {alertname: CloudMapMcsLeftDrained, eval_time: 11h}
+      - alertname: CloudMapMcsLeftDrained
+        eval_time: 12h5m
+        exp_alerts:
+          - exp_labels: {severity: info, cluster: ill}
+            exp_annotations: {summary: "This cluster has been drained for 12 hours."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_cloud_map_namespaces{cluster="ill"}', values: 45+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_quota{cluster="ill", quota="namespaces"}', values: 50+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_namespaces{cluster="well"}', values: 40+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_quota{cluster="well", quota="namespaces"}', values: 50+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsNamespaceQuota, eval_time: 14m}
+      - alertname: CloudMapMcsNamespaceQuota
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill}
+            exp_annotations: {summary: "The account uses 90% of its Cloud Map namespaces."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_cloud_map_instances{cluster="ill", cloud_map_namespace="shop"}', values: 1900+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_quota{cluster="ill", quota="instances_per_namespace"}', values: 2000+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_instances{cluster="well", cloud_map_namespace="shop"}', values: 1500+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_quota{cluster="well", quota="instances_per_namespace"}', values: 2000+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_instances{cluster="ill", cloud_map_namespace="pay"}', values: 10+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsInstanceQuota, eval_time: 14m}
+      - alertname: CloudMapMcsInstanceQuota
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, cloud_map_namespace: shop}
+            exp_annotations: {summary: "The Cloud Map namespace shop uses 95% of its instances."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_cloud_map_largest_service_instances{cluster="ill"}', values: 850+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_quota{cluster="ill", quota="instances_per_service"}', values: 1000+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_largest_service_instances{cluster="well"}', values: 700+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_quota{cluster="well", quota="instances_per_service"}', values: 1000+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsServiceNearlyFull, eval_time: 14m}
+      - alertname: CloudMapMcsServiceNearlyFull
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill}
+            exp_annotations: {summary: "A service has 85% of the instances that Cloud Map allows one."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_skipped_records_total{cluster="ill", reason="port"}', values: 1+0x80 2+0x20}
+      - {series: 'cloudmap_mcs_skipped_records_total{cluster="ill", reason="address"}', values: _x80 1+0x20}
+      - {series: 'cloudmap_mcs_skipped_records_total{cluster="well", reason="port"}', values: 3+0x100}
+    alert_rule_test:
+      - {alertname: CloudMapMcsRecordsSkipped, eval_time: 83m}
+      - alertname: CloudMapMcsRecordsSkipped
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {severity: info, cluster: ill, reason: port}
+            exp_annotations: {summary: "Cloud Map holds records that cannot be read (port)."}
+          - exp_labels: {severity: info, cluster: ill, reason: address}
+            exp_annotations: {summary: "Cloud Map holds records that cannot be read (address)."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceExport", reason="Conflict", object_namespace="shop", object_name="web"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceExport", reason="Failed", object_namespace="shop", object_name="web"}', values: 1+0x5 stale}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceImport", reason="Failed", object_namespace="shop", object_name="web"}', values: 1+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsExportUnhealthy, eval_time: 14m}
+      - alertname: CloudMapMcsExportUnhealthy
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceExport, reason: Conflict, object_namespace: shop, object_name: web}
+            exp_annotations: {summary: "The ServiceExport shop/web is unhealthy: Conflict."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceImport", reason="NoReadyEndpoints", object_namespace="shop", object_name="web"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceImport", reason="OnlyStaleEndpoints", object_namespace="shop", object_name="db"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceImport", reason="Frozen", object_namespace="shop", object_name="web"}', values: 1+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsImportWithoutEndpoints, eval_time: 9m}
+      - alertname: CloudMapMcsImportWithoutEndpoints
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: NoReadyEndpoints, object_namespace: shop, object_name: web}
+            exp_annotations: {summary: "No live cluster serves shop/web: NoReadyEndpoints."}
+          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: OnlyStaleEndpoints, object_namespace: shop, object_name: db}
+            exp_annotations: {summary: "No live cluster serves shop/db: OnlyStaleEndpoints."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceImport", reason="Frozen", object_namespace="shop", object_name="web"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceImport", reason="NoReadyEndpoints", object_namespace="shop", object_name="web"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceExport", reason="Failed", object_namespace="shop", object_name="web"}', values: 1+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsImportNotUpdated, eval_time: 9m}
+      - alertname: CloudMapMcsImportNotUpdated
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: Frozen, object_namespace: shop, object_name: web}
+            exp_annotations: {summary: "The ServiceImport shop/web is not kept current: Frozen."}

@@ -1,0 +1,12 @@
+//! The chart, the kustomize install, the image, the IAM policies, the alerts and the dashboard.
+
+mod access;
+mod chart;
+mod crds;
+mod generated;
+mod monitoring;
+mod packaging;
+mod pods;
+mod release;
+mod support;
+mod values;

@@ -1,0 +1,171 @@
+//! Rendering and installing the chart, and running what the manual says.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use mcs_lab::api::{elements, name_of, text};
+use mcs_lab::process::{self, scratch_folder};
+use mcs_lab::tools::{self, repository};
+use mcs_lab::{Cluster, Kind, Launch, Output, nodes};
+use serde_json::Value;
+
+pub const CHART: &str = "charts/cloudmap-mcs";
+/// The release's name and namespace, as in the manual.
+pub const MCS: &str = "mcs";
+/// The name of the chart's objects.
+pub const NAME: &str = "cloudmap-mcs";
+pub const LEASE: &str = "aws-cloud-map-mcs-controller-for-k8s-lock";
+pub const EVERY_VALUE: &str = "--values=tests/e2e/tests/install/every-value.yaml";
+
+pub fn read(path: &str) -> Result<String> {
+    fs::read_to_string(repository().join(path)).with_context(|| format!("cannot read {path}"))
+}
+
+/// The files in one of the repository's folders, as paths from its root.
+pub fn files_in(folder: &str) -> Result<Vec<String>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(repository().join(folder))? {
+        files.push(format!("{folder}/{}", entry?.file_name().display()));
+    }
+    files.sort();
+    Ok(files)
+}
+
+pub fn documents(yaml: &str) -> Result<Vec<Value>> {
+    let mut all: Vec<Value> = serde_saphyr::from_multiple(yaml)?;
+    all.retain(|document| !document.is_null());
+    Ok(all)
+}
+
+pub async fn template(arguments: &[&str]) -> Result<Output> {
+    tools::run(
+        "helm",
+        &[&["template", MCS, CHART, "-n", MCS], arguments].concat(),
+    )
+    .await
+}
+
+pub async fn render(arguments: &[&str]) -> Result<Vec<Value>> {
+    documents(&template(arguments).await?.success()?)
+}
+
+pub async fn install(cluster: &Cluster, arguments: &[&str]) -> Result<String> {
+    let command = ["install", MCS, CHART, "-n", MCS, "--create-namespace"];
+    cluster
+        .helm(&[&command, arguments].concat())
+        .await?
+        .success()
+}
+
+pub fn object<'a>(objects: &'a [Value], kind: &str, name: &str) -> Result<&'a Value> {
+    objects
+        .iter()
+        .find(|object| object["kind"] == kind && name_of(object) == name)
+        .with_context(|| format!("there is no {kind} {name}"))
+}
+
+pub fn container(deployment: &Value) -> &Value {
+    &deployment["spec"]["template"]["spec"]["containers"][0]
+}
+
+pub fn variables(deployment: &Value) -> BTreeMap<String, String> {
+    elements(&container(deployment)["env"])
+        .iter()
+        .map(|variable| (text(&variable["name"]), text(&variable["value"])))
+        .collect()
+}
+
+pub fn texts(array: &Value) -> Vec<String> {
+    elements(array).iter().map(text).collect()
+}
+
+/// Gives a controller the settings and the service account of the installed Deployment.
+pub async fn as_installed(launch: Launch, cluster: &Cluster) -> Result<Launch> {
+    let deployment = cluster.get(Kind::DEPLOYMENT, MCS, NAME).await?;
+    let account = text(&deployment["spec"]["template"]["spec"]["serviceAccountName"]);
+    let launch = launch
+        .without_identity_flags()
+        .user(&cluster.service_account_user(MCS, &account).await?)
+        .flags(texts(&container(&deployment)["args"]))
+        // A pod would know its own namespace.
+        .env("CLOUDMAP_MCS_LEADER_ELECTION_NAMESPACE", MCS);
+    Ok(variables(&deployment)
+        .iter()
+        .fold(launch, |launch, (name, value)| launch.env(name, value)))
+}
+
+pub fn ensure_nothing_forbidden(cluster: &Cluster) -> Result<()> {
+    let mut requests = cluster.requests()?;
+    requests.retain(|request| request.user == format!("system:serviceaccount:{MCS}:{NAME}"));
+    ensure!(!requests.is_empty(), "the service account made no request");
+    requests.retain(|request| request.status == 403);
+    ensure!(
+        requests.is_empty(),
+        "cluster {} refused {requests:#?}",
+        cluster.name()
+    );
+    Ok(())
+}
+
+/// The first shell block under a heading of a page in `docs/`.
+pub fn documented(page: &str, heading: &str) -> Result<String> {
+    let page = read(&format!("docs/{page}"))?;
+    let block = page
+        .split_once(&format!("# {heading}\n"))
+        .and_then(|(_, section)| section.split_once("```sh\n")?.1.split_once("```"));
+    Ok(block
+        .with_context(|| format!("there are no commands under {heading:?}"))?
+        .0
+        .to_owned())
+}
+
+/// Runs a script in the repository's root, with the lab's Helm and kubectl and none of the user's settings.
+pub async fn shell(kubeconfig: &Path, script: &str) -> Result<Output> {
+    let mut path = Vec::new();
+    for program in ["helm", "kubectl"] {
+        path.extend(tools::find(program).await?.parent().map(Path::to_owned));
+    }
+    path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    let home = scratch_folder("home")?;
+    let mut command = Command::new("bash");
+    command
+        .args(["-euc", script])
+        .current_dir(repository())
+        .env("PATH", env::join_paths(path)?)
+        .env("HOME", home.path())
+        .env("KUBECONFIG", kubeconfig);
+    process::run(&command, Duration::from_secs(300)).await
+}
+
+/// Runs the commands under a heading of the page on upgrade and removal.
+pub async fn follow(cluster: &Cluster, heading: &str) -> Result<Output> {
+    shell(
+        cluster.kubeconfig(),
+        &documented("upgrade-and-removal.md", heading)?,
+    )
+    .await
+}
+
+/// Skips the calling test, except in CI, which must run them all.
+pub fn skip_outside_ci(reason: &str) -> Result<()> {
+    ensure!(
+        env::var_os("CI").is_none_or(|value| value.is_empty()),
+        "{reason}"
+    );
+    nodes::skip(reason)
+}
+
+/// A program that the lab cannot install by itself. `None` means that the test is skipped.
+pub fn debian_tool(program: &str, package: &str) -> Result<Option<PathBuf>> {
+    let path = tools::find_installed(program);
+    if path.is_none() {
+        skip_outside_ci(&format!(
+            "{program} is missing: install Debian's package {package}"
+        ))?;
+    }
+    Ok(path)
+}
