@@ -17,7 +17,10 @@ pub struct Condition {
     pub kind: String,
     pub status: ConditionStatus,
     /// The cause in CamelCase, for programs. Several causes are joined by commas.
-    #[schemars(length(min = 1, max = 1024), pattern(r"^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$"))]
+    #[schemars(
+        length(min = 1, max = 1024),
+        pattern(r"^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$")
+    )]
     pub reason: String,
     /// The cause and the remedy, for people.
     #[schemars(length(max = 32768))]
@@ -31,7 +34,9 @@ pub struct Condition {
 }
 
 /// Whether the condition holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum ConditionStatus {
     True,
     False,

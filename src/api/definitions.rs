@@ -23,12 +23,18 @@ const APPROVAL: (&str, &str) = (
 );
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    let mut all = vec![ClusterProperty::crd(), ServiceExport::crd(), ServiceImport::crd()];
+    let mut all = vec![
+        ClusterProperty::crd(),
+        ServiceExport::crd(),
+        ServiceImport::crd(),
+    ];
     for crd in &mut all {
         if crd.spec.group.ends_with(".k8s.io") {
-            crd.annotations_mut().insert(APPROVAL.0.into(), APPROVAL.1.into());
+            crd.annotations_mut()
+                .insert(APPROVAL.0.into(), APPROVAL.1.into());
         } else {
-            crd.labels_mut().extend(SCHEMA_LABELS.map(|(key, value)| (key.into(), value.into())));
+            crd.labels_mut()
+                .extend(SCHEMA_LABELS.map(|(key, value)| (key.into(), value.into())));
         }
         crd.spec.versions = crd.spec.versions.iter().flat_map(both_versions).collect();
     }
@@ -36,13 +42,19 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
 }
 
 /// The versions have the same fields, so the API server converts between them unaided.
-fn both_versions(derived: &CustomResourceDefinitionVersion) -> [CustomResourceDefinitionVersion; 2] {
+fn both_versions(
+    derived: &CustomResourceDefinitionVersion,
+) -> [CustomResourceDefinitionVersion; 2] {
     [("v1alpha1", false), ("v1beta1", true)].map(|(name, storage)| {
         let mut version = derived.clone();
         version.name = name.into();
         version.storage = storage;
         // The derive requires `spec`; the API does not.
-        if let Some(root) = version.schema.as_mut().and_then(|s| s.open_api_v3_schema.as_mut()) {
+        if let Some(root) = version
+            .schema
+            .as_mut()
+            .and_then(|s| s.open_api_v3_schema.as_mut())
+        {
             root.required = None;
         }
         version
@@ -74,7 +86,10 @@ mod tests {
         assert_eq!(fs::read_dir(&folder).unwrap().count(), generated.len());
         for (file, yaml) in generated {
             let stored = fs::read_to_string(folder.join(&file)).unwrap();
-            assert_eq!(stored, yaml, "crds/{file} is out of date: run `make generate`");
+            assert_eq!(
+                stored, yaml,
+                "crds/{file} is out of date: run `make generate`"
+            );
         }
     }
 }

@@ -50,7 +50,9 @@ pub struct ServiceImportSpec {
 }
 
 /// Whether the service has a virtual IP or is reached through its pods' addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum ServiceType {
     #[serde(rename = "ClusterSetIP")]
     ClusterSetIp,

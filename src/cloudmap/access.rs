@@ -36,22 +36,49 @@ pub struct Discovered {
 }
 
 impl Access {
-    pub fn new(transport: Arc<dyn Transport>, settings: &AccessSettings, fence: Fence, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        transport: Arc<dyn Transport>,
+        settings: &AccessSettings,
+        fence: Fence,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let gateway = Arc::new(Gateway::new(transport, &settings.limits, fence, metrics));
-        let namespaces = Arc::new(Namespaces::new(gateway.clone(), settings.preferred_namespaces.clone()));
+        let namespaces = Arc::new(Namespaces::new(
+            gateway.clone(),
+            settings.preferred_namespaces.clone(),
+        ));
         let catalog = Catalog::new(gateway.clone(), namespaces.clone(), settings.layout.clone());
-        Self { layout: settings.layout.clone(), gateway, namespaces, catalog }
+        Self {
+            layout: settings.layout.clone(),
+            gateway,
+            namespaces,
+            catalog,
+        }
     }
 
     /// Reads a service, with a few attempts. List the namespaces first.
-    pub async fn discover(&self, location: &Location, priority: Priority) -> Result<Discovered, Error> {
+    pub async fn discover(
+        &self,
+        location: &Location,
+        priority: Priority,
+    ) -> Result<Discovered, Error> {
         let (namespace, request) = self.discovery(location)?;
-        self.interpret(namespace.as_deref(), self.gateway.call(priority, &request).await)
+        self.interpret(
+            namespace.as_deref(),
+            self.gateway.call(priority, &request).await,
+        )
     }
 
-    pub(super) async fn discover_once(&self, location: &Location, permit: Permit) -> Result<Discovered, Error> {
+    pub(super) async fn discover_once(
+        &self,
+        location: &Location,
+        permit: Permit,
+    ) -> Result<Discovered, Error> {
         let (namespace, request) = self.discovery(location)?;
-        self.interpret(namespace.as_deref(), self.gateway.attempt(permit, &request).await)
+        self.interpret(
+            namespace.as_deref(),
+            self.gateway.attempt(permit, &request).await,
+        )
     }
 
     /// A namespace that no listing has shown is asked for all the same: its `HttpName` is usually
@@ -59,23 +86,40 @@ impl Access {
     fn discovery(&self, location: &Location) -> Result<(Option<Arc<Namespace>>, Request), Error> {
         let namespace = self.namespaces.lookup(&location.namespace)?;
         let request = Request::DiscoverInstances {
-            http_name: namespace.as_ref().map_or(&*location.namespace, |namespace| &namespace.http_name).into(),
+            http_name: namespace
+                .as_ref()
+                .map_or(&*location.namespace, |namespace| &namespace.http_name)
+                .into(),
             service: location.service.to_string(),
-            owner: namespace.as_ref().and_then(|namespace| namespace.owner.clone()),
+            owner: namespace
+                .as_ref()
+                .and_then(|namespace| namespace.owner.clone()),
         };
         Ok((namespace, request))
     }
 
-    fn interpret(&self, namespace: Option<&Namespace>, answer: Result<Response, Error>) -> Result<Discovered, Error> {
+    fn interpret(
+        &self,
+        namespace: Option<&Namespace>,
+        answer: Result<Response, Error>,
+    ) -> Result<Discovered, Error> {
         let discovered = match answer {
-            Ok(answer) => Discovered { instances: answer.instances, revision: answer.revision, namespace_missing: false },
-            Err(error) if error.kind == ErrorKind::NotFound => {
-                Discovered { revision: Some(0), namespace_missing: error.code == "NamespaceNotFound", ..Discovered::default() }
-            }
+            Ok(answer) => Discovered {
+                instances: answer.instances,
+                revision: answer.revision,
+                namespace_missing: false,
+            },
+            Err(error) if error.kind == ErrorKind::NotFound => Discovered {
+                revision: Some(0),
+                namespace_missing: error.code == "NamespaceNotFound",
+                ..Discovered::default()
+            },
             Err(error) => return Err(error),
         };
         match namespace {
-            Some(namespace) => self.namespaces.witness(namespace, !discovered.namespace_missing),
+            Some(namespace) => self
+                .namespaces
+                .witness(namespace, !discovered.namespace_missing),
             None if !discovered.namespace_missing => self.namespaces.refresh(),
             None => {}
         }

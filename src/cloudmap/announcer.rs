@@ -44,7 +44,12 @@ pub(super) struct Announcer {
 }
 
 impl Announcer {
-    pub fn new(access: Arc<Access>, settings: Arc<Settings>, feed: Arc<Feed>, provisioner: Arc<Provisioner>) -> Self {
+    pub fn new(
+        access: Arc<Access>,
+        settings: Arc<Settings>,
+        feed: Arc<Feed>,
+        provisioner: Arc<Provisioner>,
+    ) -> Self {
         Self {
             access,
             settings,
@@ -85,12 +90,20 @@ impl Announcer {
             sleep(MAX_LAG).await;
             return self.remove().await;
         }
-        let (mut claim, mut own, mut retired) = (self.feed.claim.subscribe(), self.feed.own.subscribe(), self.retired.subscribe());
+        let (mut claim, mut own, mut retired) = (
+            self.feed.claim.subscribe(),
+            self.feed.own.subscribe(),
+            self.retired.subscribe(),
+        );
         let _ = own.wait_for(Option::is_some).await;
         loop {
             let ours = *claim.borrow_and_update() == Claim::Ours;
             let work = async {
-                if ours { self.beat().await } else { self.remove().await }
+                if ours {
+                    self.beat().await
+                } else {
+                    self.remove().await
+                }
                 std::future::pending().await
             };
             tokio::select! {
@@ -122,10 +135,19 @@ impl Announcer {
             service: String::new(),
             changes: Vec::new(),
         };
-        let mut id = previous.as_ref().map_or_else(|| identity.beacon_id(), |(id, _)| id.clone());
+        let mut id = previous
+            .as_ref()
+            .map_or_else(|| identity.beacon_id(), |(id, _)| id.clone());
         if let Some((_, previous)) = previous.filter(|(_, previous)| !previous.service.is_empty()) {
-            let service = ServiceRef { handle: previous.service.into(), ours: true };
-            self.access.catalog.ids.insert(self.feed.location.clone(), service).await;
+            let service = ServiceRef {
+                handle: previous.service.into(),
+                ours: true,
+            };
+            self.access
+                .catalog
+                .ids
+                .insert(self.feed.location.clone(), service)
+                .await;
         }
 
         // How long Cloud Map takes before it accepts the next write; learned as we go.
@@ -146,7 +168,11 @@ impl Announcer {
                 if error.kind == ErrorKind::Quota {
                     id = self.own().latest.map_or(id, |(id, _)| id);
                 }
-                let pause = if error.is_transient() { RETRY.after(failures) } else { beacon.interval };
+                let pause = if error.is_transient() {
+                    RETRY.after(failures)
+                } else {
+                    beacon.interval
+                };
                 if !error.is_transient() || failures > 2 {
                     self.report(Some(error));
                 }
@@ -155,12 +181,18 @@ impl Announcer {
             self.report(None);
             let accepted = Instant::now();
             match last_accepted.replace(accepted) {
-                Some(last) if busy > 0 && failures == 0 => turnaround = (accepted - last).min(turnaround * 2).min(UNSEEN),
-                Some(last) if began - last <= turnaround * 2 => turnaround = turnaround.mul_f64(0.98).max(Duration::from_millis(50)),
+                Some(last) if busy > 0 && failures == 0 => {
+                    turnaround = (accepted - last).min(turnaround * 2).min(UNSEEN)
+                }
+                Some(last) if began - last <= turnaround * 2 => {
+                    turnaround = turnaround.mul_f64(0.98).max(Duration::from_millis(50))
+                }
                 _ => {}
             }
             self.remove_left_behind(&id, &beacon).await;
-            let fair = Duration::from_secs_f64((self.access.gateway.rate(Operation::RegisterInstance) * SHARE_OF_WRITES).recip());
+            let fair = Duration::from_secs_f64(
+                (self.access.gateway.rate(Operation::RegisterInstance) * SHARE_OF_WRITES).recip(),
+            );
             sleep_until(accepted + turnaround.max(fair).min(beacon.interval)).await;
             self.await_reason(&beacon, accepted).await;
         }
@@ -176,7 +208,10 @@ impl Announcer {
                 () = sleep_until(deadline) => {}
             }
             let news = |beacon: &Beacon| (beacon.epoch, beacon.sequence, beacon.drained);
-            let shown = self.own().latest.is_some_and(|(_, seen)| news(&seen) == news(beacon));
+            let shown = self
+                .own()
+                .latest
+                .is_some_and(|(_, seen)| news(&seen) == news(beacon));
             if !shown || deadline >= written + beacon.interval {
                 return;
             }
@@ -185,10 +220,21 @@ impl Announcer {
     }
 
     async fn write(&self, id: &str, beacon: &mut Beacon) -> Result<(), Error> {
-        let service = self.provisioner.ensure(&self.feed.location, false, Priority::Urgent).await?;
-        let permit = self.access.gateway.admit(Operation::RegisterInstance, Priority::Urgent).await;
+        let service = self
+            .provisioner
+            .ensure(&self.feed.location, false, Priority::Urgent)
+            .await?;
+        let permit = self
+            .access
+            .gateway
+            .admit(Operation::RegisterInstance, Priority::Urgent)
+            .await;
         // Readers ignore a beacon that seems older than the last, as it would after a clock's step back.
-        if let Some((_, seen)) = self.own().latest.filter(|(_, seen)| seen.position() > beacon.position()) {
+        if let Some((_, seen)) = self
+            .own()
+            .latest
+            .filter(|(_, seen)| seen.position() > beacon.position())
+        {
             beacon.epoch = seen.epoch.saturating_add(1);
         }
         self.log.lock().fill(beacon);
@@ -197,19 +243,38 @@ impl Announcer {
         beacon.service = service.to_string();
         beacon.claimed = self.feed.claimed.lock().unwrap_or(beacon.claimed);
         let attributes = beacon.encode(&self.settings.identity.clusterset);
-        let request = Request::RegisterInstance { service: service.to_string(), id: id.into(), attributes, token: new_token() };
-        let result = self.access.gateway.attempt(permit, &request).await.map(drop);
-        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::NotFound) {
+        let request = Request::RegisterInstance {
+            service: service.to_string(),
+            id: id.into(),
+            attributes,
+            token: new_token(),
+        };
+        let result = self
+            .access
+            .gateway
+            .attempt(permit, &request)
+            .await
+            .map(drop);
+        if result
+            .as_ref()
+            .is_err_and(|error| error.kind == ErrorKind::NotFound)
+        {
             self.provisioner.evict(&self.feed.location).await;
         }
         result
     }
 
     fn report(&self, failure: Option<Error>) {
-        self.access.gateway.metrics.beacon_failing.set(failure.is_some().into());
+        self.access
+            .gateway
+            .metrics
+            .beacon_failing
+            .set(failure.is_some().into());
         let mut reported = self.failure.lock();
         match (&*reported, &failure) {
-            (None, Some(error)) => warn!(cause = %error, "this cluster's beacon cannot be written, so others must poll its services"),
+            (None, Some(error)) => {
+                warn!(cause = %error, "this cluster's beacon cannot be written, so others must poll its services")
+            }
             (Some(_), None) => info!("this cluster's beacon is written again"),
             _ => {}
         }
@@ -220,10 +285,28 @@ impl Announcer {
     async fn remove_left_behind(&self, current: &str, beacon: &Beacon) {
         let OwnBeacons { ids, latest } = self.own();
         if latest.is_some_and(|(id, _)| id == current)
-            && let Some(id) = fastrand::choice(ids.into_iter().filter(|id| id != current).collect::<Vec<_>>())
+            && let Some(id) = fastrand::choice(
+                ids.into_iter()
+                    .filter(|id| id != current)
+                    .collect::<Vec<_>>(),
+            )
         {
-            let permit = self.access.gateway.admit(Operation::DeregisterInstance, Priority::Urgent).await;
-            let _ = self.access.gateway.attempt(permit, &Request::DeregisterInstance { service: beacon.service.clone(), id }).await;
+            let permit = self
+                .access
+                .gateway
+                .admit(Operation::DeregisterInstance, Priority::Urgent)
+                .await;
+            let _ = self
+                .access
+                .gateway
+                .attempt(
+                    permit,
+                    &Request::DeregisterInstance {
+                        service: beacon.service.clone(),
+                        id,
+                    },
+                )
+                .await;
         }
     }
 
@@ -239,14 +322,36 @@ impl Announcer {
     }
 
     async fn try_to_remove(&self) -> Result<bool, Error> {
-        let (own, ..) = self.feed.decode(&self.access.discover(&self.feed.location, Priority::First).await?);
+        let (own, ..) = self.feed.decode(
+            &self
+                .access
+                .discover(&self.feed.location, Priority::First)
+                .await?,
+        );
         for id in &own.ids {
-            let service = match own.latest.as_ref().filter(|(_, beacon)| !beacon.service.is_empty()) {
+            let service = match own
+                .latest
+                .as_ref()
+                .filter(|(_, beacon)| !beacon.service.is_empty())
+            {
                 Some((_, beacon)) => beacon.service.clone(),
-                None => self.provisioner.ensure(&self.feed.location, true, Priority::Change).await?.to_string(),
+                None => self
+                    .provisioner
+                    .ensure(&self.feed.location, true, Priority::Change)
+                    .await?
+                    .to_string(),
             };
             info!("taking this cluster's beacon away");
-            self.access.gateway.call(Priority::Change, &Request::DeregisterInstance { service, id: id.clone() }).await?;
+            self.access
+                .gateway
+                .call(
+                    Priority::Change,
+                    &Request::DeregisterInstance {
+                        service,
+                        id: id.clone(),
+                    },
+                )
+                .await?;
         }
         Ok(own.ids.is_empty())
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
+use tokio::task::JoinSet;
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{Operation, RateOverride};
 use crate::model::diff::Priority;
@@ -25,7 +25,8 @@ const PROBES_A_SECOND: f64 = 1.0;
 
 pub struct Budget {
     shared: Arc<Shared>,
-    _dispatcher: AbortOnDropHandle<()>,
+    /// Dropping it ends the task.
+    _dispatcher: JoinSet<()>,
 }
 
 struct Shared {
@@ -67,8 +68,13 @@ pub enum Feedback {
 impl Budget {
     pub fn new(ceiling: f64, overrides: &[RateOverride]) -> Self {
         let limit = |operation: &Operation| {
-            let given = overrides.iter().rfind(|given| given.operation == *operation);
-            Limit::new(*operation, given.map_or(operation.default_rate(), |given| (given.rate, given.burst)))
+            let given = overrides
+                .iter()
+                .rfind(|given| given.operation == *operation);
+            Limit::new(
+                *operation,
+                given.map_or(operation.default_rate(), |given| (given.rate, given.burst)),
+            )
         };
         let state = State {
             ceiling: Bucket::new(ceiling, ceiling / 2.0),
@@ -76,8 +82,14 @@ impl Budget {
             waiting: BTreeMap::new(),
             tickets: 0,
         };
-        let shared = Arc::new(Shared { state: Mutex::new(state), changed: Notify::new() });
-        Self { _dispatcher: AbortOnDropHandle::new(tokio::spawn(dispatch(shared.clone()))), shared }
+        let shared = Arc::new(Shared {
+            state: Mutex::new(state),
+            changed: Notify::new(),
+        });
+        Self {
+            _dispatcher: JoinSet::from_iter([dispatch(shared.clone())]),
+            shared,
+        }
     }
 
     pub async fn acquire(&self, operation: Operation, priority: Priority) -> Permit {
@@ -85,12 +97,19 @@ impl Budget {
         {
             let state = &mut *self.shared.state.lock();
             state.tickets += 1;
-            state.waiting.entry((priority, operation)).or_default().push_back((state.tickets, grant));
+            state
+                .waiting
+                .entry((priority, operation))
+                .or_default()
+                .push_back((state.tickets, grant));
         }
         self.shared.changed.notify_one();
         // The sender lives in `shared`, which `self` keeps alive.
         let _ = granted.await;
-        Permit { operation, unused: Some(self.shared.clone()) }
+        Permit {
+            operation,
+            unused: Some(self.shared.clone()),
+        }
     }
 
     /// How an attempt that was sent at `sent` went.
@@ -143,10 +162,15 @@ impl State {
                 while queue.pop_front_if(|(_, grant)| grant.is_closed()).is_some() {}
                 !queue.is_empty()
             });
-            let heads = self.waiting.iter().filter_map(|(&(priority, operation), queue)| {
-                let ready = self.limits[operation as usize].ready_at(priority, now).max(self.ceiling.ready_at(now));
-                Some((ready, priority, queue.front()?.0, operation))
-            });
+            let heads = self
+                .waiting
+                .iter()
+                .filter_map(|(&(priority, operation), queue)| {
+                    let ready = self.limits[operation as usize]
+                        .ready_at(priority, now)
+                        .max(self.ceiling.ready_at(now));
+                    Some((ready, priority, queue.front()?.0, operation))
+                });
             let (ready, priority, _, operation) = heads.min()?;
             if ready > now {
                 return Some(ready);
@@ -165,7 +189,9 @@ impl Limit {
         Self {
             configured: rate,
             bucket: Bucket::new(rate, burst),
-            background: operation.is_listing().then(|| Bucket::new(rate * BACKGROUND_LISTING_SHARE, 1.0)),
+            background: operation
+                .is_listing()
+                .then(|| Bucket::new(rate * BACKGROUND_LISTING_SHARE, 1.0)),
             last_cut: None,
             last_step: Instant::now(),
             failing: BTreeSet::new(),
@@ -173,13 +199,22 @@ impl Limit {
     }
 
     fn ready_at(&self, priority: Priority, now: Instant) -> Instant {
-        let background = self.background.iter().filter(|_| priority == Priority::Background);
-        background.map(|bucket| bucket.ready_at(now)).fold(self.bucket.ready_at(now), Instant::max)
+        let background = self
+            .background
+            .iter()
+            .filter(|_| priority == Priority::Background);
+        background
+            .map(|bucket| bucket.ready_at(now))
+            .fold(self.bucket.ready_at(now), Instant::max)
     }
 
     fn take(&mut self, priority: Priority, now: Instant) {
         self.bucket.take(now);
-        if let Some(bucket) = self.background.as_mut().filter(|_| priority == Priority::Background) {
+        if let Some(bucket) = self
+            .background
+            .as_mut()
+            .filter(|_| priority == Priority::Background)
+        {
             bucket.take(now);
         }
     }
@@ -207,9 +242,15 @@ impl Limit {
             return;
         }
         let step = Duration::from_secs_f64(self.configured.recip().max(0.5));
-        let steps = now.duration_since(self.last_step).div_duration_f64(step).floor();
+        let steps = now
+            .duration_since(self.last_step)
+            .div_duration_f64(step)
+            .floor();
         if steps >= 1.0 {
-            self.set_rate((self.bucket.rate() * RECOVERY_STEP.powf(steps)).min(self.configured), now);
+            self.set_rate(
+                (self.bucket.rate() * RECOVERY_STEP.powf(steps)).min(self.configured),
+                now,
+            );
             self.last_step += step.mul_f64(steps);
         }
     }
@@ -231,7 +272,14 @@ impl Limit {
             }
             // Calls that were already on their way tell nothing about the new rate.
             Feedback::Throttled if self.last_cut.is_none_or(|cut| sent > cut) => {
-                self.cut_to((self.bucket.rate() / 2.0).max((self.configured / DEEPEST_CUT).max(0.1).min(self.configured)), now);
+                self.cut_to(
+                    (self.bucket.rate() / 2.0).max(
+                        (self.configured / DEEPEST_CUT)
+                            .max(0.1)
+                            .min(self.configured),
+                    ),
+                    now,
+                );
             }
             Feedback::Throttled | Feedback::Answered => self.failing.clear(),
         }

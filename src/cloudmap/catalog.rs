@@ -80,12 +80,15 @@ impl Catalog {
     /// The namespaces that can hold exported services.
     pub fn covered(&self) -> Vec<Arc<Namespace>> {
         let mut namespaces = self.namespaces.all();
-        namespaces.retain(|namespace| self.layout.covers(&namespace.name) && self.is_chosen(namespace));
+        namespaces
+            .retain(|namespace| self.layout.covers(&namespace.name) && self.is_chosen(namespace));
         namespaces
     }
 
     fn is_chosen(&self, namespace: &Namespace) -> bool {
-        self.namespaces.lookup(&namespace.name).is_ok_and(|chosen| chosen.is_some_and(|chosen| chosen.id == namespace.id))
+        self.namespaces
+            .lookup(&namespace.name)
+            .is_ok_and(|chosen| chosen.is_some_and(|chosen| chosen.id == namespace.id))
     }
 
     /// Lists the known namespaces that can hold exported services, in as few calls as it can.
@@ -97,13 +100,20 @@ impl Catalog {
         }
     }
 
-    pub async fn list_namespace(&self, namespace: &Namespace, pace: &Pace<'_>) -> Result<(), Error> {
+    pub async fn list_namespace(
+        &self,
+        namespace: &Namespace,
+        pace: &Pace<'_>,
+    ) -> Result<(), Error> {
         let mut pages = Pages::new(Some(namespace.handle().into()));
         let id: Arc<str> = namespace.id.as_str().into();
         while let Some(services) = pages.next(self, pace).await? {
             for service in services {
                 if !self.record(namespace, &service, pace).await {
-                    self.placements.lock().by_service.insert(service.id, Some(id.clone()));
+                    self.placements
+                        .lock()
+                        .by_service
+                        .insert(service.id, Some(id.clone()));
                 }
             }
             self.progress.send_replace(());
@@ -118,11 +128,16 @@ impl Catalog {
                 self.namespaces.refresh();
                 return Ok(());
             };
-            return self.list_namespace(&namespace, pace).await.inspect_err(|error| {
-                self.namespaces.witness(&namespace, error.code != "NamespaceNotFound");
-            });
+            return self
+                .list_namespace(&namespace, pace)
+                .await
+                .inspect_err(|error| {
+                    self.namespaces
+                        .witness(&namespace, error.code != "NamespaceNotFound");
+                });
         }
-        let (mut pages, mut strangers, mut listed) = (Pages::new(None), Vec::new(), BTreeSet::new());
+        let (mut pages, mut strangers, mut listed) =
+            (Pages::new(None), Vec::new(), BTreeSet::new());
         self.reconsider_placements();
         while let Some(services) = pages.next(self, pace).await? {
             for service in services {
@@ -142,54 +157,100 @@ impl Catalog {
             }
             self.progress.send_replace(());
         }
-        self.placements.lock().by_service.retain(|id, _| listed.contains(id));
+        self.placements
+            .lock()
+            .by_service
+            .retain(|id, _| listed.contains(id));
         self.place_strangers(strangers, pace).await
     }
 
     /// A service that was in none of the namespaces may be in a new one.
     fn reconsider_placements(&self) {
-        let covered: BTreeSet<_> = self.covered().iter().map(|namespace| namespace.id.clone()).collect();
+        let covered: BTreeSet<_> = self
+            .covered()
+            .iter()
+            .map(|namespace| namespace.id.clone())
+            .collect();
         let placements = &mut *self.placements.lock();
         if !covered.is_subset(&placements.among) {
-            placements.by_service.retain(|_, placement| placement.is_some());
+            placements
+                .by_service
+                .retain(|_, placement| placement.is_some());
         }
         placements.among = covered;
     }
 
-    async fn place_strangers(&self, mut strangers: Vec<ServiceSummary>, pace: &Pace<'_>) -> Result<(), Error> {
+    async fn place_strangers(
+        &self,
+        mut strangers: Vec<ServiceSummary>,
+        pace: &Pace<'_>,
+    ) -> Result<(), Error> {
         let by_listing = (self.covered().len() * self.pages()).max(8);
         while strangers.len() <= by_listing
             && let Some(service) = strangers.last()
         {
-            let request = Request::GetService { service: service.reference().into() };
-            let Ok(answer) = self.gateway.call(pace.priority, &request).await else { break };
-            let Some(id) = answer.services.into_iter().find_map(|found| found.namespace_id) else { break };
+            let request = Request::GetService {
+                service: service.reference().into(),
+            };
+            let Ok(answer) = self.gateway.call(pace.priority, &request).await else {
+                break;
+            };
+            let Some(id) = answer
+                .services
+                .into_iter()
+                .find_map(|found| found.namespace_id)
+            else {
+                break;
+            };
             let id = id.rsplit('/').next().unwrap_or_default();
             if self.namespaces.by_id(id).is_none() {
                 self.namespaces.list(pace.priority).await?;
             }
-            self.placements.lock().by_service.insert(service.id.clone(), Some(id.into()));
+            self.placements
+                .lock()
+                .by_service
+                .insert(service.id.clone(), Some(id.into()));
             self.place(id, service, pace).await;
             strangers.pop();
         }
         if strangers.is_empty() {
             return Ok(());
         }
-        if self.namespaces.listed().is_none_or(|listed| listed.elapsed() > Duration::from_secs(5)) {
+        if self
+            .namespaces
+            .listed()
+            .is_none_or(|listed| listed.elapsed() > Duration::from_secs(5))
+        {
             self.namespaces.list(pace.priority).await?;
         }
         for namespace in self.covered() {
-            strangers.retain(|service| !self.placements.lock().by_service.contains_key(&service.id));
+            strangers
+                .retain(|service| !self.placements.lock().by_service.contains_key(&service.id));
             if strangers.is_empty() {
                 break;
             }
-            match self.list_namespace(&namespace, &Pace { pause: &Duration::default, ..*pace }).await {
-                Err(error) if error.code == "NamespaceNotFound" => self.namespaces.witness(&namespace, false),
+            match self
+                .list_namespace(
+                    &namespace,
+                    &Pace {
+                        pause: &Duration::default,
+                        ..*pace
+                    },
+                )
+                .await
+            {
+                Err(error) if error.code == "NamespaceNotFound" => {
+                    self.namespaces.witness(&namespace, false)
+                }
                 result => result?,
             }
         }
         for service in strangers {
-            self.placements.lock().by_service.entry(service.id).or_insert(None);
+            self.placements
+                .lock()
+                .by_service
+                .entry(service.id)
+                .or_insert(None);
         }
         Ok(())
     }
@@ -205,10 +266,25 @@ impl Catalog {
     }
 
     /// Returns whether the service is one of ours.
-    async fn record(&self, namespace: &Namespace, service: &ServiceSummary, pace: &Pace<'_>) -> bool {
-        let location = Location { namespace: namespace.name.clone(), service: service.name.as_str().into() };
-        let ours = service.description.as_deref().and_then(described_namespace).is_some();
-        let reference = ServiceRef { handle: namespace.service_handle(service.reference()), ours };
+    async fn record(
+        &self,
+        namespace: &Namespace,
+        service: &ServiceSummary,
+        pace: &Pace<'_>,
+    ) -> bool {
+        let location = Location {
+            namespace: namespace.name.clone(),
+            service: service.name.as_str().into(),
+        };
+        let ours = service
+            .description
+            .as_deref()
+            .and_then(described_namespace)
+            .is_some();
+        let reference = ServiceRef {
+            handle: namespace.service_handle(service.reference()),
+            ours,
+        };
         if self.ids.get(&location).await.as_ref() != Some(&reference) {
             self.ids.insert(location.clone(), reference).await;
         }
@@ -226,10 +302,18 @@ struct Pages {
 
 impl Pages {
     fn new(namespace: Option<String>) -> Self {
-        Self { namespace, token: None, count: 0 }
+        Self {
+            namespace,
+            token: None,
+            count: 0,
+        }
     }
 
-    async fn next(&mut self, catalog: &Catalog, pace: &Pace<'_>) -> Result<Option<Vec<ServiceSummary>>, Error> {
+    async fn next(
+        &mut self,
+        catalog: &Catalog,
+        pace: &Pace<'_>,
+    ) -> Result<Option<Vec<ServiceSummary>>, Error> {
         if self.count > 0 {
             if self.token.is_none() {
                 catalog.pages.store(self.count, Ordering::Relaxed);
@@ -237,7 +321,10 @@ impl Pages {
             }
             sleep((pace.pause)()).await;
         }
-        let request = Request::ListServices { namespace: self.namespace.clone(), page: self.token.take() };
+        let request = Request::ListServices {
+            namespace: self.namespace.clone(),
+            page: self.token.take(),
+        };
         let answer = catalog.gateway.call(pace.priority, &request).await?;
         (self.token, self.count) = (answer.next_page, self.count + 1);
         Ok(Some(answer.services))

@@ -35,9 +35,13 @@ pub struct AwsSettings {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
-    #[error("no AWS region is set. Set AWS_REGION or pass --cloud-map-region (aws.region in the Helm chart)")]
+    #[error(
+        "no AWS region is set. Set AWS_REGION or pass --cloud-map-region (aws.region in the Helm chart)"
+    )]
     NoRegion,
-    #[error("AWS_CA_BUNDLE names {path:?}, which cannot be used: {cause}. Point it at a file of PEM certificates")]
+    #[error(
+        "AWS_CA_BUNDLE names {path:?}, which cannot be used: {cause}. Point it at a file of PEM certificates"
+    )]
     CaBundle { path: String, cause: String },
 }
 
@@ -60,27 +64,46 @@ impl Aws {
             loader = loader.region(Region::new(region));
         }
         if let Some(path) = variable("AWS_CA_BUNDLE") {
-            loader = loader.http_client(trusting(&path).map_err(|cause| ConnectError::CaBundle { path, cause })?);
+            loader = loader.http_client(
+                trusting(&path).map_err(|cause| ConnectError::CaBundle { path, cause })?,
+            );
         }
         let mut config = loader.load().await;
-        let own_region = config.region().map(ToString::to_string).filter(|region| !region.is_empty());
-        let region = settings.region.clone().or(own_region).ok_or(ConnectError::NoRegion)?;
+        let own_region = config
+            .region()
+            .map(ToString::to_string)
+            .filter(|region| !region.is_empty());
+        let region = settings
+            .region
+            .clone()
+            .or(own_region)
+            .ok_or(ConnectError::NoRegion)?;
         if let Some(role) = &settings.role_arn {
-            let mut assume = AssumeRoleProvider::builder(role).session_name(marks::CONTROLLER).configure(&config);
+            let mut assume = AssumeRoleProvider::builder(role)
+                .session_name(marks::CONTROLLER)
+                .configure(&config);
             if let Some(external_id) = &settings.external_id {
                 assume = assume.external_id(external_id);
             }
             let credentials = SharedCredentialsProvider::new(assume.build().await);
-            config = config.into_builder().credentials_provider(credentials).build();
+            config = config
+                .into_builder()
+                .credentials_provider(credentials)
+                .build();
         }
-        Ok(Self { region, config, settings })
+        Ok(Self {
+            region,
+            config,
+            settings,
+        })
     }
 
     pub fn transport(&self) -> Arc<dyn Transport> {
         let client = |endpoint: Option<&String>, as_it_is: bool| {
             // Retries would bypass the budget. They stay on in the shared config, for STS.
-            let mut config =
-                Builder::from(&self.config).region(Region::new(self.region.clone())).retry_config(RetryConfig::disabled());
+            let mut config = Builder::from(&self.config)
+                .region(Region::new(self.region.clone()))
+                .retry_config(RetryConfig::disabled());
             if let Some(endpoint) = endpoint {
                 config = config.endpoint_url(endpoint);
             }
@@ -89,11 +112,22 @@ impl Aws {
             }
             Client::from_conf(config.build())
         };
-        let AwsSettings { endpoint, discovery_endpoint, .. } = &self.settings;
-        let in_effect = endpoint.clone().or_else(|| variable("AWS_ENDPOINT_URL_SERVICEDISCOVERY"));
-        let local = in_effect.as_deref().or(self.config.endpoint_url()).is_some_and(cannot_take_a_prefix);
+        let AwsSettings {
+            endpoint,
+            discovery_endpoint,
+            ..
+        } = &self.settings;
+        let in_effect = endpoint
+            .clone()
+            .or_else(|| variable("AWS_ENDPOINT_URL_SERVICEDISCOVERY"));
+        let local = in_effect
+            .as_deref()
+            .or(self.config.endpoint_url())
+            .is_some_and(cannot_take_a_prefix);
         let control = client(endpoint.as_ref(), local);
-        let discovery = discovery_endpoint.as_ref().map_or_else(|| control.clone(), |url| client(Some(url), true));
+        let discovery = discovery_endpoint
+            .as_ref()
+            .map_or_else(|| control.clone(), |url| client(Some(url), true));
         Arc::new(Sdk { control, discovery })
     }
 
@@ -101,16 +135,21 @@ impl Aws {
     pub async fn caller(&self, timeout: Duration) -> Result<(String, String), String> {
         let sts = aws_sdk_sts::Client::new(&self.config);
         let answer = tokio::time::timeout(timeout, sts.get_caller_identity().send()).await;
-        let caller = answer.map_err(|_| "STS did not answer in time")?.map_err(|error| describe(&error))?;
-        Ok((caller.account.unwrap_or_default(), caller.arn.unwrap_or_default()))
+        let caller = answer
+            .map_err(|_| "STS did not answer in time")?
+            .map_err(|error| describe(&error))?;
+        Ok((
+            caller.account.unwrap_or_default(),
+            caller.arn.unwrap_or_default(),
+        ))
     }
 }
 
 fn cannot_take_a_prefix(endpoint: &str) -> bool {
     let url = endpoint.parse::<http::Uri>().ok();
-    url.as_ref()
-        .and_then(http::Uri::host)
-        .is_some_and(|host| host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok())
+    url.as_ref().and_then(http::Uri::host).is_some_and(|host| {
+        host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    })
 }
 
 /// Keeps the SDK from putting `data-` before the host of a discovery call.
@@ -137,20 +176,33 @@ impl Intercept for NoHostPrefix {
 fn trusting(path: &str) -> Result<SharedHttpClient, String> {
     let pem = std::fs::read(path).map_err(|error| error.to_string())?;
     // The SDK would panic on a bad certificate, and only at the first call.
-    let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem).collect::<Result<_, _>>().map_err(|e| e.to_string())?;
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem)
+        .collect::<Result<_, _>>()
+        .map_err(|e| e.to_string())?;
     let (usable, unusable) = rustls::RootCertStore::empty().add_parsable_certificates(certificates);
     if usable == 0 || unusable > 0 {
-        return Err(format!("it has {usable} valid certificates and {unusable} damaged ones"));
+        return Err(format!(
+            "it has {usable} valid certificates and {unusable} damaged ones"
+        ));
     }
     let roots = tls::TrustStore::default().with_pem_certificate(pem);
-    let context = tls::TlsContext::builder().with_trust_store(roots).build().map_err(|error| error.to_string())?;
-    Ok(aws_smithy_http_client::Builder::new().build_with_connector_fn(move |settings, components| {
-        let provider = tls::Provider::Rustls(tls::rustls_provider::CryptoMode::AwsLc);
-        let mut connector = ConnectorBuilder::default().tls_provider(provider).tls_context(context.clone());
-        connector.set_connector_settings(settings.cloned());
-        connector.set_sleep_impl(components.and_then(RuntimeComponents::sleep_impl));
-        connector.proxy_config(ProxyConfig::from_env()).build()
-    }))
+    let context = tls::TlsContext::builder()
+        .with_trust_store(roots)
+        .build()
+        .map_err(|error| error.to_string())?;
+    Ok(
+        aws_smithy_http_client::Builder::new().build_with_connector_fn(
+            move |settings, components| {
+                let provider = tls::Provider::Rustls(tls::rustls_provider::CryptoMode::AwsLc);
+                let mut connector = ConnectorBuilder::default()
+                    .tls_provider(provider)
+                    .tls_context(context.clone());
+                connector.set_connector_settings(settings.cloned());
+                connector.set_sleep_impl(components.and_then(RuntimeComponents::sleep_impl));
+                connector.proxy_config(ProxyConfig::from_env()).build()
+            },
+        ),
+    )
 }
 
 #[cfg(test)]
@@ -159,9 +211,15 @@ mod tests {
 
     #[test]
     fn only_addresses_and_localhost_are_used_as_they_are() {
-        for url in ["http://127.0.0.1:80", "http://localhost:1/", "https://[::1]:9"] {
+        for url in [
+            "http://127.0.0.1:80",
+            "http://localhost:1/",
+            "https://[::1]:9",
+        ] {
             assert!(cannot_take_a_prefix(url), "{url}");
         }
-        assert!(!cannot_take_a_prefix("https://servicediscovery.us-west-2.amazonaws.com"));
+        assert!(!cannot_take_a_prefix(
+            "https://servicediscovery.us-west-2.amazonaws.com"
+        ));
     }
 }

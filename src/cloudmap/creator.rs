@@ -57,16 +57,39 @@ impl Drop for Waiting<'_> {
 }
 
 impl Creator {
-    pub fn new(gateway: Arc<Gateway>, namespaces: Arc<Namespaces>, allowed: bool, tags: Tags, first: Arc<str>) -> Self {
-        Self { gateway, namespaces, allowed, tags, first, wants: Mutex::default(), changes: watch::Sender::new(()) }
+    pub fn new(
+        gateway: Arc<Gateway>,
+        namespaces: Arc<Namespaces>,
+        allowed: bool,
+        tags: Tags,
+        first: Arc<str>,
+    ) -> Self {
+        Self {
+            gateway,
+            namespaces,
+            allowed,
+            tags,
+            first,
+            wants: Mutex::default(),
+            changes: watch::Sender::new(()),
+        }
     }
 
     pub async fn ensure(&self, name: &Arc<str>) -> Result<Arc<Namespace>, Error> {
         if let Some(namespace) = self.namespaces.lookup(name)? {
             return Ok(namespace);
         }
-        let want = || Want { waiters: 0, since: Instant::now(), underway: false, failure: None };
-        self.wants.lock().entry(name.clone()).or_insert_with(want).waiters += 1;
+        let want = || Want {
+            waiters: 0,
+            since: Instant::now(),
+            underway: false,
+            failure: None,
+        };
+        self.wants
+            .lock()
+            .entry(name.clone())
+            .or_insert_with(want)
+            .waiters += 1;
         let _waiting = Waiting(self, name);
         self.changes.send_replace(());
         let (mut listings, mut outcomes) = (self.namespaces.subscribe(), self.changes.subscribe());
@@ -74,7 +97,12 @@ impl Creator {
             if let Some(namespace) = self.namespaces.lookup(name)? {
                 return Ok(namespace);
             }
-            if let Some((_, error)) = self.wants.lock().get(name).and_then(|want| want.failure.as_ref()) {
+            if let Some((_, error)) = self
+                .wants
+                .lock()
+                .get(name)
+                .and_then(|want| want.failure.as_ref())
+            {
                 return Err(error.clone());
             }
             tokio::select! {
@@ -109,16 +137,25 @@ impl Creator {
             }
             want.waiters > 0 || want.underway || want.failure.is_some()
         });
-        let open = wants.iter().filter(|(_, want)| !want.underway && want.failure.is_none());
+        let open = wants
+            .iter()
+            .filter(|(_, want)| !want.underway && want.failure.is_none());
         let missing = open.filter(|(name, _)| self.namespaces.lookup(name) == Ok(None));
-        missing.map(|(name, want)| (name.clone(), want.since)).collect()
+        missing
+            .map(|(name, want)| (name.clone(), want.since))
+            .collect()
     }
 
     async fn next(&self) -> (Arc<str>, Permit) {
         let mut changes = self.changes.subscribe();
         loop {
             let Some(oldest) = self.missing().into_iter().map(|(_, since)| since).min() else {
-                let retry = self.wants.lock().values().filter_map(|want| Some(want.failure.as_ref()?.0)).min();
+                let retry = self
+                    .wants
+                    .lock()
+                    .values()
+                    .filter_map(|want| Some(want.failure.as_ref()?.0))
+                    .min();
                 tokio::select! {
                     biased;
                     _ = changes.changed() => {}
@@ -126,7 +163,11 @@ impl Creator {
                 }
                 continue;
             };
-            if let Err(error) = self.namespaces.fresh(oldest.checked_sub(LISTING_AGE).unwrap_or(oldest)).await {
+            if let Err(error) = self
+                .namespaces
+                .fresh(oldest.checked_sub(LISTING_AGE).unwrap_or(oldest))
+                .await
+            {
                 self.fail_all(|_| error.clone());
                 continue;
             }
@@ -142,7 +183,10 @@ impl Creator {
             if names.len() > 1 && listed.is_some_and(|listed| listed.elapsed() > LISTING_AGE / 2) {
                 self.namespaces.refresh();
             }
-            if let Some((name, _)) = names.into_iter().max_by_key(|(name, _)| *name == self.first) {
+            if let Some((name, _)) = names
+                .into_iter()
+                .max_by_key(|(name, _)| *name == self.first)
+            {
                 self.update(&name, |want| want.underway = true);
                 return (name, permit);
             }
@@ -160,7 +204,11 @@ impl Creator {
         let until = Instant::now() + jitter(AFTER_A_REFUSAL);
         for (name, _) in self.missing() {
             let error = error(&name);
-            let until = if error.is_transient() { Instant::now() + AFTER_A_FAILURE } else { until };
+            let until = if error.is_transient() {
+                Instant::now() + AFTER_A_FAILURE
+            } else {
+                until
+            };
             self.update(&name, |want| want.failure = Some((until, error)));
         }
     }
@@ -177,8 +225,12 @@ impl Creator {
                 info!(namespace = ?name, "creating a Cloud Map namespace");
                 self.follow(&name, accepted.operation_id).await
             }
-            Err(error) if error.code == "DuplicateRequest" => self.follow(&name, error.reference).await,
-            Err(error) if error.kind == ErrorKind::Conflict => self.fetch(&name, error.reference).await,
+            Err(error) if error.code == "DuplicateRequest" => {
+                self.follow(&name, error.reference).await
+            }
+            Err(error) if error.kind == ErrorKind::Conflict => {
+                self.fetch(&name, error.reference).await
+            }
             Err(error) if error.kind == ErrorKind::Throttled => Ok(()),
             Err(error) => Err(error),
         };
@@ -188,23 +240,40 @@ impl Creator {
             // The other names would fare no better.
             Err(error) if error.kind == ErrorKind::Quota => self.fail_all(|_| error.clone()),
             Err(error) => {
-                let pause = if error.is_transient() { AFTER_A_FAILURE } else { AFTER_A_REFUSAL };
-                self.update(&name, |want| want.failure = Some((Instant::now() + jitter(pause), error)));
+                let pause = if error.is_transient() {
+                    AFTER_A_FAILURE
+                } else {
+                    AFTER_A_REFUSAL
+                };
+                self.update(&name, |want| {
+                    want.failure = Some((Instant::now() + jitter(pause), error))
+                });
             }
         }
     }
 
     async fn follow(&self, name: &str, operation: Option<String>) -> Result<(), Error> {
-        let Some(id) = operation else { return self.fetch(name, None).await };
+        let Some(id) = operation else {
+            return self.fetch(name, None).await;
+        };
         let (began, request) = (Instant::now(), Request::GetOperation { id, owner: None });
         let mut polls = 0;
         while began.elapsed() < FOLLOW_AT_MOST && self.namespaces.lookup(name)?.is_none() {
             polls += 1;
             sleep(FOLLOW.after(polls).max(began.elapsed() / 10)).await;
-            match self.gateway.call(Priority::First, &request).await.map(|answer| answer.progress) {
+            match self
+                .gateway
+                .call(Priority::First, &request)
+                .await
+                .map(|answer| answer.progress)
+            {
                 Ok(OperationProgress::Running) => {}
-                Ok(OperationProgress::Succeeded { namespace_id }) => return self.fetch(name, namespace_id).await,
-                Ok(OperationProgress::Failed { code, message }) => return Err(Error::answered(CREATE, &code, &message)),
+                Ok(OperationProgress::Succeeded { namespace_id }) => {
+                    return self.fetch(name, namespace_id).await;
+                }
+                Ok(OperationProgress::Failed { code, message }) => {
+                    return Err(Error::answered(CREATE, &code, &message));
+                }
                 // An operation may be unknown both just after it began and soon after it ended.
                 Err(_) if polls < 2 => {}
                 Err(_) => return self.fetch(name, None).await,
@@ -216,7 +285,10 @@ impl Creator {
     /// Learns a namespace that exists: by its id, which is quick, or else from a few listings.
     async fn fetch(&self, name: &str, id: Option<String>) -> Result<(), Error> {
         if let Some(namespace) = id
-            && let Ok(answer) = self.gateway.call(Priority::First, &Request::GetNamespace { namespace }).await
+            && let Ok(answer) = self
+                .gateway
+                .call(Priority::First, &Request::GetNamespace { namespace })
+                .await
         {
             self.namespaces.add(answer.namespaces);
         }

@@ -23,7 +23,12 @@ use crate::model::view::{ShareView, View};
 use crate::model::{ServiceKey, Source};
 use crate::tasks::{Backoff, Job, Queue};
 
-const PRIORITIES: [Priority; 4] = [Priority::Urgent, Priority::Change, Priority::First, Priority::Background];
+const PRIORITIES: [Priority; 4] = [
+    Priority::Urgent,
+    Priority::Change,
+    Priority::First,
+    Priority::Background,
+];
 /// Reads under way at once, for each priority.
 const READERS: usize = 48;
 const RETRY: Backoff = Backoff::from_millis(500, 10_000);
@@ -103,7 +108,8 @@ impl State {
     }
 
     pub fn is_wary(&self) -> bool {
-        self.went_backwards.is_some_and(|at| at.elapsed() < WARINESS)
+        self.went_backwards
+            .is_some_and(|at| at.elapsed() < WARINESS)
     }
 }
 
@@ -126,7 +132,12 @@ impl Directory {
             settings,
             views: Cache::builder().build(),
             reads: Queue::new(),
-            state: Mutex::new(State { services: BTreeMap::new(), peers, first_success: None, went_backwards: None }),
+            state: Mutex::new(State {
+                services: BTreeMap::new(),
+                peers,
+                first_success: None,
+                went_backwards: None,
+            }),
             listeners: Mutex::default(),
             open: watch::Sender::new(false),
         }
@@ -136,7 +147,12 @@ impl Directory {
     pub fn view(&self, key: &ServiceKey) -> Option<Arc<View>> {
         let view = self.views.get(key);
         let result = if view.is_some() { "hit" } else { "miss" };
-        self.access.gateway.metrics.cache_requests_total.with_label_values(&["instances", result]).inc();
+        self.access
+            .gateway
+            .metrics
+            .cache_requests_total
+            .with_label_values(&["instances", result])
+            .inc();
         if view.is_none() {
             self.learn(key);
         }
@@ -166,14 +182,22 @@ impl Directory {
     pub fn trouble(&self, key: &ServiceKey) -> Option<Error> {
         let own = self.state.lock().services.get(key).and_then(|tracked| {
             let failing = tracked.failing.as_ref()?;
-            (!failing.error.is_transient() || failing.since.elapsed() >= WORTH_TELLING).then(|| failing.error.clone())
+            (!failing.error.is_transient() || failing.since.elapsed() >= WORTH_TELLING)
+                .then(|| failing.error.clone())
         });
-        let needed = if self.access.namespaces.listed().is_some() { Operation::DiscoverInstances } else { Operation::ListNamespaces };
+        let needed = if self.access.namespaces.listed().is_some() {
+            Operation::DiscoverInstances
+        } else {
+            Operation::ListNamespaces
+        };
         own.or_else(|| self.access.gateway.trouble(needed))
     }
 
     pub fn notify(&self, key: &ServiceKey) {
-        self.listeners.lock().iter().for_each(|listener| listener(key));
+        self.listeners
+            .lock()
+            .iter()
+            .for_each(|listener| listener(key));
     }
 
     pub fn keys(&self) -> Vec<ServiceKey> {
@@ -190,27 +214,46 @@ impl Directory {
             match item {
                 News::Change(source, key, _) if Some(&source) == own.as_ref() => {
                     // An earlier leader's last writes may not show in our first read.
-                    if let Some(tracked) = state.services.get_mut(&key).filter(|tracked| tracked.read.is_none()) {
+                    if let Some(tracked) = state
+                        .services
+                        .get_mut(&key)
+                        .filter(|tracked| tracked.read.is_none())
+                    {
                         tracked.recheck = Some(now + MAX_LAG);
                     }
                 }
                 News::Gap(source) | News::Standing(source) if Some(&source) == own.as_ref() => {}
                 News::Change(source, key, announcement) => {
-                    state.track(&key).settled.announce(&source, announcement, now.into_std());
+                    state
+                        .track(&key)
+                        .settled
+                        .announce(&source, announcement, now.into_std());
                     self.read_at(&key, Priority::Change, now);
                 }
                 News::Gap(source) => {
                     gap = true;
-                    state.services.values_mut().for_each(|tracked| tracked.settled.forget_announcement(&source));
+                    state
+                        .services
+                        .values_mut()
+                        .for_each(|tracked| tracked.settled.forget_announcement(&source));
                 }
                 News::Standing(source) => {
-                    let stale = state.peers.get(&source).is_some_and(|peer| peer.stale_since.is_some());
+                    let stale = state
+                        .peers
+                        .get(&source)
+                        .is_some_and(|peer| peer.stale_since.is_some());
                     for (key, tracked) in &state.services {
-                        if tracked.settled.shares.iter().any(|share| share.source == source) {
+                        if tracked
+                            .settled
+                            .shares
+                            .iter()
+                            .any(|share| share.source == source)
+                        {
                             if stale {
                                 self.read_at(key, Priority::First, now);
                             }
-                            changed.extend(self.show(key, tracked, &state.peers).then(|| key.clone()));
+                            changed
+                                .extend(self.show(key, tracked, &state.peers).then(|| key.clone()));
                         }
                     }
                 }
@@ -223,12 +266,23 @@ impl Directory {
 
     /// Publishes the view, and returns whether any source's standing has changed.
     fn show(&self, key: &ServiceKey, tracked: &Tracked, peers: &Peers) -> bool {
-        let Some((first_read, last_read)) = tracked.read else { return false };
+        let Some((first_read, last_read)) = tracked.read else {
+            return false;
+        };
         let standing = |source: &Source| {
             let peer = peers.get(source)?;
             // It may have gone back to the AWS controller, which only a new read can tell.
-            let unread = peer.stale_since.is_some_and(|since| since > last_read.into_std());
-            Some(if unread { Standing { liveness: Liveness::Unproven, ..peer.standing() } } else { peer.standing() })
+            let unread = peer
+                .stale_since
+                .is_some_and(|since| since > last_read.into_std());
+            Some(if unread {
+                Standing {
+                    liveness: Liveness::Unproven,
+                    ..peer.standing()
+                }
+            } else {
+                peer.standing()
+            })
         };
         let share = |share: &Share| ShareView {
             source: share.source.clone(),
@@ -244,8 +298,16 @@ impl Directory {
             first_read: first_read.into_std(),
             last_read: last_read.into_std(),
         };
-        let standings = |view: &View| view.shares.iter().map(|share| share.standing).collect::<Vec<_>>();
-        let changed = self.views.get(key).is_none_or(|old| standings(&old) != standings(&view));
+        let standings = |view: &View| {
+            view.shares
+                .iter()
+                .map(|share| share.standing)
+                .collect::<Vec<_>>()
+        };
+        let changed = self
+            .views
+            .get(key)
+            .is_none_or(|old| standings(&old) != standings(&view));
         self.views.insert(key.clone(), Arc::new(view));
         changed
     }
@@ -254,16 +316,32 @@ impl Directory {
         self.access.namespaces.known().await;
         let _ = self.open.subscribe().wait_for(|open| *open).await;
         let lanes = PRIORITIES.map(|priority| {
-            let admit = move || self.access.gateway.admit(Operation::DiscoverInstances, priority);
-            self.reads.serve(priority as usize, READERS, admit, move |job, permit| self.clone().read(job, permit, priority))
+            let admit = move || {
+                self.access
+                    .gateway
+                    .admit(Operation::DiscoverInstances, priority)
+            };
+            self.reads
+                .serve(priority as usize, READERS, admit, move |job, permit| {
+                    self.clone().read(job, permit, priority)
+                })
         });
         futures::future::join_all(lanes).await;
     }
 
-    async fn read(self: Arc<Self>, job: Job<ServiceKey, { PRIORITIES.len() }>, permit: Permit, priority: Priority) {
+    async fn read(
+        self: Arc<Self>,
+        job: Job<ServiceKey, { PRIORITIES.len() }>,
+        permit: Permit,
+        priority: Priority,
+    ) {
         let (key, began) = (&job.key, Instant::now());
         self.state.lock().track(key).last_attempt = Some(began);
-        let notable = match self.access.discover_once(&self.access.layout.locate(key), permit).await {
+        let notable = match self
+            .access
+            .discover_once(&self.access.layout.locate(key), permit)
+            .await
+        {
             Ok(discovered) => self.take_in(key, &discovered, began),
             Err(error) => self.fail(key, error, priority),
         };
@@ -276,7 +354,10 @@ impl Directory {
         let (now, wanted) = (Instant::now(), (self.settings.interest)(key));
         let mut state = self.state.lock();
         let tracked = state.track(key);
-        let (since, count) = tracked.failing.take().map_or((now, 1), |failing| (failing.since, failing.count + 1));
+        let (since, count) = tracked
+            .failing
+            .take()
+            .map_or((now, 1), |failing| (failing.since, failing.count + 1));
         if error.kind == ErrorKind::Invalid {
             if count == 1 {
                 warn!(service = %key, "{error}");
@@ -285,28 +366,61 @@ impl Directory {
             self.access.namespaces.refresh();
         }
         if wanted || error.is_transient() || tracked.writer.is_some() {
-            let priority = if count > 3 { Priority::Background } else { priority };
+            let priority = if count > 3 {
+                Priority::Background
+            } else {
+                priority
+            };
             self.read_at(key, priority, now + RETRY.after(count));
         }
-        tracked.failing = Some(Box::new(Failing { since, count, error }));
+        tracked.failing = Some(Box::new(Failing {
+            since,
+            count,
+            error,
+        }));
         count == 1
     }
 
     fn take_in(&self, key: &ServiceKey, discovered: &Discovered, began: Instant) -> bool {
-        let (now, identity, own) = (Instant::now(), &self.settings.identity, self.settings.own_source());
-        let snapshot =
-            Snapshot::decode(&discovered.instances, discovered.revision, &identity.clusterset, own.as_ref().map(|_| identity));
+        let (now, identity, own) = (
+            Instant::now(),
+            &self.settings.identity,
+            self.settings.own_source(),
+        );
+        let snapshot = Snapshot::decode(
+            &discovered.instances,
+            discovered.revision,
+            &identity.clusterset,
+            own.as_ref().map(|_| identity),
+        );
         let state = &mut *self.state.lock();
         let wary = state.is_wary();
         state.first_success.get_or_insert(now);
-        let Some(tracked) = state.services.get_mut(key) else { return false };
+        let Some(tracked) = state.services.get_mut(key) else {
+            return false;
+        };
 
         let voice = |source: &Source| {
-            if Some(source) == own.as_ref() { Voice::Own } else { state.peers.voice(source, now.into_std()) }
+            if Some(source) == own.as_ref() {
+                Voice::Own
+            } else {
+                state.peers.voice(source, now.into_std())
+            }
         };
         let nothing = BTreeSet::new();
-        let removing = tracked.writer.as_ref().map_or(&nothing, |writer| &writer.removing);
-        let outcome = tracked.settled.take_in(&snapshot, &Circumstances { now: now.into_std(), wary, voice: &voice, removing });
+        let removing = tracked
+            .writer
+            .as_ref()
+            .map_or(&nothing, |writer| &writer.removing);
+        let outcome = tracked.settled.take_in(
+            &snapshot,
+            &Circumstances {
+                now: now.into_std(),
+                wary,
+                voice: &voice,
+                removing,
+            },
+        );
         let first_read = tracked.read.map_or(began, |(first, _)| first);
         if began - first_read >= MAX_LAG {
             tracked.settled.tidy();
@@ -316,7 +430,15 @@ impl Directory {
         }
         if let Some(since) = outcome.unsettled_since {
             let age = now.into_std().duration_since(since);
-            self.read_at(key, if age < MAX_LAG { Priority::Change } else { Priority::Background }, now + patience(age));
+            self.read_at(
+                key,
+                if age < MAX_LAG {
+                    Priority::Change
+                } else {
+                    Priority::Background
+                },
+                now + patience(age),
+            );
             if discovered.namespace_missing {
                 self.access.namespaces.refresh();
             }
@@ -336,12 +458,27 @@ impl Directory {
     }
 
     /// Counts and logs each skipped record once, for as long as it stays.
-    pub fn report_skipped(&self, service: &str, reported: &mut Vec<(String, Flaw)>, mut skipped: Vec<(String, Flaw)>) {
+    pub fn report_skipped(
+        &self,
+        service: &str,
+        reported: &mut Vec<(String, Flaw)>,
+        mut skipped: Vec<(String, Flaw)>,
+    ) {
         skipped.sort();
-        for (id, flaw) in skipped.iter().filter(|record| reported.binary_search(record).is_err()) {
-            self.access.gateway.metrics.skipped_records_total.with_label_values(&[flaw.as_str()]).inc();
+        for (id, flaw) in skipped
+            .iter()
+            .filter(|record| reported.binary_search(record).is_err())
+        {
+            self.access
+                .gateway
+                .metrics
+                .skipped_records_total
+                .with_label_values(&[flaw.as_str()])
+                .inc();
             let what = match flaw {
-                Flaw::Spec => "a record's MCS_SPEC is damaged or of a later format, so only its plain attributes count",
+                Flaw::Spec => {
+                    "a record's MCS_SPEC is damaged or of a later format, so only its plain attributes count"
+                }
                 _ => "skipped a Cloud Map record that is not valid. Correct or deregister it",
             };
             warn!(service, instance = ?id, reason = flaw.as_str(), "{what}");

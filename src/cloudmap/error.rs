@@ -34,14 +34,27 @@ impl ErrorKind {
     /// By the code alone: AWS's statuses differ from its model's. Codes in capitals are those of failed operations.
     fn of(code: &str) -> Self {
         match code {
-            "ThrottlingException" | "Throttling" | "RequestLimitExceeded" | "TooManyRequestsException"
+            "ThrottlingException"
+            | "Throttling"
+            | "RequestLimitExceeded"
+            | "TooManyRequestsException"
             | "THROTTLED_REQUEST" => Self::Throttled,
             "ResourceLimitExceeded" => Self::Quota,
-            "DuplicateRequest" | "ResourceInUse" | "NamespaceAlreadyExists" | "ServiceAlreadyExists" => Self::Conflict,
+            "DuplicateRequest"
+            | "ResourceInUse"
+            | "NamespaceAlreadyExists"
+            | "ServiceAlreadyExists" => Self::Conflict,
             "InvalidInput" | "ValidationException" | "TooManyTagsException" => Self::Invalid,
-            "UnrecognizedClientException" | "InvalidClientTokenId" | "InvalidSignatureException" | "NotAuthorized"
-            | "MissingAuthenticationTokenException" | "ACCESS_DENIED" | "EXPIRED_TOKEN" => Self::Denied,
-            _ if code.starts_with("AccessDenied") || code.starts_with("ExpiredToken") => Self::Denied,
+            "UnrecognizedClientException"
+            | "InvalidClientTokenId"
+            | "InvalidSignatureException"
+            | "NotAuthorized"
+            | "MissingAuthenticationTokenException"
+            | "ACCESS_DENIED"
+            | "EXPIRED_TOKEN" => Self::Denied,
+            _ if code.starts_with("AccessDenied") || code.starts_with("ExpiredToken") => {
+                Self::Denied
+            }
             _ if code.ends_with("NotFound") || code.ends_with("NOT_FOUND") => Self::NotFound,
             _ => Self::Unavailable,
         }
@@ -68,32 +81,59 @@ impl Error {
     /// An error that Cloud Map answered with.
     pub fn answered(operation: Operation, code: &str, message: &str) -> Self {
         let kind = ErrorKind::of(code);
-        Self { code: printable(code), uncertain: kind == ErrorKind::Unavailable, ..Self::unanswered(operation, kind, message) }
+        Self {
+            code: printable(code),
+            uncertain: kind == ErrorKind::Unavailable,
+            ..Self::unanswered(operation, kind, message)
+        }
     }
 
     pub fn unanswered(operation: Operation, kind: ErrorKind, detail: &str) -> Self {
         let uncertain = kind != ErrorKind::Denied;
-        Self { kind, operation, code: String::new(), detail: printable(detail), reference: None, uncertain, explained: false }
+        Self {
+            kind,
+            operation,
+            code: String::new(),
+            detail: printable(detail),
+            reference: None,
+            uncertain,
+            explained: false,
+        }
     }
 
     /// Something that we found wrong with an answer.
     pub(super) fn ours(operation: Operation, kind: ErrorKind, message: &str) -> Self {
-        Self { uncertain: false, explained: true, ..Self::unanswered(operation, kind, message) }
+        Self {
+            uncertain: false,
+            explained: true,
+            ..Self::unanswered(operation, kind, message)
+        }
     }
 
     /// Whether trying again soon may help.
     pub fn is_transient(&self) -> bool {
-        !matches!(self.kind, ErrorKind::Denied | ErrorKind::Quota | ErrorKind::Invalid)
+        !matches!(
+            self.kind,
+            ErrorKind::Denied | ErrorKind::Quota | ErrorKind::Invalid
+        )
     }
 
     pub fn is_outage(&self) -> bool {
-        matches!(self.kind, ErrorKind::Denied | ErrorKind::Unavailable | ErrorKind::Timeout)
+        matches!(
+            self.kind,
+            ErrorKind::Denied | ErrorKind::Unavailable | ErrorKind::Timeout
+        )
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { operation, code, detail, .. } = self;
+        let Self {
+            operation,
+            code,
+            detail,
+            ..
+        } = self;
         match self.kind {
             _ if self.explained => f.write_str(detail),
             ErrorKind::Throttled => write!(

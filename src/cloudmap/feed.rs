@@ -62,7 +62,11 @@ impl Feed {
     pub fn new(access: Arc<Access>, settings: Arc<Settings>, directory: Arc<Directory>) -> Self {
         Self {
             location: access.layout.feed(&settings.identity.clusterset),
-            claim: watch::Sender::new(if settings.change_feed { Claim::Unknown } else { Claim::Ours }),
+            claim: watch::Sender::new(if settings.change_feed {
+                Claim::Unknown
+            } else {
+                Claim::Ours
+            }),
             own: watch::Sender::new(None),
             claimed: Mutex::default(),
             unusable: Mutex::default(),
@@ -77,7 +81,13 @@ impl Feed {
         self.access.namespaces.known().await;
         let open = async {
             if self.settings.change_feed {
-                let _ = timeout(HEAD_START, self.claim.subscribe().wait_for(|claim| *claim != Claim::Unknown)).await;
+                let _ = timeout(
+                    HEAD_START,
+                    self.claim
+                        .subscribe()
+                        .wait_for(|claim| *claim != Claim::Unknown),
+                )
+                .await;
             }
             self.directory.open.send_replace(true);
         };
@@ -91,7 +101,11 @@ impl Feed {
     async fn follow(&self) {
         let (mut skipped, mut failures, mut last_success) = (Vec::new(), 0, Instant::now());
         loop {
-            let permit = self.access.gateway.admit(Operation::DiscoverInstances, Priority::Urgent).await;
+            let permit = self
+                .access
+                .gateway
+                .admit(Operation::DiscoverInstances, Priority::Urgent)
+                .await;
             let began = Instant::now();
             match self.access.discover_once(&self.location, permit).await {
                 Ok(discovered) => {
@@ -113,47 +127,84 @@ impl Feed {
         }
         *self.unusable.lock() = Some(error.to_string());
         // Exports wait for the feed, unless it is the one thing in Cloud Map that cannot be read.
-        let others_work = self.directory.state.lock().first_success.is_some_and(|first| first.elapsed() >= GIVEN_UP);
+        let others_work = self
+            .directory
+            .state
+            .lock()
+            .first_success
+            .is_some_and(|first| first.elapsed() >= GIVEN_UP);
         if others_work && *self.claim.borrow() == Claim::Unknown {
             self.set_claim(Claim::Ours);
         }
     }
 
     /// This cluster's instances, the newest beacon of each cluster, and what could not be read.
-    pub fn decode(&self, discovered: &Discovered) -> (OwnBeacons, Vec<Beacon>, Vec<(String, Flaw)>) {
-        let (own_source, own_prefix) = (self.settings.identity.source(), self.settings.identity.id_prefix());
+    pub fn decode(
+        &self,
+        discovered: &Discovered,
+    ) -> (OwnBeacons, Vec<Beacon>, Vec<(String, Flaw)>) {
+        let (own_source, own_prefix) = (
+            self.settings.identity.source(),
+            self.settings.identity.id_prefix(),
+        );
         let (mut own, mut flawed) = (OwnBeacons::default(), Vec::new());
         let mut newest: BTreeMap<Source, (&String, Beacon)> = BTreeMap::new();
         for instance in &discovered.instances {
-            own.ids.extend(instance.id.starts_with(&own_prefix).then(|| instance.id.clone()));
+            own.ids.extend(
+                instance
+                    .id
+                    .starts_with(&own_prefix)
+                    .then(|| instance.id.clone()),
+            );
             match Beacon::decode(&instance.attributes) {
-                Ok(beacon) if newest.get(&beacon.source()).is_some_and(|(_, other)| other.position() > beacon.position()) => {}
+                Ok(beacon)
+                    if newest
+                        .get(&beacon.source())
+                        .is_some_and(|(_, other)| other.position() > beacon.position()) => {}
                 Ok(beacon) => drop(newest.insert(beacon.source(), (&instance.id, beacon))),
                 Err(flaw) => flawed.push((instance.id.clone(), flaw)),
             }
         }
         own.ids.sort();
-        let latest = newest.get(&own_source).filter(|(id, _)| own.ids.contains(id));
+        let latest = newest
+            .get(&own_source)
+            .filter(|(id, _)| own.ids.contains(id));
         own.latest = latest.map(|(id, beacon)| ((*id).clone(), beacon.clone()));
-        (own, newest.into_values().map(|(_, beacon)| beacon).collect(), flawed)
+        (
+            own,
+            newest.into_values().map(|(_, beacon)| beacon).collect(),
+            flawed,
+        )
     }
 
     fn take_in(&self, discovered: &Discovered, skipped: &mut Vec<(String, Flaw)>) {
         let source = self.settings.identity.source();
         let (own, beacons, flawed) = self.decode(discovered);
-        self.directory.report_skipped(&self.location.to_string(), skipped, flawed);
-        *self.unusable.lock() = discovered
-            .namespace_missing
-            .then(|| format!("The feed's Cloud Map namespace \"{}\" does not exist", self.location.namespace));
+        self.directory
+            .report_skipped(&self.location.to_string(), skipped, flawed);
+        *self.unusable.lock() = discovered.namespace_missing.then(|| {
+            format!(
+                "The feed's Cloud Map namespace \"{}\" does not exist",
+                self.location.namespace
+            )
+        });
         let claimed = {
             let mut claimed = self.claimed.lock();
-            *claimed = own.latest.iter().map(|(_, beacon)| beacon.claimed).chain(*claimed).min();
+            *claimed = own
+                .latest
+                .iter()
+                .map(|(_, beacon)| beacon.claimed)
+                .chain(*claimed)
+                .min();
             *claimed
         };
 
         let mut state = self.directory.state.lock();
         let news = state.peers.observe(beacons, Instant::now().into_std());
-        let rival = state.peers.outranking(&source, claimed).filter(|_| self.settings.mode.exports());
+        let rival = state
+            .peers
+            .outranking(&source, claimed)
+            .filter(|_| self.settings.mode.exports());
         let claim = rival.map_or(Claim::Ours, |beacon| Claim::Lost(beacon.uid.clone()));
         for item in &news {
             if let News::Standing(peer) = item
@@ -161,8 +212,12 @@ impl Feed {
                 && let Some(standing) = state.peers.get(peer).map(|peer| peer.standing())
             {
                 match standing.liveness {
-                    Liveness::Stale => warn!(peer = %peer.cluster, "a cluster is stale: its beacon has not moved for --cluster-ttl"),
-                    Liveness::Live => info!(peer = %peer.cluster, drained = standing.drained, "a cluster is live"),
+                    Liveness::Stale => {
+                        warn!(peer = %peer.cluster, "a cluster is stale: its beacon has not moved for --cluster-ttl")
+                    }
+                    Liveness::Live => {
+                        info!(peer = %peer.cluster, drained = standing.drained, "a cluster is live")
+                    }
                     Liveness::Unproven => {}
                 }
             }
@@ -183,8 +238,15 @@ impl Feed {
         if let Claim::Lost(uid) = &claim {
             error!("{}", self.settings.explain_twin(uid));
         }
-        self.access.gateway.metrics.duplicate_cluster_id.set(matches!(claim, Claim::Lost(_)).into());
+        self.access
+            .gateway
+            .metrics
+            .duplicate_cluster_id
+            .set(matches!(claim, Claim::Lost(_)).into());
         self.claim.send_replace(claim);
-        self.directory.keys().iter().for_each(|key| self.directory.notify(key));
+        self.directory
+            .keys()
+            .iter()
+            .for_each(|key| self.directory.notify(key));
     }
 }

@@ -57,23 +57,44 @@ struct Tally<'a> {
 impl Drop for Tally<'_> {
     fn drop(&mut self) {
         let name = self.operation.name();
-        self.metrics.cloud_map_requests_total.with_label_values(&[name, self.outcome]).inc();
+        self.metrics
+            .cloud_map_requests_total
+            .with_label_values(&[name, self.outcome])
+            .inc();
         let duration = self.sent.elapsed().as_secs_f64();
-        self.metrics.cloud_map_request_duration_seconds.with_label_values(&[name]).observe(duration);
+        self.metrics
+            .cloud_map_request_duration_seconds
+            .with_label_values(&[name])
+            .observe(duration);
     }
 }
 
 impl Gateway {
-    pub fn new(transport: Arc<dyn Transport>, limits: &Limits, fence: Fence, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        transport: Arc<dyn Transport>,
+        limits: &Limits,
+        fence: Fence,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let budget = Budget::new(limits.qps, &limits.rates);
-        Self { transport, budget, timeout: limits.timeout, fence, metrics, health: Mutex::default() }
+        Self {
+            transport,
+            budget,
+            timeout: limits.timeout,
+            fence,
+            metrics,
+            health: Mutex::default(),
+        }
     }
 
     /// Waits for a token. Choose what to send afterwards: much can change meanwhile.
     pub async fn admit(&self, operation: Operation, priority: Priority) -> Permit {
         let asked = Instant::now();
         let permit = self.budget.acquire(operation, priority).await;
-        let waits = self.metrics.cloud_map_budget_wait_seconds.with_label_values(&[operation.name()]);
+        let waits = self
+            .metrics
+            .cloud_map_budget_wait_seconds
+            .with_label_values(&[operation.name()]);
         waits.observe(asked.elapsed().as_secs_f64());
         permit
     }
@@ -83,20 +104,32 @@ impl Gateway {
         debug_assert_eq!(operation, permit.operation);
         self.fence.pass().await;
         permit.spend();
-        let mut tally = Tally { metrics: &self.metrics, operation, sent: Instant::now(), outcome: ErrorKind::Timeout.as_str() };
+        let mut tally = Tally {
+            metrics: &self.metrics,
+            operation,
+            sent: Instant::now(),
+            outcome: ErrorKind::Timeout.as_str(),
+        };
         let result = timeout(self.timeout, self.transport.send(request))
             .await
             .unwrap_or_else(|_| Err(Error::unanswered(operation, ErrorKind::Timeout, "")));
-        tally.outcome = result.as_ref().map_or_else(|error| error.kind.as_str(), |_| "success");
+        tally.outcome = result
+            .as_ref()
+            .map_or_else(|error| error.kind.as_str(), |_| "success");
         debug!(%operation, subject = ?request.subject(), outcome = tally.outcome, "called Cloud Map");
 
         let error = result.as_ref().err();
         let feedback = match error {
             Some(error) if error.kind == ErrorKind::Throttled => Feedback::Throttled,
-            Some(error) if error.is_outage() => Feedback::Failed { subject: request.subject() },
+            Some(error) if error.is_outage() => Feedback::Failed {
+                subject: request.subject(),
+            },
             _ => Feedback::Answered,
         };
-        self.note(operation, error.filter(|_| !matches!(feedback, Feedback::Answered)));
+        self.note(
+            operation,
+            error.filter(|_| !matches!(feedback, Feedback::Answered)),
+        );
         self.budget.report(operation, tally.sent, feedback);
         result
     }
@@ -105,11 +138,14 @@ impl Gateway {
     pub async fn call(&self, priority: Priority, request: &Request) -> Result<Response, Error> {
         let mut attempts = 0;
         loop {
-            let result = self.attempt(self.admit(request.operation(), priority).await, request).await;
+            let result = self
+                .attempt(self.admit(request.operation(), priority).await, request)
+                .await;
             attempts += 1;
             match result.as_ref().map_err(|error| error.kind) {
                 Err(ErrorKind::Throttled) if attempts < ATTEMPTS_WHEN_THROTTLED => {}
-                Err(ErrorKind::Unavailable | ErrorKind::Timeout) if attempts < ATTEMPTS_WHEN_UNAVAILABLE => {}
+                Err(ErrorKind::Unavailable | ErrorKind::Timeout)
+                    if attempts < ATTEMPTS_WHEN_UNAVAILABLE => {}
                 _ => return result,
             }
             sleep(RETRY.after(attempts)).await;
@@ -137,8 +173,14 @@ impl Gateway {
             }
             return;
         };
-        health.failing = Some((health.failing.take().map_or(now, |(since, _)| since), error.clone()));
-        if health.warned.is_none_or(|warned| now - warned >= QUIET_BETWEEN_WARNINGS) {
+        health.failing = Some((
+            health.failing.take().map_or(now, |(since, _)| since),
+            error.clone(),
+        ));
+        if health
+            .warned
+            .is_none_or(|warned| now - warned >= QUIET_BETWEEN_WARNINGS)
+        {
             (health.warned, health.owes_good_news) = (Some(now), error.is_outage());
             warn!(%operation, outcome = error.kind.as_str(), "{error}");
         }

@@ -108,7 +108,11 @@ impl CloudMap {
     pub fn new(access: Access, settings: Settings) -> Self {
         let (access, settings) = (Arc::new(access), Arc::new(settings));
         let directory = Arc::new(directory::Directory::new(access.clone(), settings.clone()));
-        let feed = Arc::new(feed::Feed::new(access.clone(), settings.clone(), directory.clone()));
+        let feed = Arc::new(feed::Feed::new(
+            access.clone(),
+            settings.clone(),
+            directory.clone(),
+        ));
         let creator = creator::Creator::new(
             access.gateway.clone(),
             access.namespaces.clone(),
@@ -116,10 +120,24 @@ impl CloudMap {
             settings.tags.clone(),
             feed.location.namespace.clone(),
         );
-        let provisioner = Arc::new(provisioner::Provisioner::new(access.clone(), creator, settings.tags.clone()));
-        let announcer = Arc::new(announcer::Announcer::new(access.clone(), settings.clone(), feed.clone(), provisioner.clone()));
-        let publisher =
-            publisher::Publisher::new(access.clone(), settings.clone(), directory.clone(), provisioner.clone(), announcer.clone());
+        let provisioner = Arc::new(provisioner::Provisioner::new(
+            access.clone(),
+            creator,
+            settings.tags.clone(),
+        ));
+        let announcer = Arc::new(announcer::Announcer::new(
+            access.clone(),
+            settings.clone(),
+            feed.clone(),
+            provisioner.clone(),
+        ));
+        let publisher = publisher::Publisher::new(
+            access.clone(),
+            settings.clone(),
+            directory.clone(),
+            provisioner.clone(),
+            announcer.clone(),
+        );
         let polling = polling::Polling {
             access: access.clone(),
             settings: settings.clone(),
@@ -137,7 +155,15 @@ impl CloudMap {
             polling: Arc::new(polling),
             listing_wanted: Default::default(),
         };
-        Self { access, settings, directory, feed, announcer, publisher: Arc::new(publisher), sweep }
+        Self {
+            access,
+            settings,
+            directory,
+            feed,
+            announcer,
+            publisher: Arc::new(publisher),
+            sweep,
+        }
     }
 
     /// Does all the work, until dropped.
@@ -204,18 +230,30 @@ impl CloudMap {
     pub fn has_read_all(&self) -> bool {
         let state = self.directory.state.lock();
         *self.sweep.provisioner.listed.borrow()
-            && state.services.iter().all(|(key, tracked)| tracked.read.is_some() || !(self.settings.interest)(key))
+            && state
+                .services
+                .iter()
+                .all(|(key, tracked)| tracked.read.is_some() || !(self.settings.interest)(key))
     }
 
     /// Makes Cloud Map hold `wanted` for this cluster, or nothing. Listeners hear when the progress changes.
     pub fn publish(&self, key: &ServiceKey, wanted: Option<LocalExport>) -> Progress {
-        let view = self.view(key).filter(|_| *self.feed.claim.borrow() != Claim::Unknown);
+        let view = self
+            .view(key)
+            .filter(|_| *self.feed.claim.borrow() != Claim::Unknown);
         let Some(view) = view else {
-            return self.trouble(key).map_or(Progress::Underway, |error| Progress::Blind(error.to_string()));
+            return self.trouble(key).map_or(Progress::Underway, |error| {
+                Progress::Blind(error.to_string())
+            });
         };
         // An earlier leader's last registrations may not show yet.
         if wanted.is_none() && view.is_young() {
-            self.directory.state.lock().track(key).recheck.get_or_insert(Instant::from_std(view.first_read) + MAX_LAG);
+            self.directory
+                .state
+                .lock()
+                .track(key)
+                .recheck
+                .get_or_insert(Instant::from_std(view.first_read) + MAX_LAG);
         }
         self.publisher.publish(key, wanted, &view)
     }
@@ -226,26 +264,43 @@ impl CloudMap {
 
     /// The sources whose instances this process writes.
     pub fn own_sources(&self) -> Vec<Source> {
-        let adopted = self.publisher.adopting.load(Ordering::Relaxed).then(|| self.settings.identity.predecessor());
-        self.settings.own_source().into_iter().chain(adopted).collect()
+        let adopted = self
+            .publisher
+            .adopting
+            .load(Ordering::Relaxed)
+            .then(|| self.settings.identity.predecessor());
+        self.settings
+            .own_source()
+            .into_iter()
+            .chain(adopted)
+            .collect()
     }
 
     /// Takes the AWS controller's instances under this cluster's id for ours.
     pub fn adopt(&self) {
         if !self.publisher.adopting.swap(true, Ordering::Relaxed) {
             info!("the AWS controller ran in this cluster, so its instances are adopted");
-            self.keys().iter().for_each(|key| self.directory.notify(key));
+            self.keys()
+                .iter()
+                .for_each(|key| self.directory.notify(key));
         }
     }
 
     pub fn rivalry(&self, view: Option<&View>) -> Rivalry {
         if let Claim::Lost(uid) = &*self.feed.claim.borrow() {
-            return Rivalry { obstacle: Some(self.settings.explain_twin(uid)), predecessor: false };
+            return Rivalry {
+                obstacle: Some(self.settings.explain_twin(uid)),
+                predecessor: false,
+            };
         }
         // A twin without a beacon shows only by its instances. Whoever has some already keeps the service.
         let (own, id) = (self.own_sources(), &self.settings.identity.cluster);
-        let namesakes = view.iter().flat_map(|view| &view.shares).filter(|share| share.source.cluster == *id && !share.instances.is_empty());
-        let (ours, others): (Vec<_>, Vec<_>) = namesakes.partition(|share| own.contains(&share.source));
+        let namesakes = view
+            .iter()
+            .flat_map(|view| &view.shares)
+            .filter(|share| share.source.cluster == *id && !share.instances.is_empty());
+        let (ours, others): (Vec<_>, Vec<_>) =
+            namesakes.partition(|share| own.contains(&share.source));
         let obstacle = others.iter().filter(|share| ours.is_empty() && share.standing.is_none()).find_map(|share| match &share.source.writer {
             Writer::Uid(uid) => Some(self.settings.explain_twin(uid)),
             Writer::AwsController => Some(format!(
@@ -254,26 +309,47 @@ impl CloudMap {
             )),
             Writer::Unknown => None,
         });
-        Rivalry { obstacle, predecessor: others.iter().any(|share| share.source.writer == Writer::AwsController) }
+        Rivalry {
+            obstacle,
+            predecessor: others
+                .iter()
+                .any(|share| share.source.writer == Writer::AwsController),
+        }
     }
 
     /// Where a service is looked for.
     pub fn place(&self, key: &ServiceKey) -> Place {
-        let Access { namespaces, layout, .. } = &*self.access;
-        let namespace = namespaces.lookup(&layout.locate(key).namespace).ok().flatten();
+        let Access {
+            namespaces, layout, ..
+        } = &*self.access;
+        let namespace = namespaces
+            .lookup(&layout.locate(key).namespace)
+            .ok()
+            .flatten();
         let origin = Origin {
             clusterset: self.settings.identity.clusterset.to_string(),
             region: self.settings.region.clone(),
             layout: layout.to_string(),
             account: namespace.and_then(|namespace| namespace.account().map(Into::into)),
         };
-        Place { accounts: origin.account.is_none().then(|| namespaces.accounts()).flatten(), origin }
+        Place {
+            accounts: origin
+                .account
+                .is_none()
+                .then(|| namespaces.accounts())
+                .flatten(),
+            origin,
+        }
     }
 
     /// Withdraws every instance of this cluster, and then its beacon. Nothing else may publish meanwhile.
     pub async fn leave(&self) {
         while self.settings.mode.exports() {
-            let left = self.keys().iter().filter(|key| self.publish(key, None) != Progress::Done).count();
+            let left = self
+                .keys()
+                .iter()
+                .filter(|key| self.publish(key, None) != Progress::Done)
+                .count();
             if left == 0 && self.has_read_all() {
                 return self.announcer.retire().await;
             }

@@ -51,15 +51,30 @@ struct Entry {
 
 impl Namespaces {
     pub fn new(gateway: Arc<Gateway>, preferred: Vec<String>) -> Self {
-        Self { gateway, preferred, state: Mutex::default(), wanted: Notify::new(), changes: watch::Sender::new(()) }
+        Self {
+            gateway,
+            preferred,
+            state: Mutex::default(),
+            wanted: Notify::new(),
+            changes: watch::Sender::new(()),
+        }
     }
 
     pub fn all(&self) -> Vec<Arc<Namespace>> {
-        self.state.lock().by_id.values().map(|entry| entry.namespace.clone()).collect()
+        self.state
+            .lock()
+            .by_id
+            .values()
+            .map(|entry| entry.namespace.clone())
+            .collect()
     }
 
     pub fn by_id(&self, id: &str) -> Option<Arc<Namespace>> {
-        self.state.lock().by_id.get(id).map(|entry| entry.namespace.clone())
+        self.state
+            .lock()
+            .by_id
+            .get(id)
+            .map(|entry| entry.namespace.clone())
     }
 
     /// The owners of every namespace seen so far; `None` before the first listing.
@@ -70,10 +85,20 @@ impl Namespaces {
 
     pub fn lookup(&self, name: &str) -> Result<Option<Arc<Namespace>>, Error> {
         let mut state = self.state.lock();
-        let mut named: Vec<_> = state.by_id.values_mut().filter(|entry| *entry.namespace.name == *name).collect();
+        let mut named: Vec<_> = state
+            .by_id
+            .values_mut()
+            .filter(|entry| *entry.namespace.name == *name)
+            .collect();
         let is_preferred = |namespace: &Namespace| {
-            let names = [Some(namespace.id.as_str()), namespace.arn.as_deref(), namespace.account()];
-            self.preferred.iter().any(|preferred| names.contains(&Some(preferred)))
+            let names = [
+                Some(namespace.id.as_str()),
+                namespace.arn.as_deref(),
+                namespace.account(),
+            ];
+            self.preferred
+                .iter()
+                .any(|preferred| names.contains(&Some(preferred)))
         };
         let rank = |entry: &Entry| (is_preferred(&entry.namespace), entry.in_use);
         let best = named.iter().map(|entry| rank(entry)).max();
@@ -84,7 +109,10 @@ impl Namespaces {
                 entry.in_use = true;
                 Ok(Some(entry.namespace.clone()))
             }
-            several => Err(ambiguity(name, several.iter().map(|entry| &*entry.namespace))),
+            several => Err(ambiguity(
+                name,
+                several.iter().map(|entry| &*entry.namespace),
+            )),
         }
     }
 
@@ -96,8 +124,13 @@ impl Namespaces {
         if result.is_ok() {
             state.listed = Some(began);
             // One listing that lacks a namespace proves nothing by itself.
-            state.by_id.retain(|_, entry| entry.last_seen >= began || !entry.suspect && began - entry.last_seen < LASTED);
-            self.gateway.metrics.cloud_map_namespaces.set(state.by_id.len() as i64);
+            state.by_id.retain(|_, entry| {
+                entry.last_seen >= began || !entry.suspect && began - entry.last_seen < LASTED
+            });
+            self.gateway
+                .metrics
+                .cloud_map_namespaces
+                .set(state.by_id.len() as i64);
         }
         self.changes.send_replace(());
         result
@@ -106,7 +139,10 @@ impl Namespaces {
     async fn pages(&self, priority: Priority) -> Result<(), Error> {
         let (mut page, mut found) = (None, Vec::new());
         loop {
-            let answer = self.gateway.call(priority, &Request::ListNamespaces { page }).await?;
+            let answer = self
+                .gateway
+                .call(priority, &Request::ListNamespaces { page })
+                .await?;
             found.extend(answer.namespaces);
             page = answer.next_page;
             if page.is_none() {
@@ -120,11 +156,22 @@ impl Namespaces {
     pub(super) fn add(&self, namespaces: Vec<Namespace>) {
         let state = &mut *self.state.lock();
         for namespace in namespaces {
-            if let Some(account) = namespace.account().filter(|account| state.accounts.insert((*account).into())) {
+            if let Some(account) = namespace
+                .account()
+                .filter(|account| state.accounts.insert((*account).into()))
+            {
                 info!(account = ?account, "Cloud Map shows namespaces of this account");
             }
-            let (suspect, in_use) = state.by_id.get(&namespace.id).map_or((false, false), |old| (old.suspect, old.in_use));
-            let entry = Entry { namespace: Arc::new(namespace), last_seen: Instant::now(), suspect, in_use };
+            let (suspect, in_use) = state
+                .by_id
+                .get(&namespace.id)
+                .map_or((false, false), |old| (old.suspect, old.in_use));
+            let entry = Entry {
+                namespace: Arc::new(namespace),
+                last_seen: Instant::now(),
+                suspect,
+                in_use,
+            };
             state.by_id.insert(entry.namespace.id.clone(), entry);
         }
         self.changes.send_replace(());
@@ -163,8 +210,14 @@ impl Namespaces {
         let (asked, mut changes) = (Instant::now(), self.subscribe());
         loop {
             match &*self.state.lock() {
-                State { listed: Some(listed), .. } if *listed >= since => return Ok(()),
-                State { failed: Some((began, error)), .. } if *began >= asked => return Err(error.clone()),
+                State {
+                    listed: Some(listed),
+                    ..
+                } if *listed >= since => return Ok(()),
+                State {
+                    failed: Some((began, error)),
+                    ..
+                } if *began >= asked => return Err(error.clone()),
                 _ => self.refresh(),
             }
             let _ = changes.changed().await;
@@ -182,14 +235,26 @@ impl Namespaces {
             }
             failures = 0;
             sleep(SHORTEST_GAP).await;
-            let asked = timeout(jitter(LONGEST_GAP), self.wanted.notified()).await.is_ok();
-            priority = if asked { Priority::First } else { Priority::Background };
+            let asked = timeout(jitter(LONGEST_GAP), self.wanted.notified())
+                .await
+                .is_ok();
+            priority = if asked {
+                Priority::First
+            } else {
+                Priority::Background
+            };
         }
     }
 }
 
 fn ambiguity<'a>(name: &str, namespaces: impl Iterator<Item = &'a Namespace>) -> Error {
-    let describe = |namespace: &Namespace| format!("{} of account {}", namespace.id, namespace.account().unwrap_or("unknown"));
+    let describe = |namespace: &Namespace| {
+        format!(
+            "{} of account {}",
+            namespace.id,
+            namespace.account().unwrap_or("unknown")
+        )
+    };
     let message = format!(
         "Several Cloud Map namespaces are named \"{}\": {}. Choose one with --prefer-namespace=ID, the same in every cluster",
         printable(name),

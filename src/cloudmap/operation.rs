@@ -70,13 +70,22 @@ impl FromStr for RateOverride {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const FORM: &str = "write OP=RATE/BURST with numbers above zero, such as RegisterInstance=4/80";
+        const FORM: &str =
+            "write OP=RATE/BURST with numbers above zero, such as RegisterInstance=4/80";
         let (name, limits) = text.trim().split_once('=').ok_or(FORM)?;
         let (rate, burst) = limits.split_once('/').ok_or(FORM)?;
-        let operation = Operation::ALL.iter().copied().find(|known| known.name() == name).ok_or_else(|| {
-            let names: Vec<_> = Operation::ALL.iter().map(|known| known.name()).collect();
-            format!("the operation must be one of {}", names.join(", "))
-        })?;
-        Ok(Self { operation, rate: parse_rate(rate).ok_or(FORM)?, burst: parse_rate(burst).ok_or(FORM)? })
+        let operation = Operation::ALL
+            .iter()
+            .copied()
+            .find(|known| known.name() == name)
+            .ok_or_else(|| {
+                let names: Vec<_> = Operation::ALL.iter().map(|known| known.name()).collect();
+                format!("the operation must be one of {}", names.join(", "))
+            })?;
+        Ok(Self {
+            operation,
+            rate: parse_rate(rate).ok_or(FORM)?,
+            burst: parse_rate(burst).ok_or(FORM)?,
+        })
     }
 }

@@ -42,12 +42,22 @@ impl Polling {
         let (mut needed_since, mut told) = (None, None);
         loop {
             let need = self.need();
-            needed_since = need.as_ref().map(|_| needed_since.unwrap_or_else(Instant::now));
-            let need = need.filter(|(reason, _)| *reason == FEED_OFF || needed_since.is_some_and(|since| since.elapsed() >= BENEFIT_OF_DOUBT));
+            needed_since = need
+                .as_ref()
+                .map(|_| needed_since.unwrap_or_else(Instant::now));
+            let need = need.filter(|(reason, _)| {
+                *reason == FEED_OFF
+                    || needed_since.is_some_and(|since| since.elapsed() >= BENEFIT_OF_DOUBT)
+            });
             let reason = need.as_ref().map(|(reason, _)| *reason);
             *self.reason.lock() = reason;
             for known in [FEED_OFF, FEED_UNAVAILABLE, PEER_WITHOUT_BEACON] {
-                self.access.gateway.metrics.polling.with_label_values(&[known]).set((reason == Some(known)).into());
+                self.access
+                    .gateway
+                    .metrics
+                    .polling
+                    .with_label_values(&[known])
+                    .set((reason == Some(known)).into());
             }
             if let Some(reason) = reason {
                 self.schedule(reason == PEER_WITHOUT_BEACON);
@@ -69,31 +79,64 @@ impl Polling {
             return Some((FEED_OFF, "--change-feed is off".into()));
         }
         if let Some(cause) = self.feed.unusable.lock().clone() {
-            let failure = self.announcer.failure.lock().clone().filter(|error| !error.is_outage());
-            return Some((FEED_UNAVAILABLE, failure.map_or(cause.clone(), |error| format!("{cause}. {error}"))));
+            let failure = self
+                .announcer
+                .failure
+                .lock()
+                .clone()
+                .filter(|error| !error.is_outage());
+            return Some((
+                FEED_UNAVAILABLE,
+                failure.map_or(cause.clone(), |error| format!("{cause}. {error}")),
+            ));
         }
         let (own, state) = (self.settings.own_source(), self.directory.state.lock());
         let mut unspoken: BTreeSet<&ClusterId> = BTreeSet::new();
         for (key, tracked) in &state.services {
-            for source in writers(tracked).filter(|source| Some(*source) != own.as_ref() && state.peers.get(source).is_none()) {
+            for source in writers(tracked)
+                .filter(|source| Some(*source) != own.as_ref() && state.peers.get(source).is_none())
+            {
                 if !unspoken.contains(&source.cluster) && (self.settings.interest)(key) {
                     unspoken.insert(&source.cluster);
                 }
             }
         }
         let names: Vec<_> = unspoken.iter().map(|cluster| cluster.as_str()).collect();
-        (!names.is_empty()).then(|| (PEER_WITHOUT_BEACON, format!("No beacon speaks for instances of {}", names.join(", "))))
+        (!names.is_empty()).then(|| {
+            (
+                PEER_WITHOUT_BEACON,
+                format!("No beacon speaks for instances of {}", names.join(", ")),
+            )
+        })
     }
 
     fn schedule(&self, selective: bool) {
         let (own, state) = (self.settings.own_source(), self.directory.state.lock());
-        let (interval, horizon) = (self.settings.poll_interval, Instant::now() + Duration::from_secs(1));
-        for (key, tracked) in state.services.iter().filter(|(_, tracked)| !tracked.is_failing()) {
-            let Some(attempted) = tracked.last_attempt.filter(|attempted| *attempted + interval <= horizon) else { continue };
-            let unspoken = writers(tracked).any(|source| Some(source) != own.as_ref() && state.peers.get(source).is_none());
+        let (interval, horizon) = (
+            self.settings.poll_interval,
+            Instant::now() + Duration::from_secs(1),
+        );
+        for (key, tracked) in state
+            .services
+            .iter()
+            .filter(|(_, tracked)| !tracked.is_failing())
+        {
+            let Some(attempted) = tracked
+                .last_attempt
+                .filter(|attempted| *attempted + interval <= horizon)
+            else {
+                continue;
+            };
+            let unspoken = writers(tracked)
+                .any(|source| Some(source) != own.as_ref() && state.peers.get(source).is_none());
             // A service is listed before its first instances are registered.
             let awaiting_its_first = tracked.total == 0 && tracked.known_since.elapsed() < LASTED;
-            let due = attempted + if !selective || unspoken || awaiting_its_first { interval } else { interval * THE_REST };
+            let due = attempted
+                + if !selective || unspoken || awaiting_its_first {
+                    interval
+                } else {
+                    interval * THE_REST
+                };
             if due <= horizon && (self.settings.interest)(key) {
                 self.directory.read_at(key, Priority::Background, due);
             }
@@ -102,5 +145,10 @@ impl Polling {
 }
 
 fn writers(tracked: &Tracked) -> impl Iterator<Item = &Source> {
-    tracked.settled.shares.iter().filter(|share| !share.is_empty()).map(|share| &share.source)
+    tracked
+        .settled
+        .shares
+        .iter()
+        .filter(|share| !share.is_empty())
+        .map(|share| &share.source)
 }

@@ -47,23 +47,45 @@ impl Provisioner {
     }
 
     /// `exists` says that a read has shown instances there.
-    pub async fn ensure(&self, location: &Location, exists: bool, priority: Priority) -> Result<Arc<str>, Error> {
+    pub async fn ensure(
+        &self,
+        location: &Location,
+        exists: bool,
+        priority: Priority,
+    ) -> Result<Arc<str>, Error> {
         let mut result = "hit";
         let load = async {
             result = "miss";
             // Boxed, since thousands of services may wait here at once.
             Box::pin(self.find_or_create(location, exists, priority)).await
         };
-        let found = self.access.catalog.ids.try_get_with_by_ref(location, load).await;
-        self.access.gateway.metrics.cache_requests_total.with_label_values(&["service_ids", result]).inc();
-        found.map(|service| service.handle).map_err(Arc::unwrap_or_clone)
+        let found = self
+            .access
+            .catalog
+            .ids
+            .try_get_with_by_ref(location, load)
+            .await;
+        self.access
+            .gateway
+            .metrics
+            .cache_requests_total
+            .with_label_values(&["service_ids", result])
+            .inc();
+        found
+            .map(|service| service.handle)
+            .map_err(Arc::unwrap_or_clone)
     }
 
     pub async fn evict(&self, location: &Location) {
         self.access.catalog.ids.invalidate(location).await;
     }
 
-    async fn find_or_create(&self, location: &Location, exists: bool, priority: Priority) -> Result<ServiceRef, Error> {
+    async fn find_or_create(
+        &self,
+        location: &Location,
+        exists: bool,
+        priority: Priority,
+    ) -> Result<ServiceRef, Error> {
         let namespace = self.creator.ensure(&location.namespace).await?;
         if exists {
             self.seek(location, false);
@@ -72,7 +94,10 @@ impl Provisioner {
         loop {
             let admitted = async {
                 let _ = timeout(LISTING_PATIENCE, listed.wait_for(|listed| *listed)).await;
-                self.access.gateway.admit(Operation::CreateService, priority).await
+                self.access
+                    .gateway
+                    .admit(Operation::CreateService, priority)
+                    .await
             };
             let permit = tokio::select! {
                 biased;
@@ -80,9 +105,16 @@ impl Provisioner {
                 permit = admitted => permit,
             };
             let tagged = !self.tags.is_empty() && !self.untaggable.lock().contains(&namespace.name);
-            match self.access.gateway.attempt(permit, &self.creation(&namespace, location, tagged)).await {
+            match self
+                .access
+                .gateway
+                .attempt(permit, &self.creation(&namespace, location, tagged))
+                .await
+            {
                 Err(error) if error.kind == ErrorKind::Throttled => {}
-                Err(error) if tagged && matches!(error.kind, ErrorKind::Denied | ErrorKind::Invalid) => {
+                Err(error)
+                    if tagged && matches!(error.kind, ErrorKind::Denied | ErrorKind::Invalid) =>
+                {
                     return self.create_untagged(&namespace, location, priority).await;
                 }
                 answer => return self.created(&namespace, location, answer).await,
@@ -96,13 +128,26 @@ impl Provisioner {
             name: location.service.to_string(),
             description: describe_service(&namespace.name, &namespace.id),
             api_only: namespace.dns,
-            tags: if tagged { self.tags.clone() } else { Tags::new() },
+            tags: if tagged {
+                self.tags.clone()
+            } else {
+                Tags::new()
+            },
             token: new_token(),
         }
     }
 
-    async fn create_untagged(&self, namespace: &Namespace, location: &Location, priority: Priority) -> Result<ServiceRef, Error> {
-        let answer = self.access.gateway.call(priority, &self.creation(namespace, location, false)).await;
+    async fn create_untagged(
+        &self,
+        namespace: &Namespace,
+        location: &Location,
+        priority: Priority,
+    ) -> Result<ServiceRef, Error> {
+        let answer = self
+            .access
+            .gateway
+            .call(priority, &self.creation(namespace, location, false))
+            .await;
         if answer.is_ok() && self.untaggable.lock().insert(namespace.name.clone()) {
             warn!(
                 namespace = ?namespace.name,
@@ -119,13 +164,24 @@ impl Provisioner {
         location: &Location,
         answer: Result<super::wire::Response, Error>,
     ) -> Result<ServiceRef, Error> {
-        let known = |service: &str, ours| ServiceRef { handle: namespace.service_handle(service), ours };
+        let known = |service: &str, ours| ServiceRef {
+            handle: namespace.service_handle(service),
+            ours,
+        };
         let error = match answer {
             Ok(answer) => match answer.services.first() {
                 Some(service) => return Ok(known(service.reference(), true)),
-                None => Error::unanswered(Operation::CreateService, ErrorKind::Unavailable, "the answer names no service"),
+                None => Error::unanswered(
+                    Operation::CreateService,
+                    ErrorKind::Unavailable,
+                    "the answer names no service",
+                ),
             },
-            Err(Error { kind: ErrorKind::Conflict, reference: Some(service), .. }) => return Ok(known(&service, false)),
+            Err(Error {
+                kind: ErrorKind::Conflict,
+                reference: Some(service),
+                ..
+            }) => return Ok(known(&service, false)),
             Err(error) => error,
         };
         if error.kind == ErrorKind::NotFound {
@@ -134,7 +190,9 @@ impl Provisioner {
         // A service that others manage may exist even though we may not create one.
         if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Denied) {
             self.seek(location, true);
-            return timeout(LISTING_PATIENCE, self.listed_service(location)).await.map_err(|_| error);
+            return timeout(LISTING_PATIENCE, self.listed_service(location))
+                .await
+                .map_err(|_| error);
         }
         Err(error)
     }
@@ -150,7 +208,9 @@ impl Provisioner {
     }
 
     fn seek(&self, location: &Location, only_by_listing: bool) {
-        self.sought.lock().insert((location.clone(), only_by_listing));
+        self.sought
+            .lock()
+            .insert((location.clone(), only_by_listing));
         self.more_sought.notify_one();
     }
 
@@ -161,8 +221,16 @@ impl Provisioner {
     /// One listing of a namespace answers every key that waits there, if they outnumber its pages.
     async fn list_for_the_waiting(&self) {
         let _ = self.listed.subscribe().wait_for(|listed| *listed).await;
-        let Access { catalog, namespaces, .. } = &*self.access;
-        let pace = Pace { priority: Priority::First, pause: &Duration::default, found: &|_| {} };
+        let Access {
+            catalog,
+            namespaces,
+            ..
+        } = &*self.access;
+        let pace = Pace {
+            priority: Priority::First,
+            pause: &Duration::default,
+            found: &|_| {},
+        };
         loop {
             self.more_sought.notified().await;
             sleep(BATCHING).await;
@@ -174,7 +242,8 @@ impl Provisioner {
                 }
             }
             for keys in waiting.chunk_by(|(a, _), (b, _)| a == b) {
-                if (keys.len() > catalog.pages() || keys.iter().any(|(_, only_by_listing)| *only_by_listing))
+                if (keys.len() > catalog.pages()
+                    || keys.iter().any(|(_, only_by_listing)| *only_by_listing))
                     && let Some((name, _)) = keys.first()
                     && let Ok(Some(namespace)) = namespaces.lookup(name)
                 {

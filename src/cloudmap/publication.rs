@@ -65,7 +65,11 @@ enum Event {
     Located(Result<Arc<str>, Error>),
     Admitted(usize, Permit),
     Answered(Box<Write>, Result<Option<String>, Error>),
-    Asked { id: Arc<str>, operation: String, progress: Result<OperationProgress, Error> },
+    Asked {
+        id: Arc<str>,
+        operation: String,
+        progress: Result<OperationProgress, Error>,
+    },
 }
 
 fn lane_of(write: &Write) -> usize {
@@ -74,7 +78,9 @@ fn lane_of(write: &Write) -> usize {
 
 /// Resolves like the future in `slot`, and empties it; never, if it is empty.
 async fn take<T, Tag>(slot: &mut Option<(Tag, BoxFuture<'static, T>)>) -> T {
-    let Some((_, future)) = slot else { return std::future::pending().await };
+    let Some((_, future)) = slot else {
+        return std::future::pending().await;
+    };
     let output = future.await;
     *slot = None;
     output
@@ -127,16 +133,28 @@ impl Publication {
             let priorities = [0, 1].map(|lane| self.priority(lane, calls.len()));
             let located = self.service.is_some();
             let most_urgent = priorities.iter().flatten().min().filter(|_| !located);
-            keep_waiting(&mut locating, most_urgent.map(|priority| *priority.max(&Priority::Change)), |p| self.locate(p));
+            keep_waiting(
+                &mut locating,
+                most_urgent.map(|priority| *priority.max(&Priority::Change)),
+                |p| self.locate(p),
+            );
             for (lane, admission) in admissions.iter_mut().enumerate() {
                 let gateway = self.publisher.access.gateway.clone();
-                let admit = |priority| async move { gateway.admit(WRITES[lane], priority).await }.boxed();
+                let admit =
+                    |priority| async move { gateway.admit(WRITES[lane], priority).await }.boxed();
                 keep_waiting(admission, priorities[lane].filter(|_| located), admit);
             }
             calls.extend(self.ask());
 
-            let ask_at = self.ledger.next_to_ask().filter(|_| !self.asking).map(|(at, ..)| Instant::from_std(at));
-            let timer = [ask_at, self.setbacks.next_expiry()].into_iter().flatten().min();
+            let ask_at = self
+                .ledger
+                .next_to_ask()
+                .filter(|_| !self.asking)
+                .map(|(at, ..)| Instant::from_std(at));
+            let timer = [ask_at, self.setbacks.next_expiry()]
+                .into_iter()
+                .flatten()
+                .min();
             let [registering, deregistering] = &mut admissions;
             let event = tokio::select! {
                 biased;
@@ -153,35 +171,66 @@ impl Publication {
                 Event::Located(Err(error)) => self.setbacks.pause_all(error),
                 Event::Admitted(lane, permit) => calls.extend(self.send(lane, permit)),
                 Event::Answered(write, answer) => replan = self.answered(&write, answer).await,
-                Event::Asked { id, operation, progress } => replan = self.asked(&id, &operation, progress).await,
+                Event::Asked {
+                    id,
+                    operation,
+                    progress,
+                } => replan = self.asked(&id, &operation, progress).await,
             }
         }
     }
 
     fn plan(&mut self) {
         let publisher = self.publisher.clone();
-        self.wanted = publisher.orders.lock().get(&self.key).and_then(|order| order.wanted.clone());
-        let Some(view) = publisher.directory.view(&self.key) else { return };
+        self.wanted = publisher
+            .orders
+            .lock()
+            .get(&self.key)
+            .and_then(|order| order.wanted.clone());
+        let Some(view) = publisher.directory.view(&self.key) else {
+            return;
+        };
         self.shown = publisher.shown(&view);
         let cleared = self.ledger.clear(&self.shown, view.last_read);
         for changed in &cleared.confirmed {
             let delay = Instant::now().into_std().duration_since(*changed);
-            publisher.access.gateway.metrics.export_confirmation_seconds.observe(delay.as_secs_f64());
+            publisher
+                .access
+                .gateway
+                .metrics
+                .export_confirmation_seconds
+                .observe(delay.as_secs_f64());
         }
-        self.setbacks.review(&cleared, publisher.full_until.lock().get(&self.location.namespace).copied());
+        self.setbacks.review(
+            &cleared,
+            publisher
+                .full_until
+                .lock()
+                .get(&self.location.namespace)
+                .copied(),
+        );
 
         let young = view.is_young();
-        let owned = self.ledger.owned(&self.shown, |instance| young && (1..publisher.first_stamp).contains(&instance.stamp));
+        let owned = self.ledger.owned(&self.shown, |instance| {
+            young && (1..publisher.first_stamp).contains(&instance.stamp)
+        });
         let arriving = owned.iter().filter(|held| !held.seen).count();
         let limits = Limits {
             id_prefix: &publisher.id_prefix,
-            room: MAX_INSTANCES.saturating_sub(view.total + arriving).min(self.setbacks.room()),
+            room: MAX_INSTANCES
+                .saturating_sub(view.total + arriving)
+                .min(self.setbacks.room()),
             leaving: &self.ledger.unusable_ids(),
             refused: &self.setbacks.refused_slots(),
         };
         let plan = diff::plan(self.wanted.as_deref(), &owned, &limits);
         let repeats = self.ledger.uncertain_deregistrations();
-        let repeats = repeats.map(|id| Write { priority: Priority::Change, id: id.clone(), record: None, adds: false });
+        let repeats = repeats.map(|id| Write {
+            priority: Priority::Change,
+            id: id.clone(),
+            record: None,
+            adds: false,
+        });
         self.unsent = Default::default();
         for write in plan.writes.into_iter().chain(repeats) {
             self.unsent[lane_of(&write)].push_back(write);
@@ -198,10 +247,15 @@ impl Publication {
         let own = view.instances_of(&self.publisher.settings.identity.source());
         let digest = self.ledger.digest(own);
         // Without a write of ours, a change in the view is damage, which is no news to spread.
-        if self.announced.map_or(!self.ledger.is_empty(), |announced| announced != digest) {
+        if self
+            .announced
+            .map_or(!self.ledger.is_empty(), |announced| announced != digest)
+        {
             self.announced = Some(digest);
             let stamp = self.publisher.next_stamp(own);
-            self.publisher.announcer.announce(&self.key, Announcement { digest, stamp });
+            self.publisher
+                .announcer
+                .announce(&self.key, Announcement { digest, stamp });
         }
     }
 
@@ -213,10 +267,16 @@ impl Publication {
         }
         let oldest = self.ledger.first_sent().map(Instant::from_std);
         let stalled = self.deferred > 0 || self.waits_for_a_lost_namespace();
-        let Some(since) = oldest.or(stalled.then_some(self.began)) else { return };
+        let Some(since) = oldest.or(stalled.then_some(self.began)) else {
+            return;
+        };
         let last_read = self.view.as_ref().map_or(now, |view| view.last_read.into());
         // A read of a large service costs much, and the next write's would do as well.
-        let pause = if self.ledger.len() > URGENT_WRITES { FIRST_LOOK / 2 } else { Duration::ZERO };
+        let pause = if self.ledger.len() > URGENT_WRITES {
+            FIRST_LOOK / 2
+        } else {
+            Duration::ZERO
+        };
         let at = (since + FIRST_LOOK).max(last_read + patience(now - since).max(pause));
         if !directory.state.lock().track(&self.key).is_failing() {
             directory.read_at(&self.key, Priority::Change, at);
@@ -225,18 +285,30 @@ impl Publication {
 
     /// There is nothing to withdraw from, and creating the namespace again would be absurd.
     fn waits_for_a_lost_namespace(&self) -> bool {
-        self.wanted.is_none() && self.view.as_ref().is_some_and(|view| view.namespace_missing)
+        self.wanted.is_none()
+            && self
+                .view
+                .as_ref()
+                .is_some_and(|view| view.namespace_missing)
     }
 
     /// Shares the progress, and returns whether the work is over.
     fn report(&mut self) -> bool {
-        let Publisher { orders, directory, .. } = &*self.publisher;
+        let Publisher {
+            orders, directory, ..
+        } = &*self.publisher;
         let unsent: usize = self.unsent.iter().map(VecDeque::len).sum();
         let mut orders = orders.lock();
-        let Some(order) = orders.get_mut(&self.key) else { return true };
-        let current = order.wanted.as_ref().map(Arc::as_ptr) == self.wanted.as_ref().map(Arc::as_ptr);
+        let Some(order) = orders.get_mut(&self.key) else {
+            return true;
+        };
+        let current =
+            order.wanted.as_ref().map(Arc::as_ptr) == self.wanted.as_ref().map(Arc::as_ptr);
         let all_sent = current && unsent == 0 && self.unplaced == 0;
-        let over = all_sent && self.deferred == 0 && self.ledger.is_empty() && self.setbacks.refused_slots().is_empty();
+        let over = all_sent
+            && self.deferred == 0
+            && self.ledger.is_empty()
+            && self.setbacks.refused_slots().is_empty();
         order.pending_writes = unsent + self.ledger.len();
         if current && unsent == 0 {
             order.changed = None;
@@ -244,8 +316,14 @@ impl Publication {
         let keeping_up = self.wanted.is_some()
             && self.began.elapsed() >= KEEPING_UP
             && !self.shown.is_empty()
-            && self.ledger.first_sent().is_none_or(|sent| Instant::from_std(sent).elapsed() < KEEPING_UP / 2);
-        let progress = match self.setbacks.failure(self.unplaced, self.ledger.first_sent()) {
+            && self
+                .ledger
+                .first_sent()
+                .is_none_or(|sent| Instant::from_std(sent).elapsed() < KEEPING_UP / 2);
+        let progress = match self
+            .setbacks
+            .failure(self.unplaced, self.ledger.first_sent())
+        {
             Some(cause) => Progress::Failed(cause),
             None if all_sent && keeping_up => Progress::Done,
             None => Progress::Underway,
@@ -269,14 +347,24 @@ impl Publication {
     }
 
     fn next_in(&self, lane: usize) -> Option<usize> {
-        let in_flight = |id: &str| self.ledger.get(id).is_some_and(|pending| pending.state == State::InFlight);
-        self.unsent[lane].iter().position(|write| !in_flight(&write.id) && !self.setbacks.blocks(write))
+        let in_flight = |id: &str| {
+            self.ledger
+                .get(id)
+                .is_some_and(|pending| pending.state == State::InFlight)
+        };
+        self.unsent[lane]
+            .iter()
+            .position(|write| !in_flight(&write.id) && !self.setbacks.blocks(write))
     }
 
     fn priority(&self, lane: usize, calls: usize) -> Option<Priority> {
         // After a failure one call goes ahead as a probe, behind other services' fresh work.
         let probing = self.setbacks.is_probing(lane);
-        let at_once = if probing { 1 + usize::from(self.asking) } else { CALLS_AT_ONCE };
+        let at_once = if probing {
+            1 + usize::from(self.asking)
+        } else {
+            CALLS_AT_ONCE
+        };
         if calls >= at_once || self.setbacks.is_paused(lane) || self.waits_for_a_lost_namespace() {
             return None;
         }
@@ -296,16 +384,27 @@ impl Publication {
 
     fn send(&mut self, lane: usize, permit: Permit) -> Option<BoxFuture<'static, Event>> {
         let service = self.service.as_deref()?.to_owned();
-        let write = self.next_in(lane).and_then(|index| self.unsent[lane].remove(index))?;
+        let write = self
+            .next_in(lane)
+            .and_then(|index| self.unsent[lane].remove(index))?;
         let (id, now) = (write.id.to_string(), Instant::now());
-        let changed = self.publisher.orders.lock().get(&self.key).and_then(|order| order.changed).unwrap_or(now);
+        let changed = self
+            .publisher
+            .orders
+            .lock()
+            .get(&self.key)
+            .and_then(|order| order.changed)
+            .unwrap_or(now);
         let mut token = new_token();
         let (request, instance) = match &write.record {
             None => (Request::DeregisterInstance { service, id }, None),
             Some(record) => {
                 let pending = self.ledger.get(&id);
                 let previous = pending.and_then(|pending| pending.instance.as_ref());
-                let mut stamp = self.publisher.next_stamp(&self.shown).max(previous.map_or(0, |p| p.stamp.saturating_add(1)));
+                let mut stamp = self
+                    .publisher
+                    .next_stamp(&self.shown)
+                    .max(previous.map_or(0, |p| p.stamp.saturating_add(1)));
                 // A write whose answer was lost is repeated as it was, so that it counts once.
                 if let Some((pending, previous)) = pending.zip(previous)
                     && pending.state == State::Uncertain
@@ -313,7 +412,8 @@ impl Publication {
                 {
                     (token, stamp) = (pending.token.clone(), previous.stamp);
                 }
-                let mut attributes = attributes::encode(&self.publisher.settings.identity, record, stamp);
+                let mut attributes =
+                    attributes::encode(&self.publisher.settings.identity, record, stamp);
                 if self.setbacks.needs_padding() {
                     attributes::pad_for_dns(&mut attributes);
                 }
@@ -321,14 +421,31 @@ impl Publication {
                     attributes::keep_foreign(&mut attributes, &shown.foreign);
                 }
                 let instance = Arc::new(Instance::new(&id, &attributes, write.record.clone()));
-                (Request::RegisterInstance { service, id, attributes, token: token.clone() }, Some(instance))
+                (
+                    Request::RegisterInstance {
+                        service,
+                        id,
+                        attributes,
+                        token: token.clone(),
+                    },
+                    Some(instance),
+                )
             }
         };
-        self.ledger.send(&write.id, instance, token, changed.into_std(), now.into_std());
+        self.ledger.send(
+            &write.id,
+            instance,
+            token,
+            changed.into_std(),
+            now.into_std(),
+        );
         let gateway = self.publisher.access.gateway.clone();
         let call = async move {
             let answer = gateway.attempt(permit, &request).await;
-            Event::Answered(Box::new(write), answer.map(|accepted| accepted.operation_id))
+            Event::Answered(
+                Box::new(write),
+                answer.map(|accepted| accepted.operation_id),
+            )
         };
         Some(call.boxed())
     }
@@ -340,7 +457,10 @@ impl Publication {
                 self.ledger.answered(&write.id, State::Accepted(operation));
                 let had_no_room = self.setbacks.accepted(lane_of(write), write);
                 if had_no_room {
-                    self.publisher.full_until.lock().remove(&self.location.namespace);
+                    self.publisher
+                        .full_until
+                        .lock()
+                        .remove(&self.location.namespace);
                 }
                 self.announce();
                 self.watch();
@@ -363,11 +483,16 @@ impl Publication {
         if error.kind == ErrorKind::NotFound && error.code != "InstanceNotFound" {
             self.service = None;
             self.publisher.provisioner.evict(&self.location).await;
-            self.publisher.directory.read_at(&self.key, Priority::Change, Instant::now());
+            self.publisher
+                .directory
+                .read_at(&self.key, Priority::Change, Instant::now());
         }
         if error.kind == ErrorKind::Quota {
             let until = Instant::now() + setbacks::BETWEEN_QUOTA_PROBES;
-            self.publisher.full_until.lock().insert(self.location.namespace.clone(), until);
+            self.publisher
+                .full_until
+                .lock()
+                .insert(self.location.namespace.clone(), until);
         }
         self.setbacks.record(lane, write, error);
     }
@@ -379,27 +504,62 @@ impl Publication {
             return None;
         }
         self.asking = true;
-        let (access, id, operation) = (self.publisher.access.clone(), id.clone(), operation.to_owned());
-        let owner = access.namespaces.lookup(&self.location.namespace).ok().flatten().and_then(|found| found.owner.clone());
+        let (access, id, operation) = (
+            self.publisher.access.clone(),
+            id.clone(),
+            operation.to_owned(),
+        );
+        let owner = access
+            .namespaces
+            .lookup(&self.location.namespace)
+            .ok()
+            .flatten()
+            .and_then(|found| found.owner.clone());
         let call = async move {
-            let permit = access.gateway.admit(Operation::GetOperation, Priority::First).await;
-            let answer = access.gateway.attempt(permit, &Request::GetOperation { id: operation.clone(), owner }).await;
-            Event::Asked { id, operation, progress: answer.map(|Response { progress, .. }| progress) }
+            let permit = access
+                .gateway
+                .admit(Operation::GetOperation, Priority::First)
+                .await;
+            let answer = access
+                .gateway
+                .attempt(
+                    permit,
+                    &Request::GetOperation {
+                        id: operation.clone(),
+                        owner,
+                    },
+                )
+                .await;
+            Event::Asked {
+                id,
+                operation,
+                progress: answer.map(|Response { progress, .. }| progress),
+            }
         };
         Some(call.boxed())
     }
 
     /// Returns whether the plan has changed.
-    async fn asked(&mut self, id: &Arc<str>, operation: &str, progress: Result<OperationProgress, Error>) -> bool {
+    async fn asked(
+        &mut self,
+        id: &Arc<str>,
+        operation: &str,
+        progress: Result<OperationProgress, Error>,
+    ) -> bool {
         self.asking = false;
         if !self.ledger.is_operation(id, operation) {
             return false;
         }
         let succeeded = match progress {
             Ok(OperationProgress::Failed { code, message }) => {
-                let lane = usize::from(self.ledger.get(id).is_some_and(|pending| pending.instance.is_none()));
+                let lane = usize::from(
+                    self.ledger
+                        .get(id)
+                        .is_some_and(|pending| pending.instance.is_none()),
+                );
                 self.ledger.failed(id);
-                self.suffer(lane, None, Error::answered(WRITES[lane], &code, &message)).await;
+                self.suffer(lane, None, Error::answered(WRITES[lane], &code, &message))
+                    .await;
                 return true;
             }
             Ok(OperationProgress::Succeeded { .. }) => Some(true),

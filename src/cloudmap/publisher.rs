@@ -84,7 +84,11 @@ impl Publisher {
     pub fn next_stamp(&self, own: &[Arc<Instance>]) -> u64 {
         let highest = own.iter().map(|instance| instance.stamp).max().unwrap_or(0);
         // A damaged stamp must not drag every other service's along.
-        let shared = self.last_stamp.load(Ordering::Relaxed).saturating_add(1).max(self.settings.clock.now_millis());
+        let shared = self
+            .last_stamp
+            .load(Ordering::Relaxed)
+            .saturating_add(1)
+            .max(self.settings.clock.now_millis());
         self.last_stamp.store(shared, Ordering::Relaxed);
         shared.max(highest.saturating_add(1))
     }
@@ -114,27 +118,50 @@ impl Publisher {
             // In an outage most services only wait their turn, and have no error of their own.
             let outage = || {
                 let writes = [Operation::RegisterInstance, Operation::DeregisterInstance];
-                self.directory.trouble(key).or_else(|| writes.into_iter().find_map(|write| self.access.gateway.trouble(write)))
+                self.directory.trouble(key).or_else(|| {
+                    writes
+                        .into_iter()
+                        .find_map(|write| self.access.gateway.trouble(write))
+                })
             };
             return match &order.progress {
-                Progress::Underway if now - order.since >= WORTH_TELLING => {
-                    outage().map_or(Progress::Underway, |error| Progress::Failed(error.to_string()))
-                }
+                Progress::Underway if now - order.since >= WORTH_TELLING => outage()
+                    .map_or(Progress::Underway, |error| {
+                        Progress::Failed(error.to_string())
+                    }),
                 progress => progress.clone(),
             };
         }
 
         let (shown, ledger) = (self.shown(view), Ledger::default());
-        let limits = Limits { id_prefix: &self.id_prefix, room: 0, leaving: &Default::default(), refused: &Default::default() };
+        let limits = Limits {
+            id_prefix: &self.id_prefix,
+            room: 0,
+            leaving: &Default::default(),
+            refused: &Default::default(),
+        };
         if diff::plan(wanted.as_ref(), &ledger.owned(&shown, |_| false), &limits).is_empty() {
             return Progress::Done;
         }
         let wake = Arc::new(Notify::new());
-        self.directory.state.lock().track(key).writer = Some(Box::new(Writer { wake: wake.clone(), removing: Default::default() }));
+        self.directory.state.lock().track(key).writer = Some(Box::new(Writer {
+            wake: wake.clone(),
+            removing: Default::default(),
+        }));
         self.unstarted.lock().push((key.clone(), wake.clone()));
         self.more.notify_one();
         let wanted = wanted.map(Arc::new);
-        orders.insert(key.clone(), Order { wanted, changed: Some(now), progress: Progress::Underway, pending_writes: 0, since: now, wake });
+        orders.insert(
+            key.clone(),
+            Order {
+                wanted,
+                changed: Some(now),
+                progress: Progress::Underway,
+                pending_writes: 0,
+                since: now,
+                wake,
+            },
+        );
         Progress::Underway
     }
 

@@ -45,7 +45,13 @@ impl Sweep {
             self.list_at_start().await;
             tokio::join!(self.list_slowly(), self.list_on_request());
         };
-        tokio::join!(listings, self.go_round(), self.resync(), self.reread_new_namespaces(), self.delete_empty_services());
+        tokio::join!(
+            listings,
+            self.go_round(),
+            self.resync(),
+            self.reread_new_namespaces(),
+            self.delete_empty_services()
+        );
     }
 
     fn found(&self, location: &Location) {
@@ -55,11 +61,19 @@ impl Sweep {
     }
 
     async fn list_at_start(&self) {
-        let pace = Pace { priority: Priority::First, pause: &Duration::default, found: &|location| self.found(location) };
+        let pace = Pace {
+            priority: Priority::First,
+            pause: &Duration::default,
+            found: &|location| self.found(location),
+        };
         let mut failures = 0;
         while let Err(error) = self.access.catalog.list_covered(&pace).await {
             if error.kind == ErrorKind::NotFound {
-                self.access.catalog.covered().iter().for_each(|namespace| self.access.namespaces.witness(namespace, false));
+                self.access
+                    .catalog
+                    .covered()
+                    .iter()
+                    .for_each(|namespace| self.access.namespaces.witness(namespace, false));
             }
             failures += 1;
             sleep(RETRY.after(failures)).await;
@@ -69,7 +83,11 @@ impl Sweep {
 
     async fn survey(&self, pause: &(dyn Fn() -> Duration + Sync)) -> bool {
         let began = Instant::now();
-        let pace = Pace { priority: Priority::Background, pause, found: &|location| self.found(location) };
+        let pace = Pace {
+            priority: Priority::Background,
+            pause,
+            found: &|location| self.found(location),
+        };
         match self.access.catalog.survey(&pace).await {
             Ok(()) => self.forget_unlisted(began).await,
             Err(error) => {
@@ -82,10 +100,19 @@ impl Sweep {
 
     /// While polling, listings are the only news of new services, so they do not dawdle.
     async fn list_slowly(&self) {
-        let pause = || if self.polling.is_on() { Duration::ZERO } else { jitter(BETWEEN_PAGES) };
+        let pause = || {
+            if self.polling.is_on() {
+                Duration::ZERO
+            } else {
+                jitter(BETWEEN_PAGES)
+            }
+        };
         let mut began = Instant::now();
         loop {
-            let period = self.settings.poll_interval.mul_f64(2.5 - fastrand::f64() / 4.0);
+            let period = self
+                .settings
+                .poll_interval
+                .mul_f64(2.5 - fastrand::f64() / 4.0);
             sleep_until((began + period).max(Instant::now() + pause())).await;
             began = Instant::now();
             self.survey(&pause).await;
@@ -114,13 +141,25 @@ impl Sweep {
                     && tracked.writer.is_none()
                     && tracked.recheck.is_none()
                     && tracked.settled.shares.is_empty()
-                    && tracked.empty_since.is_some_and(|since| since.elapsed() >= LASTED)
+                    && tracked
+                        .empty_since
+                        .is_some_and(|since| since.elapsed() >= LASTED)
             };
-            forgotten.extend(state.services.iter().filter(|(_, tracked)| is_gone(tracked)).map(|(key, _)| key.clone()));
-            forgotten.iter().for_each(|key| self.directory.forget(&mut state, key));
+            forgotten.extend(
+                state
+                    .services
+                    .iter()
+                    .filter(|(_, tracked)| is_gone(tracked))
+                    .map(|(key, _)| key.clone()),
+            );
+            forgotten
+                .iter()
+                .for_each(|key| self.directory.forget(&mut state, key));
         }
         for key in forgotten {
-            self.provisioner.evict(&self.access.layout.locate(&key)).await;
+            self.provisioner
+                .evict(&self.access.layout.locate(&key))
+                .await;
         }
     }
 
@@ -130,7 +169,10 @@ impl Sweep {
             let now = Instant::now();
             let state = self.directory.state.lock();
             let candidates = state.services.iter().filter_map(|(key, tracked)| {
-                let (attempted, rechecked) = (tracked.last_attempt?, tracked.recheck.is_some_and(|due| due <= now));
+                let (attempted, rechecked) = (
+                    tracked.last_attempt?,
+                    tracked.recheck.is_some_and(|due| due <= now),
+                );
                 let urgent = rechecked && !tracked.is_failing();
                 (urgent || now - attempted >= SHORTEST_ROUND).then_some((!urgent, attempted, key))
             });
@@ -153,29 +195,42 @@ impl Sweep {
             debug!("reading every service again, since the feed may have missed changes");
             self.access.gateway.metrics.resyncs_total.inc();
             let now = Instant::now();
-            self.directory.keys().iter().for_each(|key| self.directory.read_at(key, Priority::Background, now));
+            self.directory
+                .keys()
+                .iter()
+                .for_each(|key| self.directory.read_at(key, Priority::Background, now));
             self.listing_wanted.notify_one();
             // Where reads go backwards, these may show less than the new beacon did.
-            second_look = (!repeated && self.directory.state.lock().is_wary()).then(|| now + MAX_LAG);
+            second_look =
+                (!repeated && self.directory.state.lock().is_wary()).then(|| now + MAX_LAG);
             sleep(BETWEEN_RESYNCS).await;
         }
     }
 
     /// A namespace that had to be guessed at may be found under its real `HttpName` or owner.
     async fn reread_new_namespaces(&self) {
-        let (mut changes, mut known) = (self.access.namespaces.subscribe(), self.access.catalog.covered());
+        let (mut changes, mut known) = (
+            self.access.namespaces.subscribe(),
+            self.access.catalog.covered(),
+        );
         while changes.changed().await.is_ok() {
             let before = std::mem::replace(&mut known, self.access.catalog.covered());
-            let new: Vec<_> = known.iter().filter(|namespace| !before.contains(namespace)).map(|n| &n.name).collect();
+            let new: Vec<_> = known
+                .iter()
+                .filter(|namespace| !before.contains(namespace))
+                .map(|n| &n.name)
+                .collect();
             if new.is_empty() {
                 continue;
             }
-            let is_new = |key: &ServiceKey| new.contains(&&self.access.layout.locate(key).namespace);
+            let is_new =
+                |key: &ServiceKey| new.contains(&&self.access.layout.locate(key).namespace);
             let mut affected = self.directory.keys();
             affected.retain(is_new);
             for key in affected {
                 if self.directory.state.lock().track(&key).writer.is_none() {
-                    self.directory.read_at(&key, Priority::First, Instant::now());
+                    self.directory
+                        .read_at(&key, Priority::First, Instant::now());
                 }
             }
             if self.polling.is_on() {
@@ -188,22 +243,52 @@ impl Sweep {
     async fn delete_empty_services(&self) {
         let ttl = self.settings.empty_service_ttl;
         while self.settings.mode.exports() && !ttl.is_zero() {
-            sleep(jitter((ttl / 4).clamp(Duration::from_secs(1), Duration::from_secs(30)))).await;
+            sleep(jitter(
+                (ttl / 4).clamp(Duration::from_secs(1), Duration::from_secs(30)),
+            ))
+            .await;
             let is_due = |tracked: &Tracked| {
                 tracked.writer.is_none()
                     && !tracked.namespace_missing
-                    && tracked.settled.shares.iter().all(|share| share.is_empty() && !share.is_expected())
-                    && tracked.empty_since.is_some_and(|since| since.elapsed() >= ttl)
+                    && tracked
+                        .settled
+                        .shares
+                        .iter()
+                        .all(|share| share.is_empty() && !share.is_expected())
+                    && tracked
+                        .empty_since
+                        .is_some_and(|since| since.elapsed() >= ttl)
             };
             for key in self.directory.keys() {
-                let still_due = || self.directory.state.lock().services.get(&key).is_some_and(is_due);
+                let still_due = || {
+                    self.directory
+                        .state
+                        .lock()
+                        .services
+                        .get(&key)
+                        .is_some_and(is_due)
+                };
                 let location = self.access.layout.locate(&key);
                 if !still_due() {
                     continue;
                 }
-                let Some(service) = self.access.catalog.get(&location).await.filter(|service| service.ours) else { continue };
-                let request = Request::DeleteService { service: service.handle.to_string() };
-                let permit = self.access.gateway.admit(request.operation(), Priority::Background).await;
+                let Some(service) = self
+                    .access
+                    .catalog
+                    .get(&location)
+                    .await
+                    .filter(|service| service.ours)
+                else {
+                    continue;
+                };
+                let request = Request::DeleteService {
+                    service: service.handle.to_string(),
+                };
+                let permit = self
+                    .access
+                    .gateway
+                    .admit(request.operation(), Priority::Background)
+                    .await;
                 if !still_due() {
                     continue;
                 }
@@ -213,7 +298,8 @@ impl Sweep {
                     Err(ErrorKind::NotFound) => {}
                     Err(_) => {
                         self.directory.state.lock().track(&key).empty_since = None;
-                        self.directory.read_at(&key, Priority::Background, Instant::now());
+                        self.directory
+                            .read_at(&key, Priority::Background, Instant::now());
                         continue;
                     }
                 }

@@ -18,19 +18,59 @@ pub trait Transport: Send + Sync {
 /// `namespace` and `service` are ids or ARNs, except in discovery, which takes names.
 #[derive(Clone, Debug)]
 pub enum Request {
-    CreateHttpNamespace { name: String, description: String, tags: Tags, token: String },
-    CreateService { namespace: String, name: String, description: String, api_only: bool, tags: Tags, token: String },
-    DeleteNamespace { namespace: String },
-    DeleteService { service: String },
-    DeregisterInstance { service: String, id: String },
+    CreateHttpNamespace {
+        name: String,
+        description: String,
+        tags: Tags,
+        token: String,
+    },
+    CreateService {
+        namespace: String,
+        name: String,
+        description: String,
+        api_only: bool,
+        tags: Tags,
+        token: String,
+    },
+    DeleteNamespace {
+        namespace: String,
+    },
+    DeleteService {
+        service: String,
+    },
+    DeregisterInstance {
+        service: String,
+        id: String,
+    },
     /// Asks for up to 1,000 instances, whatever their health.
-    DiscoverInstances { http_name: String, service: String, owner: Option<String> },
-    GetNamespace { namespace: String },
-    GetOperation { id: String, owner: Option<String> },
-    GetService { service: String },
-    ListNamespaces { page: Option<String> },
-    ListServices { namespace: Option<String>, page: Option<String> },
-    RegisterInstance { service: String, id: String, attributes: Attributes, token: String },
+    DiscoverInstances {
+        http_name: String,
+        service: String,
+        owner: Option<String>,
+    },
+    GetNamespace {
+        namespace: String,
+    },
+    GetOperation {
+        id: String,
+        owner: Option<String>,
+    },
+    GetService {
+        service: String,
+    },
+    ListNamespaces {
+        page: Option<String>,
+    },
+    ListServices {
+        namespace: Option<String>,
+        page: Option<String>,
+    },
+    RegisterInstance {
+        service: String,
+        id: String,
+        attributes: Attributes,
+        token: String,
+    },
 }
 
 impl Request {
@@ -54,8 +94,12 @@ impl Request {
     /// Tells one service's trouble from everybody's.
     pub(super) fn subject(&self) -> String {
         match self {
-            Self::CreateService { namespace, name, .. } => format!("{namespace}/{name}"),
-            Self::DiscoverInstances { http_name, service, .. } => format!("{http_name}/{service}"),
+            Self::CreateService {
+                namespace, name, ..
+            } => format!("{namespace}/{name}"),
+            Self::DiscoverInstances {
+                http_name, service, ..
+            } => format!("{http_name}/{service}"),
             Self::DeleteService { service }
             | Self::DeregisterInstance { service, .. }
             | Self::RegisterInstance { service, .. } => service.clone(),
@@ -85,8 +129,13 @@ pub struct Response {
 pub enum OperationProgress {
     #[default]
     Running,
-    Succeeded { namespace_id: Option<String> },
-    Failed { code: String, message: String },
+    Succeeded {
+        namespace_id: Option<String>,
+    },
+    Failed {
+        code: String,
+        message: String,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -104,11 +153,16 @@ pub struct Namespace {
 
 impl Namespace {
     pub fn account(&self) -> Option<&str> {
-        self.owner.as_deref().or_else(|| self.arn.as_deref()?.split(':').nth(4))
+        self.owner
+            .as_deref()
+            .or_else(|| self.arn.as_deref()?.split(':').nth(4))
     }
 
     pub fn handle(&self) -> &str {
-        self.owner.as_ref().and(self.arn.as_deref()).unwrap_or(&self.id)
+        self.owner
+            .as_ref()
+            .and(self.arn.as_deref())
+            .unwrap_or(&self.id)
     }
 
     /// What to call a service of this namespace, given its id or ARN.

@@ -35,8 +35,22 @@ const CREATED: &str = "SERVICE_EXPORT_CREATION_TIMESTAMP";
 /// Not part of equality or of digests: an upgrade must not rewrite every instance.
 pub(super) const CONTROLLER: &str = "K8S_CONTROLLER";
 const AWS_KEYS: [&str; 16] = [
-    IPV4, IPV6, ENDPOINT_PORT, ENDPOINT_PORT_NAME, ENDPOINT_PROTOCOL, READY, HOSTNAME, NODE, CLUSTER,
-    CLUSTERSET, PORT_NAME, PORT, TARGET_PORT, PROTOCOL, TYPE, CREATED,
+    IPV4,
+    IPV6,
+    ENDPOINT_PORT,
+    ENDPOINT_PORT_NAME,
+    ENDPOINT_PROTOCOL,
+    READY,
+    HOSTNAME,
+    NODE,
+    CLUSTER,
+    CLUSTERSET,
+    PORT_NAME,
+    PORT,
+    TARGET_PORT,
+    PROTOCOL,
+    TYPE,
+    CREATED,
 ];
 
 const OUR_PREFIX: &str = "MCS_";
@@ -88,15 +102,30 @@ pub(super) fn controller_version() -> String {
 /// `stamp` orders this write among the cluster's others.
 pub fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attributes {
     let mut attributes = Attributes::new();
-    let mut put = |key: &str, value: &dyn ToString| attributes.insert(key.into(), value.to_string());
+    let mut put =
+        |key: &str, value: &dyn ToString| attributes.insert(key.into(), value.to_string());
     put(CLUSTER, &identity.cluster);
-    put(if record.visible { CLUSTERSET } else { HIDDEN_CLUSTERSET }, &identity.clusterset);
+    put(
+        if record.visible {
+            CLUSTERSET
+        } else {
+            HIDDEN_CLUSTERSET
+        },
+        &identity.clusterset,
+    );
     put(TYPE, &record.service_type.as_str());
     put(CREATED, &record.created_millis);
     put(CONTROLLER, &controller_version());
     put(STAMP, &stamp);
     if let Some(Target { endpoint, binding }) = &record.target {
-        put(if endpoint.address.is_ipv4() { IPV4 } else { IPV6 }, &endpoint.address);
+        put(
+            if endpoint.address.is_ipv4() {
+                IPV4
+            } else {
+                IPV6
+            },
+            &endpoint.address,
+        );
         put(READY, &endpoint.ready);
         put(SERVING, &endpoint.serving);
         put(TERMINATING, &endpoint.terminating);
@@ -120,7 +149,11 @@ pub fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attributes {
         put(PLACEHOLDER, &true);
     }
     if let Some(published) = &record.spec {
-        put_long(&mut attributes, SPEC, &spec::encode(&identity.uid, published));
+        put_long(
+            &mut attributes,
+            SPEC,
+            &spec::encode(&identity.uid, published),
+        );
     }
     attributes
 }
@@ -132,21 +165,29 @@ pub fn pad_for_dns(attributes: &mut Attributes) {
         attributes.insert(IPV4.into(), "192.0.2.1".into());
         attributes.insert(IPV6.into(), "2001:db8::1".into());
     }
-    attributes.entry(ENDPOINT_PORT.into()).or_insert_with(|| "9".into());
+    attributes
+        .entry(ENDPOINT_PORT.into())
+        .or_insert_with(|| "9".into());
 }
 
 /// Adds what others had put on the instance, as far as Cloud Map's limits allow.
 pub fn keep_foreign(attributes: &mut Attributes, foreign: &[(String, String)]) {
     for (key, value) in foreign {
-        if attributes.len() < MAX_ATTRIBUTES && size(attributes) + key.len() + value.len() <= MAX_TOTAL {
+        if attributes.len() < MAX_ATTRIBUTES
+            && size(attributes) + key.len() + value.len() <= MAX_TOTAL
+        {
             attributes.insert(key.clone(), value.clone());
         }
     }
 }
 
 pub fn foreign(attributes: &Attributes) -> Vec<(String, String)> {
-    let added = attributes.iter().filter(|(key, _)| !is_digested(key) && *key != CONTROLLER);
-    added.map(|(key, value)| (key.clone(), value.clone())).collect()
+    let added = attributes
+        .iter()
+        .filter(|(key, _)| !is_digested(key) && *key != CONTROLLER);
+    added
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
 }
 
 fn is_digested(key: &str) -> bool {
@@ -161,16 +202,24 @@ pub fn fingerprint(id: &str, attributes: &Attributes) -> u64 {
 
 /// 0 for an instance without one.
 pub fn stamp(attributes: &Attributes) -> u64 {
-    attributes.get(STAMP).and_then(|stamp| stamp.parse().ok()).unwrap_or(0)
+    attributes
+        .get(STAMP)
+        .and_then(|stamp| stamp.parse().ok())
+        .unwrap_or(0)
 }
 
 pub fn belongs_to(attributes: &Attributes, clusterset: &ClustersetId) -> bool {
-    let named = attributes.get(CLUSTERSET).or_else(|| attributes.get(HIDDEN_CLUSTERSET));
+    let named = attributes
+        .get(CLUSTERSET)
+        .or_else(|| attributes.get(HIDDEN_CLUSTERSET));
     named.is_some_and(|id| id == clusterset.as_str())
 }
 
 fn size(attributes: &Attributes) -> usize {
-    attributes.iter().map(|(key, value)| key.len() + value.len()).sum()
+    attributes
+        .iter()
+        .map(|(key, value)| key.len() + value.len())
+        .sum()
 }
 
 pub(super) fn is_oversized(attributes: &Attributes) -> bool {
@@ -180,14 +229,22 @@ pub(super) fn is_oversized(attributes: &Attributes) -> bool {
 /// Splits ASCII text over `KEY`, `KEY_1`, `KEY_2` and so on.
 pub(super) fn put_long(attributes: &mut Attributes, key: &str, text: &str) {
     for (index, part) in text.as_bytes().chunks(MAX_VALUE).enumerate() {
-        let key = if index == 0 { key.into() } else { format!("{key}_{index}") };
+        let key = if index == 0 {
+            key.into()
+        } else {
+            format!("{key}_{index}")
+        };
         attributes.insert(key, String::from_utf8_lossy(part).into());
     }
 }
 
 pub(super) fn get_long(attributes: &Attributes, key: &str) -> Option<String> {
     let mut text = attributes.get(key)?.clone();
-    text.extend((1..).map_while(|index| attributes.get(&format!("{key}_{index}")).map(String::as_str)));
+    text.extend((1..).map_while(|index| {
+        attributes
+            .get(&format!("{key}_{index}"))
+            .map(String::as_str)
+    }));
     Some(text)
 }
 
@@ -203,10 +260,16 @@ impl Decoder {
             return Err(Flaw::Size);
         }
         let get = |key: &str| attributes.get(key).map(String::as_str);
-        let cluster = get(CLUSTER).and_then(|id| id.parse().ok()).ok_or(Flaw::ClusterId)?;
+        let cluster = get(CLUSTER)
+            .and_then(|id| id.parse().ok())
+            .ok_or(Flaw::ClusterId)?;
         let (writer, spec) = match get_long(attributes, SPEC) {
             None => (Writer::AwsController, None),
-            Some(text) => self.specs.entry(text).or_insert_with_key(|text| read_spec(text)).clone(),
+            Some(text) => self
+                .specs
+                .entry(text)
+                .or_insert_with_key(|text| read_spec(text))
+                .clone(),
         };
         let visible = get(CLUSTERSET).is_some();
         let record = Record {
@@ -215,10 +278,15 @@ impl Decoder {
                 Some("Headless") => ServiceType::Headless,
                 _ => ServiceType::ClusterSetIp,
             },
-            created_millis: get(CREATED).and_then(|millis| millis.parse().ok()).ok_or(Flaw::Timestamp)?,
+            created_millis: get(CREATED)
+                .and_then(|millis| millis.parse().ok())
+                .ok_or(Flaw::Timestamp)?,
             target: match get(PLACEHOLDER) {
                 Some(_) if !visible => None,
-                _ => Some(Target { endpoint: endpoint(attributes)?, binding: binding(attributes, visible)? }),
+                _ => Some(Target {
+                    endpoint: endpoint(attributes)?,
+                    binding: binding(attributes, visible)?,
+                }),
             },
             visible,
         };
@@ -228,19 +296,31 @@ impl Decoder {
 
 fn read_spec(text: &str) -> (Writer, Option<Arc<Published>>) {
     let (uid, published) = spec::decode(text);
-    (uid.map_or(Writer::Unknown, |uid| Writer::Uid(uid.into())), published.map(Arc::new))
+    (
+        uid.map_or(Writer::Unknown, |uid| Writer::Uid(uid.into())),
+        published.map(Arc::new),
+    )
 }
 
 fn endpoint(attributes: &Attributes) -> Result<Endpoint, Flaw> {
-    let get = |key: &str| attributes.get(key).map(String::as_str).filter(|value| !value.is_empty());
+    let get = |key: &str| {
+        attributes
+            .get(key)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
+    };
     let address = match (get(IPV4), get(IPV6)) {
         (Some(v4), _) => v4.parse().ok().map(IpAddr::V4),
         (None, v6) => v6.and_then(|v6| v6.parse().ok()).map(IpAddr::V6),
     };
     let label = |key: &str, valid: fn(&str) -> bool| {
-        get(key).map(|value| valid(value).then(|| value.into()).ok_or(Flaw::Label)).transpose()
+        get(key)
+            .map(|value| valid(value).then(|| value.into()).ok_or(Flaw::Label))
+            .transpose()
     };
-    let address = address.filter(|address| Endpoint::is_routable(*address)).ok_or(Flaw::Address)?;
+    let address = address
+        .filter(|address| Endpoint::is_routable(*address))
+        .ok_or(Flaw::Address)?;
     let ready = get(READY).and_then(parse_bool).ok_or(Flaw::Readiness)?;
     Ok(Endpoint {
         address,
@@ -260,7 +340,11 @@ fn binding(attributes: &Attributes, required: bool) -> Result<Option<Binding>, F
     if !required && get(PORT).is_none() {
         return Ok(None);
     }
-    let number = |key: &str| get(key).and_then(|port| port.parse().ok()).filter(|port| *port != 0);
+    let number = |key: &str| {
+        get(key)
+            .and_then(|port| port.parse().ok())
+            .filter(|port| *port != 0)
+    };
     let name = get(PORT_NAME).unwrap_or_default();
     if !name.is_empty() && !is_dns_label(name) {
         return Err(Flaw::Label);

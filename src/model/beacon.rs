@@ -52,12 +52,19 @@ pub struct Beacon {
 
 /// The heartbeat of a cluster that has this TTL.
 pub fn interval_for(cluster_ttl: Duration) -> Duration {
-    if cluster_ttl.is_zero() { HEARTBEAT } else { (cluster_ttl / 4).clamp(Duration::from_secs(1), HEARTBEAT) }
+    if cluster_ttl.is_zero() {
+        HEARTBEAT
+    } else {
+        (cluster_ttl / 4).clamp(Duration::from_secs(1), HEARTBEAT)
+    }
 }
 
 impl Beacon {
     pub fn source(&self) -> Source {
-        Source { cluster: self.cluster.clone(), writer: Writer::Uid(self.uid.clone()) }
+        Source {
+            cluster: self.cluster.clone(),
+            writer: Writer::Uid(self.uid.clone()),
+        }
     }
 
     pub fn position(&self) -> (u64, u64) {
@@ -82,7 +89,11 @@ impl Beacon {
         ]
         .map(|(key, value)| (key.to_owned(), value))
         .into();
-        let changes: Vec<_> = self.changes.iter().map(|(key, change)| entry(key, change)).collect();
+        let changes: Vec<_> = self
+            .changes
+            .iter()
+            .map(|(key, change)| entry(key, change))
+            .collect();
         attributes::put_long(&mut attributes, CHANGES, &changes.join(","));
         attributes
     }
@@ -92,11 +103,14 @@ impl Beacon {
         let get = |key: &str| attributes.get(key).map(String::as_str);
         let number = |key: &str| get(key)?.parse::<u64>().ok();
         let read = || {
-            get(FORMAT_KEY).filter(|format| *format == FORMAT && !attributes::is_oversized(attributes))?;
+            get(FORMAT_KEY)
+                .filter(|format| *format == FORMAT && !attributes::is_oversized(attributes))?;
             let changes = attributes::get_long(attributes, CHANGES).unwrap_or_default();
             Some(Self {
                 cluster: get(attributes::CLUSTER)?.parse().ok()?,
-                uid: get(UID).filter(|uid| !uid.is_empty() && is_label_value(uid))?.into(),
+                uid: get(UID)
+                    .filter(|uid| !uid.is_empty() && is_label_value(uid))?
+                    .into(),
                 claimed: number(CLAIMED)?,
                 epoch: number(EPOCH)?,
                 heartbeat: number(BEAT)?,
@@ -105,7 +119,10 @@ impl Beacon {
                 forgotten: number(FORGOTTEN)?,
                 drained: get(DRAINED) == Some("true"),
                 service: get(SERVICE).unwrap_or_default().into(),
-                changes: changes.split_terminator(',').map(read_entry).collect::<Option<_>>()?,
+                changes: changes
+                    .split_terminator(',')
+                    .map(read_entry)
+                    .collect::<Option<_>>()?,
             })
         };
         read().ok_or(Flaw::Beacon)
@@ -113,14 +130,28 @@ impl Beacon {
 }
 
 fn entry(key: &ServiceKey, change: &Announcement) -> String {
-    format!("{key}={:x}.{:x}.{:x}", change.digest.hash, change.digest.count, change.stamp)
+    format!(
+        "{key}={:x}.{:x}.{:x}",
+        change.digest.hash, change.digest.count, change.stamp
+    )
 }
 
 fn read_entry(entry: &str) -> Option<(ServiceKey, Announcement)> {
     let (key, value) = entry.split_once('=')?;
-    let mut numbers = value.split('.').map(|number| u64::from_str_radix(number, 16).ok());
-    let digest = Digest { hash: numbers.next()??.try_into().ok()?, count: numbers.next()??.try_into().ok()? };
-    Some((key.parse().ok()?, Announcement { digest, stamp: numbers.next()?? }))
+    let mut numbers = value
+        .split('.')
+        .map(|number| u64::from_str_radix(number, 16).ok());
+    let digest = Digest {
+        hash: numbers.next()??.try_into().ok()?,
+        count: numbers.next()??.try_into().ok()?,
+    };
+    Some((
+        key.parse().ok()?,
+        Announcement {
+            digest,
+            stamp: numbers.next()??,
+        },
+    ))
 }
 
 /// The changes that a leader has announced, and those that wait for the next beacon.
@@ -157,7 +188,11 @@ impl ChangeLog {
             self.recent.retain(|(_, announced, _)| *announced != key);
             self.recent.push_back((self.sequence, key, change));
         }
-        let mut used: usize = self.recent.iter().map(|(_, key, change)| length(key, change)).sum();
+        let mut used: usize = self
+            .recent
+            .iter()
+            .map(|(_, key, change)| length(key, change))
+            .sum();
         while used > CHANGES_ROOM
             && let Some((sequence, key, change)) = self.recent.pop_front()
         {
@@ -166,6 +201,10 @@ impl ChangeLog {
         }
         beacon.sequence = self.sequence;
         beacon.forgotten = self.forgotten;
-        beacon.changes = self.recent.iter().map(|(_, key, change)| (key.clone(), *change)).collect();
+        beacon.changes = self
+            .recent
+            .iter()
+            .map(|(_, key, change)| (key.clone(), *change))
+            .collect();
     }
 }

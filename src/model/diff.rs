@@ -72,12 +72,21 @@ impl Plan {
 
 /// `wanted` is `None` to withdraw the export.
 pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> Plan {
-    let records = wanted.map(|export| records(export, owned, limits.refused)).unwrap_or_default();
-    let Matching { mut kept, mut missing, mut spare, mut deferred } = match_slots(records, owned);
+    let records = wanted
+        .map(|export| records(export, owned, limits.refused))
+        .unwrap_or_default();
+    let Matching {
+        mut kept,
+        mut missing,
+        mut spare,
+        mut deferred,
+    } = match_slots(records, owned);
     let mut plan = Plan::default();
 
     // What a suspect instance holds by now may be just what seems missing: add that one first.
-    let arriving = kept.iter().any(|(held, record)| !held.seen && record.is_ready());
+    let arriving = kept
+        .iter()
+        .any(|(held, record)| !held.seen && record.is_ready());
     let mut anchored = kept.iter().any(|(held, _)| held.seen);
     if limits.room >= missing.len() && (arriving || missing.iter().any(Record::is_ready)) {
         let held_back = spare.extract_if(.., |held| held.suspect).count();
@@ -85,25 +94,52 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
         anchored |= held_back > 0;
     }
 
-    let first = if owned.iter().any(|held| held.seen) { Priority::Change } else { Priority::First };
-    let mut taken: BTreeSet<_> = owned.iter().map(|held| held.id).chain(limits.leaving).cloned().collect();
+    let first = if owned.iter().any(|held| held.seen) {
+        Priority::Change
+    } else {
+        Priority::First
+    };
+    let mut taken: BTreeSet<_> = owned
+        .iter()
+        .map(|held| held.id)
+        .chain(limits.leaving)
+        .cloned()
+        .collect();
     let mut room = limits.room;
     for record in missing.drain(..) {
         // The last instance is rewritten in place, so that the service is never without one of
         // ours. At the quota every successor is, and a ready endpoint displaces one that is not.
-        let mut reused = if !anchored || room == 0 { spare.pop() } else { None };
+        let mut reused = if !anchored || room == 0 {
+            spare.pop()
+        } else {
+            None
+        };
         if reused.is_none() && room == 0 {
             let idle = kept.iter().position(|(_, record)| !record.is_ready());
             reused = idle.map(|index| kept.swap_remove(index).0);
         }
         if let Some(held) = reused {
             anchored |= held.seen;
-            let priority = if is_ready(held) { Priority::Urgent } else { first };
-            plan.writes.push(Write { priority, id: held.id.clone(), record: Some(record), adds: false });
+            let priority = if is_ready(held) {
+                Priority::Urgent
+            } else {
+                first
+            };
+            plan.writes.push(Write {
+                priority,
+                id: held.id.clone(),
+                record: Some(record),
+                adds: false,
+            });
         } else if room > 0 {
             room -= 1;
             let id = new_id(limits.id_prefix, &record.slot(), &mut taken);
-            plan.writes.push(Write { priority: first, id, record: Some(record), adds: true });
+            plan.writes.push(Write {
+                priority: first,
+                id,
+                record: Some(record),
+                adds: true,
+            });
         } else {
             plan.unplaced += 1;
         }
@@ -115,8 +151,17 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
     }
     for held in spare {
         if held.seen {
-            let priority = if is_ready(held) { Priority::Urgent } else { Priority::Change };
-            plan.writes.push(Write { priority, id: held.id.clone(), record: None, adds: false });
+            let priority = if is_ready(held) {
+                Priority::Urgent
+            } else {
+                Priority::Change
+            };
+            plan.writes.push(Write {
+                priority,
+                id: held.id.clone(),
+                record: None,
+                adds: false,
+            });
         } else {
             deferred += 1;
         }
@@ -140,9 +185,17 @@ struct Matching<'a> {
 fn match_slots<'a>(records: Vec<Record>, owned: &'a [Owned<'a>]) -> Matching<'a> {
     let mut by_slot: BTreeMap<Option<Slot>, Vec<&Owned>> = BTreeMap::new();
     for held in owned {
-        by_slot.entry(held.record.map(Record::slot)).or_default().push(held);
+        by_slot
+            .entry(held.record.map(Record::slot))
+            .or_default()
+            .push(held);
     }
-    let mut matching = Matching { kept: Vec::new(), missing: Vec::new(), spare: Vec::new(), deferred: 0 };
+    let mut matching = Matching {
+        kept: Vec::new(),
+        missing: Vec::new(),
+        spare: Vec::new(),
+        deferred: 0,
+    };
     for record in records {
         let mut copies = by_slot.remove(&Some(record.slot())).unwrap_or_default();
         copies.sort_by_key(|held| (held.seen, !held.suspect, held.record == Some(&record)));
@@ -165,29 +218,48 @@ fn match_slots<'a>(records: Vec<Record>, owned: &'a [Owned<'a>]) -> Matching<'a>
 
 fn updates(kept: Vec<(&Owned, Record)>) -> Vec<Write> {
     // Readers take the highest counter, so one instance carries a new spec; the rest can follow.
-    let mut spec_is_out = kept.iter().any(|(held, record)| held.record.is_some_and(|old| old.spec == record.spec));
-    let outdated = kept.into_iter().filter(|(held, record)| held.uncertain || held.record != Some(record));
+    let mut spec_is_out = kept
+        .iter()
+        .any(|(held, record)| held.record.is_some_and(|old| old.spec == record.spec));
+    let outdated = kept
+        .into_iter()
+        .filter(|(held, record)| held.uncertain || held.record != Some(record));
     outdated
         .map(|(held, record)| {
             let priority = match held.record {
                 Some(old) if old.is_ready() && !record.is_ready() => Priority::Urgent,
-                Some(old) if held.uncertain || old.target != record.target || old.visible != record.visible => {
+                Some(old)
+                    if held.uncertain
+                        || old.target != record.target
+                        || old.visible != record.visible =>
+                {
                     Priority::Change
                 }
                 _ if std::mem::replace(&mut spec_is_out, true) => Priority::Background,
                 Some(old) if !only_the_beacon_news(old, &record) => Priority::Change,
                 _ => Priority::First,
             };
-            Write { priority, id: held.id.clone(), record: Some(record), adds: !held.seen }
+            Write {
+                priority,
+                id: held.id.clone(),
+                record: Some(record),
+                adds: !held.seen,
+            }
         })
         .collect()
 }
 
 /// An adoption, or a drain of the whole cluster: each touches every service, and neither is pressing.
 fn only_the_beacon_news(old: &Record, new: &Record) -> bool {
-    old.spec.as_ref().zip(new.spec.as_ref()).is_none_or(|(old, new)| {
-        Spec { cluster_drained: new.spec.cluster_drained, ..Spec::clone(&old.spec) } == *new.spec
-    })
+    old.spec
+        .as_ref()
+        .zip(new.spec.as_ref())
+        .is_none_or(|(old, new)| {
+            Spec {
+                cluster_drained: new.spec.cluster_drained,
+                ..Spec::clone(&old.spec)
+            } == *new.spec
+        })
 }
 
 /// The same for the same slot, so that a write repeated after a crash is no second instance.
@@ -199,7 +271,8 @@ fn new_id(prefix: &str, slot: &Slot, taken: &mut BTreeSet<Arc<str>>) -> Arc<str>
     };
     let mut attempt = 0_u32;
     loop {
-        let id: Arc<str> = format!("{prefix}{}", short_hash([&*place, &attempt.to_string()])).into();
+        let id: Arc<str> =
+            format!("{prefix}{}", short_hash([&*place, &attempt.to_string()])).into();
         if taken.insert(id.clone()) {
             return id;
         }
@@ -221,35 +294,55 @@ fn records(export: &LocalExport, owned: &[Owned], refused: &BTreeSet<Slot>) -> V
     let targets: Vec<&Target> = export
         .targets
         .iter()
-        .filter(|t| registered.contains(&t.slot()) || t.endpoint.ready && !refused.contains(&t.slot()))
+        .filter(|t| {
+            registered.contains(&t.slot()) || t.endpoint.ready && !refused.contains(&t.slot())
+        })
         .collect();
     if targets.is_empty() {
         return vec![record(None, false)];
     }
     let suits_aws = |target: &&Target| {
-        target.endpoint.ready && (export.spec.ip_families.len() < 2 || target.endpoint.family() == IpFamily::V4)
+        target.endpoint.ready
+            && (export.spec.ip_families.len() < 2 || target.endpoint.family() == IpFamily::V4)
     };
     let ports = aws_ports(targets.iter().copied().filter(suits_aws), &held);
     let is_visible = |target: &Target| {
-        suits_aws(&target) && target.binding.as_ref().is_some_and(|b| ports.get(&*b.name) == Some(&b.endpoint_port))
+        suits_aws(&target)
+            && target
+                .binding
+                .as_ref()
+                .is_some_and(|b| ports.get(&*b.name) == Some(&b.endpoint_port))
     };
-    targets.into_iter().map(|target| record(Some(target), is_visible(target))).collect()
+    targets
+        .into_iter()
+        .map(|target| record(Some(target), is_visible(target)))
+        .collect()
 }
 
 fn publish(spec: &Arc<Spec>, held: &[&Record]) -> Arc<Published> {
     let published = || held.iter().filter_map(|record| record.spec.as_ref());
     match published().max_by_key(|published| published.counter) {
-        Some(top) if published().all(|other| other.counter < top.counter || other.spec == *spec) => top.clone(),
+        Some(top)
+            if published().all(|other| other.counter < top.counter || other.spec == *spec) =>
+        {
+            top.clone()
+        }
         top => {
             let counter = top.map_or(1, |top| top.counter.saturating_add(1));
-            Arc::new(Published { counter, spec: spec.clone() })
+            Arc::new(Published {
+                counter,
+                spec: spec.clone(),
+            })
         }
     }
 }
 
 /// The AWS controller can take one endpoint port for each name, and one name for each endpoint
 /// port. Those that it already has stay, so that the choice causes no writes.
-fn aws_ports<'a>(targets: impl Iterator<Item = &'a Target>, held: &[&Record]) -> BTreeMap<&'a str, u16> {
+fn aws_ports<'a>(
+    targets: impl Iterator<Item = &'a Target>,
+    held: &[&Record],
+) -> BTreeMap<&'a str, u16> {
     let shown: BTreeSet<_> = held
         .iter()
         .filter(|record| record.visible)
@@ -258,7 +351,15 @@ fn aws_ports<'a>(targets: impl Iterator<Item = &'a Target>, held: &[&Record]) ->
         .collect();
     let candidates: BTreeSet<_> = targets
         .filter_map(|target| target.binding.as_ref())
-        .map(|b| (!shown.contains(&(&*b.name, b.endpoint_port)), b.service_port, &*b.name, b.endpoint_port, b.protocol))
+        .map(|b| {
+            (
+                !shown.contains(&(&*b.name, b.endpoint_port)),
+                b.service_port,
+                &*b.name,
+                b.endpoint_port,
+                b.protocol,
+            )
+        })
         .collect();
     let (mut ports, mut numbers) = (BTreeMap::new(), BTreeSet::new());
     for (_, _, name, port, protocol) in candidates {

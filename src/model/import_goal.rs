@@ -36,12 +36,19 @@ pub enum Goal {
 
 /// Every cluster's export, with this cluster's from local state.
 pub fn exports(knowledge: &Knowledge, view: Option<&View>, existing: &Existing) -> Vec<Export> {
-    let remote = view.iter().flat_map(|view| &view.shares).filter(|share| match knowledge.local {
-        Some(_) => share.source.cluster != *knowledge.cluster,
-        None => !knowledge.own.contains(&share.source),
-    });
+    let remote = view
+        .iter()
+        .flat_map(|view| &view.shares)
+        .filter(|share| match knowledge.local {
+            Some(_) => share.source.cluster != *knowledge.cluster,
+            None => !knowledge.own.contains(&share.source),
+        });
     let mut exports = Export::remote(remote, |cluster| existing.was_stale(cluster));
-    exports.extend(knowledge.local.map(|local| Export::local(knowledge.cluster, local)));
+    exports.extend(
+        knowledge
+            .local
+            .map(|local| Export::local(knowledge.cluster, local)),
+    );
     exports
 }
 
@@ -50,7 +57,8 @@ fn remote_sources(knowledge: &Knowledge, existing: &Existing) -> Vec<(ClusterId,
     let mut sources = existing.sources();
     // A slice of our own cluster has a stamp only if it was imported from a twin.
     sources.retain(|(cluster, stamp)| {
-        cluster != knowledge.cluster || knowledge.local.is_none() && (knowledge.own.is_empty() || *stamp > 0)
+        cluster != knowledge.cluster
+            || knowledge.local.is_none() && (knowledge.own.is_empty() || *stamp > 0)
     });
     sources
 }
@@ -58,27 +66,54 @@ fn remote_sources(knowledge: &Knowledge, existing: &Existing) -> Vec<(ClusterId,
 /// Whether the view may be older than what an earlier leader made of the import.
 pub fn is_behind(knowledge: &Knowledge, existing: &Existing) -> bool {
     let sources = remote_sources(knowledge, existing);
-    knowledge.view.is_some_and(|view| sources.iter().any(|(cluster, stamp)| view.is_behind(cluster, *stamp)))
+    knowledge.view.is_some_and(|view| {
+        sources
+            .iter()
+            .any(|(cluster, stamp)| view.is_behind(cluster, *stamp))
+    })
 }
 
-pub fn goal(knowledge: &Knowledge, existing: &Existing, filter: &KeyFilter, policy: &Policy) -> Goal {
-    let view = knowledge.view.filter(|_| knowledge.frozen.is_none() && !is_behind(knowledge, existing));
-    let standing: BTreeSet<_> = remote_sources(knowledge, existing).into_iter().map(|(cluster, _)| cluster).collect();
+pub fn goal(
+    knowledge: &Knowledge,
+    existing: &Existing,
+    filter: &KeyFilter,
+    policy: &Policy,
+) -> Goal {
+    let view = knowledge
+        .view
+        .filter(|_| knowledge.frozen.is_none() && !is_behind(knowledge, existing));
+    let standing: BTreeSet<_> = remote_sources(knowledge, existing)
+        .into_iter()
+        .map(|(cluster, _)| cluster)
+        .collect();
     let exports = exports(knowledge, view, existing);
-    let on_its_own = knowledge.blind && knowledge.frozen.is_none() && standing.is_empty() && !exports.is_empty();
+    let on_its_own =
+        knowledge.blind && knowledge.frozen.is_none() && standing.is_empty() && !exports.is_empty();
     if view.is_none() && !on_its_own {
-        return hold(knowledge, existing, &exports, standing, policy).map_or(Goal::Wait, |wanted| Goal::Import(wanted.into()));
+        return hold(knowledge, existing, &exports, standing, policy)
+            .map_or(Goal::Wait, |wanted| Goal::Import(wanted.into()));
     }
-    let Some(merged) = merge(&exports) else { return Goal::Nothing };
+    let Some(merged) = merge(&exports) else {
+        return Goal::Nothing;
+    };
 
     // The account is not known before a listing, nor while the namespace is missing.
     let recorded = existing.import.as_ref().and_then(|import| import.origin());
     let origin = match recorded {
-        Some(recorded) if knowledge.origin.account.is_none() && knowledge.origin.is_like(recorded) => recorded.into(),
+        Some(recorded)
+            if knowledge.origin.account.is_none() && knowledge.origin.is_like(recorded) =>
+        {
+            recorded.into()
+        }
         _ => knowledge.origin.to_string(),
     };
     Goal::Import(Box::new(Wanted {
-        metadata: ImportMetadata::new(&merged.labels, &merged.annotations, |key| filter.admits(key), origin),
+        metadata: ImportMetadata::new(
+            &merged.labels,
+            &merged.annotations,
+            |key| filter.admits(key),
+            origin,
+        ),
         groups: groups(&merged.shape, &exports, &[], policy),
         shape: merged.shape,
         clusters: merged.clusters,
@@ -95,13 +130,28 @@ fn hold(
     standing: BTreeSet<ClusterId>,
     policy: &Policy,
 ) -> Option<Wanted> {
-    let import = existing.import.as_ref().filter(|import| import.manager == Manager::Us)?;
+    let import = existing
+        .import
+        .as_ref()
+        .filter(|import| import.manager == Manager::Us)?;
     let shape = Shape::from_spec(import.spec.as_ref()?);
     let remote = existing.slices.iter().map(Arc::as_ref);
-    let remote: Vec<_> = remote.filter(|s| s.content.cluster.as_ref().is_some_and(|id| standing.contains(id))).collect();
+    let remote: Vec<_> = remote
+        .filter(|s| {
+            s.content
+                .cluster
+                .as_ref()
+                .is_some_and(|id| standing.contains(id))
+        })
+        .collect();
     Some(Wanted {
         metadata: ImportMetadata::of(import),
-        clusters: import.status.clusters.iter().filter_map(|status| status.cluster.parse().ok()).collect(),
+        clusters: import
+            .status
+            .clusters
+            .iter()
+            .filter_map(|status| status.cluster.parse().ok())
+            .collect(),
         groups: groups(&shape, local, &remote, policy),
         shape,
         standing,

@@ -9,13 +9,17 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::conditions::{self, FAMILY_NOT_SUPPORTED, FROZEN, PENDING, READY, Verdict};
-use super::imported::{DerivedService, Existing, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent};
+use super::imported::{
+    DerivedService, Existing, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
+};
 use super::merge::Shape;
 use super::names::short_hash;
 use super::routes::Group;
 use super::slices::{self, Frame, SliceWrite};
 use super::{ClusterId, IpFamily, Port, ServiceKey};
-use crate::api::{ClusterStatus, EndpointSliceObjects, ServiceImportSpec, ServiceImportStatus, ServiceType};
+use crate::api::{
+    ClusterStatus, EndpointSliceObjects, ServiceImportSpec, ServiceImportStatus, ServiceType,
+};
 
 /// A Service may have an unnamed port only if it is the only one; merged exports may have more.
 const UNNAMED_PORT: &str = "mcs-unnamed";
@@ -46,74 +50,158 @@ pub struct Surroundings<'a> {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// Creates the import, or changes `old`.
-    PutImport { old: Option<Arc<ImportObject>>, metadata: ImportMetadata, spec: ServiceImportSpec },
+    PutImport {
+        old: Option<Arc<ImportObject>>,
+        metadata: ImportMetadata,
+        spec: ServiceImportSpec,
+    },
     /// `ips` are the addresses that the import had, to be asked for again. `families` is empty for a headless one.
-    CreateService { content: ServiceContent, families: Vec<IpFamily>, ips: Vec<IpAddr> },
-    UpdateService { old: Arc<DerivedService>, content: ServiceContent },
+    CreateService {
+        content: ServiceContent,
+        families: Vec<IpFamily>,
+        ips: Vec<IpAddr>,
+    },
+    UpdateService {
+        old: Arc<DerivedService>,
+        content: ServiceContent,
+    },
     PutSlice(SliceWrite),
-    DeleteSlice { name: Arc<str>, uid: Arc<str> },
-    DeleteService { name: Arc<str>, uid: Arc<str> },
-    DeleteImport { uid: Arc<str> },
-    SetStatus { uid: Arc<str>, status: ServiceImportStatus },
+    DeleteSlice {
+        name: Arc<str>,
+        uid: Arc<str>,
+    },
+    DeleteService {
+        name: Arc<str>,
+        uid: Arc<str>,
+    },
+    DeleteImport {
+        uid: Arc<str>,
+    },
+    SetStatus {
+        uid: Arc<str>,
+        status: ServiceImportStatus,
+    },
 }
 
 /// `attempt` rises while a user's Service has the name.
 pub fn derived_name(key: &ServiceKey, attempt: u32) -> String {
-    format!("derived-{}", short_hash([key.as_str(), &attempt.to_string()]))
+    format!(
+        "derived-{}",
+        short_hash([key.as_str(), &attempt.to_string()])
+    )
 }
 
 fn delete_slice(slice: &ImportedSlice) -> Step {
-    Step::DeleteSlice { name: slice.name.clone(), uid: slice.uid.clone() }
+    Step::DeleteSlice {
+        name: slice.name.clone(),
+        uid: slice.uid.clone(),
+    }
 }
 
 fn delete_service(service: &DerivedService) -> Option<Step> {
-    (!service.deleting).then(|| Step::DeleteService { name: service.name.clone(), uid: service.uid.clone() })
+    (!service.deleting).then(|| Step::DeleteService {
+        name: service.name.clone(),
+        uid: service.uid.clone(),
+    })
 }
 
 pub fn remove_endpoints(existing: &Existing) -> Vec<Step> {
-    existing.slices.iter().map(|slice| delete_slice(slice)).collect()
+    existing
+        .slices
+        .iter()
+        .map(|slice| delete_slice(slice))
+        .collect()
 }
 
 /// The import goes last, so that a crash leaves nothing that the next start cannot find.
 pub fn remove_all(existing: &Existing) -> Vec<Step> {
     let mut steps = remove_endpoints(existing);
-    steps.extend(existing.services.iter().filter_map(|service| delete_service(service)));
+    steps.extend(
+        existing
+            .services
+            .iter()
+            .filter_map(|service| delete_service(service)),
+    );
     let import = existing.import.iter().filter(|import| !import.deleting);
-    steps.extend(import.map(|import| Step::DeleteImport { uid: import.uid.clone() }));
+    steps.extend(import.map(|import| Step::DeleteImport {
+        uid: import.uid.clone(),
+    }));
     steps
 }
 
 pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<Step> {
     let shape = &wanted.shape;
     let headless = shape.service_type == ServiceType::Headless;
-    let remembered = existing.import.as_ref().map(|import| import.ips()).unwrap_or_default();
-    let (mut usable, unusable): (Vec<_>, Vec<_>) =
-        existing.services.iter().partition(|service| service.ips.is_empty() == headless && !service.deleting);
+    let remembered = existing
+        .import
+        .as_ref()
+        .map(|import| import.ips())
+        .unwrap_or_default();
+    let (mut usable, unusable): (Vec<_>, Vec<_>) = existing
+        .services
+        .iter()
+        .partition(|service| service.ips.is_empty() == headless && !service.deleting);
     usable.sort_by_key(|service| {
-        let holds_the_ip = service.ips.first().is_some_and(|ip| remembered.first() == Some(ip));
-        (service.content.retire_at.is_some(), service.manager != Manager::Us, !holds_the_ip, service.name.clone())
+        let holds_the_ip = service
+            .ips
+            .first()
+            .is_some_and(|ip| remembered.first() == Some(ip));
+        (
+            service.content.retire_at.is_some(),
+            service.manager != Manager::Us,
+            !holds_the_ip,
+            service.name.clone(),
+        )
     });
     let primary = usable.first().copied();
 
-    let possible: Vec<_> = shape.families.iter().copied().filter(|family| !around.unsupported.contains(family)).collect();
-    let mut ips = if headless { Vec::new() } else { primary.map_or(remembered, |service| service.ips.clone()) };
+    let possible: Vec<_> = shape
+        .families
+        .iter()
+        .copied()
+        .filter(|family| !around.unsupported.contains(family))
+        .collect();
+    let mut ips = if headless {
+        Vec::new()
+    } else {
+        primary.map_or(remembered, |service| service.ips.clone())
+    };
     let mut seen = BTreeSet::new();
-    ips.retain(|ip| (shape.families.is_empty() || shape.families.contains(&IpFamily::of(*ip))) && seen.insert(IpFamily::of(*ip)));
+    ips.retain(|ip| {
+        (shape.families.is_empty() || shape.families.contains(&IpFamily::of(*ip)))
+            && seen.insert(IpFamily::of(*ip))
+    });
     let unsupported = !shape.families.is_empty()
         && match primary {
             Some(service) if !headless => ips.is_empty() && service.content.dual_stack,
             _ => possible.is_empty(),
         };
-    let families = if headless || unsupported { shape.families.clone() } else { ips.iter().map(|ip| IpFamily::of(*ip)).collect() };
+    let families = if headless || unsupported {
+        shape.families.clone()
+    } else {
+        ips.iter().map(|ip| IpFamily::of(*ip)).collect()
+    };
 
     let mut steps = Vec::new();
     let spec = shape.to_spec(&ips, &families);
-    let current = |import: &ImportObject| import.spec.as_ref() == Some(&spec) && ImportMetadata::of(import) == wanted.metadata;
+    let current = |import: &ImportObject| {
+        import.spec.as_ref() == Some(&spec) && ImportMetadata::of(import) == wanted.metadata
+    };
     if !existing.import.as_deref().is_some_and(current) {
-        steps.push(Step::PutImport { old: existing.import.clone(), metadata: wanted.metadata.clone(), spec });
+        steps.push(Step::PutImport {
+            old: existing.import.clone(),
+            metadata: wanted.metadata.clone(),
+            spec,
+        });
     }
-    let Some(import) = &existing.import else { return steps };
-    steps.extend(unusable.iter().filter_map(|service| delete_service(service)));
+    let Some(import) = &existing.import else {
+        return steps;
+    };
+    steps.extend(
+        unusable
+            .iter()
+            .filter_map(|service| delete_service(service)),
+    );
 
     let content = ServiceContent {
         owner: import.uid.clone(),
@@ -124,10 +212,25 @@ pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<
     };
     let portless = !headless && shape.ports.is_empty();
     if primary.is_some() && !portless {
-        steps.extend(maintain(wanted, &usable, &content, &families, existing, around));
+        steps.extend(maintain(
+            wanted, &usable, &content, &families, existing, around,
+        ));
     } else if primary.is_none() && unusable.is_empty() && !unsupported && !portless {
-        let families = if headless { Vec::new() } else if possible.is_empty() { vec![IpFamily::V4] } else { possible };
-        steps.push(Step::CreateService { content: ServiceContent { dual_stack: families.len() > 1, ..content }, families, ips });
+        let families = if headless {
+            Vec::new()
+        } else if possible.is_empty() {
+            vec![IpFamily::V4]
+        } else {
+            possible
+        };
+        steps.push(Step::CreateService {
+            content: ServiceContent {
+                dual_stack: families.len() > 1,
+                ..content
+            },
+            families,
+            ips,
+        });
     } else if portless {
         steps.extend(remove_endpoints(existing));
     }
@@ -135,10 +238,18 @@ pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<
     if steps.is_empty() || around.rejection.is_some() {
         let ready = match around.rejection {
             Some(rejection) => Verdict::new(READY, false, PENDING, rejection),
-            None if unsupported => {
-                Verdict::new(READY, false, FAMILY_NOT_SUPPORTED, "This cluster has none of the service's IP families")
-            }
-            None if primary.is_none() => Verdict::new(READY, false, PENDING, "The derived Service cannot be created yet"),
+            None if unsupported => Verdict::new(
+                READY,
+                false,
+                FAMILY_NOT_SUPPORTED,
+                "This cluster has none of the service's IP families",
+            ),
+            None if primary.is_none() => Verdict::new(
+                READY,
+                false,
+                PENDING,
+                "The derived Service cannot be created yet",
+            ),
             None => Verdict::new(READY, true, "Ready", "The service is imported"),
         };
         steps.extend(status(wanted, import, ready, around));
@@ -147,11 +258,27 @@ pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<
 }
 
 fn service_ports(ports: &[Port]) -> Vec<Port> {
-    ports.iter().map(|port| if ports.len() > 1 { aliased(port) } else { port.clone() }).collect()
+    ports
+        .iter()
+        .map(|port| {
+            if ports.len() > 1 {
+                aliased(port)
+            } else {
+                port.clone()
+            }
+        })
+        .collect()
 }
 
 fn aliased(port: &Port) -> Port {
-    Port { name: if port.name.is_empty() { UNNAMED_PORT.into() } else { port.name.clone() }, ..port.clone() }
+    Port {
+        name: if port.name.is_empty() {
+            UNNAMED_PORT.into()
+        } else {
+            port.name.clone()
+        },
+        ..port.clone()
+    }
 }
 
 /// Keeps the derived Services and their slices current. The first Service is the import's; any
@@ -167,7 +294,12 @@ fn maintain(
     let headless = wanted.shape.service_type == ServiceType::Headless;
     let (mut serving, mut updates, mut retired) = (Vec::new(), Vec::new(), Vec::new());
     for (index, old) in services.iter().copied().enumerate() {
-        let grace_ends = || around.now.saturating_add(around.takeover_grace).unwrap_or(Timestamp::MAX);
+        let grace_ends = || {
+            around
+                .now
+                .saturating_add(around.takeover_grace)
+                .unwrap_or(Timestamp::MAX)
+        };
         let retire_at = match old.content.retire_at {
             _ if index == 0 => None,
             None if old.manager == Manager::AwsController && !headless => Some(grace_ends()),
@@ -180,24 +312,69 @@ fn maintain(
         // A Service cannot give up its first family, so it only ever widens.
         let lacks_family = index == 0
             && !headless
-            && wanted.shape.families.iter().any(|family| !old.ips.iter().any(|ip| IpFamily::of(*ip) == *family));
-        let content = ServiceContent { retire_at, dual_stack: old.content.dual_stack || lacks_family, ..content.clone() };
+            && wanted
+                .shape
+                .families
+                .iter()
+                .any(|family| !old.ips.iter().any(|ip| IpFamily::of(*ip) == *family));
+        let content = ServiceContent {
+            retire_at,
+            dual_stack: old.content.dual_stack || lacks_family,
+            ..content.clone()
+        };
         if !old.intact || old.content != content {
-            updates.push(Step::UpdateService { old: old.clone(), content });
+            updates.push(Step::UpdateService {
+                old: old.clone(),
+                content,
+            });
         }
         serving.push(old.name.clone());
     }
 
     // While a Service has the alias or is about to get it, slices have both names.
     let has_alias = |ports: &[Port]| ports.iter().any(|port| &*port.name == UNNAMED_PORT);
-    let alias = !headless && (has_alias(&content.ports) || services.iter().any(|old| has_alias(&old.content.ports)));
-    let mut groups: Vec<Group> = wanted.groups.iter().filter(|group| headless || families.contains(&group.family)).cloned().collect();
-    for group in groups.iter_mut().filter(|group| alias && !has_alias(&group.ports)) {
-        group.ports.extend(group.ports.iter().find(|port| port.name.is_empty()).map(aliased));
+    let alias = !headless
+        && (has_alias(&content.ports) || services.iter().any(|old| has_alias(&old.content.ports)));
+    let mut groups: Vec<Group> = wanted
+        .groups
+        .iter()
+        .filter(|group| headless || families.contains(&group.family))
+        .cloned()
+        .collect();
+    for group in groups
+        .iter_mut()
+        .filter(|group| alias && !has_alias(&group.ports))
+    {
+        group.ports.extend(
+            group
+                .ports
+                .iter()
+                .find(|port| port.name.is_empty())
+                .map(aliased),
+        );
     }
-    let stands = |slice: &ImportedSlice| slice.content.cluster.as_ref().is_some_and(|id| wanted.standing.contains(id));
-    let movable: Vec<_> = existing.slices.iter().map(Arc::as_ref).filter(|slice| !stands(slice)).collect();
-    let plan = slices::plan(&Frame { owner: &content.owner, services: &serving, headless }, &groups, &movable);
+    let stands = |slice: &ImportedSlice| {
+        slice
+            .content
+            .cluster
+            .as_ref()
+            .is_some_and(|id| wanted.standing.contains(id))
+    };
+    let movable: Vec<_> = existing
+        .slices
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|slice| !stands(slice))
+        .collect();
+    let plan = slices::plan(
+        &Frame {
+            owner: &content.owner,
+            services: &serving,
+            headless,
+        },
+        &groups,
+        &movable,
+    );
 
     // Slices come first: kube-proxy drops a renamed port's traffic until one has the new name.
     let settled = plan.writes.is_empty();
@@ -205,23 +382,50 @@ fn maintain(
     steps.extend(updates);
     steps.extend(plan.obsolete.into_iter().map(delete_slice));
     // Deleting an AWS controller's Service takes its slices along.
-    steps.extend(retired.into_iter().filter(|_| settled && wanted.standing.is_empty()));
+    steps.extend(
+        retired
+            .into_iter()
+            .filter(|_| settled && wanted.standing.is_empty()),
+    );
     steps
 }
 
-fn status(wanted: &Wanted, import: &ImportObject, ready: Verdict, around: &Surroundings) -> Option<Step> {
-    let frozen = wanted.frozen.as_deref().map(|why| Verdict::new(FROZEN, true, "OriginChanged", why));
+fn status(
+    wanted: &Wanted,
+    import: &ImportObject,
+    ready: Verdict,
+    around: &Surroundings,
+) -> Option<Step> {
+    let frozen = wanted
+        .frozen
+        .as_deref()
+        .map(|why| Verdict::new(FROZEN, true, "OriginChanged", why));
     let mut old = import.status.conditions.clone();
     old.retain(|condition| condition.kind != FROZEN || frozen.is_some());
     let status = ServiceImportStatus {
-        clusters: wanted.clusters.iter().map(|id| ClusterStatus { cluster: id.to_string() }).collect(),
-        conditions: conditions::apply(&old, [Some(ready), frozen].into_iter().flatten().collect(), None, around.now),
+        clusters: wanted
+            .clusters
+            .iter()
+            .map(|id| ClusterStatus {
+                cluster: id.to_string(),
+            })
+            .collect(),
+        conditions: conditions::apply(
+            &old,
+            [Some(ready), frozen].into_iter().flatten().collect(),
+            None,
+            around.now,
+        ),
         endpoint_slice_objects: Some(EndpointSliceObjects::Present),
     };
     let current = import.status.clusters == status.clusters
         && import.status.conditions == status.conditions
-        && (!around.keeps_slice_objects || import.status.endpoint_slice_objects == status.endpoint_slice_objects);
-    (!current).then(|| Step::SetStatus { uid: import.uid.clone(), status })
+        && (!around.keeps_slice_objects
+            || import.status.endpoint_slice_objects == status.endpoint_slice_objects);
+    (!current).then(|| Step::SetStatus {
+        uid: import.uid.clone(),
+        status,
+    })
 }
 
 #[cfg(test)]

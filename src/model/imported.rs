@@ -9,7 +9,8 @@ use super::merge::Shape;
 use super::spec::Routing;
 use super::{ClusterId, Endpoint, IpFamily, Metadata, Port, Protocol};
 use crate::api::{
-    ClientIpConfig, ServiceImportPort, ServiceImportSpec, ServiceImportStatus, SessionAffinityConfig, marks,
+    ClientIpConfig, ServiceImportPort, ServiceImportSpec, ServiceImportStatus,
+    SessionAffinityConfig, marks,
 };
 
 /// What a Service takes when `ClientIP` affinity has no timeout.
@@ -37,11 +38,18 @@ pub struct ImportObject {
 
 impl ImportObject {
     pub fn origin(&self) -> Option<&str> {
-        self.annotations.iter().find(|(key, _)| key == marks::ORIGIN).map(|(_, origin)| origin.as_str())
+        self.annotations
+            .iter()
+            .find(|(key, _)| key == marks::ORIGIN)
+            .map(|(_, origin)| origin.as_str())
     }
 
     pub fn ips(&self) -> Vec<IpAddr> {
-        self.spec.iter().flat_map(|spec| &spec.ips).filter_map(|ip| ip.parse().ok()).collect()
+        self.spec
+            .iter()
+            .flat_map(|spec| &spec.ips)
+            .filter_map(|ip| ip.parse().ok())
+            .collect()
     }
 }
 
@@ -120,13 +128,24 @@ impl Existing {
 
     /// The clusters that the import draws on, each with a stamp that it is known to reflect.
     pub fn sources(&self) -> Vec<(ClusterId, u64)> {
-        let listed = self.import.iter().flat_map(|import| &import.status.clusters);
+        let listed = self
+            .import
+            .iter()
+            .flat_map(|import| &import.status.clusters);
         let listed = listed.filter_map(|status| Some((status.cluster.parse().ok()?, 0)));
-        listed.chain(self.slices.iter().filter_map(|s| Some((s.content.cluster.clone()?, s.stamp)))).collect()
+        listed
+            .chain(
+                self.slices
+                    .iter()
+                    .filter_map(|s| Some((s.content.cluster.clone()?, s.stamp))),
+            )
+            .collect()
     }
 
     pub fn was_stale(&self, cluster: &ClusterId) -> bool {
-        self.slices.iter().any(|slice| slice.content.stale && slice.content.cluster.as_ref() == Some(cluster))
+        self.slices
+            .iter()
+            .any(|slice| slice.content.stale && slice.content.cluster.as_ref() == Some(cluster))
     }
 }
 
@@ -139,19 +158,26 @@ impl Routing {
         traffic_distribution: Option<&str>,
     ) -> Self {
         Self {
-            affinity_seconds: (affinity == Some("ClientIP")).then(|| affinity_seconds.unwrap_or(DEFAULT_AFFINITY_SECONDS)),
+            affinity_seconds: (affinity == Some("ClientIP"))
+                .then(|| affinity_seconds.unwrap_or(DEFAULT_AFFINITY_SECONDS)),
             node_local: internal_traffic_policy == Some("Local"),
             traffic_distribution: traffic_distribution.map(Into::into),
         }
     }
 
     pub fn affinity(&self) -> &'static str {
-        if self.affinity_seconds.is_some() { "ClientIP" } else { "None" }
+        if self.affinity_seconds.is_some() {
+            "ClientIP"
+        } else {
+            "None"
+        }
     }
 
     pub fn affinity_config(&self) -> Option<SessionAffinityConfig> {
         let timeout_seconds = Some(self.affinity_seconds?);
-        Some(SessionAffinityConfig { client_ip: Some(ClientIpConfig { timeout_seconds }) })
+        Some(SessionAffinityConfig {
+            client_ip: Some(ClientIpConfig { timeout_seconds }),
+        })
     }
 
     pub fn internal_traffic_policy(&self) -> &'static str {
@@ -161,7 +187,12 @@ impl Routing {
 
 impl Port {
     /// From the fields that Services, slices and ServiceImports have in common.
-    pub fn from_fields(name: Option<&str>, protocol: Option<&str>, port: i32, app_protocol: Option<&str>) -> Option<Self> {
+    pub fn from_fields(
+        name: Option<&str>,
+        protocol: Option<&str>,
+        port: i32,
+        app_protocol: Option<&str>,
+    ) -> Option<Self> {
         Some(Self {
             name: name.unwrap_or_default().into(),
             protocol: protocol.map_or(Some(Protocol::Tcp), Protocol::parse)?,
@@ -174,13 +205,25 @@ impl Port {
 impl Shape {
     pub fn from_spec(spec: &ServiceImportSpec) -> Self {
         let port = |port: &ServiceImportPort| {
-            Port::from_fields(port.name.as_deref(), port.protocol.as_deref(), port.port, port.app_protocol.as_deref())
+            Port::from_fields(
+                port.name.as_deref(),
+                port.protocol.as_deref(),
+                port.port,
+                port.app_protocol.as_deref(),
+            )
         };
-        let seconds = spec.session_affinity_config.as_ref().and_then(|config| config.client_ip.as_ref()?.timeout_seconds);
+        let seconds = spec
+            .session_affinity_config
+            .as_ref()
+            .and_then(|config| config.client_ip.as_ref()?.timeout_seconds);
         Self {
             service_type: spec.service_type,
             ports: spec.ports.iter().filter_map(port).collect(),
-            families: spec.ip_families.iter().filter_map(|family| IpFamily::parse(family)).collect(),
+            families: spec
+                .ip_families
+                .iter()
+                .filter_map(|family| IpFamily::parse(family))
+                .collect(),
             routing: Routing::from_fields(
                 spec.session_affinity.as_deref(),
                 seconds,
@@ -201,7 +244,10 @@ impl Shape {
             service_type: self.service_type,
             ports: self.ports.iter().map(port).collect(),
             ips: ips.iter().map(ToString::to_string).collect(),
-            ip_families: families.iter().map(|family| family.as_str().into()).collect(),
+            ip_families: families
+                .iter()
+                .map(|family| family.as_str().into())
+                .collect(),
             session_affinity: Some(self.routing.affinity().into()),
             session_affinity_config: self.routing.affinity_config(),
             internal_traffic_policy: Some(self.routing.internal_traffic_policy().into()),
@@ -219,35 +265,76 @@ pub struct ImportMetadata {
 
 impl ImportMetadata {
     /// Exported keys can never replace the marks of an owner.
-    pub fn new(labels: &Metadata, annotations: &Metadata, admits: impl Fn(&str) -> bool, origin: String) -> Self {
+    pub fn new(
+        labels: &Metadata,
+        annotations: &Metadata,
+        admits: impl Fn(&str) -> bool,
+        origin: String,
+    ) -> Self {
         let is_mark = |key: &str| {
             key.starts_with(marks::PREFIX)
-                || [marks::MANAGED_BY, marks::MCS_SERVICE, marks::SOURCE_CLUSTER, marks::AWS_DERIVED_SERVICES].contains(&key)
+                || [
+                    marks::MANAGED_BY,
+                    marks::MCS_SERVICE,
+                    marks::SOURCE_CLUSTER,
+                    marks::AWS_DERIVED_SERVICES,
+                ]
+                .contains(&key)
         };
         let admitted = |exported: &Metadata| -> Metadata {
-            let admitted = exported.iter().filter(|(key, _)| admits(key) && !is_mark(key));
-            admitted.map(|(key, value)| (key.clone(), value.clone())).collect()
+            let admitted = exported
+                .iter()
+                .filter(|(key, _)| admits(key) && !is_mark(key));
+            admitted
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect()
         };
         let (mut labels, mut annotations) = (admitted(labels), admitted(annotations));
-        let keys = |exported: &Metadata| exported.keys().map(String::as_str).collect::<Vec<_>>().join(",");
-        let lists = [(marks::EXPORTED_LABELS, keys(&labels)), (marks::EXPORTED_ANNOTATIONS, keys(&annotations))];
-        annotations.extend(lists.into_iter().filter(|(_, keys)| !keys.is_empty()).map(|(mark, keys)| (mark.into(), keys)));
+        let keys = |exported: &Metadata| {
+            exported
+                .keys()
+                .map(String::as_str)
+                .collect::<Vec<_>>()
+                .join(",")
+        };
+        let lists = [
+            (marks::EXPORTED_LABELS, keys(&labels)),
+            (marks::EXPORTED_ANNOTATIONS, keys(&annotations)),
+        ];
+        annotations.extend(
+            lists
+                .into_iter()
+                .filter(|(_, keys)| !keys.is_empty())
+                .map(|(mark, keys)| (mark.into(), keys)),
+        );
         annotations.insert(marks::ORIGIN.into(), origin);
         labels.insert(marks::MANAGED_BY.into(), marks::CONTROLLER.into());
-        Self { labels, annotations }
+        Self {
+            labels,
+            annotations,
+        }
     }
 
     /// Picks what we set out of everything that an import has.
     pub fn ours_among(mut labels: Metadata, mut annotations: Metadata) -> Self {
         let list = |mark: &str| annotations.get(mark).cloned().unwrap_or_default();
-        let (label_keys, annotation_keys) = (list(marks::EXPORTED_LABELS), list(marks::EXPORTED_ANNOTATIONS));
+        let (label_keys, annotation_keys) = (
+            list(marks::EXPORTED_LABELS),
+            list(marks::EXPORTED_ANNOTATIONS),
+        );
         let lists = |keys: &str, key: &str| keys.split(',').any(|listed| listed == key);
         labels.retain(|key, _| key == marks::MANAGED_BY || lists(&label_keys, key));
         annotations.retain(|key, _| key.starts_with(marks::PREFIX) || lists(&annotation_keys, key));
-        Self { labels, annotations }
+        Self {
+            labels,
+            annotations,
+        }
     }
 
     pub fn of(import: &ImportObject) -> Self {
-        Self { labels: import.labels.iter().cloned().collect(), annotations: import.annotations.iter().cloned().collect() }
+        Self {
+            labels: import.labels.iter().cloned().collect(),
+            annotations: import.annotations.iter().cloned().collect(),
+        }
     }
 }

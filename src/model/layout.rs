@@ -27,7 +27,10 @@ pub struct Location {
 impl Layout {
     pub fn locate(&self, key: &ServiceKey) -> Location {
         match self {
-            Self::PerNamespace => Location { namespace: key.namespace().into(), service: key.name().into() },
+            Self::PerNamespace => Location {
+                namespace: key.namespace().into(),
+                service: key.name().into(),
+            },
             Self::Single(namespace) => Location {
                 namespace: namespace.clone(),
                 service: format!("{}.{}", key.name(), key.namespace()).into(),
@@ -56,13 +59,21 @@ impl Layout {
 
     pub fn feed(&self, clusterset: &ClustersetId) -> Location {
         let id = clusterset.as_str();
-        let label = if is_dns_label(id) { id.to_owned() } else { format!("_{}", short_hash([id])) };
+        let label = if is_dns_label(id) {
+            id.to_owned()
+        } else {
+            format!("_{}", short_hash([id]))
+        };
         match self {
-            Self::PerNamespace => Location { namespace: FEED_NAMESPACE.into(), service: label.into() },
+            Self::PerNamespace => Location {
+                namespace: FEED_NAMESPACE.into(),
+                service: label.into(),
+            },
             // No Kubernetes name has an underscore, so no export can land here.
-            Self::Single(namespace) => {
-                Location { namespace: namespace.clone(), service: format!("_feed.{label}").into() }
-            }
+            Self::Single(namespace) => Location {
+                namespace: namespace.clone(),
+                service: format!("_feed.{label}").into(),
+            },
         }
     }
 }
@@ -89,7 +100,9 @@ pub fn describe_service(namespace: &str, namespace_id: &str) -> String {
 
 /// The id of the namespace, if the description is one of ours.
 pub fn described_namespace(description: &str) -> Option<&str> {
-    let (_, id) = description.strip_prefix(NAMESPACE_DESCRIPTION)?.rsplit_once(" (")?;
+    let (_, id) = description
+        .strip_prefix(NAMESPACE_DESCRIPTION)?
+        .rsplit_once(" (")?;
     id.strip_suffix(')')
 }
 
@@ -112,7 +125,10 @@ mod tests {
 
     #[test]
     fn only_our_descriptions_name_a_namespace() {
-        assert_eq!(described_namespace(&describe_service("demo", "ns-1")), Some("ns-1"));
+        assert_eq!(
+            described_namespace(&describe_service("demo", "ns-1")),
+            Some("ns-1")
+        );
         assert_eq!(described_namespace("Orders (ns-1)"), None);
     }
 }

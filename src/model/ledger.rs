@@ -76,10 +76,31 @@ impl Ledger {
         self.pending.values().map(|pending| pending.sent).min()
     }
 
-    pub fn send(&mut self, id: &Arc<str>, instance: Option<Arc<Instance>>, token: String, changed: Instant, now: Instant) {
-        let replaces = self.pending.remove(id).map(|old| Box::new(Pending { replaces: None, ..old }));
+    pub fn send(
+        &mut self,
+        id: &Arc<str>,
+        instance: Option<Arc<Instance>>,
+        token: String,
+        changed: Instant,
+        now: Instant,
+    ) {
+        let replaces = self.pending.remove(id).map(|old| {
+            Box::new(Pending {
+                replaces: None,
+                ..old
+            })
+        });
         let (ask_at, expires) = (now + OVERDUE, now + MAX_LAG + MARGIN);
-        let pending = Pending { instance, token, state: State::InFlight, changed, sent: now, ask_at, expires, replaces };
+        let pending = Pending {
+            instance,
+            token,
+            state: State::InFlight,
+            changed,
+            sent: now,
+            ask_at,
+            expires,
+            replaces,
+        };
         self.pending.insert(id.clone(), pending);
     }
 
@@ -100,7 +121,10 @@ impl Ledger {
 
     /// Drops what `shown`, the instances of a read made at `read`, confirm or prove lost.
     pub fn clear(&mut self, shown: &[Arc<Instance>], read: Instant) -> Cleared {
-        let stamps: BTreeMap<&str, u64> = shown.iter().map(|instance| (&*instance.id, instance.stamp)).collect();
+        let stamps: BTreeMap<&str, u64> = shown
+            .iter()
+            .map(|instance| (&*instance.id, instance.stamp))
+            .collect();
         let mut cleared = Cleared::default();
         self.pending.retain(|id, pending| {
             let landed = match (&pending.instance, stamps.get(&**id)) {
@@ -125,20 +149,27 @@ impl Ledger {
 
     /// The write whose operation should be asked about next, and when.
     pub fn next_to_ask(&self) -> Option<(Instant, &Arc<str>, &str)> {
-        let running = self.pending.iter().filter_map(|(id, pending)| match &pending.state {
-            State::Accepted(Some(operation)) => Some((pending.ask_at, id, operation.as_str())),
-            _ => None,
-        });
+        let running = self
+            .pending
+            .iter()
+            .filter_map(|(id, pending)| match &pending.state {
+                State::Accepted(Some(operation)) => Some((pending.ask_at, id, operation.as_str())),
+                _ => None,
+            });
         running.min()
     }
 
     pub fn is_operation(&self, id: &str, operation: &str) -> bool {
-        self.get(id).is_some_and(|pending| matches!(&pending.state, State::Accepted(Some(own)) if own == operation))
+        self.get(id).is_some_and(
+            |pending| matches!(&pending.state, State::Accepted(Some(own)) if own == operation),
+        )
     }
 
     /// `succeeded` is `None` if Cloud Map could not tell.
     pub fn asked(&mut self, id: &str, succeeded: Option<bool>, now: Instant) {
-        let Some(pending) = self.pending.get_mut(id) else { return };
+        let Some(pending) = self.pending.get_mut(id) else {
+            return;
+        };
         pending.ask_at = now + now.duration_since(pending.sent).min(MAX_LAG);
         if succeeded.is_some() {
             pending.expires = (now + MAX_LAG + MARGIN).min(pending.sent + STUCK);
@@ -149,39 +180,66 @@ impl Ledger {
     }
 
     fn deregistrations(&self) -> impl Iterator<Item = (&Arc<str>, &State)> {
-        self.pending.iter().filter(|(_, pending)| pending.instance.is_none()).map(|(id, pending)| (id, &pending.state))
+        self.pending
+            .iter()
+            .filter(|(_, pending)| pending.instance.is_none())
+            .map(|(id, pending)| (id, &pending.state))
     }
 
     /// Ids that no new instance may take.
     pub fn unusable_ids(&self) -> BTreeSet<Arc<str>> {
-        self.deregistrations().map(|(id, _)| id).chain(&self.abandoned).cloned().collect()
+        self.deregistrations()
+            .map(|(id, _)| id)
+            .chain(&self.abandoned)
+            .cloned()
+            .collect()
     }
 
     pub fn accepted_deregistrations(&self) -> BTreeSet<Arc<str>> {
-        self.deregistrations().filter(|(_, state)| matches!(state, State::Accepted(_))).map(|(id, _)| id.clone()).collect()
+        self.deregistrations()
+            .filter(|(_, state)| matches!(state, State::Accepted(_)))
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     pub fn uncertain_deregistrations(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.deregistrations().filter(|(_, state)| **state == State::Uncertain).map(|(id, _)| id)
+        self.deregistrations()
+            .filter(|(_, state)| **state == State::Uncertain)
+            .map(|(id, _)| id)
     }
 
     /// The instances that there will be once every write has landed.
-    fn outcome<'a>(&'a self, shown: &'a [Arc<Instance>]) -> impl Iterator<Item = &'a Arc<Instance>> {
-        let untouched = shown.iter().filter(|instance| !self.pending.contains_key(&instance.id));
-        untouched.chain(self.pending.values().filter_map(|pending| pending.instance.as_ref()))
+    fn outcome<'a>(
+        &'a self,
+        shown: &'a [Arc<Instance>],
+    ) -> impl Iterator<Item = &'a Arc<Instance>> {
+        let untouched = shown
+            .iter()
+            .filter(|instance| !self.pending.contains_key(&instance.id));
+        untouched.chain(
+            self.pending
+                .values()
+                .filter_map(|pending| pending.instance.as_ref()),
+        )
     }
 
     pub fn digest(&self, shown: &[Arc<Instance>]) -> Digest {
         Digest::of(self.outcome(shown))
     }
 
-    pub fn owned<'a>(&'a self, shown: &'a [Arc<Instance>], suspect: impl Fn(&Instance) -> bool) -> Vec<Owned<'a>> {
+    pub fn owned<'a>(
+        &'a self,
+        shown: &'a [Arc<Instance>],
+        suspect: impl Fn(&Instance) -> bool,
+    ) -> Vec<Owned<'a>> {
         let seen: BTreeSet<&str> = shown.iter().map(|instance| &*instance.id).collect();
         let own = |instance: &'a Arc<Instance>| Owned {
             id: &instance.id,
             record: instance.record.as_ref(),
             seen: seen.contains(&*instance.id),
-            uncertain: self.get(&instance.id).is_some_and(|pending| pending.state == State::Uncertain),
+            uncertain: self
+                .get(&instance.id)
+                .is_some_and(|pending| pending.state == State::Uncertain),
             suspect: suspect(instance),
         };
         self.outcome(shown).map(own).collect()

@@ -24,7 +24,9 @@ pub struct ExportObject {
 
 impl ExportObject {
     pub fn has_finalizer(&self) -> bool {
-        self.finalizers.iter().any(|finalizer| finalizer == marks::FINALIZER)
+        self.finalizers
+            .iter()
+            .any(|finalizer| finalizer == marks::FINALIZER)
     }
 }
 
@@ -104,26 +106,51 @@ pub fn assemble<'a>(
     let mut targets: BTreeMap<_, Target> = BTreeMap::new();
     for slice in slices {
         let bindings = bindings(service, spec.ports.len(), slice);
-        for endpoint in slice.endpoints.iter().filter(|e| spec.ip_families.contains(&e.family())) {
-            let zone_id = endpoint.zone.as_deref().and_then(|zone| cluster.zones.id_of(zone));
+        for endpoint in slice
+            .endpoints
+            .iter()
+            .filter(|e| spec.ip_families.contains(&e.family()))
+        {
+            let zone_id = endpoint
+                .zone
+                .as_deref()
+                .and_then(|zone| cluster.zones.id_of(zone));
             for binding in &bindings {
-                let endpoint = Endpoint { zone_id: zone_id.clone(), ..endpoint.clone() };
-                let target = Target { endpoint, binding: binding.clone() };
+                let endpoint = Endpoint {
+                    zone_id: zone_id.clone(),
+                    ..endpoint.clone()
+                };
+                let target = Target {
+                    endpoint,
+                    binding: binding.clone(),
+                };
                 // An address that is in two slices counts as its healthier copy.
-                let known = targets.entry(target.slot()).or_insert_with(|| target.clone());
+                let known = targets
+                    .entry(target.slot())
+                    .or_insert_with(|| target.clone());
                 if target.endpoint > known.endpoint {
                     *known = target;
                 }
             }
         }
     }
-    Ok(LocalExport { spec: Arc::new(spec), targets: targets.into_values().collect(), shortfall })
+    Ok(LocalExport {
+        spec: Arc::new(spec),
+        targets: targets.into_values().collect(),
+        shortfall,
+    })
 }
 
-fn bindings(service: &Exportable, exported_ports: usize, slice: &SliceObject) -> Vec<Option<Binding>> {
+fn bindings(
+    service: &Exportable,
+    exported_ports: usize,
+    slice: &SliceObject,
+) -> Vec<Option<Binding>> {
     let bind = |(port, target_port): &(Port, Arc<str>)| {
-        let (_, _, endpoint_port) =
-            slice.ports.iter().find(|(name, protocol, _)| *name == port.name && *protocol == port.protocol)?;
+        let (_, _, endpoint_port) = slice
+            .ports
+            .iter()
+            .find(|(name, protocol, _)| *name == port.name && *protocol == port.protocol)?;
         Some(Binding {
             name: port.name.clone(),
             protocol: port.protocol,
@@ -132,7 +159,17 @@ fn bindings(service: &Exportable, exported_ports: usize, slice: &SliceObject) ->
             endpoint_port: *endpoint_port,
         })
     };
-    let bound: Vec<_> = service.ports.iter().take(exported_ports).filter_map(bind).map(Some).collect();
+    let bound: Vec<_> = service
+        .ports
+        .iter()
+        .take(exported_ports)
+        .filter_map(bind)
+        .map(Some)
+        .collect();
     // DNS gives out a headless service's addresses, ports or not.
-    if bound.is_empty() && service.service_type == ServiceType::Headless { vec![None] } else { bound }
+    if bound.is_empty() && service.service_type == ServiceType::Headless {
+        vec![None]
+    } else {
+        bound
+    }
 }

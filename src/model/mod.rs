@@ -33,7 +33,7 @@ mod zones;
 #[cfg(test)]
 pub(crate) mod fixtures;
 
-pub use layout::{Layout, Location, describe_service, described_namespace, NAMESPACE_DESCRIPTION};
+pub use layout::{Layout, Location, NAMESPACE_DESCRIPTION, describe_service, described_namespace};
 pub use names::{
     ClusterId, ClustersetId, Identity, InvalidName, ServiceKey, is_dns_label, is_label_value,
     parse_bool, printable,

@@ -23,7 +23,9 @@ pub enum InvalidName {
 
 pub fn is_dns_label(text: &str) -> bool {
     (1..=63).contains(&text.len())
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
         && !text.starts_with('-')
         && !text.ends_with('-')
 }
@@ -36,14 +38,18 @@ pub fn is_label_value(text: &str) -> bool {
     let alphanumeric = |c: char| c.is_ascii_alphanumeric();
     text.is_empty()
         || text.len() <= 63
-            && text.chars().all(|c| alphanumeric(c) || matches!(c, '-' | '_' | '.'))
+            && text
+                .chars()
+                .all(|c| alphanumeric(c) || matches!(c, '-' | '_' | '.'))
             && text.starts_with(alphanumeric)
             && text.ends_with(alphanumeric)
 }
 
 /// The form of label keys, annotation keys and `appProtocol`.
 pub fn is_qualified_name(text: &str) -> bool {
-    let (prefix, name) = text.split_once('/').map_or((None, text), |(p, name)| (Some(p), name));
+    let (prefix, name) = text
+        .split_once('/')
+        .map_or((None, text), |(p, name)| (Some(p), name));
     prefix.is_none_or(is_dns_subdomain) && !name.is_empty() && is_label_value(name)
 }
 
@@ -83,7 +89,11 @@ pub fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
         hasher.update(part);
         hasher.update([0]);
     }
-    hasher.finalize().iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+    hasher
+        .finalize()
+        .iter()
+        .take(8)
+        .fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }
 
 /// Twelve hexadecimal digits of [`stable_hash`], for use in names.
@@ -144,7 +154,9 @@ impl ServiceKey {
     }
 
     pub fn namespace(&self) -> &str {
-        self.0.split_once('/').map_or("", |(namespace, _)| namespace)
+        self.0
+            .split_once('/')
+            .map_or("", |(namespace, _)| namespace)
     }
 
     pub fn name(&self) -> &str {
@@ -182,17 +194,26 @@ pub struct Identity {
 
 impl Identity {
     pub fn source(&self) -> Source {
-        Source { cluster: self.cluster.clone(), writer: Writer::Uid(self.uid.clone()) }
+        Source {
+            cluster: self.cluster.clone(),
+            writer: Writer::Uid(self.uid.clone()),
+        }
     }
 
     /// The AWS controller's instances under this cluster's id.
     pub fn predecessor(&self) -> Source {
-        Source { cluster: self.cluster.clone(), writer: Writer::AwsController }
+        Source {
+            cluster: self.cluster.clone(),
+            writer: Writer::AwsController,
+        }
     }
 
     /// Starts every instance id that this cluster makes, so that none collides with another's.
     pub fn id_prefix(&self) -> String {
-        format!("mcs-{}-", short_hash([self.clusterset.as_str(), self.cluster.as_str(), &self.uid]))
+        format!(
+            "mcs-{}-",
+            short_hash([self.clusterset.as_str(), self.cluster.as_str(), &self.uid])
+        )
     }
 
     pub fn beacon_id(&self) -> String {
@@ -216,7 +237,10 @@ mod tests {
 
     #[test]
     fn printable_text_has_no_control_characters_and_a_bounded_length() {
-        assert_eq!(printable("a\n\u{1b}[31m\u{202e}é"), "a\\n\\u{1b}[31m\\u{202e}é");
+        assert_eq!(
+            printable("a\n\u{1b}[31m\u{202e}é"),
+            "a\\n\\u{1b}[31m\\u{202e}é"
+        );
         assert_eq!(printable(&"x".repeat(5000)).len(), 903);
     }
 }

@@ -24,7 +24,11 @@ impl Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let account = self.account.as_deref().unwrap_or("-");
-        write!(f, "{} {} {account} {}", self.clusterset, self.region, self.layout)
+        write!(
+            f,
+            "{} {} {account} {}",
+            self.clusterset, self.region, self.layout
+        )
     }
 }
 
@@ -75,7 +79,10 @@ mod tests {
             layout: "per-namespace".into(),
             account: account.map(Into::into),
         };
-        Place { origin, accounts: accounts.map(|all| all.iter().map(|a| a.to_string()).collect()) }
+        Place {
+            origin,
+            accounts: accounts.map(|all| all.iter().map(|a| a.to_string()).collect()),
+        }
     }
 
     #[test]

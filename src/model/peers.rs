@@ -65,7 +65,10 @@ impl Peer {
             (None, true) => Liveness::Live,
             (None, false) => Liveness::Unproven,
         };
-        Standing { liveness, drained: self.beacon.drained }
+        Standing {
+            liveness,
+            drained: self.beacon.drained,
+        }
     }
 
     /// Whether `beacon` replaces the one that we have. An older one does once it cannot be lag.
@@ -91,7 +94,13 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(ttl: Duration, now: Instant) -> Self {
-        Self { ttl, peers: BTreeMap::new(), last_read: None, last_movement: now, working_since: now }
+        Self {
+            ttl,
+            peers: BTreeMap::new(),
+            last_read: None,
+            last_movement: now,
+            working_since: now,
+        }
     }
 
     pub fn get(&self, source: &Source) -> Option<&Peer> {
@@ -103,8 +112,14 @@ impl Peers {
     }
 
     pub fn voice(&self, source: &Source, now: Instant) -> Voice {
-        let reading = self.last_read.is_some_and(|read| now.duration_since(read) < READ_PAUSE);
-        match self.peers.get(source).filter(|peer| reading && peer.stale_since.is_none()) {
+        let reading = self
+            .last_read
+            .is_some_and(|read| now.duration_since(read) < READ_PAUSE);
+        match self
+            .peers
+            .get(source)
+            .filter(|peer| reading && peer.stale_since.is_none())
+        {
             Some(peer) if now.duration_since(peer.followed_since) >= 2 * MAX_LAG => Voice::Followed,
             Some(_) => Voice::Recent,
             None => Voice::Silent,
@@ -113,16 +128,25 @@ impl Peers {
 
     /// The cluster with an older claim to `own`'s id. Without a claim of ours, any is older.
     pub fn outranking(&self, own: &Source, claimed: Option<u64>) -> Option<&Beacon> {
-        let twins = self.peers.iter().filter(|(source, _)| source.cluster == own.cluster && *source != own);
+        let twins = self
+            .peers
+            .iter()
+            .filter(|(source, _)| source.cluster == own.cluster && *source != own);
         twins
-            .filter(|(source, peer)| claimed.is_none_or(|ours| (peer.beacon.claimed, *source) < (ours, own)))
+            .filter(|(source, peer)| {
+                claimed.is_none_or(|ours| (peer.beacon.claimed, *source) < (ours, own))
+            })
             .map(|(_, peer)| &peer.beacon)
             .next()
     }
 
     /// Takes in one successful read of the feed.
     pub fn observe(&mut self, beacons: Vec<Beacon>, now: Instant) -> Vec<News> {
-        if self.last_read.replace(now).is_none_or(|read| now.duration_since(read) > READ_PAUSE) {
+        if self
+            .last_read
+            .replace(now)
+            .is_none_or(|read| now.duration_since(read) > READ_PAUSE)
+        {
             self.working_since = now;
         }
         let mut news = Vec::new();
@@ -132,8 +156,11 @@ impl Peers {
             moved |= self.follow(beacon, now, &mut news);
         }
         self.peers.retain(|source, peer| {
-            peer.missing_since = (!present.contains(source)).then(|| peer.missing_since.unwrap_or(now));
-            let vanished = peer.missing_since.is_some_and(|since| now.duration_since(since) >= VANISHED);
+            peer.missing_since =
+                (!present.contains(source)).then(|| peer.missing_since.unwrap_or(now));
+            let vanished = peer
+                .missing_since
+                .is_some_and(|since| now.duration_since(since) >= VANISHED);
             if vanished {
                 news.extend([News::Gap(source.clone()), News::Standing(source.clone())]);
             }
@@ -148,7 +175,9 @@ impl Peers {
     /// Returns whether a known beacon moved.
     fn follow(&mut self, beacon: Beacon, now: Instant, news: &mut Vec<News>) -> bool {
         let source = beacon.source();
-        let change = |(key, change): &(ServiceKey, Announcement)| News::Change(source.clone(), key.clone(), *change);
+        let change = |(key, change): &(ServiceKey, Announcement)| {
+            News::Change(source.clone(), key.clone(), *change)
+        };
         let Some(peer) = self.peers.get_mut(&source) else {
             news.extend([News::Gap(source.clone()), News::Standing(source.clone())]);
             news.extend(beacon.changes.iter().map(change));
@@ -161,13 +190,24 @@ impl Peers {
         let before = peer.standing();
         let old = std::mem::replace(&mut peer.beacon, beacon);
         let new = &peer.beacon;
-        let gap = new.epoch != old.epoch || new.forgotten > old.sequence || new.sequence < old.sequence;
+        let gap =
+            new.epoch != old.epoch || new.forgotten > old.sequence || new.sequence < old.sequence;
         if gap {
             peer.followed_since = now;
             news.push(News::Gap(source.clone()));
         }
-        news.extend(new.changes.iter().filter(|entry| gap || !old.changes.contains(entry)).map(change));
-        (peer.moved_at, peer.proven, peer.stale_since, peer.behind_since) = (now, true, None, None);
+        news.extend(
+            new.changes
+                .iter()
+                .filter(|entry| gap || !old.changes.contains(entry))
+                .map(change),
+        );
+        (
+            peer.moved_at,
+            peer.proven,
+            peer.stale_since,
+            peer.behind_since,
+        ) = (now, true, None, None);
         if peer.standing() != before {
             news.push(News::Standing(source));
         }
@@ -176,15 +216,24 @@ impl Peers {
 
     /// Runs only when a beacon has moved: that shows that a live cluster's would have too.
     fn judge(&mut self, now: Instant, news: &mut Vec<News>) {
-        let slowest = self.peers.values().filter(|peer| peer.moved_at == now).map(|peer| peer.beacon.interval).max();
-        let longest_pause = (self.ttl / 2).max(slowest.unwrap_or_default() + Duration::from_secs(3));
+        let slowest = self
+            .peers
+            .values()
+            .filter(|peer| peer.moved_at == now)
+            .map(|peer| peer.beacon.interval)
+            .max();
+        let longest_pause =
+            (self.ttl / 2).max(slowest.unwrap_or_default() + Duration::from_secs(3));
         if now.duration_since(std::mem::replace(&mut self.last_movement, now)) > longest_pause {
             self.working_since = now;
         }
         for (source, peer) in &mut self.peers {
             let silent = now.duration_since(peer.moved_at.max(self.working_since));
             // A peer with a longer TTL beats more slowly than ours would allow.
-            if !self.ttl.is_zero() && peer.stale_since.is_none() && silent >= self.ttl.max(2 * peer.beacon.interval) {
+            if !self.ttl.is_zero()
+                && peer.stale_since.is_none()
+                && silent >= self.ttl.max(2 * peer.beacon.interval)
+            {
                 peer.stale_since = Some(now);
                 news.push(News::Standing(source.clone()));
             }

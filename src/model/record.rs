@@ -20,7 +20,9 @@ pub enum Protocol {
 
 impl Protocol {
     pub fn parse(text: &str) -> Option<Self> {
-        [Self::Tcp, Self::Udp, Self::Sctp].into_iter().find(|known| known.as_str() == text)
+        [Self::Tcp, Self::Udp, Self::Sctp]
+            .into_iter()
+            .find(|known| known.as_str() == text)
     }
 
     pub fn as_str(self) -> &'static str {
@@ -42,11 +44,17 @@ pub enum IpFamily {
 
 impl IpFamily {
     pub fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+        if address.is_ipv4() {
+            Self::V4
+        } else {
+            Self::V6
+        }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        [Self::V4, Self::V6].into_iter().find(|known| known.as_str() == text)
+        [Self::V4, Self::V6]
+            .into_iter()
+            .find(|known| known.as_str() == text)
     }
 
     pub fn as_str(self) -> &'static str {
@@ -131,7 +139,10 @@ pub type Slot = Option<(IpAddr, Option<(Arc<str>, u16)>)>;
 
 impl Target {
     pub fn slot(&self) -> Slot {
-        let port = self.binding.as_ref().map(|binding| (binding.name.clone(), binding.endpoint_port));
+        let port = self
+            .binding
+            .as_ref()
+            .map(|binding| (binding.name.clone(), binding.endpoint_port));
         Some((self.endpoint.address, port))
     }
 }
@@ -171,6 +182,8 @@ impl Record {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.target.as_ref().is_some_and(|target| target.endpoint.ready)
+        self.target
+            .as_ref()
+            .is_some_and(|target| target.endpoint.ready)
     }
 }

@@ -35,17 +35,36 @@ struct Route<'a> {
 
 impl Route<'_> {
     fn lane(&self) -> (Option<Arc<str>>, IpFamily) {
-        (self.port.as_ref().map(|port| port.name.clone()), self.member.target.endpoint.family())
+        (
+            self.port.as_ref().map(|port| port.name.clone()),
+            self.member.target.endpoint.family(),
+        )
     }
 }
 
 /// `standing` are slices that stay as they are; their ready endpoints count as live.
-pub fn groups(shape: &Shape, exports: &[Export], standing: &[&ImportedSlice], policy: &Policy) -> Vec<Group> {
-    let routes: Vec<Route> = exports.iter().enumerate().flat_map(|(index, export)| routes(shape, index, export)).collect();
+pub fn groups(
+    shape: &Shape,
+    exports: &[Export],
+    standing: &[&ImportedSlice],
+    policy: &Policy,
+) -> Vec<Group> {
+    let routes: Vec<Route> = exports
+        .iter()
+        .enumerate()
+        .flat_map(|(index, export)| routes(shape, index, export))
+        .collect();
     let covered = covered_lanes(&routes, standing, policy.failover_min_share);
-    let hinted = shape.routing.traffic_distribution.as_deref().is_some_and(|preference| {
-        matches!(preference, "PreferClose" | "PreferSameZone" | "PreferSameNode")
-    });
+    let hinted = shape
+        .routing
+        .traffic_distribution
+        .as_deref()
+        .is_some_and(|preference| {
+            matches!(
+                preference,
+                "PreferClose" | "PreferSameZone" | "PreferSameNode"
+            )
+        });
 
     let mut ports_of: BTreeMap<(usize, Endpoint), BTreeSet<Port>> = BTreeMap::new();
     for route in &routes {
@@ -60,30 +79,45 @@ pub fn groups(shape: &Shape, exports: &[Export], standing: &[&ImportedSlice], po
             zone_id: None,
             ..source.clone()
         };
-        ports_of.entry((route.export, endpoint)).or_default().extend(route.port.clone());
+        ports_of
+            .entry((route.export, endpoint))
+            .or_default()
+            .extend(route.port.clone());
     }
 
     let mut groups: BTreeMap<(&ClusterId, IpFamily, Vec<Port>), Group> = BTreeMap::new();
     for ((index, endpoint), ports) in ports_of {
         let (export, family) = (&exports[index], endpoint.family());
         for ports in with_unique_names(ports) {
-            let group = groups.entry((&export.cluster, family, ports.clone())).or_insert_with(|| Group {
-                cluster: export.cluster.clone(),
-                family,
-                ports,
-                endpoints: BTreeMap::new(),
-                stale: export.stale,
-                stamp: export.stamp,
-            });
+            let group = groups
+                .entry((&export.cluster, family, ports.clone()))
+                .or_insert_with(|| Group {
+                    cluster: export.cluster.clone(),
+                    family,
+                    ports,
+                    endpoints: BTreeMap::new(),
+                    stale: export.stale,
+                    stamp: export.stamp,
+                });
             // Of two copies of an address, the ready one sorts last and so stays.
             let hinted = hinted && endpoint.zone.is_some();
-            group.endpoints.insert(endpoint.address, SliceEndpoint { endpoint: endpoint.clone(), hinted });
+            group.endpoints.insert(
+                endpoint.address,
+                SliceEndpoint {
+                    endpoint: endpoint.clone(),
+                    hinted,
+                },
+            );
         }
     }
     groups.into_values().collect()
 }
 
-fn routes<'a>(shape: &'a Shape, index: usize, export: &'a Export) -> impl Iterator<Item = Route<'a>> {
+fn routes<'a>(
+    shape: &'a Shape,
+    index: usize,
+    export: &'a Export,
+) -> impl Iterator<Item = Route<'a>> {
     export.members.iter().filter_map(move |member| {
         let port = member.target.binding.as_ref().and_then(|binding| {
             // While a port is renamed or renumbered, some instances still have the old one.
@@ -95,9 +129,16 @@ fn routes<'a>(shape: &'a Shape, index: usize, export: &'a Export) -> impl Iterat
                 .map_or(number, Port::number);
             // The name may be another cluster's: what a client connects to is the number.
             let merged = shape.ports.iter().find(|port| port.number() == offered)?;
-            Some(Port { port: binding.endpoint_port, ..merged.clone() })
+            Some(Port {
+                port: binding.endpoint_port,
+                ..merged.clone()
+            })
         });
-        (port.is_some() || shape.service_type == ServiceType::Headless).then_some(Route { export: index, member, port })
+        (port.is_some() || shape.service_type == ServiceType::Headless).then_some(Route {
+            export: index,
+            member,
+            port,
+        })
     })
 }
 
@@ -113,24 +154,43 @@ fn covered_lanes(
         *live_count += if live { ready } else { 0 };
         *all += ready;
     };
-    for route in routes.iter().filter(|route| route.member.target.endpoint.ready) {
+    for route in routes
+        .iter()
+        .filter(|route| route.member.target.endpoint.ready)
+    {
         count(route.lane(), !route.member.sidelined, 1);
     }
     for slice in standing {
-        let ready = slice.content.endpoints.iter().filter(|held| held.endpoint.ready).count();
+        let ready = slice
+            .content
+            .endpoints
+            .iter()
+            .filter(|held| held.endpoint.ready)
+            .count();
         for port in &slice.content.ports {
-            count((Some(port.name.clone()), slice.content.family), !slice.content.stale, ready);
+            count(
+                (Some(port.name.clone()), slice.content.family),
+                !slice.content.stale,
+                ready,
+            );
         }
     }
     let enough = |(live, all): (usize, usize)| live > 0 && live as f64 / all as f64 >= min_share;
-    counts.into_iter().filter(|(_, counts)| enough(*counts)).map(|(lane, _)| lane).collect()
+    counts
+        .into_iter()
+        .filter(|(_, counts)| enough(*counts))
+        .map(|(lane, _)| lane)
+        .collect()
 }
 
 /// A slice cannot have one port name twice, but an address can serve one name at two numbers.
 fn with_unique_names(ports: BTreeSet<Port>) -> Vec<Vec<Port>> {
     let mut layers: Vec<Vec<Port>> = vec![Vec::new()];
     for port in ports {
-        match layers.iter_mut().find(|layer| layer.iter().all(|other| other.name != port.name)) {
+        match layers
+            .iter_mut()
+            .find(|layer| layer.iter().all(|other| other.name != port.name))
+        {
             Some(layer) => layer.push(port),
             None => layers.push(vec![port]),
         }

@@ -46,7 +46,10 @@ pub struct NamespaceScope {
 impl NamespaceScope {
     pub fn admits(&self, name: &str, labels: &Metadata) -> bool {
         !self.excluded.iter().any(|excluded| excluded == name)
-            && self.selector.as_ref().is_none_or(|selector| selector.0.matches(labels))
+            && self
+                .selector
+                .as_ref()
+                .is_none_or(|selector| selector.0.matches(labels))
     }
 }
 
@@ -76,7 +79,11 @@ fn expression(term: &str) -> Option<Expression> {
     let key = |text: &str| is_qualified_name(text.trim()).then(|| text.trim().to_owned());
     let value = |text: &str| is_label_value(text.trim()).then(|| text.trim().to_owned());
     if let Some((head, set)) = term.split_once('(') {
-        let values = set.strip_suffix(')')?.split(',').map(value).collect::<Option<_>>()?;
+        let values = set
+            .strip_suffix(')')?
+            .split(',')
+            .map(value)
+            .collect::<Option<_>>()?;
         return match head.trim_end().rsplit_once(' ')? {
             (name, "in") => Some(Expression::In(key(name)?, values)),
             (name, "notin") => Some(Expression::NotIn(key(name)?, values)),
@@ -103,7 +110,9 @@ impl FromStr for KeyPattern {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim();
-        let example = text.strip_suffix('*').map_or(text.into(), |prefix| format!("{prefix}x"));
+        let example = text
+            .strip_suffix('*')
+            .map_or(text.into(), |prefix| format!("{prefix}x"));
         is_qualified_name(&example)
             .then(|| Self(text.into()))
             .ok_or("write a key such as example.com/team, or a prefix and a star such as example.com/*")
@@ -121,7 +130,9 @@ pub struct KeyFilter {
 impl KeyFilter {
     pub fn admits(&self, key: &str) -> bool {
         let matches = |KeyPattern(pattern): &KeyPattern| {
-            pattern.strip_suffix('*').map_or(pattern == key, |prefix| key.starts_with(prefix))
+            pattern
+                .strip_suffix('*')
+                .map_or(pattern == key, |prefix| key.starts_with(prefix))
         };
         (self.allow.is_empty() || self.allow.iter().any(matches)) && !self.deny.iter().any(matches)
     }
@@ -133,7 +144,10 @@ mod tests {
 
     #[test]
     fn selectors_follow_kubectl() {
-        let labels = Metadata::from([("team".into(), "a".into()), ("x.io/mesh".into(), String::new())]);
+        let labels = Metadata::from([
+            ("team".into(), "a".into()),
+            ("x.io/mesh".into(), String::new()),
+        ]);
         for (selector, expected) in [
             ("", true),
             ("team=a", true),
@@ -143,7 +157,10 @@ mod tests {
             ("team in (a, b),other notin (c)", true),
             ("team notin (a,b)", false),
         ] {
-            let scope = NamespaceScope { selector: Some(selector.parse().unwrap()), excluded: vec!["out".into()] };
+            let scope = NamespaceScope {
+                selector: Some(selector.parse().unwrap()),
+                excluded: vec!["out".into()],
+            };
             assert_eq!(scope.admits("demo", &labels), expected, "{selector}");
             assert!(!scope.admits("out", &labels));
         }
@@ -154,7 +171,10 @@ mod tests {
 
     #[test]
     fn denial_beats_allowance() {
-        let filter = KeyFilter { allow: vec!["x.io/*".parse().unwrap()], deny: vec!["x.io/secret".parse().unwrap()] };
+        let filter = KeyFilter {
+            allow: vec!["x.io/*".parse().unwrap()],
+            deny: vec!["x.io/secret".parse().unwrap()],
+        };
         assert!(filter.admits("x.io/team"));
         assert!(!filter.admits("x.io/secret"));
         assert!(!filter.admits("team"));

@@ -78,11 +78,14 @@ pub struct Outcome {
 
 impl Settled {
     fn share(&mut self, source: &Source) -> &mut Share {
-        let index = self.shares.binary_search_by(|share| share.source.cmp(source)).unwrap_or_else(|index| {
-            self.shares.reserve_exact(1);
-            self.shares.insert(index, Share::new(source));
-            index
-        });
+        let index = self
+            .shares
+            .binary_search_by(|share| share.source.cmp(source))
+            .unwrap_or_else(|index| {
+                self.shares.reserve_exact(1);
+                self.shares.insert(index, Share::new(source));
+                index
+            });
         &mut self.shares[index]
     }
 
@@ -94,7 +97,11 @@ impl Settled {
 
     /// After a gap in the feed, the last announcement that we have may not be the last one made.
     pub fn forget_announcement(&mut self, source: &Source) {
-        for share in self.shares.iter_mut().filter(|share| share.source == *source) {
+        for share in self
+            .shares
+            .iter_mut()
+            .filter(|share| share.source == *source)
+        {
             (share.announced, share.awaited) = (None, None);
         }
     }
@@ -106,23 +113,44 @@ impl Settled {
         let reading = Reading {
             circumstances,
             revision: read.revision,
-            fell: read.revision.zip(self.revision).is_some_and(|(read, highest)| read < highest),
-            ids: read.shares.values().flatten().map(|instance| &*instance.id).collect(),
+            fell: read
+                .revision
+                .zip(self.revision)
+                .is_some_and(|(read, highest)| read < highest),
+            ids: read
+                .shares
+                .values()
+                .flatten()
+                .map(|instance| &*instance.id)
+                .collect(),
         };
         let mut outcome = Outcome::default();
         for share in &mut self.shares {
-            let shown = read.shares.get(&share.source).map_or(&[][..], Vec::as_slice);
+            let shown = read
+                .shares
+                .get(&share.source)
+                .map_or(&[][..], Vec::as_slice);
             share.take_in(shown, &reading, &mut outcome);
         }
         // A recreated service counts from zero again, so the highest revision cannot be kept for good.
-        let doubting = self.shares.iter().flat_map(|share| &share.held).any(|held| held.doubted.is_some());
-        self.revision = if doubting { self.revision.max(read.revision) } else { read.revision };
+        let doubting = self
+            .shares
+            .iter()
+            .flat_map(|share| &share.held)
+            .any(|held| held.doubted.is_some());
+        self.revision = if doubting {
+            self.revision.max(read.revision)
+        } else {
+            read.revision
+        };
         outcome
     }
 
     /// Forgets clusters that left long enough ago.
     pub fn tidy(&mut self) {
-        self.shares.retain(|share| !share.held.is_empty() || !share.buried.is_empty() || share.awaited.is_some());
+        self.shares.retain(|share| {
+            !share.held.is_empty() || !share.buried.is_empty() || share.awaited.is_some()
+        });
     }
 }
 
@@ -148,7 +176,14 @@ struct Evidence {
 impl Share {
     fn new(source: &Source) -> Self {
         let source = source.clone();
-        Self { source, horizon: None, held: Vec::new(), buried: Vec::new(), announced: None, awaited: None }
+        Self {
+            source,
+            horizon: None,
+            held: Vec::new(),
+            buried: Vec::new(),
+            announced: None,
+            awaited: None,
+        }
     }
 
     pub fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
@@ -161,13 +196,18 @@ impl Share {
 
     /// Whether instances have been announced that no read has shown yet.
     pub fn is_expected(&self) -> bool {
-        self.awaited.is_some() && self.announced.is_some_and(|announced| announced.digest.count > 0)
+        self.awaited.is_some()
+            && self
+                .announced
+                .is_some_and(|announced| announced.digest.count > 0)
     }
 
     fn weigh(&self, shown: &[Arc<Instance>], reading: &Reading) -> Evidence {
         let digest = Digest::of(shown);
         let stamp_if = |holds: &dyn Fn(Digest) -> bool| {
-            self.announced.filter(|announced| holds(announced.digest)).map(|announced| announced.stamp)
+            self.announced
+                .filter(|announced| holds(announced.digest))
+                .map(|announced| announced.stamp)
         };
         Evidence {
             voice: match (reading.circumstances.voice)(&self.source) {
@@ -175,24 +215,34 @@ impl Share {
                 voice => voice,
             },
             vouched: stamp_if(&|announced| announced == digest),
-            overtaken: stamp_if(&|announced| self.awaited.is_some() && digest.count >= announced.count),
-            advanced: shown.iter().any(|instance| instance.stamp > self.horizon.unwrap_or(0)),
+            overtaken: stamp_if(&|announced| {
+                self.awaited.is_some() && digest.count >= announced.count
+            }),
+            advanced: shown
+                .iter()
+                .any(|instance| instance.stamp > self.horizon.unwrap_or(0)),
         }
     }
 
     fn take_in(&mut self, shown: &[Arc<Instance>], reading: &Reading, outcome: &mut Outcome) {
         let now = reading.circumstances.now;
         let evidence = self.weigh(shown, reading);
-        let before = (Digest::of(self.instances()), self.horizon, self.is_expected());
+        let before = (
+            Digest::of(self.instances()),
+            self.horizon,
+            self.is_expected(),
+        );
         let fresh = |instance: &Arc<Instance>| Held {
             instance: instance.clone(),
             since: now,
             revision: reading.revision,
             doubted: None,
         };
-        self.buried.retain(|(_, since)| now.duration_since(*since) < MAX_LAG);
+        self.buried
+            .retain(|(_, since)| now.duration_since(*since) < MAX_LAG);
 
-        let mut unclaimed: BTreeMap<&str, &Arc<Instance>> = shown.iter().map(|i| (&*i.id, i)).collect();
+        let mut unclaimed: BTreeMap<&str, &Arc<Instance>> =
+            shown.iter().map(|i| (&*i.id, i)).collect();
         let mut kept = Vec::with_capacity(shown.len());
         for mut held in std::mem::take(&mut self.held) {
             let seen = unclaimed.remove(&*held.instance.id);
@@ -200,13 +250,17 @@ impl Share {
                 Some(seen) if seen.fingerprint == held.instance.fingerprint => {
                     outcome.went_backwards |= held.doubted.take().is_some();
                     outcome.changed |= seen.foreign != held.instance.foreign;
-                    kept.push(Held { instance: seen.clone(), ..held });
+                    kept.push(Held {
+                        instance: seen.clone(),
+                        ..held
+                    });
                 }
                 Some(seen) if seen.stamp > held.instance.stamp => kept.push(fresh(seen)),
                 // A takeover or a rollback has moved the id to another writer.
                 None if reading.ids.contains(&*held.instance.id) => {}
                 _ => {
-                    outcome.went_backwards |= seen.is_some_and(|seen| seen.stamp < held.instance.stamp);
+                    outcome.went_backwards |=
+                        seen.is_some_and(|seen| seen.stamp < held.instance.stamp);
                     let doubted = *held.doubted.get_or_insert(now);
                     if !believes(&held, seen.map(Arc::as_ref), &evidence, reading) {
                         outcome.unsettled_since = outcome.unsettled_since.max(Some(doubted));
@@ -220,7 +274,11 @@ impl Share {
             }
         }
         for instance in unclaimed.into_values() {
-            match self.buried.iter().find(|(fingerprint, _)| *fingerprint == instance.fingerprint) {
+            match self
+                .buried
+                .iter()
+                .find(|(fingerprint, _)| *fingerprint == instance.fingerprint)
+            {
                 Some((_, since)) if evidence.vouched.is_none() || self.awaited.is_none() => {
                     outcome.went_backwards = true;
                     outcome.unsettled_since = outcome.unsettled_since.max(Some(*since));
@@ -231,19 +289,42 @@ impl Share {
         kept.sort_by(|a, b| a.instance.id.cmp(&b.instance.id));
         self.held = kept;
 
-        self.horizon = shown.iter().map(|instance| instance.stamp).chain(evidence.vouched).chain(self.horizon).max();
-        self.awaited = self.awaited.filter(|since| evidence.vouched.is_none() && now.duration_since(*since) < LASTED);
+        self.horizon = shown
+            .iter()
+            .map(|instance| instance.stamp)
+            .chain(evidence.vouched)
+            .chain(self.horizon)
+            .max();
+        self.awaited = self
+            .awaited
+            .filter(|since| evidence.vouched.is_none() && now.duration_since(*since) < LASTED);
         outcome.unsettled_since = outcome.unsettled_since.max(self.awaited);
-        outcome.changed |= before != (Digest::of(self.instances()), self.horizon, self.is_expected());
+        outcome.changed |= before
+            != (
+                Digest::of(self.instances()),
+                self.horizon,
+                self.is_expected(),
+            );
     }
 }
 
 /// Whether to believe that `held` is gone, or has become `seen` without a newer stamp.
 fn believes(held: &Held, seen: Option<&Instance>, evidence: &Evidence, reading: &Reading) -> bool {
-    let Circumstances { now, wary, removing, .. } = *reading.circumstances;
-    let lasted = |span: Duration| held.doubted.is_some_and(|since| now.duration_since(since) >= span);
+    let Circumstances {
+        now,
+        wary,
+        removing,
+        ..
+    } = *reading.circumstances;
+    let lasted = |span: Duration| {
+        held.doubted
+            .is_some_and(|since| now.duration_since(since) >= span)
+    };
     let covers = |stamp: Option<u64>| stamp.is_some_and(|stamp| stamp >= held.instance.stamp);
-    if covers(evidence.vouched) || lasted(LASTED) || seen.is_none() && removing.contains(&held.instance.id) {
+    if covers(evidence.vouched)
+        || lasted(LASTED)
+        || seen.is_none() && removing.contains(&held.instance.id)
+    {
         return true;
     }
     let not_lag = evidence.advanced || now.duration_since(held.since) >= MAX_LAG;
@@ -262,9 +343,13 @@ fn believes(held: &Held, seen: Option<&Instance>, evidence: &Evidence, reading: 
 }
 
 fn keeps_serving(before: &Instance, after: &Instance) -> bool {
-    before.record.as_ref().zip(after.record.as_ref()).is_some_and(|(before, after)| {
-        !before.is_ready() || after.is_ready() && before.slot() == after.slot()
-    })
+    before
+        .record
+        .as_ref()
+        .zip(after.record.as_ref())
+        .is_some_and(|(before, after)| {
+            !before.is_ready() || after.is_ready() && before.slot() == after.slot()
+        })
 }
 
 #[cfg(test)]

@@ -57,14 +57,21 @@ impl Snapshot {
         clusterset: &ClustersetId,
         own: Option<&Identity>,
     ) -> Self {
-        let mut snapshot = Self { revision, total: raw.len(), ..Self::default() };
+        let mut snapshot = Self {
+            revision,
+            total: raw.len(),
+            ..Self::default()
+        };
         let mut decoder = Decoder::default();
         let own = own.map(|identity| (identity.id_prefix(), identity.source()));
         for RawInstance { id, attributes } in raw.iter().take(MAX_INSTANCES) {
-            let decoded = attributes::belongs_to(attributes, clusterset).then(|| decoder.decode(attributes));
+            let decoded =
+                attributes::belongs_to(attributes, clusterset).then(|| decoder.decode(attributes));
             match &decoded {
                 Some(Err(flaw)) => snapshot.skipped.push((id.clone(), *flaw)),
-                Some(Ok((source, record))) if record.spec.is_none() && source.writer != Writer::AwsController => {
+                Some(Ok((source, record)))
+                    if record.spec.is_none() && source.writer != Writer::AwsController =>
+                {
                     snapshot.skipped.push((id.clone(), Flaw::Spec));
                 }
                 _ => {}
@@ -72,15 +79,24 @@ impl Snapshot {
             let made_here = own.as_ref().filter(|(prefix, _)| id.starts_with(prefix));
             let (source, record) = match (decoded.and_then(Result::ok), made_here) {
                 (Some((source, record)), None) => (source, Some(record)),
-                (Some((source, record)), Some((_, own))) => (own.clone(), (source == *own).then_some(record)),
+                (Some((source, record)), Some((_, own))) => {
+                    (own.clone(), (source == *own).then_some(record))
+                }
                 (None, Some((_, own))) => (own.clone(), None),
                 (None, None) => continue,
             };
             let mut instance = Instance::new(id, attributes, record);
-            if own.as_ref().is_none_or(|(_, own)| own.cluster != source.cluster) {
+            if own
+                .as_ref()
+                .is_none_or(|(_, own)| own.cluster != source.cluster)
+            {
                 instance.foreign = Box::default();
             }
-            snapshot.shares.entry(source).or_default().push(Arc::new(instance));
+            snapshot
+                .shares
+                .entry(source)
+                .or_default()
+                .push(Arc::new(instance));
         }
         for share in snapshot.shares.values_mut() {
             share.sort_by(|a, b| a.id.cmp(&b.id));
@@ -98,10 +114,12 @@ pub struct Digest {
 
 impl Digest {
     pub fn of<'a>(instances: impl IntoIterator<Item = &'a Arc<Instance>>) -> Self {
-        instances.into_iter().fold(Self { hash: 0, count: 0 }, |digest, instance| Self {
-            hash: digest.hash.wrapping_add(instance.fingerprint as u32),
-            count: digest.count + 1,
-        })
+        instances
+            .into_iter()
+            .fold(Self { hash: 0, count: 0 }, |digest, instance| Self {
+                hash: digest.hash.wrapping_add(instance.fingerprint as u32),
+                count: digest.count + 1,
+            })
     }
 }
 

@@ -67,7 +67,11 @@ pub struct Published {
 }
 
 pub fn encode(uid: &str, published: &Published) -> String {
-    format!("{FORMAT};{uid};{};{}", published.counter, payload(&published.spec))
+    format!(
+        "{FORMAT};{uid};{};{}",
+        published.counter,
+        payload(&published.spec)
+    )
 }
 
 fn payload(spec: &Spec) -> String {
@@ -83,13 +87,25 @@ fn payload(spec: &Spec) -> String {
 pub fn decode(text: &str) -> (Option<&str>, Option<Published>) {
     let mut fields = text.splitn(4, ';');
     let format = fields.next().filter(|format| format.parse::<u32>().is_ok());
-    let uid = format.and(fields.next()).filter(|uid| !uid.is_empty() && is_label_value(uid));
+    let uid = format
+        .and(fields.next())
+        .filter(|uid| !uid.is_empty() && is_label_value(uid));
     let mut read = || {
         let counter = fields.next()?.parse().ok()?;
         let spec = read_payload(fields.next()?).filter(Spec::is_valid)?;
-        Some(Published { counter, spec: Arc::new(spec) })
+        Some(Published {
+            counter,
+            spec: Arc::new(spec),
+        })
     };
-    (uid, if format == Some(FORMAT) && uid.is_some() { read() } else { None })
+    (
+        uid,
+        if format == Some(FORMAT) && uid.is_some() {
+            read()
+        } else {
+            None
+        },
+    )
 }
 
 fn read_payload(payload: &str) -> Option<Spec> {
@@ -119,8 +135,15 @@ impl Spec {
             && names.len() == self.ports.len()
             && numbers.len() == self.ports.len()
             && families.len() == self.ip_families.len()
-            && self.routing.affinity_seconds.is_none_or(|seconds| (1..=86400).contains(&seconds))
-            && self.routing.traffic_distribution.as_deref().is_none_or(is_qualified_name)
+            && self
+                .routing
+                .affinity_seconds
+                .is_none_or(|seconds| (1..=86400).contains(&seconds))
+            && self
+                .routing
+                .traffic_distribution
+                .as_deref()
+                .is_none_or(is_qualified_name)
             && self.labels.iter().all(|(key, value)| is_label(key, value))
             && self.annotations.keys().all(|key| is_annotation_key(key))
     }
@@ -133,8 +156,14 @@ impl Spec {
     /// Drops what cannot be exported, and says so. The rest goes out, so that endpoints stay current.
     pub fn make_exportable(&mut self) -> Option<String> {
         let mut invalid = Vec::new();
-        invalid.extend(self.labels.extract_if(.., |key, value| !is_label(key, value)));
-        invalid.extend(self.annotations.extract_if(.., |key, _| !is_annotation_key(key)));
+        invalid.extend(
+            self.labels
+                .extract_if(.., |key, value| !is_label(key, value)),
+        );
+        invalid.extend(
+            self.annotations
+                .extract_if(.., |key, _| !is_annotation_key(key)),
+        );
         if self.fits() {
             let (key, _) = invalid.first()?;
             return Some(format!(
@@ -183,7 +212,13 @@ mod tests {
     fn a_spec_that_unpacks_beyond_the_limit_is_unreadable() {
         let mut huge = spec(0, &[]);
         huge.annotations.insert("a".into(), "x".repeat(MAX_DECODED));
-        let text = encode("u", &Published { counter: 1, spec: Arc::new(huge) });
+        let text = encode(
+            "u",
+            &Published {
+                counter: 1,
+                spec: Arc::new(huge),
+            },
+        );
         assert!(text.len() < MAX_ENCODED);
         assert_eq!(decode(&text), (Some("u"), None));
     }
@@ -196,13 +231,21 @@ mod tests {
         assert_eq!(large.make_exportable(), None);
         large.annotations.insert("a".into(), noise(6000));
         assert!(large.make_exportable().unwrap().contains("3600"));
-        assert_eq!((large.annotations.len(), large.labels.len(), large.ports.len()), (0, 1, 1));
+        assert_eq!(
+            (
+                large.annotations.len(),
+                large.labels.len(),
+                large.ports.len()
+            ),
+            (0, 1, 1)
+        );
     }
 
     #[test]
     fn an_invalid_label_is_left_out_alone() {
         let mut spec = spec(0, &[]);
-        spec.labels.extend([("good".into(), "a".into()), ("bad key".into(), "a".into())]);
+        spec.labels
+            .extend([("good".into(), "a".into()), ("bad key".into(), "a".into())]);
         assert!(spec.make_exportable().unwrap().contains("bad key"));
         assert_eq!(spec.labels.keys().collect::<Vec<_>>(), ["good"]);
     }

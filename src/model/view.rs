@@ -33,7 +33,10 @@ pub struct ShareView {
 
 impl View {
     pub fn instances_of(&self, source: &Source) -> &[Arc<Instance>] {
-        self.shares.iter().find(|share| share.source == *source).map_or(&[], |share| &share.instances)
+        self.shares
+            .iter()
+            .find(|share| share.source == *source)
+            .map_or(&[], |share| &share.instances)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -47,7 +50,14 @@ impl View {
 
     /// Whether this view may be older than an import that has `cluster`'s writes up to `stamp`.
     pub fn is_behind(&self, cluster: &ClusterId, stamp: u64) -> bool {
-        let shares = self.shares.iter().filter(|share| share.source.cluster == *cluster);
-        self.is_young() && shares.filter_map(|share| share.horizon).max().is_none_or(|horizon| horizon < stamp)
+        let shares = self
+            .shares
+            .iter()
+            .filter(|share| share.source.cluster == *cluster);
+        self.is_young()
+            && shares
+                .filter_map(|share| share.horizon)
+                .max()
+                .is_none_or(|horizon| horizon < stamp)
     }
 }

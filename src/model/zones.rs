@@ -8,20 +8,32 @@ pub struct ZoneMap(Vec<(Arc<str>, Arc<str>)>);
 
 impl ZoneMap {
     pub fn new(pairs: &[(String, String)]) -> Self {
-        Self(pairs.iter().map(|(name, id)| (name.as_str().into(), id.as_str().into())).collect())
+        Self(
+            pairs
+                .iter()
+                .map(|(name, id)| (name.as_str().into(), id.as_str().into()))
+                .collect(),
+        )
     }
 
     pub fn id_of(&self, zone: &str) -> Option<Arc<str>> {
-        self.0.iter().find(|(name, _)| **name == *zone).map(|(_, id)| id.clone())
+        self.0
+            .iter()
+            .find(|(name, _)| **name == *zone)
+            .map(|(_, id)| id.clone())
     }
 
     /// An endpoint's zone as our nodes call it. A zone that we have no name for keeps its id, since
     /// the exporter's name for it may mean another zone here.
     pub fn local_name(&self, endpoint: &Endpoint) -> Option<Arc<str>> {
         match &endpoint.zone_id {
-            Some(wanted) if !self.0.is_empty() => {
-                Some(self.0.iter().find(|(_, id)| id == wanted).map_or(wanted, |(name, _)| name).clone())
-            }
+            Some(wanted) if !self.0.is_empty() => Some(
+                self.0
+                    .iter()
+                    .find(|(_, id)| id == wanted)
+                    .map_or(wanted, |(name, _)| name)
+                    .clone(),
+            ),
             _ => endpoint.zone.clone(),
         }
     }
@@ -40,9 +52,23 @@ mod tests {
             zone_id: id.map(Into::into),
             ..endpoint("10.0.0.1", true)
         };
-        assert_eq!(zones.local_name(&remote(Some("usw2-az1"))).as_deref(), Some("us-west-2b"));
-        assert_eq!(zones.local_name(&remote(Some("usw2-az2"))).as_deref(), Some("usw2-az2"));
-        assert_eq!(zones.local_name(&remote(None)).as_deref(), Some("us-west-2a"));
-        assert_eq!(ZoneMap::default().local_name(&remote(Some("usw2-az1"))).as_deref(), Some("us-west-2a"));
+        assert_eq!(
+            zones.local_name(&remote(Some("usw2-az1"))).as_deref(),
+            Some("us-west-2b")
+        );
+        assert_eq!(
+            zones.local_name(&remote(Some("usw2-az2"))).as_deref(),
+            Some("usw2-az2")
+        );
+        assert_eq!(
+            zones.local_name(&remote(None)).as_deref(),
+            Some("us-west-2a")
+        );
+        assert_eq!(
+            ZoneMap::default()
+                .local_name(&remote(Some("usw2-az1")))
+                .as_deref(),
+            Some("us-west-2a")
+        );
     }
 }

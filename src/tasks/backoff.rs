@@ -9,12 +9,19 @@ pub struct Backoff {
 
 impl Backoff {
     pub const fn from_millis(first: u64, longest: u64) -> Self {
-        Self { first: Duration::from_millis(first), longest: Duration::from_millis(longest) }
+        Self {
+            first: Duration::from_millis(first),
+            longest: Duration::from_millis(longest),
+        }
     }
 
     /// The delay after `failures` failures in a row.
     pub fn after(self, failures: u32) -> Duration {
-        jitter(self.first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(self.longest))
+        jitter(
+            self.first
+                .saturating_mul(1 << failures.saturating_sub(1).min(20))
+                .min(self.longest),
+        )
     }
 }
 
@@ -32,7 +39,10 @@ mod tests {
         let backoff = Backoff::from_millis(100, 1000);
         for (failures, most) in [(1, 100), (2, 200), (4, 800), (5, 1000), (u32::MAX, 1000)] {
             let delay = backoff.after(failures).as_millis();
-            assert!((most * 3 / 4..=most).contains(&delay), "{failures}: {delay}");
+            assert!(
+                (most * 3 / 4..=most).contains(&delay),
+                "{failures}: {delay}"
+            );
         }
     }
 }

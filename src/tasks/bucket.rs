@@ -4,7 +4,10 @@ use tokio::time::Instant;
 
 /// Calls a second, within bounds that keep every wait representable.
 pub fn parse_rate(text: &str) -> Option<f64> {
-    text.trim().parse().ok().filter(|rate| (0.001..=1e6).contains(rate))
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|rate| (0.001..=1e6).contains(rate))
 }
 
 /// A token bucket that starts full.
@@ -19,7 +22,12 @@ pub struct Bucket {
 impl Bucket {
     pub fn new(rate: f64, burst: f64) -> Self {
         let burst = burst.max(1.0);
-        Self { rate, burst, tokens: burst, counted: Instant::now() }
+        Self {
+            rate,
+            burst,
+            tokens: burst,
+            counted: Instant::now(),
+        }
     }
 
     pub fn rate(&self) -> f64 {

@@ -11,7 +11,10 @@ pub struct WallClock {
 
 impl WallClock {
     pub fn starting_at(reading: Timestamp) -> Self {
-        Self { reading, taken: Instant::now() }
+        Self {
+            reading,
+            taken: Instant::now(),
+        }
     }
 
     /// In whole seconds, as Kubernetes stores times.
@@ -24,6 +27,8 @@ impl WallClock {
     }
 
     fn exactly(&self) -> Timestamp {
-        self.reading.saturating_add(self.taken.elapsed()).unwrap_or(self.reading)
+        self.reading
+            .saturating_add(self.taken.elapsed())
+            .unwrap_or(self.reading)
     }
 }

@@ -17,7 +17,11 @@ impl Fence {
 
     /// Never returns once the deadline has passed: the caller is about to be cancelled.
     pub async fn pass(&self) {
-        if self.0.lock().is_some_and(|deadline| Instant::now() >= deadline) {
+        if self
+            .0
+            .lock()
+            .is_some_and(|deadline| Instant::now() >= deadline)
+        {
             std::future::pending::<()>().await;
         }
     }

@@ -36,7 +36,10 @@ impl<K: Ord + Clone, const LANES: usize> Queue<K, LANES> {
             order: std::array::from_fn(|_| BTreeSet::new()),
             running: BTreeSet::new(),
         };
-        Arc::new(Self { state: Mutex::new(state), changed: std::array::from_fn(|_| Notify::new()) })
+        Arc::new(Self {
+            state: Mutex::new(state),
+            changed: std::array::from_fn(|_| Notify::new()),
+        })
     }
 
     pub fn schedule(&self, key: &K, lane: usize, at: Instant) {
@@ -58,7 +61,11 @@ impl<K: Ord + Clone, const LANES: usize> Queue<K, LANES> {
     pub fn depth(&self) -> usize {
         let now = Instant::now();
         let state = self.state.lock();
-        state.order.iter().map(|lane| lane.iter().take_while(|(at, _)| *at <= now).count()).sum()
+        state
+            .order
+            .iter()
+            .map(|lane| lane.iter().take_while(|(at, _)| *at <= now).count())
+            .sum()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -113,14 +120,20 @@ impl<K: Ord + Clone, const LANES: usize> Queue<K, LANES> {
 
     fn pop(self: &Arc<Self>, lane: usize) -> Option<Job<K, LANES>> {
         let state = &mut *self.state.lock();
-        let (_, key) = state.order[lane].first().filter(|(at, _)| *at <= Instant::now())?.clone();
+        let (_, key) = state.order[lane]
+            .first()
+            .filter(|(at, _)| *at <= Instant::now())?
+            .clone();
         for (order, at) in state.order.iter_mut().zip(state.due.remove(&key)?) {
             if let Some(at) = at {
                 order.remove(&(at, key.clone()));
             }
         }
         state.running.insert(key.clone());
-        Some(Job { key, queue: self.clone() })
+        Some(Job {
+            key,
+            queue: self.clone(),
+        })
     }
 }
 

@@ -19,14 +19,30 @@ pub fn init(level: LevelFilter, format: Option<LogFormat>) {
     let terminal = io::stderr().is_terminal();
     // Libraries log each failed request, which we report ourselves, once. At their debug level
     // they would print credentials' headers, so even `trace` stops short of that.
-    let libraries = if level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
-    let filter = Targets::new().with_default(libraries).with_target("cloudmap_mcs", level);
+    let libraries = if level >= LevelFilter::DEBUG {
+        LevelFilter::INFO
+    } else {
+        LevelFilter::OFF
+    };
+    let filter = Targets::new()
+        .with_default(libraries)
+        .with_target("cloudmap_mcs", level);
     let layer = fmt::layer().with_writer(io::stderr).with_target(false);
-    let layer = match format.unwrap_or(if terminal { LogFormat::Text } else { LogFormat::Json }) {
-        LogFormat::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
+    let layer = match format.unwrap_or(if terminal {
+        LogFormat::Text
+    } else {
+        LogFormat::Json
+    }) {
+        LogFormat::Json => layer
+            .json()
+            .flatten_event(true)
+            .with_span_list(false)
+            .boxed(),
         LogFormat::Text => layer.with_ansi(terminal).boxed(),
     };
-    tracing_subscriber::registry().with(layer.with_filter(filter)).init();
+    tracing_subscriber::registry()
+        .with(layer.with_filter(filter))
+        .init();
 }
 
 /// An error with its causes, as one line that is safe to print.

@@ -7,8 +7,9 @@ use prometheus::{
 };
 
 const PREFIX: &str = "cloudmap_mcs";
-const SECONDS: &[f64] =
-    &[0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0];
+const SECONDS: &[f64] = &[
+    0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0,
+];
 
 /// A metric's row in the reference.
 pub struct Description {
@@ -125,12 +126,17 @@ impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
         let metrics = Self::declare_all()?;
         #[cfg(target_os = "linux")]
+        metrics.registry.register(Box::new(
+            prometheus::process_collector::ProcessCollector::for_self(),
+        ))?;
         metrics
-            .registry
-            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        metrics.build_info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+            .build_info
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1);
         for controller in ["export", "import"] {
-            metrics.reconcile_errors_total.with_label_values(&[controller]);
+            metrics
+                .reconcile_errors_total
+                .with_label_values(&[controller]);
         }
         Ok(metrics)
     }

@@ -81,7 +81,9 @@ pub fn health_routes(readiness: Readiness) -> Router {
 }
 
 pub fn metrics_routes(metrics: Arc<Metrics>) -> Router {
-    Router::new().route("/metrics", get(scrape)).with_state(metrics)
+    Router::new()
+        .route("/metrics", get(scrape))
+        .with_state(metrics)
 }
 
 async fn readyz(State(readiness): State<Readiness>) -> Response {

@@ -17,7 +17,11 @@ pub struct UnhealthyObjects {
 
 impl UnhealthyObjects {
     pub fn new(kind: &'static str, reasons: &'static [&'static str]) -> Self {
-        Self { kind, reasons, named: BTreeSet::new() }
+        Self {
+            kind,
+            reasons,
+            named: BTreeSet::new(),
+        }
     }
 
     /// Where the cap cuts, objects with an earlier reason are named first.
@@ -26,13 +30,20 @@ impl UnhealthyObjects {
         for reason in self.reasons {
             let affected = objects.iter().filter(|(why, _)| why == reason);
             let count = affected.clone().count();
-            metrics.unhealthy_objects.with_label_values(&[self.kind, reason]).set(count as i64);
+            metrics
+                .unhealthy_objects
+                .with_label_values(&[self.kind, reason])
+                .set(count as i64);
             named.extend(affected.take(MAX_NAMED_OBJECTS - named.len()).cloned());
         }
         for (reason, key) in self.named.symmetric_difference(&named) {
             let labels = [self.kind, reason, key.namespace(), key.name()];
             // Removal fails for a series that is not there, which is then a new one.
-            if metrics.unhealthy_object.remove_label_values(&labels).is_err() {
+            if metrics
+                .unhealthy_object
+                .remove_label_values(&labels)
+                .is_err()
+            {
                 metrics.unhealthy_object.with_label_values(&labels).set(1);
             }
         }
@@ -47,14 +58,26 @@ mod tests {
     #[test]
     fn names_are_capped_counts_are_not_and_recovered_objects_go() {
         let metrics = Metrics::new().unwrap();
-        let named = || metrics.render().unwrap().matches("_unhealthy_object{").count();
+        let named = || {
+            metrics
+                .render()
+                .unwrap()
+                .matches("_unhealthy_object{")
+                .count()
+        };
         let objects: Vec<_> = (0..150)
             .map(|n| ("Failed", ServiceKey::new("demo", &format!("s{n}")).unwrap()))
             .collect();
         let mut unhealthy = UnhealthyObjects::new("ServiceExport", &["Failed"]);
         unhealthy.publish(&metrics, &objects);
         assert_eq!(named(), 100);
-        assert_eq!(metrics.unhealthy_objects.with_label_values(&["ServiceExport", "Failed"]).get(), 150);
+        assert_eq!(
+            metrics
+                .unhealthy_objects
+                .with_label_values(&["ServiceExport", "Failed"])
+                .get(),
+            150
+        );
         unhealthy.publish(&metrics, &objects[148..]);
         assert_eq!(named(), 2);
     }

@@ -79,7 +79,9 @@ impl Setbacks {
     }
 
     pub fn blocks(&self, write: &Write) -> bool {
-        self.instances.get(&write.id).is_some_and(|pause| pause.until.is_some())
+        self.instances
+            .get(&write.id)
+            .is_some_and(|pause| pause.until.is_some())
     }
 
     pub fn refused_slots(&self) -> BTreeSet<Slot> {
@@ -87,13 +89,22 @@ impl Setbacks {
     }
 
     pub fn room(&self) -> usize {
-        self.quota.as_ref().map_or(usize::MAX, |quota| usize::from(quota.closed_until.is_none()))
+        self.quota.as_ref().map_or(usize::MAX, |quota| {
+            usize::from(quota.closed_until.is_none())
+        })
     }
 
     pub fn next_expiry(&self) -> Option<Instant> {
-        let pauses = self.lanes.iter().chain(self.instances.values()).filter_map(|pause| pause.until);
+        let pauses = self
+            .lanes
+            .iter()
+            .chain(self.instances.values())
+            .filter_map(|pause| pause.until);
         let refusals = self.refused.values().map(|(until, _)| *until);
-        pauses.chain(refusals).chain(self.quota.as_ref().and_then(|quota| quota.closed_until)).min()
+        pauses
+            .chain(refusals)
+            .chain(self.quota.as_ref().and_then(|quota| quota.closed_until))
+            .min()
     }
 
     /// Ends the waits that are over. `namespace_full_until` is another service's latest finding.
@@ -103,8 +114,14 @@ impl Setbacks {
             pause.until.take_if(|until| *until <= now);
         }
         self.refused.retain(|_, (until, _)| *until > now);
-        if let Some(quota) = self.quota.as_mut().filter(|quota| quota.closed_until.is_some_and(|until| until <= now)) {
-            quota.closed_until = namespace_full_until.filter(|until| *until > now).map(|_| now + jitter(QUOTA_RETRY));
+        if let Some(quota) = self
+            .quota
+            .as_mut()
+            .filter(|quota| quota.closed_until.is_some_and(|until| until <= now))
+        {
+            quota.closed_until = namespace_full_until
+                .filter(|until| *until > now)
+                .map(|_| now + jitter(QUOTA_RETRY));
         }
         self.any |= cleared.expired > 0;
         if !cleared.confirmed.is_empty() && self.lanes.iter().all(|lane| lane.failures == 0) {
@@ -116,7 +133,9 @@ impl Setbacks {
     pub fn accepted(&mut self, lane: usize, write: &Write) -> bool {
         self.lanes[lane].failures = 0;
         self.instances.remove(&write.id);
-        self.quota.take_if(|quota| write.adds && quota.closed_until.is_none()).is_some()
+        self.quota
+            .take_if(|quota| write.adds && quota.closed_until.is_none())
+            .is_some()
     }
 
     /// The service or its namespace could not be had.
@@ -130,22 +149,45 @@ impl Setbacks {
         let now = Instant::now();
         self.any |= error.uncertain || write.is_none();
         let record = write.and_then(|write| write.record.as_ref());
-        let lacks_dns_fields = record.is_some_and(|record| record.target.as_ref().is_none_or(|target| target.binding.is_none()));
+        let lacks_dns_fields = record.is_some_and(|record| {
+            record
+                .target
+                .as_ref()
+                .is_none_or(|target| target.binding.is_none())
+        });
         match (error.kind, write) {
             // The budget has slowed down already.
             (ErrorKind::Throttled, Some(_)) => {}
             (ErrorKind::Quota, Some(write)) if write.adds => {
-                self.quota = Some(Quota { error, closed_until: Some(now + jitter(QUOTA_RETRY)) });
+                self.quota = Some(Quota {
+                    error,
+                    closed_until: Some(now + jitter(QUOTA_RETRY)),
+                });
             }
             (ErrorKind::Invalid, _) if lacks_dns_fields && !self.padding => self.padding = true,
             // One record that cannot be registered must not keep the others, or a placeholder, from it.
             (ErrorKind::Invalid, Some(write)) => {
-                self.instances.entry(write.id.clone()).or_default().lengthen(RETRY);
-                self.refused.insert(record.and_then(|record| record.slot()), (now + AFTER_A_REFUSAL, error));
+                self.instances
+                    .entry(write.id.clone())
+                    .or_default()
+                    .lengthen(RETRY);
+                self.refused.insert(
+                    record.and_then(|record| record.slot()),
+                    (now + AFTER_A_REFUSAL, error),
+                );
             }
-            (_, Some(write)) if error.kind == ErrorKind::Conflict || error.code == "InstanceNotFound" => {
-                let backoff = if error.kind == ErrorKind::Conflict { BUSY_RETRY } else { Backoff::from_millis(2000, 15_000) };
-                self.instances.entry(write.id.clone()).or_default().lengthen(backoff);
+            (_, Some(write))
+                if error.kind == ErrorKind::Conflict || error.code == "InstanceNotFound" =>
+            {
+                let backoff = if error.kind == ErrorKind::Conflict {
+                    BUSY_RETRY
+                } else {
+                    Backoff::from_millis(2000, 15_000)
+                };
+                self.instances
+                    .entry(write.id.clone())
+                    .or_default()
+                    .lengthen(backoff);
             }
             _ => {
                 self.lanes[lane].lengthen(RETRY);
@@ -155,12 +197,24 @@ impl Setbacks {
     }
 
     fn note(&mut self, error: Error) {
-        self.failure = Some((self.failure.take().map_or_else(Instant::now, |(since, _)| since), error));
+        self.failure = Some((
+            self.failure
+                .take()
+                .map_or_else(Instant::now, |(since, _)| since),
+            error,
+        ));
     }
 
     /// What the export's owner should be told.
-    pub fn failure(&self, unplaced: usize, oldest_write: Option<std::time::Instant>) -> Option<String> {
-        let lasting = self.failure.as_ref().filter(|(since, error)| !error.is_transient() || since.elapsed() >= WORTH_TELLING);
+    pub fn failure(
+        &self,
+        unplaced: usize,
+        oldest_write: Option<std::time::Instant>,
+    ) -> Option<String> {
+        let lasting = self
+            .failure
+            .as_ref()
+            .filter(|(since, error)| !error.is_transient() || since.elapsed() >= WORTH_TELLING);
         let refusal = self.refused.values().next();
         if let Some((_, error)) = lasting.or(refusal) {
             return Some(error.to_string());
