@@ -1,0 +1,19 @@
+//! What the controller does when all goes well: the real binary against real API servers.
+
+mod api_client;
+mod conflicts;
+mod crds;
+mod families;
+mod feed;
+mod identity;
+mod lifecycle;
+mod metadata;
+mod modes;
+mod namespaces;
+mod rest;
+mod restore;
+mod routing;
+mod services;
+mod startup;
+mod support;
+mod validity;

@@ -1,0 +1,175 @@
+//! What kube-proxy chooses endpoints by: affinity, traffic policies, zones and conditions.
+
+use anyhow::Result;
+use mcs_lab::api::name_of;
+use mcs_lab::{ImportedEndpoint, Kind};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const FIELDS: [&str; 4] = [
+    "sessionAffinity",
+    "sessionAffinityConfig",
+    "internalTrafficPolicy",
+    "trafficDistribution",
+];
+
+#[tokio::test]
+async fn affinity_and_traffic_policies_follow_the_service_to_the_import_and_its_derived_service()
+-> Result<()> {
+    let (lab, _controllers) = clusterset(2).await?;
+    let pods = lab.a().export_service(WEB, 1).await?;
+    lab.await_ready(WEB, &pods).await?;
+    let affinity = |seconds: u32| json!({"clientIP": {"timeoutSeconds": seconds}});
+    for values in [
+        [
+            json!("ClientIP"),
+            affinity(10),
+            json!("Local"),
+            json!("PreferClose"),
+        ],
+        [
+            json!("ClientIP"),
+            affinity(86400),
+            json!("Cluster"),
+            json!("PreferClose"),
+        ],
+        [json!("None"), Value::Null, json!("Cluster"), Value::Null],
+    ] {
+        let spec: Value = FIELDS.into_iter().zip(values).collect();
+        lab.a().patch_service(WEB, spec.clone()).await?;
+        let follows = |object: &Value| {
+            FIELDS
+                .iter()
+                .all(|field| object["spec"][field] == spec[field])
+        };
+        for cluster in lab.clusters() {
+            cluster.await_import_where(WEB, follows).await?;
+            let service = cluster.derived_service(WEB).await?;
+            cluster
+                .await_object(Kind::SERVICE, NAMESPACE, name_of(&service), follows)
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_headless_import_has_no_affinity() -> Result<()> {
+    let (lab, _controllers) = clusterset(1).await?;
+    export_one_pod(
+        lab.a(),
+        WEB,
+        json!({"clusterIP": "None", "sessionAffinity": "ClientIP"}),
+    )
+    .await?;
+    let import = lab.a().await_import(WEB).await?;
+    assert_eq!(import["spec"]["sessionAffinity"], "None");
+    assert_eq!(import["spec"]["sessionAffinityConfig"], Value::Null);
+    Ok(())
+}
+
+#[tokio::test]
+async fn zones_are_carried_and_hints_come_and_go_with_the_traffic_distribution() -> Result<()> {
+    let (lab, _controllers) = clusterset(2).await?;
+    lab.a().create_service(WEB).await?;
+    for zone in ["north", "south"] {
+        lab.a().pod(WEB).zone(zone).create().await?;
+    }
+    lab.a().export(WEB).await?;
+
+    for (distribution, hinted) in [
+        (Value::Null, false),
+        (json!("PreferClose"), true),
+        (Value::Null, false),
+    ] {
+        lab.a()
+            .patch_service(WEB, json!({"trafficDistribution": distribution}))
+            .await?;
+        let matches = |endpoints: &[ImportedEndpoint]| {
+            let hints_fit = |found: &ImportedEndpoint| {
+                found
+                    .zone_hints
+                    .iter()
+                    .eq(found.zone.iter().filter(|_| hinted))
+            };
+            endpoints
+                .iter()
+                .map(|found| found.zone.as_deref())
+                .eq([Some("north"), Some("south")])
+                && endpoints.iter().all(hints_fit)
+        };
+        for cluster in lab.clusters() {
+            cluster.await_endpoints_where(WEB, matches).await?;
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_local_endpoints_name_a_node_so_that_a_local_policy_never_picks_a_remote_pod()
+-> Result<()> {
+    let (lab, _controllers) = clusterset(2).await?;
+    let mut pods = Vec::new();
+    // The node has the same name in both clusters.
+    for cluster in lab.clusters() {
+        pods.push(export_one_pod(cluster, WEB, json!({"internalTrafficPolicy": "Local"})).await?);
+    }
+    lab.await_ready(WEB, &pods).await?;
+    for cluster in lab.clusters() {
+        for slice in cluster.imported_slices(WEB).await? {
+            let local = slice["metadata"]["labels"][SOURCE_CLUSTER] == cluster.name();
+            assert_eq!(
+                slice["endpoints"][0]["nodeName"].as_str(),
+                local.then_some("node")
+            );
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_terminating_pod_is_imported_as_serving_for_as_long_as_it_serves() -> Result<()> {
+    let (lab, _controllers) = clusterset(2).await?;
+    let pod = export_one_pod(lab.a(), WEB, json!({})).await?;
+    // Ready, serving and terminating.
+    let await_conditions = async |expected: &[(bool, bool, bool)]| {
+        let matches = |endpoints: &[ImportedEndpoint]| {
+            endpoints
+                .iter()
+                .map(|found| (found.ready, found.serving, found.terminating))
+                .eq(expected.iter().copied())
+        };
+        for cluster in lab.clusters() {
+            cluster.await_endpoints_where(WEB, matches).await?;
+        }
+        anyhow::Ok(())
+    };
+    await_conditions(&[(true, true, false)]).await?;
+    pod.terminate().await?;
+    await_conditions(&[(false, true, true)]).await?;
+    pod.set_ready(false).await?;
+    await_conditions(&[(false, false, true)]).await?;
+    pod.remove().await?;
+    await_conditions(&[]).await
+}
+
+#[tokio::test]
+async fn a_service_that_publishes_unready_addresses_does_so_in_every_cluster() -> Result<()> {
+    let (lab, _controllers) = clusterset(2).await?;
+    lab.a()
+        .create_service_with(
+            WEB,
+            json!({"clusterIP": "None", "publishNotReadyAddresses": true}),
+        )
+        .await?;
+    let starting = lab
+        .a()
+        .pod(WEB)
+        .hostname("web-0")
+        .unready()
+        .create()
+        .await?;
+    lab.a().export(WEB).await?;
+    lab.await_ready(WEB, [&starting]).await
+}
