@@ -33,7 +33,7 @@ pub struct TlsFront {
 }
 
 struct Shared {
-    hosts: Vec<String>,
+    targets: Vec<String>,
     acceptor: TlsAcceptor,
     backend: SocketAddr,
     requested: Mutex<Vec<String>>,
@@ -42,18 +42,22 @@ struct Shared {
 impl TlsFront {
     /// Serves the control and discovery endpoints of `region` from `backend`, and refuses all other hosts.
     pub async fn start(region: &str, backend: SocketAddr) -> Result<Self> {
+        let hosts =
+            ["", "data-"].map(|plane| format!("{plane}servicediscovery.{region}.amazonaws.com"));
+        Self::posing_as(&hosts, 443, backend).await
+    }
+
+    /// Like [`Self::start`], for other hosts.
+    pub async fn posing_as(hosts: &[String], port: u16, backend: SocketAddr) -> Result<Self> {
         ensure!(
             backend.ip().is_loopback(),
             "the server behind the TLS front must be on loopback, not {backend}"
         );
-        let hosts = Vec::from(
-            ["", "data-"].map(|plane| format!("{plane}servicediscovery.{region}.amazonaws.com")),
-        );
-        let (authority, acceptor) = certify(&hosts)?;
+        let (authority, acceptor) = certify(hosts)?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
         let shared = Arc::new(Shared {
-            hosts,
+            targets: hosts.iter().map(|host| format!("{host}:{port}")).collect(),
             acceptor,
             backend,
             requested: Mutex::default(),
@@ -143,12 +147,7 @@ async fn tunnel(client: TcpStream, shared: Arc<Shared>) -> Result<()> {
         words.next().unwrap_or_default(),
     );
     shared.requested.lock().push(target.to_owned());
-    if method != "CONNECT"
-        || !shared
-            .hosts
-            .iter()
-            .any(|host| target == format!("{host}:443"))
-    {
+    if method != "CONNECT" || !shared.targets.iter().any(|served| served == target) {
         return Ok(client
             .write_all(b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\n\r\n")
             .await?);
