@@ -16,6 +16,7 @@
 {{- $budget := list `^([1-9][0-9]{0,5}(\.[0-9]+)?|0\.0{0,2}[1-9][0-9]*)/[1-9][0-9]{0,5}$` "calls a second and a burst, such as 4/80" }}
 {{- $share := list `^(0(\.[0-9]+)?|1(\.0+)?)$` "a number from 0 to 1, such as 0.25" }}
 {{- $key := list `^([-a-z0-9.]+/)?([A-Za-z0-9][-A-Za-z0-9_.]*\*?|\*)$` "a key such as example.com/team, or a prefix and a star such as example.com/*" }}
+{{- $selector := list `^[-A-Za-z0-9_./=!(), ]+$` "a label selector in ASCII, such as mesh=on or team in (shop,pay)" }}
 {{- $zone := list `^[A-Za-z0-9][-A-Za-z0-9_.]*$` "a zone's id, such as usw2-az1" }}
 {{- $tagValue := list `^[^,]{0,256}$` "up to 256 characters, without a comma" }}
 {{- $repository := list `^([^\s/@]+/)*[^\s/:@]+$` "the image's name alone; its tag goes in image.tag" }}
@@ -39,6 +40,7 @@
   "cloudMap.qps" $rate
   "cloudMap.rates" $budget
   "cloudMap.emptyServiceTtl" $duration
+  "namespaceSelector" $selector
   "excludeNamespaces" $label
   "importMetadata.allow" $key
   "importMetadata.deny" $key

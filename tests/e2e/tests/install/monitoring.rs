@@ -50,6 +50,17 @@ fn dashboard_queries() -> Result<Vec<String>> {
     Ok(targets.map(filled).collect())
 }
 
+/// The answers in the manual's table of questions.
+fn manual_queries() -> Result<Vec<String>> {
+    let page = read("docs/metrics.md")?;
+    let queries = page
+        .lines()
+        .filter_map(|row| row.split_once("? | `")?.1.strip_suffix("` |"));
+    let queries: Vec<String> = queries.map(str::to_owned).collect();
+    ensure!(!queries.is_empty(), "docs/metrics.md has no queries");
+    Ok(queries)
+}
+
 /// Each metric in the alerts and the dashboard, with its label matchers.
 fn selectors() -> Result<BTreeSet<String>> {
     let mut queries = dashboard_queries()?;
@@ -273,7 +284,8 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
     };
     let prometheus = Prometheus::start(&program, &controllers[0])?;
     // A selector with a misspelt label or value would match nothing.
-    for query in selectors.iter().chain(&dashboard_queries()?) {
+    let queries = [dashboard_queries()?, manual_queries()?].concat();
+    for query in selectors.iter().chain(&queries) {
         prometheus.await_result(query).await?;
     }
     for alert in [

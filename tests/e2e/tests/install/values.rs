@@ -222,6 +222,10 @@ async fn a_mistake_is_rejected_with_its_name_and_what_to_write() -> Result<()> {
         ("image.repository=example.com/mcs:1", &["goes in image.tag"]),
         ("leaderElection.enabled=false", &["set replicas=1"]),
         ("excludeNamespaces={a,}", &[r#"excludeNamespaces has """#]),
+        (
+            "namespaceSelector=team\u{a0}in (shop)",
+            &[r#""team\u00a0in (shop)""#, "a label selector"],
+        ),
         ("probes.port=8080", &["must differ"]),
         (&format!("{ROLE},aws.podIdentity=true"), &["set one"]),
         (

@@ -1,1 +1,0 @@
-//! A seeded simulation of three clusters on a paused clock.

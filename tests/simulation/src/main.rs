@@ -1,0 +1,10 @@
+//! The real controller code on tokio's paused clock, with no socket and no other process.
+//!
+//! `feed` and `figures` drive Cloud Map access alone, through `peer`. `clusterset` runs three whole
+//! controllers against `api_server`. Both reach the Cloud Map simulator through `line`.
+
+mod feed;
+mod figures;
+mod line;
+mod peer;
+mod seeds;

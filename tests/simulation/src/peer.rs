@@ -1,0 +1,203 @@
+//! One cluster's Cloud Map access, with a map of addresses in place of Kubernetes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cloudmap_mcs::api::ServiceType;
+use cloudmap_mcs::cloudmap::wire::Transport;
+use cloudmap_mcs::cloudmap::{Access, AccessSettings, CloudMap, Limits, Settings};
+use cloudmap_mcs::model::conditions::Progress;
+use cloudmap_mcs::model::local::LocalExport;
+use cloudmap_mcs::model::spec::Spec;
+use cloudmap_mcs::model::{
+    Binding, Endpoint, Identity, IpFamily, Layout, Mode, Port, Protocol, ServiceKey, Target,
+};
+use cloudmap_mcs::tasks::{Fence, WallClock};
+use cloudmap_mcs::telemetry::Metrics;
+use cloudmap_sim::{DEFAULT_REGION, Simulator};
+use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+pub const CLUSTERSET: &str = "set";
+const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+/// Numbers that stand for addresses.
+pub type Hosts = BTreeSet<u32>;
+pub type Exports = BTreeMap<ServiceKey, Hosts>;
+
+pub struct Peer {
+    pub name: String,
+    pub cloud_map: Arc<CloudMap>,
+    pub metrics: Arc<Metrics>,
+    exports: Arc<Mutex<Exports>>,
+    /// Services that Cloud Map is not yet known to hold as wanted.
+    unfinished: Arc<Mutex<BTreeSet<ServiceKey>>>,
+    changed: mpsc::UnboundedSender<ServiceKey>,
+    tasks: Mutex<JoinSet<()>>,
+}
+
+pub fn key(namespace: impl ToString, name: impl ToString) -> ServiceKey {
+    ServiceKey::new(&namespace.to_string(), &name.to_string()).unwrap()
+}
+
+pub fn address(host: u32) -> IpAddr {
+    Ipv4Addr::from_bits(10 << 24 | host).into()
+}
+
+/// The time of day, which starts with the simulator.
+pub fn time_of_day(simulator: &Simulator) -> Timestamp {
+    START + simulator.elapsed()
+}
+
+/// Looks every `step` until `done`, and returns how long that took, or `None` after `limit` seconds.
+pub async fn until(limit: u64, step: Duration, mut done: impl FnMut() -> bool) -> Option<Duration> {
+    let began = Instant::now();
+    while !done() {
+        if began.elapsed().as_secs() >= limit {
+            return None;
+        }
+        sleep(step).await;
+    }
+    Some(began.elapsed())
+}
+
+impl Peer {
+    pub fn start(name: &str, simulator: &Simulator, transport: Arc<dyn Transport>, exports: Exports) -> Self {
+        let metrics = Arc::new(Metrics::new().unwrap());
+        let access = AccessSettings {
+            layout: Layout::PerNamespace,
+            limits: Limits { qps: 200.0, rates: Vec::new(), timeout: Duration::from_secs(10) },
+            preferred_namespaces: Vec::new(),
+        };
+        let settings = Settings {
+            identity: Identity {
+                cluster: name.parse().unwrap(),
+                clusterset: CLUSTERSET.parse().unwrap(),
+                uid: format!("uid-{name}").into(),
+            },
+            mode: Mode::Both,
+            region: DEFAULT_REGION.into(),
+            change_feed: true,
+            poll_interval: Duration::from_secs(6),
+            cluster_ttl: Duration::from_secs(120),
+            empty_service_ttl: Duration::from_secs(300),
+            create_namespaces: true,
+            tags: Vec::new(),
+            clock: WallClock::starting_at(time_of_day(simulator)),
+            interest: Box::new(|_| true),
+        };
+        let access = Access::new(transport, &access, Fence::default(), metrics.clone());
+        let (changed, changes) = mpsc::unbounded_channel();
+        let peer = Self {
+            name: name.into(),
+            cloud_map: Arc::new(CloudMap::new(access, settings)),
+            metrics,
+            exports: Arc::default(),
+            unfinished: Arc::default(),
+            changed: changed.clone(),
+            tasks: Mutex::default(),
+        };
+        peer.cloud_map.listen(Box::new(move |key| drop(changed.send(key.clone()))));
+        for (key, hosts) in exports {
+            peer.export(&key, Some(hosts));
+        }
+        peer.spawn(changes);
+        peer
+    }
+
+    fn spawn(&self, mut changes: mpsc::UnboundedReceiver<ServiceKey>) {
+        let (cloud_map, exports, unfinished) = (self.cloud_map.clone(), self.exports.clone(), self.unfinished.clone());
+        let work = async move {
+            let reconcile = async {
+                while let Some(key) = changes.recv().await {
+                    let wanted = exports.lock().get(&key).map(local_export);
+                    if cloud_map.publish(&key, wanted) == Progress::Done {
+                        unfinished.lock().remove(&key);
+                    }
+                }
+            };
+            tokio::join!(biased; cloud_map.run(), reconcile);
+        };
+        self.tasks.lock().spawn(work);
+    }
+
+    /// `None` withdraws the export.
+    pub fn export(&self, key: &ServiceKey, hosts: Option<Hosts>) {
+        match hosts {
+            Some(hosts) => self.exports.lock().insert(key.clone(), hosts),
+            None => self.exports.lock().remove(key),
+        };
+        self.unfinished.lock().insert(key.clone());
+        self.changed.send(key.clone()).unwrap();
+    }
+
+    pub fn exports(&self) -> Exports {
+        self.exports.lock().clone()
+    }
+
+    pub fn exported(&self, key: &ServiceKey) -> Option<Hosts> {
+        self.exports.lock().get(key).cloned()
+    }
+
+    pub fn is_done(&self) -> bool {
+        assert!(self.tasks.lock().try_join_next().is_none(), "{} has panicked", self.name);
+        self.unfinished.lock().is_empty()
+    }
+
+    /// What this peer knows of `exporter`'s ready endpoints; `None` if it knows of no export.
+    pub fn sees(&self, exporter: &Self, key: &ServiceKey) -> Option<Hosts> {
+        let view = self.cloud_map.view(key)?;
+        let instances = view.instances_of(&exporter.cloud_map.identity().source());
+        let records = instances.iter().filter_map(|instance| instance.record.as_ref());
+        let hosts = records.filter(|record| record.is_ready()).filter_map(|record| match record.slot()?.0 {
+            IpAddr::V4(address) => Some(address.to_bits() & 0xff_ffff),
+            IpAddr::V6(_) => None,
+        });
+        (!instances.is_empty()).then(|| hosts.collect())
+    }
+
+    /// Like [`Self::sees`] for every service that it has heard of. Asking for others would tell it of them.
+    pub fn sees_all(&self, exporter: &Self) -> Exports {
+        let keys = self.cloud_map.keys().into_iter();
+        keys.filter_map(|key| self.sees(exporter, &key).map(|hosts| (key, hosts))).collect()
+    }
+}
+
+fn local_export(hosts: &Hosts) -> LocalExport {
+    let target = |host: &u32| Target {
+        endpoint: Endpoint {
+            address: address(*host),
+            ready: true,
+            serving: true,
+            terminating: false,
+            hostname: None,
+            node: None,
+            zone: None,
+            zone_id: None,
+        },
+        binding: Some(Binding {
+            name: "http".into(),
+            protocol: Protocol::Tcp,
+            service_port: 80,
+            target_port: "8080".into(),
+            endpoint_port: 8080,
+        }),
+    };
+    let spec = Spec {
+        service_type: ServiceType::ClusterSetIp,
+        created: START.as_millisecond(),
+        ports: vec![Port { name: "http".into(), protocol: Protocol::Tcp, port: 80, app_protocol: None }],
+        ip_families: vec![IpFamily::V4],
+        routing: Default::default(),
+        labels: Default::default(),
+        annotations: Default::default(),
+        drained: false,
+        cluster_drained: false,
+    };
+    LocalExport { spec: Arc::new(spec), targets: hosts.iter().map(target).collect(), shortfall: None }
+}
