@@ -67,13 +67,24 @@ pub struct CloudMapFlags {
     #[arg(long, env = "CLOUDMAP_MCS_CLOUD_MAP_NAMESPACE", value_name = "NAME", value_parser = values::cloud_map_namespace)]
     pub cloud_map_namespace: Option<String>,
     /// Where namespaces share a name, use the one with this id, ARN or owner account. Repeatable
-    #[arg(long, env = "CLOUDMAP_MCS_PREFER_NAMESPACE", value_name = "ID", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_PREFER_NAMESPACE",
+        value_name = "ID",
+        value_delimiter = ','
+    )]
     pub prefer_namespace: Vec<String>,
     /// An IAM role to assume for Cloud Map, as in another account
     #[arg(long, env = "CLOUDMAP_MCS_CLOUD_MAP_ROLE_ARN", value_name = "ARN", value_parser = values::role_arn)]
     pub cloud_map_role_arn: Option<String>,
     /// The external id that the role's trust policy demands
-    #[arg(long, env = "CLOUDMAP_MCS_CLOUD_MAP_EXTERNAL_ID", value_name = "ID", hide_env_values = true, requires = "cloud_map_role_arn")]
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_CLOUD_MAP_EXTERNAL_ID",
+        value_name = "ID",
+        hide_env_values = true,
+        requires = "cloud_map_role_arn"
+    )]
     pub cloud_map_external_id: Option<String>,
     /// URL of Cloud Map's control plane. Default: AWS_ENDPOINT_URL or the region's
     #[arg(long, env = "CLOUDMAP_MCS_CLOUD_MAP_ENDPOINT", value_name = "URL", value_parser = values::url)]
@@ -88,7 +99,12 @@ pub struct CloudMapFlags {
     #[arg(long, env = "CLOUDMAP_MCS_CLOUD_MAP_QPS", value_name = "RATE", default_value = "200", value_parser = values::rate)]
     pub cloud_map_qps: f64,
     /// One operation's calls a second and burst, such as RegisterInstance=4/80. Repeatable
-    #[arg(long, env = "CLOUDMAP_MCS_CLOUD_MAP_RATE", value_name = "OP=RATE/BURST", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_CLOUD_MAP_RATE",
+        value_name = "OP=RATE/BURST",
+        value_delimiter = ','
+    )]
     pub cloud_map_rate: Vec<RateOverride>,
     /// The account's quota of namespaces, for metrics and doctor
     #[arg(long, env = "CLOUDMAP_MCS_NAMESPACE_QUOTA", value_name = "COUNT", default_value = "50", value_parser = values::count)]
@@ -108,7 +124,12 @@ pub enum Switch {
 #[command(next_help_heading = "Controller")]
 pub struct ControllerFlags {
     /// Which side to run. import never writes to Cloud Map
-    #[arg(long, env = "CLOUDMAP_MCS_MODE", value_name = "both|export|import", default_value = "both")]
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_MODE",
+        value_name = "both|export|import",
+        default_value = "both"
+    )]
     pub mode: Mode,
     /// Export from and import to only the namespaces that match this label selector
     #[arg(long, env = "CLOUDMAP_MCS_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
@@ -117,10 +138,20 @@ pub struct ControllerFlags {
     #[arg(long, env = "CLOUDMAP_MCS_EXCLUDE_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = values::namespace)]
     pub exclude_namespaces: Vec<String>,
     /// Import only the exported labels and annotations with these keys; a final * matches any rest. Repeatable
-    #[arg(long, env = "CLOUDMAP_MCS_IMPORT_METADATA_ALLOW", value_name = "KEYS", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_IMPORT_METADATA_ALLOW",
+        value_name = "KEYS",
+        value_delimiter = ','
+    )]
     pub import_metadata_allow: Vec<KeyPattern>,
     /// Never import the exported labels and annotations with these keys. Repeatable
-    #[arg(long, env = "CLOUDMAP_MCS_IMPORT_METADATA_DENY", value_name = "KEYS", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_IMPORT_METADATA_DENY",
+        value_name = "KEYS",
+        value_delimiter = ','
+    )]
     pub import_metadata_deny: Vec<KeyPattern>,
     /// What a zone's name means in this account, such as us-west-2a=usw2-az1. Repeatable
     #[arg(long, env = "CLOUDMAP_MCS_ZONE_ID", value_name = "NAME=ID", value_delimiter = ',', value_parser = values::zone_id)]
@@ -162,10 +193,20 @@ pub struct ControllerFlags {
     #[arg(long, env = "CLOUDMAP_MCS_LEADER_ELECTION_NAMESPACE", value_name = "NAME", value_parser = values::namespace)]
     pub leader_election_namespace: Option<String>,
     /// Where /metrics is served. 0 switches it off
-    #[arg(long, env = "CLOUDMAP_MCS_METRICS_BIND_ADDRESS", value_name = "ADDRESS", default_value = ":8080")]
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_METRICS_BIND_ADDRESS",
+        value_name = "ADDRESS",
+        default_value = ":8080"
+    )]
     pub metrics_bind_address: BindAddress,
     /// Where /healthz and /readyz are served. 0 switches them off
-    #[arg(long, env = "CLOUDMAP_MCS_HEALTH_PROBE_BIND_ADDRESS", value_name = "ADDRESS", default_value = ":8081")]
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_HEALTH_PROBE_BIND_ADDRESS",
+        value_name = "ADDRESS",
+        default_value = ":8081"
+    )]
     pub health_probe_bind_address: BindAddress,
 }
 
@@ -199,15 +240,21 @@ struct ZapFlags {
 
 impl LogFlags {
     pub fn level(&self) -> LevelFilter {
-        let default = if self.zap.zap_devel == Some(true) { LevelFilter::DEBUG } else { LevelFilter::INFO };
+        let default = if self.zap.zap_devel == Some(true) {
+            LevelFilter::DEBUG
+        } else {
+            LevelFilter::INFO
+        };
         self.log_level.or(self.zap.zap_log_level).unwrap_or(default)
     }
 
     pub fn format(&self) -> Option<LogFormat> {
-        self.log_format.or(match (self.zap.zap_encoder.as_deref(), self.zap.zap_devel) {
-            (Some("json"), _) => Some(LogFormat::Json),
-            (Some(_), _) | (None, Some(true)) => Some(LogFormat::Text),
-            (None, _) => None,
-        })
+        self.log_format.or(
+            match (self.zap.zap_encoder.as_deref(), self.zap.zap_devel) {
+                (Some("json"), _) => Some(LogFormat::Json),
+                (Some(_), _) | (None, Some(true)) => Some(LogFormat::Text),
+                (None, _) => None,
+            },
+        )
     }
 }

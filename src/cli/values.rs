@@ -33,11 +33,17 @@ pub fn rate(text: &str) -> Parsed<f64> {
 }
 
 pub fn count(text: &str) -> Parsed<u32> {
-    text.parse().ok().filter(|count| *count > 0).ok_or("write a whole number above zero")
+    text.parse()
+        .ok()
+        .filter(|count| *count > 0)
+        .ok_or("write a whole number above zero")
 }
 
 pub fn share(text: &str) -> Parsed<f64> {
-    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("write a number from 0 to 1")
+    text.parse()
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("write a number from 0 to 1")
 }
 
 pub fn boolean(text: &str) -> Parsed<bool> {
@@ -46,36 +52,60 @@ pub fn boolean(text: &str) -> Parsed<bool> {
 
 pub fn namespace(text: &str) -> Parsed<String> {
     let text = text.trim();
-    checked(text, is_dns_label(text), "write the name of a Kubernetes namespace")
+    checked(
+        text,
+        is_dns_label(text),
+        "write the name of a Kubernetes namespace",
+    )
 }
 
 pub fn region(text: &str) -> Parsed<String> {
-    checked(text, is_dns_label(text), "write an AWS region, such as us-west-2")
+    checked(
+        text,
+        is_dns_label(text),
+        "write an AWS region, such as us-west-2",
+    )
 }
 
 pub fn cloud_map_namespace(text: &str) -> Parsed<String> {
     let valid = (1..=255).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_graphic())
         && !text.starts_with("arn:");
-    checked(text, valid, "write the namespace's name, not its ARN: 1 to 255 ASCII characters without spaces")
+    checked(
+        text,
+        valid,
+        "write the namespace's name, not its ARN: 1 to 255 ASCII characters without spaces",
+    )
 }
 
 pub fn role_arn(text: &str) -> Parsed<String> {
     let valid = text.starts_with("arn:") && text.contains(":role/");
-    checked(text, valid, "write a role's ARN, such as arn:aws:iam::111122223333:role/cloudmap-mcs")
+    checked(
+        text,
+        valid,
+        "write a role's ARN, such as arn:aws:iam::111122223333:role/cloudmap-mcs",
+    )
 }
 
 pub fn url(text: &str) -> Parsed<String> {
-    let valid = text
-        .parse::<http::Uri>()
-        .is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some());
-    checked(text, valid, "write a URL that starts with https:// or http://")
+    let valid = text.parse::<http::Uri>().is_ok_and(|url| {
+        matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some()
+    });
+    checked(
+        text,
+        valid,
+        "write a URL that starts with https:// or http://",
+    )
 }
 
 pub fn zone_id(text: &str) -> Parsed<(String, String)> {
     text.trim()
         .split_once('=')
-        .filter(|(name, id)| [name, id].iter().all(|part| !part.is_empty() && is_label_value(part)))
+        .filter(|(name, id)| {
+            [name, id]
+                .iter()
+                .all(|part| !part.is_empty() && is_label_value(part))
+        })
         .map(|(name, id)| (name.into(), id.into()))
         .ok_or("write a zone's name and id, such as us-west-2a=usw2-az1")
 }
@@ -93,7 +123,10 @@ pub fn tag(text: &str) -> Parsed<(String, String)> {
 
 pub fn log_level(text: &str) -> Parsed<LevelFilter> {
     let named = text.starts_with(char::is_alphabetic);
-    text.parse().ok().filter(|_| named).ok_or("write error, warn, info or debug")
+    text.parse()
+        .ok()
+        .filter(|_| named)
+        .ok_or("write error, warn, info or debug")
 }
 
 /// zap takes a name, or a number that grows with the verbosity.

@@ -81,16 +81,20 @@ impl Meddling {
             Mischief::Duplicated => {
                 answer.instances.retain(|_| rng.u8(..4) > 0);
                 let copies = old.instances.into_iter().chain(answer.instances.clone());
-                answer.instances.extend(copies.enumerate().map(|(n, copy)| RawInstance {
-                    id: format!("{}-copy-{n}", copy.id),
-                    ..copy
-                }));
+                answer
+                    .instances
+                    .extend(copies.enumerate().map(|(n, copy)| RawInstance {
+                        id: format!("{}-copy-{n}", copy.id),
+                        ..copy
+                    }));
                 rng.shuffle(&mut answer.instances);
             }
             Mischief::LaterFormat => {
                 for beacon in &mut answer.instances {
                     beacon.attributes.insert("MCS_BEACON".into(), "2".into());
-                    beacon.attributes.insert("MCS_CHANGES".into(), "AAECAwQF".into());
+                    beacon
+                        .attributes
+                        .insert("MCS_CHANGES".into(), "AAECAwQF".into());
                 }
             }
             Mischief::Garbage => {
@@ -107,20 +111,36 @@ impl Meddling {
 }
 
 fn noise(rng: &mut Rng) -> String {
-    (0..rng.usize(..40)).map(|_| rng.char(..)).chain(['!']).collect()
+    (0..rng.usize(..40))
+        .map(|_| rng.char(..))
+        .chain(['!'])
+        .collect()
 }
 
 /// Some of it still parses: counters that jump, and digests that are wrong.
 fn garble(attributes: &mut Attributes, rng: &mut Rng) {
     let any = rng.choice(attributes.keys()).unwrap().clone();
-    let counter = rng.choice(["MCS_EPOCH", "MCS_HEARTBEAT", "MCS_SEQUENCE", "MCS_FORGOTTEN", "MCS_INTERVAL"]).unwrap();
+    let counter = rng
+        .choice([
+            "MCS_EPOCH",
+            "MCS_HEARTBEAT",
+            "MCS_SEQUENCE",
+            "MCS_FORGOTTEN",
+            "MCS_INTERVAL",
+        ])
+        .unwrap();
     let number = [0, rng.u64(..100), rng.u64(..), u64::MAX][rng.usize(..4)];
     match rng.u8(..4) {
         0 => attributes.remove(&any),
         1 => attributes.insert(any, noise(rng)),
         2 => attributes.insert(counter.into(), number.to_string()),
         _ => {
-            let entry = format!("{}={:x}.{:x}.{number:x}", any_service(rng), rng.u32(..), rng.u32(..4));
+            let entry = format!(
+                "{}={:x}.{:x}.{number:x}",
+                any_service(rng),
+                rng.u32(..),
+                rng.u32(..4)
+            );
             attributes.insert("MCS_CHANGES".into(), entry)
         }
     };
@@ -132,7 +152,9 @@ impl Transport for Meddler {
             let losing = self.mischief == Mischief::LostWrites;
             match request {
                 Request::RegisterInstance { attributes, .. }
-                    if losing && attributes.contains_key("MCS_BEACON") && self.state.lock().strikes() =>
+                    if losing
+                        && attributes.contains_key("MCS_BEACON")
+                        && self.state.lock().strikes() =>
                 {
                     Ok(Response::default())
                 }
@@ -148,7 +170,10 @@ impl Transport for Meddler {
 }
 
 fn any_service(rng: &mut Rng) -> ServiceKey {
-    key(["shop", "bank"][rng.usize(..2)], ["api", "web"][rng.usize(..2)])
+    key(
+        ["shop", "bank"][rng.usize(..2)],
+        ["api", "web"][rng.usize(..2)],
+    )
 }
 
 struct Story {
@@ -178,13 +203,25 @@ impl Story {
         for (e, exporter) in self.peers.iter().enumerate() {
             let truth = exporter.exports();
             for (r, reader) in self.peers.iter().enumerate().filter(|(r, _)| *r != e) {
-                let (seen, had) = (reader.sees_all(exporter), self.had.entry((r, e)).or_default());
-                let hosts = |exports: &Exports| exports.values().flatten().copied().collect::<Hosts>();
+                let (seen, had) = (
+                    reader.sees_all(exporter),
+                    self.had.entry((r, e)).or_default(),
+                );
+                let hosts =
+                    |exports: &Exports| exports.values().flatten().copied().collect::<Hosts>();
                 let dropped = &(&hosts(&truth) & had) - &hosts(&seen);
-                ensure!(dropped.is_empty(), "{} dropped {dropped:?} of {}", reader.name, exporter.name);
+                ensure!(
+                    dropped.is_empty(),
+                    "{} dropped {dropped:?} of {}",
+                    reader.name,
+                    exporter.name
+                );
                 had.extend(hosts(&seen));
                 if seen != truth || !exporter.is_done() {
-                    difference = Some(format!("{} sees {seen:?}; {} exports {truth:?}", reader.name, exporter.name));
+                    difference = Some(format!(
+                        "{} sees {seen:?}; {} exports {truth:?}",
+                        reader.name, exporter.name
+                    ));
                 }
             }
         }
@@ -194,19 +231,43 @@ impl Story {
 
 async fn story(mischief: Mischief, seed: u64) -> anyhow::Result<()> {
     let mut rng = Rng::with_seed(seed);
-    let mut config = Config { seed, ..Config::default() };
+    let mut config = Config {
+        seed,
+        ..Config::default()
+    };
     if seed % 2 == 1 {
-        config.turn_on(Switch::ReadsGoBackwards).latency.discovery_lag = Duration::from_secs(5);
+        config
+            .turn_on(Switch::ReadsGoBackwards)
+            .latency
+            .discovery_lag = Duration::from_secs(5);
     }
     let simulator = Simulator::new(config);
     let (mut peers, mut meddlers) = (Vec::new(), Vec::new());
     for name in ["east", "north", "west"] {
-        let meddling = Meddling { rng: rng.fork(), odds: 0.3, past: VecDeque::new(), strikes: 0 };
-        let meddler = Arc::new(Meddler { line: Line::new(&simulator, name), mischief, state: Mutex::new(meddling) });
-        peers.push(Peer::start(name, &simulator, meddler.clone(), Exports::new()));
+        let meddling = Meddling {
+            rng: rng.fork(),
+            odds: 0.3,
+            past: VecDeque::new(),
+            strikes: 0,
+        };
+        let meddler = Arc::new(Meddler {
+            line: Line::new(&simulator, name),
+            mischief,
+            state: Mutex::new(meddling),
+        });
+        peers.push(Peer::start(
+            name,
+            &simulator,
+            meddler.clone(),
+            Exports::new(),
+        ));
         meddlers.push(meddler);
     }
-    let mut story = Story { peers, had: BTreeMap::new(), last_host: 0 };
+    let mut story = Story {
+        peers,
+        had: BTreeMap::new(),
+        last_host: 0,
+    };
     // Long enough for readers to come to trust the beacons.
     for _ in 0..240 {
         if rng.u8(..5) == 0 {
@@ -215,7 +276,10 @@ async fn story(mischief: Mischief, seed: u64) -> anyhow::Result<()> {
         sleep(STEP).await;
         story.look()?;
     }
-    let strikes: usize = meddlers.iter().map(|meddler| meddler.state.lock().strikes).sum();
+    let strikes: usize = meddlers
+        .iter()
+        .map(|meddler| meddler.state.lock().strikes)
+        .sum();
     ensure!(strikes > 0, "no beacon was touched");
     for _ in 0..SETTLING_STEPS {
         if story.look()?.is_none() {
@@ -223,7 +287,9 @@ async fn story(mischief: Mischief, seed: u64) -> anyhow::Result<()> {
         }
         sleep(STEP).await;
     }
-    story.look()?.map_or(Ok(()), |difference| None.context(difference))
+    story
+        .look()?
+        .map_or(Ok(()), |difference| None.context(difference))
 }
 
 #[test]

@@ -15,15 +15,30 @@ use crate::seeds;
 const CLOUD_MAPS_OWN_DELAY: Duration = Duration::from_millis(1500);
 
 fn simulator(seed: u64) -> Simulator {
-    Simulator::new(Config { seed, ..Config::default() })
+    Simulator::new(Config {
+        seed,
+        ..Config::default()
+    })
 }
 
 fn start(name: &str, simulator: &Simulator, exports: Exports) -> Peer {
-    Peer::start(name, simulator, Arc::new(Line::new(simulator, name)), exports)
+    Peer::start(
+        name,
+        simulator,
+        Arc::new(Line::new(simulator, name)),
+        exports,
+    )
 }
 
 fn exports(keys: impl Iterator<Item = ServiceKey>, endpoints: u32) -> Exports {
-    keys.zip(0..).map(|(key, n)| (key, (1..=endpoints).map(|host| n * endpoints + host).collect())).collect()
+    keys.zip(0..)
+        .map(|(key, n)| {
+            (
+                key,
+                (1..=endpoints).map(|host| n * endpoints + host).collect(),
+            )
+        })
+        .collect()
 }
 
 fn numbered(services: u32) -> impl Iterator<Item = ServiceKey> {
@@ -32,9 +47,16 @@ fn numbered(services: u32) -> impl Iterator<Item = ServiceKey> {
 
 /// The seconds until every peer has exported its services, and knows of everybody's.
 async fn in_sync(peers: &[Peer]) -> f64 {
-    let agree = |exporter| peers.iter().all(|reader| reader.sees_all(exporter) == Peer::exports(exporter));
+    let agree = |exporter| {
+        peers
+            .iter()
+            .all(|reader| reader.sees_all(exporter) == Peer::exports(exporter))
+    };
     let done = || peers.iter().all(Peer::is_done) && peers.iter().all(agree);
-    until(600, Duration::from_millis(500), done).await.expect("the clusters never agreed").as_secs_f64()
+    until(600, Duration::from_millis(500), done)
+        .await
+        .expect("the clusters never agreed")
+        .as_secs_f64()
 }
 
 #[track_caller]
@@ -52,16 +74,29 @@ async fn check_rest(simulator: &Simulator, peers: &[Peer]) {
     let mark = simulator.mark();
     sleep(Duration::from_secs(60)).await;
     let calls = simulator.calls_since(mark);
-    let busiest = peers.iter().map(|peer| calls.by(&peer.name).per_second()).fold(0.0, f64::max);
+    let busiest = peers
+        .iter()
+        .map(|peer| calls.by(&peer.name).per_second())
+        .fold(0.0, f64::max);
     at_most("calls a second at rest", busiest, 2.0);
     assert!(calls.throttled().is_empty(), "{}", calls.throttled());
     for peer in peers {
-        assert!(peer.metrics.render().unwrap().lines().all(|line| !line.starts_with("cloudmap_mcs_polling") || line.ends_with(" 0")));
+        assert!(
+            peer.metrics
+                .render()
+                .unwrap()
+                .lines()
+                .all(|line| !line.starts_with("cloudmap_mcs_polling") || line.ends_with(" 0"))
+        );
     }
 }
 
 /// Replaces an endpoint in each service in turn. Returns the added delays in seconds, sorted.
-async fn added_delays(exporter: &Peer, reader: &Peer, keys: impl Iterator<Item = ServiceKey>) -> Vec<f64> {
+async fn added_delays(
+    exporter: &Peer,
+    reader: &Peer,
+    keys: impl Iterator<Item = ServiceKey>,
+) -> Vec<f64> {
     let mut delays = Vec::new();
     for (key, host) in keys.zip(1 << 20..) {
         sleep(Duration::from_millis(fastrand::u64(..2000))).await;
@@ -70,7 +105,9 @@ async fn added_delays(exporter: &Peer, reader: &Peer, keys: impl Iterator<Item =
         hosts.insert(host);
         exporter.export(&key, Some(hosts.clone()));
         let arrived = || reader.sees(exporter, &key).as_ref() == Some(&hosts);
-        let delay = until(60, Duration::from_millis(20), arrived).await.expect("a change never arrived");
+        let delay = until(60, Duration::from_millis(20), arrived)
+            .await
+            .expect("a change never arrived");
         delays.push(delay.saturating_sub(CLOUD_MAPS_OWN_DELAY).as_secs_f64());
     }
     delays.sort_by(f64::total_cmp);
@@ -84,7 +121,11 @@ fn two_clusters_start_together_in_29_namespaces() {
         let exports = exports((0..29).map(|n| key(format!("n{n}"), "web")), 2);
         let peers = ["east", "west"].map(|name| start(name, &simulator, exports.clone()));
         at_most("cold start, in floors", in_sync(&peers).await / 50.0, 1.5);
-        at_most("percent throttled", percent_throttled(&simulator.calls()), 5.0);
+        at_most(
+            "percent throttled",
+            percent_throttled(&simulator.calls()),
+            5.0,
+        );
         check_rest(&simulator, &peers).await;
         Ok(())
     });
@@ -94,9 +135,16 @@ fn two_clusters_start_together_in_29_namespaces() {
 fn six_hundred_exports_start_rest_change_restart_and_leave() {
     seeds::for_each(0..1, |seed| async move {
         let simulator = simulator(seed);
-        let peers = [start("east", &simulator, exports(numbered(600), 3)), start("west", &simulator, Exports::new())];
+        let peers = [
+            start("east", &simulator, exports(numbered(600), 3)),
+            start("west", &simulator, Exports::new()),
+        ];
         at_most("cold start, in floors", in_sync(&peers).await / 110.0, 1.25);
-        at_most("percent throttled", percent_throttled(&simulator.calls()), 5.0);
+        at_most(
+            "percent throttled",
+            percent_throttled(&simulator.calls()),
+            5.0,
+        );
         check_rest(&simulator, &peers).await;
 
         let delays = added_delays(&peers[0], &peers[1], numbered(30)).await;
@@ -112,7 +160,11 @@ fn six_hundred_exports_start_rest_change_restart_and_leave() {
         simulator.clear_fault(slow);
         sleep(Duration::from_secs(45)).await;
         let writes = simulator.calls_since(mark).writes();
-        assert_eq!(writes.count(), writes.namespace("cloudmap-mcs.internal").count(), "{writes}");
+        assert_eq!(
+            writes.count(),
+            writes.namespace("cloudmap-mcs.internal").count(),
+            "{writes}"
+        );
 
         let mark = simulator.mark();
         numbered(600).for_each(|key| peers[0].export(&key, None));
@@ -120,7 +172,13 @@ fn six_hundred_exports_start_rest_change_restart_and_leave() {
         let calls = simulator.calls_since(mark);
         let polls = calls.operation("GetOperation").count() as f64 / calls.writes().count() as f64;
         at_most("operations polled per write", polls, 0.1);
-        assert!(simulator.admin().services("shop").iter().all(|service| service.instances.is_empty()));
+        assert!(
+            simulator
+                .admin()
+                .services("shop")
+                .iter()
+                .all(|service| service.instances.is_empty())
+        );
         Ok(())
     });
 }
@@ -146,7 +204,10 @@ fn a_large_rollout_does_not_hold_up_other_services() {
         let (simulator, large) = (simulator(seed), key("shop", "large"));
         let mut exports = exports(numbered(4), 3);
         exports.insert(large.clone(), (1000..1500).collect());
-        let peers = [start("east", &simulator, exports), start("west", &simulator, Exports::new())];
+        let peers = [
+            start("east", &simulator, exports),
+            start("west", &simulator, Exports::new()),
+        ];
         in_sync(&peers).await;
         sleep(Duration::from_secs(5)).await;
 
@@ -155,7 +216,11 @@ fn a_large_rollout_does_not_hold_up_other_services() {
         let delays = added_delays(&peers[0], &peers[1], numbered(4)).await;
         at_most("the others' added delay", delays[3], 2.5);
         in_sync(&peers).await;
-        let writes = simulator.calls_since(mark).service("large").writes().count();
+        let writes = simulator
+            .calls_since(mark)
+            .service("large")
+            .writes()
+            .count();
         at_most("writes for 1,000 changes", writes as f64, 1000.0);
         Ok(())
     });

@@ -17,29 +17,50 @@ pub struct Line {
 
 impl Line {
     pub fn new(simulator: &Simulator, caller: &str) -> Self {
-        Self { simulator: simulator.clone(), caller: Caller::new(caller) }
+        Self {
+            simulator: simulator.clone(),
+            caller: Caller::new(caller),
+        }
     }
 }
 
 impl Transport for Line {
     fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response, Error>> {
         let (operation, mut input) = (request.operation(), input(request));
-        input.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        input
+            .as_object_mut()
+            .unwrap()
+            .retain(|_, value| !value.is_null());
         let call = self.simulator.call(&self.caller, operation.name(), input);
-        call.map(move |answer| answer.map(response).map_err(|e| error(operation, &e))).boxed()
+        call.map(move |answer| answer.map(response).map_err(|e| error(operation, &e)))
+            .boxed()
     }
 }
 
 fn input(request: &Request) -> Value {
     let tagged = |tags: &Tags| {
-        let pairs = tags.iter().map(|(key, value)| json!({"Key": key, "Value": value}));
+        let pairs = tags
+            .iter()
+            .map(|(key, value)| json!({"Key": key, "Value": value}));
         (!tags.is_empty()).then(|| pairs.collect::<Value>())
     };
     match request {
-        Request::CreateHttpNamespace { name, description, tags, token } => json!({
+        Request::CreateHttpNamespace {
+            name,
+            description,
+            tags,
+            token,
+        } => json!({
             "Name": name, "Description": description, "Tags": tagged(tags), "CreatorRequestId": token,
         }),
-        Request::CreateService { namespace, name, description, api_only, tags, token } => json!({
+        Request::CreateService {
+            namespace,
+            name,
+            description,
+            api_only,
+            tags,
+            token,
+        } => json!({
             "NamespaceId": namespace, "Name": name, "Description": description,
             "Type": api_only.then_some("HTTP"), "Tags": tagged(tags), "CreatorRequestId": token,
         }),
@@ -47,8 +68,14 @@ fn input(request: &Request) -> Value {
         | Request::GetNamespace { namespace: id }
         | Request::DeleteService { service: id }
         | Request::GetService { service: id } => json!({"Id": id}),
-        Request::DeregisterInstance { service, id } => json!({"ServiceId": service, "InstanceId": id}),
-        Request::DiscoverInstances { http_name, service, owner } => json!({
+        Request::DeregisterInstance { service, id } => {
+            json!({"ServiceId": service, "InstanceId": id})
+        }
+        Request::DiscoverInstances {
+            http_name,
+            service,
+            owner,
+        } => json!({
             "NamespaceName": http_name, "ServiceName": service, "OwnerAccount": owner,
             "HealthStatus": "ALL", "MaxResults": MAX_INSTANCES,
         }),
@@ -58,7 +85,12 @@ fn input(request: &Request) -> Value {
             "Filters": namespace.as_ref().map(|id| json!([{"Name": "NAMESPACE_ID", "Values": [id]}])),
             "NextToken": page,
         }),
-        Request::RegisterInstance { service, id, attributes, token } => json!({
+        Request::RegisterInstance {
+            service,
+            id,
+            attributes,
+            token,
+        } => json!({
             "ServiceId": service, "InstanceId": id, "Attributes": attributes, "CreatorRequestId": token,
         }),
     }
@@ -74,7 +106,10 @@ fn response(mut output: Value) -> Response {
         _ => Vec::new(),
     };
     let all = |one: &str, many: &str| {
-        output.get(one).into_iter().chain(output[many].as_array().into_iter().flatten())
+        output
+            .get(one)
+            .into_iter()
+            .chain(output[many].as_array().into_iter().flatten())
     };
     let operation = &output["Operation"];
     Response {
@@ -85,7 +120,9 @@ fn response(mut output: Value) -> Response {
         revision: output["InstancesRevision"].as_i64(),
         operation_id: text(&output["OperationId"]),
         progress: match operation["Status"].as_str() {
-            Some("SUCCESS") => OperationProgress::Succeeded { namespace_id: text(&operation["Targets"]["NAMESPACE"]) },
+            Some("SUCCESS") => OperationProgress::Succeeded {
+                namespace_id: text(&operation["Targets"]["NAMESPACE"]),
+            },
             Some("FAIL") => OperationProgress::Failed {
                 code: text(&operation["ErrorCode"]).unwrap_or_default(),
                 message: text(&operation["ErrorMessage"]).unwrap_or_default(),

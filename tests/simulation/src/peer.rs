@@ -67,11 +67,20 @@ pub async fn until(limit: u64, step: Duration, mut done: impl FnMut() -> bool) -
 }
 
 impl Peer {
-    pub fn start(name: &str, simulator: &Simulator, transport: Arc<dyn Transport>, exports: Exports) -> Self {
+    pub fn start(
+        name: &str,
+        simulator: &Simulator,
+        transport: Arc<dyn Transport>,
+        exports: Exports,
+    ) -> Self {
         let metrics = Arc::new(Metrics::new().unwrap());
         let access = AccessSettings {
             layout: Layout::PerNamespace,
-            limits: Limits { qps: 200.0, rates: Vec::new(), timeout: Duration::from_secs(10) },
+            limits: Limits {
+                qps: 200.0,
+                rates: Vec::new(),
+                timeout: Duration::from_secs(10),
+            },
             preferred_namespaces: Vec::new(),
         };
         let settings = Settings {
@@ -102,7 +111,8 @@ impl Peer {
             changed: changed.clone(),
             tasks: Mutex::default(),
         };
-        peer.cloud_map.listen(Box::new(move |key| drop(changed.send(key.clone()))));
+        peer.cloud_map
+            .listen(Box::new(move |key| drop(changed.send(key.clone()))));
         for (key, hosts) in exports {
             peer.export(&key, Some(hosts));
         }
@@ -111,7 +121,11 @@ impl Peer {
     }
 
     fn spawn(&self, mut changes: mpsc::UnboundedReceiver<ServiceKey>) {
-        let (cloud_map, exports, unfinished) = (self.cloud_map.clone(), self.exports.clone(), self.unfinished.clone());
+        let (cloud_map, exports, unfinished) = (
+            self.cloud_map.clone(),
+            self.exports.clone(),
+            self.unfinished.clone(),
+        );
         let work = async move {
             let reconcile = async {
                 while let Some(key) = changes.recv().await {
@@ -145,7 +159,11 @@ impl Peer {
     }
 
     pub fn is_done(&self) -> bool {
-        assert!(self.tasks.lock().try_join_next().is_none(), "{} has panicked", self.name);
+        assert!(
+            self.tasks.lock().try_join_next().is_none(),
+            "{} has panicked",
+            self.name
+        );
         self.unfinished.lock().is_empty()
     }
 
@@ -153,18 +171,23 @@ impl Peer {
     pub fn sees(&self, exporter: &Self, key: &ServiceKey) -> Option<Hosts> {
         let view = self.cloud_map.view(key)?;
         let instances = view.instances_of(&exporter.cloud_map.identity().source());
-        let records = instances.iter().filter_map(|instance| instance.record.as_ref());
-        let hosts = records.filter(|record| record.is_ready()).filter_map(|record| match record.slot()?.0 {
-            IpAddr::V4(address) => Some(address.to_bits() & 0xff_ffff),
-            IpAddr::V6(_) => None,
-        });
+        let records = instances
+            .iter()
+            .filter_map(|instance| instance.record.as_ref());
+        let hosts = records
+            .filter(|record| record.is_ready())
+            .filter_map(|record| match record.slot()?.0 {
+                IpAddr::V4(address) => Some(address.to_bits() & 0xff_ffff),
+                IpAddr::V6(_) => None,
+            });
         (!instances.is_empty()).then(|| hosts.collect())
     }
 
     /// Like [`Self::sees`] for every service that it has heard of. Asking for others would tell it of them.
     pub fn sees_all(&self, exporter: &Self) -> Exports {
         let keys = self.cloud_map.keys().into_iter();
-        keys.filter_map(|key| self.sees(exporter, &key).map(|hosts| (key, hosts))).collect()
+        keys.filter_map(|key| self.sees(exporter, &key).map(|hosts| (key, hosts)))
+            .collect()
     }
 }
 
@@ -191,7 +214,12 @@ fn local_export(hosts: &Hosts) -> LocalExport {
     let spec = Spec {
         service_type: ServiceType::ClusterSetIp,
         created: START.as_millisecond(),
-        ports: vec![Port { name: "http".into(), protocol: Protocol::Tcp, port: 80, app_protocol: None }],
+        ports: vec![Port {
+            name: "http".into(),
+            protocol: Protocol::Tcp,
+            port: 80,
+            app_protocol: None,
+        }],
         ip_families: vec![IpFamily::V4],
         routing: Default::default(),
         labels: Default::default(),
@@ -199,5 +227,9 @@ fn local_export(hosts: &Hosts) -> LocalExport {
         drained: false,
         cluster_drained: false,
     };
-    LocalExport { spec: Arc::new(spec), targets: hosts.iter().map(target).collect(), shortfall: None }
+    LocalExport {
+        spec: Arc::new(spec),
+        targets: hosts.iter().map(target).collect(),
+        shortfall: None,
+    }
 }

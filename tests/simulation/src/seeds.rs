@@ -33,14 +33,17 @@ pub fn paused<T>(seed: u64, story: impl Future<Output = T>) -> T {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
-        let _logging = env::var("LOG").ok().filter(|f| !f.is_empty()).map(|filter| {
-            let subscriber = tracing_subscriber::fmt()
-                .with_env_filter(EnvFilter::new(filter))
-                .with_timer(SimulatedTime(Instant::now()))
-                .with_target(false)
-                .with_ansi(false);
-            tracing::dispatcher::set_default(&Dispatch::new(subscriber.finish()))
-        });
+        let _logging = env::var("LOG")
+            .ok()
+            .filter(|f| !f.is_empty())
+            .map(|filter| {
+                let subscriber = tracing_subscriber::fmt()
+                    .with_env_filter(EnvFilter::new(filter))
+                    .with_timer(SimulatedTime(Instant::now()))
+                    .with_target(false)
+                    .with_ansi(false);
+                tracing::dispatcher::set_default(&Dispatch::new(subscriber.finish()))
+            });
         story.await
     })
 }
@@ -61,7 +64,10 @@ where
 {
     let test = thread::current().name().unwrap_or_default().to_owned();
     let (seeds, threads) = match asked_for() {
-        Some(seeds) => (seeds, thread::available_parallelism().map_or(1, usize::from)),
+        Some(seeds) => (
+            seeds,
+            thread::available_parallelism().map_or(1, usize::from),
+        ),
         None => (usual, 1),
     };
     let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));

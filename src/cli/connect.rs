@@ -1,0 +1,66 @@
+//! From flags to clients. Nothing here makes a call.
+
+use anyhow::{Context, Result};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+use super::flags::{CloudMapFlags, KubernetesFlags};
+use crate::cloudmap::{AccessSettings, Aws, AwsSettings, Limits};
+use crate::cluster::ClientLimits;
+use crate::model::Layout;
+
+/// A client without limits, for `ApiServer::new`.
+pub async fn kubernetes(flags: &KubernetesFlags) -> Result<Client> {
+    let named = std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
+    let options = KubeConfigOptions::default();
+    let mut config = match (&flags.kubeconfig, named) {
+        (Some(path), _) => {
+            let load = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
+            load.await.with_context(|| format!("--kubeconfig names {path:?}, which cannot be used"))?
+        }
+        // Inferring would fall back to the pod's own cluster, which is not what was asked for.
+        (None, Some(paths)) => Config::from_kubeconfig(&options)
+            .await
+            .with_context(|| format!("KUBECONFIG names {paths:?}, which cannot be used"))?,
+        (None, None) => Config::infer().await.ok().context(
+            "no Kubernetes configuration was found. Set KUBECONFIG, pass --kubeconfig, or run in a pod with a service account",
+        )?,
+    };
+    // Retries would bypass the rate limit.
+    config.default_retry = false;
+    Client::try_from(config).context("the kubeconfig's server or credentials cannot be used")
+}
+
+pub fn client_limits(flags: &KubernetesFlags) -> ClientLimits {
+    ClientLimits {
+        qps: flags.kube_api_qps,
+        burst: flags.kube_api_burst,
+        timeout: flags.kube_api_timeout,
+        list_timeout: flags.kube_api_list_timeout,
+        page_size: flags.kube_api_page_size,
+    }
+}
+
+pub async fn aws(flags: &CloudMapFlags) -> Result<Aws> {
+    let settings = AwsSettings {
+        region: flags.cloud_map_region.clone(),
+        role_arn: flags.cloud_map_role_arn.clone(),
+        external_id: flags.cloud_map_external_id.clone(),
+        endpoint: flags.cloud_map_endpoint.clone(),
+        discovery_endpoint: flags.cloud_map_discovery_endpoint.clone(),
+    };
+    Ok(Aws::load(settings).await?)
+}
+
+pub fn access_settings(flags: &CloudMapFlags) -> AccessSettings {
+    let single = flags.cloud_map_namespace.as_deref();
+    AccessSettings {
+        layout: single.map_or(Layout::PerNamespace, |name| Layout::Single(name.into())),
+        limits: Limits {
+            qps: flags.cloud_map_qps,
+            rates: flags.cloud_map_rate.clone(),
+            timeout: flags.cloud_map_timeout,
+        },
+        preferred_namespaces: flags.prefer_namespace.clone(),
+    }
+}

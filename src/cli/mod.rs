@@ -1,0 +1,94 @@
+//! The command line, and the wiring of each command.
+
+pub mod connect;
+pub mod controller;
+pub mod flags;
+mod process;
+mod values;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::api::definitions_yaml;
+use crate::telemetry::logs::describe;
+use flags::{CommonFlags, ControllerFlags, LogFlags};
+
+/// Kubernetes Multi-Cluster Services on AWS Cloud Map. Without a command, runs the controller.
+#[derive(Parser, Debug)]
+#[command(
+    name = "cloudmap-mcs",
+    version,
+    args_conflicts_with_subcommands = true,
+    args_override_self = true
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    pub common: CommonFlags,
+    #[command(flatten)]
+    pub controller: ControllerFlags,
+    #[command(flatten)]
+    logs: LogFlags,
+}
+
+#[derive(Subcommand, Debug)]
+enum Command {
+    /// Print the CRDs, for kubectl apply --server-side -f -
+    Crds,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse_from(with_double_dashes(std::env::args_os()));
+    run(cli).unwrap_or_else(|error| {
+        // Standard error is the last resort; if it is closed there is nobody to tell.
+        writeln!(io::stderr(), "error: {}", describe(error.as_ref())).ok();
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    // The work is waiting on networks. One thread saves memory, and keeps decisions in order.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = match cli.command {
+        Some(Command::Crds) => print_crds(),
+        None => runtime
+            .block_on(process::run(&cli))
+            .map(|()| ExitCode::SUCCESS),
+    };
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn print_crds() -> anyhow::Result<ExitCode> {
+    let whole: String = definitions_yaml()?
+        .into_iter()
+        .map(|(_, yaml)| yaml)
+        .collect();
+    match io::stdout().write_all(whole.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Go programs take `-leader-elect` too, and the AWS controller's arguments must keep working.
+fn with_double_dashes(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let command = Cli::command();
+    let is_long = |name: &str| {
+        command
+            .get_arguments()
+            .any(|flag| flag.get_long() == Some(name))
+    };
+    let lengthen =
+        |argument: OsString| match argument.to_str().and_then(|text| text.strip_prefix('-')) {
+            Some(rest) if rest.split('=').next().is_some_and(is_long) => format!("--{rest}").into(),
+            _ => argument,
+        };
+    arguments.map(lengthen).collect()
+}

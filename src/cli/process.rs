@@ -1,0 +1,67 @@
+//! What the controller has from its process: logs, signals, sockets and real clients.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use k8s_openapi::jiff::Timestamp;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+
+use super::controller::{self, Connections};
+use super::{Cli, connect};
+use crate::tasks::WallClock;
+use crate::telemetry::probes::{BindAddress, Readiness, health_routes, metrics_routes};
+use crate::telemetry::{Metrics, logs};
+
+pub async fn run(cli: &Cli) -> Result<()> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    logs::init(cli.logs.level(), cli.logs.format());
+    let api_server = connect::kubernetes(&cli.common.kubernetes).await?;
+    let aws = connect::aws(&cli.common.cloud_map).await?;
+    let (metrics, readiness) = (Arc::new(Metrics::new()?), Readiness::default());
+    let flags = &cli.controller;
+    serve(
+        &flags.metrics_bind_address,
+        "--metrics-bind-address",
+        metrics_routes(metrics.clone()),
+    )
+    .await?;
+    serve(
+        &flags.health_probe_bind_address,
+        "--health-probe-bind-address",
+        health_routes(readiness.clone()),
+    )
+    .await?;
+
+    let connections = Connections {
+        api_server,
+        cloud_map: aws.transport(),
+        region: aws.region.clone(),
+        clock: WallClock::starting_at(Timestamp::now()),
+        metrics,
+        readiness,
+    };
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        info!("stopping. Exports and imports stay as they are");
+    };
+    controller::run(&cli.common, flags, connections, stop).await;
+    Ok(())
+}
+
+async fn serve(address: &BindAddress, flag: &str, routes: Router) -> Result<()> {
+    let listener = address.bind().await;
+    if let Some(listener) = listener
+        .with_context(|| format!("cannot listen on the address of {flag}. Choose another"))?
+    {
+        tokio::spawn(axum::serve(listener, routes).into_future());
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! The stores of one process, and the watches that feed them.
+
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::Api;
+use kube_runtime::watcher::Config;
+
+use super::projections::{AwsSlice, NamespaceObject};
+use super::store::Sink;
+use super::watch::watch;
+use super::{ApiServer, Store};
+use crate::api::{ServiceExport, ServiceImport, marks};
+use crate::model::imported::{DerivedService, Existing, ImportObject, ImportedSlice};
+use crate::model::local::{ExportObject, ServiceObject, SliceObject};
+use crate::model::{Mode, ServiceKey};
+
+/// The stores of a side that does not run stay empty.
+pub struct Caches {
+    pub mode: Mode,
+    pub namespaces: Store<NamespaceObject>,
+    pub export: ExportCaches,
+    pub import: ImportCaches,
+}
+
+#[derive(Default)]
+pub struct ExportCaches {
+    pub exports: Store<ExportObject>,
+    pub services: Store<ServiceObject>,
+    pub slices: Store<SliceObject>,
+    pub aws_slices: Store<AwsSlice>,
+}
+
+#[derive(Default)]
+pub struct ImportCaches {
+    pub imports: Store<ImportObject>,
+    pub services: Store<DerivedService>,
+    pub slices: Store<ImportedSlice>,
+}
+
+impl ImportCaches {
+    pub fn existing(&self, key: &ServiceKey) -> Existing {
+        Existing {
+            import: self.imports.get(key),
+            services: self.services.of_service(key),
+            slices: self.slices.of_service(key),
+        }
+    }
+}
+
+impl Caches {
+    pub fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            namespaces: Store::default(),
+            export: ExportCaches::default(),
+            import: ImportCaches::default(),
+        }
+    }
+
+    /// Runs until dropped. Where both sides need a kind, they share one watch.
+    pub async fn run(&self, api: &ApiServer) {
+        let Self {
+            mode,
+            export,
+            import,
+            ..
+        } = self;
+        let mut services: Vec<&dyn Sink<Service>> = Vec::new();
+        let mut slices: Vec<&dyn Sink<EndpointSlice>> = Vec::new();
+        if mode.exports() {
+            services.push(&export.services);
+            slices.push(&export.slices);
+            slices.push(&export.aws_slices);
+        }
+        if mode.imports() {
+            services.push(&import.services);
+            slices.push(&import.slices);
+        }
+        let all = || Config::default().page_size(api.page_size);
+        let not_ours = format!("{}!={}", marks::SLICE_MANAGED_BY, marks::CONTROLLER);
+        let (which_services, which_slices) = match mode {
+            Mode::Both => (all(), all()),
+            Mode::Export => (all(), all().labels(&not_ours)),
+            Mode::Import => (
+                all().labels(marks::MCS_SERVICE),
+                all().labels(marks::MCS_SERVICE),
+            ),
+        };
+        let client = || api.client.clone();
+        tokio::join!(
+            biased;
+            async { watch("Namespace", Api::all(client()), all(), &[&self.namespaces]).await },
+            watch("Service", Api::all(client()), which_services, &services),
+            watch("EndpointSlice", Api::all(client()), which_slices, &slices),
+            async {
+                if mode.exports() {
+                    let exports = api.all_custom::<ServiceExport>();
+                    watch("ServiceExport", exports, all(), &[&export.exports]).await;
+                }
+            },
+            async {
+                if mode.imports() {
+                    let imports = api.all_custom::<ServiceImport>();
+                    watch("ServiceImport", imports, all(), &[&import.imports]).await;
+                }
+            },
+        );
+    }
+
+    pub async fn synced(&self) {
+        self.namespaces.synced().await;
+        if self.mode.exports() {
+            self.export.exports.synced().await;
+            self.export.services.synced().await;
+            self.export.slices.synced().await;
+        }
+        if self.mode.imports() {
+            self.import.imports.synced().await;
+            self.import.services.synced().await;
+            self.import.slices.synced().await;
+        }
+    }
+}

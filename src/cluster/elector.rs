@@ -1,0 +1,261 @@
+//! Leader election on one Lease. Times are taken on our own clock, never read from the Lease.
+
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+use kube_runtime::watcher::Config;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tracing::{debug, info, warn};
+
+use super::watch::watch;
+use super::{ApiServer, Failure, Projection, Store};
+use crate::api::marks;
+use crate::model::{ServiceKey, printable};
+use crate::tasks::{Fence, WallClock};
+
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+/// A leader stops writing this long after it sent its last successful renewal.
+const WRITE_FOR: Duration = Duration::from_secs(8);
+/// A standby takes a Lease of ours that has not moved for this long.
+const TAKE_AFTER: Duration = Duration::from_secs(12);
+/// What the AWS controller is told to wait. It is longer, so that a standby of ours comes first.
+const ADVERTISED_SECONDS: i32 = 15;
+
+impl Projection for Lease {
+    type Object = Self;
+
+    fn project(lease: &Self) -> Option<Self> {
+        Some(lease.clone())
+    }
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    let holder = lease.spec.as_ref()?.holder_identity.as_deref();
+    holder.filter(|holder| !holder.is_empty())
+}
+
+fn is_ours(holder: &str) -> bool {
+    holder.rsplit('_').nth(1) == Some(marks::CONTROLLER)
+}
+
+/// Whether the AWS controller has held this Lease.
+pub fn shows_aws_controller(lease: &Lease) -> bool {
+    !lease.annotations().contains_key(marks::CREATED)
+        || holder(lease).is_some_and(|holder| !is_ours(holder))
+}
+
+pub struct Elector {
+    api: Api<Lease>,
+    page_size: u32,
+    key: ServiceKey,
+    name: String,
+    fence: Fence,
+    clock: WallClock,
+    seen: Store<Lease>,
+    held: Mutex<Option<Lease>>,
+}
+
+impl Elector {
+    /// `api` must not be behind `fence`, which this opens only while it leads.
+    pub fn new(api: &ApiServer, namespace: &str, fence: Fence, clock: WallClock) -> Self {
+        fence.open_until(Instant::now());
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "unnamed".into());
+        Self {
+            api: Api::namespaced(api.client.clone(), namespace),
+            page_size: api.page_size,
+            key: ServiceKey::unchecked(namespace, marks::LEASE),
+            name: format!("{host}_{}_{:08x}", marks::CONTROLLER, fastrand::u32(..)),
+            fence,
+            clock,
+            seen: Store::default(),
+            held: Mutex::default(),
+        }
+    }
+
+    /// Watches the Lease, until dropped.
+    pub async fn run(&self) {
+        let only_ours = Config::default().fields(&format!("metadata.name={}", marks::LEASE));
+        watch(
+            "Lease",
+            self.api.clone(),
+            only_ours.page_size(self.page_size),
+            &[&self.seen],
+        )
+        .await;
+    }
+
+    /// Waits for the lead. Returns the deadline to pass to [`Self::hold`].
+    pub async fn acquire(&self) -> Instant {
+        self.seen.synced().await;
+        let (mut free_at, mut told_holder, mut told_failure) = (Instant::now(), None, false);
+        loop {
+            let (changed, lease) = (self.seen.changed(), self.seen.get(&self.key));
+            // The holder of a deleted Lease does not know yet, so its time still runs.
+            if let Some(lease) = &lease {
+                let patience = self.patience(lease);
+                free_at = Instant::now() + patience;
+                if let Some(holder) = holder(lease).map(printable).filter(|_| !patience.is_zero())
+                    && told_holder.replace(holder.clone()).as_ref() != Some(&holder)
+                {
+                    info!(holder, lease = %self.key, "standing by while another holds the Lease");
+                }
+            }
+            tokio::pin!(changed);
+            while timeout_at(free_at, &mut changed).await.is_err() {
+                let deadline = Instant::now() + WRITE_FOR;
+                match self
+                    .write(lease.as_deref().cloned())
+                    .await
+                    .map_err(Failure::from)
+                {
+                    Ok(()) if Instant::now() < deadline => {
+                        self.fence.open_until(deadline);
+                        info!(lease = %self.key, "took the lead");
+                        return deadline;
+                    }
+                    Err(failure) if !told_failure && !is_lost_race(&failure) => {
+                        told_failure = true;
+                        warn!(error = %failure, lease = %self.key, "cannot take the Lease. Check --leader-election-namespace and the RBAC there");
+                    }
+                    outcome => debug!(?outcome, "the Lease was not taken"),
+                }
+                free_at = Instant::now() + RENEW_EVERY;
+            }
+        }
+    }
+
+    /// How long a Lease must stand still before it may be taken.
+    fn patience(&self, lease: &Lease) -> Duration {
+        let released_by = lease.annotations().get(marks::RELEASED_BY);
+        match holder(lease) {
+            None => Duration::ZERO,
+            Some(holder) if holder == self.name || released_by.is_some_and(|by| by == holder) => {
+                Duration::ZERO
+            }
+            Some(holder) if is_ours(holder) => TAKE_AFTER,
+            Some(_) => {
+                let seconds = lease
+                    .spec
+                    .as_ref()
+                    .and_then(|spec| spec.lease_duration_seconds);
+                Duration::from_secs(seconds.unwrap_or(ADVERTISED_SECONDS).unsigned_abs().into())
+            }
+        }
+    }
+
+    /// Renews the Lease, and returns when the lead is lost.
+    pub async fn hold(&self, mut deadline: Instant) {
+        let mut cause = String::from("the API server did not answer");
+        loop {
+            sleep_until(deadline - WRITE_FOR + RENEW_EVERY).await;
+            let renewed = timeout_at(deadline, self.renew(&mut cause)).await;
+            // A process that was suspended finds both the answer and the deadline waiting.
+            match renewed.ok().flatten().filter(|_| Instant::now() < deadline) {
+                Some(sent) => deadline = sent + WRITE_FOR,
+                None => break,
+            }
+            self.fence.open_until(deadline);
+        }
+        self.fence.open_until(Instant::now());
+        *self.held.lock() = None;
+        warn!(cause, "lost the lead, and stopped writing");
+    }
+
+    /// Returns when the successful attempt was sent, or `None` if another holds the Lease.
+    async fn renew(&self, cause: &mut String) -> Option<Instant> {
+        loop {
+            let (sent, held) = (Instant::now(), self.held.lock().clone());
+            match timeout(RENEW_EVERY * 2, self.write(held)).await {
+                Ok(Ok(())) => return Some(sent),
+                Ok(Err(error)) => *cause = Failure::from(error).to_string(),
+                Err(_) => {}
+            }
+            if let Ok(Ok(current)) = timeout(RENEW_EVERY, self.api.get_opt(marks::LEASE)).await {
+                if current
+                    .as_ref()
+                    .is_some_and(|lease| holder(lease) != Some(&self.name))
+                {
+                    *cause = "another replica holds the Lease".into();
+                    return None;
+                }
+                *self.held.lock() = current;
+            }
+            sleep(RENEW_EVERY / 4).await;
+        }
+    }
+
+    async fn write(&self, old: Option<Lease>) -> kube::Result<()> {
+        let now = Timestamp::from_millisecond(self.clock.now_millis() as i64)
+            .ok()
+            .map(MicroTime);
+        let exists = old.is_some();
+        let mut lease = old.unwrap_or_default();
+        if !exists {
+            lease.metadata.name = Some(marks::LEASE.into());
+            lease
+                .annotations_mut()
+                .insert(marks::CREATED.into(), "true".into());
+        } else if shows_aws_controller(&lease) {
+            lease.annotations_mut().remove(marks::CREATED);
+        }
+        lease.annotations_mut().remove(marks::RELEASED_BY);
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.replace(self.name.clone()).as_ref() != Some(&self.name) {
+            spec.acquire_time = now.clone();
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(1)),
+            );
+        }
+        (spec.renew_time, spec.lease_duration_seconds) = (now, Some(ADVERTISED_SECONDS));
+        let written = if exists {
+            self.api
+                .replace(marks::LEASE, &PostParams::default(), &lease)
+                .await?
+        } else {
+            self.api.create(&PostParams::default(), &lease).await?
+        };
+        *self.held.lock() = Some(written);
+        Ok(())
+    }
+
+    /// Lets a standby take over at once. The holder stays, or a waiting AWS controller would join the race.
+    pub async fn release(&self) {
+        self.fence.open_until(Instant::now());
+        if self.held.lock().take().is_none() {
+            return;
+        }
+        // A renewal may still be under way, and make the first attempt conflict.
+        let attempts = async {
+            while let Err(error) = self.mark_released().await {
+                debug!(error = %Failure::from(error), "the Lease was not released");
+                sleep(RENEW_EVERY / 8).await;
+            }
+        };
+        if timeout(RENEW_EVERY, attempts).await.is_err() {
+            warn!("could not release the Lease. A standby takes over when it runs out");
+        }
+    }
+
+    async fn mark_released(&self) -> kube::Result<()> {
+        let mut lease = self.api.get(marks::LEASE).await?;
+        if holder(&lease) == Some(&self.name) {
+            lease
+                .annotations_mut()
+                .insert(marks::RELEASED_BY.into(), self.name.clone());
+            self.api
+                .replace(marks::LEASE, &PostParams::default(), &lease)
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+fn is_lost_race(failure: &Failure) -> bool {
+    matches!(failure, Failure::Outdated(message) if !message.starts_with("namespaces"))
+}

@@ -1,0 +1,85 @@
+//! What both sides need to know of this cluster: its caches, read through the settings.
+
+use std::sync::Arc;
+
+use super::Caches;
+use crate::model::local::{ClusterFacts, Invalid, LocalExport, assemble};
+use crate::model::{NamespaceScope, Place, ServiceKey, ZoneMap};
+
+pub struct LocalState {
+    pub caches: Caches,
+    pub scope: NamespaceScope,
+    pub zones: ZoneMap,
+    /// Holds unless `kube-system` has the annotation.
+    pub starts_drained: bool,
+    /// Origins whose imports may be let go.
+    pub confirmed_moves: Vec<String>,
+}
+
+/// What this cluster has to export under one name.
+pub enum Offer {
+    /// There is no ServiceExport, or it is being deleted.
+    Nothing,
+    /// The watch of namespaces is behind that of exports.
+    Unknown,
+    Invalid(Invalid),
+    Valid(LocalExport),
+}
+
+impl LocalState {
+    pub fn is_drained(&self) -> bool {
+        let system = self.caches.namespaces.named("kube-system");
+        system
+            .and_then(|system| system.drained)
+            .unwrap_or(self.starts_drained)
+    }
+
+    /// `None` if the namespace does not exist.
+    pub fn in_scope(&self, namespace: &str) -> Option<bool> {
+        let object = self.caches.namespaces.named(namespace)?;
+        Some(self.scope.admits(namespace, &object.labels))
+    }
+
+    /// Whether objects can be created in the namespace.
+    pub fn is_open(&self, namespace: &str) -> bool {
+        let object = self.caches.namespaces.named(namespace);
+        object.is_some_and(|object| !object.terminating)
+    }
+
+    /// Whether this cluster exports the service, or would import it.
+    pub fn is_interested_in(&self, key: &ServiceKey) -> bool {
+        self.caches.export.exports.get(key).is_some()
+            || self.caches.mode.imports() && self.in_scope(key.namespace()) == Some(true)
+    }
+
+    pub fn offer(&self, key: &ServiceKey) -> Offer {
+        let caches = &self.caches.export;
+        let Some(export) = caches.exports.get(key).filter(|export| !export.deleting) else {
+            return Offer::Nothing;
+        };
+        let Some(in_scope) = self.in_scope(key.namespace()) else {
+            return Offer::Unknown;
+        };
+        let facts = ClusterFacts {
+            in_scope,
+            drained: self.is_drained(),
+            zones: &self.zones,
+        };
+        let (service, slices) = (caches.services.get(key), caches.slices.of_service(key));
+        assemble(
+            &export,
+            service.as_deref(),
+            slices.iter().map(Arc::as_ref),
+            &facts,
+        )
+        .map_or_else(Offer::Invalid, Offer::Valid)
+    }
+
+    /// Why the service must stay as it is: its import came from somewhere else than `place`.
+    pub fn frozen(&self, key: &ServiceKey, place: &Place) -> Option<String> {
+        let import = self.caches.import.imports.get(key)?;
+        let recorded = import.origin()?;
+        let confirmed = self.confirmed_moves.iter().any(|origin| origin == recorded);
+        (!confirmed && place.has_left(recorded)).then(|| place.explain(recorded))
+    }
+}

@@ -1,0 +1,21 @@
+//! Everything that reads Kubernetes, and the client that writes to it.
+
+mod api_server;
+mod caches;
+mod elector;
+mod failure;
+mod identity;
+mod local;
+pub mod projections;
+mod store;
+mod watch;
+mod work;
+
+pub use api_server::{ApiServer, ClientLimits, custom_resource};
+pub use caches::{Caches, ExportCaches, ImportCaches};
+pub use elector::{Elector, shows_aws_controller};
+pub use failure::Failure;
+pub use identity::{IdentitySource, Unidentified};
+pub use local::{LocalState, Offer};
+pub use store::{Change, Projection, Store, Subscriber};
+pub use work::Work;

@@ -1,0 +1,183 @@
+//! The objects that make up an import: ours, and the AWS controller's, which we adopt.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
+use kube::api::DynamicObject;
+use kube::{Resource, ResourceExt};
+use serde::Deserialize;
+
+use super::{annotation, conditions, endpoint, label, routing, service_port, slice_port, uid};
+use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
+use crate::cluster::Projection;
+use crate::model::IpFamily;
+use crate::model::imported::{
+    DerivedService, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
+    SliceContent, SliceEndpoint,
+};
+
+/// The UID of the import that owns the object; empty if none does.
+fn owner(object: &impl Resource) -> Arc<str> {
+    let mut owners = object.meta().owner_references.iter().flatten();
+    let import = owners.find(|owner| owner.kind == "ServiceImport");
+    import.map_or("", |import| &import.uid).into()
+}
+
+impl Projection for ImportObject {
+    type Object = DynamicObject;
+
+    fn project(import: &DynamicObject) -> Option<Self> {
+        let manager = if label(import, marks::MANAGED_BY) == Some(marks::CONTROLLER)
+            || annotation(import, marks::ORIGIN).is_some()
+        {
+            Manager::Us
+        } else if annotation(import, marks::AWS_DERIVED_SERVICES).is_some() {
+            Manager::AwsController
+        } else {
+            Manager::Other
+        };
+        let ours =
+            ImportMetadata::ours_among(import.labels().clone(), import.annotations().clone());
+        let status = &import.data["status"];
+        Some(Self {
+            uid: uid(import),
+            manager,
+            deleting: import.metadata.deletion_timestamp.is_some(),
+            labels: ours.labels.into_iter().collect(),
+            annotations: ours.annotations.into_iter().collect(),
+            spec: ServiceImportSpec::deserialize(&import.data["spec"]).ok(),
+            status: ServiceImportStatus {
+                clusters: Vec::deserialize(&status["clusters"]).unwrap_or_default(),
+                conditions: conditions(status),
+                endpoint_slice_objects: Deserialize::deserialize(&status["endpointSliceObjects"])
+                    .ok(),
+            },
+        })
+    }
+}
+
+/// `None` unless it is a derived Service.
+pub(super) fn service_manager(service: &Service) -> Option<Manager> {
+    label(service, marks::MCS_SERVICE)?;
+    if label(service, marks::MANAGED_BY) == Some(marks::CONTROLLER) {
+        return Some(Manager::Us);
+    }
+    let named_by_aws = service.metadata.name.as_ref()?.starts_with("imported-");
+    (named_by_aws && label(service, marks::SOURCE_CLUSTER).is_some())
+        .then_some(Manager::AwsController)
+}
+
+impl Projection for DerivedService {
+    type Object = Service;
+
+    fn project(service: &Service) -> Option<Self> {
+        let (manager, spec) = (service_manager(service)?, service.spec.as_ref()?);
+        let ips: Vec<_> = spec
+            .cluster_ips
+            .iter()
+            .flatten()
+            .filter_map(|ip| ip.parse().ok())
+            .collect();
+        Some(Self {
+            name: service.name_any().into(),
+            uid: uid(service),
+            manager,
+            deleting: service.metadata.deletion_timestamp.is_some(),
+            content: ServiceContent {
+                owner: owner(service),
+                ports: spec
+                    .ports
+                    .iter()
+                    .flatten()
+                    .filter_map(service_port)
+                    .collect(),
+                routing: routing(spec),
+                dual_stack: !ips.is_empty()
+                    && spec
+                        .ip_family_policy
+                        .as_deref()
+                        .is_some_and(|policy| policy != "SingleStack"),
+                retire_at: annotation(service, marks::RETIRE_AT).and_then(|time| time.parse().ok()),
+            },
+            ips,
+            intact: manager == Manager::Us
+                && spec.type_.as_deref().is_none_or(|kind| kind == "ClusterIP")
+                && spec
+                    .selector
+                    .as_ref()
+                    .is_none_or(|selector| selector.is_empty())
+                && spec.external_ips.as_ref().is_none_or(Vec::is_empty),
+        })
+    }
+
+    fn service(service: &Service) -> Option<&str> {
+        label(service, marks::MCS_SERVICE)
+    }
+}
+
+/// `None` unless we could have written it so.
+fn slice_endpoint(held: &Endpoint) -> Option<SliceEndpoint> {
+    let hints = held.hints.clone().unwrap_or_default();
+    let hinted = match hints.for_zones.as_deref().unwrap_or_default() {
+        [] => false,
+        [only] if Some(&only.name) == held.zone.as_ref() => true,
+        _ => return None,
+    };
+    let plain = held.addresses.len() == 1 && hints.for_nodes.is_none();
+    endpoint(held)
+        .filter(|_| plain)
+        .map(|endpoint| SliceEndpoint { endpoint, hinted })
+}
+
+impl Projection for ImportedSlice {
+    type Object = EndpointSlice;
+
+    fn project(slice: &EndpointSlice) -> Option<Self> {
+        Self::service(slice)?;
+        let manager = match label(slice, marks::SLICE_MANAGED_BY)? {
+            marks::CONTROLLER => Manager::Us,
+            marks::AWS_CONTROLLER => Manager::AwsController,
+            _ => return None,
+        };
+        let held_ports = slice.ports.as_deref().unwrap_or_default();
+        let ports: Vec<_> = held_ports.iter().filter_map(slice_port).collect();
+        let mut intact = manager == Manager::Us && ports.len() == held_ports.len();
+        let endpoints = slice.endpoints.iter().filter_map(|held| {
+            slice_endpoint(held).or_else(|| {
+                intact = false;
+                endpoint(held).map(|endpoint| SliceEndpoint {
+                    endpoint,
+                    hinted: false,
+                })
+            })
+        });
+        let mut endpoints: Vec<_> = endpoints.collect();
+        endpoints.shrink_to_fit();
+        Some(Self {
+            name: slice.name_any().into(),
+            uid: uid(slice),
+            manager,
+            content: SliceContent {
+                owner: owner(slice),
+                service: label(slice, marks::SLICE_SERVICE)
+                    .unwrap_or_default()
+                    .into(),
+                cluster: label(slice, marks::SOURCE_CLUSTER).and_then(|id| id.parse().ok()),
+                family: IpFamily::parse(&slice.address_type)?,
+                headless: label(slice, marks::HEADLESS).is_some(),
+                ports,
+                endpoints,
+                stale: annotation(slice, marks::STALE).is_some(),
+            },
+            stamp: annotation(slice, marks::STAMP)
+                .and_then(|stamp| stamp.parse().ok())
+                .unwrap_or(0),
+            intact,
+        })
+    }
+
+    fn service(slice: &EndpointSlice) -> Option<&str> {
+        label(slice, marks::MCS_SERVICE)
+    }
+}

@@ -1,0 +1,50 @@
+//! Counts the exports by their conditions.
+
+use super::Exporter;
+use crate::api::ConditionStatus::{False, True, Unknown};
+use crate::model::conditions::{CONFLICT, FAILED, READY, VALID, find, holds};
+use crate::telemetry::UnhealthyObjects;
+
+pub struct Gauges {
+    unhealthy: UnhealthyObjects,
+}
+
+impl Gauges {
+    pub fn new() -> Self {
+        Self {
+            unhealthy: UnhealthyObjects::new("ServiceExport", &["Failed", "Conflict", "Invalid"]),
+        }
+    }
+
+    pub fn update(&mut self, exporter: &Exporter) {
+        let exports = exporter.local.caches.export.exports.all();
+        for kind in [VALID, READY, CONFLICT] {
+            for status in [True, False, Unknown] {
+                let shown = exports
+                    .iter()
+                    .map(|(_, export)| find(&export.conditions, kind));
+                let count = shown
+                    .filter(|shown| shown.map_or(Unknown, |c| c.status) == status)
+                    .count();
+                exporter
+                    .metrics
+                    .exports
+                    .with_label_values(&[kind, status.as_str()])
+                    .set(count as i64);
+            }
+        }
+        let mut unhealthy = Vec::new();
+        for (key, export) in &exports {
+            let conditions = &export.conditions;
+            if find(conditions, VALID).is_some_and(|valid| valid.status == False) {
+                unhealthy.push(("Invalid", key.clone()));
+            } else if find(conditions, READY).is_some_and(|ready| ready.reason == FAILED) {
+                unhealthy.push(("Failed", key.clone()));
+            }
+            if holds(conditions, CONFLICT) {
+                unhealthy.push(("Conflict", key.clone()));
+            }
+        }
+        self.unhealthy.publish(&exporter.metrics, &unhealthy);
+    }
+}
