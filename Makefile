@@ -1,7 +1,7 @@
 # Every cargo command names the whole workspace, so that all share one build of the dependencies.
 CARGO_FLAGS := --workspace --locked
 CARGO_TARGET_DIR ?= target
-RUN := cargo run $(CARGO_FLAGS) --quiet --bin
+BIN := $(CARGO_TARGET_DIR)/debug
 # Lab tests mostly wait, so more run at once than there are cores.
 TEST_THREADS ?= 6
 
@@ -12,7 +12,7 @@ help: ## List the targets
 
 demo: ## Export a Service between two local clusters. KEEP=1 leaves them running
 	cargo build $(CARGO_FLAGS) --bin cloudmap-mcs --bin lab-demo
-	@$(RUN) lab-demo
+	@$(BIN)/lab-demo
 
 test: ## Run the tests. ARGS filters them by name; LAB_NODES=1 adds those with real pods (root, Go)
 	cargo test $(CARGO_FLAGS) --no-fail-fast -- --test-threads=$(TEST_THREADS) $(ARGS)
@@ -20,13 +20,13 @@ test: ## Run the tests. ARGS filters them by name; LAB_NODES=1 adds those with r
 bench: ## Measure a release build against its targets. ARGS names scenarios; ARGS=--help lists them
 	cargo build --release --locked --bin cloudmap-mcs
 	cargo build $(CARGO_FLAGS) --bin lab-bench
-	LAB_CONTROLLER=$(CARGO_TARGET_DIR)/release/cloudmap-mcs $(RUN) lab-bench -- $(ARGS)
+	LAB_CONTROLLER=$(CARGO_TARGET_DIR)/release/cloudmap-mcs $(BIN)/lab-bench $(ARGS)
 
 conformance: ## Run the official MCS conformance suite in both Cloud Map layouts (root, Go)
 	tests/lab/scripts/install-node-packages.sh
 	cargo build $(CARGO_FLAGS) --bin cloudmap-mcs --bin lab-conformance
-	$(RUN) lab-conformance
-	$(RUN) lab-conformance -- --name conformance-one-namespace --namespace-creation 40s -- --cloud-map-namespace=mcs
+	$(BIN)/lab-conformance
+	$(BIN)/lab-conformance --name conformance-one-namespace --namespace-creation 40s -- --cloud-map-namespace=mcs
 
 image: ## Build the container image. Takes IMAGE, PLATFORM and ENGINE
 	hack/image.sh
@@ -42,10 +42,11 @@ lint-rust:
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 
 lint-scripts:
-	$(RUN) lab-tool -- shellcheck .ci/run $$(git ls-files '*.sh')
-	shellcheck=$$($(RUN) lab-tool -- --path shellcheck) && $(RUN) lab-tool -- actionlint -shellcheck="$$shellcheck"
-	$(RUN) lab-tool -- helm lint --strict charts/cloudmap-mcs
-	$(RUN) lab-tool -- helm lint --strict charts/cloudmap-mcs --values tests/e2e/tests/install/every-value.yaml
+	cargo build $(CARGO_FLAGS) --bin lab-tool
+	$(BIN)/lab-tool shellcheck .ci/run $$(git ls-files '*.sh')
+	shellcheck=$$($(BIN)/lab-tool --path shellcheck) && $(BIN)/lab-tool actionlint -shellcheck="$$shellcheck"
+	$(BIN)/lab-tool helm lint --strict charts/cloudmap-mcs
+	$(BIN)/lab-tool helm lint --strict charts/cloudmap-mcs --values tests/e2e/tests/install/every-value.yaml
 
 # Without cgo, as the lab builds these programs, so that Go's cache serves both.
 lint-go:
