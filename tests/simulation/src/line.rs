@@ -4,15 +4,18 @@ use cloudmap_mcs::cloudmap::wire::{
     Namespace, OperationProgress, Request, Response, ServiceSummary, Tags, Transport,
 };
 use cloudmap_mcs::cloudmap::{Error, ErrorKind, Operation};
+use cloudmap_mcs::model::attributes::Attributes;
 use cloudmap_mcs::model::snapshot::{MAX_INSTANCES, RawInstance};
 use cloudmap_sim::{ApiError, Caller, Simulator};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
+use tracing::{debug, trace};
 
 pub struct Line {
     simulator: Simulator,
     caller: Caller,
+    name: String,
 }
 
 impl Line {
@@ -20,6 +23,7 @@ impl Line {
         Self {
             simulator: simulator.clone(),
             caller: Caller::new(caller),
+            name: caller.into(),
         }
     }
 }
@@ -32,9 +36,48 @@ impl Transport for Line {
             .unwrap()
             .retain(|_, value| !value.is_null());
         let call = self.simulator.call(&self.caller, operation.name(), input);
-        call.map(move |answer| answer.map(response).map_err(|e| error(operation, &e)))
-            .boxed()
+        async move {
+            let name = &self.name;
+            if let Request::RegisterInstance { id, attributes, .. } = request {
+                debug!("{name} registers {id}: {}", gist(attributes));
+            } else if !matches!(request, Request::DiscoverInstances { .. }) {
+                debug!("{name} sends {request:?}");
+            }
+            let answer = call.await.map(response).map_err(|e| error(operation, &e));
+            match (request, &answer) {
+                (_, Err(error)) => debug!("{name}'s {operation} fails: {}", error.code),
+                (Request::DiscoverInstances { service, .. }, Ok(found)) => {
+                    let show = |one: &RawInstance| format!("{}: {}", one.id, gist(&one.attributes));
+                    let all = || found.instances.iter().map(show).collect::<Vec<_>>();
+                    trace!(
+                        "{name} reads {service} at {:?}: {:?}",
+                        found.revision,
+                        all()
+                    );
+                }
+                _ => {}
+            }
+            answer
+        }
+        .boxed()
     }
+}
+
+/// What tells one record or beacon from the next.
+fn gist(attributes: &Attributes) -> String {
+    let telling = [
+        "AWS_INSTANCE_IPV4",
+        "AWS_INSTANCE_PORT",
+        "READY",
+        "MCS_STAMP",
+        "MCS_EPOCH",
+        "MCS_HEARTBEAT",
+        "MCS_CHANGES",
+    ];
+    let values = telling
+        .iter()
+        .filter_map(|key| attributes.get(*key).cloned());
+    values.collect::<Vec<_>>().join(" ")
 }
 
 fn input(request: &Request) -> Value {

@@ -3,6 +3,8 @@
 //! `feed` and `figures` drive Cloud Map access alone, through `peer`. `clusterset` runs three whole
 //! controllers against `api_server`. Both reach the Cloud Map simulator through `line`.
 
+mod api_server;
+mod clusterset;
 mod feed;
 mod figures;
 mod line;

@@ -1,0 +1,136 @@
+//! One cluster: its API server, what its users want, and its controller's processes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use clap::Parser;
+use cloudmap_mcs::cli::Cli;
+use cloudmap_mcs::cli::controller::{self, Connections};
+use cloudmap_mcs::model::ServiceKey;
+use cloudmap_mcs::tasks::WallClock;
+use cloudmap_mcs::telemetry::Metrics;
+use cloudmap_sim::{DEFAULT_REGION, Simulator};
+use fastrand::Rng;
+use k8s_openapi::jiff::SignedDuration;
+use serde_json::json;
+use tokio::sync::oneshot;
+use tokio::task::{AbortHandle, JoinSet};
+use tracing::{Instrument, info_span};
+
+use super::meter::Meter;
+use super::workload::Workload;
+use crate::api_server::{ApiServer, Author, Kind};
+use crate::line::Line;
+use crate::peer::{CLUSTERSET, time_of_day};
+
+pub struct Cluster {
+    pub name: &'static str,
+    pub api: ApiServer,
+    pub workloads: BTreeMap<ServiceKey, Workload>,
+    pub drained: bool,
+    /// Every cluster counts from one, so they use the same addresses.
+    pub last_host: u32,
+    cli: Arc<Cli>,
+    simulator: Simulator,
+    replicas: Vec<Option<Process>>,
+    tasks: JoinSet<()>,
+    pub meters: Vec<Arc<Meter>>,
+}
+
+struct Process {
+    task: AbortHandle,
+    /// Dropping it is SIGTERM.
+    _running: oneshot::Sender<()>,
+}
+
+impl Cluster {
+    pub fn new(name: &'static str, flags: &str, simulator: &Simulator, rng: Rng) -> Self {
+        let line = format!("cloudmap-mcs --cluster-id={name} --clusterset-id={CLUSTERSET} {flags}");
+        let cli = Cli::try_parse_from(line.split_whitespace()).unwrap();
+        let replicas = 1 + usize::from(cli.controller.leader_elect);
+        let cluster = Self {
+            name,
+            api: ApiServer::new(name, WallClock::starting_at(time_of_day(simulator)), rng),
+            workloads: BTreeMap::new(),
+            drained: false,
+            last_host: 0,
+            cli: Arc::new(cli),
+            simulator: simulator.clone(),
+            replicas: (0..replicas).map(|_| None).collect(),
+            tasks: JoinSet::new(),
+            meters: Vec::new(),
+        };
+        cluster.create_namespace("kube-system");
+        cluster
+    }
+
+    pub fn has_namespace(&self, namespace: &str) -> bool {
+        let name = Kind::Namespace.named("", namespace);
+        self.api.objects().get(&name).is_ok()
+    }
+
+    pub fn create_namespace(&self, namespace: &str) {
+        let name = Kind::Namespace.named("", namespace);
+        let created = self
+            .api
+            .objects()
+            .create(Author::Somebody, &name, json!({}));
+        created.unwrap();
+    }
+
+    /// By force: no finalizer holds it up.
+    pub fn delete_namespace(&mut self, namespace: &str) {
+        self.workloads.retain(|key, _| key.namespace() != namespace);
+        let mut objects = self.api.objects();
+        objects.purge_where(|_, name, _| name.namespace == namespace);
+        objects.purge(&Kind::Namespace.named("", namespace));
+    }
+
+    pub fn offers(&self, key: &ServiceKey) -> Option<&Workload> {
+        self.workloads.get(key).filter(|load| load.is_offered())
+    }
+
+    pub fn replicas(&self) -> usize {
+        self.replicas.len()
+    }
+
+    pub fn stop(&mut self, replica: usize, killed: bool) {
+        if let Some(process) = self.replicas[replica].take().filter(|_| killed) {
+            process.task.abort();
+        }
+    }
+
+    /// Does nothing if the replica runs. `skew` is how wrong its node's clock is.
+    pub fn start(&mut self, replica: usize, skew: SignedDuration) {
+        if self.replicas[replica].is_some() {
+            return;
+        }
+        let (cli, (running, stopped)) = (self.cli.clone(), oneshot::channel());
+        let meter = Arc::new(Meter::new(Line::new(&self.simulator, self.name), &cli));
+        self.meters.push(meter.clone());
+        let connections = Connections {
+            api_server: self.api.client(),
+            cloud_map: meter,
+            region: DEFAULT_REGION.into(),
+            clock: WallClock::starting_at(time_of_day(&self.simulator) + skew),
+            metrics: Arc::new(Metrics::new().unwrap()),
+            readiness: Default::default(),
+        };
+        let life = async move {
+            let stop = async { drop(stopped.await) };
+            controller::run(&cli.common, &cli.controller, connections, stop).await;
+        };
+        let span = info_span!("controller", cluster = self.name, replica);
+        self.replicas[replica] = Some(Process {
+            task: self.tasks.spawn(life.instrument(span)),
+            _running: running,
+        });
+    }
+
+    pub fn has_crashed(&mut self) -> bool {
+        let mut ends = std::iter::from_fn(|| self.tasks.try_join_next());
+        let panicked = ends.any(|end| end.is_err_and(|error| error.is_panic()));
+        let mut processes = self.replicas.iter().flatten();
+        panicked || processes.any(|process| process.task.is_finished())
+    }
+}

@@ -1,0 +1,184 @@
+//! What goes wrong, and for how long.
+
+use std::time::Duration;
+
+use cloudmap_mcs::api::marks;
+use cloudmap_sim::{Effect, Fault, FaultId, Plane, Quotas};
+use fastrand::Rng;
+use serde_json::json;
+use tokio::time::Instant;
+use tracing::info;
+
+use super::referee::Referee;
+use super::world::World;
+use crate::api_server::{Author, Kind, Trouble};
+
+#[derive(Debug)]
+enum Remedy {
+    CloudMap(FaultId),
+    Quota,
+    ApiServer { cluster: usize },
+    Start { cluster: usize, replica: usize },
+}
+
+#[derive(Default)]
+pub struct Faults {
+    remedies: Vec<(Instant, Remedy)>,
+}
+
+impl Faults {
+    pub fn strike(&mut self, world: &mut World, referee: &mut Referee) {
+        // The longest outlast the cluster TTL.
+        let longest = [3_000, 3_000, 15_000, 15_000, 50_000, 200_000][world.rng.usize(..6)];
+        let end = Instant::now() + Duration::from_millis(world.rng.u64(..longest));
+        let cluster = world.any_cluster();
+        let remedy = match world.rng.u8(..24) {
+            0..9 => Remedy::CloudMap(upset_cloud_map(world, cluster)),
+            9..16 => {
+                let replica = world.rng.usize(..world.clusters[cluster].replicas());
+                let (victim, killed) = (&mut world.clusters[cluster], world.rng.bool());
+                info!(killed, "{} stops replica {replica}", victim.name);
+                victim.stop(replica, killed);
+                Remedy::Start { cluster, replica }
+            }
+            16..20 => {
+                upset_api_server(world, cluster);
+                referee.expect_late_watches(cluster, end);
+                Remedy::ApiServer { cluster }
+            }
+            20 => {
+                let quota = world.rng.usize(2..12);
+                info!("a namespace has room for {quota} instances");
+                let simulator = &world.simulator;
+                simulator.configure(|config| config.quotas.instances_per_namespace = quota);
+                Remedy::Quota
+            }
+            21 => return damage_cloud_map(world, referee),
+            _ => return damage_import(world, cluster),
+        };
+        self.remedies.push((end, remedy));
+    }
+
+    /// Ends the faults whose time is up, and returns whether any is left.
+    pub fn heal(&mut self, world: &mut World) -> bool {
+        let now = Instant::now();
+        for (_, remedy) in self.remedies.extract_if(.., |(end, _)| *end <= now) {
+            info!("a fault ends: {remedy:?}");
+            match remedy {
+                Remedy::CloudMap(fault) => world.simulator.clear_fault(fault),
+                Remedy::Quota => world.simulator.configure(|c| c.quotas = Quotas::default()),
+                Remedy::ApiServer { cluster } => {
+                    let api = &world.clusters[cluster].api;
+                    api.set_trouble(None);
+                    if world.rng.bool() {
+                        api.objects().expire_watches();
+                    }
+                }
+                Remedy::Start { cluster, replica } => world.start(cluster, replica),
+            }
+        }
+        !self.remedies.is_empty()
+    }
+}
+
+fn delay(rng: &mut Rng) -> Duration {
+    Duration::from_millis(rng.u64(..14_000))
+}
+
+fn upset_cloud_map(world: &mut World, cluster: usize) -> FaultId {
+    let rng = &mut world.rng;
+    let effects = [
+        Effect::Throttle,
+        Effect::ServerError,
+        Effect::Outage,
+        Effect::AccessDenied,
+        Effect::Disconnect,
+        Effect::Hang,
+        Effect::Delay(delay(rng)),
+        Effect::DelayResponse(delay(rng)),
+        Effect::LoseResponse,
+        Effect::FailOperation("INTERNAL_FAILURE".into()),
+        Effect::StallOperation,
+    ];
+    let mut fault = Fault::new(rng.choice(effects).unwrap());
+    fault = fault.probability(rng.choice([0.2, 0.6, 1.0, 1.0]).unwrap());
+    fault = match rng.u8(..6) {
+        0 => fault.writes(),
+        1 => fault.plane(Plane::Discovery),
+        2 => fault.plane(Plane::Control),
+        _ => fault,
+    };
+    if rng.bool() {
+        fault = fault.caller(world.clusters[cluster].name);
+    }
+    let id = world.simulator.inject(fault.clone());
+    info!("Cloud Map has {id:?}: {fault:?}");
+    id
+}
+
+fn upset_api_server(world: &mut World, cluster: usize) {
+    let kinds = [
+        Kind::Service,
+        Kind::EndpointSlice,
+        Kind::ServiceExport,
+        Kind::ServiceImport,
+    ];
+    let troubles = [
+        Trouble::Down,
+        Trouble::Overloaded,
+        Trouble::LosingAnswers,
+        Trouble::Lagging(delay(&mut world.rng)),
+        Trouble::Refusing(world.rng.choice(kinds).unwrap()),
+    ];
+    let (cluster, trouble) = (&world.clusters[cluster], world.rng.choice(troubles));
+    info!("the API server of {} is {trouble:?}", cluster.name);
+    cluster.api.set_trouble(trouble);
+}
+
+fn damage_cloud_map(world: &mut World, referee: &mut Referee) {
+    let (key, admin) = (world.any_key(), world.simulator.admin());
+    let location = world.layout.locate(&key);
+    let (namespace, service) = (&*location.namespace, &*location.service);
+    let victim = world
+        .rng
+        .choice(admin.instances(namespace, service).into_keys());
+    match (world.rng.u8(..4), victim) {
+        (0 | 1, Some(id)) => {
+            info!("somebody deregisters {id} from {location}");
+            admin.remove_instance(namespace, service, &id);
+        }
+        (2, _) if *namespace == *"bank" => {
+            info!("somebody deletes the Cloud Map namespace {namespace}");
+            admin.delete_namespace(namespace);
+        }
+        _ => {
+            info!("somebody deletes the Cloud Map service {location}");
+            admin.delete_service(namespace, service);
+        }
+    }
+    referee.excuse_damage(key);
+}
+
+fn damage_import(world: &mut World, cluster: usize) {
+    let (cluster, rng) = (&world.clusters[cluster], &mut world.rng);
+    let mut objects = cluster.api.objects();
+    let ours = objects.iter().filter(|(_, object)| {
+        let metadata = &object["metadata"];
+        metadata["labels"][marks::MCS_SERVICE].is_string()
+            || metadata["annotations"][marks::ORIGIN].is_string()
+    });
+    let Some(name) = rng.choice(ours.map(|(name, _)| name.clone()).collect::<Vec<_>>()) else {
+        return;
+    };
+    let edit = match name.kind {
+        Kind::EndpointSlice => json!({"endpoints": [{"addresses": ["10.9.9.9"]}]}),
+        _ => json!({"spec": {"ports": [{"name": "wrong", "protocol": "TCP", "port": 1}]}}),
+    };
+    if rng.bool() {
+        info!("somebody edits {name} in {}", cluster.name);
+        objects.patch(Author::Somebody, &name, &edit).unwrap();
+    } else {
+        info!("somebody deletes {name} in {}", cluster.name);
+        objects.purge(&name);
+    }
+}

@@ -1,0 +1,129 @@
+//! Three whole controllers under random changes, faults and restarts.
+//!
+//! A story has rounds. In each, `changes` and `faults` strike for a while, and then the clusters must
+//! come to rest in the state of the `reference` model. The `referee` judges every write meanwhile.
+
+mod changes;
+mod cluster;
+mod faults;
+mod meter;
+mod referee;
+mod reference;
+mod routes;
+mod workload;
+mod world;
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::time::{Instant, sleep};
+use tracing::info;
+
+use self::faults::Faults;
+use self::referee::Referee;
+use self::world::World;
+use crate::seeds;
+
+const ROUNDS: usize = 2;
+const EVENTS_IN_A_ROUND: usize = 70;
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+/// Longer than any lag, so that nothing is still on its way.
+const REST: Duration = Duration::from_secs(45);
+/// The slowest mending: an operation of two minutes, the sweep, and a removal doubted for two more.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(480);
+
+struct Story {
+    world: World,
+    referee: Referee,
+    faults: Faults,
+}
+
+impl Story {
+    async fn pass(&mut self, time: Duration) -> anyhow::Result<()> {
+        sleep(time).await;
+        for cluster in &self.world.clusters {
+            cluster.api.objects().collect_orphans();
+        }
+        self.referee.note_beacons(&self.world);
+        self.referee.judge(&mut self.world)
+    }
+
+    async fn stir(&mut self) -> anyhow::Result<()> {
+        for _ in 0..EVENTS_IN_A_ROUND {
+            let (world, referee) = (&mut self.world, &mut self.referee);
+            self.faults.heal(world);
+            match world.rng.u8(..5) {
+                0 => self.faults.strike(world, referee),
+                _ => changes::make_one(world),
+            }
+            referee.note_wishes(world);
+            let longest = world.rng.choice([20, 1_000, 4_000]).unwrap();
+            let pause = Duration::from_millis(world.rng.u64(..longest));
+            self.pass(pause).await?;
+        }
+        while self.faults.heal(&mut self.world) {
+            self.pass(LOOK_EVERY / 2).await?;
+        }
+        Ok(())
+    }
+
+    async fn settle(&mut self) -> anyhow::Result<()> {
+        info!("the faults have stopped");
+        let (began, mut last_wrong) = (Instant::now(), Instant::now());
+        while last_wrong.max(self.referee.last_write).elapsed() < REST {
+            self.pass(LOOK_EVERY).await?;
+            let agreement = reference::compare(&self.world);
+            if agreement.is_err() {
+                last_wrong = Instant::now();
+            }
+            if began.elapsed() > TIME_TO_SETTLE {
+                let now = self.world.simulator.elapsed();
+                agreement.with_context(|| format!("at {now:.0?}, long after the last fault"))?;
+                let at_rest = self.referee.last_write < began + TIME_TO_SETTLE;
+                ensure!(at_rest, "at {now:.0?} the controllers are still writing");
+            }
+        }
+        info!("the clusters agree, and rest");
+        self.referee.forget_excuses(&self.world);
+        Ok(())
+    }
+}
+
+async fn tell(seed: u64) -> anyhow::Result<World> {
+    let world = World::new(seed);
+    let mut story = Story {
+        referee: Referee::new(&world),
+        faults: Faults::default(),
+        world,
+    };
+    for _ in 0..ROUNDS {
+        story.stir().await?;
+        story.settle().await?;
+    }
+    Ok(story.world)
+}
+
+#[test]
+fn clusters_keep_the_invariants_and_converge() {
+    seeds::for_each(0..12, |seed| async move { tell(seed).await.map(drop) });
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let transcript = || {
+        seeds::paused(3, async {
+            let world = tell(3).await.unwrap();
+            let calls = world.simulator.calls();
+            let mut lines: Vec<_> = calls.iter().map(ToString::to_string).collect();
+            for cluster in &world.clusters {
+                let objects = cluster.api.objects();
+                let changes = objects.history().iter();
+                lines.extend(changes.map(|change| format!("{} {:?}", change.name, change.after)));
+            }
+            lines
+        })
+    };
+    let (first, second) = (transcript(), transcript());
+    let difference = first.iter().zip(&second).find(|(a, b)| a != b);
+    assert_eq!((difference, first.len()), (None, second.len()));
+}

@@ -1,0 +1,286 @@
+//! What must hold after every single write: no steady endpoint is dropped, nothing foreign is
+//! changed, and the budget is kept.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use cloudmap_mcs::api::marks;
+use cloudmap_mcs::model::ServiceKey;
+use cloudmap_sim::{Call, Mark, OUTSIDE};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::routes::{self, Route, Routes};
+use super::world::{CLUSTER_TTL, FOREIGN_SERVICE, World};
+use crate::api_server::{Author, Change, Kind, Name};
+use crate::peer::{CLUSTERSET, key};
+
+/// From the end of an API server's trouble until every watch has caught up.
+const CATCHING_UP: Duration = Duration::from_secs(30);
+/// How much longer a beacon can seem to stand still than it does.
+const LONGEST_LAG: Duration = Duration::from_secs(35);
+
+pub struct Referee {
+    began: Instant,
+    clusters: Vec<Record>,
+    calls_seen: Mark,
+    /// Who first wrote each instance id.
+    writers: BTreeMap<String, String>,
+    ready: BTreeSet<(ServiceKey, Route)>,
+    excuses: Excuses,
+    /// When a controller last wrote anything but a beacon or a Lease.
+    pub last_write: Instant,
+}
+
+/// What has happened since the clusters last agreed, and may still be on its way to an import.
+#[derive(Default)]
+struct Excuses {
+    interrupted: BTreeSet<(ServiceKey, Route)>,
+    /// Somebody damaged these in Cloud Map.
+    damaged: BTreeSet<ServiceKey>,
+    /// A change of type needs another derived Service.
+    headless: BTreeSet<ServiceKey>,
+    /// Clusters that were drained or silent. Their endpoints may be not ready, but not missing.
+    sidelined: BTreeSet<&'static str>,
+}
+
+struct Record {
+    changes_seen: usize,
+    makers: BTreeMap<Name, Author>,
+    slices: BTreeMap<ServiceKey, BTreeMap<Name, Arc<Value>>>,
+    watches_late_until: Instant,
+    /// Exports whose end a late watch may deliver after the pods of their next life.
+    ended_unseen: BTreeSet<ServiceKey>,
+    beacon: Vec<String>,
+    beacon_moved: Instant,
+}
+
+impl Referee {
+    pub fn new(world: &World) -> Self {
+        let now = Instant::now();
+        let record = |_| Record {
+            changes_seen: 0,
+            makers: BTreeMap::new(),
+            slices: BTreeMap::new(),
+            watches_late_until: now,
+            ended_unseen: BTreeSet::new(),
+            beacon: Vec::new(),
+            beacon_moved: now,
+        };
+        let foreign = world.simulator.admin().all_instances().into_iter();
+        Self {
+            began: now,
+            clusters: world.clusters.iter().map(record).collect(),
+            calls_seen: Mark::default(),
+            writers: foreign.map(|found| (found.id, OUTSIDE.into())).collect(),
+            ready: BTreeSet::new(),
+            excuses: Excuses::default(),
+            last_write: now,
+        }
+    }
+
+    pub fn expect_late_watches(&mut self, cluster: usize, trouble_ends: Instant) {
+        let until = &mut self.clusters[cluster].watches_late_until;
+        *until = (trouble_ends + CATCHING_UP).max(*until);
+    }
+
+    pub fn excuse_damage(&mut self, key: ServiceKey) {
+        self.excuses.damaged.insert(key);
+    }
+
+    /// For when the clusters agree with the reference model.
+    pub fn forget_excuses(&mut self, world: &World) {
+        self.excuses = Excuses::default();
+        self.note_wishes(world);
+    }
+
+    /// Takes in what users want now. Every earlier write must have been judged.
+    pub fn note_wishes(&mut self, world: &World) {
+        let (mut ready, excuses) = (BTreeSet::new(), &mut self.excuses);
+        for (cluster, record) in world.clusters.iter().zip(&mut self.clusters) {
+            let late = record.watches_late_until > Instant::now();
+            record.ended_unseen.retain(|_| late);
+            for key in &world.keys {
+                match cluster.offers(key) {
+                    Some(workload) => {
+                        excuses
+                            .headless
+                            .extend(workload.headless.then(|| key.clone()));
+                        if workload.drained || cluster.drained {
+                            excuses.sidelined.insert(cluster.name);
+                        }
+                    }
+                    None => record.ended_unseen.extend(late.then(|| key.clone())),
+                }
+                for (route, _) in routes::offered(cluster, key).into_iter().filter(|r| r.1) {
+                    // Late watches can likewise show a port's old removal after its new pods.
+                    if record.ended_unseen.contains(key) || late && route.port_name != "http" {
+                        excuses.interrupted.insert((key.clone(), route.clone()));
+                    }
+                    ready.insert((key.clone(), route));
+                }
+            }
+            excuses
+                .sidelined
+                .extend(cluster.drained.then_some(cluster.name));
+        }
+        let before = std::mem::replace(&mut self.ready, ready);
+        excuses.interrupted.extend(&before - &self.ready);
+    }
+
+    /// Call it every few seconds.
+    pub fn note_beacons(&mut self, world: &World) {
+        let feed = world.layout.feed(&CLUSTERSET.parse().unwrap());
+        let beacons = world
+            .simulator
+            .admin()
+            .instances(&feed.namespace, &feed.service);
+        for (cluster, record) in world.clusters.iter().zip(&mut self.clusters) {
+            let own = beacons.values().filter(|b| b["CLUSTER_ID"] == cluster.name);
+            let newest = own
+                .map(|beacon| vec![beacon["MCS_EPOCH"].clone(), beacon["MCS_HEARTBEAT"].clone()])
+                .max_by_key(|position| (position[0].clone(), position[1].parse::<u64>().unwrap()));
+            let Some(newest) = newest else { continue };
+            if std::mem::replace(&mut record.beacon, newest) != record.beacon {
+                record.beacon_moved = Instant::now();
+            }
+            if record.beacon_moved.elapsed() + LONGEST_LAG >= CLUSTER_TTL {
+                self.excuses.sidelined.insert(cluster.name);
+            }
+        }
+    }
+
+    /// Goes through every write since the last time.
+    pub fn judge(&mut self, world: &mut World) -> anyhow::Result<()> {
+        for (index, cluster) in world.clusters.iter_mut().enumerate() {
+            ensure!(!cluster.has_crashed(), "{} has crashed", cluster.name);
+            if let Some(breach) = cluster.meters.iter().find_map(|meter| meter.breach()) {
+                bail!("{} is over its budget: {breach}", cluster.name);
+            }
+            let objects = cluster.api.objects();
+            let seen = &mut self.clusters[index].changes_seen;
+            for change in &objects.history()[std::mem::replace(seen, objects.history().len())..] {
+                let (at, name) = (change.at - self.began, &change.name);
+                self.judge_change(index, change)
+                    .with_context(|| format!("at {at:.3?} {} wrote {name}", cluster.name))?;
+            }
+        }
+        let (calls, mark) = world.simulator.calls_and_mark(self.calls_seen);
+        self.calls_seen = mark;
+        for call in calls.iter().filter(|call| call.is_write()) {
+            self.judge_call(call).with_context(|| call.to_string())?;
+        }
+        Ok(())
+    }
+
+    fn judge_call(&mut self, call: &Call) -> anyhow::Result<()> {
+        let service = call.service.as_deref().unwrap_or_default();
+        if !service.ends_with(CLUSTERSET) {
+            self.last_write = Instant::now();
+        }
+        ensure!(
+            !service.starts_with(FOREIGN_SERVICE),
+            "the service is foreign"
+        );
+        if let Some(id) = &call.instance {
+            let writer = self
+                .writers
+                .entry(id.clone())
+                .or_insert(call.caller.clone());
+            ensure!(*writer == call.caller, "the instance was made by {writer}");
+        }
+        Ok(())
+    }
+
+    fn judge_change(&mut self, cluster: usize, change: &Change) -> anyhow::Result<()> {
+        let (record, name) = (&mut self.clusters[cluster], &change.name);
+        if change.before.is_none() {
+            record.makers.insert(name.clone(), change.author);
+        }
+        let is_ours = record.makers[name] == Author::Controller;
+        let object = change.after.as_ref().or(change.before.as_ref()).unwrap();
+        let key = match name.kind {
+            Kind::ServiceImport => Some(key(&name.namespace, &name.name)),
+            _ => routes::imported_for(name, object),
+        };
+        let shown = key.map(|key| {
+            let slices = record.slices.entry(key.clone()).or_default();
+            let before = routes::imported(slices.values().map(Arc::as_ref));
+            match change
+                .after
+                .clone()
+                .filter(|_| name.kind == Kind::EndpointSlice)
+            {
+                Some(slice) => slices.insert(name.clone(), slice),
+                None => slices.remove(name),
+            };
+            (
+                key,
+                before,
+                routes::imported(slices.values().map(Arc::as_ref)),
+            )
+        });
+        if change.author == Author::Somebody || name.kind == Kind::Lease {
+            return Ok(());
+        }
+        self.last_write = Instant::now();
+        ensure!(is_ours || only_marks_an_export(change), "it is foreign");
+        match shown {
+            Some((key, before, after)) => self.judge_import(&key, change, &before, &after),
+            None => Ok(()),
+        }
+    }
+
+    fn judge_import(
+        &self,
+        key: &ServiceKey,
+        change: &Change,
+        before: &Routes,
+        after: &Routes,
+    ) -> anyhow::Result<()> {
+        let excuses = &self.excuses;
+        let loses_its_ip = change.name.kind != Kind::EndpointSlice
+            && change.after.is_none()
+            && !excuses.headless.contains(key);
+        for (route, was_ready) in before {
+            let held = (key.clone(), route.clone());
+            if !self.ready.contains(&held)
+                || excuses.interrupted.contains(&held)
+                || excuses.damaged.contains(key)
+            {
+                continue;
+            }
+            ensure!(!loses_its_ip, "{key} lost its IP in spite of {route:?}");
+            let is_ready = after
+                .get(route)
+                .with_context(|| format!("{key} lost {route:?}"))?;
+            ensure!(
+                *is_ready || !was_ready || excuses.sidelined.contains(&*route.cluster),
+                "{key} took the traffic from {route:?}"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Of a user's objects, the controller may change an export's status and its own finalizer.
+fn only_marks_an_export(change: &Change) -> bool {
+    let (Kind::ServiceExport, Some(before)) = (change.name.kind, &change.before) else {
+        return false;
+    };
+    let Some(after) = &change.after else {
+        return before["metadata"]["deletionTimestamp"].is_string();
+    };
+    let is_kept = |part: &str| before.pointer(part) == after.pointer(part);
+    [
+        "/spec",
+        "/metadata/labels",
+        "/metadata/annotations",
+        "/metadata/deletionTimestamp",
+    ]
+    .into_iter()
+    .all(is_kept)
+        && routes::items(&after["metadata"]["finalizers"]).all(|name| name == marks::FINALIZER)
+}

@@ -1,0 +1,157 @@
+//! Three clusters around one Cloud Map, set up by the seed.
+
+use std::time::Duration;
+
+use cloudmap_mcs::model::{Layout, ServiceKey};
+use cloudmap_sim::{Config, Latency, Simulator, Switch};
+use fastrand::Rng;
+use k8s_openapi::jiff::SignedDuration;
+use serde_json::json;
+use tracing::info;
+
+use super::cluster::Cluster;
+use crate::api_server::{Author, Kind};
+use crate::peer::key;
+
+pub const NAMESPACES: [&str; 2] = ["bank", "shop"];
+pub const CLUSTER_TTL: Duration = Duration::from_secs(120);
+/// A service in Cloud Map that is empty, and somebody else's.
+pub const FOREIGN_SERVICE: &str = "ledger";
+
+pub struct World {
+    pub rng: Rng,
+    pub simulator: Simulator,
+    pub layout: Layout,
+    pub clusters: Vec<Cluster>,
+    pub keys: Vec<ServiceKey>,
+    /// How wrong a node's clock can be, in milliseconds.
+    skew: i64,
+}
+
+fn cloud_map(rng: &mut Rng) -> Config {
+    let mut config = Config {
+        seed: rng.u64(..),
+        page_size: rng.choice([3, 100]).unwrap(),
+        ..Config::default()
+    };
+    if rng.u8(..4) == 0 {
+        config.latency = Latency::slow();
+    }
+    config.latency.call = Duration::from_millis(rng.u64(..80));
+    match rng.u8(..6) {
+        0 | 1 => {}
+        2 => drop(config.turn_all_on()),
+        _ => {
+            for switch in Switch::all().iter().filter(|_| rng.u8(..3) == 0) {
+                config.turn_on(*switch);
+            }
+        }
+    }
+    info!("Cloud Map: {:?}, {:?}", config.latency, config.switches);
+    config
+}
+
+fn flags(layout: &Layout, rng: &mut Rng) -> String {
+    let mut flags = format!("--cluster-ttl={}s", CLUSTER_TTL.as_secs());
+    if let Layout::Single(namespace) = layout {
+        flags += &format!(" --cloud-map-namespace={namespace}");
+    }
+    for (one_in, more) in [
+        (2, " --empty-service-ttl=20s"),
+        (2, " --kube-api-page-size=4"),
+        (
+            3,
+            " --cloud-map-qps=8 --cloud-map-rate=RegisterInstance=2/3,DeregisterInstance=1/2",
+        ),
+        (6, " --leader-elect"),
+        (10, " --change-feed=off"),
+    ] {
+        if rng.u8(..one_in) == 0 {
+            flags += more;
+        }
+    }
+    flags
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        // The controllers draw from the seed itself.
+        let mut rng = Rng::with_seed(!seed).fork();
+        let simulator = Simulator::new(cloud_map(&mut rng));
+        let layout = match rng.u8(..4) {
+            0 => Layout::Single("mcs".into()),
+            _ => Layout::PerNamespace,
+        };
+        let cluster = |name| {
+            let flags = flags(&layout, &mut rng);
+            info!("{name} runs with {flags}");
+            let cluster = Cluster::new(name, &flags, &simulator, rng.fork());
+            NAMESPACES.map(|namespace| cluster.create_namespace(namespace));
+            cluster
+        };
+        let mut world = Self {
+            clusters: ["east", "north", "west"].map(cluster).into(),
+            keys: [
+                ("bank", "api"),
+                ("shop", "api"),
+                ("shop", "db"),
+                ("shop", "web"),
+            ]
+            .map(|(namespace, name)| key(namespace, name))
+            .into(),
+            skew: rng.choice([0, 0, 500, 20_000]).unwrap(),
+            rng,
+            simulator,
+            layout,
+        };
+        world.add_foreign_things();
+        for cluster in 0..world.clusters.len() {
+            for replica in 0..world.clusters[cluster].replicas() {
+                world.start(cluster, replica);
+            }
+        }
+        world
+    }
+
+    fn add_foreign_things(&mut self) {
+        let (admin, shared) = (self.simulator.admin(), self.layout.locate(&self.keys[3]));
+        let empty = self.layout.locate(&key("shop", FOREIGN_SERVICE));
+        admin.create_service(&empty.namespace, &empty.service);
+        let task = [
+            ("AWS_INSTANCE_IPV4", "10.9.9.1"),
+            ("AWS_INSTANCE_PORT", "80"),
+        ];
+        admin.put_instance(&shared.namespace, &shared.service, "ecs-task", task);
+        let namesake = [
+            ("CLUSTER_ID", "east"),
+            ("CLUSTERSET_ID", "another"),
+            ("READY", "true"),
+            ("SERVICE_TYPE", "ClusterSetIP"),
+        ];
+        let namesake = task.into_iter().chain(namesake);
+        admin.put_instance(&shared.namespace, &shared.service, "namesake", namesake);
+
+        let import = json!({"spec": {"type": "Headless", "ports": []}});
+        let name = Kind::ServiceImport.named("shop", "db");
+        let mut objects = self.clusters[1].api.objects();
+        objects.create(Author::Somebody, &name, import).unwrap();
+    }
+
+    pub fn start(&mut self, cluster: usize, replica: usize) {
+        let skew = SignedDuration::from_millis(self.rng.i64(-self.skew..=self.skew));
+        let cluster = &mut self.clusters[cluster];
+        info!(
+            "{} starts replica {replica}, its clock off by {skew:#}",
+            cluster.name
+        );
+        cluster.start(replica, skew);
+    }
+
+    pub fn any_cluster(&mut self) -> usize {
+        self.rng.usize(..self.clusters.len())
+    }
+
+    pub fn any_key(&mut self) -> ServiceKey {
+        self.rng.choice(&self.keys).unwrap().clone()
+    }
+}
