@@ -13,7 +13,7 @@ use super::provisioner::Provisioner;
 use super::wire::{Request, new_token};
 use super::{Access, Error, ErrorKind, Operation, ServiceRef, Settings};
 use crate::model::ServiceKey;
-use crate::model::beacon::{Beacon, ChangeLog, interval_for};
+use crate::model::beacon::{Beacon, ChangeLog, interval_for, set_written};
 use crate::model::diff::Priority;
 use crate::model::settle::MAX_LAG;
 use crate::model::snapshot::Announcement;
@@ -242,7 +242,8 @@ impl Announcer {
         beacon.drained = *self.drained.borrow();
         beacon.service = service.to_string();
         beacon.claimed = self.feed.claimed.lock().unwrap_or(beacon.claimed);
-        let attributes = beacon.encode(&self.settings.identity.clusterset);
+        let mut attributes = beacon.encode(&self.settings.identity.clusterset);
+        set_written(&mut attributes, self.settings.clock.now_millis());
         let request = Request::RegisterInstance {
             service: service.to_string(),
             id: id.into(),

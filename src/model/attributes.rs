@@ -215,6 +215,22 @@ pub fn belongs_to(attributes: &Attributes, clusterset: &ClustersetId) -> bool {
     named.is_some_and(|id| id == clusterset.as_str())
 }
 
+/// Whether the AWS controller's queries pass over the instance.
+pub fn is_hidden(attributes: &Attributes) -> bool {
+    !attributes.contains_key(CLUSTERSET)
+}
+
+/// Who an instance says wrote it, however damaged the rest of it is.
+pub fn claimed_source(attributes: &Attributes) -> Option<Source> {
+    let writer = match get_long(attributes, SPEC) {
+        Some(text) => read_spec(&text).0,
+        None if is_hidden(attributes) => Writer::Unknown,
+        None => Writer::AwsController,
+    };
+    let cluster = attributes.get(CLUSTER)?.parse().ok()?;
+    Some(Source { cluster, writer })
+}
+
 fn size(attributes: &Attributes) -> usize {
     attributes
         .iter()

@@ -26,6 +26,7 @@ const FORGOTTEN: &str = "MCS_FORGOTTEN";
 const DRAINED: &str = "MCS_DRAINED";
 const SERVICE: &str = "MCS_SERVICE";
 const CHANGES: &str = "MCS_CHANGES";
+const WRITTEN: &str = "MCS_WRITTEN";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Beacon {
@@ -57,6 +58,16 @@ pub fn interval_for(cluster_ttl: Duration) -> Duration {
     } else {
         (cluster_ttl / 4).clamp(Duration::from_secs(1), HEARTBEAT)
     }
+}
+
+/// Adds the writer's time, in Unix milliseconds. It spares `status` and `doctor` the wait for a
+/// heartbeat. No controller reads it, and nothing is removed by it.
+pub fn set_written(attributes: &mut Attributes, now: u64) {
+    attributes.insert(WRITTEN.into(), now.to_string());
+}
+
+pub fn written(attributes: &Attributes) -> Option<u64> {
+    attributes.get(WRITTEN)?.parse().ok()
 }
 
 impl Beacon {
