@@ -8,7 +8,6 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
@@ -17,7 +16,7 @@ use super::wire::{Namespace, OperationProgress, Request, Tags, new_token};
 use super::{Error, ErrorKind, Gateway, Namespaces, Operation};
 use crate::model::NAMESPACE_DESCRIPTION;
 use crate::model::diff::Priority;
-use crate::tasks::{Backoff, jitter, sleep_until};
+use crate::tasks::{Backoff, jitter, sleep_until, watch};
 
 const CREATE: Operation = Operation::CreateHttpNamespace;
 /// A namespace of another type or account may have the name, and creating would not tell.
@@ -222,7 +221,7 @@ impl Creator {
         };
         let result = match self.gateway.attempt(permit, &request).await {
             Ok(accepted) => {
-                info!(namespace = ?name, "creating a Cloud Map namespace");
+                info!(namespace = &*name, "creating a Cloud Map namespace");
                 self.follow(&name, accepted.operation_id).await
             }
             Err(error) if error.code == "DuplicateRequest" => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
@@ -15,6 +15,7 @@ use super::wire::{Namespace, Request, Tags, new_token};
 use super::{Access, Error, ErrorKind, Operation};
 use crate::model::diff::Priority;
 use crate::model::{Location, describe_service};
+use crate::tasks::watch;
 
 /// How long a write waits for the first listing. After that, creating tells the id just as well.
 const LISTING_PATIENCE: Duration = Duration::from_secs(5);
@@ -150,7 +151,7 @@ impl Provisioner {
             .await;
         if answer.is_ok() && self.untaggable.lock().insert(namespace.name.clone()) {
             warn!(
-                namespace = ?namespace.name,
+                namespace = &*namespace.name,
                 "Cloud Map refuses tags in this namespace, so its services get none. That is normal in a shared one; \
                  elsewhere, allow servicediscovery:TagResource"
             );

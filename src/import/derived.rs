@@ -131,7 +131,7 @@ impl Importer {
                     .insert(value.clone())
                 {
                     warn!(
-                        ?value,
+                        value = &**value,
                         "this cluster does not know this trafficDistribution, so imports go without it"
                     );
                 }

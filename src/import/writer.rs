@@ -76,6 +76,12 @@ impl Importer {
         Api::namespaced(self.api.client.clone(), key.namespace())
     }
 
+    async fn has_selector(&self, key: &ServiceKey, name: &str) -> kube::Result<bool> {
+        let spec = self.services(key).get(name).await?.spec;
+        let selector = spec.and_then(|spec| spec.selector);
+        Ok(selector.is_some_and(|selector| !selector.is_empty()))
+    }
+
     pub(super) async fn apply(&self, key: &ServiceKey, step: Step) -> Result<(), Failure> {
         let caches = &self.local.caches.import;
         let imports = || self.api.custom::<ServiceImport>(key.namespace());
@@ -116,6 +122,12 @@ impl Importer {
                 self.take_service(created, &content)?;
             }
             Step::UpdateService { old, content } => {
+                // Kubernetes keeps the endpoints that a selector found, even once the selector is
+                // gone. Only a new Service is rid of them; the next round makes it, with this address.
+                if !old.intact && self.has_selector(key, &old.name).await? {
+                    let (api, name) = (self.services(key), beside(&old.name));
+                    return delete(api, &caches.services, name, &old.uid, |known| &known.uid).await;
+                }
                 let mut service = objects::service(key, &old.name, &content, old.ips.is_empty());
                 service["metadata"]["uid"] = json!(old.uid);
                 self.take_service(
