@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use moka::future::Cache;
 use parking_lot::Mutex;
-use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::wire::{Namespace, Request, ServiceSummary};
 use super::{Error, Gateway, Namespaces};
 use crate::model::diff::Priority;
 use crate::model::{Layout, Location, described_namespace, is_dns_label};
+use crate::tasks::watch;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceRef {

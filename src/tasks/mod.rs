@@ -5,6 +5,7 @@ mod bucket;
 mod clock;
 mod fence;
 mod queue;
+pub mod watch;
 
 pub use backoff::{Backoff, jitter};
 pub use bucket::{Bucket, parse_rate};
