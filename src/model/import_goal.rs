@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::import_plan::Wanted;
-use super::imported::{Existing, ImportMetadata, Manager};
+use super::imported::{DerivedService, Existing, ImportMetadata, Manager};
 use super::local::LocalExport;
 use super::merge::{Export, Shape, merge};
 use super::routes::{Policy, groups};
 use super::view::View;
-use super::{ClusterId, KeyFilter, Origin, Source};
+use super::{ClusterId, KeyFilter, Origin, Port, Source};
+use crate::api::ServiceType;
 
 pub struct Knowledge<'a> {
     pub cluster: &'a ClusterId,
@@ -135,6 +136,14 @@ fn hold(
         .as_ref()
         .filter(|import| import.manager == Manager::Us)?;
     let shape = Shape::from_spec(import.spec.as_ref()?);
+    // One of the two was edited, and only Cloud Map can tell which.
+    if existing
+        .services
+        .iter()
+        .any(|service| contradicts(service, &shape))
+    {
+        return None;
+    }
     let remote = existing.slices.iter().map(Arc::as_ref);
     let remote: Vec<_> = remote
         .filter(|s| {
@@ -157,4 +166,11 @@ fn hold(
         standing,
         frozen: knowledge.frozen.clone(),
     })
+}
+
+fn contradicts(service: &DerivedService, shape: &Shape) -> bool {
+    let numbers = |ports: &[Port]| ports.iter().map(Port::number).collect::<BTreeSet<_>>();
+    service.manager == Manager::Us
+        && (service.ips.is_empty() != (shape.service_type == ServiceType::Headless)
+            || numbers(&service.content.ports) != numbers(&shape.ports))
 }

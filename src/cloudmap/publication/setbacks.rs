@@ -159,6 +159,9 @@ impl Setbacks {
             // The budget has slowed down already.
             (ErrorKind::Throttled, Some(_)) => {}
             (ErrorKind::Quota, Some(write)) if write.adds => {
+                // A change to an instance that is not there yet is planned whatever the room.
+                let pause = self.instances.entry(write.id.clone()).or_default();
+                pause.lengthen(RETRY);
                 self.quota = Some(Quota {
                     error,
                     closed_until: Some(now + jitter(QUOTA_RETRY)),
