@@ -54,7 +54,11 @@ pub(super) struct Publication {
     unsent: [VecDeque<Write>; 2],
     unplaced: usize,
     deferred: usize,
-    announced: Option<Digest>,
+    /// The digest, and whether it was vouched for.
+    announced: Option<(Digest, bool)>,
+    /// It began so early in the term that an earlier leader may have had more instances, and has
+    /// deregistered none.
+    inheriting: bool,
     service: Option<Arc<str>>,
     asking: bool,
 }
@@ -98,8 +102,10 @@ fn keep_waiting<T>(
 
 impl Publication {
     pub fn new(publisher: Arc<Publisher>, key: ServiceKey, wake: Arc<Notify>) -> Self {
+        let view = publisher.directory.view(&key);
         Self {
             location: publisher.access.layout.locate(&key),
+            inheriting: view.is_none_or(|view| view.is_young()),
             publisher,
             key,
             wake,
@@ -242,20 +248,39 @@ impl Publication {
 
     /// As soon as writes are accepted, so that they and the news of them become visible together.
     fn announce(&mut self) {
+        self.inheriting = self.inheriting && self.ledger.accepted_deregistrations().is_empty();
         let Some(view) = &self.view else { return };
         let own = view.instances_of(&self.publisher.settings.identity.source());
         let digest = self.ledger.digest(own);
+        let vouched = !self.is_rebuilding();
         // Without a write of ours, a change in the view is damage, which is no news to spread.
         if self
             .announced
-            .map_or(!self.ledger.is_empty(), |announced| announced != digest)
+            .map_or(!self.ledger.is_empty(), |old| old != (digest, vouched))
         {
-            self.announced = Some(digest);
-            let stamp = self.publisher.next_stamp(own);
+            self.announced = Some((digest, vouched));
+            // Importers drop what a digest lacks, if it is older than the stamp.
+            let stamp = if vouched {
+                self.publisher.next_stamp(own)
+            } else {
+                0
+            };
             self.publisher
                 .announcer
                 .announce(&self.key, Announcement { digest, stamp });
         }
+    }
+
+    /// Whether endpoints that importers may hold are missing from Cloud Map, and still to be sent.
+    fn is_rebuilding(&self) -> bool {
+        let mut state = self.publisher.directory.state.lock();
+        let lost = state.track(&self.key).settled.lost();
+        let is_missed = |write: &Write| {
+            let record = write.record.as_ref();
+            self.inheriting && write.adds
+                || !lost.is_empty() && record.is_some_and(|record| lost.contains(&record.slot()))
+        };
+        self.unsent[0].iter().any(is_missed)
     }
 
     /// Has the service read while anything is waited for.

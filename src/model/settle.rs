@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Source;
 use super::snapshot::{Announcement, Digest, Instance, Snapshot};
+use super::{Slot, Source};
 
 /// No read is taken to be further behind than this.
 pub const MAX_LAG: Duration = Duration::from_secs(35);
@@ -46,6 +46,8 @@ struct Held {
     /// Of the read that first showed it.
     revision: Option<i64>,
     doubted: Option<Instant>,
+    /// It went with its whole service, whose revisions may count from zero again.
+    wiped: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +58,8 @@ pub struct Share {
     held: Vec<Held>,
     /// Fingerprints of instances that are gone, lest an old read bring them back.
     buried: Vec<(u64, Instant)>,
+    /// What this cluster had, and did not deregister itself. Importers still hold it.
+    lost: Vec<(Slot, Instant)>,
     announced: Option<Announcement>,
     /// Since when `announced` has waited for a read that matches.
     awaited: Option<Instant>,
@@ -146,10 +150,19 @@ impl Settled {
         outcome
     }
 
+    /// The slots whose instances this cluster has lately lost behind its back.
+    pub fn lost(&self) -> BTreeSet<&Slot> {
+        let lost = self.shares.iter().flat_map(|share| &share.lost);
+        lost.map(|(slot, _)| slot).collect()
+    }
+
     /// Forgets clusters that left long enough ago.
     pub fn tidy(&mut self) {
         self.shares.retain(|share| {
-            !share.held.is_empty() || !share.buried.is_empty() || share.awaited.is_some()
+            !share.held.is_empty()
+                || !share.buried.is_empty()
+                || !share.lost.is_empty()
+                || share.awaited.is_some()
         });
     }
 }
@@ -181,6 +194,7 @@ impl Share {
             horizon: None,
             held: Vec::new(),
             buried: Vec::new(),
+            lost: Vec::new(),
             announced: None,
             awaited: None,
         }
@@ -224,6 +238,19 @@ impl Share {
         }
     }
 
+    fn bury(&mut self, instance: &Instance, voice: Voice, circumstances: &Circumstances) {
+        let now = circumstances.now;
+        if instance.stamp > 0 {
+            self.buried.push((instance.fingerprint, now));
+        }
+        if voice == Voice::Own
+            && !circumstances.removing.contains(&instance.id)
+            && let Some(record) = &instance.record
+        {
+            self.lost.push((record.slot(), now));
+        }
+    }
+
     fn take_in(&mut self, shown: &[Arc<Instance>], reading: &Reading, outcome: &mut Outcome) {
         let now = reading.circumstances.now;
         let evidence = self.weigh(shown, reading);
@@ -237,9 +264,12 @@ impl Share {
             since: now,
             revision: reading.revision,
             doubted: None,
+            wiped: false,
         };
         self.buried
             .retain(|(_, since)| now.duration_since(*since) < MAX_LAG);
+        self.lost
+            .retain(|(_, since)| now.duration_since(*since) < LASTED);
 
         let mut unclaimed: BTreeMap<&str, &Arc<Instance>> =
             shown.iter().map(|i| (&*i.id, i)).collect();
@@ -252,6 +282,7 @@ impl Share {
                     outcome.changed |= seen.foreign != held.instance.foreign;
                     kept.push(Held {
                         instance: seen.clone(),
+                        wiped: false,
                         ..held
                     });
                 }
@@ -262,13 +293,14 @@ impl Share {
                     outcome.went_backwards |=
                         seen.is_some_and(|seen| seen.stamp < held.instance.stamp);
                     let doubted = *held.doubted.get_or_insert(now);
+                    held.wiped |= reading.fell && reading.ids.is_empty();
                     if !believes(&held, seen.map(Arc::as_ref), &evidence, reading) {
                         outcome.unsettled_since = outcome.unsettled_since.max(Some(doubted));
                         kept.push(held);
                     } else if let Some(seen) = seen {
                         kept.push(fresh(seen));
-                    } else if held.instance.stamp > 0 {
-                        self.buried.push((held.instance.fingerprint, now));
+                    } else {
+                        self.bury(&held.instance, evidence.voice, reading.circumstances);
                     }
                 }
             }
@@ -332,7 +364,7 @@ fn believes(held: &Held, seen: Option<&Instance>, evidence: &Evidence, reading: 
     let repeated = lasted(if wary || older { MAX_LAG } else { GLANCE });
     match (evidence.voice, seen) {
         (Voice::Own, _) => not_lag || repeated,
-        _ if reading.fell => false,
+        _ if reading.fell || held.wiped => false,
         (Voice::Followed, _) => seen.is_none() && not_lag && covers(evidence.overtaken),
         (_, Some(seen)) => not_lag || repeated || !older && keeps_serving(&held.instance, seen),
         (_, None) => {
