@@ -191,8 +191,9 @@ impl ChangeLog {
     pub fn fill(&mut self, beacon: &mut Beacon) {
         let length = |key: &ServiceKey, change: &Announcement| entry(key, change).len() + 1;
         let mut added = 0;
-        while added < CHANGES_ROOM / 2
-            && let Some((key, change)) = self.waiting.pop_front()
+        while let Some((key, change)) = self
+            .waiting
+            .pop_front_if(|(key, change)| added + length(key, change) <= CHANGES_ROOM / 2)
         {
             added += length(&key, &change);
             self.sequence += 1;
