@@ -1,8 +1,24 @@
 //! Values for the model's tests.
 
-use super::spec::{Routing, Spec};
-use super::{Endpoint, IpFamily, Metadata, Port, Protocol};
+pub mod random;
+
+use std::sync::Arc;
+
+use super::local::LocalExport;
+use super::snapshot::Instance;
+use super::spec::{Published, Routing, Spec};
+use super::{
+    Binding, Endpoint, Identity, IpFamily, Metadata, Port, Protocol, Record, Target, attributes,
+};
 use crate::api::ServiceType;
+
+pub fn identity(cluster: &str) -> Identity {
+    Identity {
+        cluster: cluster.parse().unwrap(),
+        clusterset: "prod".parse().unwrap(),
+        uid: format!("uid-{cluster}").into(),
+    }
+}
 
 pub fn endpoint(address: &str, ready: bool) -> Endpoint {
     Endpoint {
@@ -39,4 +55,53 @@ pub fn spec(created: i64, ports: &[(&str, u16)]) -> Spec {
         drained: false,
         cluster_drained: false,
     }
+}
+
+pub fn binding(port: &Port, endpoint_port: u16) -> Binding {
+    Binding {
+        name: port.name.clone(),
+        protocol: port.protocol,
+        service_port: port.port,
+        target_port: endpoint_port.to_string().into(),
+        endpoint_port,
+    }
+}
+
+/// The endpoint `10.0.0.<host>`, which serves the port `http` at 8080.
+pub fn target(host: u8, ready: bool) -> Target {
+    Target {
+        endpoint: endpoint(&format!("10.0.0.{host}"), ready),
+        binding: Some(binding(&port("http", 80), 8080)),
+    }
+}
+
+/// A service with the port `http`, and these [targets](target).
+pub fn export(ready: &[u8], unready: &[u8]) -> LocalExport {
+    let ready = ready.iter().map(|host| target(*host, true));
+    let unready = unready.iter().map(|host| target(*host, false));
+    LocalExport {
+        spec: Arc::new(spec(1, &[("http", 80)])),
+        targets: ready.chain(unready).collect(),
+        shortfall: None,
+    }
+}
+
+pub fn record(spec: &Spec, counter: u64, target: Option<Target>) -> Record {
+    Record {
+        spec: Some(Arc::new(Published {
+            counter,
+            spec: Arc::new(spec.clone()),
+        })),
+        service_type: spec.service_type,
+        created_millis: spec.created,
+        visible: target
+            .as_ref()
+            .is_some_and(|target| target.endpoint.ready && target.binding.is_some()),
+        target,
+    }
+}
+
+pub fn instance(writer: &Identity, id: &str, record: Record, stamp: u64) -> Arc<Instance> {
+    let attributes = attributes::encode(writer, &record, stamp);
+    Arc::new(Instance::new(id, &attributes, Some(record)))
 }

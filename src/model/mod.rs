@@ -32,6 +32,8 @@ mod zones;
 
 #[cfg(test)]
 pub(crate) mod fixtures;
+#[cfg(test)]
+mod formats;
 
 pub use layout::{Layout, Location, NAMESPACE_DESCRIPTION, describe_service, described_namespace};
 pub use names::{

@@ -1,1 +1,194 @@
+use futures::future::join_all;
+use tokio::time::{sleep, timeout};
 
+use super::*;
+use Operation::{DeregisterInstance, DiscoverInstances, ListServices, RegisterInstance};
+
+const NO_CEILING: f64 = 1e6;
+
+fn budget(ceiling: f64, rates: &[&str]) -> Budget {
+    let rates: Vec<_> = rates.iter().map(|rate| rate.parse().unwrap()).collect();
+    Budget::new(ceiling, &rates)
+}
+
+/// How many calls a caller that never rests makes. The last token is due just before the end.
+async fn calls(budget: &Budget, operation: Operation, priority: Priority, seconds: u64) -> usize {
+    let mut count = 0;
+    let calling = async {
+        loop {
+            budget.acquire(operation, priority).await.spend();
+            count += 1;
+        }
+    };
+    let _: Result<(), _> = timeout(Duration::from_millis(seconds * 1000 + 5), calling).await;
+    count
+}
+
+/// The order in which callers are served, who each want some calls, one after another.
+async fn order(budget: &Budget, callers: &[(char, Operation, Priority, usize)]) -> String {
+    let served = Mutex::new(String::new());
+    join_all(
+        callers
+            .iter()
+            .map(async |&(name, operation, priority, count)| {
+                for _ in 0..count {
+                    budget.acquire(operation, priority).await.spend();
+                    served.lock().push(name);
+                }
+            }),
+    )
+    .await;
+    served.into_inner()
+}
+
+async fn throttle(budget: &Budget) {
+    sleep(Duration::from_millis(1)).await;
+    budget.report(RegisterInstance, Instant::now(), Feedback::Throttled);
+}
+
+fn fail(budget: &Budget, service: usize) {
+    let subject = service.to_string();
+    budget.report(
+        RegisterInstance,
+        Instant::now(),
+        Feedback::Failed { subject },
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_operation_gets_its_burst_and_then_its_rate_whatever_others_take() {
+    let budget = budget(NO_CEILING, &["RegisterInstance=4/10"]);
+    let (registrations, deregistrations) = tokio::join!(
+        calls(&budget, RegisterInstance, Priority::Background, 10),
+        calls(&budget, DeregisterInstance, Priority::Urgent, 10),
+    );
+    assert_eq!((registrations, deregistrations), (10 + 40, 100 + 500));
+    // Idle time saves up no more than the burst.
+    sleep(Duration::from_secs(3600)).await;
+    assert_eq!(
+        calls(&budget, RegisterInstance, Priority::First, 0).await,
+        10
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_ceiling_holds_for_all_operations_together() {
+    let budget = budget(20.0, &[]);
+    let counts = join_all(
+        [RegisterInstance, DeregisterInstance, DiscoverInstances]
+            .map(|operation| calls(&budget, operation, Priority::Change, 10)),
+    )
+    .await;
+    assert_eq!(counts, [70; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_higher_priority_goes_first_at_an_operations_rate_and_at_the_ceiling() {
+    for (budget, other) in [
+        (
+            budget(NO_CEILING, &["RegisterInstance=1/1"]),
+            RegisterInstance,
+        ),
+        (budget(1.0, &[]), DiscoverInstances),
+    ] {
+        let callers = [
+            ('b', other, Priority::Background, 2),
+            ('f', RegisterInstance, Priority::First, 2),
+            ('c', other, Priority::Change, 2),
+            ('u', RegisterInstance, Priority::Urgent, 2),
+        ];
+        assert_eq!(order(&budget, &callers).await, "uuccffbb");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn services_take_turns_within_a_priority() {
+    let budget = budget(NO_CEILING, &["RegisterInstance=1/1"]);
+    let callers = [('a', 5), ('b', 1), ('c', 2)]
+        .map(|(name, count)| (name, RegisterInstance, Priority::Change, count));
+    assert_eq!(order(&budget, &callers).await, "abcacaaa");
+}
+
+#[tokio::test(start_paused = true)]
+async fn background_listing_takes_a_quarter_of_the_rate() {
+    let budget = budget(NO_CEILING, &["ListServices=2/10"]);
+    assert_eq!(
+        calls(&budget, ListServices, Priority::Background, 60).await,
+        1 + 30
+    );
+    assert_eq!(
+        calls(&budget, ListServices, Priority::First, 10).await,
+        9 + 20
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permit_that_is_not_used_and_a_wait_that_is_given_up_cost_nothing() {
+    let budget = budget(NO_CEILING, &["RegisterInstance=1/1"]);
+    let acquire = || budget.acquire(RegisterInstance, Priority::Change);
+    let began = Instant::now();
+    drop(acquire().await);
+    acquire().await.spend();
+    assert_eq!(began.elapsed(), Duration::ZERO);
+    assert!(
+        timeout(Duration::from_millis(500), acquire())
+            .await
+            .is_err()
+    );
+    acquire().await.spend();
+    assert_eq!(began.elapsed().as_secs(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn throttling_halves_one_operations_rate_once_for_all_calls_under_way() {
+    let budget = budget(NO_CEILING, &["RegisterInstance=40/100"]);
+    let sent = Instant::now();
+    for _ in 0..10 {
+        budget.report(RegisterInstance, sent, Feedback::Throttled);
+    }
+    assert_eq!(budget.rate(RegisterInstance), 20.0);
+    assert_eq!(budget.rate(DeregisterInstance), 50.0);
+    // The burst is gone too.
+    assert_eq!(
+        calls(&budget, RegisterInstance, Priority::Urgent, 1).await,
+        20
+    );
+    for _ in 0..20 {
+        throttle(&budget).await;
+    }
+    assert_eq!(budget.rate(RegisterInstance), 40.0 / DEEPEST_CUT);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_rate_is_won_back_in_small_steps_and_never_exceeded() {
+    let budget = budget(NO_CEILING, &["RegisterInstance=40/100"]);
+    throttle(&budget).await;
+    let mut rates = vec![budget.rate(RegisterInstance)];
+    for _ in 0..20 {
+        sleep(Duration::from_secs(1)).await;
+        rates.push(budget.rate(RegisterInstance));
+    }
+    for pair in rates.windows(2) {
+        assert!((pair[0]..pair[0] * 1.11).contains(&pair[1]), "{rates:?}");
+    }
+    assert!(rates[7] < 40.0, "{rates:?}");
+    assert_eq!((rates[8], rates[20]), (40.0, 40.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_probed_once_a_second_and_left_at_a_quarter_of_the_rate() {
+    let budget = budget(NO_CEILING, &["RegisterInstance=40/100"]);
+    // One service that keeps failing is no outage.
+    (0..100).for_each(|_| fail(&budget, 0));
+    assert_eq!(budget.rate(RegisterInstance), 40.0);
+
+    (0..SERVICES_FOR_AN_OUTAGE).for_each(|service| fail(&budget, service));
+    assert_eq!(
+        calls(&budget, RegisterInstance, Priority::Urgent, 60).await,
+        60
+    );
+    budget.report(RegisterInstance, Instant::now(), Feedback::Answered);
+    assert_eq!(budget.rate(RegisterInstance), 10.0);
+    sleep(Duration::from_secs(15)).await;
+    assert_eq!(budget.rate(RegisterInstance), 40.0);
+}

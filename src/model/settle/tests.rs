@@ -1,1 +1,261 @@
+use super::*;
+use crate::model::fixtures::random::for_seeds;
+use crate::model::fixtures::{identity, instance, record, spec, target};
 
+/// A host, whether it is ready, and the stamp of its write.
+type Written = (u8, bool, u64);
+
+const ONE: Written = (1, true, 10);
+const TWO: Written = (2, true, 20);
+const THREE: Written = (3, true, 30);
+
+fn instances(written: &[Written]) -> Vec<Arc<Instance>> {
+    let (writer, spec) = (identity("a"), spec(1, &[("http", 80)]));
+    let one = |&(host, ready, stamp): &Written| {
+        let record = record(&spec, 1, Some(target(host, ready)));
+        instance(&writer, &host.to_string(), record, stamp)
+    };
+    written.iter().map(one).collect()
+}
+
+/// Reads a service that cluster `a` writes.
+struct Reader {
+    settled: Settled,
+    now: Instant,
+    voice: Voice,
+    wary: bool,
+    revision: i64,
+    removing: BTreeSet<Arc<str>>,
+}
+
+impl Reader {
+    fn holding(voice: Voice, written: &[Written]) -> Self {
+        let mut reader = Self {
+            settled: Settled::default(),
+            now: Instant::now(),
+            voice,
+            wary: false,
+            revision: 5,
+            removing: BTreeSet::new(),
+        };
+        reader.read(written);
+        reader
+    }
+
+    fn take_in(&mut self, source: Source, shown: Vec<Arc<Instance>>) -> Outcome {
+        let read = Snapshot {
+            revision: Some(self.revision),
+            shares: [(source, shown)].into(),
+            ..Snapshot::default()
+        };
+        let circumstances = Circumstances {
+            now: self.now,
+            wary: self.wary,
+            voice: &|_| self.voice,
+            removing: &self.removing,
+        };
+        self.settled.take_in(&read, &circumstances)
+    }
+
+    fn read(&mut self, written: &[Written]) -> Outcome {
+        self.take_in(identity("a").source(), instances(written))
+    }
+
+    fn announce(&mut self, written: &[Written], stamp: u64) {
+        let digest = Digest::of(&instances(written));
+        let announcement = Announcement { digest, stamp };
+        self.settled
+            .announce(&identity("a").source(), announcement, self.now);
+    }
+
+    fn ready(&self) -> Vec<u8> {
+        let held = self.settled.shares.iter().flat_map(Share::instances);
+        held.filter(|instance| instance.record.as_ref().unwrap().is_ready())
+            .map(|instance| instance.id.parse().unwrap())
+            .collect()
+    }
+
+    /// How long reads, one a second, must show this before the view does.
+    fn time_to_believe(&mut self, written: &[Written]) -> Duration {
+        let (began, wanted) = (self.now, Digest::of(&instances(written)));
+        loop {
+            let outcome = self.read(written);
+            if Digest::of(self.settled.shares[0].instances()) == wanted {
+                assert!(outcome.changed);
+                return self.now - began;
+            }
+            assert!(outcome.unsettled_since.is_some(), "it stops reading");
+            assert!(self.now - began <= LASTED, "it never does");
+            self.now += Duration::from_secs(1);
+        }
+    }
+}
+
+#[test]
+fn what_is_added_or_newer_is_taken_at_once_and_the_same_again_is_no_change() {
+    let mut reader = Reader::holding(Voice::Followed, &[ONE]);
+    assert_eq!(reader.time_to_believe(&[ONE, TWO]), Duration::ZERO);
+    let unready = [(1, false, 30), TWO];
+    assert_eq!(reader.time_to_believe(&unready), Duration::ZERO);
+    assert_eq!(reader.read(&unready), Outcome::default());
+}
+
+#[test]
+fn an_announced_removal_is_taken_at_once_and_an_old_read_does_not_undo_it() {
+    let mut reader = Reader::holding(Voice::Followed, &[ONE, TWO]);
+    reader.announce(&[ONE], 30);
+    assert!(reader.read(&[ONE, TWO]).unsettled_since.is_some());
+    assert_eq!(reader.read(&[ONE]).unsettled_since, None);
+    assert_eq!(reader.ready(), [1]);
+    assert!(reader.read(&[ONE, TWO]).went_backwards);
+    assert_eq!(reader.ready(), [1]);
+}
+
+#[test]
+fn an_old_read_that_matches_an_old_announcement_removes_nothing_newer() {
+    let mut reader = Reader::holding(Voice::Followed, &[ONE, TWO]);
+    reader.announce(&[ONE], 11);
+    reader.read(&[ONE]);
+    assert_eq!(reader.ready(), [1, 2]);
+    assert!(reader.read(&[ONE, TWO]).went_backwards);
+}
+
+#[test]
+fn an_older_version_of_an_instance_is_lag() {
+    for voice in [Voice::Own, Voice::Followed, Voice::Recent, Voice::Silent] {
+        let mut reader = Reader::holding(voice, &[TWO]);
+        let older = [(2, false, 19)];
+        assert!(reader.read(&older).went_backwards);
+        assert!(reader.time_to_believe(&older) >= MAX_LAG, "{voice:?}");
+    }
+}
+
+#[test]
+fn an_unannounced_loss_is_doubted_for_as_long_as_the_source_would_have_told() {
+    // The voice, whether reads have gone backwards, and the change in the revision.
+    for (voice, wary, revision, doubt) in [
+        (Voice::Followed, false, 1, LASTED),
+        (Voice::Recent, false, 1, GLANCE),
+        (Voice::Silent, false, 1, GLANCE),
+        (Voice::Silent, true, 1, MAX_LAG),
+        (Voice::Silent, false, 0, MAX_LAG),
+        (Voice::Silent, false, -1, LASTED),
+        (Voice::Own, false, -1, GLANCE),
+        (Voice::Own, true, 1, MAX_LAG),
+    ] {
+        let mut reader = Reader::holding(voice, &[ONE, TWO]);
+        (reader.wary, reader.revision) = (wary, reader.revision + revision);
+        let taken = reader.time_to_believe(&[ONE]);
+        assert_eq!(taken, doubt, "{voice:?} {wary} {revision}");
+    }
+}
+
+#[test]
+fn a_read_with_a_new_write_cannot_be_an_old_one() {
+    let mut reader = Reader::holding(Voice::Silent, &[ONE, TWO]);
+    (reader.wary, reader.revision) = (true, 6);
+    assert_eq!(reader.time_to_believe(&[ONE, THREE]), Duration::ZERO);
+}
+
+#[test]
+fn a_service_that_changes_faster_than_its_announcements_still_loses_its_dead_endpoints() {
+    let mut reader = Reader::holding(Voice::Followed, &[ONE, TWO]);
+    reader.announce(&[ONE, THREE], 31);
+    let later = [ONE, (4, true, 40)];
+    assert_eq!(reader.time_to_believe(&later), Duration::ZERO);
+}
+
+#[test]
+fn our_own_deregistration_needs_no_proof() {
+    let mut reader = Reader::holding(Voice::Own, &[ONE, TWO]);
+    reader.wary = true;
+    reader.removing.insert("2".into());
+    assert_eq!(reader.time_to_believe(&[ONE]), Duration::ZERO);
+}
+
+#[test]
+fn an_exporter_tells_what_it_lost_from_what_it_deregistered() {
+    let mut reader = Reader::holding(Voice::Own, &[ONE, TWO]);
+    reader.removing.insert("2".into());
+    reader.time_to_believe(&[]);
+    assert_eq!(reader.settled.lost(), [&target(1, true).slot()].into());
+    reader.now += LASTED;
+    reader.read(&[]);
+    assert!(reader.settled.lost().is_empty());
+}
+
+#[test]
+fn a_deleted_service_loses_nothing_while_it_is_rebuilt() {
+    for voice in [Voice::Followed, Voice::Silent] {
+        let mut reader = Reader::holding(voice, &[ONE, TWO, THREE]);
+        let rebuilt = [(1, true, 40), (2, true, 41)];
+        for (count, revision) in [(0, 0), (1, 9)] {
+            reader.revision = revision;
+            reader.announce(&rebuilt[..count], 0);
+            reader.read(&rebuilt[..count]);
+            assert_eq!(reader.ready(), [1, 2, 3]);
+        }
+        reader.announce(&rebuilt, 42);
+        assert_eq!(reader.time_to_believe(&rebuilt), Duration::ZERO);
+    }
+}
+
+#[test]
+fn an_announcement_that_no_read_matches_is_given_up() {
+    let mut reader = Reader::holding(Voice::Followed, &[]);
+    reader.announce(&[ONE], 11);
+    assert!(reader.read(&[]).unsettled_since.is_some());
+    assert!(reader.settled.shares[0].is_expected());
+    reader.now += LASTED;
+    assert_eq!(reader.read(&[]).unsettled_since, None);
+    reader.settled.tidy();
+    assert!(reader.settled.shares.is_empty());
+}
+
+#[test]
+fn an_instance_that_another_writer_took_over_is_not_held_twice() {
+    let mut reader = Reader::holding(Voice::Followed, &[ONE]);
+    reader.take_in(identity("a").predecessor(), instances(&[(1, true, 0)]));
+    assert_eq!(reader.ready(), [1]);
+    assert!(reader.settled.shares[0].is_empty());
+}
+
+#[test]
+fn however_reads_and_announcements_lag_no_live_endpoint_is_dropped_and_the_dead_go() {
+    const LAG: usize = 30;
+    const CHANGES: usize = 40;
+    for_seeds(40, |random| {
+        // What Cloud Map holds in each second. No host returns.
+        let (mut written, mut history) = (Vec::new(), vec![Vec::new()]);
+        for second in 1..=CHANGES {
+            if random.bool() && !written.is_empty() {
+                written.remove(random.usize(..written.len()));
+            }
+            if random.bool() {
+                written.extend(instances(&[(second as u8, true, second as u64)]));
+            }
+            history.push(written.clone());
+        }
+        let mut reader = Reader::holding(Voice::Followed, &[]);
+        let (source, mut heard) = (identity("a").source(), 0);
+        let ids = |instances: &mut dyn Iterator<Item = &Arc<Instance>>| -> BTreeSet<Arc<str>> {
+            instances.map(|instance| instance.id.clone()).collect()
+        };
+        let held = |reader: &Reader| ids(&mut reader.settled.shares[0].instances());
+        for second in 1..=CHANGES + 2 * LAG {
+            reader.now += Duration::from_secs(1);
+            let mut past = || second.saturating_sub(random.usize(..=LAG)).min(CHANGES);
+            let (announced, shown) = (past(), past());
+            if announced > heard {
+                heard = announced;
+                let (digest, stamp) = (Digest::of(&history[heard]), heard as u64);
+                let announcement = Announcement { digest, stamp };
+                reader.settled.announce(&source, announcement, reader.now);
+            }
+            let live = &held(&reader) & &ids(&mut history[second.min(CHANGES)].iter());
+            reader.take_in(source.clone(), history[shown].clone());
+            assert!(held(&reader).is_superset(&live), "in second {second}");
+        }
+        assert_eq!(held(&reader), ids(&mut written.iter()));
+    });
+}
