@@ -10,8 +10,8 @@ use mcs_lab::{
 use serde_json::{Value, json};
 
 use crate::support::{
-    Exported, Sentry, await_converged, await_converged_within, complaints, ensure_mentions,
-    ensure_no_calls, registered, seconds, service_writes,
+    Exported, Sentry, await_converged, await_converged_within, ensure_mentions, ensure_no_calls,
+    registered, seconds, service_writes,
 };
 
 const WEB: &str = "shop/web";
@@ -194,7 +194,8 @@ async fn a_missing_crd_or_an_export_that_does_not_parse_withdraws_nothing() -> R
     ensure_no_writes(seconds(3)).await?;
     controllers[0].restart().await?;
     ensure_no_writes(seconds(8)).await?;
-    ensure_mentions(&complaints(&controllers[0]).join("\n"), &["odd"])?;
+    let failed = lab.a().await_condition(&odd.key, "Ready=False").await?;
+    ensure_mentions(&failed.message, &["spec cannot be read"])?;
 
     web.grow(1).await?;
     lab.await_ready(WEB, &web.endpoints).await?;

@@ -189,3 +189,26 @@ async fn what_is_deleted_behind_our_back_is_rebuilt_and_never_missed() -> Result
         .await?;
     sentry.finish().await
 }
+
+#[tokio::test]
+async fn a_slow_rebuild_of_a_deleted_service_drops_nothing_even_after_a_restart() -> Result<()> {
+    let lab = Lab::start(2).await?;
+    let controllers = lab
+        .start_controllers_with(&["--cloud-map-rate=RegisterInstance=2/1"])
+        .await?;
+    let mut web = Exported::create(&lab, lab.a(), WEB, 8).await?;
+    await_converged(&lab, [&web]).await?;
+    let sentry = Sentry::keeping(lab.clusters(), [&web]).await?;
+
+    let admin = lab.cloud_map.admin();
+    assert!(admin.delete_service("shop", "web"));
+    web.grow(1).await?;
+    await_converged(&lab, [&web]).await?;
+
+    controllers[0].kill();
+    assert!(admin.delete_service("shop", "web"));
+    web.grow(1).await?;
+    controllers[0].restart().await?;
+    await_converged(&lab, [&web]).await?;
+    sentry.finish().await
+}

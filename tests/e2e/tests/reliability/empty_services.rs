@@ -38,8 +38,11 @@ async fn only_empty_services_that_we_created_are_deleted() -> Result<()> {
     .await?;
     lab.await_no_import("shop/theirs").await?;
 
+    // Both clusters may delete ours, and the later call then names no service.
     let deletions = lab.cloud_map.calls().matching(|call| {
-        call.operation.starts_with("Delete") && call.service.as_deref() != Some("ours")
+        call.operation.starts_with("Delete")
+            && call.service.as_deref() != Some("ours")
+            && call.result != "ServiceNotFound"
     });
     ensure_no_calls(&deletions)?;
     sentry.finish().await
