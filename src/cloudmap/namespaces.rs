@@ -127,13 +127,15 @@ impl Namespaces {
             state.by_id.retain(|_, entry| {
                 entry.last_seen >= began || !entry.suspect && began - entry.last_seen < LASTED
             });
-            self.gateway
-                .metrics
-                .cloud_map_namespaces
-                .set(state.by_id.len() as i64);
         }
-        self.changes.send_replace(());
+        self.publish(&state);
         result
+    }
+
+    fn publish(&self, state: &State) {
+        let count = state.by_id.len() as i64;
+        self.gateway.metrics.cloud_map_namespaces.set(count);
+        self.changes.send_replace(());
     }
 
     async fn pages(&self, priority: Priority) -> Result<(), Error> {
@@ -174,7 +176,7 @@ impl Namespaces {
             };
             state.by_id.insert(entry.namespace.id.clone(), entry);
         }
-        self.changes.send_replace(());
+        self.publish(state);
     }
 
     /// Records whether a call found the namespace.
