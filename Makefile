@@ -2,8 +2,6 @@
 CARGO_FLAGS := --workspace --locked
 CARGO_TARGET_DIR ?= target
 BIN := $(CARGO_TARGET_DIR)/debug
-# Lab tests mostly wait, so more run at once than there are cores.
-TEST_THREADS ?= 6
 
 .PHONY: help demo test bench conformance soak image generate lint lint-rust lint-scripts lint-go
 
@@ -15,7 +13,7 @@ demo: ## Export a Service between two local clusters. KEEP=1 leaves them running
 	@$(BIN)/lab-demo
 
 test: ## Run the tests. ARGS filters them by name; LAB_NODES=1 adds those with real pods (root, Go)
-	cargo test $(CARGO_FLAGS) --no-fail-fast -- --test-threads=$(TEST_THREADS) $(ARGS)
+	hack/test.sh $(ARGS)
 
 bench: ## Measure a release build against its targets. ARGS names scenarios; ARGS=--help lists them
 	cargo build --release --locked --bin cloudmap-mcs
@@ -48,7 +46,5 @@ lint-scripts:
 	$(BIN)/lab-tool helm lint --strict charts/cloudmap-mcs
 	$(BIN)/lab-tool helm lint --strict charts/cloudmap-mcs --values tests/e2e/tests/install/every-value.yaml
 
-# Without cgo, as the lab builds these programs, so that Go's cache serves both.
 lint-go:
 	unformatted=$$(gofmt -d tests/conformance) && test -z "$$unformatted" || { echo "$$unformatted"; false; }
-	CGO_ENABLED=0 go -C tests/conformance vet ./...

@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 use serde::Deserialize;
 use tokio::process::Command;
 
-use super::entry::{copy_of_this_program, inside};
+use super::entry::{copy_of_this_program, inside, take_turn};
 use super::programs::GoProgram;
 use super::{NodeLab, output_folder};
 use crate::{Controller, Crds, controller_binary};
@@ -70,6 +70,7 @@ pub async fn run(options: &Options) -> Result<bool> {
         return run_suite(&NodeLab::connect(&folder, &Crds::Ours).await?, options).await;
     }
     controller_binary()?;
+    let _turn = take_turn().await?;
     println!("building CoreDNS and the suite");
     GoProgram::Suite.build().await?;
     GoProgram::Ginkgo.build().await?;

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
-use tokio::sync::Mutex;
 
 use super::programs::GoProgram;
 use super::{NodeLab, output_folder, script};
@@ -45,8 +44,7 @@ pub async fn enter_test_with(crds: Crds) -> Result<Option<NodeLab>> {
         return skip("real pods need LAB_NODES=1, root and Go").map(|()| None);
     }
     let test = test_name()?;
-    static ONE_LAB_AT_A_TIME: Mutex<()> = Mutex::const_new(());
-    let _turn = ONE_LAB_AT_A_TIME.lock().await;
+    let _turn = take_turn().await?;
 
     let logs = output_folder().join("nodes").join(test.replace("::", "-"));
     let mut command = copy_of_this_program(&logs, &crds).await?;
@@ -71,6 +69,13 @@ pub async fn enter_test_with(crds: Crds) -> Result<Option<NodeLab>> {
         "there is no test named {test}"
     );
     Ok(None)
+}
+
+/// One lab at a time, also among suites that run side by side. The turn ends when the file is dropped.
+pub(super) async fn take_turn() -> Result<File> {
+    fs::create_dir_all(output_folder())?;
+    let lock = File::create(output_folder().join("nodes.lock"))?;
+    Ok(tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??)
 }
 
 /// Says that the calling test is skipped, and why.
