@@ -1,14 +1,12 @@
 //! Rendering and installing the chart, and running what the manual says.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
+use std::path::PathBuf;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+pub use mcs_e2e::manual::{documented, shell};
 use mcs_lab::api::{elements, name_of, text};
-use mcs_lab::process::{self, scratch_folder};
 use mcs_lab::tools::{self, repository};
 use mcs_lab::{Cluster, Kind, Launch, Output, nodes};
 use serde_json::Value;
@@ -109,36 +107,6 @@ pub fn ensure_nothing_forbidden(cluster: &Cluster) -> Result<()> {
         cluster.name()
     );
     Ok(())
-}
-
-/// The first shell block under a heading of a page in `docs/`.
-pub fn documented(page: &str, heading: &str) -> Result<String> {
-    let page = read(&format!("docs/{page}"))?;
-    let block = page
-        .split_once(&format!("# {heading}\n"))
-        .and_then(|(_, section)| section.split_once("```sh\n")?.1.split_once("```"));
-    Ok(block
-        .with_context(|| format!("there are no commands under {heading:?}"))?
-        .0
-        .to_owned())
-}
-
-/// Runs a script in the repository's root, with the lab's Helm and kubectl and none of the user's settings.
-pub async fn shell(kubeconfig: &Path, script: &str) -> Result<Output> {
-    let mut path = Vec::new();
-    for program in ["helm", "kubectl"] {
-        path.extend(tools::find(program).await?.parent().map(Path::to_owned));
-    }
-    path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-    let home = scratch_folder("home")?;
-    let mut command = Command::new("bash");
-    command
-        .args(["-euc", script])
-        .current_dir(repository())
-        .env("PATH", env::join_paths(path)?)
-        .env("HOME", home.path())
-        .env("KUBECONFIG", kubeconfig);
-    process::run(&command, Duration::from_secs(300)).await
 }
 
 /// Runs the commands under a heading of the page on upgrade and removal.

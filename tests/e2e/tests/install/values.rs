@@ -22,8 +22,8 @@ struct Flag {
 async fn flags() -> Result<BTreeMap<String, Flag>> {
     let launch = Launch::without_cluster("a", NO_CLOUD_MAP);
     let help = launch.run(&["--help"]).await?.success()?;
-    let between = |text: &str, start: &str, end: char| {
-        Some(text.split_once(start)?.1.split_once(end)?.0.to_owned())
+    let between = |text: &str, start: &str, ends: &[char]| {
+        Some(text.split_once(start)?.1.split_once(ends)?.0.to_owned())
     };
     let mut flags = BTreeMap::new();
     for entry in help.split("\n      --").skip(1) {
@@ -33,9 +33,9 @@ async fn flags() -> Result<BTreeMap<String, Flag>> {
             .context("a flag has no name")?;
         let entry = entry.split_whitespace().collect::<Vec<_>>().join(" ");
         let flag = Flag {
-            variable: between(&entry, "[env: ", '=')
+            variable: between(&entry, "[env: ", &['=', ']'])
                 .with_context(|| format!("--{name} has no variable"))?,
-            default: between(&entry, "[default: ", ']'),
+            default: between(&entry, "[default: ", &[']']),
         };
         flags.insert(format!("--{name}"), flag);
     }
