@@ -2,6 +2,7 @@
 
 pub mod connect;
 pub mod controller;
+mod diagnose;
 pub mod flags;
 mod process;
 mod values;
@@ -37,6 +38,8 @@ pub struct Cli {
 
 #[derive(Subcommand, Debug)]
 enum Command {
+    #[command(flatten)]
+    Diagnose(Box<diagnose::Diagnosis>),
     /// Print the CRDs, for kubectl apply --server-side -f -
     Crds,
 }
@@ -55,7 +58,8 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let outcome = match cli.command {
+    let outcome = match &cli.command {
+        Some(Command::Diagnose(diagnosis)) => runtime.block_on(diagnosis.run()),
         Some(Command::Crds) => print_crds(),
         None => runtime
             .block_on(process::run(&cli))

@@ -1,0 +1,55 @@
+//! The time by which a command answers, whatever else does not.
+
+use std::fmt;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use crate::cloudmap::{Error, ErrorKind, Operation};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Deadline {
+    at: Instant,
+    span: Duration,
+}
+
+impl Deadline {
+    pub fn after(span: Duration) -> Self {
+        Self {
+            at: Instant::now() + span,
+            span,
+        }
+    }
+
+    /// For one step, which must leave time for the others.
+    pub fn capped(self, span: Duration) -> Self {
+        Self::after(span.min(self.span / 2)).min(self)
+    }
+
+    fn min(self, other: Self) -> Self {
+        if self.at <= other.at { self } else { other }
+    }
+
+    pub fn has_passed(self) -> bool {
+        Instant::now() >= self.at
+    }
+
+    pub async fn run<T>(self, work: impl Future<Output = T>) -> Option<T> {
+        timeout_at(self.at, work).await.ok()
+    }
+
+    pub async fn call<T>(
+        self,
+        operation: Operation,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let answer = self.run(call).await;
+        answer.unwrap_or_else(|| Err(Error::unanswered(operation, ErrorKind::Timeout, "")))
+    }
+}
+
+impl fmt::Display for Deadline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(self.span).fmt(f)
+    }
+}

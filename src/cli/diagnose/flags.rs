@@ -1,0 +1,90 @@
+//! The flags of the three subcommands.
+
+use std::time::Duration;
+
+use clap::{ArgAction, ArgGroup, Args};
+
+use super::output::Format;
+use crate::cli::flags::{CommonFlags, Switch};
+use crate::cli::values;
+use crate::model::{ClusterId, LabelSelector, Mode, ServiceKey};
+
+#[derive(Args, Debug)]
+pub struct SharedFlags {
+    /// The form of the answer
+    #[arg(short, long, default_value = "text")]
+    pub output: Format,
+    /// Give up after this long. While prune removes things, it counts from the last progress
+    #[arg(long, value_name = "DURATION", default_value = "55s", value_parser = values::positive_duration)]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub common: CommonFlags,
+}
+
+/// Those flags of the controller that change what is to be expected of it.
+#[derive(Args, Debug, Default)]
+#[command(next_help_heading = "How the controller runs, if its Deployment does not tell")]
+pub struct RunFlags {
+    /// The sides that it runs
+    #[arg(long, env = "CLOUDMAP_MCS_MODE", value_name = "both|export|import")]
+    pub mode: Option<Mode>,
+    /// Whether it uses the change feed
+    #[arg(long, env = "CLOUDMAP_MCS_CHANGE_FEED")]
+    pub change_feed: Option<Switch>,
+    /// The namespaces that it keeps to
+    #[arg(long, env = "CLOUDMAP_MCS_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
+    pub namespace_selector: Option<LabelSelector>,
+    /// The namespaces that it leaves out
+    #[arg(long, env = "CLOUDMAP_MCS_EXCLUDE_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = values::namespace)]
+    pub exclude_namespaces: Vec<String>,
+    /// Whether it needs the Lease
+    #[arg(long, env = "CLOUDMAP_MCS_LEADER_ELECT", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = values::boolean)]
+    pub leader_elect: Option<bool>,
+    /// The Lease's namespace
+    #[arg(long, env = "CLOUDMAP_MCS_LEADER_ELECTION_NAMESPACE", value_name = "NAME", value_parser = values::namespace)]
+    pub leader_election_namespace: Option<String>,
+}
+
+#[derive(Args, Debug)]
+pub struct StatusFlags {
+    /// Show this service alone, and where Cloud Map and this cluster disagree on it
+    #[arg(value_name = "NAMESPACE/NAME")]
+    pub service: Option<ServiceKey>,
+    #[command(flatten)]
+    pub shared: SharedFlags,
+    #[command(flatten)]
+    pub controller: RunFlags,
+}
+
+#[derive(Args, Debug)]
+pub struct DoctorFlags {
+    /// Preview what replacing the AWS controller in this cluster would do
+    #[arg(long)]
+    pub takeover: bool,
+    #[command(flatten)]
+    pub shared: SharedFlags,
+    #[command(flatten)]
+    pub controller: RunFlags,
+}
+
+#[derive(Args, Debug)]
+#[command(group = ArgGroup::new("what").required(true).args(["cluster", "empty"]))]
+pub struct PruneFlags {
+    /// Remove the instances and the beacon of the cluster with this id
+    #[arg(long, value_name = "ID")]
+    pub cluster: Option<ClusterId>,
+    /// Of that cluster, remove only the beacon and the records that the AWS controller cannot see
+    #[arg(long, conflicts_with = "empty")]
+    pub for_rollback: bool,
+    /// Go on even if that cluster is live, or has no beacon to judge by
+    #[arg(long, conflicts_with = "empty")]
+    pub force: bool,
+    /// Remove the empty services and namespaces that cloudmap-mcs created
+    #[arg(long)]
+    pub empty: bool,
+    /// Do it. Without this, prune only shows what it would remove
+    #[arg(long)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub shared: SharedFlags,
+}

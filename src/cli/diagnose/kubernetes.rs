@@ -1,0 +1,153 @@
+//! Single reads of the cluster, where the controller would watch.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use kube::api::ListParams;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::runtime::Handle;
+
+use super::deadline::Deadline;
+use crate::cli::connect;
+use crate::cli::flags::KubernetesFlags;
+use crate::cluster::projections::NamespaceObject;
+use crate::cluster::{ApiServer, Projection};
+use crate::model::{ServiceKey, printable};
+use crate::tasks::Fence;
+use crate::telemetry::Metrics;
+use crate::telemetry::logs::describe;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unread {
+    #[error("these Kubernetes credentials may not read {0}")]
+    Forbidden(&'static str),
+    #[error("the cluster has no {0}")]
+    Missing(&'static str),
+    #[error("{0}")]
+    Down(String),
+}
+
+pub type Read<T> = Result<T, Unread>;
+
+#[derive(Clone)]
+pub struct Kubernetes {
+    pub api: ApiServer,
+    pub deadline: Deadline,
+}
+
+pub fn named(name: &str) -> ListParams {
+    ListParams::default().fields(&format!("metadata.name={name}"))
+}
+
+/// A kind that the cluster does not serve has no objects.
+pub fn or_none<T>(read: Read<Vec<T>>) -> Read<Vec<T>> {
+    match read {
+        Err(Unread::Missing(_)) => Ok(Vec::new()),
+        read => read,
+    }
+}
+
+impl Kubernetes {
+    pub async fn connect(
+        flags: &KubernetesFlags,
+        metrics: Arc<Metrics>,
+        deadline: Deadline,
+    ) -> Read<Self> {
+        let (limits, flags) = (connect::client_limits(flags), flags.clone());
+        // A kubeconfig's credential command blocks its thread, and may hang.
+        let client = tokio::task::spawn_blocking(move || {
+            Handle::current().block_on(connect::kubernetes(&flags))
+        });
+        let client = deadline.run(client).await.ok_or_else(|| {
+            Unread::Down(format!(
+                "the kubeconfig gave no credentials within {deadline}"
+            ))
+        })?;
+        let client = client
+            .map_err(anyhow::Error::from)
+            .flatten()
+            .map_err(|error| Unread::Down(describe(error.as_ref())))?;
+        Ok(Self {
+            api: ApiServer::new(client, &limits, Fence::default(), metrics),
+            deadline,
+        })
+    }
+
+    pub fn client(&self) -> Client {
+        self.api.client.clone()
+    }
+
+    pub async fn call<T>(
+        &self,
+        what: &'static str,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Read<T> {
+        let answer = self.deadline.run(request).await.ok_or_else(|| {
+            Unread::Down(format!(
+                "the Kubernetes API server did not answer within {}",
+                self.deadline
+            ))
+        })?;
+        answer.map_err(|error| match error {
+            kube::Error::Api(status) => match status.code {
+                403 => Unread::Forbidden(what),
+                404 => Unread::Missing(what),
+                code => Unread::Down(format!(
+                    "the Kubernetes API server answers {code} {}",
+                    printable(&status.message)
+                )),
+            },
+            error => Unread::Down(format!(
+                "the Kubernetes API server cannot be reached ({})",
+                describe(&error)
+            )),
+        })
+    }
+
+    /// Lists page by page, and holds on to no more than what `keep` makes of each object.
+    pub async fn list<K: Clone + Debug + DeserializeOwned, T>(
+        &self,
+        what: &'static str,
+        api: Api<K>,
+        which: ListParams,
+        keep: impl Fn(&K) -> Option<T>,
+    ) -> Read<Vec<T>> {
+        let (mut which, mut kept) = (which.limit(self.api.page_size), Vec::new());
+        loop {
+            let page = self.call(what, api.list(&which)).await?;
+            kept.extend(page.items.iter().filter_map(&keep));
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => which = which.continue_token(&token),
+                None => return Ok(kept),
+            }
+        }
+    }
+
+    /// Each projection with the service that it belongs to.
+    pub async fn project<P>(
+        &self,
+        what: &'static str,
+        api: Api<P::Object>,
+        which: ListParams,
+    ) -> Read<Vec<(ServiceKey, P)>>
+    where
+        P: Projection<Object: Resource + Clone + Debug + DeserializeOwned>,
+    {
+        let keep = |object: &P::Object| {
+            let name = P::service(object).map_or_else(|| object.name_any(), Into::into);
+            let namespace = object.namespace().unwrap_or_default();
+            Some((
+                ServiceKey::unchecked(&namespace, &name),
+                P::project(object)?,
+            ))
+        };
+        self.list(what, api, which, keep).await
+    }
+
+    /// By a list, since the controller's role allows no get.
+    pub async fn namespace(&self, name: &str) -> Read<Option<NamespaceObject>> {
+        let found = self.project("Namespaces", Api::all(self.client()), named(name));
+        Ok(found.await?.pop().map(|(_, namespace)| namespace))
+    }
+}
