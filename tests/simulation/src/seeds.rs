@@ -5,10 +5,11 @@
 
 use std::env;
 use std::ops::Range;
-use std::panic::catch_unwind;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::panic::{RefUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use anyhow::anyhow;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Dispatch;
@@ -58,39 +59,40 @@ fn asked_for() -> Option<Range<u64>> {
     Some(seeds.expect("SEEDS must be one number, or a range such as 0..100"))
 }
 
-pub fn for_each<F>(usual: Range<u64>, story: fn(u64) -> F)
+pub fn for_each<F>(usual: impl IntoIterator<Item = u64>, story: fn(u64) -> F)
 where
     F: Future<Output = anyhow::Result<()>>,
 {
+    try_each(usual, |seed| paused(seed, story(seed)));
+}
+
+pub fn try_each(
+    usual: impl IntoIterator<Item = u64>,
+    check: impl Fn(u64) -> anyhow::Result<()> + Sync + RefUnwindSafe,
+) {
     let test = thread::current().name().unwrap_or_default().to_owned();
-    let (seeds, threads) = match asked_for() {
-        Some(seeds) => (
-            seeds,
-            thread::available_parallelism().map_or(1, usize::from),
-        ),
-        None => (usual, 1),
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let (seeds, threads): (Vec<_>, _) = match asked_for() {
+        Some(seeds) => (seeds.collect(), cores),
+        None => (usual.into_iter().collect(), 1),
     };
-    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let (taken, failed) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
     let work = || {
         while failed.lock().len() < ENOUGH_FAILURES {
-            let seed = next.fetch_add(1, Ordering::Relaxed);
-            if !seeds.contains(&seed) {
+            let index = taken.fetch_add(1, Ordering::Relaxed);
+            let Some(&seed) = seeds.get(index) else {
                 return;
-            }
-            let cause = match catch_unwind(|| paused(seed, story(seed))) {
-                Ok(Ok(())) => None,
-                Ok(Err(error)) => Some(format!("{error:#}")),
-                Err(_) => Some("the panic above".into()),
             };
-            if let Some(cause) = cause {
+            let outcome = catch_unwind(|| check(seed));
+            if let Err(cause) = outcome.unwrap_or_else(|_| Err(anyhow!("the panic above"))) {
                 println!(
-                    "seed {seed} failed: {cause}\n  repeat it with: SEEDS={seed} LOG=info \
-                     cargo test --workspace --test simulation -- --exact {test}"
+                    "seed {seed} failed: {cause:#}\n  repeat it with: SEEDS={seed} LOG=info \
+                     cargo test --workspace --test simulation -- --nocapture --exact {test}"
                 );
                 failed.lock().push(seed);
             }
-            if (seed + 1).is_multiple_of(100) {
-                println!("{test}: at seed {} of {}", seed + 1, seeds.end);
+            if (index + 1).is_multiple_of(50) {
+                println!("{test}: {} of {} seeds", index + 1, seeds.len());
             }
         }
     };

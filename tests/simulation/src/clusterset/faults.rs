@@ -28,8 +28,13 @@ pub struct Faults {
 
 impl Faults {
     pub fn strike(&mut self, world: &mut World, referee: &mut Referee) {
-        // The longest outlast the cluster TTL.
-        let longest = [3_000, 3_000, 15_000, 15_000, 50_000, 200_000][world.rng.usize(..6)];
+        // Now and then one outlasts the cluster TTL.
+        let longest = match world.rng.u8(..40) {
+            0 => 240_000,
+            1..8 => 50_000,
+            8..24 => 15_000,
+            _ => 3_000,
+        };
         let end = Instant::now() + Duration::from_millis(world.rng.u64(..longest));
         let cluster = world.any_cluster();
         let remedy = match world.rng.u8(..24) {

@@ -39,6 +39,15 @@ struct Story {
 }
 
 impl Story {
+    fn new(seed: u64) -> Self {
+        let world = World::new(seed);
+        Self {
+            referee: Referee::new(&world),
+            faults: Faults::default(),
+            world,
+        }
+    }
+
     async fn pass(&mut self, time: Duration) -> anyhow::Result<()> {
         sleep(time).await;
         for cluster in &self.world.clusters {
@@ -89,41 +98,42 @@ impl Story {
     }
 }
 
-async fn tell(seed: u64) -> anyhow::Result<World> {
-    let world = World::new(seed);
-    let mut story = Story {
-        referee: Referee::new(&world),
-        faults: Faults::default(),
-        world,
-    };
+async fn tell(seed: u64) -> anyhow::Result<()> {
+    let mut story = Story::new(seed);
     for _ in 0..ROUNDS {
         story.stir().await?;
         story.settle().await?;
     }
-    Ok(story.world)
+    Ok(())
 }
 
 #[test]
 fn clusters_keep_the_invariants_and_converge() {
-    seeds::for_each(0..12, |seed| async move { tell(seed).await.map(drop) });
+    seeds::for_each(0..12, tell);
+}
+
+/// Every call to Cloud Map and every change in a cluster.
+fn transcript(seed: u64) -> anyhow::Result<Vec<String>> {
+    seeds::paused(seed, async {
+        let mut story = Story::new(seed);
+        story.stir().await?;
+        let calls = story.world.simulator.calls();
+        let mut lines: Vec<_> = calls.iter().map(ToString::to_string).collect();
+        for cluster in &story.world.clusters {
+            let objects = cluster.api.objects();
+            let changes = objects.history().iter();
+            lines.extend(changes.map(|change| format!("{} {:?}", change.name, change.after)));
+        }
+        Ok(lines)
+    })
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let transcript = || {
-        seeds::paused(3, async {
-            let world = tell(3).await.unwrap();
-            let calls = world.simulator.calls();
-            let mut lines: Vec<_> = calls.iter().map(ToString::to_string).collect();
-            for cluster in &world.clusters {
-                let objects = cluster.api.objects();
-                let changes = objects.history().iter();
-                lines.extend(changes.map(|change| format!("{} {:?}", change.name, change.after)));
-            }
-            lines
-        })
-    };
-    let (first, second) = (transcript(), transcript());
-    let difference = first.iter().zip(&second).find(|(a, b)| a != b);
-    assert_eq!((difference, first.len()), (None, second.len()));
+    seeds::try_each(0..2, |seed| {
+        let (first, second) = (transcript(seed)?, transcript(seed)?);
+        let difference = first.iter().zip(&second).find(|(a, b)| a != b);
+        ensure!(first == second, "two runs part at {difference:?}");
+        Ok(())
+    });
 }

@@ -21,6 +21,7 @@ use crate::peer::{CLUSTERSET, key};
 const CATCHING_UP: Duration = Duration::from_secs(30);
 /// How much longer a beacon can seem to stand still than it does.
 const LONGEST_LAG: Duration = Duration::from_secs(35);
+const MOST_RETRIES_A_SECOND: usize = 10;
 
 pub struct Referee {
     began: Instant,
@@ -28,6 +29,8 @@ pub struct Referee {
     calls_seen: Mark,
     /// Who first wrote each instance id.
     writers: BTreeMap<String, String>,
+    /// When each write was refused, in the last second.
+    refusals: BTreeMap<String, Vec<Duration>>,
     ready: BTreeSet<(ServiceKey, Route)>,
     excuses: Excuses,
     /// When a controller last wrote anything but a beacon or a Lease.
@@ -75,6 +78,7 @@ impl Referee {
             clusters: world.clusters.iter().map(record).collect(),
             calls_seen: Mark::default(),
             writers: foreign.map(|found| (found.id, OUTSIDE.into())).collect(),
+            refusals: BTreeMap::new(),
             ready: BTreeSet::new(),
             excuses: Excuses::default(),
             last_write: now,
@@ -177,6 +181,19 @@ impl Referee {
 
     fn judge_call(&mut self, call: &Call) -> anyhow::Result<()> {
         let service = call.service.as_deref().unwrap_or_default();
+        if !call.is_ok() && !call.is_throttled() {
+            let subject = format!(
+                "{} {} {service} {:?}",
+                call.caller, call.operation, call.instance
+            );
+            let refusals = self.refusals.entry(subject).or_default();
+            refusals.retain(|at| *at + Duration::from_secs(1) > call.at);
+            refusals.push(call.at);
+            ensure!(
+                refusals.len() <= MOST_RETRIES_A_SECOND,
+                "it is retried without a pause"
+            );
+        }
         if !service.ends_with(CLUSTERSET) {
             self.last_write = Instant::now();
         }

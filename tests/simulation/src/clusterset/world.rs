@@ -86,7 +86,9 @@ impl World {
             let flags = flags(&layout, &mut rng);
             info!("{name} runs with {flags}");
             let cluster = Cluster::new(name, &flags, &simulator, rng.fork());
-            NAMESPACES.map(|namespace| cluster.create_namespace(namespace));
+            for namespace in NAMESPACES {
+                cluster.create_namespace(namespace);
+            }
             cluster
         };
         let mut world = Self {
