@@ -140,6 +140,10 @@ impl fmt::Display for Error {
                 f,
                 "Cloud Map throttles {operation}. Other callers in this account use up its rate; the controller slows down and retries"
             ),
+            ErrorKind::Denied if code.is_empty() && detail.contains("sts:AssumeRole") => write!(
+                f,
+                "STS refuses the role for Cloud Map ({detail}). Check the role's ARN, its trust policy and any external id"
+            ),
             ErrorKind::Denied if code.is_empty() => write!(
                 f,
                 "No AWS credentials for Cloud Map could be had ({detail}). Set up IRSA, EKS Pod Identity or another source of credentials"

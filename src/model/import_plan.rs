@@ -292,6 +292,8 @@ fn maintain(
     around: &Surroundings,
 ) -> Vec<Step> {
     let headless = wanted.shape.service_type == ServiceType::Headless;
+    let published = existing.import.as_ref().map(|import| import.ips());
+    let published = published.unwrap_or_default();
     let (mut serving, mut updates, mut retired) = (Vec::new(), Vec::new(), Vec::new());
     for (index, old) in services.iter().copied().enumerate() {
         let grace_ends = || {
@@ -304,6 +306,8 @@ fn maintain(
             _ if index == 0 => None,
             None if old.manager == Manager::AwsController && !headless => Some(grace_ends()),
             Some(at) if at > around.now => Some(at),
+            // The AWS controller has been back since, and has handed the address out again.
+            Some(_) if old.ips.iter().any(|ip| published.contains(ip)) => Some(grace_ends()),
             _ => {
                 retired.extend(delete_service(old));
                 continue;
