@@ -8,5 +8,6 @@ mod clusterset;
 mod feed;
 mod figures;
 mod line;
+mod migration;
 mod peer;
 mod seeds;

@@ -73,9 +73,19 @@ impl Peer {
         transport: Arc<dyn Transport>,
         exports: Exports,
     ) -> Self {
+        Self::start_in(Layout::PerNamespace, name, simulator, transport, exports)
+    }
+
+    pub fn start_in(
+        layout: Layout,
+        name: &str,
+        simulator: &Simulator,
+        transport: Arc<dyn Transport>,
+        exports: Exports,
+    ) -> Self {
         let metrics = Arc::new(Metrics::new().unwrap());
         let access = AccessSettings {
-            layout: Layout::PerNamespace,
+            layout,
             limits: Limits {
                 qps: 200.0,
                 rates: Vec::new(),
