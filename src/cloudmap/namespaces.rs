@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
@@ -14,7 +15,7 @@ use super::{Error, ErrorKind, Gateway, Operation};
 use crate::model::diff::Priority;
 use crate::model::printable;
 use crate::model::settle::LASTED;
-use crate::tasks::{Backoff, jitter};
+use crate::tasks::{Backoff, jitter, watch};
 
 const RETRY: Backoff = Backoff::from_millis(1000, 10_000);
 const SHORTEST_GAP: Duration = Duration::from_secs(1);
@@ -236,6 +237,8 @@ impl Namespaces {
                 continue;
             }
             failures = 0;
+            // What was asked during a long wait for the budget is answered, or will be asked again.
+            self.wanted.notified().now_or_never();
             sleep(SHORTEST_GAP).await;
             let asked = timeout(jitter(LONGEST_GAP), self.wanted.notified())
                 .await
