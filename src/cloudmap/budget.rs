@@ -18,6 +18,8 @@ use crate::tasks::{Bucket, sleep_until};
 
 const BACKGROUND_LISTING_SHARE: f64 = 0.25;
 const RECOVERY_STEP: f64 = 1.05;
+/// A halved rate is back in about 7 s. Any slower, and clusters that share a limit leave much of it unused.
+const RECOVERY_INTERVAL: Duration = Duration::from_millis(500);
 /// The rate falls no lower than the configured one divided by this.
 const DEEPEST_CUT: f64 = 64.0;
 const SERVICES_FOR_AN_OUTAGE: usize = 8;
@@ -236,22 +238,20 @@ impl Limit {
         (self.last_cut, self.last_step) = (Some(now), now);
     }
 
-    /// A step takes at least one call's time, so that a slow operation learns of each step's effect.
     fn recover(&mut self, now: Instant) {
         if self.is_down() || self.bucket.rate() >= self.configured {
             return;
         }
-        let step = Duration::from_secs_f64(self.configured.recip().max(0.5));
         let steps = now
             .duration_since(self.last_step)
-            .div_duration_f64(step)
+            .div_duration_f64(RECOVERY_INTERVAL)
             .floor();
         if steps >= 1.0 {
             self.set_rate(
                 (self.bucket.rate() * RECOVERY_STEP.powf(steps)).min(self.configured),
                 now,
             );
-            self.last_step += step.mul_f64(steps);
+            self.last_step += RECOVERY_INTERVAL.mul_f64(steps);
         }
     }
 
