@@ -163,7 +163,7 @@ impl Namespaces {
                 .account()
                 .filter(|account| state.accounts.insert((*account).into()))
             {
-                info!(account = ?account, "Cloud Map shows namespaces of this account");
+                info!(account, "Cloud Map shows namespaces of this account");
             }
             let (suspect, in_use) = state
                 .by_id

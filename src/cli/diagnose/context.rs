@@ -60,6 +60,9 @@ pub struct Site {
     pub layout: String,
     /// The Deployment that settings were taken from.
     pub settings_from: Option<String>,
+    /// A role that the Deployment assumes and this command does not, so the account may differ.
+    #[serde(skip)]
+    pub other_role: Option<String>,
 }
 
 /// How the controller runs.
@@ -148,7 +151,13 @@ impl Context {
     }
 
     pub fn site(&self, region: Option<&str>, account: Option<String>) -> Site {
+        let role = self
+            .deployment()
+            .and_then(|installed| installed.text("cloud-map-role-arn"));
         Site {
+            other_role: role
+                .filter(|_| self.cloud_map.cloud_map_role_arn.is_none())
+                .map(printable),
             clusterset: self.clusterset.clone().ok(),
             cluster: self.cluster.clone().ok(),
             account: account.as_deref().map(printable),
@@ -294,6 +303,9 @@ impl Site {
                 .iter()
                 .map(|name| format!("Settings:\tfrom the Deployment {name}")),
         );
+        lines.extend(self.other_role.iter().map(|role| {
+            format!("Note:\tto look where the controller does, pass --cloud-map-role-arn={role}")
+        }));
         lines
     }
 }

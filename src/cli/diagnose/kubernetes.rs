@@ -22,7 +22,7 @@ use crate::telemetry::logs::describe;
 pub enum Unread {
     #[error("these Kubernetes credentials may not read {0}")]
     Forbidden(&'static str),
-    #[error("the cluster has no {0}")]
+    #[error("the API server knows no {0}")]
     Missing(&'static str),
     #[error("{0}")]
     Down(String),

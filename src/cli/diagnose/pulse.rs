@@ -20,6 +20,8 @@ const PERIOD: Duration = Duration::from_secs(1);
 const MARGIN: Duration = Duration::from_secs(5);
 /// More than two clocks differ whose signatures AWS accepts.
 const LONG_AGO: Duration = Duration::from_secs(30 * 60);
+/// The same once another beacon has borne our own clock out, which is the likelier one to be wrong.
+const A_WHILE_AGO: Duration = Duration::from_secs(90);
 /// A wait that ends sooner needs no explanation.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 
@@ -80,6 +82,13 @@ impl Feed {
             .collect();
         // Newest first, so that a copy which was left behind does not pass for a movement.
         beacons.sort_by_key(|(beacon, _)| std::cmp::Reverse(beacon.position()));
+        let is_fresh = |beacon: &Beacon, written: Option<u64>| {
+            written.is_some_and(|at| Duration::from_millis(now.abs_diff(at)) < patience(beacon))
+        };
+        let borne_out = beacons
+            .iter()
+            .any(|(beacon, written)| is_fresh(beacon, *written));
+        let too_old = if borne_out { A_WHILE_AGO } else { LONG_AGO };
         for (beacon, written) in beacons {
             let heard = self
                 .beacons
@@ -95,12 +104,9 @@ impl Feed {
             }
             let since = |written: u64| Duration::from_millis(now.saturating_sub(written));
             let trusted = written.filter(|_| matches!(proof, Proof::Clocks));
-            let is_fresh =
-                |written| Duration::from_millis(now.abs_diff(written)) < patience(&beacon);
-            if beacon.position() > heard.beacon.position() || trusted.is_some_and(is_fresh) {
+            if beacon.position() > heard.beacon.position() || is_fresh(&beacon, trusted) {
                 heard.pulse = Pulse::Live;
-            } else if heard.pulse == Pulse::Unknown
-                && trusted.is_some_and(|at| since(at) > LONG_AGO)
+            } else if heard.pulse == Pulse::Unknown && trusted.is_some_and(|at| since(at) > too_old)
             {
                 heard.pulse = Pulse::Silent;
             }
@@ -225,5 +231,16 @@ mod tests {
         assert_eq!(at_once(NOW - 3_600_000), Pulse::Silent);
         assert_eq!(at_once(NOW - 240_000), Pulse::Unknown);
         assert_eq!(at_once(NOW + 240_000), Pulse::Unknown);
+    }
+
+    #[test]
+    fn a_cluster_that_was_lost_minutes_ago_is_silent_at_once_beside_a_live_one() {
+        let read = Discovered {
+            instances: vec![beacon("a", "u", 1, NOW - 240_000), beacon("b", "v", 1, NOW)],
+            ..Discovered::default()
+        };
+        let mut feed = Feed::default();
+        feed.observe(read, Duration::ZERO, NOW, Proof::Clocks);
+        assert_eq!(feed.beacons[&source("a", "u")].pulse, Pulse::Silent);
     }
 }

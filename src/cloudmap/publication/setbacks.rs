@@ -235,3 +235,28 @@ impl Setbacks {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cloudmap::Operation;
+    use crate::model::diff::Priority;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_the_quota_refuses_is_not_repeated_at_once() {
+        let write = Write {
+            priority: Priority::Urgent,
+            id: "unseen".into(),
+            record: None,
+            adds: true,
+        };
+        let full = Error::answered(Operation::RegisterInstance, "ResourceLimitExceeded", "");
+        let mut setbacks = Setbacks::default();
+        setbacks.record(0, Some(&write), full);
+        assert!(setbacks.blocks(&write));
+        tokio::time::sleep_until(setbacks.next_expiry().unwrap()).await;
+        setbacks.review(&Cleared::default(), None);
+        assert!(!setbacks.blocks(&write));
+        assert_eq!(setbacks.room(), 0);
+    }
+}

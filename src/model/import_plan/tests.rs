@@ -6,10 +6,11 @@ use self::cluster::Cluster;
 use super::*;
 use crate::model::fixtures::random::{self, for_seeds};
 use crate::model::fixtures::{export, identity, port};
+use crate::model::import_goal::{Goal, Knowledge, goal};
 use crate::model::local::LocalExport;
 use crate::model::merge::{Export, merge};
 use crate::model::routes::{Policy, groups};
-use crate::model::{Metadata, ZoneMap};
+use crate::model::{KeyFilter, Metadata, Origin, ZoneMap};
 
 /// The exports are those of the clusters `c0`, `c1` and so on.
 fn wanted(exports: &[LocalExport]) -> Wanted {
@@ -87,6 +88,41 @@ fn what_is_deleted_or_edited_is_restored_with_the_same_ip() {
     cluster.existing.import = None;
     cluster.converge(&hosts([1]));
     assert_eq!(cluster.import().ips(), ips);
+}
+
+#[test]
+fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
+    let knowledge = Knowledge {
+        cluster: &identity("c0").cluster,
+        local: Some(&export(&[1], &[])),
+        own: &[],
+        view: None,
+        blind: false,
+        origin: &Origin {
+            clusterset: "set".into(),
+            region: "us-east-1".into(),
+            layout: "per-namespace".into(),
+            account: None,
+        },
+        frozen: None,
+    };
+    let filter = KeyFilter {
+        allow: Vec::new(),
+        deny: Vec::new(),
+    };
+    let policy = Policy {
+        failover_min_share: 0.1,
+        zones: &ZoneMap::default(),
+    };
+    let waits_after = |edit: fn(&mut ServiceImportSpec)| {
+        let mut existing = importing(&hosts([1])).existing;
+        let import = Arc::make_mut(existing.import.as_mut().unwrap());
+        edit(import.spec.as_mut().unwrap());
+        matches!(goal(&knowledge, &existing, &filter, &policy), Goal::Wait)
+    };
+    assert!(!waits_after(|_| {}));
+    assert!(waits_after(|spec| spec.ports[0].port = 1));
+    assert!(waits_after(|spec| spec.service_type = ServiceType::Headless));
 }
 
 #[test]

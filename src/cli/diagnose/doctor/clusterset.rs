@@ -94,15 +94,14 @@ pub fn feed(
             Finding::ok(format!("it can be read, and has {beacons}"))
         };
     };
-    let look = "The controller's log tells why. The usual causes are IAM, a duplicate cluster id, and a quota with no room for the feed";
+    let causes =
+        "The usual causes are IAM, a duplicate cluster id, and a quota with no room for the feed";
     match feed.beacons.get(own) {
         Some(heard) if heard.pulse == Pulse::Live && heard.beacon.drained => Finding::warn(
             "this cluster's beacon is live, and says that it is drained",
             "If that is no longer meant: kubectl annotate --overwrite namespace kube-system cloudmap-mcs.internal/drain=false",
         ),
-        Some(heard) if heard.pulse == Pulse::Live => {
-            Finding::ok(format!("this cluster's beacon is live, among {beacons}"))
-        }
+        Some(heard) if heard.pulse == Pulse::Live => Finding::ok("this cluster's beacon is live"),
         Some(heard) if heard.pulse == Pulse::Unknown => {
             Finding::skip("this cluster's beacon was not watched for long enough. Raise --timeout")
         }
@@ -114,17 +113,15 @@ pub fn feed(
                     .map(|age| format!(" (last written {} ago)", roughly(age)))
                     .unwrap_or_default()
             ),
-            format!("Check that the controller runs. {look}"),
+            format!("Check that the controller runs, and read its log. {causes}"),
         ),
-        None if leading.is_some_and(|leading| leading > STARTING) => {
-            Finding::fail(format!("{absence}, so others poll"), look)
-        }
+        None if leading.is_some_and(|leading| leading > STARTING) => Finding::fail(
+            format!("{absence}, so others poll"),
+            format!("Read the controller's log. {causes}"),
+        ),
         None => Finding::warn(
             absence,
-            format!(
-                "A controller that has just started needs about a minute. After that: {}",
-                look.replacen('T', "t", 1)
-            ),
+            format!("Give a new controller a minute, then read its log. {causes}"),
         ),
     }
 }

@@ -128,7 +128,11 @@ impl Remote {
             &self.caller,
         ) {
             (Some(error), _) if error.code.is_empty() => Finding::fail(
-                format!("none could be had ({})", error.detail),
+                if error.detail.contains("no credentials found in chain") {
+                    "none were found".into()
+                } else {
+                    format!("none could be had ({})", error.detail)
+                },
                 "In a pod, set up EKS Pod Identity or IRSA and restart it (docs/install.md). Elsewhere, log in or set AWS_PROFILE. With --cloud-map-role-arn, check the role's trust policy and external id",
             ),
             (Some(error), _) => Finding::fail(
@@ -227,7 +231,7 @@ impl Remote {
         } else if self.survey.is_none() || self.errors().any(Error::is_outage) {
             Finding::skip("not every call could be tried")
         } else if exports {
-            Finding::ok("reading is allowed. Writing is not tried, but no export reports a denial")
+            Finding::ok("reading is allowed. Writing is not tried, and shows in the exports")
         } else {
             Finding::ok("reading is allowed")
         }

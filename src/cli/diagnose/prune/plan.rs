@@ -7,6 +7,7 @@ use crate::cli::diagnose::output::{counted, roughly};
 use crate::cli::diagnose::pulse::{Feed, Pulse, patience};
 use crate::cloudmap::wire::Namespace;
 use crate::model::attributes;
+use crate::model::beacon::Beacon;
 use crate::model::snapshot::RawInstance;
 use crate::model::{
     ClusterId, ClustersetId, Identity, Location, NAMESPACE_DESCRIPTION, ServiceKey, Source, Writer,
@@ -38,7 +39,10 @@ pub struct Plan {
 impl Order<'_> {
     /// `None` if the instance is not the cluster's.
     pub fn held(&self, raw: &RawInstance) -> Option<Held> {
-        let source = attributes::claimed_source(&raw.attributes)?;
+        let beacon = Beacon::decode(&raw.attributes)
+            .ok()
+            .map(|beacon| beacon.source());
+        let source = beacon.or_else(|| attributes::claimed_source(&raw.attributes))?;
         let ours = source.cluster == *self.cluster
             && attributes::belongs_to(&raw.attributes, self.clusterset);
         ours.then(|| Held {

@@ -10,7 +10,7 @@ use futures::stream;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::plan::{Held, Order};
-use crate::cli::diagnose::output::progress;
+use crate::cli::diagnose::output::{counted, progress};
 use crate::cli::diagnose::survey::pace;
 use crate::cloudmap::wire::{Namespace, OperationProgress, Request, Response};
 use crate::cloudmap::{Access, Error, ErrorKind, Operation};
@@ -24,12 +24,13 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 const OVERDUE: Duration = Duration::from_secs(5);
 /// Cloud Map may go on refusing a deletion for a while after the last content has gone.
 const IN_USE_FOR: Duration = Duration::from_secs(20);
-const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+const PROGRESS_EVERY: Duration = Duration::from_secs(3);
 
 pub struct Remover<'a> {
     access: &'a Access,
     patience: Duration,
     last_progress: Cell<Instant>,
+    deregistered: Cell<usize>,
 }
 
 struct Sent {
@@ -44,6 +45,7 @@ impl<'a> Remover<'a> {
             access,
             patience,
             last_progress: Cell::new(Instant::now()),
+            deregistered: Cell::new(0),
         }
     }
 
@@ -71,7 +73,17 @@ impl<'a> Remover<'a> {
             return outcomes;
         }
         let (done, remove) = (Cell::new(0), &remove);
-        let tell = || progress(&format!("{what}: {} of {} done", done.get(), items.len()));
+        self.deregistered.set(0);
+        // One service may hold most of the instances, so those are counted too.
+        let tell = || {
+            let sent = Some(self.deregistered.get()).filter(|count| *count > 0);
+            let sent = sent.map(|count| format!(", {} sent", counted(count, "deregistration")));
+            let (done, all) = (done.get(), items.len());
+            progress(&format!(
+                "{what}: {done} of {all} done{}",
+                sent.unwrap_or_default()
+            ));
+        };
         let work = stream::iter(items.iter().enumerate())
             .map(|(index, item)| async move { (index, remove(item).await) })
             .buffer_unordered(AT_ONCE * 4)
@@ -184,6 +196,7 @@ impl<'a> Remover<'a> {
                     Err(error) => return Err(error.into()),
                 };
                 if accepted.insert(raw.id.clone()) {
+                    self.deregistered.update(|count| count + 1);
                     self.advance();
                 }
                 let (at, attributes) = (Instant::now(), raw.attributes);

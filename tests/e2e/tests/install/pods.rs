@@ -7,7 +7,7 @@ use mcs_lab::{CLUSTERSET, Cluster, Crds, Kind, REGION, controller_binary, eventu
 use serde_json::json;
 
 use crate::access::may;
-use crate::support::{LEASE, MCS, NAME, follow, install};
+use crate::support::{LEASE, MCS, NAME, documented, follow, install, shell};
 
 async fn install_with_pods(lab: &NodeLab, cluster: &Cluster) -> Result<()> {
     let restricted = json!({"metadata": {"name": MCS, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
@@ -70,10 +70,10 @@ async fn controllers_that_run_as_pods_carry_a_service_to_another_cluster() -> Re
     lab.start_dns().await?;
 
     let (exporter, importer) = (lab.a(), lab.b());
-    exporter
-        .kubectl(&["apply", "-f", "config/samples/export.yaml"])
-        .await?
-        .success()?;
+    // This runs `doctor` in a pod, so with the chart's settings and rights alone.
+    let first_export = documented("install.md", "6. Export a Service")?;
+    let told = shell(exporter.kubeconfig(), &first_export).await?;
+    println!("{}", told.success()?);
     exporter
         .deploy_servers(Kind::DEPLOYMENT, "shop/web", &json!({}), &json!({}))
         .await?;
@@ -84,6 +84,10 @@ async fn controllers_that_run_as_pods_carry_a_service_to_another_cluster() -> Re
     })
     .await?;
     assert!(answer[0].starts_with("a/web-"), "{answer:?}");
+
+    let status = format!("kubectl -n {MCS} exec deployment/{NAME} -- cloudmap-mcs status");
+    let told = shell(importer.kubeconfig(), &status).await?.success()?;
+    assert!(told.contains("shop/web"), "{told}");
 
     let leader = leading_pod(exporter).await?;
     exporter.delete(Kind::POD, MCS, &leader).await?;

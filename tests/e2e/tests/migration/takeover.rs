@@ -123,7 +123,6 @@ async fn it_waits_for_the_lease_and_then_adopts_the_instances_and_the_finalizer(
         fixtures::export(a, key, endpoints).await?;
         fixtures::publish(&lab, key, "east", endpoints)?;
     }
-    a.unexport("shop/deleted").await?;
     let mut annotated = fixtures::instance("east", &web[0], "ClusterSetIP");
     annotated.insert("team".into(), "checkout".into());
     admin.put_instance(NAMESPACE, "web", &instance_id(&web[0]), annotated);
@@ -153,9 +152,10 @@ async fn it_waits_for_the_lease_and_then_adopts_the_instances_and_the_finalizer(
     controller.await_log("standing by").await?;
     let preview = launch.clone().run(&["doctor", "--takeover"]).await?.text();
     assert!(
-        preview.contains("adopt 4 instances in 2 services"),
+        preview.contains("adopt 5 instances in 3 services"),
         "{preview}"
     );
+    a.unexport("shop/deleted").await?;
     let calls = lab.cloud_map.calls();
     assert!(calls.writes().is_empty(), "{calls}");
     throughout(A_WHILE, "no call and no write", async || {

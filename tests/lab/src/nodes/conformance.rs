@@ -14,6 +14,7 @@ use tokio::process::Command;
 use super::entry::{copy_of_this_program, inside, take_turn};
 use super::programs::GoProgram;
 use super::{NodeLab, output_folder};
+use crate::wait::{PATIENCE, within};
 use crate::{Controller, Crds, controller_binary};
 
 /// Runs the official Multi-Cluster Services conformance suite on two clusters with real pods.
@@ -83,6 +84,19 @@ pub async fn run(options: &Options) -> Result<bool> {
         .success())
 }
 
+/// New controllers first create the change feed's namespace, which no spec should have to wait for.
+async fn await_installation(lab: &NodeLab) {
+    let patience = lab.cloud_map.config().latency.namespace_operation + PATIENCE;
+    let announced = within(patience, "a beacon", async || {
+        ensure!(lab.cloud_map.admin().instance_count() > 0, "there is none");
+        Ok(())
+    });
+    // With some flags there never is one.
+    if let Err(reason) = announced.await {
+        println!("going on: {reason:#}");
+    }
+}
+
 async fn run_suite(lab: &NodeLab, options: &Options) -> Result<bool> {
     if let Some(duration) = options.namespace_creation {
         lab.cloud_map
@@ -99,6 +113,7 @@ async fn run_suite(lab: &NodeLab, options: &Options) -> Result<bool> {
             .start()
     };
     let controllers = try_join_all(lab.clusters().iter().map(launch)).await?;
+    await_installation(lab).await;
 
     let folder = options.folder();
     // Ginkgo runs a suite in its binary's folder, and the suite writes its reports there.

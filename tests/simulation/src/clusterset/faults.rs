@@ -130,6 +130,7 @@ fn upset_api_server(world: &mut World, cluster: usize) {
     ];
     let troubles = [
         Trouble::Down,
+        Trouble::Down,
         Trouble::Overloaded,
         Trouble::LosingAnswers,
         Trouble::Lagging(delay(&mut world.rng)),

@@ -16,6 +16,7 @@ mod world;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use cloudmap_sim::Switch;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
@@ -78,6 +79,12 @@ impl Story {
 
     async fn settle(&mut self) -> anyhow::Result<()> {
         info!("the faults have stopped");
+        // Operations that take minutes are a fault too: each leaves a second beacon for that long.
+        let (simulator, switches) = (
+            self.world.simulator.clone(),
+            self.world.simulator.config().switches,
+        );
+        simulator.configure(|config| _ = config.turn_off(Switch::SlowOperations));
         let (began, mut last_wrong) = (Instant::now(), Instant::now());
         while last_wrong.max(self.referee.last_write).elapsed() < REST {
             self.pass(LOOK_EVERY).await?;
@@ -93,6 +100,7 @@ impl Story {
             }
         }
         info!("the clusters agree, and rest");
+        simulator.configure(|config| config.switches = switches);
         self.referee.forget_excuses(&self.world);
         Ok(())
     }

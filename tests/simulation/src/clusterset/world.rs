@@ -40,7 +40,7 @@ fn cloud_map(rng: &mut Rng) -> Config {
     config.latency.call = Duration::from_millis(rng.u64(..80));
     match rng.u8(..6) {
         0 | 1 => {}
-        2 => drop(config.turn_all_on()),
+        2 => _ = config.turn_all_on(),
         _ => {
             for switch in Switch::all().iter().filter(|_| rng.u8(..3) == 0) {
                 config.turn_on(*switch);

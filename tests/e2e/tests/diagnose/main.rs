@@ -1,0 +1,7 @@
+//! `status`, `doctor` and `prune`: the real binary, as an operator runs it.
+
+mod doctor;
+mod prune;
+mod removal;
+mod status;
+mod support;

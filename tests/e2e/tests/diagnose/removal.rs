@@ -1,0 +1,103 @@
+//! Leaving a clusterset and uninstalling, by the commands of docs/upgrade-and-removal.md.
+
+use anyhow::{Context, Result};
+use mcs_e2e::manual::{documented, shell};
+use mcs_lab::{CLUSTERSET, ClusterSpec, Crds, Kind, Lab, Launch, eventually, quick_cloud_map};
+
+use crate::support::*;
+
+const PAGE: &str = "upgrade-and-removal.md";
+
+/// Runs the manual's commands with nothing but AWS credentials.
+async fn clean_up(lab: &Lab, cluster: &str, flags: &[&str]) -> Result<()> {
+    let launch = Launch::without_cluster("operator", &lab.cloud_map_server().url());
+    let launch = launch.without_identity_flags().flags(flags);
+    let script = documented(PAGE, "Cleaning up Cloud Map")?;
+    for line in script
+        .lines()
+        .filter_map(|line| line.strip_prefix("cloudmap-mcs "))
+    {
+        let line = line
+            .replace("\"$CLUSTERSET\"", CLUSTERSET)
+            .replace("\"$CLUSTER\"", cluster);
+        run(&launch, &line).await?.success()?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_cluster_leaves_and_the_last_is_lost_and_nothing_is_left_to_be_billed() -> Result<()> {
+    let specs = [ClusterSpec::with_crds(Crds::None), ClusterSpec::default()];
+    let lab = Lab::start_with(&specs, quick_cloud_map()).await?;
+    let (a, b, admin) = (lab.a(), lab.b(), lab.cloud_map.admin());
+    restrict_operator(&lab, "prune")?;
+    let leaving = install(&lab, a, "replicas=2").await?.start().await?;
+    let staying = lab
+        .controller(b)
+        .flag(format!("--cluster-ttl={SHORT_TTL}"))
+        .start()
+        .await?;
+    let (here, there) = (
+        a.export_service(WEB, 1).await?,
+        b.export_service(WEB, 2).await?,
+    );
+    a.export_service("pay/api", 1).await?;
+    lab.await_ready(WEB, here.iter().chain(&there)).await?;
+    a.await_condition("pay/api", "Ready=True").await?;
+
+    // The controller is no pod here, so the test stops it where Helm would.
+    let removal = documented(PAGE, "Removing everything from a cluster")?;
+    let (first, rest) = removal.split_at(removal.find("helm uninstall").context("no uninstall")?);
+    shell(a.kubeconfig(), first).await?.success()?;
+    leaving.terminate().await?;
+    shell(a.kubeconfig(), rest).await?.success()?;
+    assert!(
+        a.list(Kind::CRD, "", "").await?.is_empty(),
+        "a finalizer holds a CRD"
+    );
+    a.delete_namespace("pay").await?;
+
+    // A name that no export could have, in a namespace that is ours and otherwise empty.
+    admin.create_service("pay", "Orders_v2");
+    clean_up(&lab, "a", &[]).await?;
+    assert!(
+        admin
+            .all_instances()
+            .iter()
+            .all(|instance| instance.attributes["CLUSTER_ID"] == "b")
+    );
+    assert_eq!(admin.services("pay").len(), 1);
+    b.await_ready(WEB, &there).await?;
+    admin.delete_service("pay", "Orders_v2");
+
+    staying.kill();
+    // A write that was under way at the end shows as one last heartbeat.
+    eventually("the removal", async || clean_up(&lab, "b", &[]).await).await?;
+    assert_eq!(admin.instance_count(), 0);
+    assert!(admin.namespaces().is_empty(), "{:?}", admin.namespaces());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_clusterset_in_one_namespace_is_removed_with_that_flag() -> Result<()> {
+    let lab = Lab::start(1).await?;
+    let (a, admin, layout) = (lab.a(), lab.cloud_map.admin(), "--cloud-map-namespace=mesh");
+    let ttl = format!("--cluster-ttl={SHORT_TTL}");
+    let controller = lab.controller(a).flags([layout, &ttl]).start().await?;
+    a.export_service(WEB, 2).await?;
+    a.await_condition(WEB, "Ready=True").await?;
+    lab.await_instances(&format!("mesh/_feed.{CLUSTERSET}"), 1)
+        .await?;
+    controller.terminate().await?;
+
+    clean_up(&lab, "a", &[]).await?;
+    assert_eq!(
+        admin.instance_count(),
+        3,
+        "another layout is another clusterset"
+    );
+    // A write that was under way at the end shows as one last heartbeat.
+    eventually("the removal", async || clean_up(&lab, "a", &[layout]).await).await?;
+    assert!(admin.namespaces().is_empty(), "{:?}", admin.namespaces());
+    Ok(())
+}
