@@ -146,8 +146,7 @@ impl Announcer {
             self.access
                 .catalog
                 .ids
-                .insert(self.feed.location.clone(), service)
-                .await;
+                .insert(self.feed.location.clone(), service);
         }
 
         // How long Cloud Map takes before it accepts the next write; learned as we go.
@@ -260,7 +259,7 @@ impl Announcer {
             .as_ref()
             .is_err_and(|error| error.kind == ErrorKind::NotFound)
         {
-            self.provisioner.evict(&self.feed.location).await;
+            self.provisioner.evict(&self.feed.location);
         }
         result
     }

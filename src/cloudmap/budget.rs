@@ -36,12 +36,15 @@ struct Shared {
     changed: Notify,
 }
 
+/// Its ticket, and the way to grant it a token.
+type Waiter = (u64, oneshot::Sender<()>);
+
 struct State {
     ceiling: Bucket,
     /// Indexed by operation.
     limits: Vec<Limit>,
     /// A service waits for one token at a time, so first come, first served makes services take turns.
-    waiting: BTreeMap<(Priority, Operation), VecDeque<(u64, oneshot::Sender<()>)>>,
+    waiting: BTreeMap<(Priority, Operation), VecDeque<Waiter>>,
     tickets: u64,
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use moka::future::Cache;
+use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -39,7 +39,8 @@ pub struct Catalog {
     gateway: Arc<Gateway>,
     namespaces: Arc<Namespaces>,
     layout: Layout,
-    /// Ids do not expire; a not-found error evicts them.
+    /// Ids do not expire; a not-found error evicts them. moka's async cache would wake tasks by the
+    /// real clock, so that no simulation replays.
     pub(super) ids: Cache<Location, ServiceRef>,
     /// Sent after each page.
     pub(super) progress: watch::Sender<()>,
@@ -69,8 +70,8 @@ impl Catalog {
         }
     }
 
-    pub async fn get(&self, location: &Location) -> Option<ServiceRef> {
-        self.ids.get(location).await
+    pub fn get(&self, location: &Location) -> Option<ServiceRef> {
+        self.ids.get(location)
     }
 
     pub(super) fn pages(&self) -> usize {
@@ -109,7 +110,7 @@ impl Catalog {
         let id: Arc<str> = namespace.id.as_str().into();
         while let Some(services) = pages.next(self, pace).await? {
             for service in services {
-                if !self.record(namespace, &service, pace).await {
+                if !self.record(namespace, &service, pace) {
                     self.placements
                         .lock()
                         .by_service
@@ -142,12 +143,12 @@ impl Catalog {
         while let Some(services) = pages.next(self, pace).await? {
             for service in services {
                 match service.description.as_deref().and_then(described_namespace) {
-                    Some(id) => self.place(id, &service, pace).await,
+                    Some(id) => self.place(id, &service, pace),
                     None if is_dns_label(&service.name) => {
                         listed.insert(service.id.clone());
                         let placement = self.placements.lock().by_service.get(&service.id).cloned();
                         match placement {
-                            Some(Some(id)) => self.place(&id, &service, pace).await,
+                            Some(Some(id)) => self.place(&id, &service, pace),
                             Some(None) => {}
                             None => strangers.push(service),
                         }
@@ -210,7 +211,7 @@ impl Catalog {
                 .lock()
                 .by_service
                 .insert(service.id.clone(), Some(id.into()));
-            self.place(id, service, pace).await;
+            self.place(id, service, pace);
             strangers.pop();
         }
         if strangers.is_empty() {
@@ -255,10 +256,10 @@ impl Catalog {
         Ok(())
     }
 
-    async fn place(&self, namespace_id: &str, service: &ServiceSummary, pace: &Pace<'_>) {
+    fn place(&self, namespace_id: &str, service: &ServiceSummary, pace: &Pace<'_>) {
         match self.namespaces.by_id(namespace_id) {
             Some(namespace) if self.is_chosen(&namespace) => {
-                self.record(&namespace, service, pace).await;
+                self.record(&namespace, service, pace);
             }
             Some(_) => {}
             None => self.namespaces.refresh(),
@@ -266,12 +267,7 @@ impl Catalog {
     }
 
     /// Returns whether the service is one of ours.
-    async fn record(
-        &self,
-        namespace: &Namespace,
-        service: &ServiceSummary,
-        pace: &Pace<'_>,
-    ) -> bool {
+    fn record(&self, namespace: &Namespace, service: &ServiceSummary, pace: &Pace<'_>) -> bool {
         let location = Location {
             namespace: namespace.name.clone(),
             service: service.name.as_str().into(),
@@ -285,8 +281,8 @@ impl Catalog {
             handle: namespace.service_handle(service.reference()),
             ours,
         };
-        if self.ids.get(&location).await.as_ref() != Some(&reference) {
-            self.ids.insert(location.clone(), reference).await;
+        if self.ids.get(&location).as_ref() != Some(&reference) {
+            self.ids.insert(location.clone(), reference);
         }
         (pace.found)(&location);
         ours

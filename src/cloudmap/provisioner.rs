@@ -47,38 +47,34 @@ impl Provisioner {
         }
     }
 
-    /// `exists` says that a read has shown instances there.
+    /// `exists` says that a read has shown instances there. A location has one writer, so misses never race.
     pub async fn ensure(
         &self,
         location: &Location,
         exists: bool,
         priority: Priority,
     ) -> Result<Arc<str>, Error> {
-        let mut result = "hit";
-        let load = async {
-            result = "miss";
-            // Boxed, since thousands of services may wait here at once.
-            Box::pin(self.find_or_create(location, exists, priority)).await
-        };
-        let found = self
-            .access
-            .catalog
-            .ids
-            .try_get_with_by_ref(location, load)
-            .await;
-        self.access
-            .gateway
+        let Access {
+            catalog, gateway, ..
+        } = &*self.access;
+        let known = catalog.get(location);
+        let result = if known.is_some() { "hit" } else { "miss" };
+        gateway
             .metrics
             .cache_requests_total
             .with_label_values(&["service_ids", result])
             .inc();
-        found
-            .map(|service| service.handle)
-            .map_err(Arc::unwrap_or_clone)
+        if let Some(service) = known {
+            return Ok(service.handle);
+        }
+        // Boxed, since thousands of services may wait here at once.
+        let service = Box::pin(self.find_or_create(location, exists, priority)).await?;
+        catalog.ids.insert(location.clone(), service.clone());
+        Ok(service.handle)
     }
 
-    pub async fn evict(&self, location: &Location) {
-        self.access.catalog.ids.invalidate(location).await;
+    pub fn evict(&self, location: &Location) {
+        self.access.catalog.ids.invalidate(location);
     }
 
     async fn find_or_create(
@@ -201,7 +197,7 @@ impl Provisioner {
     async fn listed_service(&self, location: &Location) -> ServiceRef {
         let mut pages = self.access.catalog.progress.subscribe();
         loop {
-            if let Some(service) = self.access.catalog.get(location).await {
+            if let Some(service) = self.access.catalog.get(location) {
                 return service;
             }
             let _ = pages.changed().await;
@@ -238,7 +234,7 @@ impl Provisioner {
             let (began, sought) = (Instant::now(), std::mem::take(&mut *self.sought.lock()));
             let mut waiting = Vec::new();
             for (location, only_by_listing) in sought {
-                if catalog.get(&location).await.is_none() {
+                if catalog.get(&location).is_none() {
                     waiting.push((location.namespace, only_by_listing));
                 }
             }

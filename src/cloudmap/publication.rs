@@ -175,12 +175,12 @@ impl Publication {
                 Event::Located(Ok(service)) => self.service = Some(service),
                 Event::Located(Err(error)) => self.setbacks.pause_all(error),
                 Event::Admitted(lane, permit) => calls.extend(self.send(lane, permit)),
-                Event::Answered(write, answer) => replan = self.answered(&write, answer).await,
+                Event::Answered(write, answer) => replan = self.answered(&write, answer),
                 Event::Asked {
                     id,
                     operation,
                     progress,
-                } => replan = self.asked(&id, &operation, progress).await,
+                } => replan = self.asked(&id, &operation, progress),
             }
         }
     }

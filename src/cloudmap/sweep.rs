@@ -1,6 +1,7 @@
 //! Background reading: the listings that find services, the slow round that mends what was changed
 //! behind our back, and the resync after a gap in the feed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,9 +16,9 @@ use super::polling::Polling;
 use super::provisioner::Provisioner;
 use super::wire::Request;
 use super::{Access, ErrorKind, Settings};
+use crate::model::Location;
 use crate::model::diff::Priority;
 use crate::model::settle::{LASTED, MAX_LAG};
-use crate::model::{Location, ServiceKey};
 use crate::tasks::{Backoff, jitter};
 
 const BETWEEN_READS: Duration = Duration::from_millis(2500);
@@ -89,7 +90,7 @@ impl Sweep {
             found: &|location| self.found(location),
         };
         match self.access.catalog.survey(&pace).await {
-            Ok(()) => self.forget_unlisted(began).await,
+            Ok(()) => self.forget_unlisted(began),
             Err(error) => {
                 debug!("a listing failed: {error}");
                 return false;
@@ -132,7 +133,7 @@ impl Sweep {
     }
 
     /// Keeps memory in step with what exists.
-    async fn forget_unlisted(&self, listing_began: Instant) {
+    fn forget_unlisted(&self, listing_began: Instant) {
         let mut forgotten = Vec::new();
         {
             let mut state = self.directory.state.lock();
@@ -157,9 +158,7 @@ impl Sweep {
                 .for_each(|key| self.directory.forget(&mut state, key));
         }
         for key in forgotten {
-            self.provisioner
-                .evict(&self.access.layout.locate(&key))
-                .await;
+            self.provisioner.evict(&self.access.layout.locate(&key));
         }
     }
 
@@ -215,22 +214,30 @@ impl Sweep {
         );
         while changes.changed().await.is_ok() {
             let before = std::mem::replace(&mut known, self.access.catalog.covered());
-            let new: Vec<_> = known
+            let visible = self.access.namespaces.all();
+            let new: BTreeMap<_, _> = known
                 .iter()
                 .filter(|namespace| !before.contains(namespace))
-                .map(|n| &n.name)
+                .map(|namespace| {
+                    let namesakes = visible.iter().chain(&before);
+                    let guessed_right = *namespace.http_name == *namespace.name
+                        && namesakes
+                            .filter(|other| other.name == namespace.name)
+                            .count()
+                            == 1;
+                    (&namespace.name, guessed_right)
+                })
                 .collect();
             if new.is_empty() {
                 continue;
             }
-            let is_new =
-                |key: &ServiceKey| new.contains(&&self.access.layout.locate(key).namespace);
-            let mut affected = self.directory.keys();
-            affected.retain(is_new);
-            for key in affected {
-                if self.directory.state.lock().track(&key).writer.is_none() {
-                    self.directory
-                        .read_at(&key, Priority::First, Instant::now());
+            for (key, tracked) in &self.directory.state.lock().services {
+                let was_read = !tracked.namespace_missing && !tracked.is_failing();
+                if let Some(guessed_right) = new.get(&self.access.layout.locate(key).namespace)
+                    && !(*guessed_right && was_read)
+                    && tracked.writer.is_none()
+                {
+                    self.directory.read_at(key, Priority::First, Instant::now());
                 }
             }
             if self.polling.is_on() {
@@ -276,7 +283,6 @@ impl Sweep {
                     .access
                     .catalog
                     .get(&location)
-                    .await
                     .filter(|service| service.ours)
                 else {
                     continue;
@@ -303,7 +309,7 @@ impl Sweep {
                         continue;
                     }
                 }
-                self.provisioner.evict(&location).await;
+                self.provisioner.evict(&location);
             }
         }
     }

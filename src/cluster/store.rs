@@ -29,11 +29,12 @@ pub struct Change<'a> {
 }
 
 /// It hears of changes for as long as somebody holds it.
-pub type Subscriber = Arc<dyn Fn(Change) + Send + Sync>;
+pub type Subscriber = Arc<Reaction>;
+type Reaction = dyn Fn(Change) + Send + Sync;
 
 pub struct Store<T> {
     state: Mutex<State<T>>,
-    subscribers: Mutex<Vec<Weak<dyn Fn(Change) + Send + Sync>>>,
+    subscribers: Mutex<Vec<Weak<Reaction>>>,
     changed: Notify,
 }
 

@@ -191,7 +191,7 @@ impl Directory {
                 }
                 _ => "skipped a Cloud Map record that is not valid. Correct or deregister it",
             };
-            warn!(service, instance = &*id, reason = flaw.as_str(), "{what}");
+            warn!(service, instance = id, reason = flaw.as_str(), "{what}");
         }
         *reported = skipped;
     }

@@ -90,7 +90,7 @@ impl Publication {
     }
 
     /// Returns whether the plan has changed.
-    pub(super) async fn answered(
+    pub(super) fn answered(
         &mut self,
         write: &Write,
         answer: Result<Option<String>, Error>,
@@ -118,14 +118,14 @@ impl Publication {
         } else {
             self.ledger.failed(&write.id);
         }
-        self.suffer(lane_of(write), Some(write), error).await;
+        self.suffer(lane_of(write), Some(write), error);
         true
     }
 
-    async fn suffer(&mut self, lane: usize, write: Option<&Write>, error: Error) {
+    fn suffer(&mut self, lane: usize, write: Option<&Write>, error: Error) {
         if error.kind == ErrorKind::NotFound && error.code != "InstanceNotFound" {
             self.service = None;
-            self.publisher.provisioner.evict(&self.location).await;
+            self.publisher.provisioner.evict(&self.location);
             self.publisher
                 .directory
                 .read_at(&self.key, Priority::Change, Instant::now());
@@ -183,7 +183,7 @@ impl Publication {
     }
 
     /// Returns whether the plan has changed.
-    pub(super) async fn asked(
+    pub(super) fn asked(
         &mut self,
         id: &Arc<str>,
         operation: &str,
@@ -201,8 +201,7 @@ impl Publication {
                         .is_some_and(|pending| pending.instance.is_none()),
                 );
                 self.ledger.failed(id);
-                self.suffer(lane, None, Error::answered(WRITES[lane], &code, &message))
-                    .await;
+                self.suffer(lane, None, Error::answered(WRITES[lane], &code, &message));
                 return true;
             }
             Ok(OperationProgress::Succeeded { .. }) => Some(true),

@@ -59,7 +59,8 @@ fn a_cluster_that_has_left_exports_nothing_but_one_with_a_placeholder_does() {
 fn each_difference_is_one_conflict_that_the_oldest_export_wins() {
     let mut oldest = spec(1, &[("http", 80)]);
     oldest.routing.affinity_seconds = Some(60);
-    let differences: [(&str, fn(&mut Spec)); 9] = [
+    type Edit = fn(&mut Spec);
+    let differences: [(&str, Edit); 9] = [
         ("TypeConflict", |s| s.service_type = ServiceType::Headless),
         ("PortConflict", |s| s.ports[0].port = 81),
         ("PortConflict", |s| {

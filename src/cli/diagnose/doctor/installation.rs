@@ -102,9 +102,9 @@ fn differences(installed: &Installed, site: &Site) -> Vec<String> {
     ];
     let mut flags: Vec<_> = pairs
         .into_iter()
-        .filter_map(|(flag, theirs, ours)| {
-            (theirs? != ours?).then(|| format!("--{flag}={}", theirs.unwrap_or_default()))
-        })
+        .filter_map(|(flag, theirs, ours)| Some((flag, theirs?, ours?)))
+        .filter(|(_, theirs, ours)| theirs != ours)
+        .map(|(flag, theirs, _)| format!("--{flag}={theirs}"))
         .collect();
     let single = installed.text("cloud-map-namespace");
     if single

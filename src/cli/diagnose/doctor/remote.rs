@@ -63,7 +63,7 @@ impl Remote {
                 let sample = found.listed.first().filter(|_| !deadline.has_passed());
                 let mut get_service = None;
                 if let Some(location) = sample
-                    && let Some(service) = access.catalog.get(location).await
+                    && let Some(service) = access.catalog.get(location)
                 {
                     let request = Request::GetService {
                         service: service.handle.to_string(),

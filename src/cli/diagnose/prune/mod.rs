@@ -199,7 +199,6 @@ impl Pruner<'_> {
                 && access
                     .catalog
                     .get(&location)
-                    .await
                     .is_some_and(|service| service.ours)
             {
                 going.insert(location);

@@ -121,12 +121,12 @@ impl<'a> Remover<'a> {
             namespaces,
             ..
         } = self.access;
-        if catalog.get(location).await.is_none()
+        if catalog.get(location).is_none()
             && let Some(namespace) = namespaces.lookup(&location.namespace)?
         {
             catalog.list_namespace(&namespace, &pace(&|_| ())).await?;
         }
-        let service = catalog.get(location).await;
+        let service = catalog.get(location);
         let service = service.context("Cloud Map does not list the service yet. Run this again")?;
         Ok(service.handle.to_string())
     }
