@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Notify;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use self::setbacks::Setbacks;
 use super::budget::Permit;
@@ -36,6 +36,8 @@ const CALLS_AT_ONCE: usize = 32;
 const URGENT_WRITES: usize = 8;
 /// About when discovery shows a write.
 const FIRST_LOOK: Duration = Duration::from_millis(1600);
+/// About when a read has come back, unless Cloud Map is in trouble.
+const SECOND_READ: Duration = Duration::from_millis(250);
 /// A service that never stops changing counts as exported after this long, if it keeps up.
 const KEEPING_UP: Duration = Duration::from_secs(10);
 
@@ -124,7 +126,28 @@ impl Publication {
         }
     }
 
+    /// An earlier leader's instances are suspect until a read is late enough to show its last
+    /// writes, and their withdrawal would wait. Where such a read can be had now, it is quicker.
+    async fn await_second_read(&self) {
+        let (publisher, key) = (&self.publisher, &self.key);
+        let can_clear = |view: Arc<View>| {
+            view.is_young()
+                && Instant::from_std(view.first_read).elapsed() >= MAX_LAG
+                && publisher
+                    .shown(&view)
+                    .iter()
+                    .any(|instance| publisher.is_inherited(instance))
+        };
+        if publisher.directory.view(key).is_some_and(can_clear) {
+            publisher
+                .directory
+                .read_at(key, Priority::Change, Instant::now());
+            let _ = timeout(SECOND_READ, self.wake.notified()).await;
+        }
+    }
+
     pub async fn run(mut self) {
+        self.await_second_read().await;
         let mut calls: FuturesUnordered<BoxFuture<'static, Event>> = FuturesUnordered::new();
         let (mut locating, mut admissions) = (None, [None, None]);
         let mut replan = true;
@@ -217,7 +240,7 @@ impl Publication {
 
         let young = view.is_young();
         let owned = self.ledger.owned(&self.shown, |instance| {
-            young && (1..publisher.first_stamp).contains(&instance.stamp)
+            young && publisher.is_inherited(instance)
         });
         let arriving = owned.iter().filter(|held| !held.seen).count();
         let limits = Limits {

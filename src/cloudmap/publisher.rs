@@ -37,7 +37,7 @@ pub(super) struct Publisher {
     /// For each full Cloud Map namespace, when one of its services may try again.
     pub full_until: Mutex<BTreeMap<Arc<str>, Instant>>,
     /// Stamps from here on are this leader's.
-    pub first_stamp: u64,
+    first_stamp: u64,
     last_stamp: AtomicU64,
     unstarted: Mutex<Vec<(ServiceKey, Arc<Notify>)>>,
     more: Notify,
@@ -91,6 +91,11 @@ impl Publisher {
             .max(self.settings.clock.now_millis());
         self.last_stamp.store(shared, Ordering::Relaxed);
         shared.max(highest.saturating_add(1))
+    }
+
+    /// Whether an earlier leader wrote it.
+    pub fn is_inherited(&self, instance: &Instance) -> bool {
+        (1..self.first_stamp).contains(&instance.stamp)
     }
 
     /// This cluster's instances in a view.

@@ -26,6 +26,8 @@ const BETWEEN_READS: Duration = Duration::from_millis(2500);
 const SHORTEST_ROUND: Duration = Duration::from_secs(20);
 /// Ten clusters at rest then take half of the account's `ListServices` rate.
 const BETWEEN_PAGES: Duration = Duration::from_secs(12);
+/// A gap makes every cluster list at once, and together they stay within the other half.
+const BETWEEN_PAGES_FOR_EACH_CLUSTER: Duration = Duration::from_millis(1250);
 const BETWEEN_RESYNCS: Duration = Duration::from_secs(5);
 const RETRY: Backoff = Backoff::from_millis(1000, 15_000);
 
@@ -100,14 +102,16 @@ impl Sweep {
     }
 
     /// While polling, listings are the only news of new services, so they do not dawdle.
+    fn unless_polling(&self, pause: Duration) -> Duration {
+        if self.polling.is_on() {
+            Duration::ZERO
+        } else {
+            jitter(pause)
+        }
+    }
+
     async fn list_slowly(&self) {
-        let pause = || {
-            if self.polling.is_on() {
-                Duration::ZERO
-            } else {
-                jitter(BETWEEN_PAGES)
-            }
-        };
+        let pause = || self.unless_polling(BETWEEN_PAGES);
         let mut began = Instant::now();
         loop {
             let period = self
@@ -121,10 +125,14 @@ impl Sweep {
     }
 
     async fn list_on_request(&self) {
+        let pause = || {
+            let clusters = self.directory.state.lock().peers.iter().count();
+            self.unless_polling(BETWEEN_PAGES_FOR_EACH_CLUSTER.mul_f64(clusters as f64))
+        };
         loop {
             self.listing_wanted.notified().await;
             let mut failures = 0;
-            while !self.survey(&Duration::default).await {
+            while !self.survey(&pause).await {
                 failures += 1;
                 sleep(RETRY.after(failures)).await;
             }

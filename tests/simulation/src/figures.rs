@@ -165,6 +165,8 @@ fn six_hundred_exports_start_rest_change_restart_and_leave() {
             writes.namespace("cloudmap-mcs.internal").count(),
             "{writes}"
         );
+        let delays = added_delays(&peers[0], &peers[1], numbered(600).skip(570)).await;
+        at_most("added delay after the restart, p50", delays[15], 1.0);
 
         let mark = simulator.mark();
         numbered(600).for_each(|key| peers[0].export(&key, None));
@@ -193,6 +195,29 @@ fn ten_clusters_rest_within_one_accounts_limits() {
         };
         let peers: Vec<_> = (0..10).map(start).collect();
         in_sync(&peers).await;
+        check_rest(&simulator, &peers).await;
+        Ok(())
+    });
+}
+
+#[test]
+fn ten_clusters_that_all_list_after_a_change_of_leader_share_the_accounts_rate() {
+    seeds::for_each(0..2, |seed| async move {
+        let simulator = Simulator::new(Config {
+            seed,
+            // As many pages as 600 services take.
+            page_size: 5,
+            ..Config::default()
+        });
+        let start = |n| {
+            let keys = (0..3).map(|service| key("shop", format!("c{n}-s{service}")));
+            start(&format!("c{n}"), &simulator, exports(keys, 1))
+        };
+        let mut peers: Vec<_> = (0..10).map(start).collect();
+        in_sync(&peers).await;
+        sleep(Duration::from_secs(180)).await;
+
+        peers[0] = start(0);
         check_rest(&simulator, &peers).await;
         Ok(())
     });
