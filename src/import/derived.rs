@@ -18,6 +18,9 @@ use crate::model::import_plan::derived_name;
 use crate::model::imported::{Existing, ServiceContent};
 use crate::model::{IpFamily, ServiceKey};
 
+/// The API server allocates addresses one at a time, and goes on with requests that have timed
+/// out. A longer queue there would only time out, and grow with the retries.
+pub const CREATIONS_AT_ONCE: usize = 4;
 const MOST_NAMES: u32 = 16;
 /// The address of a deleted Service is freed a moment after the Service has gone.
 const PLEAS_FOR_OLD_IPS: u32 = 4;
@@ -78,7 +81,10 @@ impl Importer {
             let new = family.map_or(service.clone(), |family| {
                 objects::addressed(service.clone(), family, &ips)
             });
-            let error = match create(&api, new, &PostParams::default()).await {
+            let turn = self.creations.acquire().await;
+            let created = create(&api, new, &PostParams::default()).await;
+            drop(turn);
+            let error = match created {
                 Ok(created) => return Ok(created),
                 Err(error) => error,
             };

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -51,6 +52,7 @@ pub struct Importer {
     metrics: Arc<Metrics>,
     work: Arc<Work>,
     abilities: Mutex<derived::Abilities>,
+    creations: Semaphore,
     notes: Mutex<BTreeMap<ServiceKey, Notes>>,
     /// Every import from one origin has the same message, so it is logged for one.
     told_frozen: Mutex<Option<String>>,
@@ -67,6 +69,7 @@ impl Importer {
         Arc::new(Self {
             work: Work::new("import", metrics.clone()),
             abilities: Mutex::default(),
+            creations: Semaphore::new(derived::CREATIONS_AT_ONCE),
             notes: Mutex::default(),
             told_frozen: Mutex::default(),
             local,

@@ -201,6 +201,40 @@ async fn a_burst_of_imports_stays_within_the_rate_limit_and_the_leader_keeps_its
 }
 
 #[tokio::test]
+async fn few_services_wait_for_an_address_at_once_and_endpoints_do_not_wait_for_them() -> Result<()>
+{
+    let lab = Lab::start(1).await?;
+    lab.create_namespace(NAMESPACE).await?;
+    let proxy = ApiProxy::start(lab.a()).await?;
+    let launch = lab.controller(lab.a()).user(proxy.user());
+    let _controller = launch.flag("--kube-api-timeout=10m").start().await?;
+    let endpoints = lab.a().new_endpoints(2);
+    lab.a()
+        .create_service_with_endpoints(WEB, &endpoints[..1])
+        .await?;
+    lab.a().export(WEB).await?;
+    lab.await_ready(WEB, &endpoints[..1]).await?;
+
+    let creations = || Requests::verbs(&["create"]).of("services");
+    let before = proxy.seen(creations()).len();
+    let waiting = || proxy.seen(creations()).len() - before;
+    proxy.delay(creations(), Duration::from_secs(600));
+    for (key, _) in export_many(lab.a(), 10).await? {
+        eventually("the import", async || lab.a().import(&key).await).await?;
+    }
+    eventually("four creations", async || {
+        ensure!(waiting() >= 4);
+        Ok(())
+    })
+    .await?;
+
+    lab.a().write_slice(WEB, 0, &endpoints).await?;
+    lab.await_ready(WEB, &endpoints).await?;
+    assert_eq!(waiting(), 4);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_watch_that_ends_resumes_without_a_list_and_an_expired_one_misses_no_deletion()
 -> Result<()> {
     let lab = Lab::start(1).await?;
