@@ -37,7 +37,10 @@ async fn traffic_leaves_a_silent_cluster_only_where_a_live_one_can_serve() -> Re
     })
     .await?;
     assert_eq!(b.imported_endpoints(WEB).await?.len(), 4);
-    assert_eq!(controllers[1].metric(STALE, &[("peer", "a")]).await?, 1.0);
+    // Gauges follow within a second.
+    controllers[1]
+        .await_metric(STALE, &[("peer", "a")], |stale| stale == 1.0)
+        .await?;
 
     // A new leader does not give the silent cluster another TTL of traffic.
     let barred = Sentry::barring(&lab.clusters()[1..], WEB, &web_a.endpoints).await?;
@@ -56,7 +59,10 @@ async fn traffic_leaves_a_silent_cluster_only_where_a_live_one_can_serve() -> Re
 
     controllers[0].resume()?;
     await_converged(&lab, [&web_a, &healthy, &alone, &large_a, &large_b]).await?;
-    ensure_nobody_is_stale(&controllers).await?;
+    within(seconds(5), "a to count as live", async || {
+        ensure_nobody_is_stale(&controllers).await
+    })
+    .await?;
     sentry.finish().await
 }
 
