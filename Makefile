@@ -27,7 +27,7 @@ conformance: ## Run the official MCS conformance suite in both Cloud Map layouts
 	$(BIN)/lab-conformance --name conformance-one-namespace --namespace-creation 40s -- --cloud-map-namespace=mcs
 
 SEEDS ?= 0..2000
-SOAK_PROFILE ?= release
+SOAK_PROFILE ?= soak
 soak: ## Run the seeded simulation on every core. SEEDS is a range or one seed; LOG=info tells each story
 	SEEDS=$(SEEDS) cargo test $(CARGO_FLAGS) --profile $(SOAK_PROFILE) --test simulation -- --nocapture \
 		--exact clusterset::clusters_keep_the_invariants_and_converge

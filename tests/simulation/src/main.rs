@@ -11,3 +11,7 @@ mod line;
 mod migration;
 mod peer;
 mod seeds;
+
+/// Most of a story's time goes to building and dropping JSON.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
