@@ -27,7 +27,7 @@ const PRIORITIES: [Priority; 4] = [
     Priority::First,
     Priority::Background,
 ];
-/// How long one read that went backwards makes all reads suspect.
+/// How long one read that was out of order makes all reads suspect.
 const WARINESS: Duration = Duration::from_secs(1800);
 
 pub type Listener = Box<dyn Fn(&ServiceKey) + Send + Sync>;
@@ -48,7 +48,7 @@ pub(super) struct State {
     pub services: BTreeMap<ServiceKey, Tracked>,
     pub peers: Peers,
     pub first_success: Option<Instant>,
-    went_backwards: Option<Instant>,
+    out_of_order: Option<Instant>,
 }
 
 pub(super) struct Tracked {
@@ -103,7 +103,9 @@ impl State {
     }
 
     pub fn is_wary(&self) -> bool {
-        self.went_backwards
+        let in_the_feed = self.peers.went_backwards().map(Instant::from_std);
+        self.out_of_order
+            .max(in_the_feed)
             .is_some_and(|at| at.elapsed() < WARINESS)
     }
 }
@@ -131,7 +133,7 @@ impl Directory {
                 services: BTreeMap::new(),
                 peers,
                 first_success: None,
-                went_backwards: None,
+                out_of_order: None,
             }),
             listeners: Mutex::default(),
             open: watch::Sender::new(false),

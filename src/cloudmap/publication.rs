@@ -26,7 +26,7 @@ use crate::model::local::LocalExport;
 use crate::model::settle::MAX_LAG;
 use crate::model::snapshot::{Announcement, Digest, Instance, MAX_INSTANCES};
 use crate::model::view::View;
-use crate::model::{Location, ServiceKey};
+use crate::model::{Location, Record, ServiceKey, Slot};
 use crate::tasks::sleep_until;
 
 /// Each has a rate of its own, so each gets a lane.
@@ -54,7 +54,7 @@ pub(super) struct Publication {
     shown: Vec<Arc<Instance>>,
     /// What the last plan wants sent, for each lane.
     unsent: [VecDeque<Write>; 2],
-    unplaced: usize,
+    unplaced: Vec<Slot>,
     deferred: usize,
     /// The digest, and whether it was vouched for.
     announced: Option<(Digest, bool)>,
@@ -118,7 +118,7 @@ impl Publication {
             view: None,
             shown: Vec::new(),
             unsent: Default::default(),
-            unplaced: 0,
+            unplaced: Vec::new(),
             deferred: 0,
             announced: None,
             service: None,
@@ -294,16 +294,19 @@ impl Publication {
         }
     }
 
-    /// Whether endpoints that importers may hold are missing from Cloud Map, and still to be sent.
+    /// Whether the digest lacks endpoints that are wanted, and that importers may hold.
     fn is_rebuilding(&self) -> bool {
         let mut state = self.publisher.directory.state.lock();
-        let lost = state.track(&self.key).settled.lost();
-        let is_missed = |write: &Write| {
-            let record = write.record.as_ref();
-            self.inheriting && write.adds
-                || !lost.is_empty() && record.is_some_and(|record| lost.contains(&record.slot()))
-        };
-        self.unsent[0].iter().any(is_missed)
+        let mut doubtful = state.track(&self.key).settled.lost();
+        doubtful.extend(self.ledger.given_up());
+        let unsent = || self.unsent[0].iter();
+        let young = self.view.as_ref().is_some_and(|view| view.is_young());
+        let adding = unsent().any(|write| write.adds) || young && !self.unplaced.is_empty();
+        let mut wanted = unsent()
+            .filter_map(|write| write.record.as_ref().map(Record::slot))
+            .chain(self.unplaced.iter().cloned());
+        self.inheriting && adding
+            || !doubtful.is_empty() && wanted.any(|slot| doubtful.contains(&slot))
     }
 
     /// Has the service read while anything is waited for.
@@ -351,7 +354,7 @@ impl Publication {
         };
         let current =
             order.wanted.as_ref().map(Arc::as_ptr) == self.wanted.as_ref().map(Arc::as_ptr);
-        let all_sent = current && unsent == 0 && self.unplaced == 0;
+        let all_sent = current && unsent == 0 && self.unplaced.is_empty();
         let over = all_sent
             && self.deferred == 0
             && self.ledger.is_empty()
@@ -369,7 +372,7 @@ impl Publication {
                 .is_none_or(|sent| Instant::from_std(sent).elapsed() < KEEPING_UP / 2);
         let progress = match self
             .setbacks
-            .failure(self.unplaced, self.ledger.first_sent())
+            .failure(self.unplaced.len(), self.ledger.first_sent())
         {
             Some(cause) => Progress::Failed(cause),
             None if all_sent && keeping_up => Progress::Done,

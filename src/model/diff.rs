@@ -28,6 +28,8 @@ pub struct Owned<'a> {
     pub record: Option<&'a Record>,
     /// A read has shown this id. Until then, its absence would not prove a deregistration.
     pub seen: bool,
+    /// A write to it is under way, so it may still hold something else.
+    pub pending: bool,
     /// The answer to its last write was lost.
     pub uncertain: bool,
     /// The previous leader may have rewritten it since the read that shows it.
@@ -59,7 +61,7 @@ pub struct Plan {
     /// Most urgent first.
     pub writes: Vec<Write>,
     /// Records that the quotas leave no room for.
-    pub unplaced: usize,
+    pub unplaced: Vec<Slot>,
     /// Instances that must go, but only after other writes have been seen.
     pub deferred: usize,
 }
@@ -83,12 +85,13 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
     } = match_slots(records, owned);
     let mut plan = Plan::default();
 
-    // What a suspect instance holds by now may be just what seems missing: add that one first.
+    // What a suspect instance holds by now may be just what seems missing: add that one first, or
+    // at the quota wait for a later read.
     let arriving = kept
         .iter()
         .any(|(held, record)| !held.seen && record.is_ready());
     let mut anchored = kept.iter().any(|(held, _)| held.seen);
-    if limits.room >= missing.len() && (arriving || missing.iter().any(Record::is_ready)) {
+    if arriving || missing.iter().any(Record::is_ready) {
         let held_back = spare.extract_if(.., |held| held.suspect).count();
         deferred += held_back;
         anchored |= held_back > 0;
@@ -115,7 +118,9 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
             None
         };
         if reused.is_none() && room == 0 {
-            let idle = kept.iter().position(|(_, record)| !record.is_ready());
+            let idle = kept
+                .iter()
+                .position(|(held, record)| !held.suspect && !record.is_ready());
             reused = idle.map(|index| kept.swap_remove(index).0);
         }
         if let Some(held) = reused {
@@ -141,7 +146,7 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
                 adds: true,
             });
         } else {
-            plan.unplaced += 1;
+            plan.unplaced.push(record.slot());
         }
     }
 
@@ -198,10 +203,14 @@ fn match_slots<'a>(records: Vec<Record>, owned: &'a [Owned<'a>]) -> Matching<'a>
     };
     for record in records {
         let mut copies = by_slot.remove(&Some(record.slot())).unwrap_or_default();
-        copies.sort_by_key(|held| (held.seen, !held.suspect, held.record == Some(&record)));
+        copies.sort_by_key(|held| {
+            let is_current = held.record == Some(&record);
+            (held.seen, !held.pending, !held.suspect, is_current)
+        });
         match copies.pop() {
             Some(best) => {
-                if best.suspect {
+                // The other copies go only when this one is sure to hold the endpoint.
+                if best.suspect || best.pending {
                     matching.deferred += copies.len();
                 } else {
                     matching.spare.extend(copies);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Slot;
 use super::diff::Owned;
 use super::settle::MAX_LAG;
 use super::snapshot::{Digest, Instance};
@@ -46,6 +47,8 @@ pub struct Ledger {
     pending: BTreeMap<Arc<str>, Pending>,
     /// Ids whose operation never ended.
     abandoned: BTreeSet<Arc<str>>,
+    /// The slots of registrations that no read showed in time, and when that was found.
+    given_up: BTreeMap<Slot, Instant>,
 }
 
 #[derive(Debug, Default)]
@@ -126,6 +129,8 @@ impl Ledger {
             .map(|instance| (&*instance.id, instance.stamp))
             .collect();
         let mut cleared = Cleared::default();
+        self.given_up
+            .retain(|_, since| read.duration_since(*since) < STUCK);
         self.pending.retain(|id, pending| {
             let landed = match (&pending.instance, stamps.get(&**id)) {
                 (Some(sent), Some(stamp)) => *stamp >= sent.stamp,
@@ -138,6 +143,9 @@ impl Ledger {
                 cleared.confirmed.push(pending.changed);
             } else {
                 cleared.expired += 1;
+                let record = pending.instance.iter().flat_map(|sent| &sent.record);
+                self.given_up
+                    .extend(record.map(|record| (record.slot(), read)));
                 if read.duration_since(pending.sent) >= STUCK {
                     self.abandoned.insert(id.clone());
                 }
@@ -184,6 +192,11 @@ impl Ledger {
             .iter()
             .filter(|(_, pending)| pending.instance.is_none())
             .map(|(id, pending)| (id, &pending.state))
+    }
+
+    /// Slots whose registration may yet land, although it is no longer waited for.
+    pub fn given_up(&self) -> impl Iterator<Item = &Slot> {
+        self.given_up.keys()
     }
 
     /// Ids that no new instance may take.
@@ -237,6 +250,7 @@ impl Ledger {
             id: &instance.id,
             record: instance.record.as_ref(),
             seen: seen.contains(&*instance.id),
+            pending: self.pending.contains_key(&instance.id),
             uncertain: self
                 .get(&instance.id)
                 .is_some_and(|pending| pending.state == State::Uncertain),

@@ -90,6 +90,7 @@ pub struct Peers {
     last_movement: Instant,
     /// Since when reads have succeeded and some beacon has kept moving.
     working_since: Instant,
+    went_backwards: Option<Instant>,
 }
 
 impl Peers {
@@ -100,7 +101,13 @@ impl Peers {
             last_read: None,
             last_movement: now,
             working_since: now,
+            went_backwards: None,
         }
+    }
+
+    /// When a read last showed a beacon older than an earlier read had.
+    pub fn went_backwards(&self) -> Option<Instant> {
+        self.went_backwards
     }
 
     pub fn get(&self, source: &Source) -> Option<&Peer> {
@@ -184,6 +191,9 @@ impl Peers {
             self.peers.insert(source, Peer::new(beacon, now));
             return false;
         };
+        if beacon.position() < peer.beacon.position() {
+            self.went_backwards = Some(now);
+        }
         if !peer.is_replaced_by(&beacon, now) {
             return false;
         }

@@ -3,10 +3,13 @@
 //! What a read adds, or shows with a newer stamp, is taken at once. What it takes away is doubted
 //! until its writer vouches for it, it cannot be lag, or it has lasted.
 
+mod belief;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::belief::{Evidence, believes};
 use super::snapshot::{Announcement, Digest, Instance, Snapshot};
 use super::{Slot, Source};
 
@@ -14,7 +17,7 @@ use super::{Slot, Source};
 pub const MAX_LAG: Duration = Duration::from_secs(35);
 /// How long an exporter gets to mend what was changed behind its back, and a digest to be matched.
 pub const LASTED: Duration = Duration::from_secs(120);
-/// Enough for a few reads. It serves until reads have been seen to go backwards.
+/// Enough for a few reads. It serves until reads have been seen out of order.
 const GLANCE: Duration = Duration::from_secs(1);
 
 /// How far a source's announcements can be relied on.
@@ -31,8 +34,10 @@ pub enum Voice {
 }
 
 pub struct Circumstances<'a> {
+    /// When the read was sent. A slow answer is that much older than `now`.
+    pub began: Instant,
     pub now: Instant,
-    /// Reads have gone backwards lately, in any service.
+    /// Reads have been out of order lately, in any service or in the feed.
     pub wary: bool,
     pub voice: &'a dyn Fn(&Source) -> Voice,
     /// Ids that this cluster has deregistered.
@@ -70,12 +75,15 @@ pub struct Share {
 pub struct Settled {
     pub shares: Vec<Share>,
     revision: Option<i64>,
+    /// The last read's revision, and how many instances it had.
+    last: Option<(i64, usize)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
     pub changed: bool,
-    pub went_backwards: bool,
+    /// It went backwards, or its revision is not that of its list.
+    pub out_of_order: bool,
     /// Since when the youngest open question has waited. The service must be read again.
     pub unsettled_since: Option<Instant>,
 }
@@ -114,8 +122,13 @@ impl Settled {
         for source in read.shares.keys() {
             self.share(source);
         }
+        let this = read.revision.map(|revision| (revision, read.total));
+        let out_of_step = std::mem::replace(&mut self.last, this)
+            .zip(this)
+            .is_some_and(|(last, this)| last.0 == this.0 && last.1 != this.1);
         let reading = Reading {
             circumstances,
+            wary: circumstances.wary || out_of_step,
             revision: read.revision,
             fell: read
                 .revision
@@ -128,7 +141,10 @@ impl Settled {
                 .map(|instance| &*instance.id)
                 .collect(),
         };
-        let mut outcome = Outcome::default();
+        let mut outcome = Outcome {
+            out_of_order: out_of_step,
+            ..Outcome::default()
+        };
         for share in &mut self.shares {
             let shown = read
                 .shares
@@ -169,21 +185,11 @@ impl Settled {
 
 struct Reading<'a> {
     circumstances: &'a Circumstances<'a>,
+    wary: bool,
     revision: Option<i64>,
     /// The revision is below an earlier one.
     fell: bool,
     ids: BTreeSet<&'a str>,
-}
-
-/// What a read proves about one source.
-struct Evidence {
-    voice: Voice,
-    /// The stamp of an announcement that the read matches.
-    vouched: Option<u64>,
-    /// The stamp of an announcement that the source has already moved on from.
-    overtaken: Option<u64>,
-    /// The read has a write that no earlier read had, so it is the newest.
-    advanced: bool,
 }
 
 impl Share {
@@ -223,19 +229,44 @@ impl Share {
                 .filter(|announced| holds(announced.digest))
                 .map(|announced| announced.stamp)
         };
+        let stamps = shown.iter().map(|instance| instance.stamp);
+        let first_seen = shown.iter().map(|instance| {
+            self.find(&instance.id)
+                .map_or(reading.circumstances.now, |held| held.since)
+        });
         Evidence {
             voice: match (reading.circumstances.voice)(&self.source) {
                 Voice::Recent if self.announced.is_some() => Voice::Followed,
                 voice => voice,
             },
             vouched: stamp_if(&|announced| announced == digest),
+            heard: self.awaited,
             overtaken: stamp_if(&|announced| {
                 self.awaited.is_some() && digest.count >= announced.count
             }),
             advanced: shown
                 .iter()
                 .any(|instance| instance.stamp > self.horizon.unwrap_or(0)),
+            old: shown.iter().any(|instance| self.is_past(instance)),
+            newest: first_seen.max().zip(stamps.max()),
         }
+    }
+
+    fn find(&self, id: &str) -> Option<&Held> {
+        let found = self
+            .held
+            .binary_search_by(|held| (*held.instance.id).cmp(id));
+        self.held.get(found.ok()?)
+    }
+
+    fn is_past(&self, instance: &Instance) -> bool {
+        let is_newer = |held: &Held| held.instance.stamp > instance.stamp;
+        self.find(&instance.id).is_some_and(is_newer) || self.burial_of(instance).is_some()
+    }
+
+    fn burial_of(&self, instance: &Instance) -> Option<Instant> {
+        let mut buried = self.buried.iter();
+        buried.find_map(|(print, since)| (*print == instance.fingerprint).then_some(*since))
     }
 
     fn bury(&mut self, instance: &Instance, voice: Voice, circumstances: &Circumstances) {
@@ -253,7 +284,6 @@ impl Share {
 
     fn take_in(&mut self, shown: &[Arc<Instance>], reading: &Reading, outcome: &mut Outcome) {
         let now = reading.circumstances.now;
-        let evidence = self.weigh(shown, reading);
         let before = (
             Digest::of(self.instances()),
             self.horizon,
@@ -270,6 +300,7 @@ impl Share {
             .retain(|(_, since)| now.duration_since(*since) < MAX_LAG);
         self.lost
             .retain(|(_, since)| now.duration_since(*since) < LASTED);
+        let evidence = self.weigh(shown, reading);
 
         let mut unclaimed: BTreeMap<&str, &Arc<Instance>> =
             shown.iter().map(|i| (&*i.id, i)).collect();
@@ -278,7 +309,7 @@ impl Share {
             let seen = unclaimed.remove(&*held.instance.id);
             match seen {
                 Some(seen) if seen.fingerprint == held.instance.fingerprint => {
-                    outcome.went_backwards |= held.doubted.take().is_some();
+                    outcome.out_of_order |= held.doubted.take().is_some();
                     outcome.changed |= seen.foreign != held.instance.foreign;
                     kept.push(Held {
                         instance: seen.clone(),
@@ -290,7 +321,7 @@ impl Share {
                 // A takeover or a rollback has moved the id to another writer.
                 None if reading.ids.contains(&*held.instance.id) => {}
                 _ => {
-                    outcome.went_backwards |=
+                    outcome.out_of_order |=
                         seen.is_some_and(|seen| seen.stamp < held.instance.stamp);
                     let doubted = *held.doubted.get_or_insert(now);
                     held.wiped |= reading.fell && reading.ids.is_empty();
@@ -306,14 +337,10 @@ impl Share {
             }
         }
         for instance in unclaimed.into_values() {
-            match self
-                .buried
-                .iter()
-                .find(|(fingerprint, _)| *fingerprint == instance.fingerprint)
-            {
-                Some((_, since)) if evidence.vouched.is_none() || self.awaited.is_none() => {
-                    outcome.went_backwards = true;
-                    outcome.unsettled_since = outcome.unsettled_since.max(Some(*since));
+            match self.burial_of(instance) {
+                Some(since) if evidence.vouched.is_none() || self.awaited.is_none() => {
+                    outcome.out_of_order = true;
+                    outcome.unsettled_since = outcome.unsettled_since.max(Some(since));
                 }
                 _ => kept.push(fresh(instance)),
             }
@@ -338,50 +365,6 @@ impl Share {
                 self.is_expected(),
             );
     }
-}
-
-/// Whether to believe that `held` is gone, or has become `seen` without a newer stamp.
-fn believes(held: &Held, seen: Option<&Instance>, evidence: &Evidence, reading: &Reading) -> bool {
-    let Circumstances {
-        now,
-        wary,
-        removing,
-        ..
-    } = *reading.circumstances;
-    let lasted = |span: Duration| {
-        held.doubted
-            .is_some_and(|since| now.duration_since(since) >= span)
-    };
-    let covers = |stamp: Option<u64>| stamp.is_some_and(|stamp| stamp >= held.instance.stamp);
-    if covers(evidence.vouched)
-        || lasted(LASTED)
-        || seen.is_none() && removing.contains(&held.instance.id)
-    {
-        return true;
-    }
-    let not_lag = evidence.advanced || now.duration_since(held.since) >= MAX_LAG;
-    let older = seen.is_some_and(|seen| seen.stamp < held.instance.stamp);
-    let repeated = lasted(if wary || older { MAX_LAG } else { GLANCE });
-    match (evidence.voice, seen) {
-        (Voice::Own, _) => not_lag || repeated,
-        _ if reading.fell || held.wiped => false,
-        (Voice::Followed, _) => seen.is_none() && not_lag && covers(evidence.overtaken),
-        (_, Some(seen)) => not_lag || repeated || !older && keeps_serving(&held.instance, seen),
-        (_, None) => {
-            let moved = reading.revision.is_none() || reading.revision > held.revision;
-            moved && (not_lag || repeated) || lasted(MAX_LAG)
-        }
-    }
-}
-
-fn keeps_serving(before: &Instance, after: &Instance) -> bool {
-    before
-        .record
-        .as_ref()
-        .zip(after.record.as_ref())
-        .is_some_and(|(before, after)| {
-            !before.is_ready() || after.is_ready() && before.slot() == after.slot()
-        })
 }
 
 #[cfg(test)]

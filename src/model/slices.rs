@@ -32,7 +32,7 @@ pub struct Frame<'a> {
     pub headless: bool,
 }
 
-/// The writes are independent: in whatever order they land or fail, no ready endpoint is missing
+/// The writes are independent: in whatever order they land or fail, no endpoint is missing
 /// meanwhile. One that moves stays in its old slice until a later plan finds it in the new one.
 pub fn plan<'a>(frame: &Frame, groups: &[Group], existing: &[&'a ImportedSlice]) -> SlicePlan<'a> {
     let mut unclaimed: BTreeMap<&str, &ImportedSlice> = existing
@@ -49,13 +49,10 @@ pub fn plan<'a>(frame: &Frame, groups: &[Group], existing: &[&'a ImportedSlice])
                 .map(|(_, s)| s)
                 .collect();
             let placed: BTreeSet<_> = slices.iter().flat_map(|slice| addresses(slice)).collect();
-            let ready = group
-                .endpoints
-                .values()
-                .filter(|wanted| wanted.endpoint.ready);
             unplaced.extend(
-                ready
-                    .map(|wanted| wanted.endpoint.address)
+                group
+                    .endpoints
+                    .keys()
                     .filter(|address| !placed.contains(address)),
             );
             packings.push((service, group, prefix, slices));

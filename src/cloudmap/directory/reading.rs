@@ -125,6 +125,7 @@ impl Directory {
         let outcome = tracked.settled.take_in(
             &snapshot,
             &Circumstances {
+                began: began.into_std(),
                 now: now.into_std(),
                 wary,
                 voice: &voice,
@@ -135,8 +136,8 @@ impl Directory {
         if began - first_read >= MAX_LAG {
             tracked.settled.tidy();
         }
-        if outcome.went_backwards {
-            state.went_backwards = Some(now);
+        if outcome.out_of_order {
+            state.out_of_order = Some(now);
         }
         if let Some(since) = outcome.unsettled_since {
             let age = now.into_std().duration_since(since);

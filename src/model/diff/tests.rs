@@ -10,6 +10,7 @@ struct Service {
     instances: BTreeMap<Arc<str>, Option<Record>>,
     unseen: BTreeSet<Arc<str>>,
     suspect: BTreeSet<Arc<str>>,
+    pending: BTreeSet<Arc<str>>,
     uncertain: BTreeSet<Arc<str>>,
     leaving: BTreeSet<Arc<str>>,
     refused: BTreeSet<Slot>,
@@ -29,6 +30,7 @@ impl Service {
                 id,
                 record: record.as_ref(),
                 seen: !self.unseen.contains(id),
+                pending: self.pending.contains(id),
                 uncertain: self.uncertain.contains(id),
                 suspect: self.suspect.contains(id),
             })
@@ -143,7 +145,7 @@ fn at_the_quota_successors_and_ready_endpoints_take_the_places() {
             "Change: unready 10.0.0.3 -> 10.0.0.5"
         ]
     );
-    assert_eq!(service.plan(Some(&wanted), 0).unplaced, 1);
+    assert_eq!(service.plan(Some(&wanted), 0).unplaced, [target(6, true).slot()]);
 }
 
 #[test]
@@ -172,6 +174,37 @@ fn what_the_last_leader_may_have_rewritten_stays_until_its_successor_is_seen() {
         service.writes(&wanted, ROOMY),
         ["Urgent: 10.0.0.1 -> nothing"]
     );
+}
+
+#[test]
+fn at_the_quota_what_the_last_leader_may_have_rewritten_is_not_written_over() {
+    let mut service = Service::of(&[1, 2]);
+    service.follow(&export(&[1], &[2]));
+    service.suspect = service.instances.keys().cloned().collect();
+    let wanted = export(&[3, 4], &[2]);
+    assert!(service.writes(&wanted, 0).is_empty());
+    service.suspect.clear();
+    assert_eq!(service.writes(&wanted, 0).len(), 2);
+}
+
+#[test]
+fn a_copy_goes_only_when_a_read_shows_the_endpoint_in_the_one_that_stays() {
+    let (mut service, wanted) = (Service::of(&[1]), export(&[1], &[]));
+    let (shown, copy) = (service.id_of(1), Arc::from("rewritten"));
+    let record = service.instances[&shown].clone();
+    service.instances.insert(Arc::clone(&copy), record);
+    service.pending.insert(Arc::clone(&copy));
+    let removed = |service: &Service| {
+        let writes = service.plan(Some(&wanted), ROOMY).writes.into_iter();
+        Vec::from_iter(writes.map(|write| write.id))
+    };
+    assert_eq!(removed(&service), [copy]);
+    service.suspect.insert(shown.clone());
+    assert_eq!(removed(&service), []);
+    service.pending.insert(shown.clone());
+    assert_eq!(removed(&service), []);
+    service.pending.clear();
+    assert_eq!(removed(&service), [shown]);
 }
 
 #[test]
@@ -315,7 +348,7 @@ fn under_a_quota_as_many_ready_endpoints_as_fit_are_exported() {
                 assert_eq!(service.ready_slots(), held);
             }
             let rest = service.plan(Some(&wanted), room(&service));
-            assert_eq!(rest.unplaced, ready.len() - held.len());
+            assert_eq!(rest.unplaced.len(), ready.len() - held.len());
             assert_eq!(rest.writes, []);
         }
     });

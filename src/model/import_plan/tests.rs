@@ -184,6 +184,18 @@ fn a_spare_service_of_the_aws_controller_is_fed_until_its_grace_ends() {
 }
 
 #[test]
+fn an_endpoint_that_is_not_ready_leaves_its_slice_only_once_it_is_in_the_next() {
+    let mut unready = export(&[], &[1]);
+    let mut cluster = importing(&wanted(std::slice::from_ref(&unready)));
+    unready.targets[0].binding.as_mut().unwrap().endpoint_port += 1;
+    let moved = wanted(&[unready]);
+    for expected in ["slice", "no slice"] {
+        let steps = cluster.plan(&moved).into_iter();
+        assert_eq!(Vec::from_iter(steps.map(|step| cluster.apply(step))), [expected]);
+    }
+}
+
+#[test]
 fn the_import_is_removed_last() {
     let mut cluster = importing(&hosts([1]));
     let steps = remove_all(&cluster.existing).into_iter();

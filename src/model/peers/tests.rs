@@ -132,9 +132,11 @@ fn a_new_epoch_and_a_beacon_that_appears_or_stays_away_are_gaps() {
 fn an_older_beacon_counts_only_once_it_cannot_be_lag() {
     let mut reader = Reader::new(0);
     reader.pass(1, "a");
+    assert_eq!(reader.peers.went_backwards(), None);
     reader.a.epoch -= 1;
     for _ in 0..MAX_LAG.as_secs() {
         assert_eq!(reader.read(), []);
+        assert_eq!(reader.peers.went_backwards(), Some(reader.now));
     }
     assert_eq!(reader.read(), [News::Gap(reader.a.source())]);
 }

@@ -22,6 +22,7 @@ fn instances(written: &[Written]) -> Vec<Arc<Instance>> {
 struct Reader {
     settled: Settled,
     now: Instant,
+    answer_takes: Duration,
     voice: Voice,
     wary: bool,
     revision: i64,
@@ -33,6 +34,7 @@ impl Reader {
         let mut reader = Self {
             settled: Settled::default(),
             now: Instant::now(),
+            answer_takes: Duration::ZERO,
             voice,
             wary: false,
             revision: 5,
@@ -45,10 +47,12 @@ impl Reader {
     fn take_in(&mut self, source: Source, shown: Vec<Arc<Instance>>) -> Outcome {
         let read = Snapshot {
             revision: Some(self.revision),
+            total: shown.len(),
             shares: [(source, shown)].into(),
             ..Snapshot::default()
         };
         let circumstances = Circumstances {
+            began: self.now - self.answer_takes,
             now: self.now,
             wary: self.wary,
             voice: &|_| self.voice,
@@ -107,7 +111,7 @@ fn an_announced_removal_is_taken_at_once_and_an_old_read_does_not_undo_it() {
     assert!(reader.read(&[ONE, TWO]).unsettled_since.is_some());
     assert_eq!(reader.read(&[ONE]).unsettled_since, None);
     assert_eq!(reader.ready(), [1]);
-    assert!(reader.read(&[ONE, TWO]).went_backwards);
+    assert!(reader.read(&[ONE, TWO]).out_of_order);
     assert_eq!(reader.ready(), [1]);
 }
 
@@ -117,7 +121,7 @@ fn an_old_read_that_matches_an_old_announcement_removes_nothing_newer() {
     reader.announce(&[ONE], 11);
     reader.read(&[ONE]);
     assert_eq!(reader.ready(), [1, 2]);
-    assert!(reader.read(&[ONE, TWO]).went_backwards);
+    assert!(reader.read(&[ONE, TWO]).out_of_order);
 }
 
 #[test]
@@ -125,7 +129,7 @@ fn an_older_version_of_an_instance_is_lag() {
     for voice in [Voice::Own, Voice::Followed, Voice::Recent, Voice::Silent] {
         let mut reader = Reader::holding(voice, &[TWO]);
         let older = [(2, false, 19)];
-        assert!(reader.read(&older).went_backwards);
+        assert!(reader.read(&older).out_of_order);
         assert!(reader.time_to_believe(&older) >= MAX_LAG, "{voice:?}");
     }
 }
@@ -135,7 +139,7 @@ fn an_unannounced_loss_is_doubted_for_as_long_as_the_source_would_have_told() {
     // The voice, whether reads have gone backwards, and the change in the revision.
     for (voice, wary, revision, doubt) in [
         (Voice::Followed, false, 1, LASTED),
-        (Voice::Recent, false, 1, GLANCE),
+        (Voice::Recent, false, 1, MAX_LAG),
         (Voice::Silent, false, 1, GLANCE),
         (Voice::Silent, true, 1, MAX_LAG),
         (Voice::Silent, false, 0, MAX_LAG),
@@ -151,16 +155,80 @@ fn an_unannounced_loss_is_doubted_for_as_long_as_the_source_would_have_told() {
 }
 
 #[test]
-fn a_read_with_a_new_write_cannot_be_an_old_one() {
+fn a_read_with_a_new_write_is_the_newest_unless_reads_go_backwards() {
+    for (wary, doubt) in [(false, Duration::ZERO), (true, MAX_LAG)] {
+        let mut reader = Reader::holding(Voice::Silent, &[ONE, TWO]);
+        (reader.wary, reader.revision) = (wary, 6);
+        assert_eq!(reader.time_to_believe(&[ONE, THREE]), doubt);
+    }
+}
+
+#[test]
+fn a_read_with_an_older_version_of_one_instance_takes_no_other_away() {
     let mut reader = Reader::holding(Voice::Silent, &[ONE, TWO]);
-    (reader.wary, reader.revision) = (true, 6);
-    assert_eq!(reader.time_to_believe(&[ONE, THREE]), Duration::ZERO);
+    reader.revision += 1;
+    reader.read(&[(1, false, 9), THREE]);
+    assert_eq!(reader.ready(), [1, 2, 3]);
+}
+
+#[test]
+fn without_a_beacon_a_loss_that_an_old_read_would_explain_is_waited_out() {
+    let (later, unstamped) = ((2, true, 5000), [(1, true, 0), (2, true, 0)]);
+    // What the first read shows, what the second does, and what remains.
+    let cases: [(&[Written], &[Written], &[Written], _); 5] = [
+        (&[], &[ONE], &[], MAX_LAG),
+        (&[ONE], &[ONE, TWO], &[ONE], MAX_LAG),
+        (&[], &[ONE, later], &[ONE], MAX_LAG),
+        (&[ONE], &[ONE, later], &[later], GLANCE),
+        (&unstamped[..1], &unstamped, &[], GLANCE),
+    ];
+    for (first, second, remaining, doubt) in cases {
+        let mut reader = Reader::holding(Voice::Silent, first);
+        reader.now += Duration::from_secs(6);
+        reader.revision += 1;
+        reader.read(second);
+        reader.revision += 1;
+        assert_eq!(reader.time_to_believe(remaining), doubt, "{second:?}");
+    }
+}
+
+#[test]
+fn a_slow_answer_is_as_old_as_its_question() {
+    let mut reader = Reader::holding(Voice::Silent, &[ONE]);
+    (reader.answer_takes, reader.revision) = (Duration::from_secs(9), 6);
+    assert_eq!(reader.time_to_believe(&[]), MAX_LAG + reader.answer_takes);
+}
+
+#[test]
+fn a_list_that_changes_without_its_revision_is_out_of_order() {
+    for (revision, out_of_order) in [(5, true), (6, false)] {
+        let mut reader = Reader::holding(Voice::Silent, &[ONE]);
+        reader.revision = revision;
+        assert_eq!(reader.read(&[ONE, TWO]).out_of_order, out_of_order);
+    }
+}
+
+#[test]
+fn an_announcement_does_not_cover_the_next_leaders_writes_for_their_lower_stamps() {
+    for (matched_before, wary) in [(true, false), (false, true)] {
+        let mut reader = Reader::holding(Voice::Followed, &[]);
+        reader.wary = wary;
+        reader.announce(&[ONE], 100);
+        if matched_before {
+            reader.read(&[ONE]);
+        }
+        (reader.now, reader.revision) = (reader.now + Duration::from_secs(1), 6);
+        reader.read(&[ONE, TWO]);
+        reader.revision += 1;
+        assert_eq!(reader.time_to_believe(&[ONE]), MAX_LAG);
+    }
 }
 
 #[test]
 fn a_service_that_changes_faster_than_its_announcements_still_loses_its_dead_endpoints() {
     let mut reader = Reader::holding(Voice::Followed, &[ONE, TWO]);
     reader.announce(&[ONE, THREE], 31);
+    reader.revision += 3;
     let later = [ONE, (4, true, 40)];
     assert_eq!(reader.time_to_believe(&later), Duration::ZERO);
 }

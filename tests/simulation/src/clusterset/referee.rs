@@ -31,6 +31,8 @@ pub struct Referee {
     writers: BTreeMap<String, String>,
     /// When each write was refused, in the last second.
     refusals: BTreeMap<String, Vec<Duration>>,
+    offered: BTreeSet<(ServiceKey, Route)>,
+    /// The part of `offered` that is ready.
     ready: BTreeSet<(ServiceKey, Route)>,
     excuses: Excuses,
     /// When a controller last wrote anything but a beacon or a Lease.
@@ -79,6 +81,7 @@ impl Referee {
             calls_seen: Mark::default(),
             writers: foreign.map(|found| (found.id, OUTSIDE.into())).collect(),
             refusals: BTreeMap::new(),
+            offered: BTreeSet::new(),
             ready: BTreeSet::new(),
             excuses: Excuses::default(),
             last_write: now,
@@ -102,7 +105,8 @@ impl Referee {
 
     /// Takes in what users want now. Every earlier write must have been judged.
     pub fn note_wishes(&mut self, world: &World) {
-        let (mut ready, excuses) = (BTreeSet::new(), &mut self.excuses);
+        let (mut offered, mut ready) = (BTreeSet::new(), BTreeSet::new());
+        let excuses = &mut self.excuses;
         for (cluster, record) in world.clusters.iter().zip(&mut self.clusters) {
             let late = record.watches_late_until > Instant::now();
             record.ended_unseen.retain(|_| late);
@@ -118,7 +122,11 @@ impl Referee {
                     }
                     None => record.ended_unseen.extend(late.then(|| key.clone())),
                 }
-                for (route, _) in routes::offered(cluster, key).into_iter().filter(|r| r.1) {
+                for (route, is_ready) in routes::offered(cluster, key) {
+                    offered.insert((key.clone(), route.clone()));
+                    if !is_ready {
+                        continue;
+                    }
                     // Late watches can likewise show a port's old removal after its new pods.
                     if record.ended_unseen.contains(key) || late && route.port_name != "http" {
                         excuses.interrupted.insert((key.clone(), route.clone()));
@@ -132,6 +140,8 @@ impl Referee {
         }
         let before = std::mem::replace(&mut self.ready, ready);
         excuses.interrupted.extend(&before - &self.ready);
+        let before = std::mem::replace(&mut self.offered, offered);
+        excuses.interrupted.extend(&before - &self.offered);
     }
 
     /// Call it every few seconds.

@@ -1,0 +1,95 @@
+//! Whether a read that takes something away is to be believed.
+
+use std::time::{Duration, Instant};
+
+use super::{Circumstances, GLANCE, Held, LASTED, MAX_LAG, Reading, Voice};
+use crate::model::snapshot::Instance;
+
+/// Writes whose stamps are this close were sent together.
+const TOGETHER_MILLIS: u64 = 1000;
+
+/// What a read proves about one source.
+pub(super) struct Evidence {
+    pub voice: Voice,
+    /// The stamp of an announcement that the read matches.
+    pub vouched: Option<u64>,
+    /// When the last announcement came, if no earlier read has matched it.
+    pub heard: Option<Instant>,
+    /// The stamp of an announcement that the source has already moved on from.
+    pub overtaken: Option<u64>,
+    /// The read has a later write than any earlier read had. Writes can land out of order, so this
+    /// makes it the newest only where reads do not go backwards.
+    pub advanced: bool,
+    /// The read has something that is known to have been replaced or removed.
+    pub old: bool,
+    /// Of the instances in the read, the latest first sighting and the highest stamp.
+    pub newest: Option<(Instant, u64)>,
+}
+
+impl Evidence {
+    /// Whether the read has something as new as `held`, which a read from before it would not.
+    fn keeps_up_with(&self, held: &Held) -> bool {
+        self.newest.is_some_and(|(since, stamp)| {
+            since >= held.since && stamp.saturating_add(TOGETHER_MILLIS) >= held.instance.stamp
+        })
+    }
+}
+
+/// Whether to believe that `held` is gone, or has become `seen` without a newer stamp.
+pub(super) fn believes(
+    held: &Held,
+    seen: Option<&Instance>,
+    evidence: &Evidence,
+    reading: &Reading,
+) -> bool {
+    let Circumstances {
+        began,
+        now,
+        removing,
+        ..
+    } = *reading.circumstances;
+    let lasted = |span: Duration| {
+        held.doubted
+            .is_some_and(|since| now.duration_since(since) >= span)
+    };
+    let covers = |stamp: Option<u64>| stamp.is_some_and(|stamp| stamp >= held.instance.stamp);
+    let trusting = !reading.wary && !evidence.old;
+    let outlived = began.saturating_duration_since(held.since) >= MAX_LAG;
+    // A new leader's clock may be behind, so a stamp alone does not put a write before an announcement.
+    let announced_since = evidence
+        .heard
+        .is_some_and(|heard| trusting || held.since <= heard);
+    if covers(evidence.vouched) && (announced_since || outlived)
+        || lasted(LASTED)
+        || seen.is_none() && removing.contains(&held.instance.id)
+    {
+        return true;
+    }
+    let not_lag = outlived || trusting && evidence.advanced;
+    let repeated = trusting && lasted(GLANCE);
+    match (evidence.voice, seen) {
+        (Voice::Own, _) => not_lag || repeated,
+        _ if reading.fell || held.wiped => false,
+        (Voice::Followed, _) => seen.is_none() && not_lag && covers(evidence.overtaken),
+        (_, Some(seen)) => {
+            not_lag || repeated || !evidence.old && keeps_serving(&held.instance, seen)
+        }
+        (voice, None) => {
+            let moved = reading.revision.is_none() || reading.revision > held.revision;
+            // A beacon would announce it. The AWS controller has neither that nor stamps.
+            let likely = voice == Voice::Silent
+                && (held.instance.stamp == 0 || evidence.keeps_up_with(held));
+            moved && (not_lag || repeated && likely) || outlived && lasted(MAX_LAG)
+        }
+    }
+}
+
+fn keeps_serving(before: &Instance, after: &Instance) -> bool {
+    before
+        .record
+        .as_ref()
+        .zip(after.record.as_ref())
+        .is_some_and(|(before, after)| {
+            !before.is_ready() || after.is_ready() && before.slot() == after.slot()
+        })
+}
