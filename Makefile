@@ -45,8 +45,9 @@ lint-rust:
 	cargo fmt --all --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 
+# --examples selects the features that the tests have, so their build serves.
 lint-scripts:
-	cargo build $(CARGO_FLAGS) --bin lab-tool
+	cargo build $(CARGO_FLAGS) --bin lab-tool --examples
 	$(BIN)/lab-tool shellcheck .ci/run $$(git ls-files '*.sh')
 	shellcheck=$$($(BIN)/lab-tool --path shellcheck) && $(BIN)/lab-tool actionlint -shellcheck="$$shellcheck"
 	$(BIN)/lab-tool helm lint --strict charts/cloudmap-mcs

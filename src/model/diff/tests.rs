@@ -145,7 +145,10 @@ fn at_the_quota_successors_and_ready_endpoints_take_the_places() {
             "Change: unready 10.0.0.3 -> 10.0.0.5"
         ]
     );
-    assert_eq!(service.plan(Some(&wanted), 0).unplaced, [target(6, true).slot()]);
+    assert_eq!(
+        service.plan(Some(&wanted), 0).unplaced,
+        [target(6, true).slot()]
+    );
 }
 
 #[test]

@@ -191,7 +191,10 @@ fn an_endpoint_that_is_not_ready_leaves_its_slice_only_once_it_is_in_the_next() 
     let moved = wanted(&[unready]);
     for expected in ["slice", "no slice"] {
         let steps = cluster.plan(&moved).into_iter();
-        assert_eq!(Vec::from_iter(steps.map(|step| cluster.apply(step))), [expected]);
+        assert_eq!(
+            Vec::from_iter(steps.map(|step| cluster.apply(step))),
+            [expected]
+        );
     }
 }
 
