@@ -1,12 +1,13 @@
 //! The real controller code on tokio's paused clock, with no socket and no other process.
 //!
-//! `feed` and `figures` drive Cloud Map access alone, through `peer`. `clusterset` runs three whole
-//! controllers against `api_server`. Both reach the Cloud Map simulator through `line`.
+//! `clusterset` runs three whole controllers against `api_server`. The other tests drive Cloud Map
+//! access alone, through `peer`. All reach the Cloud Map simulator through `line`.
 
 mod api_server;
 mod clusterset;
 mod feed;
 mod figures;
+mod late_write;
 mod line;
 mod migration;
 mod peer;
