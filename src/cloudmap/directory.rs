@@ -285,6 +285,7 @@ impl Directory {
             source: share.source.clone(),
             instances: share.instances().cloned().collect(),
             horizon: share.horizon,
+            has_shrunk: share.has_shrunk(),
             standing: standing(&share.source),
         };
         let view = View {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::import_plan::Wanted;
-use super::imported::{DerivedService, Existing, ImportMetadata, Manager};
+use super::imported::{DerivedService, Existing, ImportMetadata, ImportedSlice, Manager};
 use super::local::LocalExport;
 use super::merge::{Export, Shape, merge};
 use super::routes::{Policy, groups};
@@ -67,10 +67,20 @@ fn remote_sources(knowledge: &Knowledge, existing: &Existing) -> Vec<(ClusterId,
 /// Whether the view may be older than what an earlier leader made of the import.
 pub fn is_behind(knowledge: &Knowledge, existing: &Existing) -> bool {
     let sources = remote_sources(knowledge, existing);
+    let misses_a_late_write = |view: &View, slice: &ImportedSlice| {
+        let is_its_source =
+            |(cluster, _): &&(ClusterId, u64)| Some(cluster) == slice.content.cluster.as_ref();
+        let source = sources.iter().find(is_its_source);
+        source.is_some_and(|(cluster, _)| view.misses_a_late_write(cluster, slice))
+    };
     knowledge.view.is_some_and(|view| {
         sources
             .iter()
             .any(|(cluster, stamp)| view.is_behind(cluster, *stamp))
+            || existing
+                .slices
+                .iter()
+                .any(|slice| misses_a_late_write(view, slice))
     })
 }
 

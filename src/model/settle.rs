@@ -53,6 +53,8 @@ struct Held {
     doubted: Option<Instant>,
     /// It went with its whole service, whose revisions may count from zero again.
     wiped: bool,
+    /// An announcement has counted it, so the next ones were made after it was written.
+    counted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -115,6 +117,9 @@ impl Settled {
             .filter(|share| share.source == *source)
         {
             (share.announced, share.awaited) = (None, None);
+            for held in &mut share.held {
+                held.counted = false;
+            }
         }
     }
 
@@ -214,6 +219,11 @@ impl Share {
         self.held.is_empty()
     }
 
+    /// Whether an instance has lately been believed gone.
+    pub fn has_shrunk(&self) -> bool {
+        !self.buried.is_empty()
+    }
+
     /// Whether instances have been announced that no read has shown yet.
     pub fn is_expected(&self) -> bool {
         self.awaited.is_some()
@@ -240,7 +250,7 @@ impl Share {
                 voice => voice,
             },
             vouched: stamp_if(&|announced| announced == digest),
-            heard: self.awaited,
+            awaited: self.awaited.is_some(),
             overtaken: stamp_if(&|announced| {
                 self.awaited.is_some() && digest.count >= announced.count
             }),
@@ -282,6 +292,13 @@ impl Share {
         }
     }
 
+    fn forget_the_past(&mut self, now: Instant) {
+        self.buried
+            .retain(|(_, since)| now.duration_since(*since) < MAX_LAG);
+        self.lost
+            .retain(|(_, since)| now.duration_since(*since) < LASTED);
+    }
+
     fn take_in(&mut self, shown: &[Arc<Instance>], reading: &Reading, outcome: &mut Outcome) {
         let now = reading.circumstances.now;
         let before = (
@@ -289,18 +306,16 @@ impl Share {
             self.horizon,
             self.is_expected(),
         );
+        self.forget_the_past(now);
+        let evidence = self.weigh(shown, reading);
         let fresh = |instance: &Arc<Instance>| Held {
             instance: instance.clone(),
             since: now,
             revision: reading.revision,
             doubted: None,
             wiped: false,
+            counted: evidence.vouched.is_some(),
         };
-        self.buried
-            .retain(|(_, since)| now.duration_since(*since) < MAX_LAG);
-        self.lost
-            .retain(|(_, since)| now.duration_since(*since) < LASTED);
-        let evidence = self.weigh(shown, reading);
 
         let mut unclaimed: BTreeMap<&str, &Arc<Instance>> =
             shown.iter().map(|i| (&*i.id, i)).collect();
@@ -314,6 +329,7 @@ impl Share {
                     kept.push(Held {
                         instance: seen.clone(),
                         wiped: false,
+                        counted: held.counted || evidence.vouched.is_some(),
                         ..held
                     });
                 }

@@ -223,6 +223,7 @@ fn garbled_records_spoil_no_other_and_give_only_what_kubernetes_accepts() {
                 source,
                 instances,
                 horizon: None,
+                has_shrunk: false,
                 standing: None,
             })
             .collect();

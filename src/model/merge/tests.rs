@@ -14,6 +14,7 @@ fn share(cluster: &str, records: impl IntoIterator<Item = Record>) -> ShareView 
             .map(|(id, record)| instance(&writer, &id.to_string(), record, 1))
             .collect(),
         horizon: None,
+        has_shrunk: false,
         standing: None,
     }
 }

@@ -13,8 +13,8 @@ pub(super) struct Evidence {
     pub voice: Voice,
     /// The stamp of an announcement that the read matches.
     pub vouched: Option<u64>,
-    /// When the last announcement came, if no earlier read has matched it.
-    pub heard: Option<Instant>,
+    /// No earlier read has matched the last announcement.
+    pub awaited: bool,
     /// The stamp of an announcement that the source has already moved on from.
     pub overtaken: Option<u64>,
     /// The read has a later write than any earlier read had. Writes can land out of order, so this
@@ -56,9 +56,7 @@ pub(super) fn believes(
     let trusting = !reading.wary && !evidence.old;
     let outlived = began.saturating_duration_since(held.since) >= MAX_LAG;
     // A new leader's clock may be behind, so a stamp alone does not put a write before an announcement.
-    let announced_since = evidence
-        .heard
-        .is_some_and(|heard| trusting || held.since <= heard);
+    let announced_since = evidence.awaited && (trusting || held.counted);
     if covers(evidence.vouched) && (announced_since || outlived)
         || lasted(LASTED)
         || seen.is_none() && removing.contains(&held.instance.id)
@@ -71,6 +69,8 @@ pub(super) fn believes(
         (Voice::Own, _) => not_lag || repeated,
         _ if reading.fell || held.wiped => false,
         (Voice::Followed, _) => seen.is_none() && not_lag && covers(evidence.overtaken),
+        // An earlier write has landed late. Its writer needs longer to mend that than lag lasts.
+        (_, Some(seen)) if (1..held.instance.stamp).contains(&seen.stamp) => false,
         (_, Some(seen)) => {
             not_lag || repeated || !evidence.old && keeps_serving(&held.instance, seen)
         }

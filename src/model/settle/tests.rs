@@ -130,7 +130,9 @@ fn an_older_version_of_an_instance_is_lag() {
         let mut reader = Reader::holding(voice, &[TWO]);
         let older = [(2, false, 19)];
         assert!(reader.read(&older).out_of_order);
-        assert!(reader.time_to_believe(&older) >= MAX_LAG, "{voice:?}");
+        // Importers wait for the exporter to mend it, should it be a write that landed late.
+        let doubt = if voice == Voice::Own { MAX_LAG } else { LASTED };
+        assert_eq!(reader.time_to_believe(&older), doubt, "{voice:?}");
     }
 }
 
@@ -221,6 +223,28 @@ fn an_announcement_does_not_cover_the_next_leaders_writes_for_their_lower_stamps
         reader.read(&[ONE, TWO]);
         reader.revision += 1;
         assert_eq!(reader.time_to_believe(&[ONE]), MAX_LAG);
+    }
+}
+
+#[test]
+fn where_reads_go_backwards_only_an_instance_that_was_announced_is_withdrawn_at_once() {
+    for (counted, gap, doubt) in [
+        (true, false, Duration::ZERO),
+        (true, true, MAX_LAG),
+        (false, false, MAX_LAG),
+    ] {
+        let mut reader = Reader::holding(Voice::Followed, &[ONE, TWO]);
+        reader.wary = true;
+        if counted {
+            reader.announce(&[ONE, TWO], 21);
+            reader.read(&[ONE, TWO]);
+        }
+        if gap {
+            reader.settled.forget_announcement(&identity("a").source());
+        }
+        reader.announce(&[ONE], 100);
+        reader.revision += 1;
+        assert_eq!(reader.time_to_believe(&[ONE]), doubt, "{counted} {gap}");
     }
 }
 

@@ -165,6 +165,7 @@ pub fn exports(snapshot: &Snapshot, feed: Option<&Feed>) -> Vec<Export> {
         source: source.clone(),
         instances: instances.clone(),
         horizon: None,
+        has_shrunk: false,
         standing: feed
             .and_then(|feed| feed.beacons.get(source))
             .map(|heard| Standing {
