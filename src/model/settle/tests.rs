@@ -109,6 +109,7 @@ fn an_announced_removal_is_taken_at_once_and_an_old_read_does_not_undo_it() {
     let mut reader = Reader::holding(Voice::Followed, &[ONE, TWO]);
     reader.announce(&[ONE], 30);
     assert!(reader.read(&[ONE, TWO]).unsettled_since.is_some());
+    reader.revision += 1;
     assert_eq!(reader.read(&[ONE]).unsettled_since, None);
     assert_eq!(reader.ready(), [1]);
     assert!(reader.read(&[ONE, TWO]).out_of_order);
@@ -288,6 +289,7 @@ fn a_deleted_service_loses_nothing_while_it_is_rebuilt() {
             assert_eq!(reader.ready(), [1, 2, 3]);
         }
         reader.announce(&rebuilt, 42);
+        reader.revision += 1;
         assert_eq!(reader.time_to_believe(&rebuilt), Duration::ZERO);
     }
 }
