@@ -239,11 +239,22 @@ impl Publication {
         );
 
         let young = view.is_young();
-        let owned = self.ledger.owned(&self.shown, |instance| {
+        let mut owned = self.ledger.owned(&self.shown, |instance| {
             young && publisher.is_inherited(instance)
         });
+        let withdrawn = publisher
+            .directory
+            .state
+            .lock()
+            .track(&self.key)
+            .settled
+            .withdrawn();
+        for held in &mut owned {
+            held.pending |= withdrawn.contains(held.id);
+        }
         let arriving = owned.iter().filter(|held| !held.seen).count();
         let limits = Limits {
+            first_counter: publisher.settings.clock.now_millis(),
             id_prefix: &publisher.id_prefix,
             room: MAX_INSTANCES
                 .saturating_sub(view.total + arriving)

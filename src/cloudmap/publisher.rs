@@ -140,6 +140,7 @@ impl Publisher {
 
         let (shown, ledger) = (self.shown(view), Ledger::default());
         let limits = Limits {
+            first_counter: self.settings.clock.now_millis(),
             id_prefix: &self.id_prefix,
             room: 0,
             leaving: &Default::default(),

@@ -28,7 +28,7 @@ pub struct Owned<'a> {
     pub record: Option<&'a Record>,
     /// A read has shown this id. Until then, its absence would not prove a deregistration.
     pub seen: bool,
-    /// A write to it is under way, so it may still hold something else.
+    /// A write to it is or may be under way, so it may come to hold something else.
     pub pending: bool,
     /// The answer to its last write was lost.
     pub uncertain: bool,
@@ -44,6 +44,8 @@ pub struct Limits<'a> {
     pub leaving: &'a BTreeSet<Arc<str>>,
     /// Slots that Cloud Map refuses to register.
     pub refused: &'a BTreeSet<Slot>,
+    /// For a spec that follows none. Readers may still hold instances of an export that was withdrawn.
+    pub first_counter: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,7 +77,7 @@ impl Plan {
 /// `wanted` is `None` to withdraw the export.
 pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> Plan {
     let records = wanted
-        .map(|export| records(export, owned, limits.refused))
+        .map(|export| records(export, owned, limits))
         .unwrap_or_default();
     let Matching {
         mut kept,
@@ -289,10 +291,10 @@ fn new_id(prefix: &str, slot: &Slot, taken: &mut BTreeSet<Arc<str>>) -> Arc<str>
     }
 }
 
-fn records(export: &LocalExport, owned: &[Owned], refused: &BTreeSet<Slot>) -> Vec<Record> {
+fn records(export: &LocalExport, owned: &[Owned], limits: &Limits) -> Vec<Record> {
     let held: Vec<&Record> = owned.iter().filter_map(|held| held.record).collect();
     let registered: BTreeSet<Slot> = held.iter().map(|record| record.slot()).collect();
-    let published = publish(&export.spec, &held);
+    let published = publish(&export.spec, &held, limits.first_counter);
     let record = |target: Option<&Target>, visible: bool| Record {
         spec: Some(published.clone()),
         service_type: export.spec.service_type,
@@ -304,7 +306,8 @@ fn records(export: &LocalExport, owned: &[Owned], refused: &BTreeSet<Slot>) -> V
         .targets
         .iter()
         .filter(|t| {
-            registered.contains(&t.slot()) || t.endpoint.ready && !refused.contains(&t.slot())
+            registered.contains(&t.slot())
+                || t.endpoint.ready && !limits.refused.contains(&t.slot())
         })
         .collect();
     if targets.is_empty() {
@@ -328,7 +331,7 @@ fn records(export: &LocalExport, owned: &[Owned], refused: &BTreeSet<Slot>) -> V
         .collect()
 }
 
-fn publish(spec: &Arc<Spec>, held: &[&Record]) -> Arc<Published> {
+fn publish(spec: &Arc<Spec>, held: &[&Record], first_counter: u64) -> Arc<Published> {
     let published = || held.iter().filter_map(|record| record.spec.as_ref());
     match published().max_by_key(|published| published.counter) {
         Some(top)
@@ -337,7 +340,7 @@ fn publish(spec: &Arc<Spec>, held: &[&Record]) -> Arc<Published> {
             top.clone()
         }
         top => {
-            let counter = top.map_or(1, |top| top.counter.saturating_add(1));
+            let counter = top.map_or(first_counter, |top| top.counter.saturating_add(1));
             Arc::new(Published {
                 counter,
                 spec: spec.clone(),

@@ -67,6 +67,8 @@ pub struct Share {
     buried: Vec<(u64, Instant)>,
     /// What this cluster had, and did not deregister itself. Importers still hold it.
     lost: Vec<(Slot, Instant)>,
+    /// Ids that this cluster deregistered. The read without them may only have been an old one.
+    withdrawn: Vec<(Arc<str>, Instant)>,
     announced: Option<Announcement>,
     /// Since when `announced` has waited for a read that matches.
     awaited: Option<Instant>,
@@ -177,12 +179,19 @@ impl Settled {
         lost.map(|(slot, _)| slot).collect()
     }
 
+    /// The ids that this cluster has lately deregistered. If a read shows one, it may yet go.
+    pub fn withdrawn(&self) -> BTreeSet<Arc<str>> {
+        let withdrawn = self.shares.iter().flat_map(|share| &share.withdrawn);
+        withdrawn.map(|(id, _)| id.clone()).collect()
+    }
+
     /// Forgets clusters that left long enough ago.
     pub fn tidy(&mut self) {
         self.shares.retain(|share| {
             !share.held.is_empty()
                 || !share.buried.is_empty()
                 || !share.lost.is_empty()
+                || !share.withdrawn.is_empty()
                 || share.awaited.is_some()
         });
     }
@@ -206,6 +215,7 @@ impl Share {
             held: Vec::new(),
             buried: Vec::new(),
             lost: Vec::new(),
+            withdrawn: Vec::new(),
             announced: None,
             awaited: None,
         }
@@ -284,10 +294,12 @@ impl Share {
         if instance.stamp > 0 {
             self.buried.push((instance.fingerprint, now));
         }
-        if voice == Voice::Own
-            && !circumstances.removing.contains(&instance.id)
-            && let Some(record) = &instance.record
-        {
+        if voice != Voice::Own {
+            return;
+        }
+        if circumstances.removing.contains(&instance.id) {
+            self.withdrawn.push((instance.id.clone(), now));
+        } else if let Some(record) = &instance.record {
             self.lost.push((record.slot(), now));
         }
     }
@@ -296,6 +308,8 @@ impl Share {
         self.buried
             .retain(|(_, since)| now.duration_since(*since) < MAX_LAG);
         self.lost
+            .retain(|(_, since)| now.duration_since(*since) < LASTED);
+        self.withdrawn
             .retain(|(_, since)| now.duration_since(*since) < LASTED);
     }
 

@@ -3,6 +3,7 @@ use crate::model::fixtures::random::{self, for_seeds};
 use crate::model::fixtures::{export, target};
 
 const ROOMY: usize = 1000;
+const FIRST_COUNTER: u64 = 70;
 
 /// This cluster's instances of one service.
 #[derive(Default)]
@@ -36,6 +37,7 @@ impl Service {
             })
             .collect();
         let limits = Limits {
+            first_counter: FIRST_COUNTER,
             id_prefix: "mcs-",
             room,
             leaving: &self.leaving,
@@ -264,17 +266,17 @@ fn a_new_spec_goes_out_on_one_instance_and_the_rest_follow_at_leisure() {
             .map(|write| (write.priority, counter(write.record)))
             .collect()
     };
-    let rest = [(Priority::Background, 2); 2];
+    let rest = [(Priority::Background, FIRST_COUNTER + 1); 2];
     assert_eq!(
         outline(&service, &wanted),
-        [(Priority::Change, 2), rest[0], rest[1]]
+        [(Priority::Change, FIRST_COUNTER + 1), rest[0], rest[1]]
     );
     service.apply(&service.plan(Some(&wanted), ROOMY).writes[0]);
     assert_eq!(outline(&service, &wanted), rest);
     // Going back must outrank the spec that is half out.
     assert_eq!(
         outline(&service, &export(&[1, 2, 3], &[]))[0],
-        (Priority::Change, 3)
+        (Priority::Change, FIRST_COUNTER + 2)
     );
 }
 

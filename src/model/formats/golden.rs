@@ -212,6 +212,7 @@ fn stored_names() {
     let east = identity("east");
     assert_eq!(east.beacon_id(), "mcs-5171340d81af-beacon");
     let limits = Limits {
+        first_counter: 1,
         id_prefix: &east.id_prefix(),
         room: 1,
         leaving: &Default::default(),

@@ -272,9 +272,10 @@ fn an_exporter_tells_what_it_lost_from_what_it_deregistered() {
     reader.removing.insert("2".into());
     reader.time_to_believe(&[]);
     assert_eq!(reader.settled.lost(), [&target(1, true).slot()].into());
+    assert_eq!(reader.settled.withdrawn(), reader.removing);
     reader.now += LASTED;
     reader.read(&[]);
-    assert!(reader.settled.lost().is_empty());
+    assert!(reader.settled.lost().is_empty() && reader.settled.withdrawn().is_empty());
 }
 
 #[test]
