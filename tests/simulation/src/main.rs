@@ -10,6 +10,7 @@ mod figures;
 mod late_write;
 mod line;
 mod migration;
+mod outage;
 mod peer;
 mod seeds;
 
