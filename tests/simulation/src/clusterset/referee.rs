@@ -43,6 +43,8 @@ pub struct Referee {
 #[derive(Default)]
 struct Excuses {
     interrupted: BTreeSet<(ServiceKey, Route)>,
+    /// Pods that have not been ready all along. An import that has one as not ready may let it go.
+    unready: BTreeSet<(ServiceKey, Route)>,
     /// Somebody damaged these in Cloud Map.
     damaged: BTreeSet<ServiceKey>,
     /// A change of type needs another derived Service.
@@ -125,6 +127,7 @@ impl Referee {
                 for (route, is_ready) in routes::offered(cluster, key) {
                     offered.insert((key.clone(), route.clone()));
                     if !is_ready {
+                        excuses.unready.insert((key.clone(), route));
                         continue;
                     }
                     // Late watches can likewise show a port's old removal after its new pods.
@@ -275,6 +278,7 @@ impl Referee {
             let held = (key.clone(), route.clone());
             if !self.ready.contains(&held)
                 || excuses.interrupted.contains(&held)
+                || !was_ready && excuses.unready.contains(&held)
                 || excuses.damaged.contains(key)
             {
                 continue;
