@@ -271,6 +271,7 @@ impl<'a> Controller<'a> {
             create_namespaces: flags.create_namespaces,
             tags: flags.cloud_map_tag.clone(),
             clock: connections.clock,
+            stamp_clock: self.api.clock().unwrap_or(connections.clock),
             interest: Box::new(move |key| local.is_interested_in(key)),
         };
         let transport = connections.cloud_map.clone();

@@ -64,6 +64,8 @@ pub struct Settings {
     pub create_namespaces: bool,
     pub tags: wire::Tags,
     pub clock: WallClock,
+    /// Orders this cluster's writes, so all of its leaders should have the same.
+    pub stamp_clock: WallClock,
     /// Whether this cluster exports or imports a service. Only those are polled.
     pub interest: Box<dyn Fn(&ServiceKey) -> bool + Send + Sync>,
 }

@@ -242,19 +242,19 @@ impl Publication {
         let mut owned = self.ledger.owned(&self.shown, |instance| {
             young && publisher.is_inherited(instance)
         });
-        let withdrawn = publisher
+        let unsure = publisher
             .directory
             .state
             .lock()
             .track(&self.key)
             .settled
-            .withdrawn();
+            .unsure();
         for held in &mut owned {
-            held.pending |= withdrawn.contains(held.id);
+            held.pending |= unsure.contains(held.id);
         }
         let arriving = owned.iter().filter(|held| !held.seen).count();
         let limits = Limits {
-            first_counter: publisher.settings.clock.now_millis(),
+            first_counter: publisher.coming_stamp(),
             id_prefix: &publisher.id_prefix,
             room: MAX_INSTANCES
                 .saturating_sub(view.total + arriving)

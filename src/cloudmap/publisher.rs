@@ -24,6 +24,9 @@ use crate::model::snapshot::Instance;
 use crate::model::view::View;
 use crate::tasks::propagate;
 
+/// The last leader's reading of the stamp clock may have been this much ahead of ours.
+const HEAD_START_MILLIS: u64 = 2000;
+
 pub(super) struct Publisher {
     pub access: Arc<Access>,
     pub settings: Arc<Settings>,
@@ -62,7 +65,7 @@ impl Publisher {
         provisioner: Arc<Provisioner>,
         announcer: Arc<Announcer>,
     ) -> Self {
-        let first_stamp = settings.clock.now_millis();
+        let first_stamp = settings.stamp_clock.now_millis() + HEAD_START_MILLIS;
         Self {
             id_prefix: settings.identity.id_prefix(),
             adopting: AtomicBool::new(false),
@@ -80,15 +83,18 @@ impl Publisher {
         }
     }
 
+    /// Above this leader's stamps so far, but for those that another stamp has pushed up.
+    pub fn coming_stamp(&self) -> u64 {
+        let last = self.last_stamp.load(Ordering::Relaxed);
+        last.saturating_add(1)
+            .max(self.settings.stamp_clock.now_millis())
+    }
+
     /// Above every stamp of this leader's and of `own`, whatever the clocks say.
     pub fn next_stamp(&self, own: &[Arc<Instance>]) -> u64 {
         let highest = own.iter().map(|instance| instance.stamp).max().unwrap_or(0);
         // A damaged stamp must not drag every other service's along.
-        let shared = self
-            .last_stamp
-            .load(Ordering::Relaxed)
-            .saturating_add(1)
-            .max(self.settings.clock.now_millis());
+        let shared = self.coming_stamp();
         self.last_stamp.store(shared, Ordering::Relaxed);
         shared.max(highest.saturating_add(1))
     }
@@ -140,7 +146,7 @@ impl Publisher {
 
         let (shown, ledger) = (self.shown(view), Ledger::default());
         let limits = Limits {
-            first_counter: self.settings.clock.now_millis(),
+            first_counter: self.coming_stamp(),
             id_prefix: &self.id_prefix,
             room: 0,
             leaving: &Default::default(),

@@ -14,9 +14,10 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tower::BoxError;
 use tracing::debug;
 
+use super::server_clock::ServerClock;
 use crate::api::marks;
 use crate::model::{ServiceKey, printable};
-use crate::tasks::{Bucket, Fence};
+use crate::tasks::{Bucket, Fence, WallClock};
 use crate::telemetry::Metrics;
 use crate::telemetry::logs::describe;
 
@@ -33,6 +34,7 @@ pub struct ClientLimits {
 pub struct ApiServer {
     pub client: Client,
     pub page_size: u32,
+    clock: Arc<ServerClock>,
 }
 
 /// Custom objects are read untyped, so that one which does not parse cannot fail a whole list.
@@ -44,8 +46,10 @@ impl ApiServer {
     /// Each call makes a client with a rate limit of its own.
     pub fn new(bare: Client, limits: &ClientLimits, fence: Fence, metrics: Arc<Metrics>) -> Self {
         let namespace = bare.default_namespace().to_owned();
+        let clock = Arc::<ServerClock>::default();
         let gate = Arc::new(Gate {
             bare,
+            clock: clock.clone(),
             bucket: Mutex::new(Bucket::new(limits.qps, limits.burst.into())),
             limits: limits.clone(),
             fence,
@@ -55,7 +59,13 @@ impl ApiServer {
         Self {
             client: Client::new(service, namespace),
             page_size: limits.page_size,
+            clock,
         }
+    }
+
+    /// The API server's time of day, if its answers have told it.
+    pub fn clock(&self) -> Option<WallClock> {
+        self.clock.reading()
     }
 
     pub fn all_custom<K: Resource<DynamicType = ()>>(&self) -> Api<DynamicObject> {
@@ -99,6 +109,7 @@ impl ApiServer {
 
 struct Gate {
     bare: Client,
+    clock: Arc<ServerClock>,
     /// tokio's lock is fair, so requests pass in the order in which they came.
     bucket: Mutex<Bucket>,
     limits: ClientLimits,
@@ -124,8 +135,10 @@ impl Gate {
             "list" | "watch" => (self.limits.list_timeout, "--kube-api-list-timeout"),
             _ => (self.limits.timeout, "--kube-api-timeout"),
         };
+        let started = Instant::now();
         let exchange = async {
             let response = self.bare.send(request).await?;
+            self.clock.observe(response.headers(), started.elapsed());
             if verb == "watch" {
                 return Ok(response);
             }
@@ -135,7 +148,6 @@ impl Gate {
                 body.collect_bytes().await?.into(),
             ))
         };
-        let started = Instant::now();
         let outcome: Result<_, BoxError> = timeout(deadline, exchange).await.unwrap_or_else(|_| {
             let deadline = humantime::format_duration(deadline);
             Err(format!("the API server did not answer within {deadline} ({flag})").into())

@@ -7,6 +7,7 @@ mod failure;
 mod identity;
 mod local;
 pub mod projections;
+mod server_clock;
 mod store;
 mod watch;
 mod work;

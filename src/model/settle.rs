@@ -179,10 +179,14 @@ impl Settled {
         lost.map(|(slot, _)| slot).collect()
     }
 
-    /// The ids that this cluster has lately deregistered. If a read shows one, it may yet go.
-    pub fn withdrawn(&self) -> BTreeSet<Arc<str>> {
+    /// The ids that may yet go: this cluster has lately deregistered them, or the last read differed.
+    pub fn unsure(&self) -> BTreeSet<Arc<str>> {
         let withdrawn = self.shares.iter().flat_map(|share| &share.withdrawn);
-        withdrawn.map(|(id, _)| id.clone()).collect()
+        let held = self.shares.iter().flat_map(|share| &share.held);
+        held.filter(|held| held.doubted.is_some())
+            .map(|held| held.instance.id.clone())
+            .chain(withdrawn.map(|(id, _)| id.clone()))
+            .collect()
     }
 
     /// Forgets clusters that left long enough ago.

@@ -272,10 +272,20 @@ fn an_exporter_tells_what_it_lost_from_what_it_deregistered() {
     reader.removing.insert("2".into());
     reader.time_to_believe(&[]);
     assert_eq!(reader.settled.lost(), [&target(1, true).slot()].into());
-    assert_eq!(reader.settled.withdrawn(), reader.removing);
+    assert_eq!(reader.settled.unsure(), reader.removing);
     reader.now += LASTED;
     reader.read(&[]);
-    assert!(reader.settled.lost().is_empty() && reader.settled.withdrawn().is_empty());
+    assert!(reader.settled.lost().is_empty() && reader.settled.unsure().is_empty());
+}
+
+#[test]
+fn an_instance_is_unsure_while_the_last_read_lacks_it() {
+    let mut reader = Reader::holding(Voice::Own, &[ONE, TWO]);
+    reader.read(&[ONE]);
+    assert_eq!(reader.ready(), [1, 2]);
+    assert_eq!(reader.settled.unsure(), ["2".into()].into());
+    reader.read(&[ONE, TWO]);
+    assert!(reader.settled.unsure().is_empty());
 }
 
 #[test]

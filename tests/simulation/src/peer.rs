@@ -93,6 +93,7 @@ impl Peer {
             },
             preferred_namespaces: Vec::new(),
         };
+        let clock = WallClock::starting_at(time_of_day(simulator));
         let settings = Settings {
             identity: Identity {
                 cluster: name.parse().unwrap(),
@@ -107,7 +108,8 @@ impl Peer {
             empty_service_ttl: Duration::from_secs(300),
             create_namespaces: true,
             tags: Vec::new(),
-            clock: WallClock::starting_at(time_of_day(simulator)),
+            clock,
+            stamp_clock: clock,
             interest: Box::new(|_| true),
         };
         let access = Access::new(transport, &access, Fence::default(), metrics.clone());

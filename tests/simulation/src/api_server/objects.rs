@@ -86,7 +86,7 @@ pub type WatchEvent = (Instant, String);
 
 pub struct Objects {
     cluster: &'static str,
-    clock: WallClock,
+    pub(super) clock: WallClock,
     stored: BTreeMap<Name, Arc<Value>>,
     /// Version `n` is the `n`th change.
     history: Vec<Change>,

@@ -7,10 +7,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use http::header::DATE;
 use http::request::Parts;
 use http::{Method, Request, Response};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
+use k8s_openapi::jiff::fmt::rfc2822::DateTimePrinter;
 use kube::client::Body;
 use serde_json::{Value, json};
 use tokio::time::{sleep, sleep_until};
@@ -29,13 +31,15 @@ impl ApiServer {
         let latency = || Duration::from_millis(self.0.lock().rng.u64(1..30));
         sleep(latency()).await;
         let answer = self.0.lock().answer(&head, body)?;
+        let date =
+            DateTimePrinter::new().timestamp_to_rfc9110_string(&self.objects().clock.now())?;
         sleep(latency()).await;
         let (code, lines) = match answer {
             Ok(lines) => (200, lines),
             Err(refusal) => (refusal.0, whole(&refusal.status())),
         };
         let frames = lines.map(|line| Ok(Frame::data(line.into()))).boxed();
-        let reply = Response::builder().status(code);
+        let reply = Response::builder().status(code).header(DATE, date);
         Ok(reply.body(StreamBody::new(frames))?)
     }
 }
