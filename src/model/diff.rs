@@ -97,6 +97,12 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
         let held_back = spare.extract_if(.., |held| held.suspect).count();
         deferred += held_back;
         anchored |= held_back > 0;
+        // A withdrawal cannot wait. Readers can tell if it overwrites another endpoint.
+        let can_wait = |(held, record): &mut (&Owned, Record)| {
+            let withdraws = is_ready(held) && !record.is_ready();
+            held.suspect && held.record != Some(record) && !withdraws
+        };
+        deferred += kept.extract_if(.., can_wait).count();
     }
 
     let first = if owned.iter().any(|held| held.seen) {

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::belief::{Evidence, believes};
+use self::belief::{Evidence, believes, supersedes};
 use super::snapshot::{Announcement, Digest, Instance, Snapshot};
 use super::{Slot, Source};
 
@@ -351,7 +351,7 @@ impl Share {
                         ..held
                     });
                 }
-                Some(seen) if seen.stamp > held.instance.stamp => kept.push(fresh(seen)),
+                Some(seen) if supersedes(seen, &held, evidence.voice) => kept.push(fresh(seen)),
                 // A takeover or a rollback has moved the id to another writer.
                 None if reading.ids.contains(&*held.instance.id) => {}
                 _ => {

@@ -193,6 +193,19 @@ fn at_the_quota_what_the_last_leader_may_have_rewritten_is_not_written_over() {
 }
 
 #[test]
+fn only_a_withdrawal_overwrites_what_the_last_leader_may_have_given_to_a_missing_endpoint() {
+    let mut service = Service::of(&[1, 2]);
+    service.follow(&export(&[1], &[2]));
+    service.suspect = service.instances.keys().cloned().collect();
+    let written = |wanted: &LocalExport| {
+        let writes = service.plan(Some(wanted), 0).writes.into_iter();
+        Vec::from_iter(writes.map(|write| write.id))
+    };
+    assert_eq!(written(&export(&[2, 3], &[1])), [service.id_of(1)]);
+    assert_eq!(written(&export(&[1, 2], &[])), [service.id_of(2)]);
+}
+
+#[test]
 fn a_copy_goes_only_when_a_read_shows_the_endpoint_in_the_one_that_stays() {
     let (mut service, wanted) = (Service::of(&[1]), export(&[1], &[]));
     let (shown, copy) = (service.id_of(1), Arc::from("rewritten"));

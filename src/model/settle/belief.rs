@@ -35,7 +35,25 @@ impl Evidence {
     }
 }
 
-/// Whether to believe that `held` is gone, or has become `seen` without a newer stamp.
+/// Whether `seen` takes the place of `held` without any doubt.
+pub(super) fn supersedes(seen: &Instance, held: &Held, voice: Voice) -> bool {
+    seen.stamp > held.instance.stamp && (voice == Voice::Own || !is_blind_write(seen, held))
+}
+
+/// Only a ready endpoint is ever given another's instance. One that is not ready was withdrawn by a
+/// new leader whose read did not show `held`, and which is about to register that again.
+fn is_blind_write(seen: &Instance, held: &Held) -> bool {
+    let records = held.instance.record.as_ref().zip(seen.record.as_ref());
+    seen.stamp > held.instance.stamp
+        && records.is_some_and(|(before, after)| {
+            before.is_ready()
+                && !after.is_ready()
+                && after.target.is_some()
+                && before.slot() != after.slot()
+        })
+}
+
+/// Whether to believe that `held` is gone, or has become a `seen` that does not supersede it.
 pub(super) fn believes(
     held: &Held,
     seen: Option<&Instance>,
@@ -67,6 +85,7 @@ pub(super) fn believes(
     let repeated = trusting && lasted(GLANCE);
     match (evidence.voice, seen) {
         (Voice::Own, _) => not_lag || repeated,
+        (_, Some(seen)) if is_blind_write(seen, held) => lasted(MAX_LAG),
         _ if reading.fell || held.wiped => false,
         (Voice::Followed, _) => seen.is_none() && not_lag && covers(evidence.overtaken),
         // An earlier write has landed late. Its writer needs longer to mend that than lag lasts.

@@ -279,6 +279,29 @@ fn an_exporter_tells_what_it_lost_from_what_it_deregistered() {
 }
 
 #[test]
+fn a_ready_endpoint_outlasts_a_write_that_withdraws_another_under_its_id() {
+    let (writer, spec) = (identity("a"), spec(1, &[("http", 80)]));
+    for (voice, successor, doubt) in [
+        (Voice::Followed, Some(target(2, false)), MAX_LAG),
+        (Voice::Silent, Some(target(2, false)), MAX_LAG),
+        (Voice::Own, Some(target(2, false)), Duration::ZERO),
+        (Voice::Silent, Some(target(2, true)), Duration::ZERO),
+        (Voice::Silent, None, Duration::ZERO),
+    ] {
+        let mut reader = Reader::holding(voice, &[ONE]);
+        let rewritten = vec![instance(&writer, "1", record(&spec, 1, successor), 20)];
+        let began = reader.now;
+        while !reader.take_in(writer.source(), rewritten.clone()).changed
+            || Digest::of(reader.settled.shares[0].instances()) != Digest::of(&rewritten)
+        {
+            reader.now += Duration::from_secs(1);
+            assert!(reader.now - began < LASTED);
+        }
+        assert_eq!(reader.now - began, doubt, "{voice:?} {rewritten:?}");
+    }
+}
+
+#[test]
 fn an_instance_is_unsure_while_the_last_read_lacks_it() {
     let mut reader = Reader::holding(Voice::Own, &[ONE, TWO]);
     reader.read(&[ONE]);
