@@ -146,12 +146,10 @@ fn hold(
         .as_ref()
         .filter(|import| import.manager == Manager::Us)?;
     let shape = Shape::from_spec(import.spec.as_ref()?);
-    // One of the two was edited, and only Cloud Map can tell which.
-    if existing
-        .services
-        .iter()
-        .any(|service| contradicts(service, &shape))
-    {
+    // Something was edited, and only Cloud Map can tell what.
+    if existing.services.iter().any(|service| {
+        contradicts(service, &shape) || lacks_a_local_port(service, existing, knowledge.cluster)
+    }) {
         return None;
     }
     let remote = existing.slices.iter().map(Arc::as_ref);
@@ -176,6 +174,16 @@ fn hold(
         standing,
         frozen: knowledge.frozen.clone(),
     })
+}
+
+fn lacks_a_local_port(service: &DerivedService, existing: &Existing, cluster: &ClusterId) -> bool {
+    let offered = &service.content.ports;
+    let local = existing.slices.iter().filter(|slice| {
+        slice.manager == Manager::Us && slice.content.cluster.as_ref() == Some(cluster)
+    });
+    let mut ports = local.flat_map(|slice| &slice.content.ports);
+    service.manager == Manager::Us
+        && ports.any(|port| !offered.iter().any(|other| other.name == port.name))
 }
 
 fn contradicts(service: &DerivedService, shape: &Shape) -> bool {

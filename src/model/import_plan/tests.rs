@@ -123,6 +123,13 @@ fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
     assert!(!waits_after(|_| {}));
     assert!(waits_after(|spec| spec.ports[0].port = 1));
     assert!(waits_after(|spec| spec.service_type = ServiceType::Headless));
+
+    let mut both_edited = importing(&hosts([1])).existing;
+    let import = Arc::make_mut(both_edited.import.as_mut().unwrap());
+    import.spec.as_mut().unwrap().ports[0].port = 1;
+    Arc::make_mut(&mut both_edited.services[0]).content.ports = vec![port("wrong", 1)];
+    let goal = goal(&knowledge, &both_edited, &filter, &policy);
+    assert!(matches!(goal, Goal::Wait), "{goal:?}");
 }
 
 #[test]
