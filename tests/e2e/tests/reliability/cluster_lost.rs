@@ -128,8 +128,12 @@ async fn only_a_still_beacon_makes_a_cluster_stale_whatever_its_clock_shows() ->
         }
     };
     let judge = async {
-        lab.a().await_ready(WEB, live).await?;
-        ensure!(lab.a().imported_endpoints(WEB).await?.len() == 3);
+        // Slices appear one by one, so the first two alone would pass for the verdict.
+        lab.a()
+            .await_endpoints_where(WEB, |all| {
+                all.len() == 3 && all.iter().filter(|endpoint| endpoint.ready).count() == 2
+            })
+            .await?;
         lab.a().ensure_ready(WEB, live, seconds(8)).await
     };
     tokio::select! {
