@@ -1,13 +1,18 @@
 //! The Multi-Cluster Services API (KEP-1645) on AWS Cloud Map. docs/architecture.md is the map.
 //!
-//! The product is the binary. This library serves it and its tests, and is no stable interface.
+//! The product is the binary. Only [`api`] and [`cli::main`] are an interface.
 
 pub mod api;
 pub mod cli;
-pub mod cloudmap;
-pub mod cluster;
-pub mod export;
-pub mod import;
-pub mod model;
-pub mod tasks;
-pub mod telemetry;
+#[doc(hidden)]
+pub mod testing;
+
+mod cloudmap;
+mod cluster;
+mod controller;
+mod diagnose;
+mod export;
+mod import;
+mod model;
+mod tasks;
+mod telemetry;

@@ -1,11 +1,9 @@
 //! The command line, and the wiring of each command.
 
 pub mod connect;
-pub mod controller;
-mod diagnose;
 pub mod flags;
 mod process;
-mod values;
+pub mod values;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -14,6 +12,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::api::definitions_yaml;
+use crate::diagnose;
 use crate::telemetry::logs::describe;
 use flags::{CommonFlags, ControllerFlags, LogFlags};
 

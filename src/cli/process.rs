@@ -8,8 +8,9 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use super::controller::{self, Connections};
 use super::{Cli, connect};
+use crate::controller;
+use crate::controller::Connections;
 use crate::tasks::WallClock;
 use crate::telemetry::probes::{BindAddress, Readiness, health_routes, metrics_routes};
 use crate::telemetry::{Metrics, logs};

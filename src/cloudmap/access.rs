@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use super::budget::Permit;
-use super::catalog::Catalog;
-use super::gateway::{Gateway, Limits};
-use super::wire::{Namespace, Request, Response, Transport};
+use super::catalog::services::Catalog;
+use super::client::budget::Permit;
+use super::client::gateway::{Gateway, Limits};
+use super::client::wire::{Namespace, Request, Response, Transport};
 use super::{Error, ErrorKind, Namespaces};
-use crate::model::diff::Priority;
-use crate::model::snapshot::RawInstance;
-use crate::model::{Layout, Location};
+use crate::model::format::snapshot::RawInstance;
+use crate::model::{Layout, Location, Priority};
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;
 

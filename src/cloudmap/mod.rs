@@ -8,25 +8,12 @@
 //! ```
 
 mod access;
-mod announcer;
-mod budget;
 mod catalog;
-mod connect;
-mod creator;
-mod directory;
-mod error;
+pub mod client;
 mod feed;
-mod gateway;
 mod gauges;
-mod namespaces;
-mod operation;
-mod polling;
-mod provisioner;
-mod publication;
-mod publisher;
-mod sdk;
-mod sweep;
-pub mod wire;
+mod read;
+mod write;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -36,22 +23,25 @@ use tokio::time::{Instant, sleep};
 use tracing::info;
 
 pub use access::{Access, AccessSettings, Discovered};
-pub use catalog::{Catalog, Pace, ServiceRef};
-pub use connect::{Aws, AwsSettings, ConnectError};
-pub use directory::Listener;
-pub use error::{Error, ErrorKind};
-pub use gateway::{Gateway, Limits};
-pub use namespaces::Namespaces;
-pub use operation::{Operation, RateOverride};
+pub use catalog::namespaces::Namespaces;
+pub use catalog::services::{Pace, ServiceRef};
+pub use client::connect::{Aws, AwsSettings};
+pub use client::error::{Error, ErrorKind};
+pub use client::gateway::{Gateway, Limits};
+pub use client::operation::{Operation, RateOverride};
+pub use read::directory::Listener;
 
 use crate::model::conditions::Progress;
-use crate::model::diff::Priority;
-use crate::model::local::LocalExport;
-use crate::model::settle::MAX_LAG;
+use crate::model::export::local::LocalExport;
 use crate::model::view::View;
-use crate::model::{Identity, Mode, Origin, Place, ServiceKey, Source, Writer};
+use crate::model::{Identity, MAX_LAG, Mode, Origin, Place, Priority, ServiceKey, Source, Writer};
 use crate::tasks::WallClock;
-use feed::Claim;
+use catalog::{creator, provisioner};
+use client::wire;
+use feed::announcer;
+use feed::reader::{Claim, Feed};
+use read::{directory, polling, sweep};
+use write::publisher;
 
 pub struct Settings {
     pub identity: Identity,
@@ -100,7 +90,7 @@ pub struct CloudMap {
     access: Arc<Access>,
     settings: Arc<Settings>,
     directory: Arc<directory::Directory>,
-    feed: Arc<feed::Feed>,
+    feed: Arc<Feed>,
     announcer: Arc<announcer::Announcer>,
     publisher: Arc<publisher::Publisher>,
     sweep: sweep::Sweep,
@@ -110,7 +100,7 @@ impl CloudMap {
     pub fn new(access: Access, settings: Settings) -> Self {
         let (access, settings) = (Arc::new(access), Arc::new(settings));
         let directory = Arc::new(directory::Directory::new(access.clone(), settings.clone()));
-        let feed = Arc::new(feed::Feed::new(
+        let feed = Arc::new(Feed::new(
             access.clone(),
             settings.clone(),
             directory.clone(),
@@ -245,11 +235,11 @@ impl CloudMap {
             .filter(|_| *self.feed.claim.borrow() != Claim::Unknown);
         let Some(view) = view else {
             return self.trouble(key).map_or(Progress::Underway, |error| {
-                Progress::Blind(error.to_string())
+                Progress::ReadsFailing(error.to_string())
             });
         };
         // An earlier leader's last registrations may not show yet.
-        if wanted.is_none() && view.is_young() {
+        if wanted.is_none() && view.within_startup_lag() {
             self.directory
                 .state
                 .lock()

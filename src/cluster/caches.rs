@@ -10,8 +10,8 @@ use super::store::Sink;
 use super::watch::watch;
 use super::{ApiServer, Store};
 use crate::api::{ServiceExport, ServiceImport, marks};
-use crate::model::imported::{DerivedService, Existing, ImportObject, ImportedSlice};
-use crate::model::local::{ExportObject, ServiceObject, SliceObject};
+use crate::model::export::local::{ExportObject, ServiceObject, SliceObject};
+use crate::model::import::objects::{DerivedService, Existing, ImportObject, ImportedSlice};
 use crate::model::{Mode, ServiceKey};
 
 /// The stores of a side that does not run stay empty.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Caches;
-use crate::model::local::{ClusterFacts, Invalid, LocalExport, assemble};
+use crate::model::export::local::{ClusterFacts, Invalid, LocalExport, assemble};
 use crate::model::{NamespaceScope, Place, ServiceKey, ZoneMap};
 
 pub struct LocalState {

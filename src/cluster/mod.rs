@@ -13,7 +13,7 @@ mod watch;
 mod work;
 
 pub use api_server::{ApiServer, ClientLimits, custom_resource};
-pub use caches::{Caches, ExportCaches, ImportCaches};
+pub use caches::Caches;
 pub use elector::{Elector, shows_aws_controller};
 pub use failure::Failure;
 pub use identity::{IdentitySource, Unidentified};

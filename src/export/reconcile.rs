@@ -11,12 +11,12 @@ use super::Exporter;
 use super::predecessor::LOOK_AGAIN;
 use crate::api::{Condition, ConditionStatus, ServiceExport, marks};
 use crate::cluster::{Failure, Offer};
-use crate::model::ServiceKey;
-use crate::model::conditions::{self, CONFLICT, FAILED, Progress, READY, Verdict, find};
-use crate::model::imported::Manager;
-use crate::model::local::{ExportObject, LocalExport};
-use crate::model::merge::{Conflict, Export, merge};
+use crate::model::conditions::{CONFLICT, FAILED, Progress, READY, Verdict, find};
+use crate::model::export::local::{ExportObject, LocalExport};
+use crate::model::import::merge::{Conflict, Export, merge};
+use crate::model::import::objects::Manager;
 use crate::model::view::View;
+use crate::model::{ServiceKey, conditions};
 
 /// Cloud Map tells of progress, but not of an outage that keeps a service waiting.
 const CHECK_ON_PROGRESS: Duration = Duration::from_secs(10);
@@ -81,7 +81,7 @@ impl Exporter {
         }
         Ok(match progress {
             Progress::Done => None,
-            Progress::Underway | Progress::Blind(_) => Some(CHECK_ON_PROGRESS),
+            Progress::Underway | Progress::ReadsFailing(_) => Some(CHECK_ON_PROGRESS),
             Progress::Failed(_) if export.deleting => Some(CHECK_ON_PROGRESS),
             Progress::Failed(_) => Some(LOOK_AGAIN),
         })
@@ -153,7 +153,7 @@ impl Exporter {
             info!(service = %key, "unexported");
         } else if self.has_held_up_its_namespace(key) {
             warn!(service = %key, "letting the namespace go. The service's instances will be withdrawn when Cloud Map allows");
-        } else if let Progress::Failed(cause) | Progress::Blind(cause) = progress {
+        } else if let Progress::Failed(cause) | Progress::ReadsFailing(cause) = progress {
             let message = format!("The export stays until its instances are withdrawn: {cause}");
             return self
                 .report(key, vec![Verdict::new(READY, false, FAILED, &message)])

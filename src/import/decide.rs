@@ -9,10 +9,10 @@ use tracing::warn;
 use super::Importer;
 use crate::api::ServiceType;
 use crate::cluster::Offer;
-use crate::model::import_goal::{Goal, Knowledge, goal, is_behind};
-use crate::model::import_plan::{Step, Surroundings, Wanted, plan, remove_all, remove_endpoints};
-use crate::model::imported::{Existing, Manager};
-use crate::model::routes::Policy;
+use crate::model::import::goal::{Goal, Knowledge, goal, is_behind};
+use crate::model::import::objects::{Existing, Manager};
+use crate::model::import::plan::{Step, Surroundings, Wanted, plan, remove_all, remove_endpoints};
+use crate::model::import::routes::Policy;
 use crate::model::view::View;
 use crate::model::{IpFamily, ServiceKey};
 

@@ -14,8 +14,8 @@ use tracing::warn;
 use super::writer::{create, is_taken, patch};
 use super::{Importer, objects};
 use crate::cluster::Failure;
-use crate::model::import_plan::derived_name;
-use crate::model::imported::{Existing, ServiceContent};
+use crate::model::import::objects::{Existing, ServiceContent};
+use crate::model::import::plan::derived_name;
 use crate::model::{IpFamily, ServiceKey};
 
 /// The API server allocates addresses one at a time, and goes on with requests that have timed

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Importer;
 use crate::model::conditions::{FROZEN, holds};
-use crate::model::imported::Manager;
+use crate::model::import::objects::Manager;
 use crate::telemetry::UnhealthyObjects;
 
 const REASONS: &[&str] = &[

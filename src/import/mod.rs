@@ -18,7 +18,7 @@ use tracing::warn;
 use crate::api::ServiceImport;
 use crate::cloudmap::CloudMap;
 use crate::cluster::{ApiServer, Change, Failure, LocalState, Subscriber, Work};
-use crate::model::import_plan::Step;
+use crate::model::import::plan::Step;
 use crate::model::{KeyFilter, ServiceKey};
 use crate::tasks::WallClock;
 use crate::telemetry::Metrics;

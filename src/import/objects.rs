@@ -7,8 +7,8 @@ use kube::Resource;
 use serde_json::{Map, Value, json};
 
 use crate::api::{ServiceImport, ServiceImportSpec, ServiceImportStatus, marks};
-use crate::model::imported::{ImportMetadata, ImportObject, ServiceContent, SliceEndpoint};
-use crate::model::slices::SliceWrite;
+use crate::model::import::objects::{ImportMetadata, ImportObject, ServiceContent, SliceEndpoint};
+use crate::model::import::slices::SliceWrite;
 use crate::model::{IpFamily, Metadata, Port, ServiceKey};
 
 pub fn without_nulls(mut object: Value) -> Value {

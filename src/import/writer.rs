@@ -15,7 +15,7 @@ use super::{Importer, objects};
 use crate::api::ServiceImport;
 use crate::cluster::{Failure, Projection, Store};
 use crate::model::ServiceKey;
-use crate::model::import_plan::Step;
+use crate::model::import::plan::Step;
 
 pub trait Object: Resource + Clone + Debug + DeserializeOwned {}
 

@@ -3,8 +3,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
-use super::local::Invalid;
-use super::merge::Conflict;
+use super::export::local::Invalid;
+use super::import::merge::Conflict;
 use crate::api::{Condition, ConditionStatus};
 
 pub const VALID: &str = "Valid";
@@ -87,7 +87,7 @@ pub enum Progress {
     Done,
     Underway,
     /// The service cannot be read, so nothing is known.
-    Blind(String),
+    ReadsFailing(String),
     Failed(String),
 }
 
@@ -134,11 +134,11 @@ pub fn valid_export(
         "Exported to Cloud Map"
     };
     let ready = match (progress, shortfall) {
-        (Progress::Blind(cause), None) if was_ready => Some(Verdict {
+        (Progress::ReadsFailing(cause), None) if was_ready => Some(Verdict {
             status: ConditionStatus::Unknown,
             ..Verdict::new(READY, false, PENDING, cause)
         }),
-        (Progress::Failed(cause) | Progress::Blind(cause), _) => {
+        (Progress::Failed(cause) | Progress::ReadsFailing(cause), _) => {
             Some(Verdict::new(READY, false, FAILED, cause))
         }
         (_, Some(shortfall)) => Some(Verdict::new(READY, false, FAILED, shortfall)),
@@ -228,7 +228,7 @@ mod tests {
 
     #[test]
     fn an_unreadable_service_is_unknown_if_it_was_exported_and_failed_if_not() {
-        let blind = || Progress::Blind("down".into());
+        let blind = || Progress::ReadsFailing("down".into());
         let unknown = step(&step(&[], Progress::Done, 1), blind(), 2);
         assert_eq!(
             find(&unknown, READY).unwrap().status,

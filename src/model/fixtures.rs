@@ -4,12 +4,11 @@ pub mod random;
 
 use std::sync::Arc;
 
-use super::local::LocalExport;
-use super::snapshot::Instance;
+use super::export::local::LocalExport;
+use super::format::attributes;
+use super::format::snapshot::Instance;
 use super::spec::{Published, Routing, Spec};
-use super::{
-    Binding, Endpoint, Identity, IpFamily, Metadata, Port, Protocol, Record, Target, attributes,
-};
+use super::{Binding, Endpoint, Identity, IpFamily, Metadata, Port, Protocol, Record, Target};
 use crate::api::ServiceType;
 
 pub fn identity(cluster: &str) -> Identity {

@@ -5,45 +5,36 @@
 //!   └───────────────────────────────────────────────────────────────────────┘   └──► import_plan
 //! ```
 
-pub mod attributes;
-pub mod beacon;
 pub mod conditions;
-pub mod diff;
-pub mod import_goal;
-pub mod import_plan;
-pub mod imported;
-pub mod ledger;
-pub mod local;
-pub mod merge;
+pub mod export;
+pub mod format;
+pub mod import;
 pub mod peers;
-pub mod routes;
-pub mod settle;
-pub mod slices;
-pub mod snapshot;
 pub mod spec;
 pub mod view;
 
+mod endpoint;
+mod lag;
 mod layout;
 mod names;
-mod origin;
-mod record;
+mod priority;
 mod scope;
 mod zones;
 
 #[cfg(test)]
 pub(crate) mod fixtures;
-#[cfg(test)]
-mod formats;
 
+pub use endpoint::{
+    Binding, Endpoint, EndpointKey, IpFamily, Port, Protocol, Record, Source, Target, Writer,
+};
+pub use import::origin::{Origin, Place};
+pub use lag::{MAX_LAG, REMOVAL_TIMEOUT};
 pub use layout::{Layout, Location, NAMESPACE_DESCRIPTION, describe_service, described_namespace};
 pub use names::{
     ClusterId, ClustersetId, Identity, InvalidName, ServiceKey, is_dns_label, is_label_value,
     parse_bool, printable,
 };
-pub use origin::{Origin, Place};
-pub use record::{
-    Binding, Endpoint, IpFamily, Port, Protocol, Record, Slot, Source, Target, Writer,
-};
+pub use priority::Priority;
 pub use scope::{KeyFilter, KeyPattern, LabelSelector, Mode, NamespaceScope};
 pub use zones::ZoneMap;
 

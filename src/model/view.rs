@@ -5,11 +5,10 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::imported::ImportedSlice;
-use super::peers::Standing;
-use super::settle::MAX_LAG;
-use super::snapshot::Instance;
-use super::{ClusterId, Source};
+use super::format::snapshot::Instance;
+use super::import::objects::ImportedSlice;
+use super::peers::PeerStatus;
+use super::{ClusterId, MAX_LAG, Source};
 
 #[derive(Clone, Debug)]
 pub struct View {
@@ -33,7 +32,7 @@ pub struct ShareView {
     /// An instance has lately been believed gone.
     pub has_shrunk: bool,
     /// Absent if the source has no beacon.
-    pub standing: Option<Standing>,
+    pub standing: Option<PeerStatus>,
 }
 
 impl View {
@@ -49,7 +48,7 @@ impl View {
     }
 
     /// Whether the reads so far may all predate what the previous leader saw or wrote.
-    pub fn is_young(&self) -> bool {
+    pub fn within_startup_lag(&self) -> bool {
         self.last_read.duration_since(self.first_read) < MAX_LAG
     }
 
@@ -66,14 +65,14 @@ impl View {
     /// Whether this view may be older than an import that has `cluster`'s writes up to `stamp`.
     pub fn is_behind(&self, cluster: &ClusterId, stamp: u64) -> bool {
         let horizon = self.horizon_of(cluster);
-        self.is_young() && horizon.is_none_or(|horizon| horizon < stamp)
+        self.within_startup_lag() && horizon.is_none_or(|horizon| horizon < stamp)
     }
 
     /// Whether `cluster`'s `slice` may have a write that this view lacks, although the stamps agree:
     /// one that landed after a later one.
     pub fn misses_a_late_write(&self, cluster: &ClusterId, slice: &ImportedSlice) -> bool {
         let content = &slice.content;
-        if !self.is_young()
+        if !self.within_startup_lag()
             || slice.stamp == 0
             || self.horizon_of(cluster) != Some(slice.stamp)
             || self.shares_of(cluster).any(|share| share.has_shrunk)
@@ -82,7 +81,7 @@ impl View {
         }
         let mut ports_at: BTreeMap<IpAddr, Vec<u16>> = BTreeMap::new();
         let instances = self.shares_of(cluster).flat_map(|share| &share.instances);
-        for (address, port) in instances.filter_map(|instance| instance.record.as_ref()?.slot()) {
+        for (address, port) in instances.filter_map(|instance| instance.record.as_ref()?.key()) {
             let ports = ports_at.entry(address).or_default();
             ports.extend(port.map(|(_, number)| number));
         }
@@ -99,7 +98,7 @@ mod tests {
     use super::*;
     use crate::model::IpFamily;
     use crate::model::fixtures::{identity, instance, port, record, spec, target};
-    use crate::model::imported::{Manager, SliceContent, SliceEndpoint};
+    use crate::model::import::objects::{Manager, SliceContent, SliceEndpoint};
 
     /// Of the cluster `a`, which has the hosts 1 and 2 at port 8080.
     fn view(horizon: u64) -> View {

@@ -1,27 +1,32 @@
+//! Retry delays.
+
 use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+
+/// Every delay has reached its ceiling after this many doublings.
+const MAX_DOUBLINGS: u32 = 20;
 
 /// Delays that double up to a ceiling.
 #[derive(Clone, Copy, Debug)]
-pub struct Backoff {
-    first: Duration,
-    longest: Duration,
-}
+pub struct Backoff(ExponentialBuilder);
 
 impl Backoff {
     pub const fn from_millis(first: u64, longest: u64) -> Self {
-        Self {
-            first: Duration::from_millis(first),
-            longest: Duration::from_millis(longest),
-        }
+        Self(
+            ExponentialBuilder::new()
+                .with_min_delay(Duration::from_millis(first))
+                .with_max_delay(Duration::from_millis(longest))
+                .without_max_times(),
+        )
     }
 
-    /// The delay after `failures` failures in a row.
+    /// The delay after `failures` failures in a row. backon's own jitter is off, since it would
+    /// lengthen a delay to as much as twice the ceiling.
     pub fn after(self, failures: u32) -> Duration {
-        jitter(
-            self.first
-                .saturating_mul(1 << failures.saturating_sub(1).min(20))
-                .min(self.longest),
-        )
+        let doublings = failures.saturating_sub(1).min(MAX_DOUBLINGS);
+        let mut delays = self.0.with_jitter_seed(0).build();
+        jitter(delays.nth(doublings as usize).unwrap_or_default())
     }
 }
 

@@ -5,5 +5,5 @@ mod metrics;
 pub mod probes;
 mod unhealthy;
 
-pub use metrics::{Description, Metrics};
+pub use metrics::Metrics;
 pub use unhealthy::UnhealthyObjects;

@@ -9,9 +9,7 @@ use std::{env, fs, process};
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, Command, CommandFactory};
 use cloudmap_mcs::api::definitions_yaml;
-use cloudmap_mcs::cli::Cli;
-use cloudmap_mcs::cloudmap::Operation;
-use cloudmap_mcs::telemetry::Metrics;
+use cloudmap_mcs::testing::{Cli, Metrics, Operation};
 
 fn file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

@@ -11,7 +11,7 @@ use super::imported::service_manager;
 use super::{conditions, drain_mark, endpoint, label, routing, service_port, slice_port, uid};
 use crate::api::{ServiceExportSpec, ServiceType, marks};
 use crate::cluster::Projection;
-use crate::model::local::{ExportObject, Exportable, ServiceObject, SliceObject};
+use crate::model::export::local::{ExportObject, Exportable, ServiceObject, SliceObject};
 use crate::model::{IpFamily, printable};
 
 impl Projection for ExportObject {

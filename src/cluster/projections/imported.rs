@@ -12,7 +12,7 @@ use super::{annotation, conditions, endpoint, label, routing, service_port, slic
 use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
 use crate::cluster::Projection;
 use crate::model::IpFamily;
-use crate::model::imported::{
+use crate::model::import::objects::{
     DerivedService, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
     SliceContent, SliceEndpoint,
 };

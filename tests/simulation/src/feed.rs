@@ -5,11 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use cloudmap_mcs::cloudmap::Error;
-use cloudmap_mcs::cloudmap::wire::{Request, Response, Transport};
-use cloudmap_mcs::model::ServiceKey;
-use cloudmap_mcs::model::attributes::Attributes;
-use cloudmap_mcs::model::snapshot::RawInstance;
+use cloudmap_mcs::testing::{
+    Attributes, Error, RawInstance, Request, Response, ServiceKey, Transport,
+};
 use cloudmap_sim::{Config, Simulator, Switch};
 use fastrand::Rng;
 use futures::future::BoxFuture;

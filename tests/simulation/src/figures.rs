@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cloudmap_mcs::model::ServiceKey;
+use cloudmap_mcs::testing::ServiceKey;
 use cloudmap_sim::{Calls, Config, Effect, Fault, Simulator};
 use tokio::time::sleep;
 

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cloudmap_mcs::model::beacon::Beacon;
-use cloudmap_mcs::model::snapshot::Announcement;
+use cloudmap_mcs::testing::{Announcement, Beacon};
 use cloudmap_sim::{Config, Effect, Fault, Simulator};
 use tokio::time::sleep;
 

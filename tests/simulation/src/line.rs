@@ -1,11 +1,9 @@
 //! The controller's calls as the simulator's JSON, in place of the SDK and a socket.
 
-use cloudmap_mcs::cloudmap::wire::{
-    Namespace, OperationProgress, Request, Response, ServiceSummary, Tags, Transport,
+use cloudmap_mcs::testing::{
+    Attributes, Error, ErrorKind, MAX_INSTANCES, Namespace, Operation, OperationProgress,
+    RawInstance, Request, Response, ServiceSummary, Tags, Transport,
 };
-use cloudmap_mcs::cloudmap::{Error, ErrorKind, Operation};
-use cloudmap_mcs::model::attributes::Attributes;
-use cloudmap_mcs::model::snapshot::{MAX_INSTANCES, RawInstance};
 use cloudmap_sim::{ApiError, Caller, Simulator};
 use futures::FutureExt;
 use futures::future::BoxFuture;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cloudmap_mcs::model::{Layout, ServiceKey};
+use cloudmap_mcs::testing::{Layout, ServiceKey};
 use cloudmap_sim::{Config, Simulator};
 use tokio::time::sleep;
 

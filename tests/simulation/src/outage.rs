@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cloudmap_mcs::model::settle::LASTED;
+use cloudmap_mcs::testing::REMOVAL_TIMEOUT;
 use cloudmap_sim::{Config, Effect, Fault, Simulator};
 
 use crate::line::Line;
@@ -11,7 +11,7 @@ use crate::peer::{Exports, Hosts, Peer, key, until};
 use crate::seeds;
 
 const STEP: Duration = Duration::from_secs(1);
-const OUTAGE_SECONDS: u64 = 4 * LASTED.as_secs();
+const OUTAGE_SECONDS: u64 = 4 * REMOVAL_TIMEOUT.as_secs();
 
 fn start(name: &str, simulator: &Simulator, exports: Exports) -> Peer {
     let line = Arc::new(Line::new(simulator, name));

@@ -6,16 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cloudmap_mcs::api::ServiceType;
-use cloudmap_mcs::cloudmap::wire::Transport;
-use cloudmap_mcs::cloudmap::{Access, AccessSettings, CloudMap, Limits, Settings};
-use cloudmap_mcs::model::conditions::Progress;
-use cloudmap_mcs::model::local::LocalExport;
-use cloudmap_mcs::model::spec::Spec;
-use cloudmap_mcs::model::{
-    Binding, Endpoint, Identity, IpFamily, Layout, Mode, Port, Protocol, ServiceKey, Target,
+use cloudmap_mcs::testing::{
+    Access, AccessSettings, Binding, CloudMap, Endpoint, Fence, Identity, IpFamily, Layout, Limits,
+    LocalExport, Metrics, Mode, Port, Progress, Protocol, ServiceKey, Settings, Spec, Target,
+    Transport, WallClock,
 };
-use cloudmap_mcs::tasks::{Fence, WallClock};
-use cloudmap_mcs::telemetry::Metrics;
 use cloudmap_sim::{DEFAULT_REGION, Simulator};
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
@@ -188,7 +183,7 @@ impl Peer {
             .filter_map(|instance| instance.record.as_ref());
         let hosts = records
             .filter(|record| record.is_ready())
-            .filter_map(|record| match record.slot()?.0 {
+            .filter_map(|record| match record.key()?.0 {
                 IpAddr::V4(address) => Some(address.to_bits() & 0xff_ffff),
                 IpAddr::V6(_) => None,
             });

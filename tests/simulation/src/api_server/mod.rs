@@ -9,7 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use cloudmap_mcs::tasks::WallClock;
+use cloudmap_mcs::testing::WallClock;
 pub use objects::{Author, Change, Kind, Name, Objects};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

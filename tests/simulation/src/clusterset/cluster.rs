@@ -4,11 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clap::Parser;
-use cloudmap_mcs::cli::Cli;
-use cloudmap_mcs::cli::controller::{self, Connections};
-use cloudmap_mcs::model::ServiceKey;
-use cloudmap_mcs::tasks::WallClock;
-use cloudmap_mcs::telemetry::Metrics;
+use cloudmap_mcs::testing::{Cli, Connections, Metrics, ServiceKey, WallClock, run_controller};
 use cloudmap_sim::{DEFAULT_REGION, Simulator};
 use fastrand::Rng;
 use k8s_openapi::jiff::SignedDuration;
@@ -118,7 +114,7 @@ impl Cluster {
         };
         let life = async move {
             let stop = async { drop(stopped.await) };
-            controller::run(&cli.common, &cli.controller, connections, stop).await;
+            run_controller(&cli.common, &cli.controller, connections, stop).await;
         };
         let span = info_span!("controller", cluster = self.name, replica);
         self.replicas[replica] = Some(Process {

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cloudmap_mcs::cli::Cli;
-use cloudmap_mcs::cloudmap::wire::{Request, Response, Transport};
-use cloudmap_mcs::cloudmap::{Error, Operation};
+use cloudmap_mcs::testing::{Cli, Error, Operation, Request, Response, Transport};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use cloudmap_mcs::api::marks;
-use cloudmap_mcs::model::ServiceKey;
+use cloudmap_mcs::testing::ServiceKey;
 use cloudmap_sim::{Call, Mark, OUTSIDE};
 use serde_json::Value;
 use tokio::time::Instant;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
 use cloudmap_mcs::api::marks;
-use cloudmap_mcs::model::ServiceKey;
+use cloudmap_mcs::testing::ServiceKey;
 use serde_json::{Value, json};
 
 use super::cluster::Cluster;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cloudmap_mcs::api::marks;
-use cloudmap_mcs::model::ServiceKey;
+use cloudmap_mcs::testing::ServiceKey;
 use serde_json::{Value, json};
 
 use crate::api_server::{Author, Kind, Name, Objects};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cloudmap_mcs::model::{Layout, ServiceKey};
+use cloudmap_mcs::testing::{Layout, ServiceKey};
 use cloudmap_sim::{Config, Latency, Simulator, Switch};
 use fastrand::Rng;
 use k8s_openapi::jiff::SignedDuration;

@@ -1,0 +1,311 @@
+//! Creates namespaces. That is slow and tightly limited, and clusters that start together want the
+//! same ones: so each takes them in a random order, and chooses only once it has its token.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tracing::info;
+
+use crate::cloudmap::client::budget::Permit;
+use crate::cloudmap::client::wire::{Namespace, OperationProgress, Request, Tags, new_token};
+use crate::cloudmap::{Error, ErrorKind, Gateway, Namespaces, Operation};
+use crate::model::{NAMESPACE_DESCRIPTION, Priority};
+use crate::tasks::{Backoff, jitter, sleep_until, watch};
+
+const CREATE: Operation = Operation::CreateHttpNamespace;
+/// A namespace of another type or account may have the name, and creating would not tell.
+const LISTING_AGE: Duration = Duration::from_secs(3);
+const FOLLOW: Backoff = Backoff::from_millis(700, 1000);
+const FOLLOW_AT_MOST: Duration = Duration::from_secs(180);
+const AFTER_A_REFUSAL: Duration = Duration::from_secs(20);
+const AFTER_A_FAILURE: Duration = Duration::from_secs(4);
+
+pub struct Creator {
+    gateway: Arc<Gateway>,
+    namespaces: Arc<Namespaces>,
+    allowed: bool,
+    tags: Tags,
+    /// The feed's namespace, which goes first.
+    first: Arc<str>,
+    wants: Mutex<BTreeMap<Arc<str>, Want>>,
+    changes: watch::Sender<()>,
+}
+
+struct Want {
+    waiters: usize,
+    since: Instant,
+    underway: bool,
+    /// It stands for every caller until its time is up.
+    failure: Option<(Instant, Error)>,
+}
+
+struct Waiting<'a>(&'a Creator, &'a Arc<str>);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if let Some(want) = self.0.wants.lock().get_mut(self.1) {
+            want.waiters -= 1;
+        }
+    }
+}
+
+impl Creator {
+    pub fn new(
+        gateway: Arc<Gateway>,
+        namespaces: Arc<Namespaces>,
+        allowed: bool,
+        tags: Tags,
+        first: Arc<str>,
+    ) -> Self {
+        Self {
+            gateway,
+            namespaces,
+            allowed,
+            tags,
+            first,
+            wants: Mutex::default(),
+            changes: watch::Sender::new(()),
+        }
+    }
+
+    pub async fn ensure(&self, name: &Arc<str>) -> Result<Arc<Namespace>, Error> {
+        if let Some(namespace) = self.namespaces.lookup(name)? {
+            return Ok(namespace);
+        }
+        let want = || Want {
+            waiters: 0,
+            since: Instant::now(),
+            underway: false,
+            failure: None,
+        };
+        self.wants
+            .lock()
+            .entry(name.clone())
+            .or_insert_with(want)
+            .waiters += 1;
+        let _waiting = Waiting(self, name);
+        self.changes.send_replace(());
+        let (mut listings, mut outcomes) = (self.namespaces.subscribe(), self.changes.subscribe());
+        loop {
+            if let Some(namespace) = self.namespaces.lookup(name)? {
+                return Ok(namespace);
+            }
+            if let Some((_, error)) = self
+                .wants
+                .lock()
+                .get(name)
+                .and_then(|want| want.failure.as_ref())
+            {
+                return Err(error.clone());
+            }
+            tokio::select! {
+                biased;
+                _ = listings.changed() => {}
+                _ = outcomes.changed() => {}
+            }
+        }
+    }
+
+    pub async fn run(&self) {
+        let mut creations = FuturesUnordered::new();
+        loop {
+            let mut next = std::pin::pin!(self.next());
+            let (name, permit) = loop {
+                tokio::select! {
+                    biased;
+                    Some(()) = creations.next() => {}
+                    chosen = &mut next => break chosen,
+                }
+            };
+            creations.push(self.create(name, permit));
+        }
+    }
+
+    /// The names to create, each with the time since when it has been wanted.
+    fn missing(&self) -> Vec<(Arc<str>, Instant)> {
+        let (now, mut wants) = (Instant::now(), self.wants.lock());
+        wants.retain(|_, want| {
+            if want.failure.take_if(|(until, _)| *until <= now).is_some() {
+                want.since = now;
+            }
+            want.waiters > 0 || want.underway || want.failure.is_some()
+        });
+        let open = wants
+            .iter()
+            .filter(|(_, want)| !want.underway && want.failure.is_none());
+        let missing = open.filter(|(name, _)| self.namespaces.lookup(name) == Ok(None));
+        missing
+            .map(|(name, want)| (name.clone(), want.since))
+            .collect()
+    }
+
+    async fn next(&self) -> (Arc<str>, Permit) {
+        let mut changes = self.changes.subscribe();
+        loop {
+            let Some(oldest) = self.missing().into_iter().map(|(_, since)| since).min() else {
+                let retry = self
+                    .wants
+                    .lock()
+                    .values()
+                    .filter_map(|want| Some(want.failure.as_ref()?.0))
+                    .min();
+                tokio::select! {
+                    biased;
+                    _ = changes.changed() => {}
+                    () = sleep_until(retry) => {}
+                }
+                continue;
+            };
+            if let Err(error) = self
+                .namespaces
+                .fresh(oldest.checked_sub(LISTING_AGE).unwrap_or(oldest))
+                .await
+            {
+                self.fail_all(|_| error.clone());
+                continue;
+            }
+            if !self.allowed {
+                self.fail_all(forbidden);
+                continue;
+            }
+            let permit = self.gateway.admit(CREATE, Priority::First).await;
+            let listed = self.namespaces.listed();
+            let mut names = self.missing();
+            names.retain(|(_, since)| listed.is_some_and(|listed| listed + LISTING_AGE >= *since));
+            fastrand::shuffle(&mut names);
+            if names.len() > 1 && listed.is_some_and(|listed| listed.elapsed() > LISTING_AGE / 2) {
+                self.namespaces.refresh();
+            }
+            if let Some((name, _)) = names
+                .into_iter()
+                .max_by_key(|(name, _)| *name == self.first)
+            {
+                self.update(&name, |want| want.underway = true);
+                return (name, permit);
+            }
+        }
+    }
+
+    fn update(&self, name: &str, change: impl FnOnce(&mut Want)) {
+        if let Some(want) = self.wants.lock().get_mut(name) {
+            change(want);
+        }
+        self.changes.send_replace(());
+    }
+
+    fn fail_all(&self, error: impl Fn(&str) -> Error) {
+        let until = Instant::now() + jitter(AFTER_A_REFUSAL);
+        for (name, _) in self.missing() {
+            let error = error(&name);
+            let until = if error.is_transient() {
+                Instant::now() + AFTER_A_FAILURE
+            } else {
+                until
+            };
+            self.update(&name, |want| want.failure = Some((until, error)));
+        }
+    }
+
+    async fn create(&self, name: Arc<str>, permit: Permit) {
+        let request = Request::CreateHttpNamespace {
+            name: name.to_string(),
+            description: NAMESPACE_DESCRIPTION.into(),
+            tags: self.tags.clone(),
+            token: new_token(),
+        };
+        let result = match self.gateway.attempt(permit, &request).await {
+            Ok(accepted) => {
+                info!(namespace = &*name, "creating a Cloud Map namespace");
+                self.follow(&name, accepted.operation_id).await
+            }
+            Err(error) if error.code == "DuplicateRequest" => {
+                self.follow(&name, error.reference).await
+            }
+            Err(error) if error.kind == ErrorKind::Conflict => {
+                self.fetch(&name, error.reference).await
+            }
+            Err(error) if error.kind == ErrorKind::Throttled => Ok(()),
+            Err(error) => Err(error),
+        };
+        self.update(&name, |want| want.underway = false);
+        match result {
+            Ok(()) => {}
+            // The other names would fare no better.
+            Err(error) if error.kind == ErrorKind::Quota => self.fail_all(|_| error.clone()),
+            Err(error) => {
+                let pause = if error.is_transient() {
+                    AFTER_A_FAILURE
+                } else {
+                    AFTER_A_REFUSAL
+                };
+                self.update(&name, |want| {
+                    want.failure = Some((Instant::now() + jitter(pause), error))
+                });
+            }
+        }
+    }
+
+    async fn follow(&self, name: &str, operation: Option<String>) -> Result<(), Error> {
+        let Some(id) = operation else {
+            return self.fetch(name, None).await;
+        };
+        let (began, request) = (Instant::now(), Request::GetOperation { id, owner: None });
+        let mut polls = 0;
+        while began.elapsed() < FOLLOW_AT_MOST && self.namespaces.lookup(name)?.is_none() {
+            polls += 1;
+            sleep(FOLLOW.after(polls).max(began.elapsed() / 10)).await;
+            match self
+                .gateway
+                .call(Priority::First, &request)
+                .await
+                .map(|answer| answer.progress)
+            {
+                Ok(OperationProgress::Running) => {}
+                Ok(OperationProgress::Succeeded { namespace_id }) => {
+                    return self.fetch(name, namespace_id).await;
+                }
+                Ok(OperationProgress::Failed { code, message }) => {
+                    return Err(Error::answered(CREATE, &code, &message));
+                }
+                // An operation may be unknown both just after it began and soon after it ended.
+                Err(_) if polls < 2 => {}
+                Err(_) => return self.fetch(name, None).await,
+            }
+        }
+        Ok(())
+    }
+
+    /// Learns a namespace that exists: by its id, which is quick, or else from a few listings.
+    async fn fetch(&self, name: &str, id: Option<String>) -> Result<(), Error> {
+        if let Some(namespace) = id
+            && let Ok(answer) = self
+                .gateway
+                .call(Priority::First, &Request::GetNamespace { namespace })
+                .await
+        {
+            self.namespaces.add(answer.namespaces);
+        }
+        for _ in 0..5 {
+            if self.namespaces.lookup(name)?.is_some() {
+                break;
+            }
+            self.namespaces.fresh(Instant::now()).await?;
+            if self.namespaces.lookup(name)?.is_none() {
+                sleep(LISTING_AGE).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn forbidden(name: &str) -> Error {
+    let message = format!(
+        "The Cloud Map namespace \"{name}\" does not exist, and --create-namespaces is false. Create it, or share it with this account"
+    );
+    Error::ours(CREATE, ErrorKind::Invalid, &message)
+}

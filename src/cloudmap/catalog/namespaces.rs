@@ -1,0 +1,268 @@
+//! The Cloud Map namespaces that the account sees.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::info;
+
+use crate::cloudmap::client::wire::{Namespace, Request};
+use crate::cloudmap::{Error, ErrorKind, Gateway, Operation};
+use crate::model::{Priority, REMOVAL_TIMEOUT, printable};
+use crate::tasks::{Backoff, jitter, watch};
+
+const RETRY: Backoff = Backoff::from_millis(1000, 10_000);
+const SHORTEST_GAP: Duration = Duration::from_secs(1);
+const LONGEST_GAP: Duration = Duration::from_secs(600);
+
+pub struct Namespaces {
+    gateway: Arc<Gateway>,
+    /// Ids, ARNs or accounts that decide between namespaces of one name.
+    preferred: Vec<String>,
+    state: Mutex<State>,
+    wanted: Notify,
+    /// Sent after each listing and each addition.
+    changes: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct State {
+    by_id: BTreeMap<String, Entry>,
+    accounts: BTreeSet<String>,
+    /// When the last complete listing began.
+    listed: Option<Instant>,
+    /// When a later one began that failed.
+    failed: Option<(Instant, Error)>,
+}
+
+struct Entry {
+    namespace: Arc<Namespace>,
+    last_seen: Instant,
+    /// A call has said that it does not exist.
+    suspect: bool,
+    /// It has been handed out. A namesake that appears later does not unseat it.
+    in_use: bool,
+}
+
+impl Namespaces {
+    pub fn new(gateway: Arc<Gateway>, preferred: Vec<String>) -> Self {
+        Self {
+            gateway,
+            preferred,
+            state: Mutex::default(),
+            wanted: Notify::new(),
+            changes: watch::Sender::new(()),
+        }
+    }
+
+    pub fn all(&self) -> Vec<Arc<Namespace>> {
+        self.state
+            .lock()
+            .by_id
+            .values()
+            .map(|entry| entry.namespace.clone())
+            .collect()
+    }
+
+    pub fn by_id(&self, id: &str) -> Option<Arc<Namespace>> {
+        self.state
+            .lock()
+            .by_id
+            .get(id)
+            .map(|entry| entry.namespace.clone())
+    }
+
+    /// The owners of every namespace seen so far; `None` before the first listing.
+    pub fn accounts(&self) -> Option<BTreeSet<String>> {
+        let state = self.state.lock();
+        state.listed.map(|_| state.accounts.clone())
+    }
+
+    pub fn lookup(&self, name: &str) -> Result<Option<Arc<Namespace>>, Error> {
+        let mut state = self.state.lock();
+        let mut named: Vec<_> = state
+            .by_id
+            .values_mut()
+            .filter(|entry| *entry.namespace.name == *name)
+            .collect();
+        let is_preferred = |namespace: &Namespace| {
+            let names = [
+                Some(namespace.id.as_str()),
+                namespace.arn.as_deref(),
+                namespace.account(),
+            ];
+            self.preferred
+                .iter()
+                .any(|preferred| names.contains(&Some(preferred)))
+        };
+        let rank = |entry: &Entry| (is_preferred(&entry.namespace), entry.in_use);
+        let best = named.iter().map(|entry| rank(entry)).max();
+        named.retain(|entry| Some(rank(entry)) == best);
+        match &mut named[..] {
+            [] => Ok(None),
+            [entry] => {
+                entry.in_use = true;
+                Ok(Some(entry.namespace.clone()))
+            }
+            several => Err(ambiguity(
+                name,
+                several.iter().map(|entry| &*entry.namespace),
+            )),
+        }
+    }
+
+    pub async fn list(&self, priority: Priority) -> Result<(), Error> {
+        let began = Instant::now();
+        let result = self.pages(priority).await;
+        let mut state = self.state.lock();
+        state.failed = result.clone().err().map(|error| (began, error));
+        if result.is_ok() {
+            state.listed = Some(began);
+            // One listing that lacks a namespace proves nothing by itself.
+            state.by_id.retain(|_, entry| {
+                entry.last_seen >= began
+                    || !entry.suspect && began - entry.last_seen < REMOVAL_TIMEOUT
+            });
+        }
+        self.publish(&state);
+        result
+    }
+
+    fn publish(&self, state: &State) {
+        let count = state.by_id.len() as i64;
+        self.gateway.metrics.cloud_map_namespaces.set(count);
+        self.changes.send_replace(());
+    }
+
+    async fn pages(&self, priority: Priority) -> Result<(), Error> {
+        let (mut page, mut found) = (None, Vec::new());
+        loop {
+            let answer = self
+                .gateway
+                .call(priority, &Request::ListNamespaces { page })
+                .await?;
+            found.extend(answer.namespaces);
+            page = answer.next_page;
+            if page.is_none() {
+                // All at once, lest the first of two namesakes be handed out.
+                self.add(found);
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn add(&self, namespaces: Vec<Namespace>) {
+        let state = &mut *self.state.lock();
+        for namespace in namespaces {
+            if let Some(account) = namespace
+                .account()
+                .filter(|account| state.accounts.insert((*account).into()))
+            {
+                info!(account, "Cloud Map shows namespaces of this account");
+            }
+            let (suspect, in_use) = state
+                .by_id
+                .get(&namespace.id)
+                .map_or((false, false), |old| (old.suspect, old.in_use));
+            let entry = Entry {
+                namespace: Arc::new(namespace),
+                last_seen: Instant::now(),
+                suspect,
+                in_use,
+            };
+            state.by_id.insert(entry.namespace.id.clone(), entry);
+        }
+        self.publish(state);
+    }
+
+    /// Records whether a call found the namespace.
+    pub fn witness(&self, namespace: &Namespace, found: bool) {
+        if let Some(entry) = self.state.lock().by_id.get_mut(&namespace.id) {
+            entry.suspect = !found;
+        }
+        if !found {
+            self.refresh();
+        }
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    pub fn refresh(&self) {
+        self.wanted.notify_one();
+    }
+
+    pub fn listed(&self) -> Option<Instant> {
+        self.state.lock().listed
+    }
+
+    /// Waits until there has been one listing.
+    pub async fn known(&self) {
+        let mut changes = self.subscribe();
+        while self.listed().is_none() && changes.changed().await.is_ok() {}
+    }
+
+    /// Waits for a listing that began at `since` or later.
+    pub async fn fresh(&self, since: Instant) -> Result<(), Error> {
+        let (asked, mut changes) = (Instant::now(), self.subscribe());
+        loop {
+            match &*self.state.lock() {
+                State {
+                    listed: Some(listed),
+                    ..
+                } if *listed >= since => return Ok(()),
+                State {
+                    failed: Some((began, error)),
+                    ..
+                } if *began >= asked => return Err(error.clone()),
+                _ => self.refresh(),
+            }
+            let _ = changes.changed().await;
+        }
+    }
+
+    /// Lists at start, on request, and now and then.
+    pub async fn run(&self) {
+        let (mut priority, mut failures) = (Priority::First, 0);
+        loop {
+            if self.list(priority).await.is_err() {
+                failures += 1;
+                sleep(RETRY.after(failures)).await;
+                continue;
+            }
+            failures = 0;
+            // What was asked during a long wait for the budget is answered, or will be asked again.
+            self.wanted.notified().now_or_never();
+            sleep(SHORTEST_GAP).await;
+            let asked = timeout(jitter(LONGEST_GAP), self.wanted.notified())
+                .await
+                .is_ok();
+            priority = if asked {
+                Priority::First
+            } else {
+                Priority::Background
+            };
+        }
+    }
+}
+
+fn ambiguity<'a>(name: &str, namespaces: impl Iterator<Item = &'a Namespace>) -> Error {
+    let describe = |namespace: &Namespace| {
+        format!(
+            "{} of account {}",
+            namespace.id,
+            namespace.account().unwrap_or("unknown")
+        )
+    };
+    let message = format!(
+        "Several Cloud Map namespaces are named \"{}\": {}. Choose one with --prefer-namespace=ID, the same in every cluster",
+        printable(name),
+        namespaces.map(describe).collect::<Vec<_>>().join(", "),
+    );
+    Error::ours(Operation::ListNamespaces, ErrorKind::Invalid, &message)
+}

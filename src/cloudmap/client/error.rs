@@ -1,0 +1,182 @@
+//! Cloud Map's errors, by what can be done about them.
+
+use std::fmt;
+
+use crate::cloudmap::Operation;
+use crate::model::printable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    Throttled,
+    Denied,
+    Unavailable,
+    Timeout,
+    Quota,
+    NotFound,
+    Conflict,
+    Invalid,
+}
+
+impl ErrorKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Throttled => "throttled",
+            Self::Denied => "denied",
+            Self::Unavailable => "unavailable",
+            Self::Timeout => "timeout",
+            Self::Quota => "quota",
+            Self::NotFound => "not_found",
+            Self::Conflict => "conflict",
+            Self::Invalid => "invalid",
+        }
+    }
+
+    /// By the code alone: AWS's statuses differ from its model's. Codes in capitals are those of failed operations.
+    fn of(code: &str) -> Self {
+        match code {
+            "ThrottlingException"
+            | "Throttling"
+            | "RequestLimitExceeded"
+            | "TooManyRequestsException"
+            | "THROTTLED_REQUEST" => Self::Throttled,
+            "ResourceLimitExceeded" => Self::Quota,
+            "DuplicateRequest"
+            | "ResourceInUse"
+            | "NamespaceAlreadyExists"
+            | "ServiceAlreadyExists" => Self::Conflict,
+            "InvalidInput" | "ValidationException" | "TooManyTagsException" => Self::Invalid,
+            "UnrecognizedClientException"
+            | "InvalidClientTokenId"
+            | "InvalidSignatureException"
+            | "NotAuthorized"
+            | "MissingAuthenticationTokenException"
+            | "ACCESS_DENIED"
+            | "EXPIRED_TOKEN" => Self::Denied,
+            _ if code.starts_with("AccessDenied") || code.starts_with("ExpiredToken") => {
+                Self::Denied
+            }
+            _ if code.ends_with("NotFound") || code.ends_with("NOT_FOUND") => Self::NotFound,
+            _ => Self::Unavailable,
+        }
+    }
+}
+
+/// It prints as the cause and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub operation: Operation,
+    /// Empty if Cloud Map did not answer.
+    pub code: String,
+    pub detail: String,
+    /// The operation, namespace or service that a conflict names.
+    pub reference: Option<String>,
+    /// A write may have been applied all the same.
+    pub uncertain: bool,
+    /// `detail` is a whole message of our own.
+    explained: bool,
+}
+
+impl Error {
+    /// An error that Cloud Map answered with.
+    pub fn answered(operation: Operation, code: &str, message: &str) -> Self {
+        let kind = ErrorKind::of(code);
+        Self {
+            code: printable(code),
+            uncertain: kind == ErrorKind::Unavailable,
+            ..Self::unanswered(operation, kind, message)
+        }
+    }
+
+    pub fn unanswered(operation: Operation, kind: ErrorKind, detail: &str) -> Self {
+        let uncertain = kind != ErrorKind::Denied;
+        Self {
+            kind,
+            operation,
+            code: String::new(),
+            detail: printable(detail),
+            reference: None,
+            uncertain,
+            explained: false,
+        }
+    }
+
+    /// Something that we found wrong with an answer.
+    pub fn ours(operation: Operation, kind: ErrorKind, message: &str) -> Self {
+        Self {
+            uncertain: false,
+            explained: true,
+            ..Self::unanswered(operation, kind, message)
+        }
+    }
+
+    /// Whether trying again soon may help.
+    pub fn is_transient(&self) -> bool {
+        !matches!(
+            self.kind,
+            ErrorKind::Denied | ErrorKind::Quota | ErrorKind::Invalid
+        )
+    }
+
+    pub fn is_outage(&self) -> bool {
+        matches!(
+            self.kind,
+            ErrorKind::Denied | ErrorKind::Unavailable | ErrorKind::Timeout
+        )
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            operation,
+            code,
+            detail,
+            ..
+        } = self;
+        match self.kind {
+            _ if self.explained => f.write_str(detail),
+            ErrorKind::Throttled => write!(
+                f,
+                "Cloud Map throttles {operation}. Other callers in this account use up its rate; the controller slows down and retries"
+            ),
+            ErrorKind::Denied if code.is_empty() && detail.contains("sts:AssumeRole") => write!(
+                f,
+                "STS refuses the role for Cloud Map ({detail}). Check the role's ARN, its trust policy and any external id"
+            ),
+            ErrorKind::Denied if code.is_empty() => write!(
+                f,
+                "No AWS credentials for Cloud Map could be had ({detail}). Set up IRSA, EKS Pod Identity or another source of credentials"
+            ),
+            ErrorKind::Denied => write!(
+                f,
+                "Cloud Map denied {operation} ({code}: {detail}). Check that the credentials are current, and allow them servicediscovery:{operation}"
+            ),
+            ErrorKind::Unavailable => write!(
+                f,
+                "Cloud Map is unavailable for {operation} ({}). Check AWS's status and the network path to its endpoint",
+                if code.is_empty() { detail } else { code }
+            ),
+            ErrorKind::Timeout => write!(
+                f,
+                "Cloud Map did not answer {operation} in time. Check the network path to its endpoint, or raise --cloud-map-timeout"
+            ),
+            ErrorKind::Quota if *operation == Operation::CreateHttpNamespace => f.write_str(
+                "The Cloud Map quota \"Namespaces per Region\" is used up. Raise it in Service Quotas, remove empty namespaces \
+                 with `cloudmap-mcs prune --empty`, or use --cloud-map-namespace",
+            ),
+            ErrorKind::Quota if *operation == Operation::RegisterInstance => f.write_str(
+                "The Cloud Map quota \"Instances per namespace\" (or the fixed \"Instances per service\") is used up, so some \
+                 endpoints are not exported. Raise the quota in Service Quotas, or export fewer endpoints or ports",
+            ),
+            ErrorKind::Quota => write!(f, "A Cloud Map quota stops {operation} ({detail}). Raise it in Service Quotas"),
+            ErrorKind::Invalid => write!(
+                f,
+                "Cloud Map rejected {operation} ({code}: {detail}). If the service has DNS records, they must suit its endpoints' addresses"
+            ),
+            ErrorKind::NotFound | ErrorKind::Conflict => write!(f, "Cloud Map answers {operation} with {code}; the controller retries"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

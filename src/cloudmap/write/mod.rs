@@ -1,0 +1,4 @@
+//! Writes this cluster's instances.
+
+pub mod publication;
+pub mod publisher;

@@ -1,0 +1,312 @@
+//! Which clusterset a command is about, and how its controller runs: from flags, else from the cluster.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, anyhow};
+use kube::api::ListParams;
+use serde::Serialize;
+
+use super::deadline::Deadline;
+use super::flags::RunFlags;
+use super::installed::Installed;
+use super::kubernetes::{Kubernetes, Read, Unread, or_none};
+use super::output::joined;
+use crate::api::ClusterProperty;
+use crate::cli::flags::{CloudMapFlags, CommonFlags, Switch};
+use crate::cli::{connect, values};
+use crate::cloudmap::{Access, Aws, Operation};
+use crate::cluster::{IdentitySource, Unidentified};
+use crate::model::{
+    ClusterId, ClustersetId, Mode, NamespaceScope, Priority, parse_bool, printable,
+};
+use crate::tasks::Fence;
+use crate::telemetry::Metrics;
+
+/// What the cluster may take before Cloud Map has its turn.
+const FIRST_CONTACT: Duration = Duration::from_secs(15);
+/// A private network may have no way to STS, and nothing depends on it.
+pub const STS_PATIENCE: Duration = Duration::from_secs(8);
+
+/// How much a command needs of the cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// Nothing, if the clusterset id is given.
+    Clusterset,
+    Cluster,
+}
+
+pub struct Context {
+    pub deadline: Deadline,
+    pub kubernetes: Read<Kubernetes>,
+    pub installed: Read<Option<Installed>>,
+    /// Each error names its remedy.
+    pub cluster: Result<ClusterId, String>,
+    pub clusterset: Result<ClustersetId, String>,
+    pub cloud_map: CloudMapFlags,
+    /// Whether `cloud_map` was completed from the Deployment.
+    inherited: bool,
+    metrics: Arc<Metrics>,
+}
+
+/// Where a command looked. Clusters that differ in any of this see nothing of each other.
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Site {
+    pub clusterset: Option<ClustersetId>,
+    pub cluster: Option<ClusterId>,
+    pub account: Option<String>,
+    pub region: Option<String>,
+    pub layout: String,
+    /// The Deployment that settings were taken from.
+    pub settings_from: Option<String>,
+    /// A role that the Deployment assumes and this command does not, so the account may differ.
+    #[serde(skip)]
+    pub other_role: Option<String>,
+}
+
+/// How the controller runs.
+#[derive(Clone, Debug)]
+pub struct Running {
+    pub mode: Mode,
+    pub change_feed: bool,
+    pub scope: NamespaceScope,
+    pub leader_elect: bool,
+    pub lease_namespace: Option<String>,
+}
+
+impl Context {
+    pub async fn find(flags: &CommonFlags, need: Need, deadline: Deadline) -> Result<Self> {
+        let (given, metrics) = (&flags.identity, Arc::new(Metrics::new()?));
+        let mut kubernetes = if need == Need::Clusterset && given.clusterset_id.is_some() {
+            Err(Unread::Down("the cluster was not asked".into()))
+        } else {
+            let first = deadline.capped(FIRST_CONTACT);
+            Kubernetes::connect(&flags.kubernetes, metrics.clone(), first).await
+        };
+        let installed = async { Installed::find(kubernetes.as_ref().map_err(Clone::clone)?).await };
+        let installed = installed.await;
+        if let Err(down @ Unread::Down(_)) = &installed {
+            kubernetes = Err(down.clone());
+        }
+
+        let deployed = installed.as_ref().ok().and_then(Option::as_ref);
+        let source = IdentitySource::new(
+            given
+                .cluster_id
+                .clone()
+                .or_else(|| deployed?.parsed("cluster-id")),
+            given
+                .clusterset_id
+                .clone()
+                .or_else(|| deployed?.parsed("clusterset-id")),
+        );
+        let properties = match &kubernetes {
+            _ if source.cluster().is_ok() && source.clusterset().is_ok() => Ok(()),
+            Ok(kubernetes) => read_properties(kubernetes, &source).await,
+            Err(unread) => Err(unread.clone()),
+        };
+        let explain = |why: Unidentified| match (&why, &properties) {
+            (Unidentified::Missing { flag, .. }, Err(unread)) => {
+                format!("the cluster cannot be asked who it is, so pass {flag}: {unread}")
+            }
+            _ => why.to_string(),
+        };
+
+        // Whoever names a clusterset may mean another one than this cluster's.
+        let inherited = deployed.filter(|_| given.clusterset_id.is_none());
+        Ok(Self {
+            deadline,
+            cluster: source.cluster().map_err(explain),
+            clusterset: source.clusterset().map_err(explain),
+            cloud_map: inherit(flags.cloud_map.clone(), inherited),
+            inherited: inherited.is_some(),
+            kubernetes: kubernetes.map(|first| Kubernetes { deadline, ..first }),
+            installed,
+            metrics,
+        })
+    }
+
+    pub fn deployment(&self) -> Option<&Installed> {
+        self.installed.as_ref().ok()?.as_ref()
+    }
+
+    pub fn require_clusterset(&self) -> Result<&ClustersetId> {
+        self.clusterset.as_ref().map_err(|why| anyhow!("{why}"))
+    }
+
+    /// Makes no call to Cloud Map.
+    pub async fn connect(&self) -> Result<(Aws, Access)> {
+        let aws = self.deadline.run(connect::aws(&self.cloud_map)).await;
+        let aws =
+            aws.context("AWS's configuration could not be loaded in time. Set AWS_REGION")??;
+        let settings = connect::access_settings(&self.cloud_map);
+        let access = Access::new(
+            aws.transport(),
+            &settings,
+            Fence::default(),
+            self.metrics.clone(),
+        );
+        Ok((aws, access))
+    }
+
+    pub fn site(&self, region: Option<&str>, account: Option<String>) -> Site {
+        let role = self
+            .deployment()
+            .and_then(|installed| installed.text("cloud-map-role-arn"));
+        Site {
+            other_role: role
+                .filter(|_| self.cloud_map.cloud_map_role_arn.is_none())
+                .map(printable),
+            clusterset: self.clusterset.clone().ok(),
+            cluster: self.cluster.clone().ok(),
+            account: account.as_deref().map(printable),
+            region: region.map(printable),
+            layout: connect::access_settings(&self.cloud_map).layout.to_string(),
+            settings_from: self
+                .deployment()
+                .filter(|_| self.inherited)
+                .map(ToString::to_string),
+        }
+    }
+
+    /// Connects, and lists the namespaces.
+    pub async fn open(&self) -> Result<(Access, Site)> {
+        let clusterset = self.require_clusterset()?;
+        let (aws, access) = self.connect().await?;
+        let listing = access.namespaces.list(Priority::First);
+        self.deadline
+            .call(Operation::ListNamespaces, listing)
+            .await?;
+        let account = match owning_account(&access, clusterset) {
+            Some(account) => Some(account),
+            None => {
+                let caller = self
+                    .deadline
+                    .capped(STS_PATIENCE)
+                    .run(aws.caller(STS_PATIENCE));
+                caller
+                    .await
+                    .and_then(Result::ok)
+                    .map(|(account, _)| account)
+            }
+        };
+        Ok((access, self.site(Some(&aws.region), account)))
+    }
+}
+
+pub async fn read_properties(kubernetes: &Kubernetes, source: &IdentitySource) -> Read<()> {
+    let all = kubernetes.api.all_custom::<ClusterProperty>();
+    let all = kubernetes.list("ClusterProperties", all, ListParams::default(), |one| {
+        Some(one.clone())
+    });
+    for property in or_none(all.await)? {
+        source.properties.written(&property);
+    }
+    Ok(())
+}
+
+/// The owner of the feed's namespace or, without one, the owners of the others.
+pub fn owning_account(access: &Access, clusterset: &ClustersetId) -> Option<String> {
+    let feed = access
+        .namespaces
+        .lookup(&access.layout.feed(clusterset).namespace);
+    let namespaces = match feed {
+        Ok(Some(namespace)) => vec![namespace],
+        _ => access.catalog.covered(),
+    };
+    let owners: BTreeSet<_> = namespaces.iter().filter_map(|one| one.account()).collect();
+    (!owners.is_empty()).then(|| joined(owners))
+}
+
+/// Takes over what says where the clusterset is. Credentials and endpoints stay the caller's own.
+fn inherit(mut flags: CloudMapFlags, installed: Option<&Installed>) -> CloudMapFlags {
+    let Some(installed) = installed else {
+        return flags;
+    };
+    flags.cloud_map_region = flags
+        .cloud_map_region
+        .or_else(|| values::region(installed.region()?).ok());
+    flags.cloud_map_namespace = flags
+        .cloud_map_namespace
+        .or_else(|| values::cloud_map_namespace(installed.text("cloud-map-namespace")?).ok());
+    if flags.prefer_namespace.is_empty() {
+        flags.prefer_namespace = installed.list("prefer-namespace");
+    }
+    // A default cannot be told from a flag here, and quotas are only ever raised.
+    for (quota, flag) in [
+        (&mut flags.namespace_quota, "namespace-quota"),
+        (&mut flags.instance_quota, "instance-quota"),
+    ] {
+        *quota = installed.parsed(flag).unwrap_or(0).max(*quota);
+    }
+    flags
+}
+
+impl Running {
+    pub fn new(flags: &RunFlags, installed: Option<&Installed>) -> Self {
+        let text = |flag: &str| installed?.text(flag);
+        let excluded = match installed {
+            Some(installed) if flags.exclude_namespaces.is_empty() => {
+                installed.list("exclude-namespaces")
+            }
+            _ => flags.exclude_namespaces.clone(),
+        };
+        Self {
+            mode: flags
+                .mode
+                .or_else(|| installed?.parsed("mode"))
+                .unwrap_or(Mode::Both),
+            change_feed: flags
+                .change_feed
+                .map_or(text("change-feed") != Some("off"), |feed| {
+                    feed == Switch::On
+                }),
+            scope: NamespaceScope {
+                selector: flags
+                    .namespace_selector
+                    .clone()
+                    .or_else(|| installed?.parsed("namespace-selector")),
+                excluded,
+            },
+            leader_elect: flags
+                .leader_elect
+                .or_else(|| parse_bool(text("leader-elect")?))
+                .unwrap_or(false),
+            lease_namespace: flags
+                .leader_election_namespace
+                .clone()
+                .or_else(|| values::namespace(text("leader-election-namespace")?).ok())
+                .or_else(|| Some(installed?.namespace.clone())),
+        }
+    }
+}
+
+impl Site {
+    pub fn lines(&self) -> Vec<String> {
+        let known = |text: Option<&str>| text.unwrap_or("unknown").to_owned();
+        let mut lines = vec![
+            format!(
+                "Clusterset:\t{}",
+                known(self.clusterset.as_ref().map(ClustersetId::as_str))
+            ),
+            format!(
+                "Cloud Map:\taccount {}, region {}, layout {}",
+                known(self.account.as_deref()),
+                known(self.region.as_deref()),
+                self.layout
+            ),
+        ];
+        lines.extend(self.cluster.iter().map(|id| format!("This cluster:\t{id}")));
+        lines.extend(
+            self.settings_from
+                .iter()
+                .map(|name| format!("Settings:\tfrom the Deployment {name}")),
+        );
+        lines.extend(self.other_role.iter().map(|role| {
+            format!("Note:\tto look where the controller does, pass --cloud-map-role-arn={role}")
+        }));
+        lines
+    }
+}

@@ -1,0 +1,174 @@
+//! Reads what `doctor` needs of the cluster. Each part may fail by itself.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::ListParams;
+use kube::{Api, Resource};
+
+use crate::api::{ServiceExport, marks};
+use crate::cluster::projections::AwsSlice;
+use crate::cluster::{Projection, shows_aws_controller};
+use crate::diagnose::context::Running;
+use crate::diagnose::kubernetes::{Kubernetes, Read, Unread, named, or_none};
+use crate::model::ServiceKey;
+use crate::model::export::local::{ExportObject, SliceObject};
+
+/// The version that the AWS controller's CRDs have, and that CoreDNS reads.
+pub const OLD_API: &str = "multicluster.x-k8s.io/v1alpha1";
+
+pub struct Local {
+    pub version: Read<String>,
+    pub uid: Read<Arc<str>>,
+    /// The resources and subresources of the controller's API version, and of the old one.
+    pub served: Read<(BTreeSet<String>, BTreeSet<String>)>,
+    pub exports: Read<Vec<(ServiceKey, ExportObject)>>,
+    pub slices: Read<Slices>,
+    /// Those with the Lease's name.
+    pub leases: Read<Vec<Lease>>,
+}
+
+#[derive(Default)]
+pub struct Slices {
+    /// Of the ready pods behind any Service here, exported or not.
+    pub pod_addresses: BTreeSet<IpAddr>,
+    pub by_aws_controller: usize,
+}
+
+impl Local {
+    pub async fn read(kubernetes: &Kubernetes, running: &Running) -> Self {
+        let client = kubernetes.client();
+        let uid = async {
+            let system = kubernetes.namespace("kube-system").await?;
+            Ok(system.ok_or(Unread::Missing("namespace kube-system"))?.uid)
+        };
+        let served = async {
+            let current = served(kubernetes, &ServiceExport::api_version(&())).await?;
+            Ok((current, served(kubernetes, OLD_API).await?))
+        };
+        let exports = async {
+            if !running.mode.exports() {
+                return Ok(Vec::new());
+            }
+            let all = kubernetes.api.all_custom::<ServiceExport>();
+            kubernetes
+                .project("ServiceExports", all, ListParams::default())
+                .await
+        };
+        let (version, uid, served, exports, slices, leases) = tokio::join!(
+            kubernetes.call("its version", client.apiserver_version()),
+            uid,
+            served,
+            exports,
+            slices(kubernetes),
+            leases(kubernetes, running),
+        );
+        Self {
+            version: version.map(|version| version.git_version),
+            uid,
+            served,
+            exports,
+            slices,
+            leases,
+        }
+    }
+
+    pub fn unread(why: &Unread) -> Self {
+        Self {
+            version: Err(why.clone()),
+            uid: Err(why.clone()),
+            served: Err(why.clone()),
+            exports: Err(why.clone()),
+            slices: Err(why.clone()),
+            leases: Err(why.clone()),
+        }
+    }
+
+    /// By the evidence that the controller accepts. `None` if that cannot be read.
+    pub fn aws_controller_ran(&self, running: &Running) -> Option<bool> {
+        let slices = self.slices.as_ref().ok()?;
+        let mut leases = self.leases.iter().flatten().filter(|lease| {
+            let namespace = lease.metadata.namespace.as_deref();
+            namespace == Some(marks::AWS_NAMESPACE)
+                || namespace == running.lease_namespace.as_deref()
+        });
+        Some(slices.by_aws_controller > 0 || leases.any(shows_aws_controller))
+    }
+}
+
+async fn served(kubernetes: &Kubernetes, api_version: &str) -> Read<BTreeSet<String>> {
+    let client = kubernetes.client();
+    let list = kubernetes
+        .call(
+            "API discovery",
+            client.list_api_group_resources(api_version),
+        )
+        .await;
+    let resources = or_none(list.map(|list| list.resources))?;
+    Ok(resources
+        .into_iter()
+        .map(|resource| resource.name)
+        .collect())
+}
+
+async fn slices(kubernetes: &Kubernetes) -> Read<Slices> {
+    let digest = |slice: &EndpointSlice| {
+        let endpoints = SliceObject::project(slice)
+            .map(|slice| slice.endpoints)
+            .unwrap_or_default();
+        let pods = endpoints
+            .iter()
+            .filter(|endpoint| endpoint.ready && endpoint.node.is_some());
+        Some((
+            pods.map(|pod| pod.address).collect::<Vec<_>>(),
+            AwsSlice::project(slice).is_some(),
+        ))
+    };
+    let not_ours = format!("{}!={}", marks::SLICE_MANAGED_BY, marks::CONTROLLER);
+    let all = kubernetes.list(
+        "EndpointSlices",
+        Api::all(kubernetes.client()),
+        ListParams::default().labels(&not_ours),
+        digest,
+    );
+    let mut slices = Slices::default();
+    for (addresses, by_aws_controller) in all.await? {
+        slices.pod_addresses.extend(addresses);
+        slices.by_aws_controller += usize::from(by_aws_controller);
+    }
+    Ok(slices)
+}
+
+async fn leases(kubernetes: &Kubernetes, running: &Running) -> Read<Vec<Lease>> {
+    let client = kubernetes.client();
+    let everywhere = kubernetes.list(
+        "Leases",
+        Api::all(client.clone()),
+        named(marks::LEASE),
+        |lease: &Lease| Some(lease.clone()),
+    );
+    match everywhere.await {
+        Err(Unread::Forbidden(_)) => {}
+        answer => return answer,
+    }
+    // The controller's role allows only a get by name.
+    let own = running
+        .lease_namespace
+        .as_deref()
+        .unwrap_or(client.default_namespace());
+    let mut found = Vec::new();
+    for namespace in BTreeSet::from([own, marks::AWS_NAMESPACE]) {
+        let leases = Api::<Lease>::namespaced(client.clone(), namespace);
+        match kubernetes
+            .call("Leases", leases.get_opt(marks::LEASE))
+            .await
+        {
+            Err(Unread::Forbidden(_)) => {}
+            lease => found.extend(lease?),
+        }
+    }
+    Ok(found)
+}

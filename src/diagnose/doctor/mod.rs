@@ -1,0 +1,336 @@
+//! `doctor`: reads the cluster and AWS side by side, and judges each part by itself.
+
+mod clusterset;
+mod coredns;
+mod installation;
+mod local;
+mod rbac;
+mod remote;
+mod report;
+mod takeover;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::jiff::Timestamp;
+
+use super::context::{Context, Need, Running, Site};
+use super::deadline::Deadline;
+use super::flags::DoctorFlags;
+use super::kubernetes::{Read, Unread};
+use super::status::summary;
+use super::status::summary::Services;
+use crate::cluster::shows_aws_controller;
+use crate::model::{Source, Writer, printable};
+use crate::telemetry::logs::describe;
+use installation::Leader;
+use local::Local;
+use remote::Remote;
+use report::{Check, Examination, Finding};
+use takeover::Estate;
+
+/// Everything that was read.
+struct Patient<'a> {
+    context: &'a Context,
+    running: &'a Running,
+    site: Site,
+    local: Local,
+    /// The error says why AWS is not even configured.
+    remote: Result<Remote, String>,
+    leaders: Vec<Leader>,
+    /// Before a takeover, what the installation will bring is not missed yet.
+    takeover: bool,
+}
+
+pub async fn run(flags: &DoctorFlags) -> Result<ExitCode> {
+    let common = &flags.shared.common;
+    let context =
+        Context::find(common, Need::Cluster, Deadline::after(flags.shared.timeout)).await?;
+    let running = Running::new(&flags.controller, context.deployment());
+    let kubernetes = || context.kubernetes.as_ref().map_err(Clone::clone);
+    let local = async {
+        match &context.kubernetes {
+            Ok(kubernetes) => Local::read(kubernetes, &running).await,
+            Err(why) => Local::unread(why),
+        }
+    };
+    let rbac = async {
+        if flags.takeover && matches!(context.installed, Ok(None)) {
+            return Ok(Finding::skip("cloudmap-mcs is not installed yet"));
+        }
+        let identified =
+            common.identity.cluster_id.is_some() && common.identity.clusterset_id.is_some();
+        rbac::check(kubernetes()?, context.deployment(), &running, identified).await
+    };
+    let coredns = async {
+        if !running.mode.imports() {
+            return Ok(Finding::skip("this cluster imports nothing"));
+        }
+        coredns::check(kubernetes()?).await
+    };
+    let estate = async {
+        if flags.takeover {
+            Some(async { Estate::read(kubernetes()?).await }.await)
+        } else {
+            None
+        }
+    };
+    let remote = async {
+        let (aws, access) = context
+            .connect()
+            .await
+            .map_err(|error| describe(error.as_ref()))?;
+        Ok(Remote::read(&context, &aws, &access).await)
+    };
+    let (local, rbac, coredns, estate, remote): (_, _, _, _, Result<Remote, String>) =
+        tokio::join!(local, rbac, coredns, estate, remote);
+
+    let reached = remote.as_ref().ok();
+    let patient = Patient {
+        context: &context,
+        running: &running,
+        site: context.site(
+            reached.map(|remote| &*remote.region),
+            reached.and_then(|remote| remote.account.clone()),
+        ),
+        leaders: installation::leaders(
+            local.leases.as_deref().unwrap_or_default(),
+            Timestamp::now(),
+        ),
+        local,
+        remote,
+        takeover: flags.takeover,
+    };
+    let mut findings = patient.cluster_findings(rbac, coredns);
+    findings.extend(patient.aws_findings());
+    findings.extend(patient.clusterset_findings());
+    let (finding, takeover) = estate
+        .map(|estate| patient.takeover_findings(&estate))
+        .unzip();
+    findings.extend(finding.map(|finding| ("Takeover", finding)));
+    flags.shared.output.print(&Examination {
+        site: patient.site,
+        checks: findings
+            .into_iter()
+            .map(|(name, finding)| Check { name, finding })
+            .collect(),
+        takeover: takeover.flatten(),
+    })
+}
+
+/// Our errors read "cause. Remedy".
+fn failure(error: &str) -> Finding {
+    let (cause, remedy) = error
+        .rsplit_once(". ")
+        .unwrap_or((error, "Correct that, and run doctor again"));
+    Finding::fail(cause, remedy)
+}
+
+impl Patient<'_> {
+    /// A cluster that does not answer fails one check, and the others are skipped.
+    fn judge<T>(&self, read: &Read<T>, judge: impl FnOnce(&T) -> Finding) -> Finding {
+        match read {
+            Ok(read) => judge(read),
+            Err(Unread::Down(_)) if self.local.version.is_err() => {
+                Finding::skip("it needs Kubernetes")
+            }
+            Err(Unread::Down(why)) => {
+                Finding::fail(why, "Check the API server, and run doctor again")
+            }
+            Err(why) => Finding::skip(why),
+        }
+    }
+
+    fn cluster_findings(
+        &self,
+        rbac: Read<Finding>,
+        coredns: Read<Finding>,
+    ) -> Vec<(&'static str, Finding)> {
+        let Self {
+            context,
+            local,
+            running,
+            ..
+        } = self;
+        let kubernetes = match &local.version {
+            Ok(version) => {
+                Finding::ok(format!("the API server answers, at {}", printable(version)))
+            }
+            Err(why) => Finding::fail(
+                why,
+                "Check that kubectl works with the same kubeconfig and context",
+            ),
+        };
+        let identity = match (&context.cluster, &context.clusterset) {
+            (Ok(cluster), Ok(clusterset)) => {
+                Finding::ok(format!("\"{cluster}\" in the clusterset \"{clusterset}\""))
+            }
+            _ if local.version.is_err() => {
+                Finding::skip("it needs Kubernetes, or --cluster-id and --clusterset-id")
+            }
+            (Err(why), _) | (_, Err(why)) => failure(why),
+        };
+        let crds = self.judge(&local.served, |(current, old)| {
+            installation::crds(current, old, running.mode)
+        });
+        let installed = context.installed.as_ref().ok().map(Option::as_ref);
+        let controller = self.judge(&local.version, |_| {
+            installation::controller(installed, &self.leaders, &self.site)
+        });
+        let mut findings = vec![
+            ("Kubernetes", kubernetes),
+            ("CRDs", crds.excused_if(self.takeover)),
+            ("Identity", identity),
+            ("RBAC", self.judge(&rbac, Clone::clone)),
+            ("CoreDNS", self.judge(&coredns, Clone::clone)),
+        ];
+        if !self.takeover || context.deployment().is_some() {
+            findings.push(("Controller", controller.excused_if(self.takeover)));
+        }
+        if running.mode.exports() && !self.takeover {
+            findings.push((
+                "Exports",
+                self.judge(&local.exports, |exports| installation::exports(exports)),
+            ));
+        }
+        findings
+    }
+
+    fn aws_findings(&self) -> Vec<(&'static str, Finding)> {
+        let remote = match &self.remote {
+            Ok(remote) => remote,
+            Err(why) => return vec![("AWS configuration", failure(why))],
+        };
+        let reported = installation::denial(self.local.exports.as_deref().unwrap_or_default());
+        vec![
+            ("AWS credentials", remote.credentials()),
+            ("Cloud Map control", remote.control_endpoint()),
+            ("Cloud Map discovery", remote.discovery_endpoint()),
+            (
+                "IAM permissions",
+                remote.permissions(reported, self.running.mode.exports()),
+            ),
+        ]
+    }
+
+    /// The services, if all were read.
+    fn services(&self) -> Option<&Services> {
+        let survey = self.remote.as_ref().ok()?.survey.as_ref()?;
+        survey.gaps.is_empty().then_some(&survey.services)
+    }
+
+    fn clusterset_findings(&self) -> Vec<(&'static str, Finding)> {
+        let Self {
+            context,
+            local,
+            running,
+            ..
+        } = self;
+        let (remote, cluster) = (self.remote.as_ref().ok(), context.cluster.as_ref().ok());
+        let own = cluster
+            .zip(local.uid.as_ref().ok())
+            .map(|(cluster, uid)| Source {
+                cluster: cluster.clone(),
+                writer: Writer::Uid(uid.clone()),
+            });
+        let feed = remote.and_then(|remote| remote.feed.as_ref()?.as_ref().ok());
+        let services = self.services();
+        let clusters = services.map(|services| summary::clusters(services, feed));
+
+        let quotas = remote.zip(services).map(|(remote, services)| {
+            let caller = remote
+                .caller
+                .as_ref()
+                .ok()
+                .map(|(account, _)| account.as_str());
+            let namespaces = remote.namespaces.iter().flatten();
+            // A namespace that another account shares counts against that one's quota.
+            let owned = namespaces.filter(|one| {
+                caller.is_none() || one.account().is_none_or(|owner| Some(owner) == caller)
+            });
+            let quotas = clusterset::Quotas {
+                namespaces: context.cloud_map.namespace_quota,
+                instances: context.cloud_map.instance_quota,
+            };
+            clusterset::quotas(owned.count(), services, &remote.layout, &quotas)
+        });
+        let leading = self
+            .leaders
+            .iter()
+            .find(|leader| leader.is_ours)
+            .map(|leader| leader.since);
+        let change_feed = match feed {
+            _ if !running.change_feed => Some(Finding::ok(
+                "switched off, so this cluster polls and is polled",
+            )),
+            Some(_) if self.takeover => Some(Finding::ok(
+                "it can be read. The beacon comes with the takeover",
+            )),
+            feed => feed.map(|feed| clusterset::feed(feed, own.as_ref(), running, leading)),
+        };
+        let pods = local
+            .slices
+            .as_ref()
+            .ok()
+            .map(|slices| &slices.pod_addresses);
+        let own = own.as_ref().filter(|_| running.mode.exports());
+        let findings = [
+            ("Quotas", quotas),
+            ("Change feed", change_feed),
+            (
+                "Other clusters",
+                clusters
+                    .as_ref()
+                    .zip(feed)
+                    .map(|(all, feed)| clusterset::peers(all, feed, cluster)),
+            ),
+            (
+                "Duplicate ids",
+                clusters
+                    .as_ref()
+                    .map(|all| clusterset::duplicate_ids(all, own, self.aws_controller_ran())),
+            ),
+            (
+                "Pod addresses",
+                services.map(|services| clusterset::addresses(services, cluster.zip(pods))),
+            ),
+        ];
+
+        let untold = remote.and_then(Remote::other_trouble);
+        let untold = untold.map(|trouble| ("Cloud Map services", failure(&trouble)));
+        let unread = || Finding::skip("it needs the clusterset's services and beacons");
+        let findings = findings
+            .into_iter()
+            .map(|(name, finding)| (name, finding.unwrap_or_else(unread)));
+        untold.into_iter().chain(findings).collect()
+    }
+
+    fn aws_lease(&self) -> Option<&Lease> {
+        let mut leases = self.local.leases.iter().flatten();
+        leases.find(|lease| shows_aws_controller(lease))
+    }
+
+    /// Before a takeover its Lease counts in any namespace, since the installation is told which.
+    fn aws_controller_ran(&self) -> Option<bool> {
+        let by_lease = self.takeover && self.aws_lease().is_some();
+        Some(self.local.aws_controller_ran(self.running)? || by_lease)
+    }
+
+    fn takeover_findings(&self, estate: &Read<Estate>) -> (Finding, Option<takeover::Preview>) {
+        let (lease, ran_here) = (self.aws_lease(), self.aws_controller_ran() == Some(true));
+        let lease_namespace = lease.and_then(|lease| lease.metadata.namespace.as_deref());
+        let finding = self.judge(estate, |estate| {
+            estate.judge(&self.site, ran_here, lease_namespace)
+        });
+        let known = estate
+            .as_ref()
+            .ok()
+            .zip(self.site.cluster.as_ref())
+            .zip(self.services());
+        (
+            finding,
+            known.map(|((estate, cluster), services)| estate.preview(cluster, services, ran_here)),
+        )
+    }
+}

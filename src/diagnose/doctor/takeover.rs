@@ -1,0 +1,316 @@
+//! What replacing the AWS controller in this cluster would do. It only reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::{Api, Resource};
+use serde::Serialize;
+
+use super::local::OLD_API;
+use super::report::Finding;
+use crate::api::{ServiceExport, ServiceImport, marks};
+use crate::cluster::{IdentitySource, custom_resource};
+use crate::diagnose::context::{Site, read_properties};
+use crate::diagnose::kubernetes::{Kubernetes, Read, or_none};
+use crate::diagnose::output::{counted, joined, some_of};
+use crate::diagnose::status::summary::Services;
+use crate::model::export::local::ExportObject;
+use crate::model::import::objects::{DerivedService, ImportObject, Manager};
+use crate::model::{ClusterId, ClustersetId, Layout, ServiceKey, Source, Writer};
+
+/// What the AWS controller has in the cluster.
+#[derive(Default)]
+pub struct Estate {
+    /// By the ClusterProperty objects, which are all that it goes by.
+    identity: Option<(ClusterId, ClustersetId)>,
+    exports: BTreeSet<ServiceKey>,
+    imports: Vec<(ServiceKey, ImportObject)>,
+    services: Vec<(ServiceKey, DerivedService)>,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Preview {
+    pub exports: usize,
+    /// The AWS controller's instances under this cluster's id, by service.
+    pub adopted_instances: BTreeMap<ServiceKey, usize>,
+    /// The same, where no ServiceExport stands behind them.
+    pub removed_instances: BTreeMap<ServiceKey, usize>,
+    pub adopted_imports: Vec<Adoption>,
+    pub removed_imports: Vec<ServiceKey>,
+    pub foreign_imports: Vec<ServiceKey>,
+    /// The other clusters that run the AWS controller.
+    pub unmigrated: BTreeSet<ClusterId>,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Adoption {
+    pub name: ServiceKey,
+    /// Absent for a headless import.
+    pub kept_ip: Option<IpAddr>,
+    pub retired_ips: Vec<IpAddr>,
+}
+
+fn at_old_version<K: Resource<DynamicType = ()>>(kubernetes: &Kubernetes) -> Api<DynamicObject> {
+    let resource = ApiResource {
+        api_version: OLD_API.into(),
+        version: OLD_API.rsplit('/').next().unwrap_or_default().into(),
+        ..custom_resource::<K>()
+    };
+    Api::all_with(kubernetes.client(), &resource)
+}
+
+impl Estate {
+    pub async fn read(kubernetes: &Kubernetes) -> Read<Self> {
+        let (all, source) = (ListParams::default, IdentitySource::new(None, None));
+        let (properties, exports, imports, services) = tokio::join!(
+            read_properties(kubernetes, &source),
+            kubernetes.project::<ExportObject>(
+                "ServiceExports",
+                at_old_version::<ServiceExport>(kubernetes),
+                all()
+            ),
+            kubernetes.project(
+                "ServiceImports",
+                at_old_version::<ServiceImport>(kubernetes),
+                all()
+            ),
+            kubernetes.project(
+                "Services",
+                Api::all(kubernetes.client()),
+                all().labels(marks::MCS_SERVICE)
+            ),
+        );
+        Ok(Self {
+            identity: properties
+                .ok()
+                .and(source.cluster().ok().zip(source.clusterset().ok())),
+            exports: or_none(exports)?.into_iter().map(|(key, _)| key).collect(),
+            imports: or_none(imports)?,
+            services: services?,
+        })
+    }
+
+    /// Whether a takeover with these settings would find what the AWS controller wrote.
+    pub fn judge(&self, site: &Site, ran_here: bool, lease_namespace: Option<&str>) -> Finding {
+        if let Some((cluster, clusterset)) = &self.identity
+            && (site.cluster.as_ref() != Some(cluster)
+                || site.clusterset.as_ref() != Some(clusterset))
+        {
+            return Finding::fail(
+                format!(
+                    "the AWS controller is \"{cluster}\" of \"{clusterset}\", so under other ids its instances would stay behind"
+                ),
+                "Leave clusterId and clustersetId unset, and the ClusterProperty objects decide",
+            );
+        }
+        if site.layout != Layout::PerNamespace.to_string() {
+            return Finding::fail(
+                "the AWS controller knows only one Cloud Map namespace for each Kubernetes namespace",
+                "Leave cloudMap.namespace unset",
+            );
+        }
+        if !ran_here {
+            return Finding::warn(
+                "neither an EndpointSlice nor a Lease shows that the AWS controller ran here, so nothing would be adopted",
+                "Check the kubeconfig's context. If it did run here, set leaderElection.namespace to the namespace of its Lease",
+            );
+        }
+        Finding::ok(match lease_namespace {
+            Some(namespace) => format!("the AWS controller ran here. Install with leaderElection.namespace={namespace}, so that the two never run at once"),
+            None => "the AWS controller ran here. It has no Lease, so stop it before cloudmap-mcs starts".into(),
+        })
+    }
+
+    pub fn preview(&self, cluster: &ClusterId, services: &Services, ran_here: bool) -> Preview {
+        let mut preview = Preview {
+            exports: self.exports.len(),
+            ..Preview::default()
+        };
+        let mut exported = self.exports.clone();
+        for (key, snapshot) in services {
+            for (
+                Source {
+                    cluster: id,
+                    writer,
+                },
+                instances,
+            ) in &snapshot.shares
+            {
+                let by_aws = *writer == Writer::AwsController;
+                if id != cluster {
+                    exported.insert(key.clone());
+                    preview.unmigrated.extend(by_aws.then(|| id.clone()));
+                } else if by_aws && ran_here {
+                    let fate = if self.exports.contains(key) {
+                        &mut preview.adopted_instances
+                    } else {
+                        &mut preview.removed_instances
+                    };
+                    fate.insert(key.clone(), instances.len());
+                }
+            }
+        }
+        for (key, import) in &self.imports {
+            match import.manager {
+                Manager::Us => {}
+                Manager::Other => preview.foreign_imports.push(key.clone()),
+                Manager::AwsController if exported.contains(key) => {
+                    preview.adopted_imports.push(self.adoption(key, import))
+                }
+                Manager::AwsController => preview.removed_imports.push(key.clone()),
+            }
+        }
+        preview
+    }
+
+    /// The Service with the import's first IP stays, else the first by name.
+    fn adoption(&self, key: &ServiceKey, import: &ImportObject) -> Adoption {
+        let (first, own) = (
+            import.ips().first().copied(),
+            self.services.iter().filter(|(of, _)| of == key),
+        );
+        let mut ips: Vec<_> = own
+            .filter_map(|(_, service)| Some((*service.ips.first()?, &service.name)))
+            .collect();
+        ips.sort_by_key(|(ip, name)| (Some(*ip) != first, *name));
+        let mut ips = ips.into_iter().map(|(ip, _)| ip);
+        Adoption {
+            name: key.clone(),
+            kept_ip: ips.next(),
+            retired_ips: ips.collect(),
+        }
+    }
+}
+
+impl Preview {
+    pub fn lines(&self) -> Vec<String> {
+        let instances = |all: &BTreeMap<ServiceKey, usize>| {
+            format!(
+                "{} in {}",
+                counted(all.values().sum(), "instance"),
+                counted(all.len(), "service")
+            )
+        };
+        let mut steps = vec![
+            format!("keep {}", counted(self.exports, "ServiceExport")),
+            format!(
+                "adopt {}, under their ids",
+                instances(&self.adopted_instances)
+            ),
+            format!(
+                "adopt {}",
+                counted(self.adopted_imports.len(), "ServiceImport")
+            ),
+        ];
+        for Adoption {
+            name,
+            kept_ip,
+            retired_ips,
+        } in &self.adopted_imports
+        {
+            if let Some(kept) = kept_ip.filter(|_| !retired_ips.is_empty()) {
+                steps.push(format!(
+                    "keep {kept} for {name}, and retire {} after --takeover-grace-period",
+                    joined(retired_ips)
+                ));
+            }
+        }
+        let others = [
+            (
+                self.removed_instances.is_empty(),
+                format!(
+                    "deregister {} with no ServiceExport: {}",
+                    instances(&self.removed_instances),
+                    some_of(self.removed_instances.keys())
+                ),
+            ),
+            (
+                self.removed_imports.is_empty(),
+                format!(
+                    "delete the imports that no cluster exports: {}",
+                    some_of(&self.removed_imports)
+                ),
+            ),
+            (
+                self.foreign_imports.is_empty(),
+                format!(
+                    "leave other controllers' imports alone: {}",
+                    some_of(&self.foreign_imports)
+                ),
+            ),
+            (
+                self.unmigrated.is_empty(),
+                format!(
+                    "poll for as long as the AWS controller runs in {}",
+                    some_of(&self.unmigrated)
+                ),
+            ),
+        ];
+        steps.extend(
+            others
+                .into_iter()
+                .filter(|(empty, _)| !empty)
+                .map(|(_, step)| step),
+        );
+        let head = [
+            String::new(),
+            "Nothing was changed. A takeover would:".into(),
+        ];
+        head.into_iter()
+            .chain(steps.iter().map(|step| format!("  {step}")))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnose::doctor::report::Outcome;
+    use crate::diagnose::fixtures::*;
+
+    #[test]
+    fn instances_are_adopted_only_with_evidence_and_kept_only_with_an_export() {
+        let all = services(&[
+            record("a", "", "10.0.0.1"),
+            record("b", "", "10.1.0.1"),
+            record("c", "w", "10.2.0.1"),
+        ]);
+        let preview = |exports: &[ServiceKey], ran_here| {
+            let estate = Estate {
+                exports: exports.iter().cloned().collect(),
+                ..Estate::default()
+            };
+            estate.preview(&"a".parse().unwrap(), &all, ran_here)
+        };
+        assert_eq!(
+            preview(&[web()], true).adopted_instances,
+            [(web(), 1)].into()
+        );
+        assert_eq!(preview(&[], true).removed_instances, [(web(), 1)].into());
+        assert!(preview(&[web()], false).adopted_instances.is_empty());
+        assert_eq!(joined(preview(&[], true).unmigrated), "b");
+    }
+
+    #[test]
+    fn another_id_or_layout_would_find_nothing_to_adopt() {
+        let estate = Estate {
+            identity: Some(("a".parse().unwrap(), clusterset())),
+            ..Estate::default()
+        };
+        let judge = |cluster: &str, layout: Layout| {
+            let site = Site {
+                cluster: cluster.parse().ok(),
+                clusterset: Some(clusterset()),
+                layout: layout.to_string(),
+                ..Site::default()
+            };
+            estate.judge(&site, true, None).result
+        };
+        assert_eq!(judge("a", Layout::PerNamespace), Outcome::Ok);
+        assert_eq!(judge("east", Layout::PerNamespace), Outcome::Fail);
+        assert_eq!(judge("a", Layout::Single("mesh".into())), Outcome::Fail);
+    }
+}

@@ -1,0 +1,157 @@
+//! What the unit tests of the subcommands read.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::context::Running;
+use super::flags::RunFlags;
+use super::installed::Installed;
+use super::pulse::{Feed, Proof, Pulse};
+use crate::cloudmap::Discovered;
+use crate::model::format::snapshot::{RawInstance, Snapshot};
+use crate::model::{ClustersetId, Identity, ServiceKey, Source, Writer};
+
+pub const NOW: u64 = 1_800_000_000_000;
+
+pub fn clusterset() -> ClustersetId {
+    "prod".parse().unwrap()
+}
+
+pub fn web() -> ServiceKey {
+    "shop/web".parse().unwrap()
+}
+
+pub fn identity(cluster: &str, uid: &str) -> Identity {
+    Identity {
+        cluster: cluster.parse().unwrap(),
+        clusterset: clusterset(),
+        uid: uid.into(),
+    }
+}
+
+/// An empty UID stands for the AWS controller.
+pub fn source(cluster: &str, uid: &str) -> Source {
+    Source {
+        cluster: cluster.parse().unwrap(),
+        writer: if uid.is_empty() {
+            Writer::AwsController
+        } else {
+            Writer::Uid(uid.into())
+        },
+    }
+}
+
+pub fn with(mut raw: RawInstance, pairs: &[(&str, &str)]) -> RawInstance {
+    raw.attributes.extend(
+        pairs
+            .iter()
+            .map(|(key, value)| (key.to_string(), value.to_string())),
+    );
+    raw
+}
+
+fn instance(id: String, pairs: &[(&str, &str)]) -> RawInstance {
+    with(
+        RawInstance {
+            id,
+            attributes: BTreeMap::new(),
+        },
+        pairs,
+    )
+}
+
+pub fn beacon(cluster: &str, uid: &str, heartbeat: u64, written: u64) -> RawInstance {
+    instance(
+        identity(cluster, uid).beacon_id(),
+        &[
+            ("MCS_BEACON", "1"),
+            ("CLUSTER_ID", cluster),
+            ("MCS_CLUSTERSET_ID", "prod"),
+            ("MCS_UID", uid),
+            ("MCS_CLAIMED", "1"),
+            ("MCS_EPOCH", "1"),
+            ("MCS_HEARTBEAT", &heartbeat.to_string()),
+            ("MCS_INTERVAL", "15000"),
+            ("MCS_SEQUENCE", "0"),
+            ("MCS_FORGOTTEN", "0"),
+            ("MCS_WRITTEN", &written.to_string()),
+        ],
+    )
+}
+
+pub fn feed(beacons: &[(&str, &str, Pulse)]) -> Feed {
+    let read = Discovered {
+        instances: beacons
+            .iter()
+            .map(|(id, uid, _)| beacon(id, uid, 1, NOW))
+            .collect(),
+        ..Discovered::default()
+    };
+    let mut feed = Feed::default();
+    feed.observe(read, Duration::ZERO, NOW, Proof::None);
+    for (cluster, uid, pulse) in beacons {
+        feed.beacons.get_mut(&source(cluster, uid)).unwrap().pulse = *pulse;
+    }
+    feed
+}
+
+/// A ready pod at the port `http`. Without a UID, as the AWS controller writes it.
+pub fn record(cluster: &str, uid: &str, address: &str) -> RawInstance {
+    let plain = instance(
+        format!("{}{address}", identity(cluster, uid).id_prefix()),
+        &[
+            ("AWS_INSTANCE_IPV4", address),
+            ("AWS_INSTANCE_PORT", "8080"),
+            ("CLUSTER_ID", cluster),
+            ("CLUSTERSET_ID", "prod"),
+            ("NODENAME", "node"),
+            ("READY", "true"),
+            ("SERVICE_EXPORT_CREATION_TIMESTAMP", "1000"),
+            ("SERVICE_PORT", "80"),
+            ("SERVICE_PORT_NAME", "http"),
+            ("SERVICE_PROTOCOL", "TCP"),
+            ("SERVICE_TARGET_PORT", "8080"),
+            ("SERVICE_TYPE", "ClusterSetIP"),
+        ],
+    );
+    if uid.is_empty() {
+        return plain;
+    }
+    let port = json!({"name": "http", "protocol": "TCP", "port": 80});
+    let spec =
+        json!({"type": "ClusterSetIP", "created": 1000, "ports": [port], "ipFamilies": ["IPv4"]});
+    with(plain, &[("MCS_SPEC", &format!("1;{uid};1;{spec}"))])
+}
+
+pub fn not_ready(mut raw: RawInstance) -> RawInstance {
+    raw.attributes.remove("CLUSTERSET_ID");
+    with(raw, &[("MCS_CLUSTERSET_ID", "prod"), ("READY", "false")])
+}
+
+pub fn snapshot(instances: &[RawInstance]) -> Snapshot {
+    Snapshot::decode(instances, None, &clusterset(), None)
+}
+
+/// A clusterset whose one service is `shop/web`.
+pub fn services(instances: &[RawInstance]) -> BTreeMap<ServiceKey, Snapshot> {
+    [(web(), snapshot(instances))].into()
+}
+
+pub fn running() -> Running {
+    Running::new(&RunFlags::default(), None)
+}
+
+pub fn installed(variables: &[(&str, &str)], arguments: &[&str]) -> Installed {
+    let env: Vec<_> = variables
+        .iter()
+        .map(|(name, value)| json!({"name": name, "value": value}))
+        .collect();
+    let deployment = json!({
+        "metadata": {"namespace": "mcs", "name": "cloudmap-mcs"},
+        "spec": {"selector": {}, "template": {"spec": {"containers": [{"name": "controller", "env": env, "args": arguments}]}}},
+        "status": {"readyReplicas": 1},
+    });
+    Installed::of(&serde_json::from_value(deployment).unwrap()).unwrap()
+}

@@ -1,0 +1,442 @@
+//! Where Cloud Map and this cluster disagree on one service.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use super::here::Here;
+use super::summary::{addresses, describe_port, exports};
+use crate::api::{Condition, ConditionStatus, ServiceType};
+use crate::diagnose::output::{counted, joined, some_of};
+use crate::diagnose::pulse::Feed;
+use crate::model::conditions::{READY, VALID};
+use crate::model::export::local::{Invalid, LocalExport};
+use crate::model::format::snapshot::Snapshot;
+use crate::model::import::merge::{Export, Shape, merge};
+use crate::model::import::objects::Manager;
+use crate::model::import::routes::{Policy, groups};
+use crate::model::{ClusterId, Port, Writer, ZoneMap, printable};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Comparison {
+    /// What this cluster has, in words.
+    pub export: String,
+    pub import: String,
+    /// The conditions of both that tell of trouble.
+    pub conditions: Vec<String>,
+    pub disagreements: Vec<String>,
+    /// Differences that are meant.
+    pub notes: Vec<String>,
+}
+
+type Addresses = BTreeMap<ClusterId, BTreeSet<IpAddr>>;
+
+pub fn compare(here: &Here, snapshot: &Snapshot, feed: Option<&Feed>) -> Comparison {
+    let mut comparison = Comparison::default();
+    let offer = here.export.as_ref().filter(|(object, _)| !object.deleting);
+    let offer = offer.and_then(|(_, offer)| offer.as_ref().ok());
+    comparison.describe_export(here);
+    if here.mode.exports() {
+        comparison.compare_export(here, offer, snapshot);
+    }
+
+    // An import takes this cluster's share from local state, not from Cloud Map.
+    let mut all = exports(snapshot, feed);
+    if let Some(offer) = offer {
+        let stored = all
+            .extract_if(.., |export| export.cluster == here.source.cluster)
+            .next();
+        let mut local = Export::local(&here.source.cluster, offer);
+        let drained = stored.is_some_and(|stored| stored.spec.cluster_drained);
+        local
+            .members
+            .iter_mut()
+            .for_each(|member| member.sidelined |= drained);
+        all.push(local);
+    }
+    comparison.compare_import(here, all);
+
+    let skipped = snapshot
+        .skipped
+        .iter()
+        .map(|(id, flaw)| format!("{} (bad {})", printable(id), flaw.as_str()));
+    if !snapshot.skipped.is_empty() {
+        comparison.notes.push(format!(
+            "Cloud Map has instances that cannot be read in full: {}",
+            some_of(skipped)
+        ));
+    }
+    comparison
+}
+
+fn shape(service_type: ServiceType, ports: &[Port]) -> String {
+    let ports: BTreeSet<_> = ports.iter().map(describe_port).collect();
+    format!("{} [{}]", service_type.as_str(), joined(ports))
+}
+
+impl Comparison {
+    fn add_conditions(&mut self, kind: &str, conditions: &[Condition]) {
+        let is_trouble = |condition: &&Condition| {
+            [VALID, READY].contains(&condition.kind.as_str())
+                != (condition.status == ConditionStatus::True)
+                && (condition.status != ConditionStatus::Unknown || condition.kind == READY)
+        };
+        self.conditions
+            .extend(conditions.iter().filter(is_trouble).map(|condition| {
+                let Condition {
+                    kind: name,
+                    reason,
+                    message,
+                    ..
+                } = condition;
+                printable(&format!(
+                    "{kind} {name}={} ({reason}): {message}",
+                    condition.status.as_str()
+                ))
+            }));
+    }
+
+    fn differ(&mut self, more: &BTreeSet<IpAddr>, fewer: &BTreeSet<IpAddr>, what: &str) {
+        if !more.is_subset(fewer) {
+            self.disagreements
+                .push(format!("{what}: {}", some_of(more.difference(fewer))));
+        }
+    }
+
+    fn describe_export(&mut self, here: &Here) {
+        self.export = match &here.export {
+            None if !here.mode.exports() => "none: the controller runs with --mode=import".into(),
+            None => "none".into(),
+            Some((object, _)) if object.deleting => "being deleted".into(),
+            Some((_, Ok(offer))) => {
+                let ready = addresses(&Export::local(&here.source.cluster, offer), true);
+                counted(ready.len(), "ready endpoint")
+            }
+            Some((_, Err(Invalid::NoService))) => {
+                "not valid: there is no Service of that name".into()
+            }
+            Some((_, Err(Invalid::ExternalName))) => {
+                "not valid: the Service is an ExternalName".into()
+            }
+            Some((_, Err(Invalid::Derived))) => {
+                "not valid: the Service stands in for an import".into()
+            }
+            Some((_, Err(Invalid::OutOfScope))) => {
+                "not valid: the controller leaves this namespace out".into()
+            }
+        };
+        if let Some((object, _)) = &here.export {
+            self.add_conditions("ServiceExport", &object.conditions);
+            if object.conditions.is_empty() {
+                self.notes.push(
+                    "The ServiceExport has no conditions, so cloudmap-mcs has not handled it"
+                        .into(),
+                );
+            }
+        }
+    }
+
+    fn compare_export(&mut self, here: &Here, offer: Option<&LocalExport>, snapshot: &Snapshot) {
+        let (cluster, mut own) = (&here.source.cluster, snapshot.clone());
+        own.shares.retain(|source, instances| {
+            let is_twin = source.cluster == *cluster
+                && *source != here.source
+                && matches!(source.writer, Writer::Uid(_));
+            if is_twin {
+                self.disagreements.push(format!(
+                    "Another cluster has {} under this cluster's id. Run `cloudmap-mcs doctor`",
+                    counted(instances.len(), "instance")
+                ));
+            }
+            source.cluster == *cluster && !is_twin
+        });
+        match (offer, exports(&own, None).pop()) {
+            (None, None) => {}
+            (None, Some(_)) => self.disagreements.push(format!(
+                "Cloud Map has {} of this cluster, which exports nothing",
+                counted(own.shares.values().flatten().count(), "instance")
+            )),
+            (Some(_), None) => self.disagreements.push(
+                "This cluster exports the service, but Cloud Map has no instance of it".into(),
+            ),
+            (Some(offer), Some(stored)) => {
+                let (wanted, held) = (
+                    addresses(&Export::local(cluster, offer), true),
+                    addresses(&stored, true),
+                );
+                self.differ(&wanted, &held, "Ready here, but not in Cloud Map");
+                self.differ(&held, &wanted, "Ready in Cloud Map, but not here");
+                let [wanted, held] =
+                    [&offer.spec, &stored.spec].map(|spec| shape(spec.service_type, &spec.ports));
+                if wanted != held {
+                    self.disagreements
+                        .push(format!("The Service is {wanted}, but Cloud Map has {held}"));
+                }
+            }
+        }
+    }
+
+    fn compare_import(&mut self, here: &Here, mut exports: Vec<Export>) {
+        let excuse = match here.in_scope {
+            _ if !here.mode.imports() => Some("the controller runs with --mode=export"),
+            None => Some("this cluster does not have the namespace"),
+            Some(false) => Some("the controller leaves this namespace out"),
+            Some(true) => None,
+        };
+        let merged = merge(&exports).filter(|_| excuse.is_none());
+        let Some(import) = &here.import else {
+            self.import = excuse.map_or("none".into(), |excuse| format!("none: {excuse}"));
+            self.disagreements.extend(
+                merged.map(|_| {
+                    "The service is exported, but this cluster has no ServiceImport".into()
+                }),
+            );
+            return;
+        };
+        let (mut present, mut ready, mut stale) =
+            (Addresses::new(), Addresses::new(), BTreeSet::new());
+        for content in here.slices.iter().map(|slice| &slice.content) {
+            let Some(cluster) = &content.cluster else {
+                continue;
+            };
+            stale.extend(content.stale.then(|| cluster.clone()));
+            for endpoint in content.endpoints.iter().map(|held| &held.endpoint) {
+                present
+                    .entry(cluster.clone())
+                    .or_default()
+                    .insert(endpoint.address);
+                ready
+                    .entry(cluster.clone())
+                    .or_default()
+                    .extend(endpoint.ready.then_some(endpoint.address));
+            }
+        }
+        let ips = import.ips();
+        let place = if ips.is_empty() {
+            "no IP".into()
+        } else {
+            joined(&ips)
+        };
+        self.import = format!(
+            "{place}, {}",
+            counted(ready.values().map(BTreeSet::len).sum(), "ready endpoint")
+        );
+        self.add_conditions("ServiceImport", &import.status.conditions);
+        match import.manager {
+            Manager::Us => {}
+            Manager::AwsController => self
+                .notes
+                .push("The ServiceImport is the AWS controller's".into()),
+            Manager::Other => {
+                return self
+                    .notes
+                    .push("The ServiceImport is another controller's, and is left alone".into());
+            }
+        }
+        let Some(merged) = merged else {
+            let why = excuse.unwrap_or("no cluster exports the service");
+            return self
+                .disagreements
+                .push(format!("There is a ServiceImport, though {why}"));
+        };
+        let held = import.spec.as_ref().map(Shape::from_spec);
+        let held = held.map_or("unreadable".into(), |held| {
+            shape(held.service_type, &held.ports)
+        });
+        let wanted = shape(merged.shape.service_type, &merged.shape.ports);
+        if wanted != held {
+            self.disagreements.push(format!(
+                "The exports make {wanted}, but the ServiceImport is {held}"
+            ));
+        }
+
+        // Whether a drained or stale cluster gets traffic is the controller's choice, by its settings.
+        let mut sidelined = stale;
+        for export in &mut exports {
+            for member in &mut export.members {
+                sidelined
+                    .extend(std::mem::take(&mut member.sidelined).then(|| export.cluster.clone()));
+            }
+        }
+        let policy = Policy {
+            failover_min_share: 0.0,
+            zones: &ZoneMap::default(),
+        };
+        let mut offered = Addresses::new();
+        for group in groups(&merged.shape, &exports, &[], &policy) {
+            let addresses = group
+                .endpoints
+                .values()
+                .filter(|one| one.endpoint.ready)
+                .map(|one| one.endpoint.address);
+            let has_family = |address: &IpAddr| {
+                ips.is_empty() || ips.iter().any(|ip| ip.is_ipv4() == address.is_ipv4())
+            };
+            offered
+                .entry(group.cluster)
+                .or_default()
+                .extend(addresses.filter(has_family));
+        }
+        for cluster in offered.keys().chain(ready.keys()).collect::<BTreeSet<_>>() {
+            let [offered, ready, present] = [&offered, &ready, &present]
+                .map(|all| all.get(cluster).cloned().unwrap_or_default());
+            let excused = if sidelined.contains(cluster) {
+                &present
+            } else {
+                &ready
+            };
+            self.differ(
+                &offered,
+                excused,
+                &format!("Ready in cluster {cluster}, but not in the import"),
+            );
+            self.differ(
+                &ready,
+                &offered,
+                &format!("Ready in the import, but not in cluster {cluster}"),
+            );
+            if !(&offered & excused).is_subset(&ready) {
+                self.notes.push(format!(
+                    "The import withholds traffic from cluster {cluster}, which is drained or stale"
+                ));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::Projection;
+    use crate::diagnose::fixtures::*;
+    use crate::diagnose::pulse::Pulse;
+    use crate::model::Mode;
+    use crate::model::export::local::ExportObject;
+    use crate::model::import::objects::{ImportObject, ImportedSlice};
+
+    fn here(mode: Mode) -> Here {
+        Here {
+            source: source("a", "u"),
+            mode,
+            in_scope: Some(true),
+            export: None,
+            import: None,
+            slices: Vec::new(),
+        }
+    }
+
+    fn exporting(addresses: &[&str]) -> Here {
+        let records: Vec<_> = addresses
+            .iter()
+            .map(|address| record("a", "u", address))
+            .collect();
+        let export = exports(&snapshot(&records), None).remove(0);
+        let offer = LocalExport {
+            spec: export.spec,
+            targets: export
+                .members
+                .into_iter()
+                .map(|member| member.target)
+                .collect(),
+            shortfall: None,
+        };
+        Here {
+            export: Some((ExportObject::default(), Ok(offer))),
+            ..here(Mode::Export)
+        }
+    }
+
+    fn importing(port: u16, address: &str, ready: bool) -> Here {
+        let import = json!({
+            "metadata": {"labels": {"app.kubernetes.io/managed-by": "cloudmap-mcs"}},
+            "spec": {"type": "ClusterSetIP", "ips": ["172.16.0.1"], "ports": [{"name": "http", "port": port}]},
+        });
+        let slice = json!({
+            "metadata": {"labels": {
+                "endpointslice.kubernetes.io/managed-by": "cloudmap-mcs",
+                "multicluster.kubernetes.io/service-name": "web",
+                "multicluster.kubernetes.io/source-cluster": "b",
+            }},
+            "addressType": "IPv4",
+            "endpoints": [{"addresses": [address], "conditions": {"ready": ready}}],
+        });
+        Here {
+            import: ImportObject::project(&serde_json::from_value(import).unwrap()),
+            slices: vec![ImportedSlice::project(&serde_json::from_value(slice).unwrap()).unwrap()],
+            ..here(Mode::Import)
+        }
+    }
+
+    #[test]
+    fn an_export_is_compared_in_both_directions() {
+        let stored = snapshot(&[record("a", "u", "10.0.0.1"), record("a", "u", "10.0.0.2")]);
+        let found = |here: Here| compare(&here, &stored, None).disagreements;
+        assert!(found(exporting(&["10.0.0.1", "10.0.0.2"])).is_empty());
+        assert_eq!(
+            found(exporting(&["10.0.0.1", "10.0.0.3"])),
+            [
+                "Ready here, but not in Cloud Map: 10.0.0.3",
+                "Ready in Cloud Map, but not here: 10.0.0.2"
+            ]
+        );
+        assert_eq!(
+            found(here(Mode::Export)),
+            ["Cloud Map has 2 instances of this cluster, which exports nothing"]
+        );
+    }
+
+    #[test]
+    fn a_twins_instances_are_not_taken_for_ours() {
+        let found = compare(
+            &exporting(&["10.0.0.1"]),
+            &snapshot(&[record("a", "twin", "10.0.0.1")]),
+            None,
+        );
+        assert!(
+            found.disagreements[0].starts_with("Another cluster"),
+            "{found:?}"
+        );
+        assert!(found.disagreements[1].contains("no instance"), "{found:?}");
+    }
+
+    #[test]
+    fn an_import_is_compared_by_shape_and_endpoints() {
+        let stored = snapshot(&[record("b", "v", "10.1.0.1")]);
+        let found = |here: Here| compare(&here, &stored, None).disagreements;
+        assert!(found(importing(80, "10.1.0.1", true)).is_empty());
+        assert_eq!(
+            found(importing(81, "10.1.0.9", true)),
+            [
+                "The exports make ClusterSetIP [http:80/TCP], but the ServiceImport is ClusterSetIP [http:81/TCP]",
+                "Ready in cluster b, but not in the import: 10.1.0.1",
+                "Ready in the import, but not in cluster b: 10.1.0.9",
+            ]
+        );
+        assert_eq!(found(here(Mode::Import)).len(), 1);
+        assert!(
+            found(Here {
+                in_scope: None,
+                ..here(Mode::Import)
+            })
+            .is_empty()
+        );
+    }
+
+    #[test]
+    fn withholding_a_silent_clusters_endpoints_is_no_disagreement() {
+        let (here, stored) = (
+            importing(80, "10.1.0.1", false),
+            snapshot(&[record("b", "v", "10.1.0.1")]),
+        );
+        let found = |pulse| compare(&here, &stored, Some(&feed(&[("b", "v", pulse)])));
+        assert_eq!(found(Pulse::Live).disagreements.len(), 1);
+        let silent = found(Pulse::Silent);
+        assert!(
+            silent.disagreements.is_empty() && silent.notes[0].contains("withholds"),
+            "{silent:?}"
+        );
+    }
+}

@@ -1,0 +1,116 @@
+//! `status`: what Cloud Map holds of the clusterset.
+
+mod compare;
+mod here;
+mod report;
+pub mod summary;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::context::{Context, Need, Running};
+use super::deadline::Deadline;
+use super::flags::StatusFlags;
+use super::pulse;
+use super::pulse::Proof;
+use super::survey::{decode, survey};
+use crate::cloudmap::Operation;
+use crate::model::{Priority, ServiceKey};
+use here::Here;
+use report::{Detail, Overview};
+
+pub async fn run(flags: &StatusFlags) -> Result<ExitCode> {
+    let need = if flags.service.is_some() {
+        Need::Cluster
+    } else {
+        Need::Clusterset
+    };
+    let context = Context::find(
+        &flags.shared.common,
+        need,
+        Deadline::after(flags.shared.timeout),
+    )
+    .await?;
+    let running = Running::new(&flags.controller, context.deployment());
+    match &flags.service {
+        Some(key) => flags
+            .shared
+            .output
+            .print(&detail(&context, &running, key).await?),
+        None => flags
+            .shared
+            .output
+            .print(&overview(&context, &running).await?),
+    }
+}
+
+async fn overview(context: &Context, running: &Running) -> Result<Overview> {
+    let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
+    let (feed, found) = tokio::join!(
+        pulse::watch(&access, clusterset, Proof::Clocks, context.deadline),
+        survey(&access, context.deadline, |found| decode(
+            &found, clusterset
+        )),
+    );
+    let gaps = found
+        .gaps
+        .iter()
+        .map(|gap| format!("services may be missing: {gap}"));
+    let unread = feed.as_ref().err().filter(|_| running.change_feed);
+    let errors = gaps
+        .chain(unread.map(|error| format!("the change feed cannot be read: {error}")))
+        .collect();
+    let feed = feed.as_ref().ok();
+    let clusters = summary::clusters(&found.services, feed);
+    let services = found
+        .services
+        .iter()
+        .filter_map(|(key, snapshot)| summary::service(key, snapshot, feed));
+    Ok(Overview {
+        site,
+        polling: summary::polling(running.change_feed, feed, &clusters),
+        clusters,
+        services: services.collect(),
+        errors,
+    })
+}
+
+async fn detail(context: &Context, running: &Running, key: &ServiceKey) -> Result<Detail> {
+    let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
+    let (deadline, location) = (context.deadline, access.layout.locate(key));
+    let here = async {
+        let kubernetes = context.kubernetes.as_ref().map_err(ToString::to_string)?;
+        let here = Here::read(kubernetes, context.cluster.clone()?, running, key);
+        here.await.map_err(|unread| unread.to_string())
+    };
+    // Both sides are read at one moment, so that a change between them is rare.
+    let (feed, found, here) = tokio::join!(
+        pulse::watch(&access, clusterset, Proof::Clocks, deadline),
+        deadline.call(
+            Operation::DiscoverInstances,
+            access.discover(&location, Priority::First)
+        ),
+        here,
+    );
+    let snapshot = decode(&found?, clusterset);
+    let errors = [
+        here.as_ref()
+            .err()
+            .map(|why| format!("this cluster's side is unknown: {why}")),
+        feed.as_ref()
+            .err()
+            .filter(|_| running.change_feed)
+            .map(|error| format!("the change feed cannot be read: {error}")),
+    ];
+    let feed = feed.as_ref().ok();
+    Ok(Detail {
+        site,
+        name: key.clone(),
+        service: summary::service(key, &snapshot, feed),
+        here: here
+            .ok()
+            .map(|here| compare::compare(&here, &snapshot, feed)),
+        errors: errors.into_iter().flatten().collect(),
+    })
+}

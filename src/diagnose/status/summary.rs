@@ -1,0 +1,339 @@
+//! Sums up clusters and services from what was read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use crate::api::ServiceType;
+use crate::diagnose::output::some_of;
+use crate::diagnose::pulse::{Feed, Pulse};
+use crate::model::format::snapshot::Snapshot;
+use crate::model::import::merge::{Export, merge};
+use crate::model::peers::{Liveness, PeerStatus};
+use crate::model::view::ShareView;
+use crate::model::{ClusterId, Port, ServiceKey, Source, Writer};
+
+const AWS_CONTROLLER: &str = "AWS controller";
+
+pub type Services = BTreeMap<ServiceKey, Snapshot>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    Live,
+    Silent,
+    NoBeacon,
+    Unknown,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterSummary {
+    pub id: ClusterId,
+    pub uid: Option<String>,
+    pub controller: &'static str,
+    pub state: State,
+    pub drained: bool,
+    pub heartbeat_age_seconds: Option<u64>,
+    pub services: usize,
+    pub ready_endpoints: usize,
+    pub instances: usize,
+}
+
+impl ClusterSummary {
+    pub fn is_aws_controller(&self) -> bool {
+        self.controller == AWS_CONTROLLER
+    }
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceSummary {
+    pub name: ServiceKey,
+    #[serde(rename = "type")]
+    pub service_type: ServiceType,
+    pub ports: Vec<String>,
+    pub ready_endpoints: usize,
+    /// Other clustersets' and systems' too: all count against Cloud Map's limit.
+    pub instances: usize,
+    pub exporters: Vec<Exporter>,
+    pub conflicts: Vec<ConflictSummary>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Exporter {
+    pub cluster: ClusterId,
+    pub ready: BTreeSet<IpAddr>,
+    pub not_ready: BTreeSet<IpAddr>,
+    pub silent: bool,
+    pub drained: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ConflictSummary {
+    pub reason: &'static str,
+    pub field: &'static str,
+    pub oldest: ClusterId,
+    pub differing: ClusterId,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Polling {
+    pub on: bool,
+    /// As the label of the metric `cloudmap_mcs_polling`.
+    pub reason: Option<&'static str>,
+    pub message: String,
+}
+
+pub fn describe_port(port: &Port) -> String {
+    let separator = if port.name.is_empty() { "" } else { ":" };
+    format!(
+        "{}{separator}{}/{}",
+        port.name,
+        port.port,
+        port.protocol.as_str()
+    )
+}
+
+pub fn ready_addresses<'a>(
+    snapshot: &'a Snapshot,
+    source: &Source,
+) -> impl Iterator<Item = IpAddr> + use<'a> {
+    let instances = snapshot.shares.get(source).into_iter().flatten();
+    let targets = instances.filter_map(|instance| instance.record.as_ref()?.target.as_ref());
+    targets
+        .filter(|target| target.endpoint.ready)
+        .map(|target| target.endpoint.address)
+}
+
+/// Every writer of a beacon or an instance. Without the feed, their states are unknown.
+pub fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary> {
+    let writers = services
+        .values()
+        .flat_map(|snapshot| snapshot.shares.keys());
+    let sources: BTreeSet<_> = writers
+        .chain(feed.iter().flat_map(|feed| feed.beacons.keys()))
+        .collect();
+    let summarize = |source: &Source| {
+        let heard = feed.and_then(|feed| feed.beacons.get(source));
+        let shares = || {
+            services
+                .values()
+                .filter_map(|snapshot| snapshot.shares.get(source))
+        };
+        let mut specs = shares()
+            .flatten()
+            .filter_map(|instance| instance.record.as_ref()?.spec.as_ref());
+        let ready = services.values().map(|snapshot| {
+            ready_addresses(snapshot, source)
+                .collect::<BTreeSet<_>>()
+                .len()
+        });
+        let (controller, uid) = match &source.writer {
+            Writer::Uid(uid) => ("cloudmap-mcs", Some(uid.to_string())),
+            Writer::AwsController => (AWS_CONTROLLER, None),
+            Writer::Unknown => ("unknown", None),
+        };
+        ClusterSummary {
+            id: source.cluster.clone(),
+            uid,
+            controller,
+            state: match heard.map(|heard| heard.pulse) {
+                Some(Pulse::Live) => State::Live,
+                Some(Pulse::Silent) => State::Silent,
+                None if feed.is_some() => State::NoBeacon,
+                Some(Pulse::Unknown) | None => State::Unknown,
+            },
+            drained: heard.map_or_else(
+                || specs.any(|one| one.spec.cluster_drained),
+                |heard| heard.beacon.drained,
+            ),
+            heartbeat_age_seconds: heard.and_then(|heard| Some(heard.age?.as_secs())),
+            services: shares().count(),
+            ready_endpoints: ready.sum(),
+            instances: shares().map(Vec::len).sum(),
+        }
+    };
+    sources.into_iter().map(summarize).collect()
+}
+
+/// Each cluster's export, as an importer would read it.
+pub fn exports(snapshot: &Snapshot, feed: Option<&Feed>) -> Vec<Export> {
+    let view = |(source, instances): (&Source, &Vec<_>)| ShareView {
+        source: source.clone(),
+        instances: instances.clone(),
+        horizon: None,
+        has_shrunk: false,
+        standing: feed
+            .and_then(|feed| feed.beacons.get(source))
+            .map(|heard| PeerStatus {
+                liveness: match heard.pulse {
+                    Pulse::Live => Liveness::Live,
+                    Pulse::Silent => Liveness::Stale,
+                    Pulse::Unknown => Liveness::Unproven,
+                },
+                drained: heard.beacon.drained,
+            }),
+    };
+    let shares: Vec<_> = snapshot.shares.iter().map(view).collect();
+    Export::remote(&shares, |_| false)
+}
+
+pub fn addresses(export: &Export, ready: bool) -> BTreeSet<IpAddr> {
+    let endpoints = export.members.iter().map(|member| &member.target.endpoint);
+    endpoints
+        .filter(|endpoint| endpoint.ready == ready)
+        .map(|endpoint| endpoint.address)
+        .collect()
+}
+
+/// `None` if no cluster of this clusterset exports it.
+pub fn service(
+    key: &ServiceKey,
+    snapshot: &Snapshot,
+    feed: Option<&Feed>,
+) -> Option<ServiceSummary> {
+    let exports = exports(snapshot, feed);
+    let merged = merge(&exports)?;
+    let exporter = |export: &Export| {
+        let ready = addresses(export, true);
+        let mut beacons = feed
+            .iter()
+            .flat_map(|feed| feed.beacons.values())
+            .map(|heard| &heard.beacon);
+        Exporter {
+            cluster: export.cluster.clone(),
+            not_ready: &addresses(export, false) - &ready,
+            ready,
+            silent: export.stale,
+            drained: export.spec.drained
+                || beacons
+                    .find(|beacon| beacon.cluster == export.cluster)
+                    .map_or(export.spec.cluster_drained, |beacon| beacon.drained),
+        }
+    };
+    let exporters: Vec<_> = exports.iter().map(exporter).collect();
+    let conflicts = merged
+        .conflicts
+        .into_iter()
+        .map(|conflict| ConflictSummary {
+            reason: conflict.reason,
+            field: conflict.field,
+            oldest: conflict.winner,
+            differing: conflict.loser,
+        });
+    Some(ServiceSummary {
+        name: key.clone(),
+        service_type: merged.shape.service_type,
+        ports: merged.shape.ports.iter().map(describe_port).collect(),
+        ready_endpoints: exporters.iter().map(|exporter| exporter.ready.len()).sum(),
+        instances: snapshot.total,
+        exporters,
+        conflicts: conflicts.collect(),
+    })
+}
+
+/// Whether controllers poll, by the rule that they follow themselves.
+pub fn polling(change_feed: bool, feed: Option<&Feed>, clusters: &[ClusterSummary]) -> Polling {
+    let on = |reason, message: String| Polling {
+        on: true,
+        reason: Some(reason),
+        message,
+    };
+    let unspoken = clusters
+        .iter()
+        .filter(|cluster| cluster.state == State::NoBeacon);
+    let unspoken: Vec<_> = unspoken
+        .map(|cluster| format!("{} ({})", cluster.id, cluster.controller))
+        .collect();
+    match feed {
+        _ if !change_feed => on(
+            "feed_off",
+            "this cluster runs with --change-feed=off".into(),
+        ),
+        None => on("feed_unavailable", "the change feed cannot be read".into()),
+        Some(feed) if feed.namespace_missing => on(
+            "feed_unavailable",
+            "the change feed's Cloud Map namespace does not exist".into(),
+        ),
+        Some(_) if !unspoken.is_empty() => on(
+            "peer_without_beacon",
+            format!(
+                "no beacon speaks for the instances of {}",
+                some_of(unspoken)
+            ),
+        ),
+        Some(_) => Polling {
+            on: false,
+            reason: None,
+            message: "the change feed serves".into(),
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnose::fixtures::*;
+
+    #[test]
+    fn an_endpoint_counts_once_whatever_its_ports() {
+        let second_port = with(
+            record("a", "u", "10.0.0.1"),
+            &[("SERVICE_PORT_NAME", "admin")],
+        );
+        let all = services(&[
+            record("a", "u", "10.0.0.1"),
+            second_port,
+            not_ready(record("a", "u", "10.0.0.2")),
+        ]);
+        let feed = feed(&[("a", "u", Pulse::Silent), ("idle", "v", Pulse::Live)]);
+        let rows = clusters(&all, Some(&feed));
+        let rows: Vec<_> = rows
+            .iter()
+            .map(|row| {
+                (
+                    row.id.as_str(),
+                    row.state,
+                    row.ready_endpoints,
+                    row.instances,
+                )
+            })
+            .collect();
+        assert_eq!(
+            rows,
+            [("a", State::Silent, 1, 3), ("idle", State::Live, 0, 0)]
+        );
+
+        let summary = service(&web(), &all[&web()], Some(&feed)).unwrap();
+        assert_eq!(
+            (
+                summary.ready_endpoints,
+                summary.exporters[0].not_ready.len()
+            ),
+            (1, 1)
+        );
+        assert!(summary.exporters[0].silent);
+    }
+
+    #[test]
+    fn polling_has_the_first_reason_that_applies() {
+        // The cluster went back to the AWS controller, and left its beacon behind.
+        let (all, feed) = (
+            services(&[record("a", "", "10.0.0.1")]),
+            feed(&[("a", "u", Pulse::Silent)]),
+        );
+        let rows = clusters(&all, Some(&feed));
+        assert_eq!(polling(false, Some(&feed), &rows).reason, Some("feed_off"));
+        assert_eq!(polling(true, None, &rows).reason, Some("feed_unavailable"));
+        assert!(
+            polling(true, Some(&feed), &rows)
+                .message
+                .ends_with("of a (AWS controller)")
+        );
+        assert!(!polling(true, Some(&feed), &rows[..1]).on);
+        assert_eq!(clusters(&all, None)[0].state, State::Unknown);
+    }
+}

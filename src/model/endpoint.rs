@@ -1,0 +1,189 @@
+//! What one Cloud Map instance says.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::ClusterId;
+use super::names::{is_dns_label, is_qualified_name};
+use super::spec::Published;
+use crate::api::ServiceType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+impl Protocol {
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Tcp, Self::Udp, Self::Sctp]
+            .into_iter()
+            .find(|known| known.as_str() == text)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+            Self::Sctp => "SCTP",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum IpFamily {
+    #[serde(rename = "IPv4")]
+    V4,
+    #[serde(rename = "IPv6")]
+    V6,
+}
+
+impl IpFamily {
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() {
+            Self::V4
+        } else {
+            Self::V6
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::V4, Self::V6]
+            .into_iter()
+            .find(|known| known.as_str() == text)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::V4 => "IPv4",
+            Self::V6 => "IPv6",
+        }
+    }
+}
+
+/// A port of a Service, an import or a slice. An unnamed one has the empty name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Port {
+    pub name: Arc<str>,
+    pub protocol: Protocol,
+    pub port: u16,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub app_protocol: Option<Arc<str>>,
+}
+
+impl Port {
+    pub fn is_valid(&self) -> bool {
+        (self.name.is_empty() || is_dns_label(&self.name))
+            && self.port != 0
+            && self.app_protocol.as_deref().is_none_or(is_qualified_name)
+    }
+
+    pub fn number(&self) -> (Protocol, u16) {
+        (self.protocol, self.port)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub ready: bool,
+    pub serving: bool,
+    pub terminating: bool,
+    pub hostname: Option<Arc<str>>,
+    pub node: Option<Arc<str>>,
+    pub zone: Option<Arc<str>>,
+    pub zone_id: Option<Arc<str>>,
+}
+
+impl Endpoint {
+    pub fn family(&self) -> IpFamily {
+        IpFamily::of(self.address)
+    }
+
+    /// Whether another cluster may send traffic there. Anything else would reach the sender's own
+    /// node, or its metadata service.
+    pub fn is_routable(address: IpAddr) -> bool {
+        let special = match address {
+            IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast(),
+            IpAddr::V6(v6) => v6.is_unicast_link_local() || v6.to_ipv4_mapped().is_some(),
+        };
+        !(special || address.is_loopback() || address.is_unspecified() || address.is_multicast())
+    }
+}
+
+/// A Service port, and the port at which one endpoint serves it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Binding {
+    pub name: Arc<str>,
+    pub protocol: Protocol,
+    pub service_port: u16,
+    /// As the Service writes it: a number or a name.
+    pub target_port: Arc<str>,
+    pub endpoint_port: u16,
+}
+
+/// An endpoint at one of its ports, or at none if the Service has none.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    pub endpoint: Endpoint,
+    pub binding: Option<Binding>,
+}
+
+/// What makes two records the same instance, whatever their ids. `None` is the placeholder's.
+pub type EndpointKey = Option<(IpAddr, Option<(Arc<str>, u16)>)>;
+
+impl Target {
+    pub fn key(&self) -> EndpointKey {
+        let port = self
+            .binding
+            .as_ref()
+            .map(|binding| (binding.name.clone(), binding.endpoint_port));
+        Some((self.endpoint.address, port))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Writer {
+    /// A cloudmap-mcs, in the cluster whose `kube-system` has this UID.
+    Uid(Arc<str>),
+    /// The record has no `MCS_SPEC`.
+    AwsController,
+    /// Its `MCS_SPEC` is too damaged to tell.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Source {
+    pub cluster: ClusterId,
+    pub writer: Writer,
+}
+
+/// Its source is kept beside it, once for all records of a share.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Absent if the AWS controller wrote the record, or if the spec cannot be read.
+    pub spec: Option<Arc<Published>>,
+    pub service_type: ServiceType,
+    pub created_millis: i64,
+    /// Absent from a placeholder.
+    pub target: Option<Target>,
+    /// Whether the AWS controller's queries return it.
+    pub visible: bool,
+}
+
+impl Record {
+    pub fn key(&self) -> EndpointKey {
+        self.target.as_ref().and_then(Target::key)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.target
+            .as_ref()
+            .is_some_and(|target| target.endpoint.ready)
+    }
+}

@@ -1,0 +1,4 @@
+//! Decides what this cluster exports, and keeps track of its writes.
+
+pub mod local;
+pub mod pending;

@@ -1,0 +1,379 @@
+//! The writes that take this cluster's instances of a service to what it wants to export.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::model::export::local::LocalExport;
+use crate::model::names::short_hash;
+use crate::model::spec::{Published, Spec};
+use crate::model::{EndpointKey, IpFamily, Priority, Record, Target};
+
+/// An instance of ours, as it will be once the writes under way have landed.
+#[derive(Clone, Copy, Debug)]
+pub struct Owned<'a> {
+    pub id: &'a Arc<str>,
+    /// Absent if it is damaged.
+    pub record: Option<&'a Record>,
+    /// A read has shown this id. Until then, its absence would not prove a deregistration.
+    pub seen: bool,
+    /// A write to it is or may be under way, so it may come to hold something else.
+    pub pending: bool,
+    /// The answer to its last write was lost.
+    pub uncertain: bool,
+    /// The previous leader may have rewritten it since the read that shows it.
+    pub suspect: bool,
+}
+
+pub struct Limits<'a> {
+    pub id_prefix: &'a str,
+    /// How many more instances the quotas allow.
+    pub room: usize,
+    /// Ids that are being deregistered.
+    pub leaving: &'a BTreeSet<Arc<str>>,
+    /// Slots that Cloud Map refuses to register.
+    pub refused: &'a BTreeSet<EndpointKey>,
+    /// For a spec that follows none. Readers may still hold instances of an export that was withdrawn.
+    pub first_counter: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub priority: Priority,
+    pub id: Arc<str>,
+    /// Absent for a deregistration.
+    pub record: Option<Record>,
+    /// It takes up quota.
+    pub adds: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// Most urgent first.
+    pub writes: Vec<Write>,
+    /// Records that the quotas leave no room for.
+    pub unplaced: Vec<EndpointKey>,
+    /// Instances that must go, but only after other writes have been seen.
+    pub deferred: usize,
+}
+
+impl Plan {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// `wanted` is `None` to withdraw the export.
+pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> Plan {
+    let records = wanted
+        .map(|export| records(export, owned, limits))
+        .unwrap_or_default();
+    let Matching {
+        mut kept,
+        mut missing,
+        mut spare,
+        mut deferred,
+    } = match_slots(records, owned);
+    let mut plan = Plan::default();
+
+    // What a suspect instance holds by now may be just what seems missing: add that one first, or
+    // at the quota wait for a later read.
+    let arriving = kept
+        .iter()
+        .any(|(held, record)| !held.seen && record.is_ready());
+    let mut anchored = kept.iter().any(|(held, _)| held.seen);
+    if arriving || missing.iter().any(Record::is_ready) {
+        let held_back = spare.extract_if(.., |held| held.suspect).count();
+        deferred += held_back;
+        anchored |= held_back > 0;
+        // A withdrawal cannot wait. Readers can tell if it overwrites another endpoint.
+        let can_wait = |(held, record): &mut (&Owned, Record)| {
+            let withdraws = is_ready(held) && !record.is_ready();
+            held.suspect && held.record != Some(record) && !withdraws
+        };
+        deferred += kept.extract_if(.., can_wait).count();
+    }
+
+    let first = if owned.iter().any(|held| held.seen) {
+        Priority::Change
+    } else {
+        Priority::First
+    };
+    let mut taken: BTreeSet<_> = owned
+        .iter()
+        .map(|held| held.id)
+        .chain(limits.leaving)
+        .cloned()
+        .collect();
+    let mut room = limits.room;
+    for record in missing.drain(..) {
+        // The last instance is rewritten in place, so that the service is never without one of
+        // ours. At the quota every successor is, and a ready endpoint displaces one that is not.
+        let mut reused = if !anchored || room == 0 {
+            spare.pop()
+        } else {
+            None
+        };
+        if reused.is_none() && room == 0 {
+            let idle = kept
+                .iter()
+                .position(|(held, record)| !held.suspect && !record.is_ready());
+            reused = idle.map(|index| kept.swap_remove(index).0);
+        }
+        if let Some(held) = reused {
+            anchored |= held.seen;
+            let priority = if is_ready(held) {
+                Priority::Urgent
+            } else {
+                first
+            };
+            plan.writes.push(Write {
+                priority,
+                id: held.id.clone(),
+                record: Some(record),
+                adds: false,
+            });
+        } else if room > 0 {
+            room -= 1;
+            let id = new_id(limits.id_prefix, &record.key(), &mut taken);
+            plan.writes.push(Write {
+                priority: first,
+                id,
+                record: Some(record),
+                adds: true,
+            });
+        } else {
+            plan.unplaced.push(record.key());
+        }
+    }
+
+    plan.writes.extend(updates(kept));
+    if wanted.is_some() && !anchored && spare.pop().is_some() {
+        deferred += 1;
+    }
+    for held in spare {
+        if held.seen {
+            let priority = if is_ready(held) {
+                Priority::Urgent
+            } else {
+                Priority::Change
+            };
+            plan.writes.push(Write {
+                priority,
+                id: held.id.clone(),
+                record: None,
+                adds: false,
+            });
+        } else {
+            deferred += 1;
+        }
+    }
+    plan.writes.sort_by_key(|write| write.priority);
+    Plan { deferred, ..plan }
+}
+
+fn is_ready(held: &Owned) -> bool {
+    held.record.is_some_and(Record::is_ready)
+}
+
+struct Matching<'a> {
+    kept: Vec<(&'a Owned<'a>, Record)>,
+    missing: Vec<Record>,
+    /// The best one to reuse comes last.
+    spare: Vec<&'a Owned<'a>>,
+    deferred: usize,
+}
+
+fn match_slots<'a>(records: Vec<Record>, owned: &'a [Owned<'a>]) -> Matching<'a> {
+    let mut by_slot: BTreeMap<Option<EndpointKey>, Vec<&Owned>> = BTreeMap::new();
+    for held in owned {
+        by_slot
+            .entry(held.record.map(Record::key))
+            .or_default()
+            .push(held);
+    }
+    let mut matching = Matching {
+        kept: Vec::new(),
+        missing: Vec::new(),
+        spare: Vec::new(),
+        deferred: 0,
+    };
+    for record in records {
+        let mut copies = by_slot.remove(&Some(record.key())).unwrap_or_default();
+        copies.sort_by_key(|held| {
+            let is_current = held.record == Some(&record);
+            (held.seen, !held.pending, !held.suspect, is_current)
+        });
+        match copies.pop() {
+            Some(best) => {
+                // The other copies go only when this one is sure to hold the endpoint.
+                if best.suspect || best.pending {
+                    matching.deferred += copies.len();
+                } else {
+                    matching.spare.extend(copies);
+                }
+                matching.kept.push((best, record));
+            }
+            None => matching.missing.push(record),
+        }
+    }
+    matching.spare.extend(by_slot.into_values().flatten());
+    matching.spare.sort_by_key(|held| held.seen);
+    matching
+}
+
+fn updates(kept: Vec<(&Owned, Record)>) -> Vec<Write> {
+    // Readers take the highest counter, so one instance carries a new spec; the rest can follow.
+    let mut spec_is_out = kept
+        .iter()
+        .any(|(held, record)| held.record.is_some_and(|old| old.spec == record.spec));
+    let outdated = kept
+        .into_iter()
+        .filter(|(held, record)| held.uncertain || held.record != Some(record));
+    outdated
+        .map(|(held, record)| {
+            let priority = match held.record {
+                Some(old) if old.is_ready() && !record.is_ready() => Priority::Urgent,
+                Some(old)
+                    if held.uncertain
+                        || old.target != record.target
+                        || old.visible != record.visible =>
+                {
+                    Priority::Change
+                }
+                _ if std::mem::replace(&mut spec_is_out, true) => Priority::Background,
+                Some(old) if !only_the_beacon_news(old, &record) => Priority::Change,
+                _ => Priority::First,
+            };
+            Write {
+                priority,
+                id: held.id.clone(),
+                record: Some(record),
+                adds: !held.seen,
+            }
+        })
+        .collect()
+}
+
+/// An adoption, or a drain of the whole cluster: each touches every service, and neither is pressing.
+fn only_the_beacon_news(old: &Record, new: &Record) -> bool {
+    old.spec
+        .as_ref()
+        .zip(new.spec.as_ref())
+        .is_none_or(|(old, new)| {
+            Spec {
+                cluster_drained: new.spec.cluster_drained,
+                ..Spec::clone(&old.spec)
+            } == *new.spec
+        })
+}
+
+/// The same for the same slot, so that a write repeated after a crash is no second instance.
+fn new_id(prefix: &str, slot: &EndpointKey, taken: &mut BTreeSet<Arc<str>>) -> Arc<str> {
+    let place = match slot {
+        None => String::new(),
+        Some((address, None)) => address.to_string(),
+        Some((address, Some((name, port)))) => format!("{address} {name} {port}"),
+    };
+    let mut attempt = 0_u32;
+    loop {
+        let id: Arc<str> =
+            format!("{prefix}{}", short_hash([&*place, &attempt.to_string()])).into();
+        if taken.insert(id.clone()) {
+            return id;
+        }
+        attempt += 1;
+    }
+}
+
+fn records(export: &LocalExport, owned: &[Owned], limits: &Limits) -> Vec<Record> {
+    let held: Vec<&Record> = owned.iter().filter_map(|held| held.record).collect();
+    let registered: BTreeSet<EndpointKey> = held.iter().map(|record| record.key()).collect();
+    let published = publish(&export.spec, &held, limits.first_counter);
+    let record = |target: Option<&Target>, visible: bool| Record {
+        spec: Some(published.clone()),
+        service_type: export.spec.service_type,
+        created_millis: export.spec.created,
+        target: target.cloned(),
+        visible,
+    };
+    let targets: Vec<&Target> = export
+        .targets
+        .iter()
+        .filter(|t| {
+            registered.contains(&t.key()) || t.endpoint.ready && !limits.refused.contains(&t.key())
+        })
+        .collect();
+    if targets.is_empty() {
+        return vec![record(None, false)];
+    }
+    let suits_aws = |target: &&Target| {
+        target.endpoint.ready
+            && (export.spec.ip_families.len() < 2 || target.endpoint.family() == IpFamily::V4)
+    };
+    let ports = aws_ports(targets.iter().copied().filter(suits_aws), &held);
+    let is_visible = |target: &Target| {
+        suits_aws(&target)
+            && target
+                .binding
+                .as_ref()
+                .is_some_and(|b| ports.get(&*b.name) == Some(&b.endpoint_port))
+    };
+    targets
+        .into_iter()
+        .map(|target| record(Some(target), is_visible(target)))
+        .collect()
+}
+
+fn publish(spec: &Arc<Spec>, held: &[&Record], first_counter: u64) -> Arc<Published> {
+    let published = || held.iter().filter_map(|record| record.spec.as_ref());
+    match published().max_by_key(|published| published.counter) {
+        Some(top)
+            if published().all(|other| other.counter < top.counter || other.spec == *spec) =>
+        {
+            top.clone()
+        }
+        top => {
+            let counter = top.map_or(first_counter, |top| top.counter.saturating_add(1));
+            Arc::new(Published {
+                counter,
+                spec: spec.clone(),
+            })
+        }
+    }
+}
+
+/// The AWS controller can take one endpoint port for each name, and one name for each endpoint
+/// port. Those that it already has stay, so that the choice causes no writes.
+fn aws_ports<'a>(
+    targets: impl Iterator<Item = &'a Target>,
+    held: &[&Record],
+) -> BTreeMap<&'a str, u16> {
+    let shown: BTreeSet<_> = held
+        .iter()
+        .filter(|record| record.visible)
+        .filter_map(|record| record.target.as_ref()?.binding.as_ref())
+        .map(|binding| (&*binding.name, binding.endpoint_port))
+        .collect();
+    let candidates: BTreeSet<_> = targets
+        .filter_map(|target| target.binding.as_ref())
+        .map(|b| {
+            (
+                !shown.contains(&(&*b.name, b.endpoint_port)),
+                b.service_port,
+                &*b.name,
+                b.endpoint_port,
+                b.protocol,
+            )
+        })
+        .collect();
+    let (mut ports, mut numbers) = (BTreeMap::new(), BTreeSet::new());
+    for (_, _, name, port, protocol) in candidates {
+        if !ports.contains_key(name) && numbers.insert((protocol, port)) {
+            ports.insert(name, port);
+        }
+    }
+    ports
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,398 @@
+use super::*;
+use crate::model::fixtures::random::for_seeds;
+use crate::model::fixtures::{identity, instance, record, spec, target};
+
+/// A host, whether it is ready, and the stamp of its write.
+type Written = (u8, bool, u64);
+
+const ONE: Written = (1, true, 10);
+const TWO: Written = (2, true, 20);
+const THREE: Written = (3, true, 30);
+
+fn instances(written: &[Written]) -> Vec<Arc<Instance>> {
+    let (writer, spec) = (identity("a"), spec(1, &[("http", 80)]));
+    let one = |&(host, ready, stamp): &Written| {
+        let record = record(&spec, 1, Some(target(host, ready)));
+        instance(&writer, &host.to_string(), record, stamp)
+    };
+    written.iter().map(one).collect()
+}
+
+/// Reads a service that cluster `a` writes.
+struct Reader {
+    settled: Settled,
+    now: Instant,
+    answer_takes: Duration,
+    voice: FeedTrust,
+    wary: bool,
+    revision: i64,
+    removing: BTreeSet<Arc<str>>,
+}
+
+impl Reader {
+    fn holding(voice: FeedTrust, written: &[Written]) -> Self {
+        let mut reader = Self {
+            settled: Settled::default(),
+            now: Instant::now(),
+            answer_takes: Duration::ZERO,
+            voice,
+            wary: false,
+            revision: 5,
+            removing: BTreeSet::new(),
+        };
+        reader.read(written);
+        reader
+    }
+
+    fn take_in(&mut self, source: Source, shown: Vec<Arc<Instance>>) -> Outcome {
+        let read = Snapshot {
+            revision: Some(self.revision),
+            total: shown.len(),
+            shares: [(source, shown)].into(),
+            ..Snapshot::default()
+        };
+        let circumstances = Circumstances {
+            began: self.now - self.answer_takes,
+            now: self.now,
+            wary: self.wary,
+            voice: &|_| self.voice,
+            removing: &self.removing,
+        };
+        self.settled.take_in(&read, &circumstances)
+    }
+
+    fn read(&mut self, written: &[Written]) -> Outcome {
+        self.take_in(identity("a").source(), instances(written))
+    }
+
+    fn announce(&mut self, written: &[Written], stamp: u64) {
+        let digest = Digest::of(&instances(written));
+        let announcement = Announcement { digest, stamp };
+        self.settled
+            .announce(&identity("a").source(), announcement, self.now);
+    }
+
+    fn ready(&self) -> Vec<u8> {
+        let held = self.settled.shares.iter().flat_map(Share::instances);
+        held.filter(|instance| instance.record.as_ref().unwrap().is_ready())
+            .map(|instance| instance.id.parse().unwrap())
+            .collect()
+    }
+
+    /// How long reads, one a second, must show this before the view does.
+    fn time_to_believe(&mut self, written: &[Written]) -> Duration {
+        let (began, wanted) = (self.now, Digest::of(&instances(written)));
+        loop {
+            let outcome = self.read(written);
+            if Digest::of(self.settled.shares[0].instances()) == wanted {
+                assert!(outcome.changed);
+                return self.now - began;
+            }
+            assert!(outcome.unsettled_since.is_some(), "it stops reading");
+            assert!(self.now - began <= REMOVAL_TIMEOUT, "it never does");
+            self.now += Duration::from_secs(1);
+        }
+    }
+}
+
+#[test]
+fn what_is_added_or_newer_is_taken_at_once_and_the_same_again_is_no_change() {
+    let mut reader = Reader::holding(FeedTrust::Followed, &[ONE]);
+    assert_eq!(reader.time_to_believe(&[ONE, TWO]), Duration::ZERO);
+    let unready = [(1, false, 30), TWO];
+    assert_eq!(reader.time_to_believe(&unready), Duration::ZERO);
+    assert_eq!(reader.read(&unready), Outcome::default());
+}
+
+#[test]
+fn an_announced_removal_is_taken_at_once_and_an_old_read_does_not_undo_it() {
+    let mut reader = Reader::holding(FeedTrust::Followed, &[ONE, TWO]);
+    reader.announce(&[ONE], 30);
+    assert!(reader.read(&[ONE, TWO]).unsettled_since.is_some());
+    reader.revision += 1;
+    assert_eq!(reader.read(&[ONE]).unsettled_since, None);
+    assert_eq!(reader.ready(), [1]);
+    assert!(reader.read(&[ONE, TWO]).out_of_order);
+    assert_eq!(reader.ready(), [1]);
+}
+
+#[test]
+fn an_old_read_that_matches_an_old_announcement_removes_nothing_newer() {
+    let mut reader = Reader::holding(FeedTrust::Followed, &[ONE, TWO]);
+    reader.announce(&[ONE], 11);
+    reader.read(&[ONE]);
+    assert_eq!(reader.ready(), [1, 2]);
+    assert!(reader.read(&[ONE, TWO]).out_of_order);
+}
+
+#[test]
+fn an_older_version_of_an_instance_is_lag() {
+    for voice in [
+        FeedTrust::Own,
+        FeedTrust::Followed,
+        FeedTrust::Recent,
+        FeedTrust::Silent,
+    ] {
+        let mut reader = Reader::holding(voice, &[TWO]);
+        let older = [(2, false, 19)];
+        assert!(reader.read(&older).out_of_order);
+        // Importers wait for the exporter to mend it, should it be a write that landed late.
+        let doubt = if voice == FeedTrust::Own {
+            MAX_LAG
+        } else {
+            REMOVAL_TIMEOUT
+        };
+        assert_eq!(reader.time_to_believe(&older), doubt, "{voice:?}");
+    }
+}
+
+#[test]
+fn an_unannounced_loss_is_doubted_for_as_long_as_the_source_would_have_told() {
+    // The voice, whether reads have gone backwards, and the change in the revision.
+    for (voice, wary, revision, doubt) in [
+        (FeedTrust::Followed, false, 1, REMOVAL_TIMEOUT),
+        (FeedTrust::Recent, false, 1, MAX_LAG),
+        (FeedTrust::Silent, false, 1, RECHECK_DELAY),
+        (FeedTrust::Silent, true, 1, MAX_LAG),
+        (FeedTrust::Silent, false, 0, MAX_LAG),
+        (FeedTrust::Silent, false, -1, REMOVAL_TIMEOUT),
+        (FeedTrust::Own, false, -1, RECHECK_DELAY),
+        (FeedTrust::Own, true, 1, MAX_LAG),
+    ] {
+        let mut reader = Reader::holding(voice, &[ONE, TWO]);
+        (reader.wary, reader.revision) = (wary, reader.revision + revision);
+        let taken = reader.time_to_believe(&[ONE]);
+        assert_eq!(taken, doubt, "{voice:?} {wary} {revision}");
+    }
+}
+
+#[test]
+fn a_read_with_a_new_write_is_the_newest_unless_reads_go_backwards() {
+    for (wary, doubt) in [(false, Duration::ZERO), (true, MAX_LAG)] {
+        let mut reader = Reader::holding(FeedTrust::Silent, &[ONE, TWO]);
+        (reader.wary, reader.revision) = (wary, 6);
+        assert_eq!(reader.time_to_believe(&[ONE, THREE]), doubt);
+    }
+}
+
+#[test]
+fn a_read_with_an_older_version_of_one_instance_takes_no_other_away() {
+    let mut reader = Reader::holding(FeedTrust::Silent, &[ONE, TWO]);
+    reader.revision += 1;
+    reader.read(&[(1, false, 9), THREE]);
+    assert_eq!(reader.ready(), [1, 2, 3]);
+}
+
+#[test]
+fn without_a_beacon_a_loss_that_an_old_read_would_explain_is_waited_out() {
+    let (later, unstamped) = ((2, true, 5000), [(1, true, 0), (2, true, 0)]);
+    // What the first read shows, what the second does, and what remains.
+    let cases: [(&[Written], &[Written], &[Written], _); 5] = [
+        (&[], &[ONE], &[], MAX_LAG),
+        (&[ONE], &[ONE, TWO], &[ONE], MAX_LAG),
+        (&[], &[ONE, later], &[ONE], MAX_LAG),
+        (&[ONE], &[ONE, later], &[later], RECHECK_DELAY),
+        (&unstamped[..1], &unstamped, &[], RECHECK_DELAY),
+    ];
+    for (first, second, remaining, doubt) in cases {
+        let mut reader = Reader::holding(FeedTrust::Silent, first);
+        reader.now += Duration::from_secs(6);
+        reader.revision += 1;
+        reader.read(second);
+        reader.revision += 1;
+        assert_eq!(reader.time_to_believe(remaining), doubt, "{second:?}");
+    }
+}
+
+#[test]
+fn a_slow_answer_is_as_old_as_its_question() {
+    let mut reader = Reader::holding(FeedTrust::Silent, &[ONE]);
+    (reader.answer_takes, reader.revision) = (Duration::from_secs(9), 6);
+    assert_eq!(reader.time_to_believe(&[]), MAX_LAG + reader.answer_takes);
+}
+
+#[test]
+fn a_list_that_changes_without_its_revision_is_out_of_order() {
+    for (revision, out_of_order) in [(5, true), (6, false)] {
+        let mut reader = Reader::holding(FeedTrust::Silent, &[ONE]);
+        reader.revision = revision;
+        assert_eq!(reader.read(&[ONE, TWO]).out_of_order, out_of_order);
+    }
+}
+
+#[test]
+fn an_announcement_does_not_cover_the_next_leaders_writes_for_their_lower_stamps() {
+    for (matched_before, wary) in [(true, false), (false, true)] {
+        let mut reader = Reader::holding(FeedTrust::Followed, &[]);
+        reader.wary = wary;
+        reader.announce(&[ONE], 100);
+        if matched_before {
+            reader.read(&[ONE]);
+        }
+        (reader.now, reader.revision) = (reader.now + Duration::from_secs(1), 6);
+        reader.read(&[ONE, TWO]);
+        reader.revision += 1;
+        assert_eq!(reader.time_to_believe(&[ONE]), MAX_LAG);
+    }
+}
+
+#[test]
+fn where_reads_go_backwards_only_an_instance_that_was_announced_is_withdrawn_at_once() {
+    for (counted, gap, doubt) in [
+        (true, false, Duration::ZERO),
+        (true, true, MAX_LAG),
+        (false, false, MAX_LAG),
+    ] {
+        let mut reader = Reader::holding(FeedTrust::Followed, &[ONE, TWO]);
+        reader.wary = true;
+        if counted {
+            reader.announce(&[ONE, TWO], 21);
+            reader.read(&[ONE, TWO]);
+        }
+        if gap {
+            reader.settled.forget_announcement(&identity("a").source());
+        }
+        reader.announce(&[ONE], 100);
+        reader.revision += 1;
+        assert_eq!(reader.time_to_believe(&[ONE]), doubt, "{counted} {gap}");
+    }
+}
+
+#[test]
+fn a_service_that_changes_faster_than_its_announcements_still_loses_its_dead_endpoints() {
+    let mut reader = Reader::holding(FeedTrust::Followed, &[ONE, TWO]);
+    reader.announce(&[ONE, THREE], 31);
+    reader.revision += 3;
+    let later = [ONE, (4, true, 40)];
+    assert_eq!(reader.time_to_believe(&later), Duration::ZERO);
+}
+
+#[test]
+fn our_own_deregistration_needs_no_proof() {
+    let mut reader = Reader::holding(FeedTrust::Own, &[ONE, TWO]);
+    reader.wary = true;
+    reader.removing.insert("2".into());
+    assert_eq!(reader.time_to_believe(&[ONE]), Duration::ZERO);
+}
+
+#[test]
+fn an_exporter_tells_what_it_lost_from_what_it_deregistered() {
+    let mut reader = Reader::holding(FeedTrust::Own, &[ONE, TWO]);
+    reader.removing.insert("2".into());
+    reader.time_to_believe(&[]);
+    assert_eq!(reader.settled.lost(), [&target(1, true).key()].into());
+    assert_eq!(reader.settled.unsure(), reader.removing);
+    reader.now += REMOVAL_TIMEOUT;
+    reader.read(&[]);
+    assert!(reader.settled.lost().is_empty() && reader.settled.unsure().is_empty());
+}
+
+#[test]
+fn a_ready_endpoint_outlasts_a_write_that_withdraws_another_under_its_id() {
+    let (writer, spec) = (identity("a"), spec(1, &[("http", 80)]));
+    for (voice, successor, doubt) in [
+        (FeedTrust::Followed, Some(target(2, false)), MAX_LAG),
+        (FeedTrust::Silent, Some(target(2, false)), MAX_LAG),
+        (FeedTrust::Own, Some(target(2, false)), Duration::ZERO),
+        (FeedTrust::Silent, Some(target(2, true)), Duration::ZERO),
+        (FeedTrust::Silent, None, Duration::ZERO),
+    ] {
+        let mut reader = Reader::holding(voice, &[ONE]);
+        let rewritten = vec![instance(&writer, "1", record(&spec, 1, successor), 20)];
+        let began = reader.now;
+        while !reader.take_in(writer.source(), rewritten.clone()).changed
+            || Digest::of(reader.settled.shares[0].instances()) != Digest::of(&rewritten)
+        {
+            reader.now += Duration::from_secs(1);
+            assert!(reader.now - began < REMOVAL_TIMEOUT);
+        }
+        assert_eq!(reader.now - began, doubt, "{voice:?} {rewritten:?}");
+    }
+}
+
+#[test]
+fn an_instance_is_unsure_while_the_last_read_lacks_it() {
+    let mut reader = Reader::holding(FeedTrust::Own, &[ONE, TWO]);
+    reader.read(&[ONE]);
+    assert_eq!(reader.ready(), [1, 2]);
+    assert_eq!(reader.settled.unsure(), ["2".into()].into());
+    reader.read(&[ONE, TWO]);
+    assert!(reader.settled.unsure().is_empty());
+}
+
+#[test]
+fn a_deleted_service_loses_nothing_while_it_is_rebuilt() {
+    for voice in [FeedTrust::Followed, FeedTrust::Silent] {
+        let mut reader = Reader::holding(voice, &[ONE, TWO, THREE]);
+        let rebuilt = [(1, true, 40), (2, true, 41)];
+        for (count, revision) in [(0, 0), (1, 9)] {
+            reader.revision = revision;
+            reader.announce(&rebuilt[..count], 0);
+            reader.read(&rebuilt[..count]);
+            assert_eq!(reader.ready(), [1, 2, 3]);
+        }
+        reader.announce(&rebuilt, 42);
+        reader.revision += 1;
+        assert_eq!(reader.time_to_believe(&rebuilt), Duration::ZERO);
+    }
+}
+
+#[test]
+fn an_announcement_that_no_read_matches_is_given_up() {
+    let mut reader = Reader::holding(FeedTrust::Followed, &[]);
+    reader.announce(&[ONE], 11);
+    assert!(reader.read(&[]).unsettled_since.is_some());
+    assert!(reader.settled.shares[0].is_expected());
+    reader.now += REMOVAL_TIMEOUT;
+    assert_eq!(reader.read(&[]).unsettled_since, None);
+    reader.settled.tidy();
+    assert!(reader.settled.shares.is_empty());
+}
+
+#[test]
+fn an_instance_that_another_writer_took_over_is_not_held_twice() {
+    let mut reader = Reader::holding(FeedTrust::Followed, &[ONE]);
+    reader.take_in(identity("a").predecessor(), instances(&[(1, true, 0)]));
+    assert_eq!(reader.ready(), [1]);
+    assert!(reader.settled.shares[0].is_empty());
+}
+
+#[test]
+fn however_reads_and_announcements_lag_no_live_endpoint_is_dropped_and_the_dead_go() {
+    const LAG: usize = 30;
+    const CHANGES: usize = 40;
+    for_seeds(40, |random| {
+        // What Cloud Map holds in each second. No host returns.
+        let (mut written, mut history) = (Vec::new(), vec![Vec::new()]);
+        for second in 1..=CHANGES {
+            if random.bool() && !written.is_empty() {
+                written.remove(random.usize(..written.len()));
+            }
+            if random.bool() {
+                written.extend(instances(&[(second as u8, true, second as u64)]));
+            }
+            history.push(written.clone());
+        }
+        let mut reader = Reader::holding(FeedTrust::Followed, &[]);
+        let (source, mut heard) = (identity("a").source(), 0);
+        let ids = |instances: &mut dyn Iterator<Item = &Arc<Instance>>| -> BTreeSet<Arc<str>> {
+            instances.map(|instance| instance.id.clone()).collect()
+        };
+        let held = |reader: &Reader| ids(&mut reader.settled.shares[0].instances());
+        for second in 1..=CHANGES + 2 * LAG {
+            reader.now += Duration::from_secs(1);
+            let mut past = || second.saturating_sub(random.usize(..=LAG)).min(CHANGES);
+            let (announced, shown) = (past(), past());
+            if announced > heard {
+                heard = announced;
+                let (digest, stamp) = (Digest::of(&history[heard]), heard as u64);
+                let announcement = Announcement { digest, stamp };
+                reader.settled.announce(&source, announcement, reader.now);
+            }
+            let live = &held(&reader) & &ids(&mut history[second.min(CHANGES)].iter());
+            reader.take_in(source.clone(), history[shown].clone());
+            assert!(held(&reader).is_superset(&live), "in second {second}");
+        }
+        assert_eq!(held(&reader), ids(&mut written.iter()));
+    });
+}

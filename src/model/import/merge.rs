@@ -1,0 +1,340 @@
+//! Merges every cluster's export of a service, by the rules of KEP-1645.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::api::ServiceType;
+use crate::model::export::local::LocalExport;
+use crate::model::peers::Liveness;
+use crate::model::spec::{Routing, Spec};
+use crate::model::view::ShareView;
+use crate::model::{ClusterId, IpFamily, Metadata, Port, Record, Target};
+
+/// One cluster's export.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Export {
+    pub cluster: ClusterId,
+    pub spec: Arc<Spec>,
+    /// False if `spec` is pieced together from plain attributes, which say nothing of routing or labels.
+    pub described: bool,
+    pub members: Vec<Member>,
+    pub local: bool,
+    pub stale: bool,
+    /// The newest write among its instances.
+    pub stamp: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub target: Target,
+    /// Its cluster is stale or drained.
+    pub sidelined: bool,
+}
+
+impl Export {
+    pub fn local(cluster: &ClusterId, export: &LocalExport) -> Self {
+        let sidelined = export.spec.drained || export.spec.cluster_drained;
+        Self {
+            cluster: cluster.clone(),
+            spec: export.spec.clone(),
+            described: true,
+            members: export
+                .targets
+                .iter()
+                .map(|target| Member {
+                    target: target.clone(),
+                    sidelined,
+                })
+                .collect(),
+            local: true,
+            stale: false,
+            stamp: 0,
+        }
+    }
+
+    /// One export for each cluster id. `was_stale` is the previous leader's verdict, which stands
+    /// until the cluster's beacon is seen to move.
+    pub fn remote<'a>(
+        shares: impl IntoIterator<Item = &'a ShareView>,
+        was_stale: impl Fn(&ClusterId) -> bool,
+    ) -> Vec<Self> {
+        let mut clusters: BTreeMap<&ClusterId, Vec<&ShareView>> = BTreeMap::new();
+        for share in shares {
+            clusters
+                .entry(&share.source.cluster)
+                .or_default()
+                .push(share);
+        }
+        clusters
+            .into_iter()
+            .filter_map(|(id, shares)| Self::of_cluster(id, &shares, was_stale(id)))
+            .collect()
+    }
+
+    /// A cluster has several shares during a takeover or a rollback, and after it was rebuilt.
+    fn of_cluster(cluster: &ClusterId, shares: &[&ShareView], was_stale: bool) -> Option<Self> {
+        let is_stale = |share: &ShareView| match share.standing.map(|standing| standing.liveness) {
+            Some(Liveness::Stale) => true,
+            Some(Liveness::Unproven) => was_stale,
+            Some(Liveness::Live) | None => false,
+        };
+        let mut members = Vec::new();
+        for share in shares {
+            let spec = records(share)
+                .filter_map(|record| record.spec.as_ref())
+                .max()
+                .map(|top| &top.spec);
+            let cluster_drained = match share.standing {
+                Some(standing) => standing.drained,
+                None => spec.is_some_and(|spec| spec.cluster_drained),
+            };
+            let sidelined =
+                is_stale(share) || cluster_drained || spec.is_some_and(|spec| spec.drained);
+            let targets = records(share).filter_map(|record| record.target.clone());
+            members.extend(targets.map(|target| Member { target, sidelined }));
+        }
+
+        let present = || {
+            shares
+                .iter()
+                .copied()
+                .filter(|share| records(share).next().is_some())
+        };
+        let all_stale = present().all(is_stale);
+        let current: Vec<&Record> = present()
+            .filter(|share| all_stale || !is_stale(share))
+            .flat_map(records)
+            .collect();
+        let published = current
+            .iter()
+            .filter_map(|record| record.spec.as_ref())
+            .max();
+        Some(Self {
+            cluster: cluster.clone(),
+            spec: published
+                .map(|top| top.spec.clone())
+                .or_else(|| piece_together(&current))?,
+            described: published.is_some(),
+            members,
+            local: false,
+            stale: present().any(is_stale),
+            stamp: shares
+                .iter()
+                .flat_map(|share| &share.instances)
+                .map(|i| i.stamp)
+                .max()
+                .unwrap_or(0),
+        })
+    }
+}
+
+fn records(share: &ShareView) -> impl Iterator<Item = &Record> {
+    share
+        .instances
+        .iter()
+        .filter_map(|instance| instance.record.as_ref())
+}
+
+fn piece_together(records: &[&Record]) -> Option<Arc<Spec>> {
+    let (created, service_type) = records
+        .iter()
+        .map(|r| (r.created_millis, r.service_type))
+        .max()?;
+    let targets = || records.iter().filter_map(|record| record.target.as_ref());
+    let ports: BTreeSet<Port> = targets()
+        .filter_map(|target| target.binding.as_ref())
+        .map(|b| Port {
+            name: b.name.clone(),
+            protocol: b.protocol,
+            port: b.service_port,
+            app_protocol: None,
+        })
+        .collect();
+    let families: BTreeSet<IpFamily> = targets().map(|target| target.endpoint.family()).collect();
+    Some(Arc::new(Spec {
+        service_type,
+        created,
+        ports: union_of_ports(&ports),
+        ip_families: families.into_iter().collect(),
+        routing: Routing::default(),
+        labels: Metadata::new(),
+        annotations: Metadata::new(),
+        drained: false,
+        cluster_drained: false,
+    }))
+}
+
+/// An earlier port keeps its name and its number.
+fn union_of_ports<'a>(ports: impl IntoIterator<Item = &'a Port>) -> Vec<Port> {
+    let mut union: Vec<Port> = Vec::new();
+    for port in ports {
+        if !union
+            .iter()
+            .any(|kept| kept.name == port.name || kept.number() == port.number())
+        {
+            union.push(port.clone());
+        }
+    }
+    union
+}
+
+/// What clients see of a service, in every cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shape {
+    pub service_type: ServiceType,
+    pub ports: Vec<Port>,
+    pub families: Vec<IpFamily>,
+    pub routing: Routing,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Conflict {
+    pub reason: &'static str,
+    pub field: &'static str,
+    pub winner: ClusterId,
+    /// The oldest export that differs from the winner's.
+    pub loser: ClusterId,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Merged {
+    pub shape: Shape,
+    pub labels: Metadata,
+    pub annotations: Metadata,
+    pub clusters: Vec<ClusterId>,
+    pub conflicts: Vec<Conflict>,
+}
+
+/// `None` if nobody exports the service.
+pub fn merge(exports: &[Export]) -> Option<Merged> {
+    let mut by_age: Vec<&Export> = exports.iter().collect();
+    by_age.sort_by_key(|export| (export.spec.created, &export.cluster));
+    let oldest = by_age.first()?;
+    let describing = by_age
+        .iter()
+        .find(|export| export.described)
+        .unwrap_or(oldest);
+    let mut families = Vec::new();
+    for family in by_age.iter().flat_map(|export| &export.spec.ip_families) {
+        if !families.contains(family) {
+            families.push(*family);
+        }
+    }
+    let mut routing = describing.spec.routing.clone();
+    if oldest.spec.service_type == ServiceType::Headless {
+        routing.affinity_seconds = None;
+    }
+    let clusters: BTreeSet<_> = exports
+        .iter()
+        .map(|export| export.cluster.clone())
+        .collect();
+    Some(Merged {
+        shape: Shape {
+            service_type: oldest.spec.service_type,
+            ports: union_of_ports(by_age.iter().flat_map(|export| &export.spec.ports)),
+            families,
+            routing,
+        },
+        labels: describing.spec.labels.clone(),
+        annotations: describing.spec.annotations.clone(),
+        clusters: clusters.into_iter().collect(),
+        conflicts: conflicts(&by_age),
+    })
+}
+
+/// A reason, a field, whether plain attributes tell it, and how two exports differ in it.
+type Rule = (
+    &'static str,
+    &'static str,
+    bool,
+    fn(&Export, &Export) -> bool,
+);
+
+const RULES: [Rule; 9] = [
+    ("TypeConflict", "type", true, |a, b| {
+        a.spec.service_type != b.spec.service_type
+    }),
+    ("PortConflict", "ports", true, |a, b| {
+        let exact = a.described && b.described;
+        let ports = |export: &Export| -> BTreeSet<Port> {
+            let known = |port: &Port| Port {
+                app_protocol: port.app_protocol.clone().filter(|_| exact),
+                ..port.clone()
+            };
+            export.spec.ports.iter().map(known).collect()
+        };
+        ports(a) != ports(b)
+    }),
+    ("IPFamilyConflict", "IP families", true, |a, b| {
+        let families = |export: &Export| {
+            export
+                .spec
+                .ip_families
+                .iter()
+                .copied()
+                .collect::<BTreeSet<_>>()
+        };
+        !a.spec.ip_families.is_empty()
+            && !b.spec.ip_families.is_empty()
+            && families(a) != families(b)
+    }),
+    (
+        "SessionAffinityConflict",
+        "session affinity",
+        false,
+        |a, b| {
+            a.spec.routing.affinity_seconds.is_some() != b.spec.routing.affinity_seconds.is_some()
+        },
+    ),
+    (
+        "SessionAffinityConfigConflict",
+        "session affinity timeout",
+        false,
+        |a, b| {
+            a.spec
+                .routing
+                .affinity_seconds
+                .zip(b.spec.routing.affinity_seconds)
+                .is_some_and(|(a, b)| a != b)
+        },
+    ),
+    (
+        "InternalTrafficPolicyConflict",
+        "internal traffic policy",
+        false,
+        |a, b| a.spec.routing.node_local != b.spec.routing.node_local,
+    ),
+    (
+        "TrafficDistributionConflict",
+        "traffic distribution",
+        false,
+        |a, b| a.spec.routing.traffic_distribution != b.spec.routing.traffic_distribution,
+    ),
+    ("LabelsConflict", "exported labels", false, |a, b| {
+        a.spec.labels != b.spec.labels
+    }),
+    (
+        "AnnotationsConflict",
+        "exported annotations",
+        false,
+        |a, b| a.spec.annotations != b.spec.annotations,
+    ),
+];
+
+fn conflicts(by_age: &[&Export]) -> Vec<Conflict> {
+    let find = |(reason, field, plain, differ): &Rule| {
+        let mut exports = by_age.iter().filter(|export| *plain || export.described);
+        let winner = exports.next()?;
+        let loser = exports.find(|export| differ(winner, export))?;
+        Some(Conflict {
+            reason,
+            field,
+            winner: winner.cluster.clone(),
+            loser: loser.cluster.clone(),
+        })
+    };
+    RULES.iter().filter_map(find).collect()
+}
+
+#[cfg(test)]
+mod tests;

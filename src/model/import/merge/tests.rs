@@ -1,0 +1,230 @@
+use super::*;
+use crate::model::fixtures::random::for_seeds;
+use crate::model::fixtures::{identity, instance, port, random, record, spec, target};
+use crate::model::import::routes::{Policy, groups};
+use crate::model::peers::PeerStatus;
+use crate::model::{Writer, ZoneMap};
+
+fn share(cluster: &str, records: impl IntoIterator<Item = Record>) -> ShareView {
+    let writer = identity(cluster);
+    let records = records.into_iter().enumerate();
+    ShareView {
+        source: writer.source(),
+        instances: records
+            .map(|(id, record)| instance(&writer, &id.to_string(), record, 1))
+            .collect(),
+        horizon: None,
+        has_shrunk: false,
+        standing: None,
+    }
+}
+
+fn described(cluster: &str, spec: &Spec) -> ShareView {
+    share(cluster, [record(spec, 1, Some(target(1, true)))])
+}
+
+/// As the AWS controller writes it.
+fn plain(cluster: &str, created: i64) -> ShareView {
+    let full = record(&spec(created, &[]), 1, Some(target(1, true)));
+    ShareView {
+        source: identity(cluster).predecessor(),
+        ..share(cluster, [Record { spec: None, ..full }])
+    }
+}
+
+fn with_standing(share: ShareView, liveness: Liveness, drained: bool) -> ShareView {
+    ShareView {
+        standing: Some(PeerStatus { liveness, drained }),
+        ..share
+    }
+}
+
+fn merged(shares: &[ShareView]) -> Merged {
+    merge(&Export::remote(shares, |_| false)).unwrap()
+}
+
+fn reasons(merged: &Merged) -> Vec<&str> {
+    merged.conflicts.iter().map(|found| found.reason).collect()
+}
+
+#[test]
+fn a_cluster_that_has_left_exports_nothing_but_one_with_a_placeholder_does() {
+    assert_eq!(merge(&Export::remote(&[share("a", [])], |_| false)), None);
+    let idle = share("b", [record(&spec(1, &[("http", 80)]), 1, None)]);
+    let merged = merged(&[share("a", []), idle]);
+    assert_eq!(merged.clusters, [identity("b").cluster]);
+    assert_eq!(merged.shape.ports, [port("http", 80)]);
+}
+
+#[test]
+fn each_difference_is_one_conflict_that_the_oldest_export_wins() {
+    let mut oldest = spec(1, &[("http", 80)]);
+    oldest.routing.affinity_seconds = Some(60);
+    type Edit = fn(&mut Spec);
+    let differences: [(&str, Edit); 9] = [
+        ("TypeConflict", |s| s.service_type = ServiceType::Headless),
+        ("PortConflict", |s| s.ports[0].port = 81),
+        ("PortConflict", |s| {
+            s.ports[0].app_protocol = Some("h2".into())
+        }),
+        ("SessionAffinityConflict", |s| {
+            s.routing.affinity_seconds = None
+        }),
+        ("SessionAffinityConfigConflict", |s| {
+            s.routing.affinity_seconds = Some(5)
+        }),
+        ("InternalTrafficPolicyConflict", |s| {
+            s.routing.node_local = true
+        }),
+        ("TrafficDistributionConflict", |s| {
+            s.routing.traffic_distribution = Some("PreferClose".into())
+        }),
+        ("LabelsConflict", |s| {
+            s.labels = [("a".into(), "b".into())].into()
+        }),
+        ("AnnotationsConflict", |s| {
+            s.annotations = [("a".into(), "b".into())].into()
+        }),
+    ];
+    let alone = merged(&[described("z", &oldest)]);
+    for (reason, change) in differences {
+        let mut newer = Spec {
+            created: 2,
+            ..oldest.clone()
+        };
+        change(&mut newer);
+        let both = merged(&[described("a", &newer), described("z", &oldest)]);
+        assert_eq!(reasons(&both), [reason]);
+        let Conflict { winner, loser, .. } = &both.conflicts[0];
+        assert_eq!((winner.as_str(), loser.as_str()), ("z", "a"));
+        assert_eq!(both.shape, alone.shape, "{reason}");
+        assert!(both.labels.is_empty() && both.annotations.is_empty());
+    }
+}
+
+#[test]
+fn ports_and_families_are_united_and_the_cluster_id_breaks_a_tie() {
+    let mut second = spec(1, &[("http", 81), ("web", 80), ("grpc", 90)]);
+    second.ip_families = vec![IpFamily::V6];
+    let first = spec(1, &[("http", 80)]);
+    let both = merged(&[described("b", &second), described("a", &first)]);
+    assert_eq!(both.shape.ports, [port("http", 80), port("grpc", 90)]);
+    assert_eq!(both.shape.families, [IpFamily::V4, IpFamily::V6]);
+    assert_eq!(reasons(&both), ["PortConflict", "IPFamilyConflict"]);
+}
+
+#[test]
+fn what_plain_attributes_cannot_say_neither_wins_nor_conflicts() {
+    let mut rich = spec(2, &[("http", 80)]);
+    rich.ports[0].app_protocol = Some("http".into());
+    rich.routing.affinity_seconds = Some(60);
+    rich.labels.insert("team".into(), "a".into());
+    let both = merged(&[plain("old", 1), described("new", &rich)]);
+    assert_eq!(both.conflicts, []);
+    assert_eq!(
+        (both.shape.routing, both.labels),
+        (rich.routing, rich.labels)
+    );
+}
+
+#[test]
+fn of_one_clusters_specs_the_highest_counter_counts() {
+    let (old, new) = (spec(1, &[("http", 80)]), spec(1, &[("http", 70)]));
+    let records = [(&old, 1), (&new, 2), (&old, 1)];
+    let mixed = share(
+        "a",
+        records.map(|(spec, counter)| record(spec, counter, None)),
+    );
+    assert_eq!(merged(&[mixed]).shape.ports, new.ports);
+}
+
+#[test]
+fn endpoints_are_sidelined_by_staleness_or_a_drain() {
+    use Liveness::{Live, Stale, Unproven};
+    // The beacon, the last leader's verdict of stale, the export's drain and the cluster's in the spec.
+    for (beacon, was_stale, drained, cluster_drained, sidelined) in [
+        (Some((Live, false)), true, false, false, false),
+        (Some((Stale, false)), false, false, false, true),
+        (Some((Unproven, false)), false, false, false, false),
+        (Some((Unproven, false)), true, false, false, true),
+        (None, true, false, false, false),
+        (Some((Live, true)), false, false, false, true),
+        (Some((Live, false)), false, true, false, true),
+        (Some((Live, false)), false, false, true, false),
+        (None, false, false, true, true),
+    ] {
+        let spec = Spec {
+            drained,
+            cluster_drained,
+            ..spec(1, &[("http", 80)])
+        };
+        let mut share = described("a", &spec);
+        share.standing = beacon.map(|(liveness, drained)| PeerStatus { liveness, drained });
+        let exports = Export::remote([&share], |_| was_stale);
+        assert_eq!(
+            exports[0].members[0].sidelined, sidelined,
+            "{beacon:?} {was_stale} {drained} {cluster_drained}"
+        );
+    }
+}
+
+#[test]
+fn a_rebuilt_cluster_is_described_by_its_live_share() {
+    let mut lost = share(
+        "a",
+        [record(&spec(1, &[("old", 70)]), 9, Some(target(2, true)))],
+    );
+    lost.source.writer = Writer::Uid("lost".into());
+    let rebuilt = described("a", &spec(2, &[("http", 80)]));
+    let shares = [
+        with_standing(lost, Liveness::Stale, false),
+        with_standing(rebuilt, Liveness::Live, false),
+    ];
+    let [export] = &Export::remote(&shares, |_| false)[..] else {
+        panic!("one cluster id makes one export");
+    };
+    assert_eq!(export.spec.ports, [port("http", 80)]);
+    let sidelined = Vec::from_iter(export.members.iter().map(|member| member.sidelined));
+    assert_eq!(sidelined, [true, false]);
+}
+
+#[test]
+fn the_result_does_not_depend_on_the_order_of_clusters_or_instances() {
+    let policy = Policy {
+        failover_min_share: 0.3,
+        zones: &ZoneMap::default(),
+    };
+    for_seeds(150, |random| {
+        let mut shares = Vec::new();
+        for _ in 0..random.usize(1..5) {
+            // Some records of an earlier spec remain, and some have none that can be read.
+            let mut records = Vec::new();
+            for _ in 0..2 {
+                let (spec, counter) = (random::spec(random), random.u64(1..3));
+                let targets = random::export(random, spec.clone(), 2).targets;
+                let targets = targets.into_iter().map(Some).chain([None]);
+                records.extend(targets.map(|target| record(&spec, counter, target)));
+            }
+            if random.u8(..3) == 0 {
+                records.iter_mut().for_each(|record| record.spec = None);
+            }
+            let share = share(random::pick(random, &["a", "b", "c"]), records);
+            let liveness = random::pick(random, &[Liveness::Live, Liveness::Stale]);
+            shares.push(with_standing(share, liveness, false));
+        }
+        let mut outcome = || {
+            random.shuffle(&mut shares);
+            for share in &mut shares {
+                random.shuffle(&mut share.instances);
+            }
+            let mut exports = Export::remote(&shares, |_| false);
+            random.shuffle(&mut exports);
+            let merged = merge(&exports).unwrap();
+            (groups(&merged.shape, &exports, &[], &policy), merged)
+        };
+        let first = outcome();
+        for _ in 0..3 {
+            assert_eq!(outcome(), first);
+        }
+    });
+}

@@ -1,0 +1,9 @@
+//! Decides what an import's objects should be.
+
+pub mod goal;
+pub mod merge;
+pub mod objects;
+pub mod origin;
+pub mod plan;
+pub mod routes;
+pub mod slices;

@@ -1,0 +1,340 @@
+//! Compact projections of the objects that make up an import.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::merge::Shape;
+use crate::api::{
+    ClientIpConfig, ServiceImportPort, ServiceImportSpec, ServiceImportStatus,
+    SessionAffinityConfig, marks,
+};
+use crate::model::spec::Routing;
+use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port, Protocol};
+
+/// What a Service takes when `ClientIP` affinity has no timeout.
+pub const DEFAULT_AFFINITY_SECONDS: i32 = 10800;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manager {
+    Us,
+    AwsController,
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ImportObject {
+    pub uid: Arc<str>,
+    pub manager: Manager,
+    pub deleting: bool,
+    /// Only those that we set.
+    pub labels: Vec<(String, String)>,
+    pub annotations: Vec<(String, String)>,
+    /// Absent if it does not parse.
+    pub spec: Option<ServiceImportSpec>,
+    pub status: ServiceImportStatus,
+}
+
+impl ImportObject {
+    pub fn origin(&self) -> Option<&str> {
+        self.annotations
+            .iter()
+            .find(|(key, _)| key == marks::ORIGIN)
+            .map(|(_, origin)| origin.as_str())
+    }
+
+    pub fn ips(&self) -> Vec<IpAddr> {
+        self.spec
+            .iter()
+            .flat_map(|spec| &spec.ips)
+            .filter_map(|ip| ip.parse().ok())
+            .collect()
+    }
+}
+
+/// The fields of a derived Service that we decide.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ServiceContent {
+    /// The UID of the import.
+    pub owner: Arc<str>,
+    pub ports: Vec<Port>,
+    pub routing: Routing,
+    pub dual_stack: bool,
+    /// When a spare Service of the AWS controller goes.
+    pub retire_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DerivedService {
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
+    pub manager: Manager,
+    pub deleting: bool,
+    /// Empty for a headless one.
+    pub ips: Vec<IpAddr>,
+    pub content: ServiceContent,
+    /// Nothing outside `content` has been edited: it has our labels, no selector, and so on.
+    pub intact: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SliceEndpoint {
+    pub endpoint: Endpoint,
+    /// It has a hint for its own zone.
+    pub hinted: bool,
+}
+
+/// The fields of an imported slice that we decide.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SliceContent {
+    /// The UID of the import.
+    pub owner: Arc<str>,
+    /// The derived Service's name.
+    pub service: Arc<str>,
+    /// Absent if the label has been damaged.
+    pub cluster: Option<ClusterId>,
+    pub family: IpFamily,
+    pub headless: bool,
+    pub ports: Vec<Port>,
+    pub endpoints: Vec<SliceEndpoint>,
+    pub stale: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ImportedSlice {
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
+    pub manager: Manager,
+    pub content: SliceContent,
+    /// Written along with a change, but no reason for one.
+    pub stamp: u64,
+    /// Nothing outside `content` has been edited.
+    pub intact: bool,
+}
+
+/// Everything that this cluster has of one import. Services and slices of other managers are left out.
+#[derive(Clone, Debug, Default)]
+pub struct Existing {
+    pub import: Option<Arc<ImportObject>>,
+    pub services: Vec<Arc<DerivedService>>,
+    pub slices: Vec<Arc<ImportedSlice>>,
+}
+
+impl Existing {
+    pub fn is_empty(&self) -> bool {
+        self.import.is_none() && self.services.is_empty() && self.slices.is_empty()
+    }
+
+    /// The clusters that the import draws on, each with a stamp that it is known to reflect.
+    pub fn sources(&self) -> Vec<(ClusterId, u64)> {
+        let listed = self
+            .import
+            .iter()
+            .flat_map(|import| &import.status.clusters);
+        let listed = listed.filter_map(|status| Some((status.cluster.parse().ok()?, 0)));
+        listed
+            .chain(
+                self.slices
+                    .iter()
+                    .filter_map(|s| Some((s.content.cluster.clone()?, s.stamp))),
+            )
+            .collect()
+    }
+
+    pub fn was_stale(&self, cluster: &ClusterId) -> bool {
+        self.slices
+            .iter()
+            .any(|slice| slice.content.stale && slice.content.cluster.as_ref() == Some(cluster))
+    }
+}
+
+impl Routing {
+    /// From the fields that a Service and a ServiceImport have in common.
+    pub fn from_fields(
+        affinity: Option<&str>,
+        affinity_seconds: Option<i32>,
+        internal_traffic_policy: Option<&str>,
+        traffic_distribution: Option<&str>,
+    ) -> Self {
+        Self {
+            affinity_seconds: (affinity == Some("ClientIP"))
+                .then(|| affinity_seconds.unwrap_or(DEFAULT_AFFINITY_SECONDS)),
+            node_local: internal_traffic_policy == Some("Local"),
+            traffic_distribution: traffic_distribution.map(Into::into),
+        }
+    }
+
+    pub fn affinity(&self) -> &'static str {
+        if self.affinity_seconds.is_some() {
+            "ClientIP"
+        } else {
+            "None"
+        }
+    }
+
+    pub fn affinity_config(&self) -> Option<SessionAffinityConfig> {
+        let timeout_seconds = Some(self.affinity_seconds?);
+        Some(SessionAffinityConfig {
+            client_ip: Some(ClientIpConfig { timeout_seconds }),
+        })
+    }
+
+    pub fn internal_traffic_policy(&self) -> &'static str {
+        if self.node_local { "Local" } else { "Cluster" }
+    }
+}
+
+impl Port {
+    /// From the fields that Services, slices and ServiceImports have in common.
+    pub fn from_fields(
+        name: Option<&str>,
+        protocol: Option<&str>,
+        port: i32,
+        app_protocol: Option<&str>,
+    ) -> Option<Self> {
+        Some(Self {
+            name: name.unwrap_or_default().into(),
+            protocol: protocol.map_or(Some(Protocol::Tcp), Protocol::parse)?,
+            port: u16::try_from(port).ok().filter(|port| *port != 0)?,
+            app_protocol: app_protocol.map(Into::into),
+        })
+    }
+}
+
+impl Shape {
+    pub fn from_spec(spec: &ServiceImportSpec) -> Self {
+        let port = |port: &ServiceImportPort| {
+            Port::from_fields(
+                port.name.as_deref(),
+                port.protocol.as_deref(),
+                port.port,
+                port.app_protocol.as_deref(),
+            )
+        };
+        let seconds = spec
+            .session_affinity_config
+            .as_ref()
+            .and_then(|config| config.client_ip.as_ref()?.timeout_seconds);
+        Self {
+            service_type: spec.service_type,
+            ports: spec.ports.iter().filter_map(port).collect(),
+            families: spec
+                .ip_families
+                .iter()
+                .filter_map(|family| IpFamily::parse(family))
+                .collect(),
+            routing: Routing::from_fields(
+                spec.session_affinity.as_deref(),
+                seconds,
+                spec.internal_traffic_policy.as_deref(),
+                spec.traffic_distribution.as_deref(),
+            ),
+        }
+    }
+
+    pub fn to_spec(&self, ips: &[IpAddr], families: &[IpFamily]) -> ServiceImportSpec {
+        let port = |port: &Port| ServiceImportPort {
+            name: Some(port.name.to_string()).filter(|name| !name.is_empty()),
+            protocol: Some(port.protocol.as_str().into()),
+            app_protocol: port.app_protocol.as_deref().map(Into::into),
+            port: port.port.into(),
+        };
+        ServiceImportSpec {
+            service_type: self.service_type,
+            ports: self.ports.iter().map(port).collect(),
+            ips: ips.iter().map(ToString::to_string).collect(),
+            ip_families: families
+                .iter()
+                .map(|family| family.as_str().into())
+                .collect(),
+            session_affinity: Some(self.routing.affinity().into()),
+            session_affinity_config: self.routing.affinity_config(),
+            internal_traffic_policy: Some(self.routing.internal_traffic_policy().into()),
+            traffic_distribution: self.routing.traffic_distribution.as_deref().map(Into::into),
+        }
+    }
+}
+
+/// The labels and annotations that we set on an import.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ImportMetadata {
+    pub labels: Metadata,
+    pub annotations: Metadata,
+}
+
+impl ImportMetadata {
+    /// Exported keys can never replace the marks of an owner.
+    pub fn new(
+        labels: &Metadata,
+        annotations: &Metadata,
+        admits: impl Fn(&str) -> bool,
+        origin: String,
+    ) -> Self {
+        let is_mark = |key: &str| {
+            key.starts_with(marks::PREFIX)
+                || [
+                    marks::MANAGED_BY,
+                    marks::MCS_SERVICE,
+                    marks::SOURCE_CLUSTER,
+                    marks::AWS_DERIVED_SERVICES,
+                ]
+                .contains(&key)
+        };
+        let admitted = |exported: &Metadata| -> Metadata {
+            let admitted = exported
+                .iter()
+                .filter(|(key, _)| admits(key) && !is_mark(key));
+            admitted
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect()
+        };
+        let (mut labels, mut annotations) = (admitted(labels), admitted(annotations));
+        let keys = |exported: &Metadata| {
+            exported
+                .keys()
+                .map(String::as_str)
+                .collect::<Vec<_>>()
+                .join(",")
+        };
+        let lists = [
+            (marks::EXPORTED_LABELS, keys(&labels)),
+            (marks::EXPORTED_ANNOTATIONS, keys(&annotations)),
+        ];
+        annotations.extend(
+            lists
+                .into_iter()
+                .filter(|(_, keys)| !keys.is_empty())
+                .map(|(mark, keys)| (mark.into(), keys)),
+        );
+        annotations.insert(marks::ORIGIN.into(), origin);
+        labels.insert(marks::MANAGED_BY.into(), marks::CONTROLLER.into());
+        Self {
+            labels,
+            annotations,
+        }
+    }
+
+    /// Picks what we set out of everything that an import has.
+    pub fn ours_among(mut labels: Metadata, mut annotations: Metadata) -> Self {
+        let list = |mark: &str| annotations.get(mark).cloned().unwrap_or_default();
+        let (label_keys, annotation_keys) = (
+            list(marks::EXPORTED_LABELS),
+            list(marks::EXPORTED_ANNOTATIONS),
+        );
+        let lists = |keys: &str, key: &str| keys.split(',').any(|listed| listed == key);
+        labels.retain(|key, _| key == marks::MANAGED_BY || lists(&label_keys, key));
+        annotations.retain(|key, _| key.starts_with(marks::PREFIX) || lists(&annotation_keys, key));
+        Self {
+            labels,
+            annotations,
+        }
+    }
+
+    pub fn of(import: &ImportObject) -> Self {
+        Self {
+            labels: import.labels.iter().cloned().collect(),
+            annotations: import.annotations.iter().cloned().collect(),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Guards against a mistyped clusterset, region or account, whose reads succeed and are empty.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+/// Where an import came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub clusterset: String,
+    pub region: String,
+    pub layout: String,
+    /// The owner of its Cloud Map namespace, unless that did not exist yet.
+    pub account: Option<String>,
+}
+
+impl Origin {
+    /// Whether `recorded` is this origin, the account aside.
+    pub fn is_like(&self, recorded: &str) -> bool {
+        matches!(recorded.split(' ').collect::<Vec<_>>()[..], [clusterset, region, _, layout]
+            if clusterset == self.clusterset && region == self.region && layout == self.layout)
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let account = self.account.as_deref().unwrap_or("-");
+        write!(
+            f,
+            "{} {} {account} {}",
+            self.clusterset, self.region, self.layout
+        )
+    }
+}
+
+/// Where the controller looks now, for one service.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub origin: Origin,
+    /// The owners of all namespaces that have been visible; `None` before the first listing.
+    pub accounts: Option<BTreeSet<String>>,
+}
+
+impl Place {
+    /// Whether an import with this recorded origin belongs somewhere else.
+    pub fn has_left(&self, recorded: &str) -> bool {
+        let here = &self.origin;
+        let [_, _, account, _] = recorded.split(' ').collect::<Vec<_>>()[..] else {
+            // Somebody edited it. It is restored like any other edit.
+            return false;
+        };
+        let other_account = account != "-"
+            && match (&here.account, &self.accounts) {
+                (Some(owner), _) => owner != account,
+                (None, Some(accounts)) => !accounts.contains(account),
+                (None, None) => false,
+            };
+        other_account || !here.is_like(recorded)
+    }
+
+    /// What to tell the owner of an import that was left behind.
+    pub fn explain(&self, recorded: &str) -> String {
+        let recorded = crate::model::printable(recorded);
+        format!(
+            "This service was imported from \"{recorded}\" (clusterset, region, account, layout), but the \
+             controller now looks elsewhere, so nothing is removed. Correct the setting or, if the move is \
+             meant, start the controller with --confirm-move-from=\"{recorded}\""
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(account: Option<&str>, accounts: Option<&[&str]>) -> Place {
+        let origin = Origin {
+            clusterset: "prod".into(),
+            region: "us-west-2".into(),
+            layout: "per-namespace".into(),
+            account: account.map(Into::into),
+        };
+        Place {
+            origin,
+            accounts: accounts.map(|all| all.iter().map(|a| a.to_string()).collect()),
+        }
+    }
+
+    #[test]
+    fn any_difference_in_the_settings_counts_as_a_move() {
+        let here = place(Some("1"), Some(&["1"]));
+        assert!(!here.has_left(&here.origin.to_string()));
+        assert!(!here.has_left("prod us-west-2 - per-namespace"));
+        for other in [
+            "prd us-west-2 1 per-namespace",
+            "prod us-west-1 1 per-namespace",
+            "prod us-west-2 2 per-namespace",
+            "prod us-west-2 1 single:mesh",
+        ] {
+            assert!(here.has_left(other), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_missing_namespace_is_a_move_only_if_its_account_is_out_of_sight() {
+        let recorded = "prod us-west-2 1 per-namespace";
+        assert!(!place(None, None).has_left(recorded));
+        assert!(!place(None, Some(&["1"])).has_left(recorded));
+        assert!(place(None, Some(&[])).has_left(recorded));
+        assert!(place(None, Some(&["2"])).has_left(recorded));
+    }
+}

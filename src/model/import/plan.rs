@@ -1,0 +1,437 @@
+//! The next writes that take an import's objects towards what is wanted. Some depend on the result
+//! of others, so the caller plans again until nothing is left.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::merge::Shape;
+use super::objects::{
+    DerivedService, Existing, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
+};
+use super::routes::Group;
+use super::slices;
+use super::slices::{Frame, SliceWrite};
+use crate::api::{
+    ClusterStatus, EndpointSliceObjects, ServiceImportSpec, ServiceImportStatus, ServiceType,
+};
+use crate::model::conditions::{FAMILY_NOT_SUPPORTED, FROZEN, PENDING, READY, Verdict};
+use crate::model::names::short_hash;
+use crate::model::{ClusterId, IpFamily, Port, ServiceKey, conditions};
+
+/// A Service may have an unnamed port only if it is the only one; merged exports may have more.
+const UNNAMED_PORT: &str = "mcs-unnamed";
+
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub shape: Shape,
+    pub metadata: ImportMetadata,
+    pub clusters: Vec<ClusterId>,
+    pub groups: Vec<Group>,
+    /// Clusters whose endpoints are unknown. Their slices stay as they are.
+    pub standing: BTreeSet<ClusterId>,
+    /// Why the import no longer follows Cloud Map.
+    pub frozen: Option<String>,
+}
+
+pub struct Surroundings<'a> {
+    pub now: Timestamp,
+    pub takeover_grace: Duration,
+    /// Families that this cluster has refused.
+    pub unsupported: &'a BTreeSet<IpFamily>,
+    /// Older CRDs prune `status.endpointSliceObjects`.
+    pub keeps_slice_objects: bool,
+    /// Why a write has just been refused.
+    pub rejection: Option<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Creates the import, or changes `old`.
+    PutImport {
+        old: Option<Arc<ImportObject>>,
+        metadata: ImportMetadata,
+        spec: ServiceImportSpec,
+    },
+    /// `ips` are the addresses that the import had, to be asked for again. `families` is empty for a headless one.
+    CreateService {
+        content: ServiceContent,
+        families: Vec<IpFamily>,
+        ips: Vec<IpAddr>,
+    },
+    UpdateService {
+        old: Arc<DerivedService>,
+        content: ServiceContent,
+    },
+    PutSlice(SliceWrite),
+    DeleteSlice {
+        name: Arc<str>,
+        uid: Arc<str>,
+    },
+    DeleteService {
+        name: Arc<str>,
+        uid: Arc<str>,
+    },
+    DeleteImport {
+        uid: Arc<str>,
+    },
+    SetStatus {
+        uid: Arc<str>,
+        status: ServiceImportStatus,
+    },
+}
+
+/// `attempt` rises while a user's Service has the name.
+pub fn derived_name(key: &ServiceKey, attempt: u32) -> String {
+    format!(
+        "derived-{}",
+        short_hash([key.as_str(), &attempt.to_string()])
+    )
+}
+
+fn delete_slice(slice: &ImportedSlice) -> Step {
+    Step::DeleteSlice {
+        name: slice.name.clone(),
+        uid: slice.uid.clone(),
+    }
+}
+
+fn delete_service(service: &DerivedService) -> Option<Step> {
+    (!service.deleting).then(|| Step::DeleteService {
+        name: service.name.clone(),
+        uid: service.uid.clone(),
+    })
+}
+
+pub fn remove_endpoints(existing: &Existing) -> Vec<Step> {
+    existing
+        .slices
+        .iter()
+        .map(|slice| delete_slice(slice))
+        .collect()
+}
+
+/// The import goes last, so that a crash leaves nothing that the next start cannot find.
+pub fn remove_all(existing: &Existing) -> Vec<Step> {
+    let mut steps = remove_endpoints(existing);
+    steps.extend(
+        existing
+            .services
+            .iter()
+            .filter_map(|service| delete_service(service)),
+    );
+    let import = existing.import.iter().filter(|import| !import.deleting);
+    steps.extend(import.map(|import| Step::DeleteImport {
+        uid: import.uid.clone(),
+    }));
+    steps
+}
+
+pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<Step> {
+    let shape = &wanted.shape;
+    let headless = shape.service_type == ServiceType::Headless;
+    let remembered = existing
+        .import
+        .as_ref()
+        .map(|import| import.ips())
+        .unwrap_or_default();
+    let (mut usable, unusable): (Vec<_>, Vec<_>) = existing
+        .services
+        .iter()
+        .partition(|service| service.ips.is_empty() == headless && !service.deleting);
+    usable.sort_by_key(|service| {
+        let holds_the_ip = service
+            .ips
+            .first()
+            .is_some_and(|ip| remembered.first() == Some(ip));
+        (
+            service.content.retire_at.is_some(),
+            service.manager != Manager::Us,
+            !holds_the_ip,
+            service.name.clone(),
+        )
+    });
+    let primary = usable.first().copied();
+
+    let possible: Vec<_> = shape
+        .families
+        .iter()
+        .copied()
+        .filter(|family| !around.unsupported.contains(family))
+        .collect();
+    let mut ips = if headless {
+        Vec::new()
+    } else {
+        primary.map_or(remembered, |service| service.ips.clone())
+    };
+    let mut seen = BTreeSet::new();
+    ips.retain(|ip| {
+        (shape.families.is_empty() || shape.families.contains(&IpFamily::of(*ip)))
+            && seen.insert(IpFamily::of(*ip))
+    });
+    let unsupported = !shape.families.is_empty()
+        && match primary {
+            Some(service) if !headless => ips.is_empty() && service.content.dual_stack,
+            _ => possible.is_empty(),
+        };
+    let families = if headless || unsupported {
+        shape.families.clone()
+    } else {
+        ips.iter().map(|ip| IpFamily::of(*ip)).collect()
+    };
+
+    let mut steps = Vec::new();
+    let spec = shape.to_spec(&ips, &families);
+    let current = |import: &ImportObject| {
+        import.spec.as_ref() == Some(&spec) && ImportMetadata::of(import) == wanted.metadata
+    };
+    if !existing.import.as_deref().is_some_and(current) {
+        steps.push(Step::PutImport {
+            old: existing.import.clone(),
+            metadata: wanted.metadata.clone(),
+            spec,
+        });
+    }
+    let Some(import) = &existing.import else {
+        return steps;
+    };
+    steps.extend(
+        unusable
+            .iter()
+            .filter_map(|service| delete_service(service)),
+    );
+
+    let content = ServiceContent {
+        owner: import.uid.clone(),
+        ports: service_ports(&shape.ports),
+        routing: shape.routing.clone(),
+        dual_stack: false,
+        retire_at: None,
+    };
+    let portless = !headless && shape.ports.is_empty();
+    if primary.is_some() && !portless {
+        steps.extend(maintain(
+            wanted, &usable, &content, &families, existing, around,
+        ));
+    } else if primary.is_none() && unusable.is_empty() && !unsupported && !portless {
+        let families = if headless {
+            Vec::new()
+        } else if possible.is_empty() {
+            vec![IpFamily::V4]
+        } else {
+            possible
+        };
+        steps.push(Step::CreateService {
+            content: ServiceContent {
+                dual_stack: families.len() > 1,
+                ..content
+            },
+            families,
+            ips,
+        });
+    } else if portless {
+        steps.extend(remove_endpoints(existing));
+    }
+
+    if steps.is_empty() || around.rejection.is_some() {
+        let ready = match around.rejection {
+            Some(rejection) => Verdict::new(READY, false, PENDING, rejection),
+            None if unsupported => Verdict::new(
+                READY,
+                false,
+                FAMILY_NOT_SUPPORTED,
+                "This cluster has none of the service's IP families",
+            ),
+            None if primary.is_none() => Verdict::new(
+                READY,
+                false,
+                PENDING,
+                "The derived Service cannot be created yet",
+            ),
+            None => Verdict::new(READY, true, "Ready", "The service is imported"),
+        };
+        steps.extend(status(wanted, import, ready, around));
+    }
+    steps
+}
+
+fn service_ports(ports: &[Port]) -> Vec<Port> {
+    ports
+        .iter()
+        .map(|port| {
+            if ports.len() > 1 {
+                aliased(port)
+            } else {
+                port.clone()
+            }
+        })
+        .collect()
+}
+
+fn aliased(port: &Port) -> Port {
+    Port {
+        name: if port.name.is_empty() {
+            UNNAMED_PORT.into()
+        } else {
+            port.name.clone()
+        },
+        ..port.clone()
+    }
+}
+
+/// Keeps the derived Services and their slices current. The first Service is the import's; any
+/// others are the AWS controller's, whose addresses clients may still use for a while.
+fn maintain(
+    wanted: &Wanted,
+    services: &[&Arc<DerivedService>],
+    content: &ServiceContent,
+    families: &[IpFamily],
+    existing: &Existing,
+    around: &Surroundings,
+) -> Vec<Step> {
+    let headless = wanted.shape.service_type == ServiceType::Headless;
+    let published = existing.import.as_ref().map(|import| import.ips());
+    let published = published.unwrap_or_default();
+    let (mut serving, mut updates, mut retired) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, old) in services.iter().copied().enumerate() {
+        let grace_ends = || {
+            around
+                .now
+                .saturating_add(around.takeover_grace)
+                .unwrap_or(Timestamp::MAX)
+        };
+        let retire_at = match old.content.retire_at {
+            _ if index == 0 => None,
+            None if old.manager == Manager::AwsController && !headless => Some(grace_ends()),
+            Some(at) if at > around.now => Some(at),
+            // The AWS controller has been back since, and has handed the address out again.
+            Some(_) if old.ips.iter().any(|ip| published.contains(ip)) => Some(grace_ends()),
+            _ => {
+                retired.extend(delete_service(old));
+                continue;
+            }
+        };
+        // A Service cannot give up its first family, so it only ever widens.
+        let lacks_family = index == 0
+            && !headless
+            && wanted
+                .shape
+                .families
+                .iter()
+                .any(|family| !old.ips.iter().any(|ip| IpFamily::of(*ip) == *family));
+        let content = ServiceContent {
+            retire_at,
+            dual_stack: old.content.dual_stack || lacks_family,
+            ..content.clone()
+        };
+        if !old.intact || old.content != content {
+            updates.push(Step::UpdateService {
+                old: old.clone(),
+                content,
+            });
+        }
+        serving.push(old.name.clone());
+    }
+
+    // While a Service has the alias or is about to get it, slices have both names.
+    let has_alias = |ports: &[Port]| ports.iter().any(|port| &*port.name == UNNAMED_PORT);
+    let alias = !headless
+        && (has_alias(&content.ports) || services.iter().any(|old| has_alias(&old.content.ports)));
+    let mut groups: Vec<Group> = wanted
+        .groups
+        .iter()
+        .filter(|group| headless || families.contains(&group.family))
+        .cloned()
+        .collect();
+    for group in groups
+        .iter_mut()
+        .filter(|group| alias && !has_alias(&group.ports))
+    {
+        group.ports.extend(
+            group
+                .ports
+                .iter()
+                .find(|port| port.name.is_empty())
+                .map(aliased),
+        );
+    }
+    let stands = |slice: &ImportedSlice| {
+        slice
+            .content
+            .cluster
+            .as_ref()
+            .is_some_and(|id| wanted.standing.contains(id))
+    };
+    let movable: Vec<_> = existing
+        .slices
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|slice| !stands(slice))
+        .collect();
+    let plan = slices::plan(
+        &Frame {
+            owner: &content.owner,
+            services: &serving,
+            headless,
+        },
+        &groups,
+        &movable,
+    );
+
+    // Slices come first: kube-proxy drops a renamed port's traffic until one has the new name.
+    let settled = plan.writes.is_empty();
+    let mut steps: Vec<_> = plan.writes.into_iter().map(Step::PutSlice).collect();
+    steps.extend(updates);
+    steps.extend(plan.obsolete.into_iter().map(delete_slice));
+    // Deleting an AWS controller's Service takes its slices along.
+    steps.extend(
+        retired
+            .into_iter()
+            .filter(|_| settled && wanted.standing.is_empty()),
+    );
+    steps
+}
+
+fn status(
+    wanted: &Wanted,
+    import: &ImportObject,
+    ready: Verdict,
+    around: &Surroundings,
+) -> Option<Step> {
+    let frozen = wanted
+        .frozen
+        .as_deref()
+        .map(|why| Verdict::new(FROZEN, true, "OriginChanged", why));
+    let mut old = import.status.conditions.clone();
+    old.retain(|condition| condition.kind != FROZEN || frozen.is_some());
+    let status = ServiceImportStatus {
+        clusters: wanted
+            .clusters
+            .iter()
+            .map(|id| ClusterStatus {
+                cluster: id.to_string(),
+            })
+            .collect(),
+        conditions: conditions::apply(
+            &old,
+            [Some(ready), frozen].into_iter().flatten().collect(),
+            None,
+            around.now,
+        ),
+        endpoint_slice_objects: Some(EndpointSliceObjects::Present),
+    };
+    let current = import.status.clusters == status.clusters
+        && import.status.conditions == status.conditions
+        && (!around.keeps_slice_objects
+            || import.status.endpoint_slice_objects == status.endpoint_slice_objects);
+    (!current).then(|| Step::SetStatus {
+        uid: import.uid.clone(),
+        status,
+    })
+}
+
+#[cfg(test)]
+mod tests;

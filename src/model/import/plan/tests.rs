@@ -1,0 +1,266 @@
+mod cluster;
+
+use fastrand::Rng;
+
+use self::cluster::Cluster;
+use super::*;
+use crate::model::export::local::LocalExport;
+use crate::model::fixtures::random::for_seeds;
+use crate::model::fixtures::{export, identity, port, random};
+use crate::model::import::goal::{Goal, Knowledge, goal};
+use crate::model::import::merge::{Export, merge};
+use crate::model::import::routes::{Policy, groups};
+use crate::model::{KeyFilter, Metadata, Origin, ZoneMap};
+
+/// The exports are those of the clusters `c0`, `c1` and so on.
+fn wanted(exports: &[LocalExport]) -> Wanted {
+    let exports: Vec<_> = (0..)
+        .zip(exports)
+        .map(|(number, export)| Export::local(&identity(&format!("c{number}")).cluster, export))
+        .collect();
+    let merged = merge(&exports).unwrap();
+    let policy = Policy {
+        failover_min_share: 0.1,
+        zones: &ZoneMap::default(),
+    };
+    Wanted {
+        metadata: ImportMetadata::new(&merged.labels, &Metadata::new(), |_| true, "here".into()),
+        groups: groups(&merged.shape, &exports, &[], &policy),
+        shape: merged.shape,
+        clusters: merged.clusters,
+        standing: BTreeSet::new(),
+        frozen: None,
+    }
+}
+
+fn hosts(hosts: impl IntoIterator<Item = u8>) -> Wanted {
+    wanted(&[export(&Vec::from_iter(hosts), &[])])
+}
+
+fn importing(wanted: &Wanted) -> Cluster {
+    let mut cluster = Cluster::default();
+    cluster.converge(wanted);
+    cluster
+}
+
+#[test]
+fn a_new_import_is_ready_only_once_it_has_its_ip_and_its_endpoints() {
+    let mut cluster = Cluster::default();
+    assert_eq!(
+        cluster.converge(&hosts([1])),
+        ["import", "new service", "import", "slice", "status"]
+    );
+    assert_eq!(cluster.import().ips(), cluster.existing.services[0].ips);
+    assert_eq!(cluster.reason(READY), Some("Ready"));
+}
+
+#[test]
+fn one_change_writes_one_slice_however_large_the_service() {
+    let mut cluster = importing(&hosts(1..=250));
+    assert_eq!(cluster.existing.slices.len(), 3);
+    assert_eq!(cluster.converge(&hosts(2..=250)), ["slice"]);
+    assert_eq!(cluster.converge(&hosts(3..=251)), ["slice"]);
+    assert_eq!(cluster.converge(&hosts(3..=252)), ["slice"]);
+}
+
+#[test]
+fn the_slices_of_a_cluster_that_cannot_be_read_stand() {
+    let mut cluster = importing(&wanted(&[export(&[1], &[]), export(&[2], &[])]));
+    let mut blind = hosts([3]);
+    blind.standing.insert(identity("c1").cluster);
+    cluster.converge(&blind);
+    assert_eq!(cluster.ready_addresses(), ["10.0.0.2", "10.0.0.3"]);
+    cluster.converge(&hosts([3]));
+    assert_eq!(cluster.ready_addresses(), ["10.0.0.3"]);
+}
+
+#[test]
+fn what_is_deleted_or_edited_is_restored_with_the_same_ip() {
+    let mut cluster = importing(&hosts([1]));
+    let ips = cluster.import().ips();
+    cluster.existing.services.clear();
+    assert_eq!(cluster.converge(&hosts([1])), ["new service"]);
+    assert_eq!(cluster.existing.services[0].ips, ips);
+
+    Arc::make_mut(&mut cluster.existing.services[0]).intact = false;
+    Arc::make_mut(&mut cluster.existing.slices[0]).content.ports = vec![port("other", 1)];
+    assert_eq!(cluster.converge(&hosts([1])), ["slice", "service"]);
+    cluster.existing.import = None;
+    cluster.converge(&hosts([1]));
+    assert_eq!(cluster.import().ips(), ips);
+}
+
+#[test]
+fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
+    let knowledge = Knowledge {
+        cluster: &identity("c0").cluster,
+        local: Some(&export(&[1], &[])),
+        own: &[],
+        view: None,
+        blind: false,
+        origin: &Origin {
+            clusterset: "set".into(),
+            region: "us-east-1".into(),
+            layout: "per-namespace".into(),
+            account: None,
+        },
+        frozen: None,
+    };
+    let filter = KeyFilter {
+        allow: Vec::new(),
+        deny: Vec::new(),
+    };
+    let policy = Policy {
+        failover_min_share: 0.1,
+        zones: &ZoneMap::default(),
+    };
+    let waits_after = |edit: fn(&mut ServiceImportSpec)| {
+        let mut existing = importing(&hosts([1])).existing;
+        let import = Arc::make_mut(existing.import.as_mut().unwrap());
+        edit(import.spec.as_mut().unwrap());
+        matches!(goal(&knowledge, &existing, &filter, &policy), Goal::Wait)
+    };
+    assert!(!waits_after(|_| {}));
+    assert!(waits_after(|spec| spec.ports[0].port = 1));
+    assert!(waits_after(|spec| spec.service_type = ServiceType::Headless));
+
+    let mut both_edited = importing(&hosts([1])).existing;
+    let import = Arc::make_mut(both_edited.import.as_mut().unwrap());
+    import.spec.as_mut().unwrap().ports[0].port = 1;
+    Arc::make_mut(&mut both_edited.services[0]).content.ports = vec![port("wrong", 1)];
+    let goal = goal(&knowledge, &both_edited, &filter, &policy);
+    assert!(matches!(goal, Goal::Wait), "{goal:?}");
+}
+
+#[test]
+fn a_change_of_type_replaces_the_service_and_keeps_the_import() {
+    let mut cluster = importing(&hosts([1]));
+    let uid = cluster.import().uid.clone();
+    let mut headless = hosts([1]);
+    headless.shape.service_type = ServiceType::Headless;
+    cluster.converge(&headless);
+    assert_eq!(cluster.import().uid, uid);
+    assert!(cluster.import().ips().is_empty() && cluster.existing.services[0].ips.is_empty());
+    assert!(cluster.existing.slices[0].content.headless);
+}
+
+#[test]
+fn an_unnamed_port_among_others_gets_a_name_that_its_slices_have_too() {
+    let mut unnamed = export(&[1], &[]);
+    Arc::make_mut(&mut unnamed.spec).ports = vec![port("", 81)];
+    let binding = unnamed.targets[0].binding.as_mut().unwrap();
+    (binding.name, binding.service_port) = ("".into(), 81);
+    let cluster = importing(&wanted(&[unnamed, export(&[2], &[])]));
+    assert_eq!(
+        cluster.existing.services[0].content.ports,
+        [port(UNNAMED_PORT, 81), port("http", 80)]
+    );
+    let ports = Vec::from_iter(cluster.routes().into_iter().map(|(_, port, _)| port));
+    assert_eq!(ports, [80, 81]);
+}
+
+#[test]
+fn a_family_that_the_cluster_lacks_and_a_freeze_show_in_the_status() {
+    let mut cluster = Cluster::default();
+    cluster.unsupported.insert(IpFamily::V4);
+    let mut frozen = hosts([1]);
+    frozen.frozen = Some("moved".into());
+    assert_eq!(cluster.converge(&frozen), ["import", "status"]);
+    assert_eq!(cluster.reason(READY), Some(FAMILY_NOT_SUPPORTED));
+    assert_eq!(cluster.reason(FROZEN), Some("OriginChanged"));
+    assert_eq!(cluster.converge(&hosts([1])), ["status"]);
+    assert_eq!(cluster.reason(FROZEN), None);
+}
+
+#[test]
+fn a_spare_service_of_the_aws_controller_is_fed_until_its_grace_ends() {
+    let mut cluster = importing(&hosts([1]));
+    cluster.existing.services.push(Arc::new(DerivedService {
+        name: "imported-spare".into(),
+        uid: "spare".into(),
+        manager: Manager::AwsController,
+        ips: vec!["172.20.9.9".parse().unwrap()],
+        intact: false,
+        ..DerivedService::clone(&cluster.existing.services[0])
+    }));
+    assert_eq!(cluster.converge(&hosts([1])), ["slice", "service"]);
+    assert_eq!(cluster.converge(&hosts([2])), ["slice", "slice"]);
+    cluster.now += cluster::GRACE;
+    assert_eq!(cluster.converge(&hosts([2])), ["no slice", "no service"]);
+    assert_eq!(cluster.import().ips(), cluster.existing.services[0].ips);
+}
+
+#[test]
+fn an_endpoint_that_is_not_ready_leaves_its_slice_only_once_it_is_in_the_next() {
+    let mut unready = export(&[], &[1]);
+    let mut cluster = importing(&wanted(std::slice::from_ref(&unready)));
+    unready.targets[0].binding.as_mut().unwrap().endpoint_port += 1;
+    let moved = wanted(&[unready]);
+    for expected in ["slice", "no slice"] {
+        let steps = cluster.plan(&moved).into_iter();
+        assert_eq!(
+            Vec::from_iter(steps.map(|step| cluster.apply(step))),
+            [expected]
+        );
+    }
+}
+
+#[test]
+fn the_import_is_removed_last() {
+    let mut cluster = importing(&hosts([1]));
+    let steps = remove_all(&cluster.existing).into_iter();
+    let done = Vec::from_iter(steps.map(|step| cluster.apply(step)));
+    assert_eq!(done, ["no slice", "no service", "no import"]);
+}
+
+fn any_export(random: &mut Rng) -> LocalExport {
+    let spec = random::spec(random);
+    random::export(random, spec, 4)
+}
+
+#[test]
+fn applying_plans_ends_in_an_empty_one_and_in_what_a_fresh_import_would_be() {
+    for_seeds(150, |random| {
+        let mut cluster = Cluster::default();
+        let mut exports = Vec::from_iter((0..random.usize(1..4)).map(|_| any_export(random)));
+        for _ in 0..5 {
+            let changed = random.usize(..exports.len());
+            exports[changed] = any_export(random);
+            let wanted = wanted(&exports);
+            // A leader that was killed after some of its writes.
+            let mut steps = cluster.plan(&wanted);
+            steps.retain(|_| random.bool());
+            steps.into_iter().for_each(|step| _ = cluster.apply(step));
+
+            cluster.converge(&wanted);
+            assert_eq!(cluster.plan(&wanted), []);
+            assert_eq!(cluster.existing.services.len(), 1);
+            assert_eq!(cluster.reason(READY), Some("Ready"));
+            assert_eq!(cluster.routes(), importing(&wanted).routes());
+        }
+    });
+}
+
+#[test]
+fn whichever_writes_fail_an_endpoint_that_stays_ready_keeps_its_traffic() {
+    for_seeds(100, |random| {
+        let mut spec = random::spec(random);
+        spec.service_type = ServiceType::ClusterSetIp;
+        spec.ports = vec![port("http", 80), port("grpc", 90)];
+        let size = random::pick(random, &[4, 4, 4, 180]);
+        let mut cluster = Cluster::default();
+        for _ in 0..3 {
+            let wanted = wanted(&[random::export(random, spec.clone(), size)]);
+            let addresses = |cluster: &Cluster| BTreeSet::from_iter(cluster.ready_addresses());
+            let staying = &addresses(&cluster) & &addresses(&importing(&wanted));
+            for _ in 0..3 {
+                let mut steps = cluster.plan(&wanted);
+                random.shuffle(&mut steps);
+                steps.retain(|_| random.bool());
+                steps.into_iter().for_each(|step| _ = cluster.apply(step));
+                assert!(addresses(&cluster).is_superset(&staying));
+            }
+            cluster.converge(&wanted);
+        }
+    });
+}

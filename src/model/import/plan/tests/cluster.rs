@@ -1,0 +1,172 @@
+//! What an API server makes of a plan's steps.
+
+use super::*;
+use crate::model::import::slices::MAX_ENDPOINTS;
+
+pub const GRACE: Duration = Duration::from_secs(600);
+/// A change of type needs the most.
+const MOST_ROUNDS: usize = 5;
+
+#[derive(Default)]
+pub struct Cluster {
+    pub existing: Existing,
+    pub unsupported: BTreeSet<IpFamily>,
+    pub now: Timestamp,
+    serial: u16,
+}
+
+impl Cluster {
+    pub fn plan(&self, wanted: &Wanted) -> Vec<Step> {
+        let around = Surroundings {
+            now: self.now,
+            takeover_grace: GRACE,
+            unsupported: &self.unsupported,
+            keeps_slice_objects: true,
+            rejection: None,
+        };
+        plan(wanted, &self.existing, &around)
+    }
+
+    /// Applies plans until one is empty, and returns what was written.
+    pub fn converge(&mut self, wanted: &Wanted) -> Vec<&'static str> {
+        let mut written = Vec::new();
+        for _ in 0..=MOST_ROUNDS {
+            let steps = self.plan(wanted);
+            if steps.is_empty() {
+                return written;
+            }
+            written.extend(steps.into_iter().map(|step| self.apply(step)));
+        }
+        panic!("it never ends: {written:?}");
+    }
+
+    pub fn apply(&mut self, step: Step) -> &'static str {
+        self.serial += 1;
+        let (serial, existing) = (self.serial, &mut self.existing);
+        let new_uid: Arc<str> = serial.to_string().into();
+        // The cluster is dual-stack.
+        let allocate = |ips: &mut Vec<IpAddr>, families: &[IpFamily]| {
+            for family in families {
+                if !ips.iter().any(|ip| IpFamily::of(*ip) == *family) {
+                    ips.push(match family {
+                        IpFamily::V4 => (0xac14_0000 + u32::from(serial)).to_be_bytes().into(),
+                        IpFamily::V6 => [0xfd99, 0, 0, 0, 0, 0, 0, serial].into(),
+                    });
+                }
+            }
+        };
+        let both = [IpFamily::V4, IpFamily::V6];
+        match step {
+            Step::PutImport { metadata, spec, .. } => {
+                let old = existing.import.take();
+                existing.import = Some(Arc::new(ImportObject {
+                    uid: old.as_ref().map_or(new_uid, |old| old.uid.clone()),
+                    manager: Manager::Us,
+                    deleting: false,
+                    labels: metadata.labels.into_iter().collect(),
+                    annotations: metadata.annotations.into_iter().collect(),
+                    spec: Some(spec),
+                    status: old.map(|old| old.status.clone()).unwrap_or_default(),
+                }));
+                "import"
+            }
+            Step::SetStatus { status, .. } => {
+                Arc::make_mut(existing.import.as_mut().unwrap()).status = status;
+                "status"
+            }
+            Step::CreateService {
+                content,
+                families,
+                mut ips,
+            } => {
+                allocate(&mut ips, &families);
+                existing.services.push(Arc::new(DerivedService {
+                    name: "derived".into(),
+                    uid: new_uid,
+                    manager: Manager::Us,
+                    deleting: false,
+                    ips,
+                    content,
+                    intact: true,
+                }));
+                "new service"
+            }
+            Step::UpdateService { old, content } => {
+                let mut services = existing.services.iter_mut();
+                let service = Arc::make_mut(services.find(|held| held.uid == old.uid).unwrap());
+                if content.dual_stack && !service.ips.is_empty() {
+                    allocate(&mut service.ips, &both);
+                }
+                (service.content, service.manager, service.intact) = (content, Manager::Us, true);
+                "service"
+            }
+            Step::PutSlice(write) => {
+                assert!(write.content.endpoints.len() <= MAX_ENDPOINTS);
+                let slices = &mut existing.slices;
+                let old = slices.extract_if(.., |held| held.name == write.name).next();
+                assert_eq!(old.map(|old| old.uid.clone()), write.uid);
+                slices.push(Arc::new(ImportedSlice {
+                    name: write.name,
+                    uid: write.uid.unwrap_or(new_uid),
+                    manager: Manager::Us,
+                    content: write.content,
+                    stamp: write.stamp,
+                    intact: true,
+                }));
+                "slice"
+            }
+            Step::DeleteSlice { uid, .. } => {
+                existing.slices.retain(|slice| slice.uid != uid);
+                "no slice"
+            }
+            Step::DeleteService { uid, .. } => {
+                existing.services.retain(|service| service.uid != uid);
+                "no service"
+            }
+            Step::DeleteImport { .. } => {
+                existing.import = None;
+                "no import"
+            }
+        }
+    }
+
+    pub fn import(&self) -> &ImportObject {
+        self.existing.import.as_ref().unwrap()
+    }
+
+    pub fn reason(&self, condition: &str) -> Option<&str> {
+        conditions::find(&self.import().status.conditions, condition).map(|found| &*found.reason)
+    }
+
+    pub fn ready_addresses(&self) -> Vec<String> {
+        let slices = self.existing.slices.iter();
+        let endpoints = slices.flat_map(|slice| &slice.content.endpoints);
+        let ready = endpoints.filter(|held| held.endpoint.ready);
+        let addresses = BTreeSet::from_iter(ready.map(|held| held.endpoint.address));
+        addresses.iter().map(IpAddr::to_string).collect()
+    }
+
+    /// Where kube-proxy would send each port of the Service. It matches ports by name.
+    pub fn routes(&self) -> BTreeSet<(crate::model::Protocol, u16, (IpAddr, u16))> {
+        let mut routes = BTreeSet::new();
+        let service = &self.existing.services[0];
+        // It leaves a headless one to DNS, which takes the names of the import's ports.
+        let ports = if service.ips.is_empty() {
+            Shape::from_spec(self.import().spec.as_ref().unwrap()).ports
+        } else {
+            service.content.ports.clone()
+        };
+        for port in ports {
+            for slice in self.existing.slices.iter().map(|slice| &slice.content) {
+                let Some(target) = slice.ports.iter().find(|other| other.name == port.name) else {
+                    continue;
+                };
+                for held in slice.endpoints.iter().filter(|held| held.endpoint.ready) {
+                    let destination = (held.endpoint.address, target.port);
+                    routes.insert((port.protocol, port.port, destination));
+                }
+            }
+        }
+        routes
+    }
+}

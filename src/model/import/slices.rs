@@ -1,0 +1,163 @@
+//! Packs groups of endpoints into EndpointSlices, touching as few as it can.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::objects::{ImportedSlice, SliceContent, SliceEndpoint};
+use super::routes::Group;
+use crate::model::names::short_hash;
+
+pub const MAX_ENDPOINTS: usize = 100;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SliceWrite {
+    pub name: Arc<str>,
+    /// Absent for a new slice.
+    pub uid: Option<Arc<str>>,
+    pub content: SliceContent,
+    pub stamp: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct SlicePlan<'a> {
+    pub writes: Vec<SliceWrite>,
+    pub obsolete: Vec<&'a ImportedSlice>,
+}
+
+/// The derived Services that the slices feed.
+pub struct Frame<'a> {
+    pub owner: &'a Arc<str>,
+    pub services: &'a [Arc<str>],
+    pub headless: bool,
+}
+
+/// The writes are independent: in whatever order they land or fail, no endpoint is missing
+/// meanwhile. One that moves stays in its old slice until a later plan finds it in the new one.
+pub fn plan<'a>(frame: &Frame, groups: &[Group], existing: &[&'a ImportedSlice]) -> SlicePlan<'a> {
+    let mut unclaimed: BTreeMap<&str, &ImportedSlice> = existing
+        .iter()
+        .map(|slice| (&*slice.name, *slice))
+        .collect();
+    let mut packings = Vec::new();
+    let mut unplaced: BTreeSet<IpAddr> = BTreeSet::new();
+    for service in frame.services {
+        for group in groups {
+            let prefix = name_prefix(service, group);
+            let slices: Vec<_> = unclaimed
+                .extract_if(.., |name, _| name.starts_with(&prefix))
+                .map(|(_, s)| s)
+                .collect();
+            let placed: BTreeSet<_> = slices.iter().flat_map(|slice| addresses(slice)).collect();
+            unplaced.extend(
+                group
+                    .endpoints
+                    .keys()
+                    .filter(|address| !placed.contains(address)),
+            );
+            packings.push((service, group, prefix, slices));
+        }
+    }
+
+    let mut plan = SlicePlan::default();
+    for (service, group, prefix, slices) in packings {
+        for (name, old, endpoints) in pack(&prefix, group, &slices, &unplaced) {
+            let content = SliceContent {
+                owner: frame.owner.clone(),
+                service: service.clone(),
+                cluster: Some(group.cluster.clone()),
+                family: group.family,
+                headless: frame.headless,
+                ports: group.ports.clone(),
+                endpoints,
+                stale: group.stale,
+            };
+            match old {
+                Some(old) if content.endpoints.is_empty() => plan.obsolete.push(old),
+                Some(old) if old.intact && old.content == content => {}
+                _ => plan.writes.push(SliceWrite {
+                    name,
+                    uid: old.map(|old| old.uid.clone()),
+                    content,
+                    stamp: group.stamp,
+                }),
+            }
+        }
+    }
+    let vacated = unclaimed
+        .into_values()
+        .filter(|slice| !addresses(slice).any(|address| unplaced.contains(&address)));
+    plan.obsolete.extend(vacated);
+    plan
+}
+
+fn addresses(slice: &ImportedSlice) -> impl Iterator<Item = IpAddr> {
+    slice
+        .content
+        .endpoints
+        .iter()
+        .map(|held| held.endpoint.address)
+}
+
+/// A slice's name tells its group, so that edited ports or labels are restored in place.
+fn name_prefix(service: &str, group: &Group) -> String {
+    let ports = group
+        .ports
+        .iter()
+        .map(|port| format!("{}/{}/{}", port.name, port.protocol.as_str(), port.port));
+    let ports = ports.collect::<Vec<_>>().join(",");
+    format!(
+        "{service}-{}-",
+        short_hash([group.cluster.as_str(), group.family.as_str(), &ports])
+    )
+}
+
+type Packed<'a> = (Arc<str>, Option<&'a ImportedSlice>, Vec<SliceEndpoint>);
+
+fn pack<'a>(
+    prefix: &str,
+    group: &Group,
+    slices: &[&'a ImportedSlice],
+    unplaced: &BTreeSet<IpAddr>,
+) -> Vec<Packed<'a>> {
+    let mut waiting = group.endpoints.clone();
+    let mut packed: Vec<Packed> = Vec::new();
+    for slice in slices {
+        let staying = slice.content.endpoints.iter().filter_map(|held| {
+            let address = held.endpoint.address;
+            let moving = !group.endpoints.contains_key(&address) && unplaced.contains(&address);
+            waiting
+                .remove(&address)
+                .or_else(|| moving.then(|| held.clone()))
+        });
+        let mut staying: Vec<_> = staying.collect();
+        // Only an edit overfills a slice. What it holds of ours is then placed anew.
+        for extra in staying.split_off(staying.len().min(MAX_ENDPOINTS)) {
+            waiting.extend(
+                group
+                    .endpoints
+                    .get_key_value(&extra.endpoint.address)
+                    .map(|(a, e)| (*a, e.clone())),
+            );
+        }
+        packed.push((slice.name.clone(), Some(slice), staying));
+    }
+
+    // Slices that are written anyway are filled first.
+    packed.sort_by_key(|(_, old, endpoints)| {
+        old.is_some_and(|old| old.content.endpoints == *endpoints)
+    });
+    let mut waiting = waiting.into_values().peekable();
+    for (_, _, endpoints) in &mut packed {
+        endpoints.extend(waiting.by_ref().take(MAX_ENDPOINTS - endpoints.len()));
+    }
+    let mut index = 0;
+    while waiting.peek().is_some() {
+        let name: Arc<str> = format!("{prefix}{index}").into();
+        index += 1;
+        if slices.iter().all(|slice| slice.name != name) {
+            packed.push((name, None, waiting.by_ref().take(MAX_ENDPOINTS).collect()));
+        }
+    }
+    packed
+}

@@ -1,0 +1,13 @@
+//! How urgent a call to Cloud Map is.
+
+/// The order in which calls get the budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// The feed, and withdrawals of ready endpoints.
+    Urgent,
+    /// Other changes to a live service.
+    Change,
+    /// First registrations and first reads.
+    First,
+    Background,
+}
