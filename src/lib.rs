@@ -9,6 +9,7 @@ pub mod testing;
 
 mod cloudmap;
 mod cluster;
+mod config;
 mod controller;
 mod diagnose;
 mod export;

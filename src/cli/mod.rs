@@ -1,9 +1,4 @@
-//! The command line, and the wiring of each command.
-
-pub mod connect;
-pub mod flags;
-mod process;
-pub mod values;
+//! The entry point: parses the command line and runs the command.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -12,9 +7,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::api::definitions_yaml;
-use crate::diagnose;
+use crate::config::flags::{CommonFlags, ControllerFlags, LogFlags};
 use crate::telemetry::logs::describe;
-use flags::{CommonFlags, ControllerFlags, LogFlags};
+use crate::{controller, diagnose};
 
 /// Kubernetes Multi-Cluster Services on AWS Cloud Map. Without a command, runs the controller.
 #[derive(Parser, Debug)]
@@ -61,7 +56,11 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Diagnose(diagnosis)) => runtime.block_on(diagnosis.run()),
         Some(Command::Crds) => print_crds(),
         None => runtime
-            .block_on(process::run(&cli))
+            .block_on(controller::process::run(
+                &cli.common,
+                &cli.controller,
+                &cli.logs,
+            ))
             .map(|()| ExitCode::SUCCESS),
     };
     // A name lookup that hangs must not hold up the exit.

@@ -14,10 +14,10 @@ use super::installed::Installed;
 use super::kubernetes::{Kubernetes, Read, Unread, or_none};
 use super::output::joined;
 use crate::api::ClusterProperty;
-use crate::cli::flags::{CloudMapFlags, CommonFlags, Switch};
-use crate::cli::{connect, values};
 use crate::cloudmap::{Access, Aws, Operation};
 use crate::cluster::{IdentitySource, Unidentified};
+use crate::config::flags::{CloudMapFlags, CommonFlags, Switch};
+use crate::config::{connect, values};
 use crate::model::{
     ClusterId, ClustersetId, Mode, NamespaceScope, Priority, parse_bool, printable,
 };

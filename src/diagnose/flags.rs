@@ -5,8 +5,8 @@ use std::time::Duration;
 use clap::{ArgAction, ArgGroup, Args};
 
 use super::output::Format;
-use crate::cli::flags::{CommonFlags, Switch};
-use crate::cli::values;
+use crate::config::flags::{CommonFlags, Switch};
+use crate::config::values;
 use crate::model::{ClusterId, LabelSelector, Mode, ServiceKey};
 
 #[derive(Args, Debug)]

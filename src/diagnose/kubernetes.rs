@@ -9,10 +9,10 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
 use super::deadline::Deadline;
-use crate::cli::connect;
-use crate::cli::flags::KubernetesFlags;
 use crate::cluster::projections::NamespaceObject;
 use crate::cluster::{ApiServer, Projection};
+use crate::config::connect;
+use crate::config::flags::KubernetesFlags;
 use crate::model::{ServiceKey, printable};
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;

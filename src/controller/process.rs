@@ -8,23 +8,22 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use super::{Cli, connect};
-use crate::controller;
-use crate::controller::Connections;
+use super::lifecycle::{self, Connections};
+use crate::config::connect;
+use crate::config::flags::{CommonFlags, ControllerFlags, LogFlags};
 use crate::tasks::WallClock;
 use crate::telemetry::probes::{BindAddress, Readiness, health_routes, metrics_routes};
 use crate::telemetry::{Metrics, logs};
 
-pub async fn run(cli: &Cli) -> Result<()> {
+pub async fn run(common: &CommonFlags, flags: &ControllerFlags, log: &LogFlags) -> Result<()> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    logs::init(cli.logs.level(), cli.logs.format());
-    let api_server = connect::kubernetes(&cli.common.kubernetes).await?;
-    let aws = connect::aws(&cli.common.cloud_map).await?;
+    logs::init(log.level(), log.format());
+    let api_server = connect::kubernetes(&common.kubernetes).await?;
+    let aws = connect::aws(&common.cloud_map).await?;
     let (metrics, readiness) = (Arc::new(Metrics::new()?), Readiness::default());
-    let flags = &cli.controller;
     serve(
         &flags.metrics_bind_address,
         "--metrics-bind-address",
@@ -53,7 +52,7 @@ pub async fn run(cli: &Cli) -> Result<()> {
         }
         info!("stopping. Exports and imports stay as they are");
     };
-    controller::run(&cli.common, flags, connections, stop).await;
+    lifecycle::run(common, flags, connections, stop).await;
     Ok(())
 }
 

@@ -1,0 +1,5 @@
+//! The flags that the controller and the subcommands share, and the clients built from them.
+
+pub mod connect;
+pub mod flags;
+pub mod values;
