@@ -34,7 +34,9 @@ pub use read::directory::Listener;
 use crate::model::conditions::Progress;
 use crate::model::export::local::LocalExport;
 use crate::model::view::View;
-use crate::model::{Identity, MAX_LAG, Mode, Origin, Place, Priority, ServiceKey, Source, Writer};
+use crate::model::{
+    CurrentOrigin, Identity, MAX_LAG, Mode, Origin, Priority, ServiceKey, Source, Writer,
+};
 use crate::tasks::WallClock;
 use catalog::{creator, provisioner};
 use client::wire;
@@ -310,7 +312,7 @@ impl CloudMap {
     }
 
     /// Where a service is looked for.
-    pub fn place(&self, key: &ServiceKey) -> Place {
+    pub fn place(&self, key: &ServiceKey) -> CurrentOrigin {
         let Access {
             namespaces, layout, ..
         } = &*self.access;
@@ -324,7 +326,7 @@ impl CloudMap {
             layout: layout.to_string(),
             account: namespace.and_then(|namespace| namespace.account().map(Into::into)),
         };
-        Place {
+        CurrentOrigin {
             accounts: origin
                 .account
                 .is_none()

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Caches;
-use crate::model::export::local::{ClusterFacts, Invalid, LocalExport, assemble};
-use crate::model::{NamespaceScope, Place, ServiceKey, ZoneMap};
+use crate::model::export::local::{ExportContext, Invalid, LocalExport, assemble};
+use crate::model::{CurrentOrigin, NamespaceScope, ServiceKey, ZoneMap};
 
 pub struct LocalState {
     pub caches: Caches,
@@ -60,7 +60,7 @@ impl LocalState {
         let Some(in_scope) = self.in_scope(key.namespace()) else {
             return Offer::Unknown;
         };
-        let facts = ClusterFacts {
+        let facts = ExportContext {
             in_scope,
             drained: self.is_drained(),
             zones: &self.zones,
@@ -76,10 +76,10 @@ impl LocalState {
     }
 
     /// Why the service must stay as it is: its import came from somewhere else than `place`.
-    pub fn frozen(&self, key: &ServiceKey, place: &Place) -> Option<String> {
+    pub fn frozen(&self, key: &ServiceKey, place: &CurrentOrigin) -> Option<String> {
         let import = self.caches.import.imports.get(key)?;
         let recorded = import.origin()?;
         let confirmed = self.confirmed_moves.iter().any(|origin| origin == recorded);
-        (!confirmed && place.has_left(recorded)).then(|| place.explain(recorded))
+        (!confirmed && place.differs_from(recorded)).then(|| place.explain(recorded))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Exporter;
 use crate::api::ConditionStatus::{False, True, Unknown};
-use crate::model::conditions::{CONFLICT, FAILED, READY, VALID, find, holds};
+use crate::model::conditions::{CONFLICT, FAILED, READY, VALID, find, is_true};
 use crate::telemetry::UnhealthyObjects;
 
 pub struct Gauges {
@@ -41,7 +41,7 @@ impl Gauges {
             } else if find(conditions, READY).is_some_and(|ready| ready.reason == FAILED) {
                 unhealthy.push(("Failed", key.clone()));
             }
-            if holds(conditions, CONFLICT) {
+            if is_true(conditions, CONFLICT) {
                 unhealthy.push(("Conflict", key.clone()));
             }
         }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use crate::cloudmap::CloudMap;
 use crate::cluster::{ApiServer, Change, LocalState, Subscriber, Work};
 use crate::model::ServiceKey;
-use crate::model::conditions::{READY, holds};
+use crate::model::conditions::{READY, is_true};
 use crate::tasks::WallClock;
 use crate::telemetry::Metrics;
 
@@ -119,7 +119,7 @@ impl Exporter {
         let export = self.local.caches.export.exports.get(key);
         self.work.request(
             key,
-            export.is_none_or(|export| holds(&export.conditions, READY)),
+            export.is_none_or(|export| is_true(&export.conditions, READY)),
         );
     }
 }

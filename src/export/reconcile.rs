@@ -11,7 +11,8 @@ use super::Exporter;
 use super::predecessor::LOOK_AGAIN;
 use crate::api::{Condition, ConditionStatus, ServiceExport, marks};
 use crate::cluster::{Failure, Offer};
-use crate::model::conditions::{CONFLICT, FAILED, Progress, READY, Verdict, find};
+use crate::model::conditions::{CONFLICT, ConditionUpdate, FAILED, Progress, READY, find};
+use crate::model::export::conditions::{invalid_export, valid_export};
 use crate::model::export::local::{ExportObject, LocalExport};
 use crate::model::import::merge::{Conflict, Export, merge};
 use crate::model::import::objects::Manager;
@@ -67,16 +68,16 @@ impl Exporter {
         match &offer {
             Offer::Valid(local) => {
                 let conflicts = view.and_then(|view| self.conflicts(key, local, &view));
-                let verdicts = conditions::valid_export(
+                let verdicts = valid_export(
                     &export.conditions,
                     &progress,
-                    local.shortfall.as_deref(),
+                    local.left_out.as_deref(),
                     local.spec.drained || local.spec.cluster_drained,
                     conflicts.as_deref(),
                 );
                 self.report(key, verdicts).await?;
             }
-            Offer::Invalid(why) => self.report(key, conditions::invalid_export(*why)).await?,
+            Offer::Invalid(why) => self.report(key, invalid_export(*why)).await?,
             Offer::Nothing | Offer::Unknown => self.let_go(key, &export, &progress).await?,
         }
         Ok(match progress {
@@ -156,7 +157,10 @@ impl Exporter {
         } else if let Progress::Failed(cause) | Progress::ReadsFailing(cause) = progress {
             let message = format!("The export stays until its instances are withdrawn: {cause}");
             return self
-                .report(key, vec![Verdict::new(READY, false, FAILED, &message)])
+                .report(
+                    key,
+                    vec![ConditionUpdate::new(READY, false, FAILED, &message)],
+                )
                 .await;
         } else {
             return Ok(());
@@ -200,8 +204,11 @@ impl Exporter {
             Err(Failure::Rejected(cause)) if present => {
                 let message =
                     format!("The finalizer was refused, so nothing new is exported: {cause}");
-                self.report(key, vec![Verdict::new(READY, false, FAILED, &message)])
-                    .await?;
+                self.report(
+                    key,
+                    vec![ConditionUpdate::new(READY, false, FAILED, &message)],
+                )
+                .await?;
                 return Err(Failure::Rejected(cause));
             }
             Err(failure) => return Err(failure),
@@ -210,7 +217,11 @@ impl Exporter {
     }
 
     /// Writes the conditions if they change, and tells of a new failure or conflict.
-    async fn report(&self, key: &ServiceKey, verdicts: Vec<Verdict>) -> Result<(), Failure> {
+    async fn report(
+        &self,
+        key: &ServiceKey,
+        verdicts: Vec<ConditionUpdate>,
+    ) -> Result<(), Failure> {
         let exports = &self.local.caches.export.exports;
         let Some((export, version)) = exports.versioned(key) else {
             return Ok(());

@@ -9,9 +9,11 @@ use tracing::warn;
 use super::Importer;
 use crate::api::ServiceType;
 use crate::cluster::Offer;
-use crate::model::import::goal::{Goal, Knowledge, goal, is_behind};
+use crate::model::import::goal::{Goal, ImportInputs, goal, is_behind};
 use crate::model::import::objects::{Existing, Manager};
-use crate::model::import::plan::{Step, Surroundings, Wanted, plan, remove_all, remove_endpoints};
+use crate::model::import::plan::{
+    DesiredImport, PlanContext, Step, plan, remove_all, remove_endpoints,
+};
 use crate::model::import::routes::Policy;
 use crate::model::view::View;
 use crate::model::{IpFamily, ServiceKey};
@@ -80,12 +82,12 @@ impl Importer {
             _ => None,
         };
         let (place, own) = (self.cloud_map.place(key), self.cloud_map.own_sources());
-        let knowledge = Knowledge {
+        let knowledge = ImportInputs {
             cluster: &self.cloud_map.identity().cluster,
             local: local.as_ref(),
-            own: &own,
+            own_sources: &own,
             view: view.as_deref(),
-            blind: view.is_none() && self.cloud_map.trouble(key).is_some(),
+            reads_failing: view.is_none() && self.cloud_map.trouble(key).is_some(),
             origin: &place.origin,
             frozen: self.local.frozen(key, &place),
         };
@@ -147,7 +149,7 @@ impl Importer {
 
     fn pursue(
         &self,
-        mut wanted: Wanted,
+        mut wanted: DesiredImport,
         existing: &Existing,
         rejection: Option<&str>,
         awaiting: Option<Duration>,
@@ -164,10 +166,10 @@ impl Importer {
             .flatten();
 
         let now = self.settings.clock.now();
-        let around = Surroundings {
+        let around = PlanContext {
             now,
             takeover_grace: self.settings.takeover_grace,
-            unsupported: &abilities.refused_families,
+            unsupported_families: &abilities.refused_families,
             keeps_slice_objects: abilities.keeps_slice_objects,
             rejection,
         };

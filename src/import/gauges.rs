@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Importer;
-use crate::model::conditions::{FROZEN, holds};
+use crate::model::conditions::{FROZEN, is_true};
 use crate::model::import::objects::Manager;
 use crate::telemetry::UnhealthyObjects;
 
@@ -70,7 +70,7 @@ impl Gauges {
             } else if serving.all(|slice| slice.content.stale) {
                 unhealthy.push(("OnlyStaleEndpoints", key.clone()));
             }
-            if holds(&import.status.conditions, FROZEN) {
+            if is_true(&import.status.conditions, FROZEN) {
                 unhealthy.push(("Frozen", key));
             }
         }

@@ -81,7 +81,7 @@ pub fn export(ready: &[u8], unready: &[u8]) -> LocalExport {
     LocalExport {
         spec: Arc::new(spec(1, &[("http", 80)])),
         targets: ready.chain(unready).collect(),
-        shortfall: None,
+        left_out: None,
     }
 }
 

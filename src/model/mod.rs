@@ -27,7 +27,7 @@ pub(crate) mod fixtures;
 pub use endpoint::{
     Binding, Endpoint, EndpointKey, IpFamily, Port, Protocol, Record, Source, Target, Writer,
 };
-pub use import::origin::{Origin, Place};
+pub use import::origin::{CurrentOrigin, Origin};
 pub use lag::{MAX_LAG, REMOVAL_TIMEOUT};
 pub use layout::{Layout, Location, NAMESPACE_DESCRIPTION, describe_service, described_namespace};
 pub use names::{

@@ -1,4 +1,4 @@
-//! What an operator lets the controller touch: sides, namespaces and metadata keys.
+//! What an operator lets the controller touch: exports, imports, namespaces and metadata keys.
 
 use std::str::FromStr;
 
@@ -170,7 +170,7 @@ mod tests {
     }
 
     #[test]
-    fn denial_beats_allowance() {
+    fn a_denied_key_is_refused_even_if_allowed() {
         let filter = KeyFilter {
             allow: vec!["x.io/*".parse().unwrap()],
             deny: vec!["x.io/secret".parse().unwrap()],

@@ -23,7 +23,7 @@ impl Projection for ExportObject {
             format!("The spec cannot be read, so no labels or annotations are exported: {error}. Correct it")
         });
         let drained = drain_mark(export);
-        let fault = spec.as_ref().err().or(drained.as_ref().err()).cloned();
+        let parse_error = spec.as_ref().err().or(drained.as_ref().err()).cloned();
         let (labels, annotations) = spec.ok().flatten().map_or_else(Default::default, |spec| {
             (spec.exported_labels, spec.exported_annotations)
         });
@@ -38,7 +38,7 @@ impl Projection for ExportObject {
             labels,
             annotations,
             drained: drained == Ok(Some(true)),
-            fault,
+            parse_error,
             conditions: conditions(&export.data["status"]),
         })
     }

@@ -341,7 +341,7 @@ mod tests {
                 .into_iter()
                 .map(|member| member.target)
                 .collect(),
-            shortfall: None,
+            left_out: None,
         };
         Here {
             export: Some((ExportObject::default(), Ok(offer))),

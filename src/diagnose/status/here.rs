@@ -9,7 +9,7 @@ use crate::api::{ServiceExport, ServiceImport, marks};
 use crate::diagnose::context::Running;
 use crate::diagnose::kubernetes::{Kubernetes, Read, Unread, named, or_none};
 use crate::model::export::local::{
-    ClusterFacts, ExportObject, Invalid, LocalExport, ServiceObject, SliceObject, assemble,
+    ExportContext, ExportObject, Invalid, LocalExport, ServiceObject, SliceObject, assemble,
 };
 use crate::model::import::objects::{ImportObject, ImportedSlice};
 use crate::model::{ClusterId, Mode, ServiceKey, Source, Writer, ZoneMap};
@@ -70,7 +70,7 @@ impl Here {
             let slices =
                 kubernetes.project("EndpointSlices", slices(), labelled(marks::SLICE_SERVICE));
             let slices: Vec<SliceObject> = values(slices.await?);
-            let facts = ClusterFacts {
+            let facts = ExportContext {
                 in_scope: here.in_scope == Some(true),
                 drained: system.drained.unwrap_or(false),
                 zones: &ZoneMap::default(),

@@ -18,7 +18,7 @@ pub struct ExportObject {
     pub annotations: Metadata,
     pub drained: bool,
     /// Why a part of the object could not be read. It is exported without that part.
-    pub fault: Option<String>,
+    pub parse_error: Option<String>,
     pub conditions: Vec<Condition>,
 }
 
@@ -34,7 +34,7 @@ impl ExportObject {
 pub enum ServiceObject {
     Exportable(Exportable),
     ExternalName,
-    /// It stands in for an import.
+    /// It is the derived Service of an import.
     Derived,
 }
 
@@ -65,23 +65,25 @@ pub enum Invalid {
 #[derive(Clone, Debug, PartialEq)]
 pub struct LocalExport {
     pub spec: Arc<Spec>,
-    /// Ready or not, one for each slot, in the order of slots.
+    /// Ready or not, one for each address and port, sorted by those.
     pub targets: Vec<Target>,
     /// What had to be left out, and the remedy.
-    pub shortfall: Option<String>,
+    pub left_out: Option<String>,
 }
 
-pub struct ClusterFacts<'a> {
+/// What an export depends on besides its own objects.
+pub struct ExportContext<'a> {
     pub in_scope: bool,
     pub drained: bool,
     pub zones: &'a ZoneMap,
 }
 
+/// Builds the export from a ServiceExport, its Service and that Service's slices.
 pub fn assemble<'a>(
     export: &ExportObject,
     service: Option<&ServiceObject>,
     slices: impl IntoIterator<Item = &'a SliceObject>,
-    cluster: &ClusterFacts,
+    cluster: &ExportContext,
 ) -> Result<LocalExport, Invalid> {
     let service = match service {
         _ if !cluster.in_scope => return Err(Invalid::OutOfScope),
@@ -101,7 +103,9 @@ pub fn assemble<'a>(
         drained: export.drained,
         cluster_drained: cluster.drained,
     };
-    let shortfall = spec.make_exportable().or_else(|| export.fault.clone());
+    let left_out = spec
+        .make_exportable()
+        .or_else(|| export.parse_error.clone());
 
     let mut targets: BTreeMap<_, Target> = BTreeMap::new();
     for slice in slices {
@@ -137,10 +141,11 @@ pub fn assemble<'a>(
     Ok(LocalExport {
         spec: Arc::new(spec),
         targets: targets.into_values().collect(),
-        shortfall,
+        left_out,
     })
 }
 
+/// The exported ports that the slice's endpoints serve.
 fn bindings(
     service: &Exportable,
     exported_ports: usize,

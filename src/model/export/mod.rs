@@ -1,4 +1,5 @@
 //! Decides what this cluster exports, and keeps track of its writes.
 
+pub mod conditions;
 pub mod local;
 pub mod pending;

@@ -1,28 +1,29 @@
-//! Decides what an import should be, from what is known and, just as much, from what is not.
+//! Decides what an import should be. Where Cloud Map has not been read, remote endpoints are kept.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::merge::{Export, Shape, merge};
 use super::objects::{DerivedService, Existing, ImportMetadata, ImportedSlice, Manager};
-use super::plan::Wanted;
+use super::plan::DesiredImport;
 use super::routes::{Policy, groups};
 use crate::api::ServiceType;
 use crate::model::export::local::LocalExport;
 use crate::model::view::View;
 use crate::model::{ClusterId, KeyFilter, Origin, Port, Source};
 
-pub struct Knowledge<'a> {
+/// What is known of one service, apart from the import's own objects.
+pub struct ImportInputs<'a> {
     pub cluster: &'a ClusterId,
-    /// What this cluster exports. It is taken from here, so that it stays current without Cloud Map.
+    /// What this cluster exports. It replaces our instances, so it stays current without Cloud Map.
     pub local: Option<&'a LocalExport>,
-    /// The sources in Cloud Map that `local` speaks for.
-    pub own: &'a [Source],
+    /// The sources in Cloud Map that are this cluster's.
+    pub own_sources: &'a [Source],
     pub view: Option<&'a View>,
-    /// Without a view: reads have failed, rather than not happened yet.
-    pub blind: bool,
+    /// There is no view because reads have failed, and not because none has been made yet.
+    pub reads_failing: bool,
     pub origin: &'a Origin,
-    /// Why the import is not this clusterset's to change.
+    /// Why the import must not follow Cloud Map: it came from another origin.
     pub frozen: Option<String>,
 }
 
@@ -32,48 +33,48 @@ pub enum Goal {
     Wait,
     /// No cluster exports the service.
     Nothing,
-    Import(Box<Wanted>),
+    Import(Box<DesiredImport>),
 }
 
 /// Every cluster's export, with this cluster's from local state.
-pub fn exports(knowledge: &Knowledge, view: Option<&View>, existing: &Existing) -> Vec<Export> {
+fn exports(inputs: &ImportInputs, view: Option<&View>, existing: &Existing) -> Vec<Export> {
     let remote = view
         .iter()
         .flat_map(|view| &view.shares)
-        .filter(|share| match knowledge.local {
-            Some(_) => share.source.cluster != *knowledge.cluster,
-            None => !knowledge.own.contains(&share.source),
+        .filter(|share| match inputs.local {
+            Some(_) => share.source.cluster != *inputs.cluster,
+            None => !inputs.own_sources.contains(&share.source),
         });
     let mut exports = Export::remote(remote, |cluster| existing.was_stale(cluster));
     exports.extend(
-        knowledge
+        inputs
             .local
-            .map(|local| Export::local(knowledge.cluster, local)),
+            .map(|local| Export::local(inputs.cluster, local)),
     );
     exports
 }
 
 /// The clusters in the import whose endpoints can only be learned from Cloud Map.
-fn remote_sources(knowledge: &Knowledge, existing: &Existing) -> Vec<(ClusterId, u64)> {
+fn remote_sources(inputs: &ImportInputs, existing: &Existing) -> Vec<(ClusterId, u64)> {
     let mut sources = existing.sources();
-    // A slice of our own cluster has a stamp only if it was imported from a twin.
+    // A slice of our own cluster has a stamp only if it was imported from another cluster with our id.
     sources.retain(|(cluster, stamp)| {
-        cluster != knowledge.cluster
-            || knowledge.local.is_none() && (knowledge.own.is_empty() || *stamp > 0)
+        cluster != inputs.cluster
+            || inputs.local.is_none() && (inputs.own_sources.is_empty() || *stamp > 0)
     });
     sources
 }
 
 /// Whether the view may be older than what an earlier leader made of the import.
-pub fn is_behind(knowledge: &Knowledge, existing: &Existing) -> bool {
-    let sources = remote_sources(knowledge, existing);
+pub fn is_behind(inputs: &ImportInputs, existing: &Existing) -> bool {
+    let sources = remote_sources(inputs, existing);
     let misses_a_late_write = |view: &View, slice: &ImportedSlice| {
         let is_its_source =
             |(cluster, _): &&(ClusterId, u64)| Some(cluster) == slice.content.cluster.as_ref();
         let source = sources.iter().find(is_its_source);
         source.is_some_and(|(cluster, _)| view.misses_a_late_write(cluster, slice))
     };
-    knowledge.view.is_some_and(|view| {
+    inputs.view.is_some_and(|view| {
         sources
             .iter()
             .any(|(cluster, stamp)| view.is_behind(cluster, *stamp))
@@ -84,25 +85,28 @@ pub fn is_behind(knowledge: &Knowledge, existing: &Existing) -> bool {
     })
 }
 
+/// What the import should be now.
 pub fn goal(
-    knowledge: &Knowledge,
+    inputs: &ImportInputs,
     existing: &Existing,
     filter: &KeyFilter,
     policy: &Policy,
 ) -> Goal {
-    let view = knowledge
+    let view = inputs
         .view
-        .filter(|_| knowledge.frozen.is_none() && !is_behind(knowledge, existing));
-    let standing: BTreeSet<_> = remote_sources(knowledge, existing)
+        .filter(|_| inputs.frozen.is_none() && !is_behind(inputs, existing));
+    let unread_clusters: BTreeSet<_> = remote_sources(inputs, existing)
         .into_iter()
         .map(|(cluster, _)| cluster)
         .collect();
-    let exports = exports(knowledge, view, existing);
-    let on_its_own =
-        knowledge.blind && knowledge.frozen.is_none() && standing.is_empty() && !exports.is_empty();
-    if view.is_none() && !on_its_own {
-        return hold(knowledge, existing, &exports, standing, policy)
-            .map_or(Goal::Wait, |wanted| Goal::Import(wanted.into()));
+    let exports = exports(inputs, view, existing);
+    let only_local_exports = inputs.reads_failing
+        && inputs.frozen.is_none()
+        && unread_clusters.is_empty()
+        && !exports.is_empty();
+    if view.is_none() && !only_local_exports {
+        return keep_remote_endpoints(inputs, existing, &exports, unread_clusters, policy)
+            .map_or(Goal::Wait, |desired| Goal::Import(desired.into()));
     }
     let Some(merged) = merge(&exports) else {
         return Goal::Nothing;
@@ -112,13 +116,13 @@ pub fn goal(
     let recorded = existing.import.as_ref().and_then(|import| import.origin());
     let origin = match recorded {
         Some(recorded)
-            if knowledge.origin.account.is_none() && knowledge.origin.is_like(recorded) =>
+            if inputs.origin.account.is_none() && inputs.origin.matches_settings(recorded) =>
         {
             recorded.into()
         }
-        _ => knowledge.origin.to_string(),
+        _ => inputs.origin.to_string(),
     };
-    Goal::Import(Box::new(Wanted {
+    Goal::Import(Box::new(DesiredImport {
         metadata: ImportMetadata::new(
             &merged.labels,
             &merged.annotations,
@@ -128,27 +132,27 @@ pub fn goal(
         groups: groups(&merged.shape, &exports, &[], policy),
         shape: merged.shape,
         clusters: merged.clusters,
-        standing: BTreeSet::new(),
+        unread_clusters: BTreeSet::new(),
         frozen: None,
     }))
 }
 
-/// The import stands as it is, but for this cluster's own endpoints.
-fn hold(
-    knowledge: &Knowledge,
+/// Keeps the import as it is, and updates only this cluster's own endpoints.
+fn keep_remote_endpoints(
+    inputs: &ImportInputs,
     existing: &Existing,
     local: &[Export],
-    standing: BTreeSet<ClusterId>,
+    unread_clusters: BTreeSet<ClusterId>,
     policy: &Policy,
-) -> Option<Wanted> {
+) -> Option<DesiredImport> {
     let import = existing
         .import
         .as_ref()
         .filter(|import| import.manager == Manager::Us)?;
     let shape = Shape::from_spec(import.spec.as_ref()?);
-    // Something was edited, and only Cloud Map can tell what.
+    // The import or its Service was edited, and only Cloud Map can show which is right.
     if existing.services.iter().any(|service| {
-        contradicts(service, &shape) || lacks_a_local_port(service, existing, knowledge.cluster)
+        contradicts(service, &shape) || lacks_a_local_port(service, existing, inputs.cluster)
     }) {
         return None;
     }
@@ -158,10 +162,10 @@ fn hold(
             s.content
                 .cluster
                 .as_ref()
-                .is_some_and(|id| standing.contains(id))
+                .is_some_and(|id| unread_clusters.contains(id))
         })
         .collect();
-    Some(Wanted {
+    Some(DesiredImport {
         metadata: ImportMetadata::of(import),
         clusters: import
             .status
@@ -171,8 +175,8 @@ fn hold(
             .collect(),
         groups: groups(&shape, local, &remote, policy),
         shape,
-        standing,
-        frozen: knowledge.frozen.clone(),
+        unread_clusters,
+        frozen: inputs.frozen.clone(),
     })
 }
 

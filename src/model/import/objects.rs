@@ -17,6 +17,7 @@ use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port, Protocol};
 pub const DEFAULT_AFFINITY_SECONDS: i32 = 10800;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Who made an object, by its labels.
 pub enum Manager {
     Us,
     AwsController,
@@ -61,7 +62,7 @@ pub struct ServiceContent {
     pub ports: Vec<Port>,
     pub routing: Routing,
     pub dual_stack: bool,
-    /// When a spare Service of the AWS controller goes.
+    /// When to delete a Service that the AWS controller left and that the import no longer names.
     pub retire_at: Option<Timestamp>,
 }
 
@@ -107,7 +108,7 @@ pub struct ImportedSlice {
     pub uid: Arc<str>,
     pub manager: Manager,
     pub content: SliceContent,
-    /// Written along with a change, but no reason for one.
+    /// The newest Cloud Map write that the slice reflects. A new stamp alone causes no write.
     pub stamp: u64,
     /// Nothing outside `content` has been edited.
     pub intact: bool,
@@ -126,7 +127,7 @@ impl Existing {
         self.import.is_none() && self.services.is_empty() && self.slices.is_empty()
     }
 
-    /// The clusters that the import draws on, each with a stamp that it is known to reflect.
+    /// The clusters that the import has endpoints from, each with a stamp that it is known to reflect.
     pub fn sources(&self) -> Vec<(ClusterId, u64)> {
         let listed = self
             .import
@@ -142,6 +143,7 @@ impl Existing {
             .collect()
     }
 
+    /// Whether the slices mark the cluster as stale.
     pub fn was_stale(&self, cluster: &ClusterId) -> bool {
         self.slices
             .iter()
@@ -264,7 +266,7 @@ pub struct ImportMetadata {
 }
 
 impl ImportMetadata {
-    /// Exported keys can never replace the marks of an owner.
+    /// Exported keys never replace the labels and annotations that show who manages the import.
     pub fn new(
         labels: &Metadata,
         annotations: &Metadata,

@@ -15,7 +15,7 @@ pub struct Origin {
 
 impl Origin {
     /// Whether `recorded` is this origin, the account aside.
-    pub fn is_like(&self, recorded: &str) -> bool {
+    pub fn matches_settings(&self, recorded: &str) -> bool {
         matches!(recorded.split(' ').collect::<Vec<_>>()[..], [clusterset, region, _, layout]
             if clusterset == self.clusterset && region == self.region && layout == self.layout)
     }
@@ -34,15 +34,15 @@ impl fmt::Display for Origin {
 
 /// Where the controller looks now, for one service.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct CurrentOrigin {
     pub origin: Origin,
     /// The owners of all namespaces that have been visible; `None` before the first listing.
     pub accounts: Option<BTreeSet<String>>,
 }
 
-impl Place {
+impl CurrentOrigin {
     /// Whether an import with this recorded origin belongs somewhere else.
-    pub fn has_left(&self, recorded: &str) -> bool {
+    pub fn differs_from(&self, recorded: &str) -> bool {
         let here = &self.origin;
         let [_, _, account, _] = recorded.split(' ').collect::<Vec<_>>()[..] else {
             // Somebody edited it. It is restored like any other edit.
@@ -54,10 +54,10 @@ impl Place {
                 (None, Some(accounts)) => !accounts.contains(account),
                 (None, None) => false,
             };
-        other_account || !here.is_like(recorded)
+        other_account || !here.matches_settings(recorded)
     }
 
-    /// What to tell the owner of an import that was left behind.
+    /// The message for an import whose recorded origin differs.
     pub fn explain(&self, recorded: &str) -> String {
         let recorded = crate::model::printable(recorded);
         format!(
@@ -72,14 +72,14 @@ impl Place {
 mod tests {
     use super::*;
 
-    fn place(account: Option<&str>, accounts: Option<&[&str]>) -> Place {
+    fn place(account: Option<&str>, accounts: Option<&[&str]>) -> CurrentOrigin {
         let origin = Origin {
             clusterset: "prod".into(),
             region: "us-west-2".into(),
             layout: "per-namespace".into(),
             account: account.map(Into::into),
         };
-        Place {
+        CurrentOrigin {
             origin,
             accounts: accounts.map(|all| all.iter().map(|a| a.to_string()).collect()),
         }
@@ -88,24 +88,24 @@ mod tests {
     #[test]
     fn any_difference_in_the_settings_counts_as_a_move() {
         let here = place(Some("1"), Some(&["1"]));
-        assert!(!here.has_left(&here.origin.to_string()));
-        assert!(!here.has_left("prod us-west-2 - per-namespace"));
+        assert!(!here.differs_from(&here.origin.to_string()));
+        assert!(!here.differs_from("prod us-west-2 - per-namespace"));
         for other in [
             "prd us-west-2 1 per-namespace",
             "prod us-west-1 1 per-namespace",
             "prod us-west-2 2 per-namespace",
             "prod us-west-2 1 single:mesh",
         ] {
-            assert!(here.has_left(other), "{other}");
+            assert!(here.differs_from(other), "{other}");
         }
     }
 
     #[test]
-    fn a_missing_namespace_is_a_move_only_if_its_account_is_out_of_sight() {
+    fn a_missing_namespace_is_a_move_only_if_its_account_owns_no_visible_namespace() {
         let recorded = "prod us-west-2 1 per-namespace";
-        assert!(!place(None, None).has_left(recorded));
-        assert!(!place(None, Some(&["1"])).has_left(recorded));
-        assert!(place(None, Some(&[])).has_left(recorded));
-        assert!(place(None, Some(&["2"])).has_left(recorded));
+        assert!(!place(None, None).differs_from(recorded));
+        assert!(!place(None, Some(&["1"])).differs_from(recorded));
+        assert!(place(None, Some(&[])).differs_from(recorded));
+        assert!(place(None, Some(&["2"])).differs_from(recorded));
     }
 }

@@ -1,4 +1,4 @@
-//! The next writes that take an import's objects towards what is wanted. Some depend on the result
+//! The next writes that take an import's objects towards the desired state. Some depend on the result
 //! of others, so the caller plans again until nothing is left.
 
 use std::collections::BTreeSet;
@@ -12,13 +12,13 @@ use super::merge::Shape;
 use super::objects::{
     DerivedService, Existing, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
 };
-use super::routes::Group;
+use super::routes::EndpointGroup;
 use super::slices;
-use super::slices::{Frame, SliceWrite};
+use super::slices::{Parents, SliceWrite};
 use crate::api::{
     ClusterStatus, EndpointSliceObjects, ServiceImportSpec, ServiceImportStatus, ServiceType,
 };
-use crate::model::conditions::{FAMILY_NOT_SUPPORTED, FROZEN, PENDING, READY, Verdict};
+use crate::model::conditions::{ConditionUpdate, FAMILY_NOT_SUPPORTED, FROZEN, PENDING, READY};
 use crate::model::names::short_hash;
 use crate::model::{ClusterId, IpFamily, Port, ServiceKey, conditions};
 
@@ -26,22 +26,23 @@ use crate::model::{ClusterId, IpFamily, Port, ServiceKey, conditions};
 const UNNAMED_PORT: &str = "mcs-unnamed";
 
 #[derive(Clone, Debug)]
-pub struct Wanted {
+pub struct DesiredImport {
     pub shape: Shape,
     pub metadata: ImportMetadata,
     pub clusters: Vec<ClusterId>,
-    pub groups: Vec<Group>,
+    pub groups: Vec<EndpointGroup>,
     /// Clusters whose endpoints are unknown. Their slices stay as they are.
-    pub standing: BTreeSet<ClusterId>,
+    pub unread_clusters: BTreeSet<ClusterId>,
     /// Why the import no longer follows Cloud Map.
     pub frozen: Option<String>,
 }
 
-pub struct Surroundings<'a> {
+/// The time, the settings, and what this cluster's API server accepts.
+pub struct PlanContext<'a> {
     pub now: Timestamp,
     pub takeover_grace: Duration,
     /// Families that this cluster has refused.
-    pub unsupported: &'a BTreeSet<IpFamily>,
+    pub unsupported_families: &'a BTreeSet<IpFamily>,
     /// Older CRDs prune `status.endpointSliceObjects`.
     pub keeps_slice_objects: bool,
     /// Why a write has just been refused.
@@ -130,10 +131,11 @@ pub fn remove_all(existing: &Existing) -> Vec<Step> {
     steps
 }
 
-pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<Step> {
-    let shape = &wanted.shape;
+/// The next writes, in order. The status is written once no other write is left, or one was refused.
+pub fn plan(desired: &DesiredImport, existing: &Existing, context: &PlanContext) -> Vec<Step> {
+    let shape = &desired.shape;
     let headless = shape.service_type == ServiceType::Headless;
-    let remembered = existing
+    let published_ips = existing
         .import
         .as_ref()
         .map(|import| import.ips())
@@ -146,7 +148,7 @@ pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<
         let holds_the_ip = service
             .ips
             .first()
-            .is_some_and(|ip| remembered.first() == Some(ip));
+            .is_some_and(|ip| published_ips.first() == Some(ip));
         (
             service.content.retire_at.is_some(),
             service.manager != Manager::Us,
@@ -156,16 +158,16 @@ pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<
     });
     let primary = usable.first().copied();
 
-    let possible: Vec<_> = shape
+    let supported_families: Vec<_> = shape
         .families
         .iter()
         .copied()
-        .filter(|family| !around.unsupported.contains(family))
+        .filter(|family| !context.unsupported_families.contains(family))
         .collect();
     let mut ips = if headless {
         Vec::new()
     } else {
-        primary.map_or(remembered, |service| service.ips.clone())
+        primary.map_or(published_ips, |service| service.ips.clone())
     };
     let mut seen = BTreeSet::new();
     ips.retain(|ip| {
@@ -175,7 +177,7 @@ pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<
     let unsupported = !shape.families.is_empty()
         && match primary {
             Some(service) if !headless => ips.is_empty() && service.content.dual_stack,
-            _ => possible.is_empty(),
+            _ => supported_families.is_empty(),
         };
     let families = if headless || unsupported {
         shape.families.clone()
@@ -186,12 +188,12 @@ pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<
     let mut steps = Vec::new();
     let spec = shape.to_spec(&ips, &families);
     let current = |import: &ImportObject| {
-        import.spec.as_ref() == Some(&spec) && ImportMetadata::of(import) == wanted.metadata
+        import.spec.as_ref() == Some(&spec) && ImportMetadata::of(import) == desired.metadata
     };
     if !existing.import.as_deref().is_some_and(current) {
         steps.push(Step::PutImport {
             old: existing.import.clone(),
-            metadata: wanted.metadata.clone(),
+            metadata: desired.metadata.clone(),
             spec,
         });
     }
@@ -213,16 +215,16 @@ pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<
     };
     let portless = !headless && shape.ports.is_empty();
     if primary.is_some() && !portless {
-        steps.extend(maintain(
-            wanted, &usable, &content, &families, existing, around,
+        steps.extend(update_services_and_slices(
+            desired, &usable, &content, &families, existing, context,
         ));
     } else if primary.is_none() && unusable.is_empty() && !unsupported && !portless {
         let families = if headless {
             Vec::new()
-        } else if possible.is_empty() {
+        } else if supported_families.is_empty() {
             vec![IpFamily::V4]
         } else {
-            possible
+            supported_families
         };
         steps.push(Step::CreateService {
             content: ServiceContent {
@@ -236,24 +238,24 @@ pub fn plan(wanted: &Wanted, existing: &Existing, around: &Surroundings) -> Vec<
         steps.extend(remove_endpoints(existing));
     }
 
-    if steps.is_empty() || around.rejection.is_some() {
-        let ready = match around.rejection {
-            Some(rejection) => Verdict::new(READY, false, PENDING, rejection),
-            None if unsupported => Verdict::new(
+    if steps.is_empty() || context.rejection.is_some() {
+        let ready = match context.rejection {
+            Some(rejection) => ConditionUpdate::new(READY, false, PENDING, rejection),
+            None if unsupported => ConditionUpdate::new(
                 READY,
                 false,
                 FAMILY_NOT_SUPPORTED,
                 "This cluster has none of the service's IP families",
             ),
-            None if primary.is_none() => Verdict::new(
+            None if primary.is_none() => ConditionUpdate::new(
                 READY,
                 false,
                 PENDING,
                 "The derived Service cannot be created yet",
             ),
-            None => Verdict::new(READY, true, "Ready", "The service is imported"),
+            None => ConditionUpdate::new(READY, true, "Ready", "The service is imported"),
         };
-        steps.extend(status(wanted, import, ready, around));
+        steps.extend(status(desired, import, ready, context));
     }
     steps
 }
@@ -284,40 +286,40 @@ fn aliased(port: &Port) -> Port {
 
 /// Keeps the derived Services and their slices current. The first Service is the import's; any
 /// others are the AWS controller's, whose addresses clients may still use for a while.
-fn maintain(
-    wanted: &Wanted,
+fn update_services_and_slices(
+    desired: &DesiredImport,
     services: &[&Arc<DerivedService>],
     content: &ServiceContent,
     families: &[IpFamily],
     existing: &Existing,
-    around: &Surroundings,
+    context: &PlanContext,
 ) -> Vec<Step> {
-    let headless = wanted.shape.service_type == ServiceType::Headless;
+    let headless = desired.shape.service_type == ServiceType::Headless;
     let published = existing.import.as_ref().map(|import| import.ips());
     let published = published.unwrap_or_default();
     let (mut serving, mut updates, mut retired) = (Vec::new(), Vec::new(), Vec::new());
     for (index, old) in services.iter().copied().enumerate() {
         let grace_ends = || {
-            around
+            context
                 .now
-                .saturating_add(around.takeover_grace)
+                .saturating_add(context.takeover_grace)
                 .unwrap_or(Timestamp::MAX)
         };
         let retire_at = match old.content.retire_at {
             _ if index == 0 => None,
             None if old.manager == Manager::AwsController && !headless => Some(grace_ends()),
-            Some(at) if at > around.now => Some(at),
-            // The AWS controller has been back since, and has handed the address out again.
+            Some(at) if at > context.now => Some(at),
+            // The AWS controller has run again since, and has put this address back in the import.
             Some(_) if old.ips.iter().any(|ip| published.contains(ip)) => Some(grace_ends()),
             _ => {
                 retired.extend(delete_service(old));
                 continue;
             }
         };
-        // A Service cannot give up its first family, so it only ever widens.
+        // A Service cannot give up its first family, so families are only ever added.
         let lacks_family = index == 0
             && !headless
-            && wanted
+            && desired
                 .shape
                 .families
                 .iter()
@@ -340,7 +342,7 @@ fn maintain(
     let has_alias = |ports: &[Port]| ports.iter().any(|port| &*port.name == UNNAMED_PORT);
     let alias = !headless
         && (has_alias(&content.ports) || services.iter().any(|old| has_alias(&old.content.ports)));
-    let mut groups: Vec<Group> = wanted
+    let mut groups: Vec<EndpointGroup> = desired
         .groups
         .iter()
         .filter(|group| headless || families.contains(&group.family))
@@ -358,21 +360,21 @@ fn maintain(
                 .map(aliased),
         );
     }
-    let stands = |slice: &ImportedSlice| {
+    let is_unread = |slice: &ImportedSlice| {
         slice
             .content
             .cluster
             .as_ref()
-            .is_some_and(|id| wanted.standing.contains(id))
+            .is_some_and(|id| desired.unread_clusters.contains(id))
     };
     let movable: Vec<_> = existing
         .slices
         .iter()
         .map(Arc::as_ref)
-        .filter(|slice| !stands(slice))
+        .filter(|slice| !is_unread(slice))
         .collect();
     let plan = slices::plan(
-        &Frame {
+        &Parents {
             owner: &content.owner,
             services: &serving,
             headless,
@@ -382,7 +384,7 @@ fn maintain(
     );
 
     // Slices come first: kube-proxy drops a renamed port's traffic until one has the new name.
-    let settled = plan.writes.is_empty();
+    let slices_are_current = plan.writes.is_empty();
     let mut steps: Vec<_> = plan.writes.into_iter().map(Step::PutSlice).collect();
     steps.extend(updates);
     steps.extend(plan.obsolete.into_iter().map(delete_slice));
@@ -390,25 +392,25 @@ fn maintain(
     steps.extend(
         retired
             .into_iter()
-            .filter(|_| settled && wanted.standing.is_empty()),
+            .filter(|_| slices_are_current && desired.unread_clusters.is_empty()),
     );
     steps
 }
 
 fn status(
-    wanted: &Wanted,
+    desired: &DesiredImport,
     import: &ImportObject,
-    ready: Verdict,
-    around: &Surroundings,
+    ready: ConditionUpdate,
+    context: &PlanContext,
 ) -> Option<Step> {
-    let frozen = wanted
+    let frozen = desired
         .frozen
         .as_deref()
-        .map(|why| Verdict::new(FROZEN, true, "OriginChanged", why));
+        .map(|why| ConditionUpdate::new(FROZEN, true, "OriginChanged", why));
     let mut old = import.status.conditions.clone();
     old.retain(|condition| condition.kind != FROZEN || frozen.is_some());
     let status = ServiceImportStatus {
-        clusters: wanted
+        clusters: desired
             .clusters
             .iter()
             .map(|id| ClusterStatus {
@@ -419,13 +421,13 @@ fn status(
             &old,
             [Some(ready), frozen].into_iter().flatten().collect(),
             None,
-            around.now,
+            context.now,
         ),
         endpoint_slice_objects: Some(EndpointSliceObjects::Present),
     };
     let current = import.status.clusters == status.clusters
         && import.status.conditions == status.conditions
-        && (!around.keeps_slice_objects
+        && (!context.keeps_slice_objects
             || import.status.endpoint_slice_objects == status.endpoint_slice_objects);
     (!current).then(|| Step::SetStatus {
         uid: import.uid.clone(),

@@ -11,7 +11,7 @@ use crate::model::{ClusterId, Endpoint, IpFamily, Port, ZoneMap};
 
 /// Endpoints that can share a slice.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Group {
+pub struct EndpointGroup {
     pub cluster: ClusterId,
     pub family: IpFamily,
     /// With the endpoints' port numbers.
@@ -28,13 +28,17 @@ pub struct Policy<'a> {
 
 /// One endpoint at one port of the import.
 struct Route<'a> {
+    /// An index into the exports.
     export: usize,
     member: &'a Member,
     port: Option<Port>,
 }
 
+/// A port's name, unless the service has no ports, and a family. Failover is decided for each.
+type PortAndFamily = (Option<Arc<str>>, IpFamily);
+
 impl Route<'_> {
-    fn lane(&self) -> (Option<Arc<str>>, IpFamily) {
+    fn port_and_family(&self) -> PortAndFamily {
         (
             self.port.as_ref().map(|port| port.name.clone()),
             self.member.target.endpoint.family(),
@@ -42,19 +46,22 @@ impl Route<'_> {
     }
 }
 
-/// `standing` are slices that stay as they are; their ready endpoints count as live.
+/// Groups the endpoints of `exports` by slice. Those of a stale or drained cluster become not ready
+/// where other clusters can take their traffic.
+///
+/// `kept` are slices that stay as they are. Their ready endpoints count too.
 pub fn groups(
     shape: &Shape,
     exports: &[Export],
-    standing: &[&ImportedSlice],
+    kept: &[&ImportedSlice],
     policy: &Policy,
-) -> Vec<Group> {
+) -> Vec<EndpointGroup> {
     let routes: Vec<Route> = exports
         .iter()
         .enumerate()
         .flat_map(|(index, export)| routes(shape, index, export))
         .collect();
-    let covered = covered_lanes(&routes, standing, policy.failover_min_share);
+    let failing_over = can_fail_over(&routes, kept, policy.failover_min_share);
     let hinted = shape
         .routing
         .traffic_distribution
@@ -69,7 +76,7 @@ pub fn groups(
     let mut ports_of: BTreeMap<(usize, Endpoint), BTreeSet<Port>> = BTreeMap::new();
     for route in &routes {
         let source = &route.member.target.endpoint;
-        let withheld = route.member.sidelined && covered.contains(&route.lane());
+        let withheld = route.member.sidelined && failing_over.contains(&route.port_and_family());
         let endpoint = Endpoint {
             ready: source.ready && !withheld,
             serving: source.serving && !withheld,
@@ -85,13 +92,13 @@ pub fn groups(
             .extend(route.port.clone());
     }
 
-    let mut groups: BTreeMap<(&ClusterId, IpFamily, Vec<Port>), Group> = BTreeMap::new();
+    let mut groups: BTreeMap<(&ClusterId, IpFamily, Vec<Port>), EndpointGroup> = BTreeMap::new();
     for ((index, endpoint), ports) in ports_of {
         let (export, family) = (&exports[index], endpoint.family());
         for ports in with_unique_names(ports) {
             let group = groups
                 .entry((&export.cluster, family, ports.clone()))
-                .or_insert_with(|| Group {
+                .or_insert_with(|| EndpointGroup {
                     cluster: export.cluster.clone(),
                     family,
                     ports,
@@ -143,14 +150,14 @@ fn routes<'a>(
 }
 
 /// The ports and families where live clusters hold enough of the ready endpoints to do without the rest.
-fn covered_lanes(
+fn can_fail_over(
     routes: &[Route],
-    standing: &[&ImportedSlice],
+    kept: &[&ImportedSlice],
     min_share: f64,
-) -> BTreeSet<(Option<Arc<str>>, IpFamily)> {
+) -> BTreeSet<PortAndFamily> {
     let mut counts: BTreeMap<_, (usize, usize)> = BTreeMap::new();
-    let mut count = |lane, live: bool, ready: usize| {
-        let (live_count, all) = counts.entry(lane).or_default();
+    let mut count = |key, live: bool, ready: usize| {
+        let (live_count, all) = counts.entry(key).or_default();
         *live_count += if live { ready } else { 0 };
         *all += ready;
     };
@@ -158,14 +165,14 @@ fn covered_lanes(
         .iter()
         .filter(|route| route.member.target.endpoint.ready)
     {
-        count(route.lane(), !route.member.sidelined, 1);
+        count(route.port_and_family(), !route.member.sidelined, 1);
     }
-    for slice in standing {
+    for slice in kept {
         let ready = slice
             .content
             .endpoints
             .iter()
-            .filter(|held| held.endpoint.ready)
+            .filter(|entry| entry.endpoint.ready)
             .count();
         for port in &slice.content.ports {
             count(
@@ -179,21 +186,21 @@ fn covered_lanes(
     counts
         .into_iter()
         .filter(|(_, counts)| enough(*counts))
-        .map(|(lane, _)| lane)
+        .map(|(key, _)| key)
         .collect()
 }
 
 /// A slice cannot have one port name twice, but an address can serve one name at two numbers.
 fn with_unique_names(ports: BTreeSet<Port>) -> Vec<Vec<Port>> {
-    let mut layers: Vec<Vec<Port>> = vec![Vec::new()];
+    let mut sets: Vec<Vec<Port>> = vec![Vec::new()];
     for port in ports {
-        match layers
+        match sets
             .iter_mut()
-            .find(|layer| layer.iter().all(|other| other.name != port.name))
+            .find(|set| set.iter().all(|other| other.name != port.name))
         {
-            Some(layer) => layer.push(port),
-            None => layers.push(vec![port]),
+            Some(set) => set.push(port),
+            None => sets.push(vec![port]),
         }
     }
-    layers
+    sets
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::objects::{ImportedSlice, SliceContent, SliceEndpoint};
-use super::routes::Group;
+use super::routes::EndpointGroup;
 use crate::model::names::short_hash;
 
 pub const MAX_ENDPOINTS: usize = 100;
@@ -25,8 +25,8 @@ pub struct SlicePlan<'a> {
     pub obsolete: Vec<&'a ImportedSlice>,
 }
 
-/// The derived Services that the slices feed.
-pub struct Frame<'a> {
+/// The import that owns the slices, and the derived Services that each get a copy of them.
+pub struct Parents<'a> {
     pub owner: &'a Arc<str>,
     pub services: &'a [Arc<str>],
     pub headless: bool,
@@ -34,14 +34,18 @@ pub struct Frame<'a> {
 
 /// The writes are independent: in whatever order they land or fail, no endpoint is missing
 /// meanwhile. One that moves stays in its old slice until a later plan finds it in the new one.
-pub fn plan<'a>(frame: &Frame, groups: &[Group], existing: &[&'a ImportedSlice]) -> SlicePlan<'a> {
+pub fn plan<'a>(
+    parents: &Parents,
+    groups: &[EndpointGroup],
+    existing: &[&'a ImportedSlice],
+) -> SlicePlan<'a> {
     let mut unclaimed: BTreeMap<&str, &ImportedSlice> = existing
         .iter()
         .map(|slice| (&*slice.name, *slice))
         .collect();
     let mut packings = Vec::new();
     let mut unplaced: BTreeSet<IpAddr> = BTreeSet::new();
-    for service in frame.services {
+    for service in parents.services {
         for group in groups {
             let prefix = name_prefix(service, group);
             let slices: Vec<_> = unclaimed
@@ -63,11 +67,11 @@ pub fn plan<'a>(frame: &Frame, groups: &[Group], existing: &[&'a ImportedSlice])
     for (service, group, prefix, slices) in packings {
         for (name, old, endpoints) in pack(&prefix, group, &slices, &unplaced) {
             let content = SliceContent {
-                owner: frame.owner.clone(),
+                owner: parents.owner.clone(),
                 service: service.clone(),
                 cluster: Some(group.cluster.clone()),
                 family: group.family,
-                headless: frame.headless,
+                headless: parents.headless,
                 ports: group.ports.clone(),
                 endpoints,
                 stale: group.stale,
@@ -96,11 +100,11 @@ fn addresses(slice: &ImportedSlice) -> impl Iterator<Item = IpAddr> {
         .content
         .endpoints
         .iter()
-        .map(|held| held.endpoint.address)
+        .map(|entry| entry.endpoint.address)
 }
 
-/// A slice's name tells its group, so that edited ports or labels are restored in place.
-fn name_prefix(service: &str, group: &Group) -> String {
+/// A slice's name identifies its group, so that edited ports or labels are restored in place.
+fn name_prefix(service: &str, group: &EndpointGroup) -> String {
     let ports = group
         .ports
         .iter()
@@ -112,26 +116,29 @@ fn name_prefix(service: &str, group: &Group) -> String {
     )
 }
 
+/// A slice's name, its present state if it exists, and its new endpoints.
 type Packed<'a> = (Arc<str>, Option<&'a ImportedSlice>, Vec<SliceEndpoint>);
 
+/// Leaves endpoints in their slices, and adds the new ones. `unplaced` are the addresses that are
+/// not yet in a slice of their own group.
 fn pack<'a>(
     prefix: &str,
-    group: &Group,
+    group: &EndpointGroup,
     slices: &[&'a ImportedSlice],
     unplaced: &BTreeSet<IpAddr>,
 ) -> Vec<Packed<'a>> {
     let mut waiting = group.endpoints.clone();
     let mut packed: Vec<Packed> = Vec::new();
     for slice in slices {
-        let staying = slice.content.endpoints.iter().filter_map(|held| {
-            let address = held.endpoint.address;
+        let staying = slice.content.endpoints.iter().filter_map(|entry| {
+            let address = entry.endpoint.address;
             let moving = !group.endpoints.contains_key(&address) && unplaced.contains(&address);
             waiting
                 .remove(&address)
-                .or_else(|| moving.then(|| held.clone()))
+                .or_else(|| moving.then(|| entry.clone()))
         });
         let mut staying: Vec<_> = staying.collect();
-        // Only an edit overfills a slice. What it holds of ours is then placed anew.
+        // Only an edit by someone else overfills a slice. The excess moves to other slices.
         for extra in staying.split_off(staying.len().min(MAX_ENDPOINTS)) {
             waiting.extend(
                 group

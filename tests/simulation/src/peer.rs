@@ -237,6 +237,6 @@ fn local_export(hosts: &Hosts) -> LocalExport {
     LocalExport {
         spec: Arc::new(spec),
         targets: hosts.iter().map(target).collect(),
-        shortfall: None,
+        left_out: None,
     }
 }

@@ -7,13 +7,13 @@ use super::*;
 use crate::model::export::local::LocalExport;
 use crate::model::fixtures::random::for_seeds;
 use crate::model::fixtures::{export, identity, port, random};
-use crate::model::import::goal::{Goal, Knowledge, goal};
+use crate::model::import::goal::{Goal, ImportInputs, goal};
 use crate::model::import::merge::{Export, merge};
 use crate::model::import::routes::{Policy, groups};
 use crate::model::{KeyFilter, Metadata, Origin, ZoneMap};
 
 /// The exports are those of the clusters `c0`, `c1` and so on.
-fn wanted(exports: &[LocalExport]) -> Wanted {
+fn desired(exports: &[LocalExport]) -> DesiredImport {
     let exports: Vec<_> = (0..)
         .zip(exports)
         .map(|(number, export)| Export::local(&identity(&format!("c{number}")).cluster, export))
@@ -23,23 +23,23 @@ fn wanted(exports: &[LocalExport]) -> Wanted {
         failover_min_share: 0.1,
         zones: &ZoneMap::default(),
     };
-    Wanted {
+    DesiredImport {
         metadata: ImportMetadata::new(&merged.labels, &Metadata::new(), |_| true, "here".into()),
         groups: groups(&merged.shape, &exports, &[], &policy),
         shape: merged.shape,
         clusters: merged.clusters,
-        standing: BTreeSet::new(),
+        unread_clusters: BTreeSet::new(),
         frozen: None,
     }
 }
 
-fn hosts(hosts: impl IntoIterator<Item = u8>) -> Wanted {
-    wanted(&[export(&Vec::from_iter(hosts), &[])])
+fn hosts(hosts: impl IntoIterator<Item = u8>) -> DesiredImport {
+    desired(&[export(&Vec::from_iter(hosts), &[])])
 }
 
-fn importing(wanted: &Wanted) -> Cluster {
+fn importing(desired: &DesiredImport) -> Cluster {
     let mut cluster = Cluster::default();
-    cluster.converge(wanted);
+    cluster.converge(desired);
     cluster
 }
 
@@ -64,11 +64,11 @@ fn one_change_writes_one_slice_however_large_the_service() {
 }
 
 #[test]
-fn the_slices_of_a_cluster_that_cannot_be_read_stand() {
-    let mut cluster = importing(&wanted(&[export(&[1], &[]), export(&[2], &[])]));
-    let mut blind = hosts([3]);
-    blind.standing.insert(identity("c1").cluster);
-    cluster.converge(&blind);
+fn the_slices_of_a_cluster_that_cannot_be_read_are_kept() {
+    let mut cluster = importing(&desired(&[export(&[1], &[]), export(&[2], &[])]));
+    let mut partial = hosts([3]);
+    partial.unread_clusters.insert(identity("c1").cluster);
+    cluster.converge(&partial);
     assert_eq!(cluster.ready_addresses(), ["10.0.0.2", "10.0.0.3"]);
     cluster.converge(&hosts([3]));
     assert_eq!(cluster.ready_addresses(), ["10.0.0.3"]);
@@ -92,12 +92,12 @@ fn what_is_deleted_or_edited_is_restored_with_the_same_ip() {
 
 #[test]
 fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
-    let knowledge = Knowledge {
+    let inputs = ImportInputs {
         cluster: &identity("c0").cluster,
         local: Some(&export(&[1], &[])),
-        own: &[],
+        own_sources: &[],
         view: None,
-        blind: false,
+        reads_failing: false,
         origin: &Origin {
             clusterset: "set".into(),
             region: "us-east-1".into(),
@@ -118,7 +118,7 @@ fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
         let mut existing = importing(&hosts([1])).existing;
         let import = Arc::make_mut(existing.import.as_mut().unwrap());
         edit(import.spec.as_mut().unwrap());
-        matches!(goal(&knowledge, &existing, &filter, &policy), Goal::Wait)
+        matches!(goal(&inputs, &existing, &filter, &policy), Goal::Wait)
     };
     assert!(!waits_after(|_| {}));
     assert!(waits_after(|spec| spec.ports[0].port = 1));
@@ -128,7 +128,7 @@ fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
     let import = Arc::make_mut(both_edited.import.as_mut().unwrap());
     import.spec.as_mut().unwrap().ports[0].port = 1;
     Arc::make_mut(&mut both_edited.services[0]).content.ports = vec![port("wrong", 1)];
-    let goal = goal(&knowledge, &both_edited, &filter, &policy);
+    let goal = goal(&inputs, &both_edited, &filter, &policy);
     assert!(matches!(goal, Goal::Wait), "{goal:?}");
 }
 
@@ -150,7 +150,7 @@ fn an_unnamed_port_among_others_gets_a_name_that_its_slices_have_too() {
     Arc::make_mut(&mut unnamed.spec).ports = vec![port("", 81)];
     let binding = unnamed.targets[0].binding.as_mut().unwrap();
     (binding.name, binding.service_port) = ("".into(), 81);
-    let cluster = importing(&wanted(&[unnamed, export(&[2], &[])]));
+    let cluster = importing(&desired(&[unnamed, export(&[2], &[])]));
     assert_eq!(
         cluster.existing.services[0].content.ports,
         [port(UNNAMED_PORT, 81), port("http", 80)]
@@ -173,7 +173,7 @@ fn a_family_that_the_cluster_lacks_and_a_freeze_show_in_the_status() {
 }
 
 #[test]
-fn a_spare_service_of_the_aws_controller_is_fed_until_its_grace_ends() {
+fn a_spare_service_of_the_aws_controller_keeps_its_endpoints_until_its_grace_ends() {
     let mut cluster = importing(&hosts([1]));
     cluster.existing.services.push(Arc::new(DerivedService {
         name: "imported-spare".into(),
@@ -193,9 +193,9 @@ fn a_spare_service_of_the_aws_controller_is_fed_until_its_grace_ends() {
 #[test]
 fn an_endpoint_that_is_not_ready_leaves_its_slice_only_once_it_is_in_the_next() {
     let mut unready = export(&[], &[1]);
-    let mut cluster = importing(&wanted(std::slice::from_ref(&unready)));
+    let mut cluster = importing(&desired(std::slice::from_ref(&unready)));
     unready.targets[0].binding.as_mut().unwrap().endpoint_port += 1;
-    let moved = wanted(&[unready]);
+    let moved = desired(&[unready]);
     for expected in ["slice", "no slice"] {
         let steps = cluster.plan(&moved).into_iter();
         assert_eq!(
@@ -226,17 +226,17 @@ fn applying_plans_ends_in_an_empty_one_and_in_what_a_fresh_import_would_be() {
         for _ in 0..5 {
             let changed = random.usize(..exports.len());
             exports[changed] = any_export(random);
-            let wanted = wanted(&exports);
+            let desired = desired(&exports);
             // A leader that was killed after some of its writes.
-            let mut steps = cluster.plan(&wanted);
+            let mut steps = cluster.plan(&desired);
             steps.retain(|_| random.bool());
             steps.into_iter().for_each(|step| _ = cluster.apply(step));
 
-            cluster.converge(&wanted);
-            assert_eq!(cluster.plan(&wanted), []);
+            cluster.converge(&desired);
+            assert_eq!(cluster.plan(&desired), []);
             assert_eq!(cluster.existing.services.len(), 1);
             assert_eq!(cluster.reason(READY), Some("Ready"));
-            assert_eq!(cluster.routes(), importing(&wanted).routes());
+            assert_eq!(cluster.routes(), importing(&desired).routes());
         }
     });
 }
@@ -250,17 +250,17 @@ fn whichever_writes_fail_an_endpoint_that_stays_ready_keeps_its_traffic() {
         let size = random::pick(random, &[4, 4, 4, 180]);
         let mut cluster = Cluster::default();
         for _ in 0..3 {
-            let wanted = wanted(&[random::export(random, spec.clone(), size)]);
+            let desired = desired(&[random::export(random, spec.clone(), size)]);
             let addresses = |cluster: &Cluster| BTreeSet::from_iter(cluster.ready_addresses());
-            let staying = &addresses(&cluster) & &addresses(&importing(&wanted));
+            let staying = &addresses(&cluster) & &addresses(&importing(&desired));
             for _ in 0..3 {
-                let mut steps = cluster.plan(&wanted);
+                let mut steps = cluster.plan(&desired);
                 random.shuffle(&mut steps);
                 steps.retain(|_| random.bool());
                 steps.into_iter().for_each(|step| _ = cluster.apply(step));
                 assert!(addresses(&cluster).is_superset(&staying));
             }
-            cluster.converge(&wanted);
+            cluster.converge(&desired);
         }
     });
 }

@@ -1,11 +1,11 @@
-//! What an API server makes of a plan's steps.
+//! Applies a plan's steps as an API server would.
 
 use super::*;
 use crate::model::import::slices::MAX_ENDPOINTS;
 
 pub const GRACE: Duration = Duration::from_secs(600);
 /// A change of type needs the most.
-const MOST_ROUNDS: usize = 5;
+const MAX_ROUNDS: usize = 5;
 
 #[derive(Default)]
 pub struct Cluster {
@@ -16,22 +16,22 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn plan(&self, wanted: &Wanted) -> Vec<Step> {
-        let around = Surroundings {
+    pub fn plan(&self, desired: &DesiredImport) -> Vec<Step> {
+        let context = PlanContext {
             now: self.now,
             takeover_grace: GRACE,
-            unsupported: &self.unsupported,
+            unsupported_families: &self.unsupported,
             keeps_slice_objects: true,
             rejection: None,
         };
-        plan(wanted, &self.existing, &around)
+        plan(desired, &self.existing, &context)
     }
 
     /// Applies plans until one is empty, and returns what was written.
-    pub fn converge(&mut self, wanted: &Wanted) -> Vec<&'static str> {
+    pub fn converge(&mut self, desired: &DesiredImport) -> Vec<&'static str> {
         let mut written = Vec::new();
-        for _ in 0..=MOST_ROUNDS {
-            let steps = self.plan(wanted);
+        for _ in 0..=MAX_ROUNDS {
+            let steps = self.plan(desired);
             if steps.is_empty() {
                 return written;
             }
@@ -93,7 +93,8 @@ impl Cluster {
             }
             Step::UpdateService { old, content } => {
                 let mut services = existing.services.iter_mut();
-                let service = Arc::make_mut(services.find(|held| held.uid == old.uid).unwrap());
+                let service =
+                    Arc::make_mut(services.find(|service| service.uid == old.uid).unwrap());
                 if content.dual_stack && !service.ips.is_empty() {
                     allocate(&mut service.ips, &both);
                 }
@@ -103,7 +104,9 @@ impl Cluster {
             Step::PutSlice(write) => {
                 assert!(write.content.endpoints.len() <= MAX_ENDPOINTS);
                 let slices = &mut existing.slices;
-                let old = slices.extract_if(.., |held| held.name == write.name).next();
+                let old = slices
+                    .extract_if(.., |slice| slice.name == write.name)
+                    .next();
                 assert_eq!(old.map(|old| old.uid.clone()), write.uid);
                 slices.push(Arc::new(ImportedSlice {
                     name: write.name,
@@ -141,8 +144,8 @@ impl Cluster {
     pub fn ready_addresses(&self) -> Vec<String> {
         let slices = self.existing.slices.iter();
         let endpoints = slices.flat_map(|slice| &slice.content.endpoints);
-        let ready = endpoints.filter(|held| held.endpoint.ready);
-        let addresses = BTreeSet::from_iter(ready.map(|held| held.endpoint.address));
+        let ready = endpoints.filter(|entry| entry.endpoint.ready);
+        let addresses = BTreeSet::from_iter(ready.map(|entry| entry.endpoint.address));
         addresses.iter().map(IpAddr::to_string).collect()
     }
 
@@ -161,8 +164,8 @@ impl Cluster {
                 let Some(target) = slice.ports.iter().find(|other| other.name == port.name) else {
                     continue;
                 };
-                for held in slice.endpoints.iter().filter(|held| held.endpoint.ready) {
-                    let destination = (held.endpoint.address, target.port);
+                for entry in slice.endpoints.iter().filter(|entry| entry.endpoint.ready) {
+                    let destination = (entry.endpoint.address, target.port);
                     routes.insert((port.protocol, port.port, destination));
                 }
             }

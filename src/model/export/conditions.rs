@@ -1,0 +1,166 @@
+//! The conditions of a ServiceExport.
+
+use super::local::Invalid;
+use crate::api::{Condition, ConditionStatus};
+use crate::model::conditions::{
+    CONFLICT, ConditionUpdate, FAILED, PENDING, Progress, READY, VALID, find, is_true,
+};
+use crate::model::import::merge::Conflict;
+
+pub fn invalid_export(invalid: Invalid) -> Vec<ConditionUpdate> {
+    let (reason, message) = match invalid {
+        Invalid::NoService => (
+            "NoService",
+            "No Service of this name is in this namespace. Create it",
+        ),
+        Invalid::ExternalName => (
+            "InvalidServiceType",
+            "An ExternalName Service cannot be exported. Export a Service that has endpoints",
+        ),
+        Invalid::Derived => (
+            "InvalidServiceType",
+            "This Service stands in for an import. Export the original Service in its own cluster",
+        ),
+        Invalid::OutOfScope => (
+            "NamespaceExcluded",
+            "The controller's --namespace-selector or --exclude-namespaces leaves this namespace out. Label the \
+             namespace or change the flag",
+        ),
+    };
+    vec![
+        ConditionUpdate::new(VALID, false, reason, message),
+        ConditionUpdate::new(READY, false, FAILED, message),
+        ConditionUpdate::new(CONFLICT, false, "NoConflicts", "Nothing is exported"),
+    ]
+}
+
+/// `left_out` says what could not be exported. `conflicts` is `None` while the other clusters' exports are unknown.
+pub fn valid_export(
+    existing: &[Condition],
+    progress: &Progress,
+    left_out: Option<&str>,
+    drained: bool,
+    conflicts: Option<&[Conflict]>,
+) -> Vec<ConditionUpdate> {
+    let was_ready =
+        find(existing, READY).is_some_and(|ready| ready.status != ConditionStatus::False);
+    let exported = if drained {
+        "Exported to Cloud Map, and drained: traffic goes to other clusters where they can take it"
+    } else {
+        "Exported to Cloud Map"
+    };
+    let ready = match (progress, left_out) {
+        (Progress::ReadsFailing(cause), None) if was_ready => Some(ConditionUpdate {
+            status: ConditionStatus::Unknown,
+            ..ConditionUpdate::new(READY, false, PENDING, cause)
+        }),
+        (Progress::Failed(cause) | Progress::ReadsFailing(cause), _) => {
+            Some(ConditionUpdate::new(READY, false, FAILED, cause))
+        }
+        (_, Some(left_out)) => Some(ConditionUpdate::new(READY, false, FAILED, left_out)),
+        (Progress::Done, None) => Some(ConditionUpdate::new(READY, true, "Exported", exported)),
+        // Endpoints change all the time, so `Ready` keeps its value while they are written.
+        (Progress::Underway, None) if is_true(existing, VALID) => None,
+        (Progress::Underway, None) => Some(ConditionUpdate::new(
+            READY,
+            false,
+            PENDING,
+            "Waiting for Cloud Map",
+        )),
+    };
+    let valid = ConditionUpdate::new(VALID, true, "Valid", "The Service can be exported");
+    [Some(valid), ready, conflicts.map(conflict)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn conflict(conflicts: &[Conflict]) -> ConditionUpdate {
+    if conflicts.is_empty() {
+        return ConditionUpdate::new(
+            CONFLICT,
+            false,
+            "NoConflicts",
+            "All exports of this service agree",
+        );
+    }
+    let explain = |Conflict {
+                       reason,
+                       field,
+                       winner,
+                       loser,
+                   }: &Conflict| {
+        let outcome = match *reason {
+            "PortConflict" => "they are merged, and a contested one is taken from",
+            "IPFamilyConflict" => {
+                "a client reaches only the clusters that have its family; the first is taken from"
+            }
+            _ => "the import follows",
+        };
+        format!(
+            "Clusters \"{winner}\" and \"{loser}\" differ in {field}: {outcome} \"{winner}\", whose export is the oldest."
+        )
+    };
+    let reasons: Vec<_> = conflicts.iter().map(|conflict| conflict.reason).collect();
+    let sentences: Vec<_> = conflicts.iter().map(explain).collect();
+    ConditionUpdate::new(
+        CONFLICT,
+        true,
+        &reasons.join(","),
+        &format!("{} Make the exports agree", sentences.join(" ")),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+    use k8s_openapi::jiff::Timestamp;
+
+    use super::*;
+    use crate::model::conditions::apply;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn step(existing: &[Condition], progress: Progress, second: i64) -> Vec<Condition> {
+        apply(
+            existing,
+            valid_export(existing, &progress, None, false, Some(&[])),
+            Some(1),
+            at(second),
+        )
+    }
+
+    #[test]
+    fn an_export_is_pending_once_and_later_changes_leave_its_status_alone() {
+        let pending = step(&[], Progress::Underway, 1);
+        assert_eq!(find(&pending, READY).unwrap().reason, PENDING);
+        let exported = step(&pending, Progress::Done, 2);
+        assert!(is_true(&exported, READY));
+        assert_eq!(
+            find(&exported, VALID).unwrap().last_transition_time,
+            Time(at(1))
+        );
+        assert_eq!(
+            find(&exported, READY).unwrap().last_transition_time,
+            Time(at(2))
+        );
+        assert_eq!(step(&exported, Progress::Underway, 3), exported);
+    }
+
+    #[test]
+    fn an_unreadable_service_is_unknown_if_it_was_exported_and_failed_if_not() {
+        let unreadable = || Progress::ReadsFailing("down".into());
+        let unknown = step(&step(&[], Progress::Done, 1), unreadable(), 2);
+        assert_eq!(
+            find(&unknown, READY).unwrap().status,
+            ConditionStatus::Unknown
+        );
+        assert_eq!(step(&unknown, unreadable(), 3), unknown);
+        assert_eq!(
+            find(&step(&[], unreadable(), 1), READY).unwrap().reason,
+            FAILED
+        );
+    }
+}
