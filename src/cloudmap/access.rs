@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use super::catalog::services::Catalog;
-use super::client::budget::Permit;
-use super::client::gateway::{Gateway, Limits};
-use super::client::wire::{Namespace, Request, Response, Transport};
-use super::{Error, ErrorKind, Namespaces};
+use super::catalog::{Namespaces, ServiceIdCache};
+use super::client::wire::{DiscoverInstances, Instances, Namespace, Transport};
+use super::client::{Error, ErrorKind, Gateway, Limits, Permit};
 use crate::model::format::snapshot::RawInstance;
 use crate::model::{Layout, Location, Priority};
 use crate::tasks::Fence;
@@ -23,7 +21,7 @@ pub struct Access {
     pub layout: Layout,
     pub gateway: Arc<Gateway>,
     pub namespaces: Arc<Namespaces>,
-    pub catalog: Catalog,
+    pub services: Arc<ServiceIdCache>,
 }
 
 /// A successful read. An unknown service or namespace has no instances.
@@ -46,12 +44,16 @@ impl Access {
             gateway.clone(),
             settings.preferred_namespaces.clone(),
         ));
-        let catalog = Catalog::new(gateway.clone(), namespaces.clone(), settings.layout.clone());
+        let services = Arc::new(ServiceIdCache::new(
+            gateway.clone(),
+            namespaces.clone(),
+            settings.layout.clone(),
+        ));
         Self {
             layout: settings.layout.clone(),
             gateway,
             namespaces,
-            catalog,
+            services,
         }
     }
 
@@ -68,7 +70,7 @@ impl Access {
         )
     }
 
-    pub(super) async fn discover_once(
+    pub async fn discover_once(
         &self,
         location: &Location,
         permit: Permit,
@@ -82,9 +84,12 @@ impl Access {
 
     /// A namespace that no listing has shown is asked for all the same: its `HttpName` is usually
     /// its name, and listings lag and are slow to come by.
-    fn discovery(&self, location: &Location) -> Result<(Option<Arc<Namespace>>, Request), Error> {
+    fn discovery(
+        &self,
+        location: &Location,
+    ) -> Result<(Option<Arc<Namespace>>, DiscoverInstances), Error> {
         let namespace = self.namespaces.lookup(&location.namespace)?;
-        let request = Request::DiscoverInstances {
+        let request = DiscoverInstances {
             http_name: namespace
                 .as_ref()
                 .map_or(&*location.namespace, |namespace| &namespace.http_name)
@@ -100,7 +105,7 @@ impl Access {
     fn interpret(
         &self,
         namespace: Option<&Namespace>,
-        answer: Result<Response, Error>,
+        answer: Result<Instances, Error>,
     ) -> Result<Discovered, Error> {
         let discovered = match answer {
             Ok(answer) => Discovered {
@@ -118,7 +123,7 @@ impl Access {
         match namespace {
             Some(namespace) => self
                 .namespaces
-                .witness(namespace, !discovered.namespace_missing),
+                .record_found(namespace, !discovered.namespace_missing),
             None if !discovered.namespace_missing => self.namespaces.refresh(),
             None => {}
         }

@@ -10,7 +10,7 @@ use crate::model::Layout;
 
 pub(super) fn update(cloud_map: &CloudMap) {
     let gateway = &cloud_map.access.gateway;
-    let metrics = &gateway.metrics;
+    let metrics = gateway.metrics();
     for operation in Operation::ALL {
         metrics
             .cloud_map_rate_limit

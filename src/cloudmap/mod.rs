@@ -23,12 +23,8 @@ use tokio::time::{Instant, sleep};
 use tracing::info;
 
 pub use access::{Access, AccessSettings, Discovered};
-pub use catalog::namespaces::Namespaces;
-pub use catalog::services::{Pace, ServiceRef};
-pub use client::connect::{Aws, AwsSettings};
-pub use client::error::{Error, ErrorKind};
-pub use client::gateway::{Gateway, Limits};
-pub use client::operation::{Operation, RateOverride};
+pub use catalog::{Pace, ServiceRef};
+pub use client::{Aws, AwsSettings, Error, ErrorKind, Limits, Operation, RateOverride};
 pub use read::directory::Listener;
 
 use crate::model::conditions::Progress;
@@ -38,7 +34,7 @@ use crate::model::{
     CurrentOrigin, Identity, MAX_LAG, Mode, Origin, Priority, ServiceKey, Source, Writer,
 };
 use crate::tasks::WallClock;
-use catalog::{creator, provisioner};
+use catalog::{Provisioner, ProvisionerSettings};
 use client::wire;
 use feed::announcer;
 use feed::reader::{Claim, Feed};
@@ -107,17 +103,15 @@ impl CloudMap {
             settings.clone(),
             directory.clone(),
         ));
-        let creator = creator::Creator::new(
+        let provisioner = Arc::new(Provisioner::new(
             access.gateway.clone(),
             access.namespaces.clone(),
-            settings.create_namespaces,
-            settings.tags.clone(),
-            feed.location.namespace.clone(),
-        );
-        let provisioner = Arc::new(provisioner::Provisioner::new(
-            access.clone(),
-            creator,
-            settings.tags.clone(),
+            access.services.clone(),
+            ProvisionerSettings {
+                create_namespaces: settings.create_namespaces,
+                tags: settings.tags.clone(),
+                feed_namespace: feed.location.namespace.clone(),
+            },
         ));
         let announcer = Arc::new(announcer::Announcer::new(
             access.clone(),
@@ -223,7 +217,7 @@ impl CloudMap {
     /// Whether everything that existed at the start has been read.
     pub fn has_read_all(&self) -> bool {
         let state = self.directory.state.lock();
-        *self.sweep.provisioner.listed.borrow()
+        self.sweep.provisioner.is_first_listing_done()
             && state
                 .services
                 .iter()

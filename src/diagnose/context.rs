@@ -214,7 +214,7 @@ pub fn owning_account(access: &Access, clusterset: &ClustersetId) -> Option<Stri
         .lookup(&access.layout.feed(clusterset).namespace);
     let namespaces = match feed {
         Ok(Some(namespace)) => vec![namespace],
-        _ => access.catalog.covered(),
+        _ => access.services.covered(),
     };
     let owners: BTreeSet<_> = namespaces.iter().filter_map(|one| one.account()).collect();
     (!owners.is_empty()).then(|| joined(owners))

@@ -63,7 +63,7 @@ pub async fn survey<T>(
         }
     };
     let listing = async {
-        listing_failure = access.catalog.survey(&pace(&found)).await.err();
+        listing_failure = access.services.list_all(&pace(&found)).await.err();
         sender.close_channel();
     };
     let reading = async {

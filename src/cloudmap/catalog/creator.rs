@@ -11,9 +11,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use crate::cloudmap::client::budget::Permit;
-use crate::cloudmap::client::wire::{Namespace, OperationProgress, Request, Tags, new_token};
-use crate::cloudmap::{Error, ErrorKind, Gateway, Namespaces, Operation};
+use super::namespaces::Namespaces;
+use crate::cloudmap::client::wire::{
+    CreateHttpNamespace, GetNamespace, GetOperation, Namespace, OperationProgress, Tags, new_token,
+};
+use crate::cloudmap::client::{Error, ErrorKind, Gateway, Operation, Permit};
 use crate::model::{NAMESPACE_DESCRIPTION, Priority};
 use crate::tasks::{Backoff, jitter, sleep_until, watch};
 
@@ -212,7 +214,7 @@ impl Creator {
     }
 
     async fn create(&self, name: Arc<str>, permit: Permit) {
-        let request = Request::CreateHttpNamespace {
+        let request = CreateHttpNamespace {
             name: name.to_string(),
             description: NAMESPACE_DESCRIPTION.into(),
             tags: self.tags.clone(),
@@ -254,17 +256,12 @@ impl Creator {
         let Some(id) = operation else {
             return self.fetch(name, None).await;
         };
-        let (began, request) = (Instant::now(), Request::GetOperation { id, owner: None });
+        let (began, request) = (Instant::now(), GetOperation { id, owner: None });
         let mut polls = 0;
         while began.elapsed() < FOLLOW_AT_MOST && self.namespaces.lookup(name)?.is_none() {
             polls += 1;
             sleep(FOLLOW.after(polls).max(began.elapsed() / 10)).await;
-            match self
-                .gateway
-                .call(Priority::First, &request)
-                .await
-                .map(|answer| answer.progress)
-            {
+            match self.gateway.call(Priority::First, &request).await {
                 Ok(OperationProgress::Running) => {}
                 Ok(OperationProgress::Succeeded { namespace_id }) => {
                     return self.fetch(name, namespace_id).await;
@@ -285,10 +282,10 @@ impl Creator {
         if let Some(namespace) = id
             && let Ok(answer) = self
                 .gateway
-                .call(Priority::First, &Request::GetNamespace { namespace })
+                .call(Priority::First, &GetNamespace { namespace })
                 .await
         {
-            self.namespaces.add(answer.namespaces);
+            self.namespaces.add(vec![answer]);
         }
         for _ in 0..5 {
             if self.namespaces.lookup(name)?.is_some() {

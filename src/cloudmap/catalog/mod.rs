@@ -1,6 +1,10 @@
 //! Namespaces and service ids: listing and creating them.
 
-pub mod creator;
-pub mod namespaces;
-pub mod provisioner;
-pub mod services;
+mod creator;
+mod namespaces;
+mod provisioner;
+mod services;
+
+pub use namespaces::Namespaces;
+pub use provisioner::{Provisioner, ProvisionerSettings};
+pub use services::{Pace, ServiceIdCache, ServiceRef};

@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
-use crate::cloudmap::client::wire::{Namespace, Request};
-use crate::cloudmap::{Error, ErrorKind, Gateway, Operation};
+use crate::cloudmap::client::wire::{ListNamespaces, Namespace};
+use crate::cloudmap::client::{Error, ErrorKind, Gateway, Operation};
 use crate::model::{Priority, REMOVAL_TIMEOUT, printable};
 use crate::tasks::{Backoff, jitter, watch};
 
@@ -134,7 +134,7 @@ impl Namespaces {
 
     fn publish(&self, state: &State) {
         let count = state.by_id.len() as i64;
-        self.gateway.metrics.cloud_map_namespaces.set(count);
+        self.gateway.metrics().cloud_map_namespaces.set(count);
         self.changes.send_replace(());
     }
 
@@ -143,10 +143,10 @@ impl Namespaces {
         loop {
             let answer = self
                 .gateway
-                .call(priority, &Request::ListNamespaces { page })
+                .call(priority, &ListNamespaces { page })
                 .await?;
-            found.extend(answer.namespaces);
-            page = answer.next_page;
+            found.extend(answer.items);
+            page = answer.next;
             if page.is_none() {
                 // All at once, lest the first of two namesakes be handed out.
                 self.add(found);
@@ -180,7 +180,7 @@ impl Namespaces {
     }
 
     /// Records whether a call found the namespace.
-    pub fn witness(&self, namespace: &Namespace, found: bool) {
+    pub fn record_found(&self, namespace: &Namespace, found: bool) {
         if let Some(entry) = self.state.lock().by_id.get_mut(&namespace.id) {
             entry.suspect = !found;
         }
@@ -202,7 +202,7 @@ impl Namespaces {
     }
 
     /// Waits until there has been one listing.
-    pub async fn known(&self) {
+    pub async fn first_listed(&self) {
         let mut changes = self.subscribe();
         while self.listed().is_none() && changes.changed().await.is_ok() {}
     }

@@ -10,9 +10,10 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
 use super::creator::Creator;
-use super::services::{Pace, ServiceRef};
-use crate::cloudmap::client::wire::{Namespace, Request, Tags, new_token};
-use crate::cloudmap::{Access, Error, ErrorKind, Operation};
+use super::namespaces::Namespaces;
+use super::services::{Pace, ServiceIdCache, ServiceRef};
+use crate::cloudmap::client::wire::{CreateService, Namespace, ServiceSummary, Tags, new_token};
+use crate::cloudmap::client::{Error, ErrorKind, Gateway, Operation};
 use crate::model::{Location, Priority, describe_service};
 use crate::tasks::watch;
 
@@ -20,8 +21,17 @@ use crate::tasks::watch;
 const LISTING_PATIENCE: Duration = Duration::from_secs(5);
 const BATCHING: Duration = Duration::from_millis(500);
 
+pub struct ProvisionerSettings {
+    pub create_namespaces: bool,
+    pub tags: Tags,
+    /// It is created before any other namespace.
+    pub feed_namespace: Arc<str>,
+}
+
 pub struct Provisioner {
-    access: Arc<Access>,
+    gateway: Arc<Gateway>,
+    namespaces: Arc<Namespaces>,
+    services: Arc<ServiceIdCache>,
     creator: Creator,
     tags: Tags,
     /// Namespaces that refuse tags, as shared ones do.
@@ -30,15 +40,28 @@ pub struct Provisioner {
     sought: Mutex<BTreeSet<(Location, bool)>>,
     more_sought: Notify,
     /// The first listing has ended.
-    pub listed: watch::Sender<bool>,
+    listed: watch::Sender<bool>,
 }
 
 impl Provisioner {
-    pub fn new(access: Arc<Access>, creator: Creator, tags: Tags) -> Self {
+    pub fn new(
+        gateway: Arc<Gateway>,
+        namespaces: Arc<Namespaces>,
+        services: Arc<ServiceIdCache>,
+        settings: ProvisionerSettings,
+    ) -> Self {
         Self {
-            access,
-            creator,
-            tags,
+            creator: Creator::new(
+                gateway.clone(),
+                namespaces.clone(),
+                settings.create_namespaces,
+                settings.tags.clone(),
+                settings.feed_namespace,
+            ),
+            gateway,
+            namespaces,
+            services,
+            tags: settings.tags,
             untaggable: Mutex::default(),
             sought: Mutex::default(),
             more_sought: Notify::new(),
@@ -53,13 +76,10 @@ impl Provisioner {
         exists: bool,
         priority: Priority,
     ) -> Result<Arc<str>, Error> {
-        let Access {
-            catalog, gateway, ..
-        } = &*self.access;
-        let known = catalog.get(location);
+        let known = self.services.get(location);
         let result = if known.is_some() { "hit" } else { "miss" };
-        gateway
-            .metrics
+        self.gateway
+            .metrics()
             .cache_requests_total
             .with_label_values(&["service_ids", result])
             .inc();
@@ -68,12 +88,17 @@ impl Provisioner {
         }
         // Boxed, since thousands of services may wait here at once.
         let service = Box::pin(self.find_or_create(location, exists, priority)).await?;
-        catalog.ids.insert(location.clone(), service.clone());
+        self.services.insert(location.clone(), service.clone());
         Ok(service.handle)
     }
 
-    pub fn evict(&self, location: &Location) {
-        self.access.catalog.ids.invalidate(location);
+    /// Writes wait a little for the first listing, which saves them a `CreateService` each.
+    pub fn finish_first_listing(&self) {
+        self.listed.send_replace(true);
+    }
+
+    pub fn is_first_listing_done(&self) -> bool {
+        *self.listed.borrow()
     }
 
     async fn find_or_create(
@@ -90,19 +115,15 @@ impl Provisioner {
         loop {
             let admitted = async {
                 let _ = timeout(LISTING_PATIENCE, listed.wait_for(|listed| *listed)).await;
-                self.access
-                    .gateway
-                    .admit(Operation::CreateService, priority)
-                    .await
+                self.gateway.admit(Operation::CreateService, priority).await
             };
             let permit = tokio::select! {
                 biased;
-                service = self.listed_service(location) => return Ok(service),
+                service = self.services.wait_for(location) => return Ok(service),
                 permit = admitted => permit,
             };
             let tagged = !self.tags.is_empty() && !self.untaggable.lock().contains(&namespace.name);
             match self
-                .access
                 .gateway
                 .attempt(permit, &self.creation(&namespace, location, tagged))
                 .await
@@ -118,8 +139,8 @@ impl Provisioner {
         }
     }
 
-    fn creation(&self, namespace: &Namespace, location: &Location, tagged: bool) -> Request {
-        Request::CreateService {
+    fn creation(&self, namespace: &Namespace, location: &Location, tagged: bool) -> CreateService {
+        CreateService {
             namespace: namespace.handle().into(),
             name: location.service.to_string(),
             description: describe_service(&namespace.name, &namespace.id),
@@ -140,7 +161,6 @@ impl Provisioner {
         priority: Priority,
     ) -> Result<ServiceRef, Error> {
         let answer = self
-            .access
             .gateway
             .call(priority, &self.creation(namespace, location, false))
             .await;
@@ -158,21 +178,14 @@ impl Provisioner {
         &self,
         namespace: &Namespace,
         location: &Location,
-        answer: Result<crate::cloudmap::client::wire::Response, Error>,
+        answer: Result<ServiceSummary, Error>,
     ) -> Result<ServiceRef, Error> {
         let known = |service: &str, ours| ServiceRef {
             handle: namespace.service_handle(service),
             ours,
         };
         let error = match answer {
-            Ok(answer) => match answer.services.first() {
-                Some(service) => return Ok(known(service.reference(), true)),
-                None => Error::unanswered(
-                    Operation::CreateService,
-                    ErrorKind::Unavailable,
-                    "the answer names no service",
-                ),
-            },
+            Ok(service) => return Ok(known(service.reference(), true)),
             Err(Error {
                 kind: ErrorKind::Conflict,
                 reference: Some(service),
@@ -181,26 +194,16 @@ impl Provisioner {
             Err(error) => error,
         };
         if error.kind == ErrorKind::NotFound {
-            self.access.namespaces.witness(namespace, false);
+            self.namespaces.record_found(namespace, false);
         }
         // A service that others manage may exist even though we may not create one.
         if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Denied) {
             self.seek(location, true);
-            return timeout(LISTING_PATIENCE, self.listed_service(location))
+            return timeout(LISTING_PATIENCE, self.services.wait_for(location))
                 .await
                 .map_err(|_| error);
         }
         Err(error)
-    }
-
-    async fn listed_service(&self, location: &Location) -> ServiceRef {
-        let mut pages = self.access.catalog.progress.subscribe();
-        loop {
-            if let Some(service) = self.access.catalog.get(location) {
-                return service;
-            }
-            let _ = pages.changed().await;
-        }
     }
 
     fn seek(&self, location: &Location, only_by_listing: bool) {
@@ -217,11 +220,6 @@ impl Provisioner {
     /// One listing of a namespace answers every key that waits there, if they outnumber its pages.
     async fn list_for_the_waiting(&self) {
         let _ = self.listed.subscribe().wait_for(|listed| *listed).await;
-        let Access {
-            catalog,
-            namespaces,
-            ..
-        } = &*self.access;
         let pace = Pace {
             priority: Priority::First,
             pause: &Duration::default,
@@ -233,18 +231,18 @@ impl Provisioner {
             let (began, sought) = (Instant::now(), std::mem::take(&mut *self.sought.lock()));
             let mut waiting = Vec::new();
             for (location, only_by_listing) in sought {
-                if catalog.get(&location).is_none() {
+                if self.services.get(&location).is_none() {
                     waiting.push((location.namespace, only_by_listing));
                 }
             }
             for keys in waiting.chunk_by(|(a, _), (b, _)| a == b) {
-                if (keys.len() > catalog.pages()
+                if (keys.len() > self.services.pages()
                     || keys.iter().any(|(_, only_by_listing)| *only_by_listing))
                     && let Some((name, _)) = keys.first()
-                    && let Ok(Some(namespace)) = namespaces.lookup(name)
+                    && let Ok(Some(namespace)) = self.namespaces.lookup(name)
                 {
                     // The waiters have their own way on, and report their own errors.
-                    let _ = catalog.list_namespace(&namespace, &pace).await;
+                    let _ = self.services.list_namespace(&namespace, &pace).await;
                 }
             }
             // Leave most of the rate to others, however many services keep asking.

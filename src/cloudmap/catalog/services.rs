@@ -12,8 +12,9 @@ use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use crate::cloudmap::client::wire::{Namespace, Request, ServiceSummary};
-use crate::cloudmap::{Error, Gateway, Namespaces};
+use super::namespaces::Namespaces;
+use crate::cloudmap::client::wire::{GetService, ListServices, Namespace, ServiceSummary};
+use crate::cloudmap::client::{Error, Gateway};
 use crate::model::{Layout, Location, Priority, described_namespace, is_dns_label};
 use crate::tasks::watch;
 
@@ -34,15 +35,15 @@ pub struct Pace<'a> {
     pub found: &'a (dyn Fn(&Location) + Sync),
 }
 
-pub struct Catalog {
+pub struct ServiceIdCache {
     gateway: Arc<Gateway>,
     namespaces: Arc<Namespaces>,
     layout: Layout,
     /// Ids do not expire; a not-found error evicts them. moka's async cache would wake tasks by the
     /// real clock, so that no simulation replays.
-    pub ids: Cache<Location, ServiceRef>,
+    ids: Cache<Location, ServiceRef>,
     /// Sent after each page.
-    pub progress: watch::Sender<()>,
+    progress: watch::Sender<()>,
     /// Pages in the last listing.
     pages: AtomicUsize,
     placements: Mutex<Placements>,
@@ -56,7 +57,7 @@ struct Placements {
     among: BTreeSet<String>,
 }
 
-impl Catalog {
+impl ServiceIdCache {
     pub fn new(gateway: Arc<Gateway>, namespaces: Arc<Namespaces>, layout: Layout) -> Self {
         Self {
             gateway,
@@ -71,6 +72,25 @@ impl Catalog {
 
     pub fn get(&self, location: &Location) -> Option<ServiceRef> {
         self.ids.get(location)
+    }
+
+    pub fn insert(&self, location: Location, service: ServiceRef) {
+        self.ids.insert(location, service);
+    }
+
+    pub fn evict(&self, location: &Location) {
+        self.ids.invalidate(location);
+    }
+
+    /// Waits until a listing has shown the service.
+    pub async fn wait_for(&self, location: &Location) -> ServiceRef {
+        let mut pages = self.progress.subscribe();
+        loop {
+            if let Some(service) = self.get(location) {
+                return service;
+            }
+            let _ = pages.changed().await;
+        }
     }
 
     pub fn pages(&self) -> usize {
@@ -96,7 +116,7 @@ impl Catalog {
         match &self.covered()[..] {
             [] => Ok(()),
             [namespace] => self.list_namespace(namespace, pace).await,
-            _ => self.survey(pace).await,
+            _ => self.list_all(pace).await,
         }
     }
 
@@ -122,7 +142,7 @@ impl Catalog {
     }
 
     /// Lists every service that can be an exported one, also in namespaces that are new to us.
-    pub async fn survey(&self, pace: &Pace<'_>) -> Result<(), Error> {
+    pub async fn list_all(&self, pace: &Pace<'_>) -> Result<(), Error> {
         if matches!(self.layout, Layout::Single(_)) {
             let Some(namespace) = self.covered().pop() else {
                 self.namespaces.refresh();
@@ -133,7 +153,7 @@ impl Catalog {
                 .await
                 .inspect_err(|error| {
                     self.namespaces
-                        .witness(&namespace, error.code != "NamespaceNotFound");
+                        .record_found(&namespace, error.code != "NamespaceNotFound");
                 });
         }
         let (mut pages, mut strangers, mut listed) =
@@ -189,20 +209,13 @@ impl Catalog {
         while strangers.len() <= by_listing
             && let Some(service) = strangers.last()
         {
-            let request = Request::GetService {
+            let request = GetService {
                 service: service.reference().into(),
             };
             let Ok(answer) = self.gateway.call(pace.priority, &request).await else {
                 break;
             };
-            let Some(id) = answer
-                .services
-                .into_iter()
-                .find_map(|found| found.namespace_id)
-            else {
-                break;
-            };
-            let id = id.rsplit('/').next().unwrap_or_default();
+            let id = answer.namespace_id.rsplit('/').next().unwrap_or_default();
             if self.namespaces.by_id(id).is_none() {
                 self.namespaces.list(pace.priority).await?;
             }
@@ -240,7 +253,7 @@ impl Catalog {
                 .await
             {
                 Err(error) if error.code == "NamespaceNotFound" => {
-                    self.namespaces.witness(&namespace, false)
+                    self.namespaces.record_found(&namespace, false)
                 }
                 result => result?,
             }
@@ -306,7 +319,7 @@ impl Pages {
 
     async fn next(
         &mut self,
-        catalog: &Catalog,
+        catalog: &ServiceIdCache,
         pace: &Pace<'_>,
     ) -> Result<Option<Vec<ServiceSummary>>, Error> {
         if self.count > 0 {
@@ -316,12 +329,12 @@ impl Pages {
             }
             sleep((pace.pause)()).await;
         }
-        let request = Request::ListServices {
+        let request = ListServices {
             namespace: self.namespace.clone(),
             page: self.token.take(),
         };
         let answer = catalog.gateway.call(pace.priority, &request).await?;
-        (self.token, self.count) = (answer.next_page, self.count + 1);
-        Ok(Some(answer.services))
+        (self.token, self.count) = (answer.next, self.count + 1);
+        Ok(Some(answer.items))
     }
 }

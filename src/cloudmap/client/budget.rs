@@ -12,7 +12,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::cloudmap::{Operation, RateOverride};
+use super::operation::{Operation, RateOverride};
 use crate::model::Priority;
 use crate::tasks::{Bucket, sleep_until};
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::cloudmap::Operation;
+use super::operation::Operation;
 use crate::model::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,6 +99,12 @@ impl Error {
             uncertain,
             explained: false,
         }
+    }
+
+    /// A reply that claims success and lacks `member`, which a real one always has.
+    pub fn incomplete(operation: Operation, member: &str) -> Self {
+        let detail = format!("its reply has no {member}");
+        Self::unanswered(operation, ErrorKind::Unavailable, &detail)
     }
 
     /// Something that we found wrong with an answer.

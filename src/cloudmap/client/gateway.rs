@@ -9,8 +9,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
 
 use super::budget::{Budget, Feedback, Permit};
-use super::wire::{Request, Response, Transport};
-use crate::cloudmap::{Error, ErrorKind, Operation, RateOverride};
+use super::error::{Error, ErrorKind};
+use super::operation::{Operation, RateOverride};
+use super::wire::{Call, Request, Response, Transport};
 use crate::model::Priority;
 use crate::tasks::{Backoff, Fence};
 use crate::telemetry::Metrics;
@@ -34,7 +35,7 @@ pub struct Gateway {
     budget: Budget,
     timeout: Duration,
     fence: Fence,
-    pub metrics: Arc<Metrics>,
+    metrics: Arc<Metrics>,
     health: Mutex<BTreeMap<Operation, Health>>,
 }
 
@@ -99,7 +100,14 @@ impl Gateway {
         permit
     }
 
-    pub async fn attempt(&self, permit: Permit, request: &Request) -> Result<Response, Error> {
+    /// Makes one attempt.
+    pub async fn attempt<C: Call>(&self, permit: Permit, call: &C) -> Result<C::Output, Error> {
+        let request = call.request();
+        let response = self.send(permit, request).await?;
+        C::output(response).ok_or_else(|| Error::incomplete(request.operation(), "output"))
+    }
+
+    async fn send(&self, permit: Permit, request: Request<'_>) -> Result<Response, Error> {
         let operation = request.operation();
         debug_assert_eq!(operation, permit.operation);
         self.fence.pass().await;
@@ -135,11 +143,11 @@ impl Gateway {
     }
 
     /// Attempts a call a few times. A repeated write keeps its token.
-    pub async fn call(&self, priority: Priority, request: &Request) -> Result<Response, Error> {
+    pub async fn call<C: Call>(&self, priority: Priority, call: &C) -> Result<C::Output, Error> {
         let mut attempts = 0;
         loop {
             let result = self
-                .attempt(self.admit(request.operation(), priority).await, request)
+                .attempt(self.admit(call.request().operation(), priority).await, call)
                 .await;
             attempts += 1;
             match result.as_ref().map_err(|error| error.kind) {
@@ -152,12 +160,16 @@ impl Gateway {
         }
     }
 
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
     pub fn rate(&self, operation: Operation) -> f64 {
         self.budget.rate(operation)
     }
 
     /// The error of an operation that has done nothing but fail for a while.
-    pub fn trouble(&self, operation: Operation) -> Option<Error> {
+    pub fn lasting_outage(&self, operation: Operation) -> Option<Error> {
         let health = self.health.lock();
         let (since, error) = health.get(&operation)?.failing.as_ref()?;
         (since.elapsed() >= REPORT_FAILURE_AFTER && error.is_outage()).then(|| error.clone())

@@ -1,9 +1,15 @@
 //! Single calls to Cloud Map: the SDK, the rate budget and errors.
 
-pub mod budget;
-pub mod connect;
-pub mod error;
-pub mod gateway;
-pub mod operation;
-pub mod sdk;
+mod budget;
+mod connect;
+mod error;
+mod gateway;
+mod operation;
+mod sdk;
 pub mod wire;
+
+pub use budget::Permit;
+pub use connect::{Aws, AwsSettings};
+pub use error::{Error, ErrorKind};
+pub use gateway::{Gateway, Limits, REPORT_FAILURE_AFTER};
+pub use operation::{Operation, RateOverride};

@@ -2,6 +2,7 @@
 
 use aws_sdk_servicediscovery::Client;
 use aws_sdk_servicediscovery::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_servicediscovery::operation::discover_instances::DiscoverInstancesOutput;
 use aws_sdk_servicediscovery::types::{
     HealthStatusFilter, NamespaceType, OperationStatus, OperationTargetType, ServiceFilter,
     ServiceFilterName, ServiceTypeOption, Tag,
@@ -9,10 +10,12 @@ use aws_sdk_servicediscovery::types::{
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::error::{Error, ErrorKind};
+use super::operation::Operation;
 use super::wire::{
-    Namespace, OperationProgress, Request, Response, ServiceSummary, Tags, Transport,
+    Accepted, Instances, Namespace, OperationProgress, Page, Request, Response, ServiceDetails,
+    ServiceSummary, Tags, Transport,
 };
-use crate::cloudmap::{Error, ErrorKind, Operation};
 use crate::model::format::snapshot::{MAX_INSTANCES, RawInstance};
 use crate::telemetry::logs::describe;
 
@@ -45,209 +48,176 @@ macro_rules! namespace {
 }
 
 macro_rules! service {
-    ($found:expr, $namespace_id:expr) => {
+    ($found:expr) => {
         ServiceSummary {
             id: $found.id().unwrap_or_default().into(),
             arn: $found.arn().map(Into::into),
             name: $found.name().unwrap_or_default().into(),
             description: $found.description().map(Into::into),
-            namespace_id: $namespace_id,
         }
     };
 }
 
-/// Boxes each call by itself: together they would make every call's future as large as all of them.
-macro_rules! call {
-    ($request:expr, $builder:expr, $convert:expr) => {
+/// Sends a call and converts its reply; the conversion fails with the name of a missing member.
+/// Each call is boxed by itself, or every call's future would be as large as all of them.
+macro_rules! send {
+    ($name:ident, $builder:expr, $convert:expr) => {
         $builder
             .send()
-            .map(move |answer| {
-                answer
-                    .map($convert)
-                    .map_err(|error| classify($request.operation(), error))
+            .map(|reply| {
+                reply
+                    .map_err(|error| classify(Operation::$name, error))
+                    .map($convert)?
+                    .map(Response::$name)
+                    .map_err(|member| Error::incomplete(Operation::$name, member))
             })
             .boxed()
     };
 }
 
+/// The error is the name of a member that the reply lacks.
+type Converted<T> = Result<T, &'static str>;
+
 impl Transport for Sdk {
-    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response, Error>> {
+    fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Response, Error>> {
         let client = &self.control;
-        let none = Response::default;
-        let accepted = move |operation_id| Response {
-            operation_id,
-            ..none()
-        };
         match request {
-            Request::CreateHttpNamespace {
-                name,
-                description,
-                tags,
-                token,
-            } => call!(
-                request,
+            Request::CreateHttpNamespace(call) => send!(
+                CreateHttpNamespace,
                 client
                     .create_http_namespace()
-                    .name(name)
-                    .description(description)
-                    .set_tags(sdk_tags(tags))
-                    .creator_request_id(token),
-                move |out| accepted(out.operation_id)
+                    .name(&call.name)
+                    .description(&call.description)
+                    .set_tags(sdk_tags(&call.tags))
+                    .creator_request_id(&call.token),
+                |out| accepted(out.operation_id)
             ),
-            Request::CreateService {
-                namespace,
-                name,
-                description,
-                api_only,
-                tags,
-                token,
-            } => call!(
-                request,
+            Request::CreateService(call) => send!(
+                CreateService,
                 client
                     .create_service()
-                    .namespace_id(namespace)
-                    .name(name)
-                    .description(description)
-                    .set_type(api_only.then_some(ServiceTypeOption::Http))
-                    .set_tags(sdk_tags(tags))
-                    .creator_request_id(token),
-                move |out| Response {
-                    services: out
-                        .service
-                        .iter()
-                        .map(|s| service!(s, s.namespace_id.clone()))
-                        .collect(),
-                    ..none()
-                }
+                    .namespace_id(&call.namespace)
+                    .name(&call.name)
+                    .description(&call.description)
+                    .set_type(call.api_only.then_some(ServiceTypeOption::Http))
+                    .set_tags(sdk_tags(&call.tags))
+                    .creator_request_id(&call.token),
+                |out| out.service.map(|found| service!(found)).ok_or("Service")
             ),
-            Request::DeleteNamespace { namespace } => {
-                call!(
-                    request,
-                    client.delete_namespace().id(namespace),
-                    move |out| accepted(out.operation_id)
-                )
-            }
-            Request::DeleteService { service } => {
-                call!(request, client.delete_service().id(service), move |_| none(
-                ))
-            }
-            Request::DeregisterInstance { service, id } => call!(
-                request,
+            Request::DeleteNamespace(call) => send!(
+                DeleteNamespace,
+                client.delete_namespace().id(&call.namespace),
+                |out| accepted(out.operation_id)
+            ),
+            Request::DeleteService(call) => send!(
+                DeleteService,
+                client.delete_service().id(&call.service),
+                |_| Ok(())
+            ),
+            Request::DeregisterInstance(call) => send!(
+                DeregisterInstance,
                 client
                     .deregister_instance()
-                    .service_id(service)
-                    .instance_id(id),
-                move |out| accepted(out.operation_id)
+                    .service_id(&call.service)
+                    .instance_id(&call.id),
+                |out| accepted(out.operation_id)
             ),
-            Request::DiscoverInstances {
-                http_name,
-                service,
-                owner,
-            } => call!(
-                request,
+            Request::DiscoverInstances(call) => send!(
+                DiscoverInstances,
                 self.discovery
                     .discover_instances()
-                    .namespace_name(http_name)
-                    .service_name(service)
-                    .set_owner_account(owner.clone())
+                    .namespace_name(&call.http_name)
+                    .service_name(&call.service)
+                    .set_owner_account(call.owner.clone())
                     .health_status(HealthStatusFilter::All)
                     .max_results(MAX_INSTANCES as i32),
-                move |out| {
-                    let instances = out
-                        .instances
-                        .into_iter()
-                        .flatten()
-                        .map(|found| RawInstance {
-                            id: found.instance_id.unwrap_or_default(),
-                            attributes: found.attributes.into_iter().flatten().collect(),
-                        });
-                    Response {
-                        instances: instances.collect(),
-                        revision: out.instances_revision,
-                        ..none()
-                    }
-                }
+                instances
             ),
-            Request::GetNamespace { namespace } => {
-                call!(request, client.get_namespace().id(namespace), move |out| {
-                    Response {
-                        namespaces: out.namespace.iter().map(|n| namespace!(n)).collect(),
-                        ..none()
-                    }
-                })
-            }
-            Request::GetOperation { id, owner } => call!(
-                request,
+            Request::GetNamespace(call) => send!(
+                GetNamespace,
+                client.get_namespace().id(&call.namespace),
+                |out| out
+                    .namespace()
+                    .map(|found| namespace!(found))
+                    .ok_or("Namespace")
+            ),
+            Request::GetOperation(call) => send!(
+                GetOperation,
                 client
                     .get_operation()
-                    .operation_id(id)
-                    .set_owner_account(owner.clone()),
-                move |out| Response {
-                    progress: out.operation.map(progress).unwrap_or_default(),
-                    ..none()
-                }
+                    .operation_id(&call.id)
+                    .set_owner_account(call.owner.clone()),
+                |out| Ok(out.operation.map_or(OperationProgress::Running, progress))
             ),
-            Request::GetService { service } => {
-                call!(request, client.get_service().id(service), move |out| {
-                    Response {
-                        services: out
-                            .service
-                            .iter()
-                            .map(|s| service!(s, s.namespace_id.clone()))
-                            .collect(),
-                        ..none()
-                    }
+            Request::GetService(call) => {
+                send!(GetService, client.get_service().id(&call.service), |out| {
+                    let namespace_id = out.service.and_then(|found| found.namespace_id);
+                    namespace_id
+                        .map(|namespace_id| ServiceDetails { namespace_id })
+                        .ok_or("NamespaceId")
                 })
             }
-            Request::ListNamespaces { page } => call!(
-                request,
-                client.list_namespaces().set_next_token(page.clone()),
-                move |out| {
-                    Response {
-                        namespaces: out.namespaces().iter().map(|n| namespace!(n)).collect(),
-                        next_page: out.next_token,
-                        ..none()
-                    }
-                }
+            Request::ListNamespaces(call) => send!(
+                ListNamespaces,
+                client.list_namespaces().set_next_token(call.page.clone()),
+                |out| Ok(Page {
+                    items: out
+                        .namespaces()
+                        .iter()
+                        .map(|found| namespace!(found))
+                        .collect(),
+                    next: out.next_token,
+                })
             ),
-            Request::ListServices { namespace, page } => {
-                let filter = namespace.as_ref().and_then(|namespace| {
-                    ServiceFilter::builder()
-                        .name(ServiceFilterName::NamespaceId)
-                        .values(namespace)
-                        .build()
-                        .ok()
-                });
-                call!(
-                    request,
-                    client
-                        .list_services()
-                        .set_filters(filter.map(|filter| vec![filter]))
-                        .set_next_token(page.clone()),
-                    move |out| Response {
-                        services: out.services().iter().map(|s| service!(s, None)).collect(),
-                        next_page: out.next_token,
-                        ..none()
-                    }
-                )
-            }
-            Request::RegisterInstance {
-                service,
-                id,
-                attributes,
-                token,
-            } => call!(
-                request,
+            Request::ListServices(call) => send!(
+                ListServices,
+                client
+                    .list_services()
+                    .set_filters(call.namespace.as_deref().and_then(namespace_filter))
+                    .set_next_token(call.page.clone()),
+                |out| Ok(Page {
+                    items: out.services().iter().map(|found| service!(found)).collect(),
+                    next: out.next_token,
+                })
+            ),
+            Request::RegisterInstance(call) => send!(
+                RegisterInstance,
                 client
                     .register_instance()
-                    .service_id(service)
-                    .instance_id(id)
-                    .set_attributes(Some(attributes.clone().into_iter().collect()))
-                    .creator_request_id(token),
-                move |out| accepted(out.operation_id)
+                    .service_id(&call.service)
+                    .instance_id(&call.id)
+                    .set_attributes(Some(call.attributes.clone().into_iter().collect()))
+                    .creator_request_id(&call.token),
+                |out| accepted(out.operation_id)
             ),
         }
     }
+}
+
+fn accepted(operation_id: Option<String>) -> Converted<Accepted> {
+    Ok(Accepted { operation_id })
+}
+
+fn instances(out: DiscoverInstancesOutput) -> Converted<Instances> {
+    let instances = out
+        .instances
+        .into_iter()
+        .flatten()
+        .map(|found| RawInstance {
+            id: found.instance_id.unwrap_or_default(),
+            attributes: found.attributes.into_iter().flatten().collect(),
+        });
+    Ok(Instances {
+        instances: instances.collect(),
+        revision: out.instances_revision,
+    })
+}
+
+fn namespace_filter(namespace: &str) -> Option<Vec<ServiceFilter>> {
+    let filter = ServiceFilter::builder()
+        .name(ServiceFilterName::NamespaceId)
+        .values(namespace);
+    Some(vec![filter.build().ok()?])
 }
 
 fn sdk_tags(tags: &Tags) -> Option<Vec<Tag>> {

@@ -4,26 +4,78 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use crate::cloudmap::{Error, Operation};
+use super::error::Error;
+use super::operation::Operation;
 use crate::model::format::attributes::Attributes;
 use crate::model::format::snapshot::RawInstance;
 
 pub type Tags = Vec<(String, String)>;
 
-/// Makes exactly one attempt. Only the [`Gateway`](super::Gateway) holds one.
+/// Makes exactly one attempt. Only the gateway holds one.
 pub trait Transport: Send + Sync {
-    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response, Error>>;
+    fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Response, Error>>;
 }
 
-/// `namespace` and `service` are ids or ARNs, except in discovery, which takes names.
-#[derive(Clone, Debug)]
-pub enum Request {
-    CreateHttpNamespace {
-        name: String,
-        description: String,
-        tags: Tags,
-        token: String,
-    },
+/// The input of one operation, which fixes the type of its answer.
+pub trait Call: Sync {
+    type Output;
+
+    fn request(&self) -> Request<'_>;
+
+    /// `None` if the response is to another operation.
+    fn output(response: Response) -> Option<Self::Output>;
+}
+
+macro_rules! calls {
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* $(,)? } -> $output:ty;)*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Debug)]
+            pub struct $name {
+                $(pub $field: $type,)*
+            }
+
+            impl Call for $name {
+                type Output = $output;
+
+                fn request(&self) -> Request<'_> {
+                    Request::$name(self)
+                }
+
+                fn output(response: Response) -> Option<$output> {
+                    match response {
+                        Response::$name(output) => Some(output),
+                        _ => None,
+                    }
+                }
+            }
+        )*
+
+        /// Any [`Call`], as a [`Transport`] takes it.
+        #[derive(Clone, Copy, Debug)]
+        pub enum Request<'a> {
+            $($name(&'a $name),)*
+        }
+
+        /// Any call's output, as a [`Transport`] returns it.
+        #[derive(Clone, Debug)]
+        pub enum Response {
+            $($name($output),)*
+        }
+
+        impl Request<'_> {
+            pub fn operation(self) -> Operation {
+                match self {
+                    $(Self::$name(_) => Operation::$name,)*
+                }
+            }
+        }
+    };
+}
+
+// `namespace` and `service` are ids or ARNs, except in discovery, which takes names.
+calls! {
+    CreateHttpNamespace { name: String, description: String, tags: Tags, token: String } -> Accepted;
     CreateService {
         namespace: String,
         name: String,
@@ -31,78 +83,29 @@ pub enum Request {
         api_only: bool,
         tags: Tags,
         token: String,
-    },
-    DeleteNamespace {
-        namespace: String,
-    },
-    DeleteService {
-        service: String,
-    },
-    DeregisterInstance {
-        service: String,
-        id: String,
-    },
+    } -> ServiceSummary;
+    DeleteNamespace { namespace: String } -> Accepted;
+    DeleteService { service: String } -> ();
+    DeregisterInstance { service: String, id: String } -> Accepted;
     /// Asks for up to 1,000 instances, whatever their health.
-    DiscoverInstances {
-        http_name: String,
-        service: String,
-        owner: Option<String>,
-    },
-    GetNamespace {
-        namespace: String,
-    },
-    GetOperation {
-        id: String,
-        owner: Option<String>,
-    },
-    GetService {
-        service: String,
-    },
-    ListNamespaces {
-        page: Option<String>,
-    },
-    ListServices {
-        namespace: Option<String>,
-        page: Option<String>,
-    },
-    RegisterInstance {
-        service: String,
-        id: String,
-        attributes: Attributes,
-        token: String,
-    },
+    DiscoverInstances { http_name: String, service: String, owner: Option<String> } -> Instances;
+    GetNamespace { namespace: String } -> Namespace;
+    GetOperation { id: String, owner: Option<String> } -> OperationProgress;
+    GetService { service: String } -> ServiceDetails;
+    ListNamespaces { page: Option<String> } -> Page<Namespace>;
+    ListServices { namespace: Option<String>, page: Option<String> } -> Page<ServiceSummary>;
+    RegisterInstance { service: String, id: String, attributes: Attributes, token: String } -> Accepted;
 }
 
-impl Request {
-    pub fn operation(&self) -> Operation {
+impl Request<'_> {
+    /// The service that the call is about, if any. It tells one service's failures from an outage.
+    pub fn subject(self) -> String {
         match self {
-            Self::CreateHttpNamespace { .. } => Operation::CreateHttpNamespace,
-            Self::CreateService { .. } => Operation::CreateService,
-            Self::DeleteNamespace { .. } => Operation::DeleteNamespace,
-            Self::DeleteService { .. } => Operation::DeleteService,
-            Self::DeregisterInstance { .. } => Operation::DeregisterInstance,
-            Self::DiscoverInstances { .. } => Operation::DiscoverInstances,
-            Self::GetNamespace { .. } => Operation::GetNamespace,
-            Self::GetOperation { .. } => Operation::GetOperation,
-            Self::GetService { .. } => Operation::GetService,
-            Self::ListNamespaces { .. } => Operation::ListNamespaces,
-            Self::ListServices { .. } => Operation::ListServices,
-            Self::RegisterInstance { .. } => Operation::RegisterInstance,
-        }
-    }
-
-    /// Tells one service's trouble from everybody's.
-    pub fn subject(&self) -> String {
-        match self {
-            Self::CreateService {
-                namespace, name, ..
-            } => format!("{namespace}/{name}"),
-            Self::DiscoverInstances {
-                http_name, service, ..
-            } => format!("{http_name}/{service}"),
-            Self::DeleteService { service }
-            | Self::DeregisterInstance { service, .. }
-            | Self::RegisterInstance { service, .. } => service.clone(),
+            Self::CreateService(call) => format!("{}/{}", call.namespace, call.name),
+            Self::DiscoverInstances(call) => format!("{}/{}", call.http_name, call.service),
+            Self::DeleteService(DeleteService { service })
+            | Self::DeregisterInstance(DeregisterInstance { service, .. })
+            | Self::RegisterInstance(RegisterInstance { service, .. }) => service.clone(),
             _ => String::new(),
         }
     }
@@ -113,29 +116,30 @@ pub fn new_token() -> String {
     format!("{:032x}", fastrand::u128(..))
 }
 
-/// The fields that an operation does not answer with are empty.
+/// Cloud Map has taken a write, and applies it later.
 #[derive(Clone, Debug, Default)]
-pub struct Response {
-    pub namespaces: Vec<Namespace>,
-    pub services: Vec<ServiceSummary>,
-    pub next_page: Option<String>,
-    pub instances: Vec<RawInstance>,
-    pub revision: Option<i64>,
+pub struct Accepted {
     pub operation_id: Option<String>,
-    pub progress: OperationProgress,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
+pub struct Instances {
+    pub instances: Vec<RawInstance>,
+    pub revision: Option<i64>,
+}
+
+/// An empty page can have a successor, so only a missing `next` ends a listing.
+#[derive(Clone, Debug)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug)]
 pub enum OperationProgress {
-    #[default]
     Running,
-    Succeeded {
-        namespace_id: Option<String>,
-    },
-    Failed {
-        code: String,
-        message: String,
-    },
+    Succeeded { namespace_id: Option<String> },
+    Failed { code: String, message: String },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -181,8 +185,12 @@ pub struct ServiceSummary {
     pub arn: Option<String>,
     pub name: String,
     pub description: Option<String>,
-    /// Listings leave it out.
-    pub namespace_id: Option<String>,
+}
+
+/// What `GetService` tells and a listing leaves out.
+#[derive(Clone, Debug)]
+pub struct ServiceDetails {
+    pub namespace_id: String,
 }
 
 impl ServiceSummary {

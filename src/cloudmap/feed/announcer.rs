@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::reader::{Claim, Feed, OwnBeacons};
-use crate::cloudmap::catalog::provisioner::Provisioner;
-use crate::cloudmap::client::wire::{Request, new_token};
+use crate::cloudmap::catalog::Provisioner;
+use crate::cloudmap::client::wire::{DeregisterInstance, RegisterInstance, new_token};
 use crate::cloudmap::{Access, Error, ErrorKind, Operation, ServiceRef, Settings};
 use crate::model::format::beacon::{Beacon, ChangeLog, interval_for, set_written};
 use crate::model::format::snapshot::Announcement;
@@ -81,7 +81,7 @@ impl Announcer {
     }
 
     pub async fn run(&self) {
-        self.access.namespaces.known().await;
+        self.access.namespaces.first_listed().await;
         if !self.settings.change_feed {
             self.remove().await;
             // The last leader's final write may not have shown yet.
@@ -142,8 +142,7 @@ impl Announcer {
                 ours: true,
             };
             self.access
-                .catalog
-                .ids
+                .services
                 .insert(self.feed.location.clone(), service);
         }
 
@@ -241,7 +240,7 @@ impl Announcer {
         beacon.claimed = self.feed.claimed.lock().unwrap_or(beacon.claimed);
         let mut attributes = beacon.encode(&self.settings.identity.clusterset);
         set_written(&mut attributes, self.settings.clock.now_millis());
-        let request = Request::RegisterInstance {
+        let request = RegisterInstance {
             service: service.to_string(),
             id: id.into(),
             attributes,
@@ -257,7 +256,7 @@ impl Announcer {
             .as_ref()
             .is_err_and(|error| error.kind == ErrorKind::NotFound)
         {
-            self.provisioner.evict(&self.feed.location);
+            self.access.services.evict(&self.feed.location);
         }
         result
     }
@@ -265,7 +264,7 @@ impl Announcer {
     fn report(&self, failure: Option<Error>) {
         self.access
             .gateway
-            .metrics
+            .metrics()
             .beacon_failing
             .set(failure.is_some().into());
         let mut reported = self.failure.lock();
@@ -299,7 +298,7 @@ impl Announcer {
                 .gateway
                 .attempt(
                     permit,
-                    &Request::DeregisterInstance {
+                    &DeregisterInstance {
                         service: beacon.service.clone(),
                         id,
                     },
@@ -344,7 +343,7 @@ impl Announcer {
                 .gateway
                 .call(
                     Priority::Change,
-                    &Request::DeregisterInstance {
+                    &DeregisterInstance {
                         service,
                         id: id.clone(),
                     },

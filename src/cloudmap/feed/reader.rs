@@ -77,7 +77,7 @@ impl Feed {
     }
 
     pub async fn run(&self) {
-        self.access.namespaces.known().await;
+        self.access.namespaces.first_listed().await;
         let open = async {
             if self.settings.change_feed {
                 let _ = timeout(
@@ -239,7 +239,7 @@ impl Feed {
         }
         self.access
             .gateway
-            .metrics
+            .metrics()
             .duplicate_cluster_id
             .set(matches!(claim, Claim::Lost(_)).into());
         self.claim.send_replace(claim);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use crate::cloudmap::client::gateway::REPORT_FAILURE_AFTER;
+use crate::cloudmap::client::REPORT_FAILURE_AFTER;
 use crate::cloudmap::{Access, Error, Operation, Settings};
 use crate::model::format::attributes::Flaw;
 use crate::model::format::instances::settle::{Settled, Share};
@@ -145,7 +145,7 @@ impl Directory {
         let result = if view.is_some() { "hit" } else { "miss" };
         self.access
             .gateway
-            .metrics
+            .metrics()
             .cache_requests_total
             .with_label_values(&["instances", result])
             .inc();
@@ -186,7 +186,7 @@ impl Directory {
         } else {
             Operation::ListNamespaces
         };
-        own.or_else(|| self.access.gateway.trouble(needed))
+        own.or_else(|| self.access.gateway.lasting_outage(needed))
     }
 
     pub fn notify(&self, key: &ServiceKey) {

@@ -52,7 +52,7 @@ impl Polling {
             for known in [FEED_OFF, FEED_UNAVAILABLE, PEER_WITHOUT_BEACON] {
                 self.access
                     .gateway
-                    .metrics
+                    .metrics()
                     .polling
                     .with_label_values(&[known])
                     .set((reason == Some(known)).into());

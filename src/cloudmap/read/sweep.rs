@@ -11,11 +11,11 @@ use tracing::{debug, info};
 
 use super::directory::{Directory, Tracked};
 use super::polling::Polling;
-use crate::cloudmap::catalog::provisioner::Provisioner;
-use crate::cloudmap::catalog::services::Pace;
-use crate::cloudmap::client::wire::Request;
+use crate::cloudmap::catalog::Pace;
+use crate::cloudmap::catalog::Provisioner;
+use crate::cloudmap::client::wire::DeleteService;
 use crate::cloudmap::feed::reader::Feed;
-use crate::cloudmap::{Access, ErrorKind, Settings};
+use crate::cloudmap::{Access, ErrorKind, Operation, Settings};
 use crate::model::{Location, MAX_LAG, Priority, REMOVAL_TIMEOUT};
 use crate::tasks::{Backoff, jitter};
 
@@ -41,7 +41,7 @@ pub struct Sweep {
 
 impl Sweep {
     pub async fn run(&self) {
-        self.access.namespaces.known().await;
+        self.access.namespaces.first_listed().await;
         let listings = async {
             self.list_at_start().await;
             tokio::join!(self.list_slowly(), self.list_on_request());
@@ -68,18 +68,18 @@ impl Sweep {
             found: &|location| self.found(location),
         };
         let mut failures = 0;
-        while let Err(error) = self.access.catalog.list_covered(&pace).await {
+        while let Err(error) = self.access.services.list_covered(&pace).await {
             if error.kind == ErrorKind::NotFound {
                 self.access
-                    .catalog
+                    .services
                     .covered()
                     .iter()
-                    .for_each(|namespace| self.access.namespaces.witness(namespace, false));
+                    .for_each(|namespace| self.access.namespaces.record_found(namespace, false));
             }
             failures += 1;
             sleep(RETRY.after(failures)).await;
         }
-        self.provisioner.listed.send_replace(true);
+        self.provisioner.finish_first_listing();
     }
 
     async fn survey(&self, pause: &(dyn Fn() -> Duration + Sync)) -> bool {
@@ -89,7 +89,7 @@ impl Sweep {
             pause,
             found: &|location| self.found(location),
         };
-        match self.access.catalog.survey(&pace).await {
+        match self.access.services.list_all(&pace).await {
             Ok(()) => self.forget_unlisted(began),
             Err(error) => {
                 debug!("a listing failed: {error}");
@@ -164,7 +164,7 @@ impl Sweep {
                 .for_each(|key| self.directory.forget(&mut state, key));
         }
         for key in forgotten {
-            self.provisioner.evict(&self.access.layout.locate(&key));
+            self.access.services.evict(&self.access.layout.locate(&key));
         }
     }
 
@@ -198,7 +198,7 @@ impl Sweep {
                 }
             };
             debug!("reading every service again, since the feed may have missed changes");
-            self.access.gateway.metrics.resyncs_total.inc();
+            self.access.gateway.metrics().resyncs_total.inc();
             let now = Instant::now();
             self.directory
                 .keys()
@@ -216,10 +216,10 @@ impl Sweep {
     async fn reread_new_namespaces(&self) {
         let (mut changes, mut known) = (
             self.access.namespaces.subscribe(),
-            self.access.catalog.covered(),
+            self.access.services.covered(),
         );
         while changes.changed().await.is_ok() {
-            let before = std::mem::replace(&mut known, self.access.catalog.covered());
+            let before = std::mem::replace(&mut known, self.access.services.covered());
             let visible = self.access.namespaces.all();
             let new: BTreeMap<_, _> = known
                 .iter()
@@ -287,19 +287,19 @@ impl Sweep {
                 }
                 let Some(service) = self
                     .access
-                    .catalog
+                    .services
                     .get(&location)
                     .filter(|service| service.ours)
                 else {
                     continue;
                 };
-                let request = Request::DeleteService {
+                let request = DeleteService {
                     service: service.handle.to_string(),
                 };
                 let permit = self
                     .access
                     .gateway
-                    .admit(request.operation(), Priority::Background)
+                    .admit(Operation::DeleteService, Priority::Background)
                     .await;
                 if !still_due() {
                     continue;
@@ -315,7 +315,7 @@ impl Sweep {
                         continue;
                     }
                 }
-                self.provisioner.evict(&location);
+                self.access.services.evict(&location);
             }
         }
     }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout};
 
 use self::setbacks::Setbacks;
 use super::publisher::Publisher;
-use crate::cloudmap::client::budget::Permit;
+use crate::cloudmap::client::Permit;
 use crate::cloudmap::client::wire::OperationProgress;
 use crate::cloudmap::read::directory::patience;
 use crate::cloudmap::{Error, Operation};
@@ -225,7 +225,7 @@ impl Publication {
             publisher
                 .access
                 .gateway
-                .metrics
+                .metrics()
                 .export_confirmation_seconds
                 .observe(delay.as_secs_f64());
         }

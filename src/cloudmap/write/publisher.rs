@@ -10,8 +10,8 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::publication::Publication;
-use crate::cloudmap::catalog::provisioner::Provisioner;
-use crate::cloudmap::client::gateway::REPORT_FAILURE_AFTER;
+use crate::cloudmap::catalog::Provisioner;
+use crate::cloudmap::client::REPORT_FAILURE_AFTER;
 use crate::cloudmap::feed::announcer::Announcer;
 use crate::cloudmap::read::directory::{Directory, Writer};
 use crate::cloudmap::{Access, Operation, Settings};
@@ -133,7 +133,7 @@ impl Publisher {
                 self.directory.trouble(key).or_else(|| {
                     writes
                         .into_iter()
-                        .find_map(|write| self.access.gateway.trouble(write))
+                        .find_map(|write| self.access.gateway.lasting_outage(write))
                 })
             };
             return match &order.progress {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::report::Finding;
-use crate::cloudmap::client::wire::{Namespace, Request};
+use crate::cloudmap::client::wire::{GetService, Namespace};
 use crate::cloudmap::{Access, Aws, Error, ErrorKind, Operation};
 use crate::diagnose::context::{Context, STS_PATIENCE, owning_account};
 use crate::diagnose::output::joined;
@@ -63,9 +63,9 @@ impl Remote {
                 let sample = found.listed.first().filter(|_| !deadline.has_passed());
                 let mut get_service = None;
                 if let Some(location) = sample
-                    && let Some(service) = access.catalog.get(location)
+                    && let Some(service) = access.services.get(location)
                 {
-                    let request = Request::GetService {
+                    let request = GetService {
                         service: service.handle.to_string(),
                     };
                     let call = access.gateway.call(Priority::First, &request);

@@ -199,7 +199,7 @@ impl Pruner<'_> {
         for (location, count) in counts {
             if count == 0
                 && access
-                    .catalog
+                    .services
                     .get(&location)
                     .is_some_and(|service| service.ours)
             {
@@ -207,7 +207,7 @@ impl Pruner<'_> {
             }
         }
 
-        let mut namespaces = access.catalog.covered();
+        let mut namespaces = access.services.covered();
         if !access.layout.covers(&feed_location.namespace) {
             namespaces.extend(access.namespaces.lookup(&feed_location.namespace)?);
         }
@@ -218,7 +218,7 @@ impl Pruner<'_> {
         let pace = pace(&note);
         let listings = candidates
             .iter()
-            .map(|namespace| access.catalog.list_namespace(namespace, &pace));
+            .map(|namespace| access.services.list_namespace(namespace, &pace));
         deadline.capped(CLOSER_LOOK).run(join_all(listings)).await;
         let mut namespaces = emptied(&candidates, &listed.lock(), &going);
         namespaces.sort_by_key(|namespace| namespace.name.clone());

@@ -10,7 +10,10 @@ use futures::stream;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::plan::{Held, Order};
-use crate::cloudmap::client::wire::{Namespace, OperationProgress, Request, Response};
+use crate::cloudmap::client::wire::{
+    Call, DeleteNamespace, DeleteService, DeregisterInstance, GetNamespace, GetOperation,
+    Namespace, OperationProgress,
+};
 use crate::cloudmap::{Access, Error, ErrorKind, Operation};
 use crate::diagnose::output::{counted, progress};
 use crate::diagnose::survey::pace;
@@ -110,22 +113,22 @@ impl<'a> Remover<'a> {
         outcomes
     }
 
-    async fn call(&self, request: Request) -> Result<Response, Error> {
+    async fn call<C: Call>(&self, request: C) -> Result<C::Output, Error> {
         self.access.gateway.call(Priority::Change, &request).await
     }
 
     async fn handle(&self, location: &Location) -> Result<String> {
         let Access {
-            catalog,
+            services,
             namespaces,
             ..
         } = self.access;
-        if catalog.get(location).is_none()
+        if services.get(location).is_none()
             && let Some(namespace) = namespaces.lookup(&location.namespace)?
         {
-            catalog.list_namespace(&namespace, &pace(&|_| ())).await?;
+            services.list_namespace(&namespace, &pace(&|_| ())).await?;
         }
-        let service = catalog.get(location);
+        let service = services.get(location);
         let service = service.context("Cloud Map does not list the service yet. Run this again")?;
         Ok(service.handle.to_string())
     }
@@ -181,10 +184,7 @@ impl<'a> Remover<'a> {
             let mut answers = stream::iter(due)
                 .map(|raw| async move {
                     let (service, id) = (service.clone(), raw.id.clone());
-                    (
-                        raw,
-                        self.call(Request::DeregisterInstance { service, id }).await,
-                    )
+                    (raw, self.call(DeregisterInstance { service, id }).await)
                 })
                 .buffer_unordered(AT_ONCE);
             while let Some((raw, answer)) = answers.next().await {
@@ -223,12 +223,12 @@ impl<'a> Remover<'a> {
             return Ok(false);
         };
         let answer = self
-            .call(Request::GetOperation {
+            .call(GetOperation {
                 id,
                 owner: owner.clone(),
             })
             .await;
-        match answer.map(|answer| answer.progress) {
+        match answer {
             Ok(OperationProgress::Running) => Ok(true),
             Ok(OperationProgress::Failed { code, message }) => {
                 let error = Error::answered(of, &code, &message);
@@ -244,7 +244,7 @@ impl<'a> Remover<'a> {
 
     pub async fn service(&self, location: &Location) -> Result<()> {
         let service = self.handle(location).await?;
-        self.delete(Request::DeleteService { service })
+        self.delete(DeleteService { service }, |()| None)
             .await
             .map(drop)
     }
@@ -252,9 +252,12 @@ impl<'a> Remover<'a> {
     pub async fn namespace(&self, namespace: &Namespace) -> Result<()> {
         let handle = || namespace.handle().to_owned();
         let mut operation = self
-            .delete(Request::DeleteNamespace {
-                namespace: handle(),
-            })
+            .delete(
+                DeleteNamespace {
+                    namespace: handle(),
+                },
+                |accepted| accepted.operation_id,
+            )
             .await?;
         self.advance();
         loop {
@@ -270,7 +273,7 @@ impl<'a> Remover<'a> {
                 continue;
             }
             match self
-                .call(Request::GetNamespace {
+                .call(GetNamespace {
                     namespace: handle(),
                 })
                 .await
@@ -279,9 +282,12 @@ impl<'a> Remover<'a> {
                 Err(error) => return Err(error.into()),
                 Ok(_) => {
                     operation = self
-                        .delete(Request::DeleteNamespace {
-                            namespace: handle(),
-                        })
+                        .delete(
+                            DeleteNamespace {
+                                namespace: handle(),
+                            },
+                            |accepted| accepted.operation_id,
+                        )
                         .await?
                 }
             }
@@ -289,11 +295,15 @@ impl<'a> Remover<'a> {
     }
 
     /// Returns the operation, if there is one. Cloud Map itself refuses to delete what is not empty.
-    async fn delete(&self, request: Request) -> Result<Option<String>> {
+    async fn delete<C: Call + Clone>(
+        &self,
+        request: C,
+        operation: fn(C::Output) -> Option<String>,
+    ) -> Result<Option<String>> {
         let began = Instant::now();
         loop {
             match self.call(request.clone()).await {
-                Ok(answer) => return Ok(answer.operation_id),
+                Ok(answer) => return Ok(operation(answer)),
                 Err(error) if error.kind == ErrorKind::NotFound => return Ok(None),
                 Err(error) if error.code == "DuplicateRequest" => return Ok(error.reference),
                 Err(error) if error.kind != ErrorKind::Conflict => return Err(error.into()),

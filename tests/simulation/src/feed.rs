@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use cloudmap_mcs::testing::{
-    Attributes, Error, RawInstance, Request, Response, ServiceKey, Transport,
+    Accepted, Attributes, Error, Instances, RawInstance, Request, Response, ServiceKey, Transport,
 };
 use cloudmap_sim::{Config, Simulator, Switch};
 use fastrand::Rng;
@@ -48,7 +48,7 @@ struct Meddling {
     /// How likely a call is struck. It changes now and then, so that there are both streaks and flickers.
     odds: f64,
     /// The last minute's answers.
-    past: VecDeque<Response>,
+    past: VecDeque<Instances>,
     strikes: usize,
 }
 
@@ -62,7 +62,7 @@ impl Meddling {
         struck
     }
 
-    fn spoil(&mut self, mischief: Mischief, answer: &mut Response) {
+    fn spoil(&mut self, mischief: Mischief, answer: &mut Instances) {
         self.past.push_back(answer.clone());
         if self.past.len() > 60 {
             self.past.pop_front();
@@ -145,20 +145,22 @@ fn garble(attributes: &mut Attributes, rng: &mut Rng) {
 }
 
 impl Transport for Meddler {
-    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response, Error>> {
+    fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Response, Error>> {
         Box::pin(async move {
             let losing = self.mischief == Mischief::LostWrites;
             match request {
-                Request::RegisterInstance { attributes, .. }
+                Request::RegisterInstance(call)
                     if losing
-                        && attributes.contains_key("MCS_BEACON")
+                        && call.attributes.contains_key("MCS_BEACON")
                         && self.state.lock().strikes() =>
                 {
-                    Ok(Response::default())
+                    Ok(Response::RegisterInstance(Accepted::default()))
                 }
-                Request::DiscoverInstances { service, .. } if !losing && service == CLUSTERSET => {
+                Request::DiscoverInstances(call) if !losing && call.service == CLUSTERSET => {
                     let mut answer = self.line.send(request).await?;
-                    self.state.lock().spoil(self.mischief, &mut answer);
+                    if let Response::DiscoverInstances(found) = &mut answer {
+                        self.state.lock().spoil(self.mischief, found);
+                    }
                     Ok(answer)
                 }
                 _ => self.line.send(request).await,

@@ -1,8 +1,9 @@
 //! The controller's calls as the simulator's JSON, in place of the SDK and a socket.
 
 use cloudmap_mcs::testing::{
-    Attributes, Error, ErrorKind, MAX_INSTANCES, Namespace, Operation, OperationProgress,
-    RawInstance, Request, Response, ServiceSummary, Tags, Transport,
+    Accepted, Attributes, Error, ErrorKind, Instances, MAX_INSTANCES, Namespace, Operation,
+    OperationProgress, Page, RawInstance, Request, Response, ServiceDetails, ServiceSummary, Tags,
+    Transport,
 };
 use cloudmap_sim::{ApiError, Caller, Simulator};
 use futures::FutureExt;
@@ -27,7 +28,7 @@ impl Line {
 }
 
 impl Transport for Line {
-    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response, Error>> {
+    fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Response, Error>> {
         let (operation, mut input) = (request.operation(), input(request));
         input
             .as_object_mut()
@@ -36,19 +37,23 @@ impl Transport for Line {
         let call = self.simulator.call(&self.caller, operation.name(), input);
         async move {
             let name = &self.name;
-            if let Request::RegisterInstance { id, attributes, .. } = request {
-                debug!("{name} registers {id}: {}", gist(attributes));
-            } else if !matches!(request, Request::DiscoverInstances { .. }) {
+            if let Request::RegisterInstance(call) = request {
+                debug!("{name} registers {}: {}", call.id, gist(&call.attributes));
+            } else if !matches!(request, Request::DiscoverInstances(_)) {
                 debug!("{name} sends {request:?}");
             }
-            let answer = call.await.map(response).map_err(|e| error(operation, &e));
+            let answer = call
+                .await
+                .map(|output| response(operation, output))
+                .map_err(|e| error(operation, &e));
             match (request, &answer) {
                 (_, Err(error)) => debug!("{name}'s {operation} fails: {}", error.code),
-                (Request::DiscoverInstances { service, .. }, Ok(found)) => {
+                (Request::DiscoverInstances(call), Ok(Response::DiscoverInstances(found))) => {
                     let show = |one: &RawInstance| format!("{}: {}", one.id, gist(&one.attributes));
                     let all = || found.instances.iter().map(show).collect::<Vec<_>>();
                     trace!(
-                        "{name} reads {service} at {:?}: {:?}",
+                        "{name} reads {} at {:?}: {:?}",
+                        call.service,
                         found.revision,
                         all()
                     );
@@ -78,7 +83,7 @@ fn gist(attributes: &Attributes) -> String {
     values.collect::<Vec<_>>().join(" ")
 }
 
-fn input(request: &Request) -> Value {
+fn input(request: Request<'_>) -> Value {
     let tagged = |tags: &Tags| {
         let pairs = tags
             .iter()
@@ -86,53 +91,34 @@ fn input(request: &Request) -> Value {
         (!tags.is_empty()).then(|| pairs.collect::<Value>())
     };
     match request {
-        Request::CreateHttpNamespace {
-            name,
-            description,
-            tags,
-            token,
-        } => json!({
-            "Name": name, "Description": description, "Tags": tagged(tags), "CreatorRequestId": token,
+        Request::CreateHttpNamespace(call) => json!({
+            "Name": call.name, "Description": call.description, "Tags": tagged(&call.tags),
+            "CreatorRequestId": call.token,
         }),
-        Request::CreateService {
-            namespace,
-            name,
-            description,
-            api_only,
-            tags,
-            token,
-        } => json!({
-            "NamespaceId": namespace, "Name": name, "Description": description,
-            "Type": api_only.then_some("HTTP"), "Tags": tagged(tags), "CreatorRequestId": token,
+        Request::CreateService(call) => json!({
+            "NamespaceId": call.namespace, "Name": call.name, "Description": call.description,
+            "Type": call.api_only.then_some("HTTP"), "Tags": tagged(&call.tags), "CreatorRequestId": call.token,
         }),
-        Request::DeleteNamespace { namespace: id }
-        | Request::GetNamespace { namespace: id }
-        | Request::DeleteService { service: id }
-        | Request::GetService { service: id } => json!({"Id": id}),
-        Request::DeregisterInstance { service, id } => {
-            json!({"ServiceId": service, "InstanceId": id})
+        Request::DeleteNamespace(call) => json!({"Id": call.namespace}),
+        Request::DeleteService(call) => json!({"Id": call.service}),
+        Request::DeregisterInstance(call) => {
+            json!({"ServiceId": call.service, "InstanceId": call.id})
         }
-        Request::DiscoverInstances {
-            http_name,
-            service,
-            owner,
-        } => json!({
-            "NamespaceName": http_name, "ServiceName": service, "OwnerAccount": owner,
+        Request::DiscoverInstances(call) => json!({
+            "NamespaceName": call.http_name, "ServiceName": call.service, "OwnerAccount": call.owner,
             "HealthStatus": "ALL", "MaxResults": MAX_INSTANCES,
         }),
-        Request::GetOperation { id, owner } => json!({"OperationId": id, "OwnerAccount": owner}),
-        Request::ListNamespaces { page } => json!({"NextToken": page}),
-        Request::ListServices { namespace, page } => json!({
-            "Filters": namespace.as_ref().map(|id| json!([{"Name": "NAMESPACE_ID", "Values": [id]}])),
-            "NextToken": page,
+        Request::GetNamespace(call) => json!({"Id": call.namespace}),
+        Request::GetOperation(call) => json!({"OperationId": call.id, "OwnerAccount": call.owner}),
+        Request::GetService(call) => json!({"Id": call.service}),
+        Request::ListNamespaces(call) => json!({"NextToken": call.page}),
+        Request::ListServices(call) => json!({
+            "Filters": call.namespace.as_ref().map(|id| json!([{"Name": "NAMESPACE_ID", "Values": [id]}])),
+            "NextToken": call.page,
         }),
-        Request::RegisterInstance {
-            service,
-            id,
-            attributes,
-            token,
-        } => json!({
-            "ServiceId": service, "InstanceId": id, "Attributes": attributes, "CreatorRequestId": token,
+        Request::RegisterInstance(call) => json!({
+            "ServiceId": call.service, "InstanceId": call.id, "Attributes": call.attributes,
+            "CreatorRequestId": call.token,
         }),
     }
 }
@@ -141,35 +127,60 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().map(Into::into)
 }
 
-fn response(mut output: Value) -> Response {
-    let instances = match output.get_mut("Instances").map(Value::take) {
-        Some(Value::Array(instances)) => instances.into_iter().map(instance).collect(),
-        _ => Vec::new(),
-    };
-    let all = |one: &str, many: &str| {
-        output
-            .get(one)
-            .into_iter()
-            .chain(output[many].as_array().into_iter().flatten())
-    };
-    let operation = &output["Operation"];
-    Response {
-        namespaces: all("Namespace", "Namespaces").map(namespace).collect(),
-        services: all("Service", "Services").map(service).collect(),
-        next_page: text(&output["NextToken"]),
-        instances,
-        revision: output["InstancesRevision"].as_i64(),
+fn response(operation: Operation, mut output: Value) -> Response {
+    let accepted = Accepted {
         operation_id: text(&output["OperationId"]),
-        progress: match operation["Status"].as_str() {
-            Some("SUCCESS") => OperationProgress::Succeeded {
-                namespace_id: text(&operation["Targets"]["NAMESPACE"]),
-            },
-            Some("FAIL") => OperationProgress::Failed {
-                code: text(&operation["ErrorCode"]).unwrap_or_default(),
-                message: text(&operation["ErrorMessage"]).unwrap_or_default(),
-            },
-            _ => OperationProgress::Running,
+    };
+    match operation {
+        Operation::CreateHttpNamespace => Response::CreateHttpNamespace(accepted),
+        Operation::CreateService => Response::CreateService(service(&output["Service"])),
+        Operation::DeleteNamespace => Response::DeleteNamespace(accepted),
+        Operation::DeleteService => Response::DeleteService(()),
+        Operation::DeregisterInstance => Response::DeregisterInstance(accepted),
+        Operation::DiscoverInstances => Response::DiscoverInstances(Instances {
+            revision: output["InstancesRevision"].as_i64(),
+            instances: output["Instances"]
+                .as_array_mut()
+                .unwrap()
+                .drain(..)
+                .map(instance)
+                .collect(),
+        }),
+        Operation::GetNamespace => Response::GetNamespace(namespace(&output["Namespace"])),
+        Operation::GetOperation => Response::GetOperation(progress(&output["Operation"])),
+        Operation::GetService => Response::GetService(ServiceDetails {
+            namespace_id: text(&output["Service"]["NamespaceId"]).unwrap(),
+        }),
+        Operation::ListNamespaces => {
+            Response::ListNamespaces(page(&output, "Namespaces", namespace))
+        }
+        Operation::ListServices => Response::ListServices(page(&output, "Services", service)),
+        Operation::RegisterInstance => Response::RegisterInstance(accepted),
+    }
+}
+
+fn page<T>(output: &Value, member: &str, item: fn(&Value) -> T) -> Page<T> {
+    Page {
+        items: output[member]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(item)
+            .collect(),
+        next: text(&output["NextToken"]),
+    }
+}
+
+fn progress(operation: &Value) -> OperationProgress {
+    match operation["Status"].as_str() {
+        Some("SUCCESS") => OperationProgress::Succeeded {
+            namespace_id: text(&operation["Targets"]["NAMESPACE"]),
         },
+        Some("FAIL") => OperationProgress::Failed {
+            code: text(&operation["ErrorCode"]).unwrap_or_default(),
+            message: text(&operation["ErrorMessage"]).unwrap_or_default(),
+        },
+        _ => OperationProgress::Running,
     }
 }
 
@@ -198,7 +209,6 @@ fn service(found: &Value) -> ServiceSummary {
         arn: text(&found["Arn"]),
         name: text(&found["Name"]).unwrap(),
         description: text(&found["Description"]),
-        namespace_id: text(&found["NamespaceId"]),
     }
 }
 

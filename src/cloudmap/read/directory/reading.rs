@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::{Directory, Failing, PRIORITIES, patience};
 use crate::cloudmap::access::Discovered;
-use crate::cloudmap::client::budget::Permit;
+use crate::cloudmap::client::Permit;
 use crate::cloudmap::{Error, ErrorKind, Operation};
 use crate::model::format::attributes::Flaw;
 use crate::model::format::instances::settle::{Circumstances, FeedTrust};
@@ -22,7 +22,7 @@ const RETRY: Backoff = Backoff::from_millis(500, 10_000);
 
 impl Directory {
     pub async fn run(self: &Arc<Self>) {
-        self.access.namespaces.known().await;
+        self.access.namespaces.first_listed().await;
         let _ = self.open.subscribe().wait_for(|open| *open).await;
         let lanes = PRIORITIES.map(|priority| {
             let admit = move || {
@@ -181,7 +181,7 @@ impl Directory {
         {
             self.access
                 .gateway
-                .metrics
+                .metrics()
                 .skipped_records_total
                 .with_label_values(&[flaw.as_str()])
                 .inc();

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, Either};
 use tokio::time::Instant;
 use tracing::debug;
 
 use super::{Event, Publication, WRITES, lane_of, setbacks};
-use crate::cloudmap::client::budget::Permit;
-use crate::cloudmap::client::wire::{OperationProgress, Request, Response, new_token};
+use crate::cloudmap::client::Permit;
+use crate::cloudmap::client::wire::{
+    DeregisterInstance, GetOperation, OperationProgress, RegisterInstance, new_token,
+};
 use crate::cloudmap::{Error, ErrorKind, Operation};
 use crate::model::Priority;
 use crate::model::export::pending::State;
@@ -37,7 +39,7 @@ impl Publication {
             .unwrap_or(now);
         let mut token = new_token();
         let (request, instance) = match &write.record {
-            None => (Request::DeregisterInstance { service, id }, None),
+            None => (Either::Left(DeregisterInstance { service, id }), None),
             Some(record) => {
                 let pending = self.ledger.get(&id);
                 let previous = pending.and_then(|pending| pending.instance.as_ref());
@@ -62,12 +64,12 @@ impl Publication {
                 }
                 let instance = Arc::new(Instance::new(&id, &attributes, write.record.clone()));
                 (
-                    Request::RegisterInstance {
+                    Either::Right(RegisterInstance {
                         service,
                         id,
                         attributes,
                         token: token.clone(),
-                    },
+                    }),
                     Some(instance),
                 )
             }
@@ -81,7 +83,10 @@ impl Publication {
         );
         let gateway = self.publisher.access.gateway.clone();
         let call = async move {
-            let answer = gateway.attempt(permit, &request).await;
+            let answer = match &request {
+                Either::Left(call) => gateway.attempt(permit, call).await,
+                Either::Right(call) => gateway.attempt(permit, call).await,
+            };
             Event::Answered(
                 Box::new(write),
                 answer.map(|accepted| accepted.operation_id),
@@ -126,7 +131,7 @@ impl Publication {
     fn suffer(&mut self, lane: usize, write: Option<&Write>, error: Error) {
         if error.kind == ErrorKind::NotFound && error.code != "InstanceNotFound" {
             self.service = None;
-            self.publisher.provisioner.evict(&self.location);
+            self.publisher.access.services.evict(&self.location);
             self.publisher
                 .directory
                 .read_at(&self.key, Priority::Change, Instant::now());
@@ -168,7 +173,7 @@ impl Publication {
                 .gateway
                 .attempt(
                     permit,
-                    &Request::GetOperation {
+                    &GetOperation {
                         id: operation.clone(),
                         owner,
                     },
@@ -177,7 +182,7 @@ impl Publication {
             Event::Asked {
                 id,
                 operation,
-                progress: answer.map(|Response { progress, .. }| progress),
+                progress: answer,
             }
         };
         Some(call.boxed())

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::cloudmap::client::gateway::REPORT_FAILURE_AFTER;
+use crate::cloudmap::client::REPORT_FAILURE_AFTER;
 use crate::cloudmap::{Error, ErrorKind};
 use crate::model::EndpointKey;
 use crate::model::export::pending::Cleared;

@@ -73,7 +73,7 @@ impl Meter {
 }
 
 impl Transport for Meter {
-    fn send<'a>(&'a self, request: &'a Request) -> BoxFuture<'a, Result<Response, Error>> {
+    fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Response, Error>> {
         self.charge(Some(request.operation()));
         self.charge(None);
         self.line.send(request)
