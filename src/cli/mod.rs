@@ -1,13 +1,14 @@
 //! The entry point: parses the command line and runs the command.
 
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::api::definitions_yaml;
+use crate::config::arguments::with_double_dashes;
 use crate::config::flags::{CommonFlags, ControllerFlags, LogFlags};
+use crate::config::subcommands::{DoctorFlags, PruneFlags, StatusFlags};
 use crate::telemetry::logs::describe;
 use crate::{controller, diagnose};
 
@@ -32,14 +33,18 @@ pub struct Cli {
 
 #[derive(Subcommand, Debug)]
 enum Command {
-    #[command(flatten)]
-    Diagnose(Box<diagnose::Diagnosis>),
+    /// Show the clusters and their services, or where Cloud Map and this cluster disagree on one service
+    Status(Box<StatusFlags>),
+    /// Check this cluster's installation, and say how to mend what fails
+    Doctor(Box<DoctorFlags>),
+    /// Remove a retired cluster's records, or empty services and namespaces, from Cloud Map
+    Prune(Box<PruneFlags>),
     /// Print the CRDs, for kubectl apply --server-side -f -
     Crds,
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(with_double_dashes(std::env::args_os()));
+    let cli = Cli::parse_from(with_double_dashes(&Cli::command(), std::env::args_os()));
     run(cli).unwrap_or_else(|error| {
         // Standard error is the last resort; if it is closed there is nobody to tell.
         writeln!(io::stderr(), "error: {}", describe(error.as_ref())).ok();
@@ -53,7 +58,9 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         .enable_all()
         .build()?;
     let outcome = match &cli.command {
-        Some(Command::Diagnose(diagnosis)) => runtime.block_on(diagnosis.run()),
+        Some(Command::Status(flags)) => runtime.block_on(diagnose::status(flags)),
+        Some(Command::Doctor(flags)) => runtime.block_on(diagnose::doctor(flags)),
+        Some(Command::Prune(flags)) => runtime.block_on(diagnose::prune(flags)),
         Some(Command::Crds) => print_crds(),
         None => runtime
             .block_on(controller::process::run(
@@ -77,20 +84,4 @@ fn print_crds() -> anyhow::Result<ExitCode> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),
     }
-}
-
-/// Go programs take `-leader-elect` too, and the AWS controller's arguments must keep working.
-fn with_double_dashes(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let command = Cli::command();
-    let is_long = |name: &str| {
-        command
-            .get_arguments()
-            .any(|flag| flag.get_long() == Some(name))
-    };
-    let lengthen =
-        |argument: OsString| match argument.to_str().and_then(|text| text.strip_prefix('-')) {
-            Some(rest) if rest.split('=').next().is_some_and(is_long) => format!("--{rest}").into(),
-            _ => argument,
-        };
-    arguments.map(lengthen).collect()
 }

@@ -12,6 +12,10 @@ use crate::model::{ClusterId, ClustersetId, KeyPattern, LabelSelector, Mode};
 use crate::telemetry::logs::LogFormat;
 use crate::telemetry::probes::BindAddress;
 
+/// AWS's default quotas.
+pub const DEFAULT_NAMESPACE_QUOTA: u32 = 50;
+pub const DEFAULT_INSTANCE_QUOTA: u32 = 2000;
+
 /// What the controller and the diagnostic subcommands have in common.
 #[derive(Args, Clone, Debug)]
 pub struct CommonFlags {
@@ -107,10 +111,10 @@ pub struct CloudMapFlags {
     )]
     pub cloud_map_rate: Vec<RateOverride>,
     /// The account's quota of namespaces, for metrics and doctor
-    #[arg(long, env = "CLOUDMAP_MCS_NAMESPACE_QUOTA", value_name = "COUNT", default_value = "50", value_parser = values::count)]
+    #[arg(long, env = "CLOUDMAP_MCS_NAMESPACE_QUOTA", value_name = "COUNT", default_value_t = DEFAULT_NAMESPACE_QUOTA, value_parser = values::count)]
     pub namespace_quota: u32,
     /// The account's quota of instances in one namespace, for metrics and doctor
-    #[arg(long, env = "CLOUDMAP_MCS_INSTANCE_QUOTA", value_name = "COUNT", default_value = "2000", value_parser = values::count)]
+    #[arg(long, env = "CLOUDMAP_MCS_INSTANCE_QUOTA", value_name = "COUNT", default_value_t = DEFAULT_INSTANCE_QUOTA, value_parser = values::count)]
     pub instance_quota: u32,
 }
 

@@ -9,18 +9,18 @@ use kube::api::ListParams;
 use serde::Serialize;
 
 use super::deadline::Deadline;
-use super::flags::RunFlags;
-use super::installed::Installed;
+use super::deployment::Installed;
 use super::kubernetes::{Kubernetes, Read, Unread, or_none};
 use super::output::joined;
 use crate::api::ClusterProperty;
 use crate::cloudmap::{Access, Aws, Operation};
 use crate::cluster::{IdentitySource, Unidentified};
-use crate::config::flags::{CloudMapFlags, CommonFlags, Switch};
-use crate::config::{connect, values};
-use crate::model::{
-    ClusterId, ClustersetId, Mode, NamespaceScope, Priority, parse_bool, printable,
+use crate::config::connect;
+use crate::config::flags::{
+    CloudMapFlags, DEFAULT_INSTANCE_QUOTA, DEFAULT_NAMESPACE_QUOTA, Switch,
 };
+use crate::config::subcommands::{RunFlags, SharedFlags};
+use crate::model::{ClusterId, ClustersetId, Mode, NamespaceScope, Priority, printable};
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;
 
@@ -77,7 +77,8 @@ pub struct Running {
 }
 
 impl Context {
-    pub async fn find(flags: &CommonFlags, need: Need, deadline: Deadline) -> Result<Self> {
+    pub async fn find(flags: &SharedFlags, need: Need) -> Result<Self> {
+        let (deadline, flags) = (Deadline::after(flags.timeout), &flags.common);
         let (given, metrics) = (&flags.identity, Arc::new(Metrics::new()?));
         let mut kubernetes = if need == Need::Clusterset && given.clusterset_id.is_some() {
             Err(Unread::Down("the cluster was not asked".into()))
@@ -96,11 +97,11 @@ impl Context {
             given
                 .cluster_id
                 .clone()
-                .or_else(|| deployed?.parsed("cluster-id")),
+                .or_else(|| deployed?.flags.common.identity.cluster_id.clone()),
             given
                 .clusterset_id
                 .clone()
-                .or_else(|| deployed?.parsed("clusterset-id")),
+                .or_else(|| deployed?.flags.common.identity.clusterset_id.clone()),
         );
         let properties = match &kubernetes {
             _ if source.cluster().is_ok() && source.clusterset().is_ok() => Ok(()),
@@ -152,9 +153,14 @@ impl Context {
     }
 
     pub fn site(&self, region: Option<&str>, account: Option<String>) -> Site {
-        let role = self
-            .deployment()
-            .and_then(|installed| installed.text("cloud-map-role-arn"));
+        let role = self.deployment().and_then(|installed| {
+            installed
+                .flags
+                .common
+                .cloud_map
+                .cloud_map_role_arn
+                .as_deref()
+        });
         Site {
             other_role: role
                 .filter(|_| self.cloud_map.cloud_map_role_arn.is_none())
@@ -225,59 +231,45 @@ fn inherit(mut flags: CloudMapFlags, installed: Option<&Installed>) -> CloudMapF
     let Some(installed) = installed else {
         return flags;
     };
-    flags.cloud_map_region = flags
-        .cloud_map_region
-        .or_else(|| values::region(installed.region()?).ok());
-    flags.cloud_map_namespace = flags
-        .cloud_map_namespace
-        .or_else(|| values::cloud_map_namespace(installed.text("cloud-map-namespace")?).ok());
+    let deployed = installed.flags.common.cloud_map.clone();
+    flags.cloud_map_region = flags.cloud_map_region.or(installed.region.clone());
+    flags.cloud_map_namespace = flags.cloud_map_namespace.or(deployed.cloud_map_namespace);
     if flags.prefer_namespace.is_empty() {
-        flags.prefer_namespace = installed.list("prefer-namespace");
+        flags.prefer_namespace = deployed.prefer_namespace;
     }
-    // A default cannot be told from a flag here, and quotas are only ever raised.
-    for (quota, flag) in [
-        (&mut flags.namespace_quota, "namespace-quota"),
-        (&mut flags.instance_quota, "instance-quota"),
-    ] {
-        *quota = installed.parsed(flag).unwrap_or(0).max(*quota);
+    // AWS only ever raises a quota, so of two settings the higher is the later.
+    if deployed.namespace_quota != DEFAULT_NAMESPACE_QUOTA {
+        flags.namespace_quota = flags.namespace_quota.max(deployed.namespace_quota);
+    }
+    if deployed.instance_quota != DEFAULT_INSTANCE_QUOTA {
+        flags.instance_quota = flags.instance_quota.max(deployed.instance_quota);
     }
     flags
 }
 
 impl Running {
+    /// The command's own flags come first, then the Deployment's.
     pub fn new(flags: &RunFlags, installed: Option<&Installed>) -> Self {
-        let text = |flag: &str| installed?.text(flag);
-        let excluded = match installed {
-            Some(installed) if flags.exclude_namespaces.is_empty() => {
-                installed.list("exclude-namespaces")
-            }
-            _ => flags.exclude_namespaces.clone(),
+        let deployed = installed.map(|installed| &installed.flags.controller);
+        let excluded = match deployed {
+            Some(deployed) if flags.exclude_namespaces.is_empty() => &deployed.exclude_namespaces,
+            _ => &flags.exclude_namespaces,
         };
+        let mode = flags.mode.or_else(|| Some(deployed?.mode));
+        let change_feed = flags.change_feed.or_else(|| Some(deployed?.change_feed));
+        let leader_elect = flags.leader_elect.or_else(|| Some(deployed?.leader_elect));
+        let selector = flags.namespace_selector.clone();
+        let lease_namespace = flags.leader_election_namespace.clone();
         Self {
-            mode: flags
-                .mode
-                .or_else(|| installed?.parsed("mode"))
-                .unwrap_or(Mode::Both),
-            change_feed: flags
-                .change_feed
-                .map_or(text("change-feed") != Some("off"), |feed| {
-                    feed == Switch::On
-                }),
+            mode: mode.unwrap_or(Mode::Both),
+            change_feed: change_feed != Some(Switch::Off),
             scope: NamespaceScope {
-                selector: flags
-                    .namespace_selector
-                    .clone()
-                    .or_else(|| installed?.parsed("namespace-selector")),
-                excluded,
+                selector: selector.or_else(|| deployed?.namespace_selector.clone()),
+                excluded: excluded.clone(),
             },
-            leader_elect: flags
-                .leader_elect
-                .or_else(|| parse_bool(text("leader-elect")?))
-                .unwrap_or(false),
-            lease_namespace: flags
-                .leader_election_namespace
-                .clone()
-                .or_else(|| values::namespace(text("leader-election-namespace")?).ok())
+            leader_elect: leader_elect == Some(true),
+            lease_namespace: lease_namespace
+                .or_else(|| deployed?.leader_election_namespace.clone())
                 .or_else(|| Some(installed?.namespace.clone())),
         }
     }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::context::Running;
-use super::flags::RunFlags;
-use super::installed::Installed;
+use super::deployment::Installed;
 use super::pulse::{Feed, Proof, Pulse};
 use crate::cloudmap::Discovered;
+use crate::config::subcommands::RunFlags;
 use crate::model::format::snapshot::{RawInstance, Snapshot};
 use crate::model::{ClustersetId, Identity, ServiceKey, Source, Writer};
 

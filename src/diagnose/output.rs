@@ -9,16 +9,11 @@ use anyhow::Result;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+use crate::config::subcommands::OutputFormat;
 use crate::telemetry::logs::describe;
 
 /// How many names a sentence gives before it counts the rest.
 const NAMED: usize = 5;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-}
 
 pub trait Report: Serialize {
     /// Tabs separate the cells of a table.
@@ -27,29 +22,26 @@ pub trait Report: Serialize {
     fn succeeded(&self) -> bool;
 }
 
-impl Format {
-    pub fn print(self, report: &impl Report) -> Result<ExitCode> {
-        let text = match self {
-            Self::Text => aligned(&report.lines())?,
-            Self::Json => serde_json::to_string_pretty(report)? + "\n",
-        };
-        match io::stdout().write_all(text.as_bytes()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-            _ if report.succeeded() => Ok(ExitCode::SUCCESS),
-            _ => Ok(ExitCode::FAILURE),
-        }
-    }
-
-    /// A program that asked for JSON gets JSON, also when there is no report.
-    pub fn print_error(self, error: &anyhow::Error) {
-        if self == Self::Json {
+/// Prints the report and gives the exit code. With JSON output, an error is printed as JSON too.
+pub fn print(format: OutputFormat, report: Result<impl Report>) -> Result<ExitCode> {
+    let report = report.inspect_err(|error| {
+        if format == OutputFormat::Json {
             let answer = serde_json::json!({"errors": [describe(error.as_ref())]});
             writeln!(io::stdout(), "{answer:#}").ok();
         }
+    })?;
+    let text = match format {
+        OutputFormat::Text => aligned(&report.lines())?,
+        OutputFormat::Json => serde_json::to_string_pretty(&report)? + "\n",
+    };
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ if report.succeeded() => Ok(ExitCode::SUCCESS),
+        _ => Ok(ExitCode::FAILURE),
     }
 }
 
-pub fn aligned(lines: &[String]) -> Result<String> {
+fn aligned(lines: &[String]) -> Result<String> {
     let mut writer = TabWriter::new(Vec::new()).minwidth(0).padding(2);
     writer.write_all(lines.join("\n").as_bytes())?;
     writer.flush()?;

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use super::report::Finding;
 use crate::api::{Condition, ConditionStatus, INSTALL_COMMAND, marks};
 use crate::diagnose::context::Site;
-use crate::diagnose::installed::Installed;
+use crate::diagnose::deployment::Installed;
 use crate::diagnose::output::{counted, joined, some_of};
 use crate::model::conditions::{CONFLICT, READY, VALID};
 use crate::model::export::local::ExportObject;
@@ -83,20 +83,21 @@ pub fn crds(current: &BTreeSet<String>, old: &BTreeSet<String>, mode: Mode) -> F
 
 /// The flags that would make this command look where the Deployment does.
 fn differences(installed: &Installed, site: &Site) -> Vec<String> {
+    let common = &installed.flags.common;
     let pairs = [
         (
             "cluster-id",
-            installed.text("cluster-id"),
+            common.identity.cluster_id.as_ref().map(|id| id.as_str()),
             site.cluster.as_ref().map(|id| id.as_str()),
         ),
         (
             "clusterset-id",
-            installed.text("clusterset-id"),
+            common.identity.clusterset_id.as_ref().map(|id| id.as_str()),
             site.clusterset.as_ref().map(|id| id.as_str()),
         ),
         (
             "cloud-map-region",
-            installed.region(),
+            installed.region.as_deref(),
             site.region.as_deref(),
         ),
     ];
@@ -106,7 +107,7 @@ fn differences(installed: &Installed, site: &Site) -> Vec<String> {
         .filter(|(_, theirs, ours)| theirs != ours)
         .map(|(flag, theirs, _)| format!("--{flag}={theirs}"))
         .collect();
-    let single = installed.text("cloud-map-namespace");
+    let single = common.cloud_map.cloud_map_namespace.as_deref();
     if single
         .map_or(Layout::PerNamespace, |name| Layout::Single(name.into()))
         .to_string()

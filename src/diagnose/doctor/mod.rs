@@ -16,12 +16,12 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 
 use super::context::{Context, Need, Running, Site};
-use super::deadline::Deadline;
-use super::flags::DoctorFlags;
 use super::kubernetes::{Read, Unread};
+use super::output::print;
 use super::status::summary;
 use super::status::summary::Services;
 use crate::cluster::shows_aws_controller;
+use crate::config::subcommands::DoctorFlags;
 use crate::model::{Source, Writer, printable};
 use crate::telemetry::logs::describe;
 use installation::Leader;
@@ -43,10 +43,13 @@ struct Patient<'a> {
     takeover: bool,
 }
 
-pub async fn run(flags: &DoctorFlags) -> Result<ExitCode> {
-    let common = &flags.shared.common;
-    let context =
-        Context::find(common, Need::Cluster, Deadline::after(flags.shared.timeout)).await?;
+pub async fn doctor(flags: &DoctorFlags) -> Result<ExitCode> {
+    print(flags.shared.output, run_checks(flags).await)
+}
+
+async fn run_checks(flags: &DoctorFlags) -> Result<Examination> {
+    let identity = &flags.shared.common.identity;
+    let context = Context::find(&flags.shared, Need::Cluster).await?;
     let running = Running::new(&flags.controller, context.deployment());
     let kubernetes = || context.kubernetes.as_ref().map_err(Clone::clone);
     let local = async {
@@ -59,9 +62,7 @@ pub async fn run(flags: &DoctorFlags) -> Result<ExitCode> {
         if flags.takeover && matches!(context.installed, Ok(None)) {
             return Ok(Finding::skip("cloudmap-mcs is not installed yet"));
         }
-        let identified =
-            common.identity.cluster_id.is_some() && common.identity.clusterset_id.is_some();
-        rbac::check(kubernetes()?, context.deployment(), &running, identified).await
+        rbac::check(kubernetes()?, context.deployment(), &running, identity).await
     };
     let coredns = async {
         if !running.mode.imports() {
@@ -109,7 +110,7 @@ pub async fn run(flags: &DoctorFlags) -> Result<ExitCode> {
         .map(|estate| patient.takeover_findings(&estate))
         .unzip();
     findings.extend(finding.map(|finding| ("Takeover", finding)));
-    flags.shared.output.print(&Examination {
+    Ok(Examination {
         site: patient.site,
         checks: findings
             .into_iter()

@@ -12,8 +12,9 @@ use kube::api::PostParams;
 
 use super::report::Finding;
 use crate::api::marks;
+use crate::config::flags::IdentityFlags;
 use crate::diagnose::context::Running;
-use crate::diagnose::installed::Installed;
+use crate::diagnose::deployment::Installed;
 use crate::diagnose::kubernetes::{Kubernetes, Read};
 use crate::diagnose::output::joined;
 
@@ -164,14 +165,10 @@ pub async fn check(
     kubernetes: &Kubernetes,
     installed: Option<&Installed>,
     running: &Running,
-    has_identity_flags: bool,
+    identity: &IdentityFlags,
 ) -> Read<Finding> {
-    let has_identity = installed.map_or(has_identity_flags, |installed| {
-        installed
-            .text("cluster-id")
-            .and(installed.text("clusterset-id"))
-            .is_some()
-    });
+    let identity = installed.map_or(identity, |installed| &installed.flags.common.identity);
+    let has_identity = identity.cluster_id.is_some() && identity.clusterset_id.is_some();
     let rights = needed(
         running,
         !has_identity,

@@ -14,12 +14,12 @@ use parking_lot::Mutex;
 
 use super::context::{Context, Need, Site};
 use super::deadline::Deadline;
-use super::flags::PruneFlags;
-use super::output::some_of;
+use super::output::{print, some_of};
 use super::pulse;
 use super::pulse::Proof;
 use super::survey::{Survey, pace, survey};
 use crate::cloudmap::Access;
+use crate::config::subcommands::PruneFlags;
 use crate::model::format::attributes;
 use crate::model::{ClustersetId, Location, printable};
 use plan::{Held, Order, emptied};
@@ -36,14 +36,17 @@ struct Pruner<'a> {
     flags: &'a PruneFlags,
 }
 
-pub async fn run(flags: &PruneFlags) -> Result<ExitCode> {
-    let deadline = Deadline::after(flags.shared.timeout);
-    let context = Context::find(&flags.shared.common, Need::Clusterset, deadline).await?;
+pub async fn prune(flags: &PruneFlags) -> Result<ExitCode> {
+    print(flags.shared.output, run(flags).await)
+}
+
+async fn run(flags: &PruneFlags) -> Result<Pruning> {
+    let context = Context::find(&flags.shared, Need::Clusterset).await?;
     let (access, site) = context.open().await?;
     let pruner = Pruner {
         access: &access,
         clusterset: context.require_clusterset()?,
-        deadline,
+        deadline: context.deadline,
         flags,
     };
     let mut report = Pruning {
@@ -69,7 +72,7 @@ pub async fn run(flags: &PruneFlags) -> Result<ExitCode> {
         }
         None => pruner.empty(&mut report).await?,
     }
-    flags.shared.output.print(&report)
+    Ok(report)
 }
 
 /// A part that was not read may hold what would forbid the rest.

@@ -10,42 +10,26 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::context::{Context, Need, Running};
-use super::deadline::Deadline;
-use super::flags::StatusFlags;
+use super::output::print;
 use super::pulse;
 use super::pulse::Proof;
 use super::survey::{decode, survey};
 use crate::cloudmap::Operation;
+use crate::config::subcommands::StatusFlags;
 use crate::model::{Priority, ServiceKey};
 use here::Here;
 use report::{Detail, Overview};
 
-pub async fn run(flags: &StatusFlags) -> Result<ExitCode> {
-    let need = if flags.service.is_some() {
-        Need::Cluster
-    } else {
-        Need::Clusterset
-    };
-    let context = Context::find(
-        &flags.shared.common,
-        need,
-        Deadline::after(flags.shared.timeout),
-    )
-    .await?;
-    let running = Running::new(&flags.controller, context.deployment());
+pub async fn status(flags: &StatusFlags) -> Result<ExitCode> {
     match &flags.service {
-        Some(key) => flags
-            .shared
-            .output
-            .print(&detail(&context, &running, key).await?),
-        None => flags
-            .shared
-            .output
-            .print(&overview(&context, &running).await?),
+        Some(key) => print(flags.shared.output, detail(flags, key).await),
+        None => print(flags.shared.output, overview(flags).await),
     }
 }
 
-async fn overview(context: &Context, running: &Running) -> Result<Overview> {
+async fn overview(flags: &StatusFlags) -> Result<Overview> {
+    let context = Context::find(&flags.shared, Need::Clusterset).await?;
+    let running = &Running::new(&flags.controller, context.deployment());
     let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
     let (feed, found) = tokio::join!(
         pulse::watch(&access, clusterset, Proof::Clocks, context.deadline),
@@ -76,7 +60,9 @@ async fn overview(context: &Context, running: &Running) -> Result<Overview> {
     })
 }
 
-async fn detail(context: &Context, running: &Running, key: &ServiceKey) -> Result<Detail> {
+async fn detail(flags: &StatusFlags, key: &ServiceKey) -> Result<Detail> {
+    let context = Context::find(&flags.shared, Need::Cluster).await?;
+    let running = &Running::new(&flags.controller, context.deployment());
     let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
     let (deadline, location) = (context.deadline, access.layout.locate(key));
     let here = async {

@@ -1,19 +1,24 @@
-//! The flags of the three subcommands.
+//! The flags of `status`, `doctor` and `prune`.
 
 use std::time::Duration;
 
-use clap::{ArgAction, ArgGroup, Args};
+use clap::{ArgAction, ArgGroup, Args, ValueEnum};
 
-use super::output::Format;
-use crate::config::flags::{CommonFlags, Switch};
-use crate::config::values;
+use super::flags::{CommonFlags, Switch};
+use super::values;
 use crate::model::{ClusterId, LabelSelector, Mode, ServiceKey};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum OutputFormat {
+    Text,
+    Json,
+}
 
 #[derive(Args, Debug)]
 pub struct SharedFlags {
     /// The form of the answer
     #[arg(short, long, default_value = "text")]
-    pub output: Format,
+    pub output: OutputFormat,
     /// Give up after this long. While prune removes things, it counts from the last progress
     #[arg(long, value_name = "DURATION", default_value = "55s", value_parser = values::positive_duration)]
     pub timeout: Duration,

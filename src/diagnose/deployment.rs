@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::str::FromStr;
 
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::ListParams;
@@ -10,16 +9,19 @@ use kube::{Api, ResourceExt};
 
 use super::kubernetes::{Kubernetes, Read};
 use crate::api::marks;
+use crate::config::arguments::PodFlags;
+use crate::config::values;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Installed {
     pub namespace: String,
     pub name: String,
     pub service_account: String,
     pub replicas: i32,
     pub ready: i32,
-    /// By flag, without its dashes. `AWS_REGION` goes by its own name.
-    settings: BTreeMap<String, String>,
+    pub flags: PodFlags,
+    /// From its flags, else from `AWS_REGION`.
+    pub region: Option<String>,
 }
 
 impl Installed {
@@ -44,28 +46,17 @@ impl Installed {
         let container = containers.find(|container| container.name == "controller");
         let container = container.or(pod.containers.first())?;
 
-        let mut settings = BTreeMap::new();
-        for variable in container.env.iter().flatten() {
-            let name = match variable.name.strip_prefix("CLOUDMAP_MCS_") {
-                Some(flag) => flag.to_lowercase().replace('_', "-"),
-                None => variable.name.clone(),
-            };
-            settings.extend(
-                variable
-                    .value
-                    .as_ref()
-                    .map(|value| (name, value.replace("$$", "$"))),
-            );
-        }
-        let mut arguments = container.args.iter().flatten().peekable();
-        while let Some(argument) = arguments.next() {
-            let flag = argument.trim_start_matches('-');
-            let (name, value) = flag.split_once('=').unwrap_or_else(|| {
-                let next = arguments.next_if(|next| !next.starts_with('-'));
-                (flag, next.map_or("true", String::as_str))
-            });
-            settings.insert(name.into(), value.replace("$$", "$"));
-        }
+        // In a pod's spec, `$$` stands for `$`.
+        let unescape = |text: &String| text.replace("$$", "$");
+        let variables = container.env.iter().flatten();
+        let variables: BTreeMap<_, _> = variables
+            .filter_map(|variable| Some((&*variable.name, unescape(variable.value.as_ref()?))))
+            .filter(|(_, value)| !value.is_empty())
+            .collect();
+        let arguments = container.args.iter().flatten().map(unescape);
+        let flags = PodFlags::of_container(&variables, arguments).ok()?;
+        let region = flags.common.cloud_map.cloud_map_region.clone();
+        let region = region.or_else(|| values::region(variables.get("AWS_REGION")?).ok());
         let status = deployment.status.as_ref();
         Some(Self {
             namespace: deployment.namespace()?,
@@ -77,26 +68,9 @@ impl Installed {
                 .into(),
             replicas: spec.replicas.unwrap_or(1),
             ready: status.and_then(|status| status.ready_replicas).unwrap_or(0),
-            settings,
+            flags,
+            region,
         })
-    }
-
-    pub fn text(&self, flag: &str) -> Option<&str> {
-        let value = self.settings.get(flag).map(String::as_str);
-        value.filter(|value| !value.is_empty())
-    }
-
-    pub fn parsed<T: FromStr>(&self, flag: &str) -> Option<T> {
-        self.text(flag)?.parse().ok()
-    }
-
-    pub fn list(&self, flag: &str) -> Vec<String> {
-        let items = self.text(flag).into_iter().flat_map(|text| text.split(','));
-        items.map(|item| item.trim().into()).collect()
-    }
-
-    pub fn region(&self) -> Option<&str> {
-        self.text("cloud-map-region").or(self.text("AWS_REGION"))
     }
 }
 
@@ -108,7 +82,9 @@ impl fmt::Display for Installed {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
     use crate::diagnose::fixtures::installed;
+    use crate::model::Mode;
 
     #[test]
     fn arguments_in_any_spelling_override_variables() {
@@ -125,10 +101,32 @@ mod tests {
                 "--exclude-namespaces=x,y",
             ],
         );
-        assert_eq!(found.text("cluster-id"), Some("a"));
-        assert_eq!(found.text("mode"), Some("import"));
-        assert_eq!(found.text("leader-elect"), Some("true"));
-        assert_eq!(found.list("exclude-namespaces"), ["x", "y"]);
-        assert_eq!(found.region(), Some("eu-west-1"));
+        let PodFlags { common, controller } = found.flags;
+        assert_eq!(common.identity.cluster_id, "a".parse().ok());
+        assert_eq!(controller.mode, Mode::Import);
+        assert!(controller.leader_elect);
+        assert_eq!(controller.exclude_namespaces, ["x", "y"]);
+        assert_eq!(found.region.as_deref(), Some("eu-west-1"));
+    }
+
+    #[test]
+    fn a_setting_that_does_not_parse_costs_no_other() {
+        let found = installed(
+            &[
+                ("CLOUDMAP_MCS_CLUSTER_ID", "$(CLUSTER)"),
+                ("CLOUDMAP_MCS_CLUSTERSET_ID", "prod"),
+                ("CLOUDMAP_MCS_EXCLUDE_NAMESPACES", "replaced"),
+            ],
+            &[
+                "--from-a-later-release",
+                "7",
+                "--exclude-namespaces=x",
+                "--exclude-namespaces=y",
+            ],
+        );
+        let PodFlags { common, controller } = found.flags;
+        assert_eq!(common.identity.cluster_id, None);
+        assert_eq!(common.identity.clusterset_id, "prod".parse().ok());
+        assert_eq!(controller.exclude_namespaces, ["x", "y"]);
     }
 }
