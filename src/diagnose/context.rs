@@ -9,8 +9,8 @@ use kube::api::ListParams;
 use serde::Serialize;
 
 use super::deadline::Deadline;
-use super::deployment::Installed;
-use super::kubernetes::{Kubernetes, Read, Unread, or_none};
+use super::deployment::ControllerDeployment;
+use super::kubernetes::{Kubernetes, ReadError, ReadResult, or_none};
 use super::output::joined;
 use crate::api::ClusterProperty;
 use crate::cloudmap::{Access, Aws, Operation};
@@ -24,10 +24,10 @@ use crate::model::{ClusterId, ClustersetId, Mode, NamespaceScope, Priority, prin
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;
 
-/// What the cluster may take before Cloud Map has its turn.
-const FIRST_CONTACT: Duration = Duration::from_secs(15);
+/// For the first calls to the cluster, so that time is left for Cloud Map.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A private network may have no way to STS, and nothing depends on it.
-pub const STS_PATIENCE: Duration = Duration::from_secs(8);
+pub const STS_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// How much a command needs of the cluster.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,8 +39,8 @@ pub enum Need {
 
 pub struct Context {
     pub deadline: Deadline,
-    pub kubernetes: Read<Kubernetes>,
-    pub installed: Read<Option<Installed>>,
+    pub kubernetes: ReadResult<Kubernetes>,
+    pub installed: ReadResult<Option<ControllerDeployment>>,
     /// Each error names its remedy.
     pub cluster: Result<ClusterId, String>,
     pub clusterset: Result<ClustersetId, String>,
@@ -66,9 +66,9 @@ pub struct Site {
     pub other_role: Option<String>,
 }
 
-/// How the controller runs.
+/// The settings of the controller that change what to expect of it.
 #[derive(Clone, Debug)]
-pub struct Running {
+pub struct ControllerSettings {
     pub mode: Mode,
     pub change_feed: bool,
     pub scope: NamespaceScope,
@@ -81,14 +81,15 @@ impl Context {
         let (deadline, flags) = (Deadline::after(flags.timeout), &flags.common);
         let (given, metrics) = (&flags.identity, Arc::new(Metrics::new()?));
         let mut kubernetes = if need == Need::Clusterset && given.clusterset_id.is_some() {
-            Err(Unread::Down("the cluster was not asked".into()))
+            Err(ReadError::Unavailable("the cluster was not asked".into()))
         } else {
-            let first = deadline.capped(FIRST_CONTACT);
+            let first = deadline.capped(CONNECT_TIMEOUT);
             Kubernetes::connect(&flags.kubernetes, metrics.clone(), first).await
         };
-        let installed = async { Installed::find(kubernetes.as_ref().map_err(Clone::clone)?).await };
+        let installed =
+            async { ControllerDeployment::find(kubernetes.as_ref().map_err(Clone::clone)?).await };
         let installed = installed.await;
-        if let Err(down @ Unread::Down(_)) = &installed {
+        if let Err(down @ ReadError::Unavailable(_)) = &installed {
             kubernetes = Err(down.clone());
         }
 
@@ -115,7 +116,7 @@ impl Context {
             _ => why.to_string(),
         };
 
-        // Whoever names a clusterset may mean another one than this cluster's.
+        // With --clusterset-id, the user may mean another clusterset than this cluster's.
         let inherited = deployed.filter(|_| given.clusterset_id.is_none());
         Ok(Self {
             deadline,
@@ -129,7 +130,7 @@ impl Context {
         })
     }
 
-    pub fn deployment(&self) -> Option<&Installed> {
+    pub fn deployment(&self) -> Option<&ControllerDeployment> {
         self.installed.as_ref().ok()?.as_ref()
     }
 
@@ -190,8 +191,8 @@ impl Context {
             None => {
                 let caller = self
                     .deadline
-                    .capped(STS_PATIENCE)
-                    .run(aws.caller(STS_PATIENCE));
+                    .capped(STS_TIMEOUT)
+                    .run(aws.caller(STS_TIMEOUT));
                 caller
                     .await
                     .and_then(Result::ok)
@@ -202,7 +203,7 @@ impl Context {
     }
 }
 
-pub async fn read_properties(kubernetes: &Kubernetes, source: &IdentitySource) -> Read<()> {
+pub async fn read_properties(kubernetes: &Kubernetes, source: &IdentitySource) -> ReadResult<()> {
     let all = kubernetes.api.all_custom::<ClusterProperty>();
     let all = kubernetes.list("ClusterProperties", all, ListParams::default(), |one| {
         Some(one.clone())
@@ -226,8 +227,8 @@ pub fn owning_account(access: &Access, clusterset: &ClustersetId) -> Option<Stri
     (!owners.is_empty()).then(|| joined(owners))
 }
 
-/// Takes over what says where the clusterset is. Credentials and endpoints stay the caller's own.
-fn inherit(mut flags: CloudMapFlags, installed: Option<&Installed>) -> CloudMapFlags {
+/// Takes the settings that locate the clusterset from the Deployment. Credentials and endpoints stay the caller's own.
+fn inherit(mut flags: CloudMapFlags, installed: Option<&ControllerDeployment>) -> CloudMapFlags {
     let Some(installed) = installed else {
         return flags;
     };
@@ -247,9 +248,9 @@ fn inherit(mut flags: CloudMapFlags, installed: Option<&Installed>) -> CloudMapF
     flags
 }
 
-impl Running {
+impl ControllerSettings {
     /// The command's own flags come first, then the Deployment's.
-    pub fn new(flags: &RunFlags, installed: Option<&Installed>) -> Self {
+    pub fn new(flags: &RunFlags, installed: Option<&ControllerDeployment>) -> Self {
         let deployed = installed.map(|installed| &installed.flags.controller);
         let excluded = match deployed {
             Some(deployed) if flags.exclude_namespaces.is_empty() => &deployed.exclude_namespaces,

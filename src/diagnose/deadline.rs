@@ -1,4 +1,4 @@
-//! The time by which a command answers, whatever else does not.
+//! The time by which a command answers, even if Kubernetes or AWS does not.
 
 use std::fmt;
 use std::time::Duration;

@@ -7,13 +7,13 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
-use super::kubernetes::{Kubernetes, Read};
+use super::kubernetes::{Kubernetes, ReadResult};
 use crate::api::marks;
 use crate::config::arguments::PodFlags;
 use crate::config::values;
 
 #[derive(Clone, Debug)]
-pub struct Installed {
+pub struct ControllerDeployment {
     pub namespace: String,
     pub name: String,
     pub service_account: String,
@@ -24,8 +24,8 @@ pub struct Installed {
     pub region: Option<String>,
 }
 
-impl Installed {
-    pub async fn find(kubernetes: &Kubernetes) -> Read<Option<Self>> {
+impl ControllerDeployment {
+    pub async fn find(kubernetes: &Kubernetes) -> ReadResult<Option<Self>> {
         let ours = format!("app.kubernetes.io/name={}", marks::CONTROLLER);
         let all = kubernetes.list(
             "Deployments",
@@ -74,7 +74,7 @@ impl Installed {
     }
 }
 
-impl fmt::Display for Installed {
+impl fmt::Display for ControllerDeployment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)
     }

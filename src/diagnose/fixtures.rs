@@ -1,16 +1,17 @@
 //! What the unit tests of the subcommands read.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde_json::json;
+use tokio::time::Instant;
 
-use super::context::Running;
-use super::deployment::Installed;
-use super::pulse::{Feed, Proof, Pulse};
+use super::context::ControllerSettings;
+use super::deployment::ControllerDeployment;
+use super::feed::Feed;
 use crate::cloudmap::Discovered;
 use crate::config::subcommands::RunFlags;
 use crate::model::format::snapshot::{RawInstance, Snapshot};
+use crate::model::peers::{Liveness, Probe};
 use crate::model::{ClustersetId, Identity, ServiceKey, Source, Writer};
 
 pub const NOW: u64 = 1_800_000_000_000;
@@ -81,7 +82,7 @@ pub fn beacon(cluster: &str, uid: &str, heartbeat: u64, written: u64) -> RawInst
     )
 }
 
-pub fn feed(beacons: &[(&str, &str, Pulse)]) -> Feed {
+pub fn feed(beacons: &[(&str, &str, Liveness)]) -> Feed {
     let read = Discovered {
         instances: beacons
             .iter()
@@ -89,10 +90,13 @@ pub fn feed(beacons: &[(&str, &str, Pulse)]) -> Feed {
             .collect(),
         ..Discovered::default()
     };
-    let mut feed = Feed::default();
-    feed.observe(read, Duration::ZERO, NOW, Proof::None);
-    for (cluster, uid, pulse) in beacons {
-        feed.beacons.get_mut(&source(cluster, uid)).unwrap().pulse = *pulse;
+    let now = Instant::now();
+    let mut feed = Feed::after(read, &mut Probe::new(false, now.into_std()), now, NOW);
+    for (cluster, uid, liveness) in beacons {
+        feed.beacons
+            .get_mut(&source(cluster, uid))
+            .unwrap()
+            .liveness = *liveness;
     }
     feed
 }
@@ -139,11 +143,11 @@ pub fn services(instances: &[RawInstance]) -> BTreeMap<ServiceKey, Snapshot> {
     [(web(), snapshot(instances))].into()
 }
 
-pub fn running() -> Running {
-    Running::new(&RunFlags::default(), None)
+pub fn settings() -> ControllerSettings {
+    ControllerSettings::new(&RunFlags::default(), None)
 }
 
-pub fn installed(variables: &[(&str, &str)], arguments: &[&str]) -> Installed {
+pub fn installed(variables: &[(&str, &str)], arguments: &[&str]) -> ControllerDeployment {
     let env: Vec<_> = variables
         .iter()
         .map(|(name, value)| json!({"name": name, "value": value}))
@@ -153,5 +157,5 @@ pub fn installed(variables: &[(&str, &str)], arguments: &[&str]) -> Installed {
         "spec": {"selector": {}, "template": {"spec": {"containers": [{"name": "controller", "env": env, "args": arguments}]}}},
         "status": {"readyReplicas": 1},
     });
-    Installed::of(&serde_json::from_value(deployment).unwrap()).unwrap()
+    ControllerDeployment::of(&serde_json::from_value(deployment).unwrap()).unwrap()
 }

@@ -19,16 +19,16 @@ use crate::telemetry::Metrics;
 use crate::telemetry::logs::describe;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unread {
+pub enum ReadError {
     #[error("these Kubernetes credentials may not read {0}")]
     Forbidden(&'static str),
     #[error("the API server knows no {0}")]
     Missing(&'static str),
     #[error("{0}")]
-    Down(String),
+    Unavailable(String),
 }
 
-pub type Read<T> = Result<T, Unread>;
+pub type ReadResult<T> = Result<T, ReadError>;
 
 #[derive(Clone)]
 pub struct Kubernetes {
@@ -41,9 +41,9 @@ pub fn named(name: &str) -> ListParams {
 }
 
 /// A kind that the cluster does not serve has no objects.
-pub fn or_none<T>(read: Read<Vec<T>>) -> Read<Vec<T>> {
+pub fn or_none<T>(read: ReadResult<Vec<T>>) -> ReadResult<Vec<T>> {
     match read {
-        Err(Unread::Missing(_)) => Ok(Vec::new()),
+        Err(ReadError::Missing(_)) => Ok(Vec::new()),
         read => read,
     }
 }
@@ -53,21 +53,21 @@ impl Kubernetes {
         flags: &KubernetesFlags,
         metrics: Arc<Metrics>,
         deadline: Deadline,
-    ) -> Read<Self> {
+    ) -> ReadResult<Self> {
         let (limits, flags) = (connect::client_limits(flags), flags.clone());
         // A kubeconfig's credential command blocks its thread, and may hang.
         let client = tokio::task::spawn_blocking(move || {
             Handle::current().block_on(connect::kubernetes(&flags))
         });
         let client = deadline.run(client).await.ok_or_else(|| {
-            Unread::Down(format!(
+            ReadError::Unavailable(format!(
                 "the kubeconfig gave no credentials within {deadline}"
             ))
         })?;
         let client = client
             .map_err(anyhow::Error::from)
             .flatten()
-            .map_err(|error| Unread::Down(describe(error.as_ref())))?;
+            .map_err(|error| ReadError::Unavailable(describe(error.as_ref())))?;
         Ok(Self {
             api: ApiServer::new(client, &limits, Fence::default(), metrics),
             deadline,
@@ -82,23 +82,23 @@ impl Kubernetes {
         &self,
         what: &'static str,
         request: impl Future<Output = kube::Result<T>>,
-    ) -> Read<T> {
+    ) -> ReadResult<T> {
         let answer = self.deadline.run(request).await.ok_or_else(|| {
-            Unread::Down(format!(
+            ReadError::Unavailable(format!(
                 "the Kubernetes API server did not answer within {}",
                 self.deadline
             ))
         })?;
         answer.map_err(|error| match error {
             kube::Error::Api(status) => match status.code {
-                403 => Unread::Forbidden(what),
-                404 => Unread::Missing(what),
-                code => Unread::Down(format!(
+                403 => ReadError::Forbidden(what),
+                404 => ReadError::Missing(what),
+                code => ReadError::Unavailable(format!(
                     "the Kubernetes API server answers {code} {}",
                     printable(&status.message)
                 )),
             },
-            error => Unread::Down(format!(
+            error => ReadError::Unavailable(format!(
                 "the Kubernetes API server cannot be reached ({})",
                 describe(&error)
             )),
@@ -112,7 +112,7 @@ impl Kubernetes {
         api: Api<K>,
         which: ListParams,
         keep: impl Fn(&K) -> Option<T>,
-    ) -> Read<Vec<T>> {
+    ) -> ReadResult<Vec<T>> {
         let (mut which, mut kept) = (which.limit(self.api.page_size), Vec::new());
         loop {
             let page = self.call(what, api.list(&which)).await?;
@@ -130,7 +130,7 @@ impl Kubernetes {
         what: &'static str,
         api: Api<P::Object>,
         which: ListParams,
-    ) -> Read<Vec<(ServiceKey, P)>>
+    ) -> ReadResult<Vec<(ServiceKey, P)>>
     where
         P: Projection<Object: Resource + Clone + Debug + DeserializeOwned>,
     {
@@ -146,7 +146,7 @@ impl Kubernetes {
     }
 
     /// By a list, since the controller's role allows no get.
-    pub async fn namespace(&self, name: &str) -> Read<Option<NamespaceObject>> {
+    pub async fn namespace(&self, name: &str) -> ReadResult<Option<NamespaceObject>> {
         let found = self.project("Namespaces", Api::all(self.client()), named(name));
         Ok(found.await?.pop().map(|(_, namespace)| namespace))
     }

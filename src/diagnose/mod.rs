@@ -8,13 +8,14 @@ mod context;
 mod deadline;
 mod deployment;
 mod doctor;
+mod feed;
 #[cfg(test)]
 mod fixtures;
 mod kubernetes;
 mod output;
 mod prune;
-mod pulse;
 mod status;
+mod summary;
 mod survey;
 
 pub use doctor::doctor;

@@ -13,7 +13,7 @@ use crate::config::subcommands::OutputFormat;
 use crate::telemetry::logs::describe;
 
 /// How many names a sentence gives before it counts the rest.
-const NAMED: usize = 5;
+const MAX_NAMES: usize = 5;
 
 pub trait Report: Serialize {
     /// Tabs separate the cells of a table.
@@ -67,7 +67,7 @@ pub fn joined(items: impl IntoIterator<Item: Display>) -> String {
 
 pub fn some_of(items: impl IntoIterator<Item: Display>) -> String {
     let mut items = items.into_iter();
-    let first = joined(items.by_ref().take(NAMED));
+    let first = joined(items.by_ref().take(MAX_NAMES));
     match items.count() {
         0 => first,
         rest => format!("{first} and {rest} more"),

@@ -13,12 +13,12 @@ use crate::cloudmap::{Access, Discovered, Error, Pace};
 use crate::model::format::snapshot::Snapshot;
 use crate::model::{ClustersetId, Location, Priority, ServiceKey};
 
-const AT_ONCE: usize = 32;
+const CONCURRENCY: usize = 32;
 /// After this many in a row, the rest would fail too.
-const FAILURES: usize = 8;
+const MAX_FAILURES: usize = 8;
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum Gap {
+pub enum SurveyError {
     #[error(transparent)]
     Failed(Error),
     #[error("Cloud Map was not read to the end within {0}, only {read}. If it is just large, raise --timeout", read = counted(*.1, "service"))]
@@ -27,10 +27,10 @@ pub enum Gap {
 
 pub struct Survey<T> {
     pub services: BTreeMap<ServiceKey, T>,
-    /// Every service that the listing could place, exported or not.
+    /// Every service whose namespace the listing could find out, exported or not.
     pub listed: BTreeSet<Location>,
     /// Why `services` may lack some. The first of each kind.
-    pub gaps: Vec<Gap>,
+    pub errors: Vec<SurveyError>,
 }
 
 pub fn pace(found: &(dyn Fn(&Location) + Sync)) -> Pace<'_> {
@@ -45,12 +45,12 @@ pub fn decode(found: &Discovered, clusterset: &ClustersetId) -> Snapshot {
     Snapshot::decode(&found.instances, found.revision, clusterset, None)
 }
 
-/// The namespaces must have been listed. Only what `digest` makes of each answer is kept, since this
+/// The namespaces must have been listed. Only what `reduce` makes of each answer is kept, since this
 /// may run within the controller's memory limit.
 pub async fn survey<T>(
     access: &Access,
     deadline: Deadline,
-    digest: impl Fn(Discovered) -> T,
+    reduce: impl Fn(Discovered) -> T,
 ) -> Survey<T> {
     let (listed, (sender, receiver)) = (Mutex::new(BTreeSet::new()), mpsc::unbounded());
     let (mut services, mut listing_failure, mut read_failure) = (BTreeMap::new(), None, None);
@@ -68,13 +68,13 @@ pub async fn survey<T>(
     };
     let reading = async {
         let read = async |(key, location)| (key, access.discover(&location, Priority::First).await);
-        let (mut answers, mut failures) = (receiver.map(read).buffer_unordered(AT_ONCE), 0);
-        while failures < FAILURES
+        let (mut answers, mut failures) = (receiver.map(read).buffer_unordered(CONCURRENCY), 0);
+        while failures < MAX_FAILURES
             && let Some((key, answer)) = answers.next().await
         {
             match answer {
                 Ok(answer) => {
-                    services.insert(key, digest(answer));
+                    services.insert(key, reduce(answer));
                     failures = 0;
                 }
                 Err(error) => {
@@ -86,20 +86,24 @@ pub async fn survey<T>(
     };
     let finished = deadline.run(async { tokio::join!(listing, reading) }).await;
 
-    // The listing passes over a name that several namespaces have.
+    // The listing skips a name that several namespaces have.
     let namespaces = access.namespaces.all();
     let mut covered = namespaces
         .iter()
         .filter(|one| access.layout.covers(&one.name));
     let ambiguity = covered.find_map(|one| access.namespaces.lookup(&one.name).err());
     let failures = [ambiguity, listing_failure, read_failure];
-    let mut gaps: Vec<_> = failures.into_iter().flatten().map(Gap::Failed).collect();
+    let mut errors: Vec<_> = failures
+        .into_iter()
+        .flatten()
+        .map(SurveyError::Failed)
+        .collect();
     if finished.is_none() {
-        gaps.push(Gap::Unfinished(deadline, services.len()));
+        errors.push(SurveyError::Unfinished(deadline, services.len()));
     }
     Survey {
         services,
         listed: listed.into_inner(),
-        gaps,
+        errors,
     }
 }

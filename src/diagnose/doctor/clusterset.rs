@@ -4,18 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::report::Finding;
-use crate::diagnose::context::Running;
+use super::finding::Finding;
+use crate::diagnose::context::ControllerSettings;
+use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, joined, roughly, some_of};
-use crate::diagnose::pulse::{Feed, Pulse};
-use crate::diagnose::status::summary::{ClusterSummary, Services, State, polling};
+use crate::diagnose::summary::{ClusterSummary, Services, State, polling};
 use crate::model::format::snapshot::MAX_INSTANCES;
+use crate::model::peers::Liveness;
 use crate::model::{ClusterId, Layout, Source, Writer};
 
-/// As the alerts have it.
+/// The same threshold as in the alerts.
 const NEARLY_FULL: f64 = 0.8;
 /// Time enough to create the feed's namespace and write a first beacon.
-const STARTING: Duration = Duration::from_secs(180);
+const STARTUP_TIME: Duration = Duration::from_secs(180);
 
 pub struct Quotas {
     pub namespaces: u32,
@@ -57,25 +58,25 @@ pub fn quotas(namespaces: usize, services: &Services, layout: &Layout, quotas: &
     let uses = || uses.iter().flatten();
     let describe =
         |(used, limit, what, _): &(usize, usize, String, &str)| format!("{used} of {limit} {what}");
-    let tight: Vec<_> = uses()
+    let nearly_full: Vec<_> = uses()
         .filter(|(used, limit, ..)| *used as f64 > *limit as f64 * NEARLY_FULL)
         .collect();
-    if tight.is_empty() {
+    if nearly_full.is_empty() {
         return Finding::ok(joined(uses().map(describe)));
     }
-    let remedies: Vec<_> = tight.iter().map(|(.., remedy)| *remedy).collect();
+    let remedies: Vec<_> = nearly_full.iter().map(|(.., remedy)| *remedy).collect();
     Finding::fail(
-        joined(tight.iter().map(|one| describe(one))),
+        joined(nearly_full.iter().map(|one| describe(one))),
         remedies.join(". "),
     )
-    .excused_if(tight.iter().all(|(used, limit, ..)| used < limit))
+    .only_warn_if(nearly_full.iter().all(|(used, limit, ..)| used < limit))
 }
 
 /// `own` is absent if the cluster's identity is unknown. `leading` is how long our controller has led.
 pub fn feed(
     feed: &Feed,
     own: Option<&Source>,
-    running: &Running,
+    settings: &ControllerSettings,
     leading: Option<Duration>,
 ) -> Finding {
     let beacons = counted(feed.beacons.len(), "beacon");
@@ -84,7 +85,7 @@ pub fn feed(
     } else {
         "this cluster has no beacon in it"
     };
-    let Some(own) = own.filter(|_| running.mode.exports()) else {
+    let Some(own) = own.filter(|_| settings.mode.exports()) else {
         return if feed.namespace_missing {
             Finding::warn(
                 format!("{absence}, so controllers poll"),
@@ -97,25 +98,26 @@ pub fn feed(
     let causes =
         "The usual causes are IAM, a duplicate cluster id, and a quota with no room for the feed";
     match feed.beacons.get(own) {
-        Some(heard) if heard.pulse == Pulse::Live && heard.beacon.drained => Finding::warn(
+        Some(peer) if peer.liveness == Liveness::Live && peer.beacon.drained => Finding::warn(
             "this cluster's beacon is live, and says that it is drained",
             "If that is no longer meant: kubectl annotate --overwrite namespace kube-system cloudmap-mcs.internal/drain=false",
         ),
-        Some(heard) if heard.pulse == Pulse::Live => Finding::ok("this cluster's beacon is live"),
-        Some(heard) if heard.pulse == Pulse::Unknown => {
+        Some(peer) if peer.liveness == Liveness::Live => {
+            Finding::ok("this cluster's beacon is live")
+        }
+        Some(peer) if peer.liveness == Liveness::Unproven => {
             Finding::skip("this cluster's beacon was not watched for long enough. Raise --timeout")
         }
-        Some(heard) => Finding::fail(
+        Some(peer) => Finding::fail(
             format!(
                 "this cluster's beacon is silent{}, so others move traffic away",
-                heard
-                    .age
+                peer.age
                     .map(|age| format!(" (last written {} ago)", roughly(age)))
                     .unwrap_or_default()
             ),
             format!("Check that the controller runs, and read its log. {causes}"),
         ),
-        None if leading.is_some_and(|leading| leading > STARTING) => Finding::fail(
+        None if leading.is_some_and(|leading| leading > STARTUP_TIME) => Finding::fail(
             format!("{absence}, so others poll"),
             format!("Read the controller's log. {causes}"),
         ),
@@ -228,7 +230,7 @@ pub fn duplicate_ids(
     }
 }
 
-/// Pod ranges are not known, and may rightly be shared, so only addresses that coincide tell.
+/// Pod ranges are not known, and may rightly be shared, so only equal addresses count as an overlap.
 pub fn addresses(services: &Services, own: Option<(&ClusterId, &BTreeSet<IpAddr>)>) -> Finding {
     let mut users: BTreeMap<IpAddr, (BTreeSet<&ClusterId>, bool)> = BTreeMap::new();
     for (source, instances) in services.values().flat_map(|snapshot| &snapshot.shares) {
@@ -282,11 +284,11 @@ pub fn addresses(services: &Services, own: Option<(&ClusterId, &BTreeSet<IpAddr>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::diagnose::doctor::report::Outcome;
-    use crate::diagnose::doctor::report::Outcome::{Fail, Warn};
+    use crate::diagnose::doctor::finding::Outcome;
+    use crate::diagnose::doctor::finding::Outcome::{Fail, Warn};
     use crate::diagnose::fixtures;
-    use crate::diagnose::fixtures::{record, running, services, source, web, with};
-    use crate::diagnose::status::summary::clusters;
+    use crate::diagnose::fixtures::{record, services, settings, source, web, with};
+    use crate::diagnose::summary::clusters;
 
     #[test]
     fn a_quota_warns_when_nearly_full_and_fails_when_full() {
@@ -315,18 +317,18 @@ mod tests {
 
     #[test]
     fn a_missing_beacon_fails_only_once_the_controller_has_had_time() {
-        let judge = |beacons: &[(&str, &str, Pulse)], leading: u64| {
+        let judge = |beacons: &[(&str, &str, Liveness)], leading: u64| {
             feed(
                 &fixtures::feed(beacons),
                 Some(&source("a", "u")),
-                &running(),
+                &settings(),
                 Some(Duration::from_secs(leading)),
             )
             .result
         };
         assert_eq!([judge(&[], 30), judge(&[], 600)], [Warn, Fail]);
-        assert_eq!(judge(&[("a", "u", Pulse::Live)], 600), Outcome::Ok);
-        assert_eq!(judge(&[("a", "u", Pulse::Silent)], 30), Fail);
+        assert_eq!(judge(&[("a", "u", Liveness::Live)], 600), Outcome::Ok);
+        assert_eq!(judge(&[("a", "u", Liveness::Stale)], 30), Fail);
     }
 
     #[test]

@@ -4,17 +4,17 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 
+use super::finding::{Finding, Outcome};
 use super::rbac;
 use super::rbac::{MCS, WATCH};
-use super::report::{Finding, Outcome};
-use crate::diagnose::kubernetes::{Kubernetes, Read, Unread};
+use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult};
 use crate::model::printable;
 
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "coredns";
 const ZONE: &str = "clusterset.local";
 /// The first whose `kubernetes` plugin has the `multicluster` option.
-const OLDEST: [u32; 3] = [1, 12, 2];
+const MIN_VERSION: [u32; 3] = [1, 12, 2];
 
 #[derive(Debug, Default, PartialEq, Eq)]
 struct Corefile {
@@ -86,7 +86,7 @@ fn judge(image: &str, corefile: &str) -> Finding {
         Finding::ok(format!(
             "{name} is set up for the separate multicluster plugin, which its image must have"
         ))
-    } else if version.is_some_and(|version| version < OLDEST) {
+    } else if version.is_some_and(|version| version < MIN_VERSION) {
         Finding::fail(
             format!("{name} is too old to serve {ZONE}"),
             "Upgrade it to 1.12.2 or later, then change its Corefile (docs/dns.md)",
@@ -101,7 +101,7 @@ fn judge(image: &str, corefile: &str) -> Finding {
             format!("the Corefile of {name} lacks {lack} {ZONE}, so those names do not resolve"),
             configure,
         )
-        .excused_if(corefile.imports)
+        .only_warn_if(corefile.imports)
     } else if version.is_none() {
         Finding::warn(
             format!("{name} is set up for {ZONE}, but its tag does not tell its version"),
@@ -112,7 +112,7 @@ fn judge(image: &str, corefile: &str) -> Finding {
     }
 }
 
-pub async fn check(kubernetes: &Kubernetes) -> Read<Finding> {
+pub async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
     let deployments = Api::<Deployment>::namespaced(kubernetes.client(), NAMESPACE);
     let config_maps = Api::<ConfigMap>::namespaced(kubernetes.client(), NAMESPACE);
     let read = tokio::try_join!(
@@ -120,13 +120,13 @@ pub async fn check(kubernetes: &Kubernetes) -> Read<Finding> {
         kubernetes.call("CoreDNS's ConfigMap", config_maps.get(NAME)),
     );
     let (deployment, config) = match read {
-        Err(Unread::Missing(_)) => {
+        Err(ReadError::Missing(_)) => {
             return Ok(Finding::warn(
                 format!("there is no Deployment with a ConfigMap named {NAMESPACE}/{NAME}"),
                 format!("Make sure that the cluster's DNS server serves {ZONE} (docs/dns.md)"),
             ));
         }
-        Err(forbidden @ Unread::Forbidden(_)) => {
+        Err(forbidden @ ReadError::Forbidden(_)) => {
             return Ok(Finding::skip(format!(
                 "{forbidden}. Run doctor with a kubeconfig that may"
             )));

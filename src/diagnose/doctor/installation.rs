@@ -7,17 +7,17 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::report::Finding;
+use super::finding::Finding;
 use crate::api::{Condition, ConditionStatus, INSTALL_COMMAND, marks};
 use crate::diagnose::context::Site;
-use crate::diagnose::deployment::Installed;
+use crate::diagnose::deployment::ControllerDeployment;
 use crate::diagnose::output::{counted, joined, some_of};
 use crate::model::conditions::{CONFLICT, READY, VALID};
 use crate::model::export::local::ExportObject;
 use crate::model::{Layout, Mode, ServiceKey, printable};
 
-/// A Lease that was renewed longer ago has no holder that runs.
-const LAPSED: Duration = Duration::from_secs(60);
+/// The holder of a Lease that was renewed longer ago has stopped.
+const LEASE_EXPIRY: Duration = Duration::from_secs(60);
 
 pub struct Leader {
     pub namespace: String,
@@ -36,7 +36,7 @@ pub fn leaders(leases: &[Lease], now: Timestamp) -> Vec<Leader> {
             .as_ref()
             .filter(|holder| !holder.is_empty())?;
         let released = lease.annotations().get(marks::RELEASED_BY) == Some(holder);
-        (age(spec.renew_time.as_ref()?.0) < LAPSED && !released).then(|| Leader {
+        (age(spec.renew_time.as_ref()?.0) < LEASE_EXPIRY && !released).then(|| Leader {
             namespace: lease.namespace().unwrap_or_default(),
             is_ours: holder.rsplit('_').nth(1) == Some(marks::CONTROLLER),
             since: spec
@@ -82,7 +82,7 @@ pub fn crds(current: &BTreeSet<String>, old: &BTreeSet<String>, mode: Mode) -> F
 }
 
 /// The flags that would make this command look where the Deployment does.
-fn differences(installed: &Installed, site: &Site) -> Vec<String> {
+fn differences(installed: &ControllerDeployment, site: &Site) -> Vec<String> {
     let common = &installed.flags.common;
     let pairs = [
         (
@@ -122,7 +122,7 @@ fn differences(installed: &Installed, site: &Site) -> Vec<String> {
 
 /// `installed` is `None` if Deployments cannot be read, as from within the pod.
 pub fn controller(
-    installed: Option<Option<&Installed>>,
+    installed: Option<Option<&ControllerDeployment>>,
     leaders: &[Leader],
     site: &Site,
 ) -> Finding {
@@ -140,7 +140,7 @@ pub fn controller(
         );
     }
     if let Some(installed) = installed.flatten() {
-        let Installed {
+        let ControllerDeployment {
             namespace,
             name,
             ready,
@@ -190,7 +190,7 @@ pub fn controller(
     }
 }
 
-fn trouble(export: &ExportObject) -> Option<&Condition> {
+fn problem(export: &ExportObject) -> Option<&Condition> {
     [
         (VALID, ConditionStatus::False),
         (READY, ConditionStatus::False),
@@ -209,7 +209,7 @@ fn trouble(export: &ExportObject) -> Option<&Condition> {
 pub fn denial(exports: &[(ServiceKey, ExportObject)]) -> Option<String> {
     let troubles = exports
         .iter()
-        .filter_map(|(key, export)| Some((key, &trouble(export)?.message)));
+        .filter_map(|(key, export)| Some((key, &problem(export)?.message)));
     let mut denials = troubles.filter(|(_, message)| message.contains("Cloud Map denied"));
     denials
         .next()
@@ -217,9 +217,9 @@ pub fn denial(exports: &[(ServiceKey, ExportObject)]) -> Option<String> {
 }
 
 pub fn exports(exports: &[(ServiceKey, ExportObject)]) -> Finding {
-    let unwell = exports
+    let unhealthy = exports
         .iter()
-        .filter_map(|(key, export)| match trouble(export) {
+        .filter_map(|(key, export)| match problem(export) {
             Some(condition) => Some((key, printable(&condition.reason))),
             None if export.deleting => Some((key, "being deleted".into())),
             None => export
@@ -227,8 +227,8 @@ pub fn exports(exports: &[(ServiceKey, ExportObject)]) -> Finding {
                 .is_empty()
                 .then(|| (key, "not handled yet".into())),
         });
-    let unwell: Vec<_> = unwell.collect();
-    match unwell.first() {
+    let unhealthy: Vec<_> = unhealthy.collect();
+    match unhealthy.first() {
         None if exports.is_empty() => Finding::ok("this cluster has no ServiceExport"),
         None => Finding::ok(format!(
             "{}, all ready and without conflict",
@@ -237,9 +237,9 @@ pub fn exports(exports: &[(ServiceKey, ExportObject)]) -> Finding {
         Some((first, _)) => Finding::warn(
             format!(
                 "{} of {} in trouble: {}",
-                unwell.len(),
+                unhealthy.len(),
                 exports.len(),
-                some_of(unwell.iter().map(|(key, why)| format!("{key} ({why})")))
+                some_of(unhealthy.iter().map(|(key, why)| format!("{key} ({why})")))
             ),
             format!("See the cause: cloudmap-mcs status {first}"),
         ),
@@ -251,7 +251,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::diagnose::doctor::report::Outcome;
+    use crate::diagnose::doctor::finding::Outcome;
     use crate::diagnose::fixtures::installed;
 
     fn lease(namespace: &str, holder: &str, renewed: &str) -> Lease {
@@ -294,7 +294,7 @@ mod tests {
     }
 
     #[test]
-    fn looking_elsewhere_than_the_deployment_is_pointed_out() {
+    fn settings_that_differ_from_the_deployments_are_pointed_out() {
         let site = Site {
             region: Some("us-east-1".into()),
             layout: Layout::PerNamespace.to_string(),

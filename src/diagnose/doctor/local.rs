@@ -12,8 +12,8 @@ use kube::{Api, Resource};
 use crate::api::{ServiceExport, marks};
 use crate::cluster::projections::AwsSlice;
 use crate::cluster::{Projection, shows_aws_controller};
-use crate::diagnose::context::Running;
-use crate::diagnose::kubernetes::{Kubernetes, Read, Unread, named, or_none};
+use crate::diagnose::context::ControllerSettings;
+use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult, named, or_none};
 use crate::model::ServiceKey;
 use crate::model::export::local::{ExportObject, SliceObject};
 
@@ -21,14 +21,14 @@ use crate::model::export::local::{ExportObject, SliceObject};
 pub const OLD_API: &str = "multicluster.x-k8s.io/v1alpha1";
 
 pub struct Local {
-    pub version: Read<String>,
-    pub uid: Read<Arc<str>>,
+    pub version: ReadResult<String>,
+    pub uid: ReadResult<Arc<str>>,
     /// The resources and subresources of the controller's API version, and of the old one.
-    pub served: Read<(BTreeSet<String>, BTreeSet<String>)>,
-    pub exports: Read<Vec<(ServiceKey, ExportObject)>>,
-    pub slices: Read<Slices>,
+    pub served: ReadResult<(BTreeSet<String>, BTreeSet<String>)>,
+    pub exports: ReadResult<Vec<(ServiceKey, ExportObject)>>,
+    pub slices: ReadResult<Slices>,
     /// Those with the Lease's name.
-    pub leases: Read<Vec<Lease>>,
+    pub leases: ReadResult<Vec<Lease>>,
 }
 
 #[derive(Default)]
@@ -39,18 +39,20 @@ pub struct Slices {
 }
 
 impl Local {
-    pub async fn read(kubernetes: &Kubernetes, running: &Running) -> Self {
+    pub async fn read(kubernetes: &Kubernetes, settings: &ControllerSettings) -> Self {
         let client = kubernetes.client();
         let uid = async {
             let system = kubernetes.namespace("kube-system").await?;
-            Ok(system.ok_or(Unread::Missing("namespace kube-system"))?.uid)
+            Ok(system
+                .ok_or(ReadError::Missing("namespace kube-system"))?
+                .uid)
         };
         let served = async {
             let current = served(kubernetes, &ServiceExport::api_version(&())).await?;
             Ok((current, served(kubernetes, OLD_API).await?))
         };
         let exports = async {
-            if !running.mode.exports() {
+            if !settings.mode.exports() {
                 return Ok(Vec::new());
             }
             let all = kubernetes.api.all_custom::<ServiceExport>();
@@ -64,7 +66,7 @@ impl Local {
             served,
             exports,
             slices(kubernetes),
-            leases(kubernetes, running),
+            leases(kubernetes, settings),
         );
         Self {
             version: version.map(|version| version.git_version),
@@ -76,7 +78,7 @@ impl Local {
         }
     }
 
-    pub fn unread(why: &Unread) -> Self {
+    pub fn unread(why: &ReadError) -> Self {
         Self {
             version: Err(why.clone()),
             uid: Err(why.clone()),
@@ -88,18 +90,18 @@ impl Local {
     }
 
     /// By the evidence that the controller accepts. `None` if that cannot be read.
-    pub fn aws_controller_ran(&self, running: &Running) -> Option<bool> {
+    pub fn aws_controller_ran(&self, settings: &ControllerSettings) -> Option<bool> {
         let slices = self.slices.as_ref().ok()?;
         let mut leases = self.leases.iter().flatten().filter(|lease| {
             let namespace = lease.metadata.namespace.as_deref();
             namespace == Some(marks::AWS_NAMESPACE)
-                || namespace == running.lease_namespace.as_deref()
+                || namespace == settings.lease_namespace.as_deref()
         });
         Some(slices.by_aws_controller > 0 || leases.any(shows_aws_controller))
     }
 }
 
-async fn served(kubernetes: &Kubernetes, api_version: &str) -> Read<BTreeSet<String>> {
+async fn served(kubernetes: &Kubernetes, api_version: &str) -> ReadResult<BTreeSet<String>> {
     let client = kubernetes.client();
     let list = kubernetes
         .call(
@@ -114,8 +116,8 @@ async fn served(kubernetes: &Kubernetes, api_version: &str) -> Read<BTreeSet<Str
         .collect())
 }
 
-async fn slices(kubernetes: &Kubernetes) -> Read<Slices> {
-    let digest = |slice: &EndpointSlice| {
+async fn slices(kubernetes: &Kubernetes) -> ReadResult<Slices> {
+    let reduce = |slice: &EndpointSlice| {
         let endpoints = SliceObject::project(slice)
             .map(|slice| slice.endpoints)
             .unwrap_or_default();
@@ -132,7 +134,7 @@ async fn slices(kubernetes: &Kubernetes) -> Read<Slices> {
         "EndpointSlices",
         Api::all(kubernetes.client()),
         ListParams::default().labels(&not_ours),
-        digest,
+        reduce,
     );
     let mut slices = Slices::default();
     for (addresses, by_aws_controller) in all.await? {
@@ -142,7 +144,7 @@ async fn slices(kubernetes: &Kubernetes) -> Read<Slices> {
     Ok(slices)
 }
 
-async fn leases(kubernetes: &Kubernetes, running: &Running) -> Read<Vec<Lease>> {
+async fn leases(kubernetes: &Kubernetes, settings: &ControllerSettings) -> ReadResult<Vec<Lease>> {
     let client = kubernetes.client();
     let everywhere = kubernetes.list(
         "Leases",
@@ -151,11 +153,11 @@ async fn leases(kubernetes: &Kubernetes, running: &Running) -> Read<Vec<Lease>> 
         |lease: &Lease| Some(lease.clone()),
     );
     match everywhere.await {
-        Err(Unread::Forbidden(_)) => {}
+        Err(ReadError::Forbidden(_)) => {}
         answer => return answer,
     }
     // The controller's role allows only a get by name.
-    let own = running
+    let own = settings
         .lease_namespace
         .as_deref()
         .unwrap_or(client.default_namespace());
@@ -166,7 +168,7 @@ async fn leases(kubernetes: &Kubernetes, running: &Running) -> Read<Vec<Lease>> 
             .call("Leases", leases.get_opt(marks::LEASE))
             .await
         {
-            Err(Unread::Forbidden(_)) => {}
+            Err(ReadError::Forbidden(_)) => {}
             lease => found.extend(lease?),
         }
     }

@@ -2,6 +2,7 @@
 
 mod clusterset;
 mod coredns;
+mod finding;
 mod installation;
 mod local;
 mod rbac;
@@ -15,31 +16,32 @@ use anyhow::Result;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 
-use super::context::{Context, Need, Running, Site};
-use super::kubernetes::{Read, Unread};
+use super::context::{Context, ControllerSettings, Need, Site};
+use super::kubernetes::{ReadError, ReadResult};
 use super::output::print;
-use super::status::summary;
-use super::status::summary::Services;
+use super::summary;
+use super::summary::Services;
 use crate::cluster::shows_aws_controller;
 use crate::config::subcommands::DoctorFlags;
 use crate::model::{Source, Writer, printable};
 use crate::telemetry::logs::describe;
+use finding::Finding;
 use installation::Leader;
 use local::Local;
 use remote::Remote;
-use report::{Check, Examination, Finding};
-use takeover::Estate;
+use report::{Check, DoctorReport};
+use takeover::AwsControllerObjects;
 
 /// Everything that was read.
-struct Patient<'a> {
+struct Observations<'a> {
     context: &'a Context,
-    running: &'a Running,
+    settings: &'a ControllerSettings,
     site: Site,
     local: Local,
     /// The error says why AWS is not even configured.
     remote: Result<Remote, String>,
     leaders: Vec<Leader>,
-    /// Before a takeover, what the installation will bring is not missed yet.
+    /// Before a takeover, it is no failure that the installation is missing.
     takeover: bool,
 }
 
@@ -47,14 +49,14 @@ pub async fn doctor(flags: &DoctorFlags) -> Result<ExitCode> {
     print(flags.shared.output, run_checks(flags).await)
 }
 
-async fn run_checks(flags: &DoctorFlags) -> Result<Examination> {
+async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
     let identity = &flags.shared.common.identity;
     let context = Context::find(&flags.shared, Need::Cluster).await?;
-    let running = Running::new(&flags.controller, context.deployment());
+    let settings = ControllerSettings::new(&flags.controller, context.deployment());
     let kubernetes = || context.kubernetes.as_ref().map_err(Clone::clone);
     let local = async {
         match &context.kubernetes {
-            Ok(kubernetes) => Local::read(kubernetes, &running).await,
+            Ok(kubernetes) => Local::read(kubernetes, &settings).await,
             Err(why) => Local::unread(why),
         }
     };
@@ -62,17 +64,17 @@ async fn run_checks(flags: &DoctorFlags) -> Result<Examination> {
         if flags.takeover && matches!(context.installed, Ok(None)) {
             return Ok(Finding::skip("cloudmap-mcs is not installed yet"));
         }
-        rbac::check(kubernetes()?, context.deployment(), &running, identity).await
+        rbac::check(kubernetes()?, context.deployment(), &settings, identity).await
     };
     let coredns = async {
-        if !running.mode.imports() {
+        if !settings.mode.imports() {
             return Ok(Finding::skip("this cluster imports nothing"));
         }
         coredns::check(kubernetes()?).await
     };
-    let estate = async {
+    let aws_objects = async {
         if flags.takeover {
-            Some(async { Estate::read(kubernetes()?).await }.await)
+            Some(async { AwsControllerObjects::read(kubernetes()?).await }.await)
         } else {
             None
         }
@@ -84,13 +86,13 @@ async fn run_checks(flags: &DoctorFlags) -> Result<Examination> {
             .map_err(|error| describe(error.as_ref()))?;
         Ok(Remote::read(&context, &aws, &access).await)
     };
-    let (local, rbac, coredns, estate, remote): (_, _, _, _, Result<Remote, String>) =
-        tokio::join!(local, rbac, coredns, estate, remote);
+    let (local, rbac, coredns, aws_objects, remote): (_, _, _, _, Result<Remote, String>) =
+        tokio::join!(local, rbac, coredns, aws_objects, remote);
 
     let reached = remote.as_ref().ok();
-    let patient = Patient {
+    let observations = Observations {
         context: &context,
-        running: &running,
+        settings: &settings,
         site: context.site(
             reached.map(|remote| &*remote.region),
             reached.and_then(|remote| remote.account.clone()),
@@ -103,15 +105,15 @@ async fn run_checks(flags: &DoctorFlags) -> Result<Examination> {
         remote,
         takeover: flags.takeover,
     };
-    let mut findings = patient.cluster_findings(rbac, coredns);
-    findings.extend(patient.aws_findings());
-    findings.extend(patient.clusterset_findings());
-    let (finding, takeover) = estate
-        .map(|estate| patient.takeover_findings(&estate))
+    let mut findings = observations.cluster_findings(rbac, coredns);
+    findings.extend(observations.aws_findings());
+    findings.extend(observations.clusterset_findings());
+    let (finding, takeover) = aws_objects
+        .map(|aws_objects| observations.takeover_findings(&aws_objects))
         .unzip();
     findings.extend(finding.map(|finding| ("Takeover", finding)));
-    Ok(Examination {
-        site: patient.site,
+    Ok(DoctorReport {
+        site: observations.site,
         checks: findings
             .into_iter()
             .map(|(name, finding)| Check { name, finding })
@@ -128,15 +130,15 @@ fn failure(error: &str) -> Finding {
     Finding::fail(cause, remedy)
 }
 
-impl Patient<'_> {
+impl Observations<'_> {
     /// A cluster that does not answer fails one check, and the others are skipped.
-    fn judge<T>(&self, read: &Read<T>, judge: impl FnOnce(&T) -> Finding) -> Finding {
+    fn judge<T>(&self, read: &ReadResult<T>, judge: impl FnOnce(&T) -> Finding) -> Finding {
         match read {
             Ok(read) => judge(read),
-            Err(Unread::Down(_)) if self.local.version.is_err() => {
+            Err(ReadError::Unavailable(_)) if self.local.version.is_err() => {
                 Finding::skip("it needs Kubernetes")
             }
-            Err(Unread::Down(why)) => {
+            Err(ReadError::Unavailable(why)) => {
                 Finding::fail(why, "Check the API server, and run doctor again")
             }
             Err(why) => Finding::skip(why),
@@ -145,13 +147,13 @@ impl Patient<'_> {
 
     fn cluster_findings(
         &self,
-        rbac: Read<Finding>,
-        coredns: Read<Finding>,
+        rbac: ReadResult<Finding>,
+        coredns: ReadResult<Finding>,
     ) -> Vec<(&'static str, Finding)> {
         let Self {
             context,
             local,
-            running,
+            settings,
             ..
         } = self;
         let kubernetes = match &local.version {
@@ -173,7 +175,7 @@ impl Patient<'_> {
             (Err(why), _) | (_, Err(why)) => failure(why),
         };
         let crds = self.judge(&local.served, |(current, old)| {
-            installation::crds(current, old, running.mode)
+            installation::crds(current, old, settings.mode)
         });
         let installed = context.installed.as_ref().ok().map(Option::as_ref);
         let controller = self.judge(&local.version, |_| {
@@ -181,15 +183,15 @@ impl Patient<'_> {
         });
         let mut findings = vec![
             ("Kubernetes", kubernetes),
-            ("CRDs", crds.excused_if(self.takeover)),
+            ("CRDs", crds.only_warn_if(self.takeover)),
             ("Identity", identity),
             ("RBAC", self.judge(&rbac, Clone::clone)),
             ("CoreDNS", self.judge(&coredns, Clone::clone)),
         ];
         if !self.takeover || context.deployment().is_some() {
-            findings.push(("Controller", controller.excused_if(self.takeover)));
+            findings.push(("Controller", controller.only_warn_if(self.takeover)));
         }
-        if running.mode.exports() && !self.takeover {
+        if settings.mode.exports() && !self.takeover {
             findings.push((
                 "Exports",
                 self.judge(&local.exports, |exports| installation::exports(exports)),
@@ -210,7 +212,7 @@ impl Patient<'_> {
             ("Cloud Map discovery", remote.discovery_endpoint()),
             (
                 "IAM permissions",
-                remote.permissions(reported, self.running.mode.exports()),
+                remote.permissions(reported, self.settings.mode.exports()),
             ),
         ]
     }
@@ -218,14 +220,14 @@ impl Patient<'_> {
     /// The services, if all were read.
     fn services(&self) -> Option<&Services> {
         let survey = self.remote.as_ref().ok()?.survey.as_ref()?;
-        survey.gaps.is_empty().then_some(&survey.services)
+        survey.errors.is_empty().then_some(&survey.services)
     }
 
     fn clusterset_findings(&self) -> Vec<(&'static str, Finding)> {
         let Self {
             context,
             local,
-            running,
+            settings,
             ..
         } = self;
         let (remote, cluster) = (self.remote.as_ref().ok(), context.cluster.as_ref().ok());
@@ -262,20 +264,20 @@ impl Patient<'_> {
             .find(|leader| leader.is_ours)
             .map(|leader| leader.since);
         let change_feed = match feed {
-            _ if !running.change_feed => Some(Finding::ok(
+            _ if !settings.change_feed => Some(Finding::ok(
                 "switched off, so this cluster polls and is polled",
             )),
             Some(_) if self.takeover => Some(Finding::ok(
                 "it can be read. The beacon comes with the takeover",
             )),
-            feed => feed.map(|feed| clusterset::feed(feed, own.as_ref(), running, leading)),
+            feed => feed.map(|feed| clusterset::feed(feed, own.as_ref(), settings, leading)),
         };
         let pods = local
             .slices
             .as_ref()
             .ok()
             .map(|slices| &slices.pod_addresses);
-        let own = own.as_ref().filter(|_| running.mode.exports());
+        let own = own.as_ref().filter(|_| settings.mode.exports());
         let findings = [
             ("Quotas", quotas),
             ("Change feed", change_feed),
@@ -298,13 +300,13 @@ impl Patient<'_> {
             ),
         ];
 
-        let untold = remote.and_then(Remote::other_trouble);
-        let untold = untold.map(|trouble| ("Cloud Map services", failure(&trouble)));
+        let other = remote.and_then(Remote::other_error);
+        let other = other.map(|problem| ("Cloud Map services", failure(&problem)));
         let unread = || Finding::skip("it needs the clusterset's services and beacons");
         let findings = findings
             .into_iter()
             .map(|(name, finding)| (name, finding.unwrap_or_else(unread)));
-        untold.into_iter().chain(findings).collect()
+        other.into_iter().chain(findings).collect()
     }
 
     fn aws_lease(&self) -> Option<&Lease> {
@@ -315,23 +317,28 @@ impl Patient<'_> {
     /// Before a takeover its Lease counts in any namespace, since the installation is told which.
     fn aws_controller_ran(&self) -> Option<bool> {
         let by_lease = self.takeover && self.aws_lease().is_some();
-        Some(self.local.aws_controller_ran(self.running)? || by_lease)
+        Some(self.local.aws_controller_ran(self.settings)? || by_lease)
     }
 
-    fn takeover_findings(&self, estate: &Read<Estate>) -> (Finding, Option<takeover::Preview>) {
+    fn takeover_findings(
+        &self,
+        aws_objects: &ReadResult<AwsControllerObjects>,
+    ) -> (Finding, Option<takeover::Preview>) {
         let (lease, ran_here) = (self.aws_lease(), self.aws_controller_ran() == Some(true));
         let lease_namespace = lease.and_then(|lease| lease.metadata.namespace.as_deref());
-        let finding = self.judge(estate, |estate| {
-            estate.judge(&self.site, ran_here, lease_namespace)
+        let finding = self.judge(aws_objects, |aws_objects| {
+            aws_objects.judge(&self.site, ran_here, lease_namespace)
         });
-        let known = estate
+        let known = aws_objects
             .as_ref()
             .ok()
             .zip(self.site.cluster.as_ref())
             .zip(self.services());
         (
             finding,
-            known.map(|((estate, cluster), services)| estate.preview(cluster, services, ran_here)),
+            known.map(|((aws_objects, cluster), services)| {
+                aws_objects.preview(cluster, services, ran_here)
+            }),
         )
     }
 }

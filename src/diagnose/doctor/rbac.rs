@@ -10,12 +10,12 @@ use k8s_openapi::api::authorization::v1::{
 use kube::Api;
 use kube::api::PostParams;
 
-use super::report::Finding;
+use super::finding::Finding;
 use crate::api::marks;
 use crate::config::flags::IdentityFlags;
-use crate::diagnose::context::Running;
-use crate::diagnose::deployment::Installed;
-use crate::diagnose::kubernetes::{Kubernetes, Read};
+use crate::diagnose::context::ControllerSettings;
+use crate::diagnose::deployment::ControllerDeployment;
+use crate::diagnose::kubernetes::{Kubernetes, ReadResult};
 use crate::diagnose::output::joined;
 
 pub const MCS: &str = "multicluster.x-k8s.io";
@@ -27,7 +27,9 @@ pub type Account<'a> = (&'a str, &'a str);
 pub fn rights(group: &str, resource: &str, verbs: &[&str]) -> Vec<ResourceAttributes> {
     let (resource, subresource) = resource
         .split_once('/')
-        .map_or((resource, None), |(whole, part)| (whole, Some(part)));
+        .map_or((resource, None), |(require_complete, part)| {
+            (require_complete, Some(part))
+        });
     let right = |verb: &&str| ResourceAttributes {
         group: Some(group.into()),
         resource: Some(resource.into()),
@@ -39,11 +41,11 @@ pub fn rights(group: &str, resource: &str, verbs: &[&str]) -> Vec<ResourceAttrib
 }
 
 fn needed(
-    running: &Running,
+    settings: &ControllerSettings,
     reads_properties: bool,
     own_namespace: &str,
 ) -> Vec<ResourceAttributes> {
-    let (exports, imports) = (running.mode.exports(), running.mode.imports());
+    let (exports, imports) = (settings.mode.exports(), settings.mode.imports());
     let change: &[&str] = &["get", "create", "patch", "delete"];
     let table: [(bool, &str, &str, &[&str]); 11] = [
         (true, "", "namespaces", WATCH),
@@ -67,7 +69,7 @@ fn needed(
     let mut all: Vec<_> = applying
         .flat_map(|(_, group, resource, verbs)| rights(group, resource, verbs))
         .collect();
-    if running.leader_elect {
+    if settings.leader_elect {
         let on_leases = rights(
             "coordination.k8s.io",
             "leases",
@@ -76,7 +78,7 @@ fn needed(
         all.extend(on_leases.into_iter().map(|right| {
             ResourceAttributes {
                 namespace: Some(
-                    running
+                    settings
                         .lease_namespace
                         .as_deref()
                         .unwrap_or(own_namespace)
@@ -91,12 +93,12 @@ fn needed(
 }
 
 /// The rights that an account lacks, in words; without an account, those that the caller lacks. A
-/// review is a question, and stores nothing.
+/// review stores nothing.
 pub async fn lacking(
     kubernetes: &Kubernetes,
     account: Option<Account<'_>>,
     rights: &[ResourceAttributes],
-) -> Read<Vec<String>> {
+) -> ReadResult<Vec<String>> {
     let (post, what) = (PostParams::default(), "others' permissions");
     let allowed = async |right: &ResourceAttributes| {
         let resource_attributes = Some(right.clone());
@@ -134,7 +136,7 @@ pub async fn lacking(
                 .await?
                 .status
         };
-        Read::Ok(status.is_some_and(|status| status.allowed))
+        ReadResult::Ok(status.is_some_and(|status| status.allowed))
     };
     let answers = try_join_all(rights.iter().map(allowed)).await?;
     let mut verbs: BTreeMap<String, Vec<&str>> = BTreeMap::new();
@@ -160,17 +162,17 @@ pub async fn lacking(
         .collect())
 }
 
-/// Checks the Deployment's service account. Where none is in sight, the caller is taken for the controller.
+/// Checks the Deployment's service account. Without a Deployment, it checks the caller's.
 pub async fn check(
     kubernetes: &Kubernetes,
-    installed: Option<&Installed>,
-    running: &Running,
+    installed: Option<&ControllerDeployment>,
+    settings: &ControllerSettings,
     identity: &IdentityFlags,
-) -> Read<Finding> {
+) -> ReadResult<Finding> {
     let identity = installed.map_or(identity, |installed| &installed.flags.common.identity);
     let has_identity = identity.cluster_id.is_some() && identity.clusterset_id.is_some();
     let rights = needed(
-        running,
+        settings,
         !has_identity,
         kubernetes.api.client.default_namespace(),
     );

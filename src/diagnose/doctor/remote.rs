@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use super::report::Finding;
+use super::finding::Finding;
 use crate::cloudmap::client::wire::{GetService, Namespace};
 use crate::cloudmap::{Access, Aws, Error, ErrorKind, Operation};
-use crate::diagnose::context::{Context, STS_PATIENCE, owning_account};
+use crate::diagnose::context::{Context, STS_TIMEOUT, owning_account};
+use crate::diagnose::feed::{Feed, WaitFor, watch_feed};
 use crate::diagnose::output::joined;
-use crate::diagnose::pulse;
-use crate::diagnose::pulse::{Feed, Proof};
-use crate::diagnose::survey::{Gap, Survey, decode, survey};
+use crate::diagnose::survey::{Survey, SurveyError, decode, survey};
 use crate::model::format::snapshot::Snapshot;
 use crate::model::{Layout, Location, Priority, printable};
 
@@ -33,17 +32,17 @@ impl Remote {
         let (deadline, clusterset) = (context.deadline, context.clusterset.as_ref().ok());
         let caller = async {
             let answer = deadline
-                .capped(STS_PATIENCE)
-                .run(aws.caller(STS_PATIENCE))
+                .capped(STS_TIMEOUT)
+                .run(aws.caller(STS_TIMEOUT))
                 .await;
             answer.unwrap_or_else(|| Err("STS did not answer in time".into()))
         };
         // "Not found" is an answer too, so the probe need not wait for the listing.
-        let anything = Location {
+        let placeholder = Location {
             namespace: "cloudmap-mcs.internal".into(),
             service: "doctor".into(),
         };
-        let probe = clusterset.map_or(anything, |clusterset| access.layout.feed(clusterset));
+        let probe = clusterset.map_or(placeholder, |clusterset| access.layout.feed(clusterset));
         let discovery = deadline.call(
             Operation::DiscoverInstances,
             access.discover(&probe, Priority::First),
@@ -74,7 +73,7 @@ impl Remote {
                 (found, get_service)
             };
             let (feed, (found, get_service)) = tokio::join!(
-                pulse::watch(access, clusterset, Proof::Clocks, deadline),
+                watch_feed(access, clusterset, WaitFor::All, deadline),
                 services
             );
             (listing, Some(feed), Some(found), get_service)
@@ -96,10 +95,10 @@ impl Remote {
     }
 
     fn errors(&self) -> impl Iterator<Item = &Error> {
-        let gaps = self.survey.iter().flat_map(|survey| &survey.gaps);
-        let failures = gaps.filter_map(|gap| match gap {
-            Gap::Failed(error) => Some(error),
-            Gap::Unfinished(..) => None,
+        let errors = self.survey.iter().flat_map(|survey| &survey.errors);
+        let failures = errors.filter_map(|error| match error {
+            SurveyError::Failed(error) => Some(error),
+            SurveyError::Unfinished(..) => None,
         });
         let single = [
             self.namespaces.as_ref().err(),
@@ -113,12 +112,15 @@ impl Remote {
     }
 
     /// What kept something from being read, and is not about credentials, endpoints or permissions.
-    pub fn other_trouble(&self) -> Option<String> {
+    pub fn other_error(&self) -> Option<String> {
         let mut errors = self.errors();
         let error = errors.find(|error| !error.is_outage() && error.kind != ErrorKind::Throttled);
-        let mut gaps = self.survey.iter().flat_map(|survey| &survey.gaps);
-        let slow = gaps.find(|gap| matches!(gap, Gap::Unfinished(..)) && self.discovery.is_ok());
-        error.map(Error::to_string).or(slow.map(Gap::to_string))
+        let mut errors = self.survey.iter().flat_map(|survey| &survey.errors);
+        let slow = errors
+            .find(|error| matches!(error, SurveyError::Unfinished(..)) && self.discovery.is_ok());
+        error
+            .map(Error::to_string)
+            .or(slow.map(SurveyError::to_string))
     }
 
     pub fn credentials(&self) -> Finding {
@@ -149,7 +151,7 @@ impl Remote {
         }
     }
 
-    /// The first failure of one plane that is not about who calls.
+    /// Judges the control or the discovery endpoint. Errors of credentials and IAM do not count.
     fn endpoint(&self, discovery: bool, host: &str, flag: &str) -> Finding {
         let mut errors = self
             .errors()
@@ -203,7 +205,7 @@ impl Remote {
         )
     }
 
-    /// `reported` is a denial that the controller has met, which is all that tells of writes.
+    /// `reported` is a denial that the controller has met, which is the only evidence about writes.
     pub fn permissions(&self, reported: Option<String>, exports: bool) -> Finding {
         let policy = if exports {
             "config/iam/full.json"
@@ -248,8 +250,8 @@ fn is_about_credentials(error: &Error) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::diagnose::doctor::report::Outcome;
-    use crate::diagnose::doctor::report::Outcome::{Fail, Skip, Warn};
+    use crate::diagnose::doctor::finding::Outcome;
+    use crate::diagnose::doctor::finding::Outcome::{Fail, Skip, Warn};
 
     /// Credentials, both endpoints and permissions, when discovery alone fails in this way.
     fn outcomes(error: Error) -> [Outcome; 4] {

@@ -1,64 +1,11 @@
 //! The answer of `doctor`, and its text.
 
-use std::fmt::Display;
-
 use serde::Serialize;
 
+use super::finding::{Finding, Outcome};
 use super::takeover::Preview;
 use crate::diagnose::context::Site;
 use crate::diagnose::output::{Report, counted, joined};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Outcome {
-    Ok,
-    /// It could not be checked, or does not apply.
-    Skip,
-    Warn,
-    Fail,
-}
-
-/// A warning or a failure cannot be made without a remedy.
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    pub result: Outcome,
-    pub message: String,
-    pub remedy: Option<String>,
-}
-
-impl Finding {
-    fn new(result: Outcome, message: impl Display, remedy: Option<String>) -> Self {
-        Self {
-            result,
-            message: message.to_string(),
-            remedy,
-        }
-    }
-
-    pub fn ok(message: impl Display) -> Self {
-        Self::new(Outcome::Ok, message, None)
-    }
-
-    pub fn skip(message: impl Display) -> Self {
-        Self::new(Outcome::Skip, message, None)
-    }
-
-    pub fn warn(message: impl Display, remedy: impl Display) -> Self {
-        Self::new(Outcome::Warn, message, Some(remedy.to_string()))
-    }
-
-    pub fn fail(message: impl Display, remedy: impl Display) -> Self {
-        Self::new(Outcome::Fail, message, Some(remedy.to_string()))
-    }
-
-    /// For what is expected at this point, such as before an installation.
-    pub fn excused_if(mut self, expected: bool) -> Self {
-        if expected && self.result == Outcome::Fail {
-            self.result = Outcome::Warn;
-        }
-        self
-    }
-}
 
 #[derive(Serialize)]
 pub struct Check {
@@ -68,7 +15,7 @@ pub struct Check {
 }
 
 #[derive(Serialize)]
-pub struct Examination {
+pub struct DoctorReport {
     #[serde(flatten)]
     pub site: Site,
     pub checks: Vec<Check>,
@@ -76,7 +23,7 @@ pub struct Examination {
     pub takeover: Option<Preview>,
 }
 
-impl Examination {
+impl DoctorReport {
     fn names(&self, outcome: Outcome) -> Vec<&'static str> {
         let checks = self
             .checks
@@ -86,7 +33,7 @@ impl Examination {
     }
 }
 
-impl Report for Examination {
+impl Report for DoctorReport {
     fn lines(&self) -> Vec<String> {
         let mut lines = self.site.lines();
         lines.push(String::new());
@@ -106,7 +53,7 @@ impl Report for Examination {
             );
         }
         lines.extend(self.takeover.iter().flat_map(Preview::lines));
-        let verdict = match &self.names(Outcome::Fail)[..] {
+        let summary = match &self.names(Outcome::Fail)[..] {
             [] => "No check failed".into(),
             failed => format!(
                 "{} failed: {}",
@@ -121,7 +68,7 @@ impl Report for Examination {
         lines.extend([
             String::new(),
             format!(
-                "{verdict}. {}, {skipped} skipped.",
+                "{summary}. {}, {skipped} skipped.",
                 counted(warned, "warning")
             ),
         ]);

@@ -7,22 +7,22 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Resource};
 use serde::Serialize;
 
+use super::finding::Finding;
 use super::local::OLD_API;
-use super::report::Finding;
 use crate::api::{ServiceExport, ServiceImport, marks};
 use crate::cluster::{IdentitySource, custom_resource};
 use crate::diagnose::context::{Site, read_properties};
-use crate::diagnose::kubernetes::{Kubernetes, Read, or_none};
+use crate::diagnose::kubernetes::{Kubernetes, ReadResult, or_none};
 use crate::diagnose::output::{counted, joined, some_of};
-use crate::diagnose::status::summary::Services;
+use crate::diagnose::summary::Services;
 use crate::model::export::local::ExportObject;
 use crate::model::import::objects::{DerivedService, ImportObject, Manager};
 use crate::model::{ClusterId, ClustersetId, Layout, ServiceKey, Source, Writer};
 
 /// What the AWS controller has in the cluster.
 #[derive(Default)]
-pub struct Estate {
-    /// By the ClusterProperty objects, which are all that it goes by.
+pub struct AwsControllerObjects {
+    /// From the ClusterProperty objects, its only source of ids.
     identity: Option<(ClusterId, ClustersetId)>,
     exports: BTreeSet<ServiceKey>,
     imports: Vec<(ServiceKey, ImportObject)>,
@@ -35,7 +35,7 @@ pub struct Preview {
     pub exports: usize,
     /// The AWS controller's instances under this cluster's id, by service.
     pub adopted_instances: BTreeMap<ServiceKey, usize>,
-    /// The same, where no ServiceExport stands behind them.
+    /// The same, for services without a ServiceExport.
     pub removed_instances: BTreeMap<ServiceKey, usize>,
     pub adopted_imports: Vec<Adoption>,
     pub removed_imports: Vec<ServiceKey>,
@@ -62,8 +62,8 @@ fn at_old_version<K: Resource<DynamicType = ()>>(kubernetes: &Kubernetes) -> Api
     Api::all_with(kubernetes.client(), &resource)
 }
 
-impl Estate {
-    pub async fn read(kubernetes: &Kubernetes) -> Read<Self> {
+impl AwsControllerObjects {
+    pub async fn read(kubernetes: &Kubernetes) -> ReadResult<Self> {
         let (all, source) = (ListParams::default, IdentitySource::new(None, None));
         let (properties, exports, imports, services) = tokio::join!(
             read_properties(kubernetes, &source),
@@ -144,12 +144,12 @@ impl Estate {
                     exported.insert(key.clone());
                     preview.unmigrated.extend(by_aws.then(|| id.clone()));
                 } else if by_aws && ran_here {
-                    let fate = if self.exports.contains(key) {
+                    let outcome = if self.exports.contains(key) {
                         &mut preview.adopted_instances
                     } else {
                         &mut preview.removed_instances
                     };
-                    fate.insert(key.clone(), instances.len());
+                    outcome.insert(key.clone(), instances.len());
                 }
             }
         }
@@ -268,7 +268,7 @@ impl Preview {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::diagnose::doctor::report::Outcome;
+    use crate::diagnose::doctor::finding::Outcome;
     use crate::diagnose::fixtures::*;
 
     #[test]
@@ -279,11 +279,11 @@ mod tests {
             record("c", "w", "10.2.0.1"),
         ]);
         let preview = |exports: &[ServiceKey], ran_here| {
-            let estate = Estate {
+            let aws_objects = AwsControllerObjects {
                 exports: exports.iter().cloned().collect(),
-                ..Estate::default()
+                ..AwsControllerObjects::default()
             };
-            estate.preview(&"a".parse().unwrap(), &all, ran_here)
+            aws_objects.preview(&"a".parse().unwrap(), &all, ran_here)
         };
         assert_eq!(
             preview(&[web()], true).adopted_instances,
@@ -296,9 +296,9 @@ mod tests {
 
     #[test]
     fn another_id_or_layout_would_find_nothing_to_adopt() {
-        let estate = Estate {
+        let aws_objects = AwsControllerObjects {
             identity: Some(("a".parse().unwrap(), clusterset())),
-            ..Estate::default()
+            ..AwsControllerObjects::default()
         };
         let judge = |cluster: &str, layout: Layout| {
             let site = Site {
@@ -307,7 +307,7 @@ mod tests {
                 layout: layout.to_string(),
                 ..Site::default()
             };
-            estate.judge(&site, true, None).result
+            aws_objects.judge(&site, true, None).result
         };
         assert_eq!(judge("a", Layout::PerNamespace), Outcome::Ok);
         assert_eq!(judge("east", Layout::PerNamespace), Outcome::Fail);

@@ -14,20 +14,19 @@ use parking_lot::Mutex;
 
 use super::context::{Context, Need, Site};
 use super::deadline::Deadline;
+use super::feed::{WaitFor, watch_feed};
 use super::output::{print, some_of};
-use super::pulse;
-use super::pulse::Proof;
 use super::survey::{Survey, pace, survey};
 use crate::cloudmap::Access;
 use crate::config::subcommands::PruneFlags;
 use crate::model::format::attributes;
 use crate::model::{ClustersetId, Location, printable};
-use plan::{Held, Order, emptied};
+use plan::{ClusterInstance, Selection, emptied};
 use remover::Remover;
-use report::{Item, Kind, Pruning};
+use report::{Item, Kind, PruneReport};
 
 /// Listing a namespace costs every page of the account, and only makes the preview exact.
-const CLOSER_LOOK: Duration = Duration::from_secs(15);
+const NAMESPACE_LISTING_TIMEOUT: Duration = Duration::from_secs(15);
 
 struct Pruner<'a> {
     access: &'a Access,
@@ -40,7 +39,7 @@ pub async fn prune(flags: &PruneFlags) -> Result<ExitCode> {
     print(flags.shared.output, run(flags).await)
 }
 
-async fn run(flags: &PruneFlags) -> Result<Pruning> {
+async fn run(flags: &PruneFlags) -> Result<PruneReport> {
     let context = Context::find(&flags.shared, Need::Clusterset).await?;
     let (access, site) = context.open().await?;
     let pruner = Pruner {
@@ -49,8 +48,8 @@ async fn run(flags: &PruneFlags) -> Result<Pruning> {
         deadline: context.deadline,
         flags,
     };
-    let mut report = Pruning {
-        // Beside the cluster that is pruned, the one that this runs in would only confuse.
+    let mut report = PruneReport {
+        // Printing this cluster's id beside the pruned one's would confuse.
         site: Site {
             cluster: None,
             ..site
@@ -62,48 +61,51 @@ async fn run(flags: &PruneFlags) -> Result<Pruning> {
     };
     match &flags.cluster {
         Some(cluster) => {
-            let order = Order {
+            let selection = Selection {
                 cluster,
                 clusterset: pruner.clusterset,
                 for_rollback: flags.for_rollback,
                 force: flags.force,
             };
-            pruner.cluster(&order, &mut report).await?;
+            pruner.cluster(&selection, &mut report).await?;
         }
         None => pruner.empty(&mut report).await?,
     }
     Ok(report)
 }
 
-/// A part that was not read may hold what would forbid the rest.
-fn whole<T>(survey: Survey<T>) -> Result<Survey<T>> {
-    match survey.gaps.first() {
-        Some(gap) => Err(anyhow!("nothing was removed: {gap}")),
+/// Nothing is removed after a partial read: the unread part might show that the cluster is live.
+fn require_complete<T>(survey: Survey<T>) -> Result<Survey<T>> {
+    match survey.errors.first() {
+        Some(error) => Err(anyhow!("nothing was removed: {error}")),
         None => Ok(survey),
     }
 }
 
-fn item(kind: Kind, name: &impl ToString, instances: &[Held]) -> Item {
+fn item(kind: Kind, name: &impl ToString, instances: &[ClusterInstance]) -> Item {
     Item {
         kind,
         name: printable(&name.to_string()),
-        instances: instances.iter().map(|held| printable(&held.id)).collect(),
+        instances: instances
+            .iter()
+            .map(|instance| printable(&instance.id))
+            .collect(),
         removed: false,
     }
 }
 
 impl Pruner<'_> {
-    async fn cluster(&self, order: &Order<'_>, report: &mut Pruning) -> Result<()> {
+    async fn cluster(&self, selection: &Selection<'_>, report: &mut PruneReport) -> Result<()> {
         let Self {
             access,
             clusterset,
             deadline,
             ..
         } = *self;
-        let proof = if order.force {
-            Proof::None
+        let wait_for = if selection.force {
+            WaitFor::Nobody
         } else {
-            Proof::Watching(order.cluster)
+            WaitFor::Cluster(selection.cluster)
         };
         let known = Mutex::new(BTreeSet::new());
         let reading = survey(access, deadline, |found| {
@@ -116,20 +118,20 @@ impl Pruner<'_> {
             found
                 .instances
                 .iter()
-                .filter_map(|raw| order.held(raw))
+                .filter_map(|raw| selection.select(raw))
                 .collect()
         });
         let (feed, found) =
-            tokio::join!(pulse::watch(access, clusterset, proof, deadline), reading);
-        let (feed, found) = (feed?, whole(found)?);
-        let plan = order
+            tokio::join!(watch_feed(access, clusterset, wait_for, deadline), reading);
+        let (feed, found) = (feed?, require_complete(found)?);
+        let plan = selection
             .plan(found.services, &feed)
             .map_err(|refusal| anyhow!("nothing was removed: {refusal}"))?;
 
         report.notes = plan.notes;
         let mut known = known.into_inner();
         known.extend(feed.beacons.keys().map(|source| source.cluster.clone()));
-        if !known.contains(order.cluster) {
+        if !known.contains(selection.cluster) {
             let others = if known.is_empty() {
                 "none at all".into()
             } else {
@@ -137,13 +139,13 @@ impl Pruner<'_> {
             };
             report.notes.push(format!(
                 "The clusterset has no cluster \"{}\" in this account, region and layout. It has {others}.",
-                order.cluster
+                selection.cluster
             ));
         }
         let services = plan
             .instances
             .into_iter()
-            .map(|(key, held)| (access.layout.locate(&key), held));
+            .map(|(key, instances)| (access.layout.locate(&key), instances));
         let beacons = Some(plan.beacons).filter(|beacons| !beacons.is_empty());
         let stages: [(_, _, Vec<_>); 2] = [
             (
@@ -155,7 +157,7 @@ impl Pruner<'_> {
                 Kind::Beacon,
                 "Removing the beacon",
                 beacons
-                    .map(|held| (access.layout.feed(clusterset), held))
+                    .map(|beacons| (access.layout.feed(clusterset), beacons))
                     .into_iter()
                     .collect(),
             ),
@@ -164,23 +166,23 @@ impl Pruner<'_> {
             report.items.extend(
                 targets
                     .iter()
-                    .map(|(location, held)| item(*kind, location, held)),
+                    .map(|(location, instances)| item(*kind, location, instances)),
             );
         }
-        // The beacon goes last, so that a run which fails leaves the next one something to judge by.
+        // The beacon goes last, so that a run which fails leaves the next one a beacon to check.
         let remover = Remover::new(access, self.flags.shared.timeout);
         for (kind, what, targets) in &stages {
             if self.flags.yes && report.errors.is_empty() {
-                let remove = async |(location, held): &(Location, Vec<Held>)| {
-                    remover.instances(location, held, order).await
+                let remove = async |(location, instances): &(Location, Vec<ClusterInstance>)| {
+                    remover.instances(location, instances, selection).await
                 };
-                report.settle(*kind, remover.each(what, targets, remove).await);
+                report.record_outcomes(*kind, remover.each(what, targets, remove).await);
             }
         }
         Ok(())
     }
 
-    async fn empty(&self, report: &mut Pruning) -> Result<()> {
+    async fn empty(&self, report: &mut PruneReport) -> Result<()> {
         let Self {
             access,
             clusterset,
@@ -188,17 +190,21 @@ impl Pruner<'_> {
             ..
         } = *self;
         let (feed, found) = tokio::join!(
-            pulse::watch(access, clusterset, Proof::None, deadline),
+            watch_feed(access, clusterset, WaitFor::Nobody, deadline),
             survey(access, deadline, |found| found.instances.len()),
         );
-        let (feed, found, feed_location) = (feed?, whole(found)?, access.layout.feed(clusterset));
+        let (feed, found, feed_location) = (
+            feed?,
+            require_complete(found)?,
+            access.layout.feed(clusterset),
+        );
         let located = found
             .services
             .iter()
             .map(|(key, count)| (access.layout.locate(key), *count));
         let mut counts: BTreeMap<_, _> = located.collect();
         counts.insert(feed_location.clone(), feed.instances.len());
-        let mut going = BTreeSet::new();
+        let mut to_delete = BTreeSet::new();
         for (location, count) in counts {
             if count == 0
                 && access
@@ -206,7 +212,7 @@ impl Pruner<'_> {
                     .get(&location)
                     .is_some_and(|service| service.ours)
             {
-                going.insert(location);
+                to_delete.insert(location);
             }
         }
 
@@ -214,19 +220,22 @@ impl Pruner<'_> {
         if !access.layout.covers(&feed_location.namespace) {
             namespaces.extend(access.namespaces.lookup(&feed_location.namespace)?);
         }
-        // The survey does not place a service whose name no Kubernetes Service could have.
-        let candidates = emptied(&namespaces, &found.listed, &going);
+        // The survey misses a service whose name no Kubernetes Service could have.
+        let candidates = emptied(&namespaces, &found.listed, &to_delete);
         let listed = Mutex::new(found.listed);
         let note = |location: &Location| listed.lock().extend([location.clone()]);
         let pace = pace(&note);
         let listings = candidates
             .iter()
             .map(|namespace| access.services.list_namespace(namespace, &pace));
-        deadline.capped(CLOSER_LOOK).run(join_all(listings)).await;
-        let mut namespaces = emptied(&candidates, &listed.lock(), &going);
+        deadline
+            .capped(NAMESPACE_LISTING_TIMEOUT)
+            .run(join_all(listings))
+            .await;
+        let mut namespaces = emptied(&candidates, &listed.lock(), &to_delete);
         namespaces.sort_by_key(|namespace| namespace.name.clone());
 
-        let services: Vec<_> = going.into_iter().collect();
+        let services: Vec<_> = to_delete.into_iter().collect();
         report.items.extend(
             services
                 .iter()
@@ -248,11 +257,11 @@ impl Pruner<'_> {
             let deleting = remover.each("Deleting services", &services, async |one| {
                 remover.service(one).await
             });
-            report.settle(Kind::Service, deleting.await);
+            report.record_outcomes(Kind::Service, deleting.await);
             let deleting = remover.each("Deleting namespaces", &namespaces, async |one| {
                 remover.namespace(one).await
             });
-            report.settle(Kind::Namespace, deleting.await);
+            report.record_outcomes(Kind::Namespace, deleting.await);
         }
         Ok(())
     }

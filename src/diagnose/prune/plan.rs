@@ -4,25 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::cloudmap::client::wire::Namespace;
+use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, roughly};
-use crate::diagnose::pulse::{Feed, Pulse, patience};
 use crate::model::format::attributes;
 use crate::model::format::beacon::Beacon;
 use crate::model::format::snapshot::RawInstance;
+use crate::model::peers::{Liveness, watch_time};
 use crate::model::{
     ClusterId, ClustersetId, Identity, Location, NAMESPACE_DESCRIPTION, ServiceKey, Source, Writer,
 };
 
 /// An instance under the cluster's id, whether or not it can be imported.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Held {
+pub struct ClusterInstance {
     pub id: String,
     pub writer: Writer,
     /// The AWS controller cannot see it.
     pub hidden: bool,
 }
 
-pub struct Order<'a> {
+/// What `prune --cluster` was asked to remove.
+pub struct Selection<'a> {
     pub cluster: &'a ClusterId,
     pub clusterset: &'a ClustersetId,
     pub for_rollback: bool,
@@ -31,21 +33,21 @@ pub struct Order<'a> {
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Plan {
-    pub instances: BTreeMap<ServiceKey, Vec<Held>>,
-    pub beacons: Vec<Held>,
+    pub instances: BTreeMap<ServiceKey, Vec<ClusterInstance>>,
+    pub beacons: Vec<ClusterInstance>,
     pub notes: Vec<String>,
 }
 
-impl Order<'_> {
+impl Selection<'_> {
     /// `None` if the instance is not the cluster's.
-    pub fn held(&self, raw: &RawInstance) -> Option<Held> {
+    pub fn select(&self, raw: &RawInstance) -> Option<ClusterInstance> {
         let beacon = Beacon::decode(&raw.attributes)
             .ok()
             .map(|beacon| beacon.source());
         let source = beacon.or_else(|| attributes::claimed_source(&raw.attributes))?;
         let ours = source.cluster == *self.cluster
             && attributes::belongs_to(&raw.attributes, self.clusterset);
-        ours.then(|| Held {
+        ours.then(|| ClusterInstance {
             id: raw.id.clone(),
             writer: source.writer,
             hidden: attributes::is_hidden(&raw.attributes),
@@ -53,18 +55,18 @@ impl Order<'_> {
     }
 
     /// The writer with a beacon whose id the instance has, else the one that the instance names.
-    fn writer_of(&self, held: &Held, feed: &Feed) -> Writer {
-        let speakers = feed.beacons.values().map(|heard| &heard.beacon);
-        let mut speakers = speakers.filter(|beacon| beacon.cluster == *self.cluster);
-        let maker = speakers.find(|beacon| {
+    fn writer_of(&self, instance: &ClusterInstance, feed: &Feed) -> Writer {
+        let beacons = feed.beacons.values().map(|peer| &peer.beacon);
+        let mut beacons = beacons.filter(|beacon| beacon.cluster == *self.cluster);
+        let writer = beacons.find(|beacon| {
             let identity = Identity {
                 cluster: self.cluster.clone(),
                 clusterset: self.clusterset.clone(),
                 uid: beacon.uid.clone(),
             };
-            held.id.starts_with(&identity.id_prefix())
+            instance.id.starts_with(&identity.id_prefix())
         });
-        maker.map_or(held.writer.clone(), |beacon| {
+        writer.map_or(instance.writer.clone(), |beacon| {
             Writer::Uid(beacon.uid.clone())
         })
     }
@@ -72,21 +74,21 @@ impl Order<'_> {
     /// Several clusters may have had the id, so each writer is judged by its own beacon.
     pub fn plan(
         &self,
-        mut instances: BTreeMap<ServiceKey, Vec<Held>>,
+        mut instances: BTreeMap<ServiceKey, Vec<ClusterInstance>>,
         feed: &Feed,
     ) -> Result<Plan, String> {
         let cluster = self.cluster;
         let mut beacons: Vec<_> = feed
             .instances
             .iter()
-            .filter_map(|raw| self.held(raw))
+            .filter_map(|raw| self.select(raw))
             .collect();
-        for held in instances.values_mut() {
-            held.retain(|held| held.hidden || !self.for_rollback);
+        for of_service in instances.values_mut() {
+            of_service.retain(|instance| instance.hidden || !self.for_rollback);
         }
         let mut writers: BTreeMap<Writer, usize> = BTreeMap::new();
-        for held in instances.values().flatten().chain(&beacons) {
-            *writers.entry(self.writer_of(held, feed)).or_default() += 1;
+        for instance in instances.values().flatten().chain(&beacons) {
+            *writers.entry(self.writer_of(instance, feed)).or_default() += 1;
         }
 
         let mut live = BTreeSet::new();
@@ -98,14 +100,14 @@ impl Order<'_> {
             match feed
                 .beacons
                 .get(&source)
-                .map(|heard| (heard.pulse, &heard.beacon))
+                .map(|peer| (peer.liveness, &peer.beacon))
             {
-                Some((Pulse::Silent, _)) => {}
-                Some((Pulse::Live, _)) => live.extend([writer.clone()]),
-                Some((Pulse::Unknown, beacon)) => {
+                Some((Liveness::Stale, _)) => {}
+                Some((Liveness::Live, _)) => live.extend([writer.clone()]),
+                Some((Liveness::Unproven, beacon)) => {
                     return Err(format!(
                         "the beacon of cluster \"{cluster}\" must be watched for {} to tell whether it is live. Raise --timeout, or pass --force",
-                        roughly(patience(beacon))
+                        roughly(watch_time(beacon))
                     ));
                 }
                 None => {
@@ -127,13 +129,14 @@ impl Order<'_> {
             ));
         }
 
-        let goes = |held: &Held| !live.contains(&self.writer_of(held, feed));
-        beacons.retain(goes);
-        instances.retain(|_, held| {
-            held.retain(goes);
-            !held.is_empty()
+        let is_removed =
+            |instance: &ClusterInstance| !live.contains(&self.writer_of(instance, feed));
+        beacons.retain(is_removed);
+        instances.retain(|_, of_service| {
+            of_service.retain(is_removed);
+            !of_service.is_empty()
         });
-        let spared = (!live.is_empty()).then(|| {
+        let kept = (!live.is_empty()).then(|| {
             format!(
                 "A live cluster has the id \"{cluster}\" too. Its instances and its beacon stay."
             )
@@ -141,26 +144,26 @@ impl Order<'_> {
         Ok(Plan {
             instances,
             beacons,
-            notes: spared.into_iter().collect(),
+            notes: kept.into_iter().collect(),
         })
     }
 }
 
-/// The namespaces of ours that hold nothing but `going`.
+/// The namespaces of ours that hold nothing but `to_delete`.
 pub fn emptied(
     namespaces: &[Arc<Namespace>],
     listed: &BTreeSet<Location>,
-    going: &BTreeSet<Location>,
+    to_delete: &BTreeSet<Location>,
 ) -> Vec<Arc<Namespace>> {
     let occupied: BTreeSet<_> = listed
-        .difference(going)
+        .difference(to_delete)
         .map(|location| &location.namespace)
         .collect();
-    let goes = |namespace: &&Arc<Namespace>| {
+    let is_removed = |namespace: &&Arc<Namespace>| {
         namespace.description.as_deref() == Some(NAMESPACE_DESCRIPTION)
             && !occupied.contains(&namespace.name)
     };
-    namespaces.iter().filter(goes).cloned().collect()
+    namespaces.iter().filter(is_removed).cloned().collect()
 }
 
 #[cfg(test)]
@@ -170,14 +173,14 @@ mod tests {
 
     /// How many instances and beacons of the cluster `a` go.
     fn plan(flags: &[&str], raw: &[RawInstance], feed: &Feed) -> Result<(usize, usize), String> {
-        let order = Order {
+        let selection = Selection {
             cluster: &"a".parse().unwrap(),
             clusterset: &clusterset(),
             for_rollback: flags.contains(&"for-rollback"),
             force: flags.contains(&"force"),
         };
-        let held = raw.iter().filter_map(|raw| order.held(raw)).collect();
-        let plan = order.plan([(web(), held)].into(), feed)?;
+        let selected = raw.iter().filter_map(|raw| selection.select(raw)).collect();
+        let plan = selection.plan([(web(), selected)].into(), feed)?;
         Ok((
             plan.instances.values().flatten().count(),
             plan.beacons.len(),
@@ -195,7 +198,7 @@ mod tests {
             record("b", "v", "10.0.0.3"),
             with(record("a", "w", "10.0.0.4"), &[("CLUSTERSET_ID", "test")]),
         ];
-        let feed = feed(&[("a", "u", Pulse::Silent), ("b", "v", Pulse::Silent)]);
+        let feed = feed(&[("a", "u", Liveness::Stale), ("b", "v", Liveness::Stale)]);
         assert_eq!(plan(&[], &raw, &feed), Ok((2, 1)));
     }
 
@@ -203,10 +206,14 @@ mod tests {
     fn only_force_removes_what_is_not_known_to_be_silent() {
         let raw = [record("a", "u", "10.0.0.1")];
         for (feed, cause, beacons) in [
-            (feed(&[("a", "u", Pulse::Live)]), "is live", 1),
-            (feed(&[("a", "u", Pulse::Unknown)]), "watched for 35s", 1),
+            (feed(&[("a", "u", Liveness::Live)]), "is live", 1),
+            (
+                feed(&[("a", "u", Liveness::Unproven)]),
+                "watched for 35s",
+                1,
+            ),
             (feed(&[]), "no beacon", 0),
-            (feed(&[("a", "old", Pulse::Silent)]), "no beacon", 1),
+            (feed(&[("a", "old", Liveness::Stale)]), "no beacon", 1),
         ] {
             let refusal = plan(&[], &raw, &feed).unwrap_err();
             assert!(
@@ -224,18 +231,18 @@ mod tests {
             record("a", "new", "10.0.0.2"),
             record("a", "new", "10.0.0.3"),
         ];
-        let feed = feed(&[("a", "old", Pulse::Silent), ("a", "new", Pulse::Live)]);
+        let feed = feed(&[("a", "old", Liveness::Stale), ("a", "new", Liveness::Live)]);
         assert_eq!(plan(&[], &raw, &feed), Ok((1, 1)));
     }
 
     #[test]
-    fn a_beacon_left_behind_does_not_speak_for_the_aws_controller() {
+    fn an_old_beacon_does_not_prove_that_the_aws_controller_has_stopped() {
         let raw = [
             record("a", "", "10.0.0.1"),
             record("a", "u", "10.0.0.2"),
             not_ready(record("a", "u", "10.0.0.3")),
         ];
-        let feed = feed(&[("a", "u", Pulse::Silent)]);
+        let feed = feed(&[("a", "u", Liveness::Stale)]);
         assert!(
             plan(&[], &raw, &feed)
                 .unwrap_err()
@@ -267,8 +274,8 @@ mod tests {
             namespace("used", NAMESPACE_DESCRIPTION),
             namespace("theirs", "Terraform"),
         ];
-        let going = [at("drained", "x"), at("used", "x")];
-        let listed = going.iter().cloned().chain([at("used", "y")]).collect();
-        assert_eq!(emptied(&all, &listed, &going.into()), all[..2]);
+        let to_delete = [at("drained", "x"), at("used", "x")];
+        let listed = to_delete.iter().cloned().chain([at("used", "y")]).collect();
+        assert_eq!(emptied(&all, &listed, &to_delete.into()), all[..2]);
     }
 }

@@ -1,7 +1,8 @@
-//! Removes things from Cloud Map, and sees that they are gone.
+//! Removes things from Cloud Map, and confirms that they are gone.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -9,7 +10,7 @@ use futures::StreamExt;
 use futures::stream;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::plan::{Held, Order};
+use super::plan::{ClusterInstance, Selection};
 use crate::cloudmap::client::wire::{
     Call, DeleteNamespace, DeleteService, DeregisterInstance, GetNamespace, GetOperation,
     Namespace, OperationProgress,
@@ -17,47 +18,41 @@ use crate::cloudmap::client::wire::{
 use crate::cloudmap::{Access, Error, ErrorKind, Operation};
 use crate::diagnose::output::{counted, progress};
 use crate::diagnose::survey::pace;
-use crate::model::format::attributes::Attributes;
+use crate::model::export::pending::{Ledger, State};
+use crate::model::format::snapshot::{Instance, RawInstance};
 use crate::model::{Location, Priority, printable};
 
-const AT_ONCE: usize = 16;
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
-/// A deregistration that has not shown by then is asked after.
-const OVERDUE: Duration = Duration::from_secs(5);
+const CONCURRENCY: usize = 16;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Cloud Map may go on refusing a deletion for a while after the last content has gone.
-const IN_USE_FOR: Duration = Duration::from_secs(20);
-const PROGRESS_EVERY: Duration = Duration::from_secs(3);
+const IN_USE_TIMEOUT: Duration = Duration::from_secs(20);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Remover<'a> {
     access: &'a Access,
-    patience: Duration,
+    /// How long it goes on without progress.
+    timeout: Duration,
     last_progress: Cell<Instant>,
     deregistered: Cell<usize>,
 }
 
-struct Sent {
-    at: Instant,
-    operation: Option<String>,
-    attributes: Attributes,
-}
-
 impl<'a> Remover<'a> {
-    pub fn new(access: &'a Access, patience: Duration) -> Self {
+    pub fn new(access: &'a Access, timeout: Duration) -> Self {
         Self {
             access,
-            patience,
+            timeout,
             last_progress: Cell::new(Instant::now()),
             deregistered: Cell::new(0),
         }
     }
 
-    fn advance(&self) {
+    fn note_progress(&self) {
         self.last_progress.set(Instant::now());
     }
 
     async fn stalled(&self) {
-        while self.last_progress.get().elapsed() < self.patience {
-            sleep_until(self.last_progress.get() + self.patience).await;
+        while self.last_progress.get().elapsed() < self.timeout {
+            sleep_until(self.last_progress.get() + self.timeout).await;
         }
     }
 
@@ -68,8 +63,8 @@ impl<'a> Remover<'a> {
         items: &[T],
         remove: impl AsyncFn(&T) -> Result<()>,
     ) -> Vec<Result<(), String>> {
-        let patience = humantime::format_duration(self.patience);
-        let unanswered = format!("Cloud Map made no progress for {patience}. Run this again");
+        let timeout = humantime::format_duration(self.timeout);
+        let unanswered = format!("Cloud Map made no progress for {timeout}. Run this again");
         let mut outcomes = vec![Err(unanswered); items.len()];
         if items.is_empty() {
             return outcomes;
@@ -77,7 +72,7 @@ impl<'a> Remover<'a> {
         let (done, remove) = (Cell::new(0), &remove);
         self.deregistered.set(0);
         // One service may hold most of the instances, so those are counted too.
-        let tell = || {
+        let show_progress = || {
             let sent = Some(self.deregistered.get()).filter(|count| *count > 0);
             let sent = sent.map(|count| format!(", {} sent", counted(count, "deregistration")));
             let (done, all) = (done.get(), items.len());
@@ -88,28 +83,28 @@ impl<'a> Remover<'a> {
         };
         let work = stream::iter(items.iter().enumerate())
             .map(|(index, item)| async move { (index, remove(item).await) })
-            .buffer_unordered(AT_ONCE * 4)
+            .buffer_unordered(CONCURRENCY * 4)
             .for_each(|(index, outcome)| {
                 if outcome.is_ok() {
                     done.set(done.get() + 1);
-                    self.advance();
+                    self.note_progress();
                 }
                 outcomes[index] = outcome.map_err(|error| error.to_string());
                 std::future::ready(())
             });
-        let telling = async {
+        let showing = async {
             loop {
-                tell();
-                sleep(PROGRESS_EVERY).await;
+                show_progress();
+                sleep(PROGRESS_INTERVAL).await;
             }
         };
         tokio::select! {
             biased;
-            () = telling => {}
+            () = showing => {}
             () = self.stalled() => {}
             () = work => {}
         }
-        tell();
+        show_progress();
         outcomes
     }
 
@@ -137,56 +132,43 @@ impl<'a> Remover<'a> {
     pub async fn instances(
         &self,
         location: &Location,
-        planned: &[Held],
-        order: &Order<'_>,
+        planned: &[ClusterInstance],
+        selection: &Selection<'_>,
     ) -> Result<()> {
         let service = self.handle(location).await?;
         let namespace = self.access.namespaces.lookup(&location.namespace)?;
         let owner = namespace.and_then(|namespace| namespace.owner.clone());
-        let (mut sent, mut accepted) = (BTreeMap::<String, Sent>::new(), BTreeSet::new());
+        let (mut pending, mut deregistered) = (Ledger::default(), BTreeMap::new());
         loop {
-            let mut left = self
-                .access
-                .discover(location, Priority::Change)
-                .await?
-                .instances;
+            let now = Instant::now().into_std();
+            let found = self.access.discover(location, Priority::Change).await?;
+            let mut left = found.instances;
             // One that has changed since its deregistration was written anew, by a controller that runs.
             left.retain(|raw| {
-                order.held(raw).is_some_and(|held| planned.contains(&held))
-                    && sent
+                selection
+                    .select(raw)
+                    .is_some_and(|instance| planned.contains(&instance))
+                    && deregistered
                         .get(&raw.id)
-                        .is_none_or(|sent| sent.attributes == raw.attributes)
+                        .is_none_or(|old| *old == raw.attributes)
             });
             if left.is_empty() {
                 return Ok(());
             }
-            let mut due = Vec::new();
-            for raw in left {
-                match sent.get_mut(&raw.id) {
-                    Some(earlier) if earlier.at.elapsed() < OVERDUE => {}
-                    Some(earlier) => {
-                        earlier.at = Instant::now();
-                        if !self
-                            .is_underway(
-                                earlier.operation.clone(),
-                                &owner,
-                                Operation::DeregisterInstance,
-                            )
-                            .await?
-                        {
-                            due.push(raw);
-                        }
-                    }
-                    None => due.push(raw),
-                }
-            }
-            let service = &service;
-            let mut answers = stream::iter(due)
-                .map(|raw| async move {
-                    let (service, id) = (service.clone(), raw.id.clone());
-                    (raw, self.call(DeregisterInstance { service, id }).await)
-                })
-                .buffer_unordered(AT_ONCE);
+            let shown = left
+                .iter()
+                .map(|raw| Arc::new(Instance::new(&raw.id, &raw.attributes, None)));
+            pending.clear(&shown.collect::<Vec<_>>(), now);
+            self.check_overdue(&mut pending, &owner).await?;
+
+            left.retain(|raw| pending.get(&raw.id).is_none());
+            let deregister = async |raw: RawInstance| {
+                let (service, id) = (service.clone(), raw.id.clone());
+                (raw, self.call(DeregisterInstance { service, id }).await)
+            };
+            let mut answers = stream::iter(left)
+                .map(deregister)
+                .buffer_unordered(CONCURRENCY);
             while let Some((raw, answer)) = answers.next().await {
                 let operation = match answer {
                     Ok(answer) => answer.operation_id,
@@ -194,51 +176,55 @@ impl<'a> Remover<'a> {
                     Err(error) if error.is_transient() && !error.is_outage() => continue,
                     Err(error) => return Err(error.into()),
                 };
-                if accepted.insert(raw.id.clone()) {
+                let (id, now) = (raw.id.as_str().into(), Instant::now().into_std());
+                pending.send(&id, None, String::new(), now, now);
+                pending.answered(&id, State::Accepted(operation));
+                if deregistered.insert(raw.id, raw.attributes).is_none() {
                     self.deregistered.update(|count| count + 1);
-                    self.advance();
+                    self.note_progress();
                 }
-                let (at, attributes) = (Instant::now(), raw.attributes);
-                sent.insert(
-                    raw.id,
-                    Sent {
-                        at,
-                        operation,
-                        attributes,
-                    },
-                );
             }
-            sleep(LOOK_AGAIN).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Fails if the operation has failed in a way that another attempt would too.
-    async fn is_underway(
+    /// Asks about the operations of overdue deregistrations, and drops those that must be sent again.
+    async fn check_overdue(&self, pending: &mut Ledger, owner: &Option<String>) -> Result<()> {
+        let began = Instant::now().into_std();
+        while let Some((_, id, operation)) = pending.next_to_ask().filter(|(at, ..)| *at <= began) {
+            let (id, operation) = (id.clone(), Some(operation.to_owned()));
+            match self
+                .has_succeeded(operation, owner, Operation::DeregisterInstance)
+                .await?
+            {
+                None => pending.failed(&id),
+                succeeded => pending.asked(&id, succeeded, Instant::now().into_std()),
+            }
+        }
+        Ok(())
+    }
+
+    /// `false` while the operation runs, and `None` if it failed or cannot be read. A failure that
+    /// another attempt would meet too is an error.
+    async fn has_succeeded(
         &self,
         id: Option<String>,
         owner: &Option<String>,
         of: Operation,
-    ) -> Result<bool> {
-        let Some(id) = id else {
-            return Ok(false);
+    ) -> Result<Option<bool>> {
+        let (Some(id), owner) = (id, owner.clone()) else {
+            return Ok(None);
         };
-        let answer = self
-            .call(GetOperation {
-                id,
-                owner: owner.clone(),
-            })
-            .await;
-        match answer {
-            Ok(OperationProgress::Running) => Ok(true),
+        match self.call(GetOperation { id, owner }).await {
+            Ok(OperationProgress::Running) => Ok(Some(false)),
+            Ok(OperationProgress::Succeeded { .. }) => Ok(Some(true)),
             Ok(OperationProgress::Failed { code, message }) => {
-                let error = Error::answered(of, &code, &message);
-                if error.is_transient() {
-                    Ok(false)
-                } else {
-                    Err(error.into())
+                match Error::answered(of, &code, &message) {
+                    error if error.is_transient() => Ok(None),
+                    error => Err(error.into()),
                 }
             }
-            Ok(OperationProgress::Succeeded { .. }) | Err(_) => Ok(false),
+            Err(_) => Ok(None),
         }
     }
 
@@ -251,25 +237,24 @@ impl<'a> Remover<'a> {
 
     pub async fn namespace(&self, namespace: &Namespace) -> Result<()> {
         let handle = || namespace.handle().to_owned();
-        let mut operation = self
-            .delete(
+        let delete = || {
+            self.delete(
                 DeleteNamespace {
                     namespace: handle(),
                 },
                 |accepted| accepted.operation_id,
             )
-            .await?;
-        self.advance();
+        };
+        let mut operation = delete().await?;
+        self.note_progress();
         loop {
-            sleep(LOOK_AGAIN).await;
-            if self
-                .is_underway(
-                    operation.clone(),
-                    &namespace.owner,
-                    Operation::DeleteNamespace,
-                )
-                .await?
-            {
+            sleep(POLL_INTERVAL).await;
+            let succeeded = self.has_succeeded(
+                operation.clone(),
+                &namespace.owner,
+                Operation::DeleteNamespace,
+            );
+            if succeeded.await? == Some(false) {
                 continue;
             }
             match self
@@ -280,16 +265,7 @@ impl<'a> Remover<'a> {
             {
                 Err(error) if error.kind == ErrorKind::NotFound => return Ok(()),
                 Err(error) => return Err(error.into()),
-                Ok(_) => {
-                    operation = self
-                        .delete(
-                            DeleteNamespace {
-                                namespace: handle(),
-                            },
-                            |accepted| accepted.operation_id,
-                        )
-                        .await?
-                }
+                Ok(_) => operation = delete().await?,
             }
         }
     }
@@ -307,13 +283,13 @@ impl<'a> Remover<'a> {
                 Err(error) if error.kind == ErrorKind::NotFound => return Ok(None),
                 Err(error) if error.code == "DuplicateRequest" => return Ok(error.reference),
                 Err(error) if error.kind != ErrorKind::Conflict => return Err(error.into()),
-                Err(error) if began.elapsed() >= IN_USE_FOR.min(self.patience / 2) => {
+                Err(error) if began.elapsed() >= IN_USE_TIMEOUT.min(self.timeout / 2) => {
                     bail!(
                         "Cloud Map says that it is in use ({}), so it stays",
                         printable(&error.code)
                     )
                 }
-                Err(_) => sleep(LOOK_AGAIN * 2).await,
+                Err(_) => sleep(POLL_INTERVAL * 2).await,
             }
         }
     }

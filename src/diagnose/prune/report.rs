@@ -28,7 +28,7 @@ pub struct Item {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Pruning {
+pub struct PruneReport {
     #[serde(flatten)]
     pub site: Site,
     pub dry_run: bool,
@@ -37,10 +37,10 @@ pub struct Pruning {
     pub errors: Vec<String>,
 }
 
-impl Pruning {
-    /// Records how the removal of the items of one kind went. Each cause of failure is told once.
-    pub fn settle(&mut self, kind: Kind, outcomes: Vec<Result<(), String>>) {
-        let mut told = BTreeSet::new();
+impl PruneReport {
+    /// Records how the removal of the items of one kind went. Each cause of failure is reported once.
+    pub fn record_outcomes(&mut self, kind: Kind, outcomes: Vec<Result<(), String>>) {
+        let mut reported = BTreeSet::new();
         for (item, outcome) in self
             .items
             .iter_mut()
@@ -49,7 +49,7 @@ impl Pruning {
         {
             match outcome {
                 Ok(()) => item.removed = true,
-                Err(why) if told.insert(why.clone()) => {
+                Err(why) if reported.insert(why.clone()) => {
                     self.errors.push(format!("{}: {why}", item.name))
                 }
                 Err(_) => {}
@@ -78,7 +78,7 @@ impl Pruning {
     }
 }
 
-impl Report for Pruning {
+impl Report for PruneReport {
     fn lines(&self) -> Vec<String> {
         let mut lines = self.site.lines();
         lines.push(String::new());

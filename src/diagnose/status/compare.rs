@@ -5,11 +5,11 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::here::Here;
-use super::summary::{addresses, describe_port, exports};
+use super::local::LocalObjects;
 use crate::api::{Condition, ConditionStatus, ServiceType};
+use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, joined, some_of};
-use crate::diagnose::pulse::Feed;
+use crate::diagnose::summary::{addresses, describe_port, exports};
 use crate::model::conditions::{READY, VALID};
 use crate::model::export::local::{Invalid, LocalExport};
 use crate::model::format::snapshot::Snapshot;
@@ -23,31 +23,31 @@ pub struct Comparison {
     /// What this cluster has, in words.
     pub export: String,
     pub import: String,
-    /// The conditions of both that tell of trouble.
+    /// The conditions of both that show a problem.
     pub conditions: Vec<String>,
     pub disagreements: Vec<String>,
-    /// Differences that are meant.
+    /// Differences that are intended.
     pub notes: Vec<String>,
 }
 
 type Addresses = BTreeMap<ClusterId, BTreeSet<IpAddr>>;
 
-pub fn compare(here: &Here, snapshot: &Snapshot, feed: Option<&Feed>) -> Comparison {
+pub fn compare(here: &LocalObjects, snapshot: &Snapshot, feed: Option<&Feed>) -> Comparison {
     let mut comparison = Comparison::default();
-    let offer = here.export.as_ref().filter(|(object, _)| !object.deleting);
-    let offer = offer.and_then(|(_, offer)| offer.as_ref().ok());
+    let local_export = here.export.as_ref().filter(|(object, _)| !object.deleting);
+    let local_export = local_export.and_then(|(_, local_export)| local_export.as_ref().ok());
     comparison.describe_export(here);
     if here.mode.exports() {
-        comparison.compare_export(here, offer, snapshot);
+        comparison.compare_export(here, local_export, snapshot);
     }
 
     // An import takes this cluster's share from local state, not from Cloud Map.
     let mut all = exports(snapshot, feed);
-    if let Some(offer) = offer {
+    if let Some(local_export) = local_export {
         let stored = all
             .extract_if(.., |export| export.cluster == here.source.cluster)
             .next();
-        let mut local = Export::local(&here.source.cluster, offer);
+        let mut local = Export::local(&here.source.cluster, local_export);
         let drained = stored.is_some_and(|stored| stored.spec.cluster_drained);
         local
             .members
@@ -77,13 +77,13 @@ fn shape(service_type: ServiceType, ports: &[Port]) -> String {
 
 impl Comparison {
     fn add_conditions(&mut self, kind: &str, conditions: &[Condition]) {
-        let is_trouble = |condition: &&Condition| {
+        let is_problem = |condition: &&Condition| {
             [VALID, READY].contains(&condition.kind.as_str())
                 != (condition.status == ConditionStatus::True)
                 && (condition.status != ConditionStatus::Unknown || condition.kind == READY)
         };
         self.conditions
-            .extend(conditions.iter().filter(is_trouble).map(|condition| {
+            .extend(conditions.iter().filter(is_problem).map(|condition| {
                 let Condition {
                     kind: name,
                     reason,
@@ -104,13 +104,13 @@ impl Comparison {
         }
     }
 
-    fn describe_export(&mut self, here: &Here) {
+    fn describe_export(&mut self, here: &LocalObjects) {
         self.export = match &here.export {
             None if !here.mode.exports() => "none: the controller runs with --mode=import".into(),
             None => "none".into(),
             Some((object, _)) if object.deleting => "being deleted".into(),
-            Some((_, Ok(offer))) => {
-                let ready = addresses(&Export::local(&here.source.cluster, offer), true);
+            Some((_, Ok(local_export))) => {
+                let ready = addresses(&Export::local(&here.source.cluster, local_export), true);
                 counted(ready.len(), "ready endpoint")
             }
             Some((_, Err(Invalid::NoService))) => {
@@ -137,21 +137,26 @@ impl Comparison {
         }
     }
 
-    fn compare_export(&mut self, here: &Here, offer: Option<&LocalExport>, snapshot: &Snapshot) {
+    fn compare_export(
+        &mut self,
+        here: &LocalObjects,
+        local_export: Option<&LocalExport>,
+        snapshot: &Snapshot,
+    ) {
         let (cluster, mut own) = (&here.source.cluster, snapshot.clone());
         own.shares.retain(|source, instances| {
-            let is_twin = source.cluster == *cluster
+            let is_duplicate = source.cluster == *cluster
                 && *source != here.source
                 && matches!(source.writer, Writer::Uid(_));
-            if is_twin {
+            if is_duplicate {
                 self.disagreements.push(format!(
                     "Another cluster has {} under this cluster's id. Run `cloudmap-mcs doctor`",
                     counted(instances.len(), "instance")
                 ));
             }
-            source.cluster == *cluster && !is_twin
+            source.cluster == *cluster && !is_duplicate
         });
-        match (offer, exports(&own, None).pop()) {
+        match (local_export, exports(&own, None).pop()) {
             (None, None) => {}
             (None, Some(_)) => self.disagreements.push(format!(
                 "Cloud Map has {} of this cluster, which exports nothing",
@@ -160,15 +165,15 @@ impl Comparison {
             (Some(_), None) => self.disagreements.push(
                 "This cluster exports the service, but Cloud Map has no instance of it".into(),
             ),
-            (Some(offer), Some(stored)) => {
+            (Some(local_export), Some(stored)) => {
                 let (wanted, held) = (
-                    addresses(&Export::local(cluster, offer), true),
+                    addresses(&Export::local(cluster, local_export), true),
                     addresses(&stored, true),
                 );
                 self.differ(&wanted, &held, "Ready here, but not in Cloud Map");
                 self.differ(&held, &wanted, "Ready in Cloud Map, but not here");
-                let [wanted, held] =
-                    [&offer.spec, &stored.spec].map(|spec| shape(spec.service_type, &spec.ports));
+                let [wanted, held] = [&local_export.spec, &stored.spec]
+                    .map(|spec| shape(spec.service_type, &spec.ports));
                 if wanted != held {
                     self.disagreements
                         .push(format!("The Service is {wanted}, but Cloud Map has {held}"));
@@ -177,16 +182,18 @@ impl Comparison {
         }
     }
 
-    fn compare_import(&mut self, here: &Here, mut exports: Vec<Export>) {
-        let excuse = match here.in_scope {
+    fn compare_import(&mut self, here: &LocalObjects, mut exports: Vec<Export>) {
+        let why_no_import = match here.in_scope {
             _ if !here.mode.imports() => Some("the controller runs with --mode=export"),
             None => Some("this cluster does not have the namespace"),
             Some(false) => Some("the controller leaves this namespace out"),
             Some(true) => None,
         };
-        let merged = merge(&exports).filter(|_| excuse.is_none());
+        let merged = merge(&exports).filter(|_| why_no_import.is_none());
         let Some(import) = &here.import else {
-            self.import = excuse.map_or("none".into(), |excuse| format!("none: {excuse}"));
+            self.import = why_no_import.map_or("none".into(), |why_no_import| {
+                format!("none: {why_no_import}")
+            });
             self.disagreements.extend(
                 merged.map(|_| {
                     "The service is exported, but this cluster has no ServiceImport".into()
@@ -235,7 +242,7 @@ impl Comparison {
             }
         }
         let Some(merged) = merged else {
-            let why = excuse.unwrap_or("no cluster exports the service");
+            let why = why_no_import.unwrap_or("no cluster exports the service");
             return self
                 .disagreements
                 .push(format!("There is a ServiceImport, though {why}"));
@@ -281,14 +288,14 @@ impl Comparison {
         for cluster in offered.keys().chain(ready.keys()).collect::<BTreeSet<_>>() {
             let [offered, ready, present] = [&offered, &ready, &present]
                 .map(|all| all.get(cluster).cloned().unwrap_or_default());
-            let excused = if sidelined.contains(cluster) {
+            let expected = if sidelined.contains(cluster) {
                 &present
             } else {
                 &ready
             };
             self.differ(
                 &offered,
-                excused,
+                expected,
                 &format!("Ready in cluster {cluster}, but not in the import"),
             );
             self.differ(
@@ -296,7 +303,7 @@ impl Comparison {
                 &offered,
                 &format!("Ready in the import, but not in cluster {cluster}"),
             );
-            if !(&offered & excused).is_subset(&ready) {
+            if !(&offered & expected).is_subset(&ready) {
                 self.notes.push(format!(
                     "The import withholds traffic from cluster {cluster}, which is drained or stale"
                 ));
@@ -312,13 +319,13 @@ mod tests {
     use super::*;
     use crate::cluster::Projection;
     use crate::diagnose::fixtures::*;
-    use crate::diagnose::pulse::Pulse;
     use crate::model::Mode;
     use crate::model::export::local::ExportObject;
     use crate::model::import::objects::{ImportObject, ImportedSlice};
+    use crate::model::peers::Liveness;
 
-    fn here(mode: Mode) -> Here {
-        Here {
+    fn here(mode: Mode) -> LocalObjects {
+        LocalObjects {
             source: source("a", "u"),
             mode,
             in_scope: Some(true),
@@ -328,13 +335,13 @@ mod tests {
         }
     }
 
-    fn exporting(addresses: &[&str]) -> Here {
+    fn exporting(addresses: &[&str]) -> LocalObjects {
         let records: Vec<_> = addresses
             .iter()
             .map(|address| record("a", "u", address))
             .collect();
         let export = exports(&snapshot(&records), None).remove(0);
-        let offer = LocalExport {
+        let local_export = LocalExport {
             spec: export.spec,
             targets: export
                 .members
@@ -343,13 +350,13 @@ mod tests {
                 .collect(),
             left_out: None,
         };
-        Here {
-            export: Some((ExportObject::default(), Ok(offer))),
+        LocalObjects {
+            export: Some((ExportObject::default(), Ok(local_export))),
             ..here(Mode::Export)
         }
     }
 
-    fn importing(port: u16, address: &str, ready: bool) -> Here {
+    fn importing(port: u16, address: &str, ready: bool) -> LocalObjects {
         let import = json!({
             "metadata": {"labels": {"app.kubernetes.io/managed-by": "cloudmap-mcs"}},
             "spec": {"type": "ClusterSetIP", "ips": ["172.16.0.1"], "ports": [{"name": "http", "port": port}]},
@@ -363,7 +370,7 @@ mod tests {
             "addressType": "IPv4",
             "endpoints": [{"addresses": [address], "conditions": {"ready": ready}}],
         });
-        Here {
+        LocalObjects {
             import: ImportObject::project(&serde_json::from_value(import).unwrap()),
             slices: vec![ImportedSlice::project(&serde_json::from_value(slice).unwrap()).unwrap()],
             ..here(Mode::Import)
@@ -373,7 +380,7 @@ mod tests {
     #[test]
     fn an_export_is_compared_in_both_directions() {
         let stored = snapshot(&[record("a", "u", "10.0.0.1"), record("a", "u", "10.0.0.2")]);
-        let found = |here: Here| compare(&here, &stored, None).disagreements;
+        let found = |here: LocalObjects| compare(&here, &stored, None).disagreements;
         assert!(found(exporting(&["10.0.0.1", "10.0.0.2"])).is_empty());
         assert_eq!(
             found(exporting(&["10.0.0.1", "10.0.0.3"])),
@@ -389,7 +396,7 @@ mod tests {
     }
 
     #[test]
-    fn a_twins_instances_are_not_taken_for_ours() {
+    fn instances_of_another_cluster_with_our_id_are_not_taken_for_ours() {
         let found = compare(
             &exporting(&["10.0.0.1"]),
             &snapshot(&[record("a", "twin", "10.0.0.1")]),
@@ -405,7 +412,7 @@ mod tests {
     #[test]
     fn an_import_is_compared_by_shape_and_endpoints() {
         let stored = snapshot(&[record("b", "v", "10.1.0.1")]);
-        let found = |here: Here| compare(&here, &stored, None).disagreements;
+        let found = |here: LocalObjects| compare(&here, &stored, None).disagreements;
         assert!(found(importing(80, "10.1.0.1", true)).is_empty());
         assert_eq!(
             found(importing(81, "10.1.0.9", true)),
@@ -417,7 +424,7 @@ mod tests {
         );
         assert_eq!(found(here(Mode::Import)).len(), 1);
         assert!(
-            found(Here {
+            found(LocalObjects {
                 in_scope: None,
                 ..here(Mode::Import)
             })
@@ -431,9 +438,9 @@ mod tests {
             importing(80, "10.1.0.1", false),
             snapshot(&[record("b", "v", "10.1.0.1")]),
         );
-        let found = |pulse| compare(&here, &stored, Some(&feed(&[("b", "v", pulse)])));
-        assert_eq!(found(Pulse::Live).disagreements.len(), 1);
-        let silent = found(Pulse::Silent);
+        let found = |liveness| compare(&here, &stored, Some(&feed(&[("b", "v", liveness)])));
+        assert_eq!(found(Liveness::Live).disagreements.len(), 1);
+        let silent = found(Liveness::Stale);
         assert!(
             silent.disagreements.is_empty() && silent.notes[0].contains("withholds"),
             "{silent:?}"

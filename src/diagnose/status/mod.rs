@@ -1,23 +1,22 @@
 //! `status`: what Cloud Map holds of the clusterset.
 
 mod compare;
-mod here;
+mod local;
 mod report;
-pub mod summary;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::context::{Context, Need, Running};
+use super::context::{Context, ControllerSettings, Need};
+use super::feed::{WaitFor, watch_feed};
 use super::output::print;
-use super::pulse;
-use super::pulse::Proof;
+use super::summary;
 use super::survey::{decode, survey};
 use crate::cloudmap::Operation;
 use crate::config::subcommands::StatusFlags;
 use crate::model::{Priority, ServiceKey};
-use here::Here;
+use local::LocalObjects;
 use report::{Detail, Overview};
 
 pub async fn status(flags: &StatusFlags) -> Result<ExitCode> {
@@ -29,20 +28,20 @@ pub async fn status(flags: &StatusFlags) -> Result<ExitCode> {
 
 async fn overview(flags: &StatusFlags) -> Result<Overview> {
     let context = Context::find(&flags.shared, Need::Clusterset).await?;
-    let running = &Running::new(&flags.controller, context.deployment());
+    let settings = &ControllerSettings::new(&flags.controller, context.deployment());
     let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
     let (feed, found) = tokio::join!(
-        pulse::watch(&access, clusterset, Proof::Clocks, context.deadline),
+        watch_feed(&access, clusterset, WaitFor::All, context.deadline),
         survey(&access, context.deadline, |found| decode(
             &found, clusterset
         )),
     );
-    let gaps = found
-        .gaps
+    let errors = found
+        .errors
         .iter()
-        .map(|gap| format!("services may be missing: {gap}"));
-    let unread = feed.as_ref().err().filter(|_| running.change_feed);
-    let errors = gaps
+        .map(|error| format!("services may be missing: {error}"));
+    let unread = feed.as_ref().err().filter(|_| settings.change_feed);
+    let errors = errors
         .chain(unread.map(|error| format!("the change feed cannot be read: {error}")))
         .collect();
     let feed = feed.as_ref().ok();
@@ -53,7 +52,7 @@ async fn overview(flags: &StatusFlags) -> Result<Overview> {
         .filter_map(|(key, snapshot)| summary::service(key, snapshot, feed));
     Ok(Overview {
         site,
-        polling: summary::polling(running.change_feed, feed, &clusters),
+        polling: summary::polling(settings.change_feed, feed, &clusters),
         clusters,
         services: services.collect(),
         errors,
@@ -62,17 +61,17 @@ async fn overview(flags: &StatusFlags) -> Result<Overview> {
 
 async fn detail(flags: &StatusFlags, key: &ServiceKey) -> Result<Detail> {
     let context = Context::find(&flags.shared, Need::Cluster).await?;
-    let running = &Running::new(&flags.controller, context.deployment());
+    let settings = &ControllerSettings::new(&flags.controller, context.deployment());
     let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
     let (deadline, location) = (context.deadline, access.layout.locate(key));
     let here = async {
         let kubernetes = context.kubernetes.as_ref().map_err(ToString::to_string)?;
-        let here = Here::read(kubernetes, context.cluster.clone()?, running, key);
+        let here = LocalObjects::read(kubernetes, context.cluster.clone()?, settings, key);
         here.await.map_err(|unread| unread.to_string())
     };
     // Both sides are read at one moment, so that a change between them is rare.
     let (feed, found, here) = tokio::join!(
-        pulse::watch(&access, clusterset, Proof::Clocks, deadline),
+        watch_feed(&access, clusterset, WaitFor::All, deadline),
         deadline.call(
             Operation::DiscoverInstances,
             access.discover(&location, Priority::First)
@@ -86,7 +85,7 @@ async fn detail(flags: &StatusFlags, key: &ServiceKey) -> Result<Detail> {
             .map(|why| format!("this cluster's side is unknown: {why}")),
         feed.as_ref()
             .err()
-            .filter(|_| running.change_feed)
+            .filter(|_| settings.change_feed)
             .map(|error| format!("the change feed cannot be read: {error}")),
     ];
     let feed = feed.as_ref().ok();

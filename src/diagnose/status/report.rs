@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::compare::Comparison;
-use super::summary::{ClusterSummary, Exporter, Polling, ServiceSummary, State};
 use crate::diagnose::context::Site;
 use crate::diagnose::output::{Report, counted, joined, roughly, some_of};
+use crate::diagnose::summary::{ClusterSummary, Exporter, Polling, ServiceSummary, State};
 use crate::model::ServiceKey;
 
 #[derive(Serialize)]
@@ -36,16 +36,17 @@ fn or_dash(text: String) -> String {
     if text.is_empty() { "-".into() } else { text }
 }
 
-fn hindrances(exporter: &Exporter) -> Vec<&'static str> {
+fn state_words(exporter: &Exporter) -> Vec<&'static str> {
     let all = [(exporter.silent, "silent"), (exporter.drained, "drained")];
     all.into_iter()
-        .filter_map(|(holds, word)| holds.then_some(word))
+        .filter_map(|(applies, word)| applies.then_some(word))
         .collect()
 }
 
 fn error_lines(errors: &[String]) -> impl Iterator<Item = String> {
-    let gap = errors.first().map(|_| String::new());
-    gap.into_iter()
+    let blank = errors.first().map(|_| String::new());
+    blank
+        .into_iter()
         .chain(errors.iter().map(|error| format!("error: {error}")))
 }
 
@@ -57,11 +58,11 @@ impl Overview {
             State::NoBeacon => "no beacon",
             State::Unknown => "unknown",
         };
-        let namesakes = self
+        let same_id = self
             .clusters
             .iter()
             .filter(|other| other.id == cluster.id && other.uid.is_some());
-        let uid = cluster.uid.as_ref().filter(|_| namesakes.count() > 1);
+        let uid = cluster.uid.as_ref().filter(|_| same_id.count() > 1);
         let age = cluster
             .heartbeat_age_seconds
             .map(|age| format!("{} ago", roughly(Duration::from_secs(age))));
@@ -88,7 +89,7 @@ fn service_row(service: &ServiceSummary) -> String {
         );
         let words = [
             vec![exporter.cluster.as_str(), &counts],
-            hindrances(exporter),
+            state_words(exporter),
         ];
         words.concat().join(" ")
     };
@@ -158,7 +159,7 @@ fn service_lines(service: &ServiceSummary) -> Vec<String> {
         "EXPORTER\tREADY\tNOT READY".into(),
     ];
     for exporter in &service.exporters {
-        let name = [vec![exporter.cluster.as_str()], hindrances(exporter)].concat();
+        let name = [vec![exporter.cluster.as_str()], state_words(exporter)].concat();
         let [ready, not_ready] =
             [&exporter.ready, &exporter.not_ready].map(|all| or_dash(some_of(all)));
         lines.push(format!("{}\t{ready}\t{not_ready}", joined(name)));
@@ -198,12 +199,12 @@ impl Report for Detail {
             lines.extend(section("Conditions", &here.conditions));
             lines.extend(section("Notes", &here.notes));
             lines.extend(section("Disagreements", &here.disagreements));
-            let verdict = if here.disagreements.is_empty() {
+            let summary = if here.disagreements.is_empty() {
                 "Cloud Map and this cluster agree."
             } else {
                 "A change takes some seconds to arrive. If this lasts, run `cloudmap-mcs doctor`."
             };
-            lines.extend([String::new(), verdict.into()]);
+            lines.extend([String::new(), summary.into()]);
         }
         lines.extend(error_lines(&self.errors));
         lines

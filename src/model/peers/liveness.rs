@@ -241,16 +241,20 @@ impl Peers {
         }
         for (source, peer) in &mut self.peers {
             let silent = now.duration_since(peer.moved_at.max(self.working_since));
-            // A peer with a longer TTL beats more slowly than ours would allow.
             if !self.ttl.is_zero()
                 && peer.stale_since.is_none()
-                && silent >= self.ttl.max(2 * peer.beacon.interval)
+                && silent >= silence_limit(&peer.beacon, self.ttl)
             {
                 peer.stale_since = Some(now);
                 news.push(News::PeerStatus(source.clone()));
             }
         }
     }
+}
+
+/// How long a beacon may stay unchanged. A cluster with a longer TTL than `ttl` writes it less often.
+pub fn silence_limit(beacon: &Beacon, ttl: Duration) -> Duration {
+    ttl.max(2 * beacon.interval)
 }
 
 #[cfg(test)]

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
+use super::feed::Feed;
+use super::output::some_of;
 use crate::api::ServiceType;
-use crate::diagnose::output::some_of;
-use crate::diagnose::pulse::{Feed, Pulse};
 use crate::model::format::snapshot::Snapshot;
 use crate::model::import::merge::{Export, merge};
 use crate::model::peers::{Liveness, PeerStatus};
@@ -117,7 +117,7 @@ pub fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary>
         .chain(feed.iter().flat_map(|feed| feed.beacons.keys()))
         .collect();
     let summarize = |source: &Source| {
-        let heard = feed.and_then(|feed| feed.beacons.get(source));
+        let peer = feed.and_then(|feed| feed.beacons.get(source));
         let shares = || {
             services
                 .values()
@@ -140,17 +140,17 @@ pub fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary>
             id: source.cluster.clone(),
             uid,
             controller,
-            state: match heard.map(|heard| heard.pulse) {
-                Some(Pulse::Live) => State::Live,
-                Some(Pulse::Silent) => State::Silent,
+            state: match peer.map(|peer| peer.liveness) {
+                Some(Liveness::Live) => State::Live,
+                Some(Liveness::Stale) => State::Silent,
                 None if feed.is_some() => State::NoBeacon,
-                Some(Pulse::Unknown) | None => State::Unknown,
+                Some(Liveness::Unproven) | None => State::Unknown,
             },
-            drained: heard.map_or_else(
+            drained: peer.map_or_else(
                 || specs.any(|one| one.spec.cluster_drained),
-                |heard| heard.beacon.drained,
+                |peer| peer.beacon.drained,
             ),
-            heartbeat_age_seconds: heard.and_then(|heard| Some(heard.age?.as_secs())),
+            heartbeat_age_seconds: peer.and_then(|peer| Some(peer.age?.as_secs())),
             services: shares().count(),
             ready_endpoints: ready.sum(),
             instances: shares().map(Vec::len).sum(),
@@ -168,13 +168,9 @@ pub fn exports(snapshot: &Snapshot, feed: Option<&Feed>) -> Vec<Export> {
         has_shrunk: false,
         standing: feed
             .and_then(|feed| feed.beacons.get(source))
-            .map(|heard| PeerStatus {
-                liveness: match heard.pulse {
-                    Pulse::Live => Liveness::Live,
-                    Pulse::Silent => Liveness::Stale,
-                    Pulse::Unknown => Liveness::Unproven,
-                },
-                drained: heard.beacon.drained,
+            .map(|peer| PeerStatus {
+                liveness: peer.liveness,
+                drained: peer.beacon.drained,
             }),
     };
     let shares: Vec<_> = snapshot.shares.iter().map(view).collect();
@@ -202,7 +198,7 @@ pub fn service(
         let mut beacons = feed
             .iter()
             .flat_map(|feed| feed.beacons.values())
-            .map(|heard| &heard.beacon);
+            .map(|peer| &peer.beacon);
         Exporter {
             cluster: export.cluster.clone(),
             not_ready: &addresses(export, false) - &ready,
@@ -242,10 +238,10 @@ pub fn polling(change_feed: bool, feed: Option<&Feed>, clusters: &[ClusterSummar
         reason: Some(reason),
         message,
     };
-    let unspoken = clusters
+    let without_beacon = clusters
         .iter()
         .filter(|cluster| cluster.state == State::NoBeacon);
-    let unspoken: Vec<_> = unspoken
+    let without_beacon: Vec<_> = without_beacon
         .map(|cluster| format!("{} ({})", cluster.id, cluster.controller))
         .collect();
     match feed {
@@ -258,11 +254,11 @@ pub fn polling(change_feed: bool, feed: Option<&Feed>, clusters: &[ClusterSummar
             "feed_unavailable",
             "the change feed's Cloud Map namespace does not exist".into(),
         ),
-        Some(_) if !unspoken.is_empty() => on(
+        Some(_) if !without_beacon.is_empty() => on(
             "peer_without_beacon",
             format!(
                 "no beacon speaks for the instances of {}",
-                some_of(unspoken)
+                some_of(without_beacon)
             ),
         ),
         Some(_) => Polling {
@@ -289,7 +285,7 @@ mod tests {
             second_port,
             not_ready(record("a", "u", "10.0.0.2")),
         ]);
-        let feed = feed(&[("a", "u", Pulse::Silent), ("idle", "v", Pulse::Live)]);
+        let feed = feed(&[("a", "u", Liveness::Stale), ("idle", "v", Liveness::Live)]);
         let rows = clusters(&all, Some(&feed));
         let rows: Vec<_> = rows
             .iter()
@@ -323,7 +319,7 @@ mod tests {
         // The cluster went back to the AWS controller, and left its beacon behind.
         let (all, feed) = (
             services(&[record("a", "", "10.0.0.1")]),
-            feed(&[("a", "u", Pulse::Silent)]),
+            feed(&[("a", "u", Liveness::Stale)]),
         );
         let rows = clusters(&all, Some(&feed));
         assert_eq!(polling(false, Some(&feed), &rows).reason, Some("feed_off"));

@@ -6,15 +6,15 @@ use kube::Api;
 use kube::api::ListParams;
 
 use crate::api::{ServiceExport, ServiceImport, marks};
-use crate::diagnose::context::Running;
-use crate::diagnose::kubernetes::{Kubernetes, Read, Unread, named, or_none};
+use crate::diagnose::context::ControllerSettings;
+use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult, named, or_none};
 use crate::model::export::local::{
     ExportContext, ExportObject, Invalid, LocalExport, ServiceObject, SliceObject, assemble,
 };
 use crate::model::import::objects::{ImportObject, ImportedSlice};
 use crate::model::{ClusterId, Mode, ServiceKey, Source, Writer, ZoneMap};
 
-pub struct Here {
+pub struct LocalObjects {
     pub source: Source,
     pub mode: Mode,
     /// `None` if the namespace does not exist.
@@ -28,33 +28,34 @@ fn values<T>(found: Vec<(ServiceKey, T)>) -> Vec<T> {
     found.into_iter().map(|(_, value)| value).collect()
 }
 
-impl Here {
+impl LocalObjects {
     pub async fn read(
         kubernetes: &Kubernetes,
         cluster: ClusterId,
-        running: &Running,
+        settings: &ControllerSettings,
         key: &ServiceKey,
-    ) -> Read<Self> {
+    ) -> ReadResult<Self> {
         let (api, namespace, name) = (&kubernetes.api, key.namespace(), key.name());
         let labelled = |label: &str| ListParams::default().labels(&format!("{label}={name}"));
         let slices = || Api::namespaced(kubernetes.client(), namespace);
-        let (system, home) = tokio::try_join!(
+        let (system, own_namespace) = tokio::try_join!(
             kubernetes.namespace("kube-system"),
             kubernetes.namespace(namespace)
         )?;
-        let system = system.ok_or(Unread::Missing("namespace kube-system"))?;
+        let system = system.ok_or(ReadError::Missing("namespace kube-system"))?;
         let mut here = Self {
             source: Source {
                 cluster,
                 writer: Writer::Uid(Arc::clone(&system.uid)),
             },
-            mode: running.mode,
-            in_scope: home.map(|home| running.scope.admits(namespace, &home.labels)),
+            mode: settings.mode,
+            in_scope: own_namespace
+                .map(|own_namespace| settings.scope.admits(namespace, &own_namespace.labels)),
             export: None,
             import: None,
             slices: Vec::new(),
         };
-        if running.mode.exports() {
+        if settings.mode.exports() {
             let exports = kubernetes.project(
                 "ServiceExports",
                 api.custom::<ServiceExport>(namespace),
@@ -70,17 +71,17 @@ impl Here {
             let slices =
                 kubernetes.project("EndpointSlices", slices(), labelled(marks::SLICE_SERVICE));
             let slices: Vec<SliceObject> = values(slices.await?);
-            let facts = ExportContext {
+            let context = ExportContext {
                 in_scope: here.in_scope == Some(true),
                 drained: system.drained.unwrap_or(false),
                 zones: &ZoneMap::default(),
             };
             here.export = export.map(|export| {
-                let offer = assemble(&export, service.as_ref(), &slices, &facts);
-                (export, offer)
+                let assembled = assemble(&export, service.as_ref(), &slices, &context);
+                (export, assembled)
             });
         }
-        if running.mode.imports() {
+        if settings.mode.imports() {
             let imports = kubernetes.project(
                 "ServiceImports",
                 api.custom::<ServiceImport>(namespace),

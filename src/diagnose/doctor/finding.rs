@@ -1,0 +1,57 @@
+//! The result of one check.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    Ok,
+    /// It could not be checked, or does not apply.
+    Skip,
+    Warn,
+    Fail,
+}
+
+/// A warning or a failure cannot be made without a remedy.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub result: Outcome,
+    pub message: String,
+    pub remedy: Option<String>,
+}
+
+impl Finding {
+    fn new(result: Outcome, message: impl Display, remedy: Option<String>) -> Self {
+        Self {
+            result,
+            message: message.to_string(),
+            remedy,
+        }
+    }
+
+    pub fn ok(message: impl Display) -> Self {
+        Self::new(Outcome::Ok, message, None)
+    }
+
+    pub fn skip(message: impl Display) -> Self {
+        Self::new(Outcome::Skip, message, None)
+    }
+
+    pub fn warn(message: impl Display, remedy: impl Display) -> Self {
+        Self::new(Outcome::Warn, message, Some(remedy.to_string()))
+    }
+
+    pub fn fail(message: impl Display, remedy: impl Display) -> Self {
+        Self::new(Outcome::Fail, message, Some(remedy.to_string()))
+    }
+
+    /// For what is expected at this point, such as before an installation.
+    pub fn only_warn_if(mut self, expected: bool) -> Self {
+        if expected && self.result == Outcome::Fail {
+            self.result = Outcome::Warn;
+        }
+        self
+    }
+}
