@@ -1,4 +1,4 @@
-//! Cloud Map by name: what the controller and the subcommands have in common.
+//! Reads Cloud Map services by name. The controller and the subcommands share it.
 
 use std::sync::Arc;
 
@@ -70,6 +70,7 @@ impl Access {
         )
     }
 
+    /// Reads a service, with one attempt.
     pub async fn discover_once(
         &self,
         location: &Location,
@@ -82,8 +83,8 @@ impl Access {
         )
     }
 
-    /// A namespace that no listing has shown is asked for all the same: its `HttpName` is usually
-    /// its name, and listings lag and are slow to come by.
+    /// A namespace that no listing has shown is tried by its name, which is usually its `HttpName`.
+    /// Listings lag, and their rate is low.
     fn discovery(
         &self,
         location: &Location,

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
-use tracing::info;
+use tracing::{info, instrument};
 
 use super::namespaces::Namespaces;
 use crate::cloudmap::client::wire::{
@@ -20,33 +20,35 @@ use crate::model::{NAMESPACE_DESCRIPTION, Priority};
 use crate::tasks::{Backoff, jitter, sleep_until, watch};
 
 const CREATE: Operation = Operation::CreateHttpNamespace;
-/// A namespace of another type or account may have the name, and creating would not tell.
-const LISTING_AGE: Duration = Duration::from_secs(3);
-const FOLLOW: Backoff = Backoff::from_millis(700, 1000);
-const FOLLOW_AT_MOST: Duration = Duration::from_secs(180);
-const AFTER_A_REFUSAL: Duration = Duration::from_secs(20);
-const AFTER_A_FAILURE: Duration = Duration::from_secs(4);
+/// A creation needs a listing this recent: it would succeed beside a namespace of the same name that
+/// has another type or account.
+const MAX_LISTING_AGE: Duration = Duration::from_secs(3);
+const OPERATION_POLL: Backoff = Backoff::from_millis(700, 1000);
+const OPERATION_TIMEOUT: Duration = Duration::from_secs(180);
+const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(20);
+const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(4);
 
-pub struct Creator {
+pub struct NamespaceCreator {
     gateway: Arc<Gateway>,
     namespaces: Arc<Namespaces>,
     allowed: bool,
     tags: Tags,
     /// The feed's namespace, which goes first.
     first: Arc<str>,
-    wants: Mutex<BTreeMap<Arc<str>, Want>>,
+    wants: Mutex<BTreeMap<Arc<str>, Wanted>>,
     changes: watch::Sender<()>,
 }
 
-struct Want {
+struct Wanted {
     waiters: usize,
     since: Instant,
-    underway: bool,
-    /// It stands for every caller until its time is up.
+    creating: bool,
+    /// Until that time, every caller gets this error.
     failure: Option<(Instant, Error)>,
 }
 
-struct Waiting<'a>(&'a Creator, &'a Arc<str>);
+/// Counts as one waiter until dropped.
+struct Waiting<'a>(&'a NamespaceCreator, &'a Arc<str>);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
@@ -56,7 +58,7 @@ impl Drop for Waiting<'_> {
     }
 }
 
-impl Creator {
+impl NamespaceCreator {
     pub fn new(
         gateway: Arc<Gateway>,
         namespaces: Arc<Namespaces>,
@@ -75,14 +77,15 @@ impl Creator {
         }
     }
 
+    /// Returns the namespace, once it exists.
     pub async fn ensure(&self, name: &Arc<str>) -> Result<Arc<Namespace>, Error> {
         if let Some(namespace) = self.namespaces.lookup(name)? {
             return Ok(namespace);
         }
-        let want = || Want {
+        let want = || Wanted {
             waiters: 0,
             since: Instant::now(),
-            underway: false,
+            creating: false,
             failure: None,
         };
         self.wants
@@ -113,6 +116,7 @@ impl Creator {
         }
     }
 
+    #[instrument(name = "create_namespaces", skip_all)]
     pub async fn run(&self) {
         let mut creations = FuturesUnordered::new();
         loop {
@@ -128,27 +132,34 @@ impl Creator {
         }
     }
 
-    /// The names to create, each with the time since when it has been wanted.
-    fn missing(&self) -> Vec<(Arc<str>, Instant)> {
+    /// Clears failures that are due for a retry, and forgets names that nobody waits for.
+    fn expire(&self) {
         let (now, mut wants) = (Instant::now(), self.wants.lock());
         wants.retain(|_, want| {
             if want.failure.take_if(|(until, _)| *until <= now).is_some() {
                 want.since = now;
             }
-            want.waiters > 0 || want.underway || want.failure.is_some()
+            want.waiters > 0 || want.creating || want.failure.is_some()
         });
+    }
+
+    /// The names to create, each with the time since when it has been wanted.
+    fn missing(&self) -> Vec<(Arc<str>, Instant)> {
+        let wants = self.wants.lock();
         let open = wants
             .iter()
-            .filter(|(_, want)| !want.underway && want.failure.is_none());
+            .filter(|(_, want)| !want.creating && want.failure.is_none());
         let missing = open.filter(|(name, _)| self.namespaces.lookup(name) == Ok(None));
         missing
             .map(|(name, want)| (name.clone(), want.since))
             .collect()
     }
 
+    /// Waits for a name to create, and for the token to do it with.
     async fn next(&self) -> (Arc<str>, Permit) {
         let mut changes = self.changes.subscribe();
         loop {
+            self.expire();
             let Some(oldest) = self.missing().into_iter().map(|(_, since)| since).min() else {
                 let retry = self
                     .wants
@@ -165,35 +176,40 @@ impl Creator {
             };
             if let Err(error) = self
                 .namespaces
-                .fresh(oldest.checked_sub(LISTING_AGE).unwrap_or(oldest))
+                .listed_since(oldest.checked_sub(MAX_LISTING_AGE).unwrap_or(oldest))
                 .await
             {
                 self.fail_all(|_| error.clone());
                 continue;
             }
             if !self.allowed {
-                self.fail_all(forbidden);
+                self.fail_all(creation_disabled);
                 continue;
             }
             let permit = self.gateway.admit(CREATE, Priority::First).await;
             let listed = self.namespaces.listed();
+            self.expire();
             let mut names = self.missing();
-            names.retain(|(_, since)| listed.is_some_and(|listed| listed + LISTING_AGE >= *since));
+            names.retain(|(_, since)| {
+                listed.is_some_and(|listed| listed + MAX_LISTING_AGE >= *since)
+            });
             fastrand::shuffle(&mut names);
-            if names.len() > 1 && listed.is_some_and(|listed| listed.elapsed() > LISTING_AGE / 2) {
+            if names.len() > 1
+                && listed.is_some_and(|listed| listed.elapsed() > MAX_LISTING_AGE / 2)
+            {
                 self.namespaces.refresh();
             }
             if let Some((name, _)) = names
                 .into_iter()
                 .max_by_key(|(name, _)| *name == self.first)
             {
-                self.update(&name, |want| want.underway = true);
+                self.update(&name, |want| want.creating = true);
                 return (name, permit);
             }
         }
     }
 
-    fn update(&self, name: &str, change: impl FnOnce(&mut Want)) {
+    fn update(&self, name: &str, change: impl FnOnce(&mut Wanted)) {
         if let Some(want) = self.wants.lock().get_mut(name) {
             change(want);
         }
@@ -201,11 +217,12 @@ impl Creator {
     }
 
     fn fail_all(&self, error: impl Fn(&str) -> Error) {
-        let until = Instant::now() + jitter(AFTER_A_REFUSAL);
+        let until = Instant::now() + jitter(RETRY_AFTER_REFUSAL);
+        self.expire();
         for (name, _) in self.missing() {
             let error = error(&name);
             let until = if error.is_transient() {
-                Instant::now() + AFTER_A_FAILURE
+                Instant::now() + RETRY_AFTER_FAILURE
             } else {
                 until
             };
@@ -223,10 +240,10 @@ impl Creator {
         let result = match self.gateway.attempt(permit, &request).await {
             Ok(accepted) => {
                 info!(namespace = &*name, "creating a Cloud Map namespace");
-                self.follow(&name, accepted.operation_id).await
+                self.await_operation(&name, accepted.operation_id).await
             }
             Err(error) if error.code == "DuplicateRequest" => {
-                self.follow(&name, error.reference).await
+                self.await_operation(&name, error.reference).await
             }
             Err(error) if error.kind == ErrorKind::Conflict => {
                 self.fetch(&name, error.reference).await
@@ -234,16 +251,16 @@ impl Creator {
             Err(error) if error.kind == ErrorKind::Throttled => Ok(()),
             Err(error) => Err(error),
         };
-        self.update(&name, |want| want.underway = false);
+        self.update(&name, |want| want.creating = false);
         match result {
             Ok(()) => {}
-            // The other names would fare no better.
+            // The quota stops the other names too.
             Err(error) if error.kind == ErrorKind::Quota => self.fail_all(|_| error.clone()),
             Err(error) => {
                 let pause = if error.is_transient() {
-                    AFTER_A_FAILURE
+                    RETRY_AFTER_FAILURE
                 } else {
-                    AFTER_A_REFUSAL
+                    RETRY_AFTER_REFUSAL
                 };
                 self.update(&name, |want| {
                     want.failure = Some((Instant::now() + jitter(pause), error))
@@ -252,15 +269,15 @@ impl Creator {
         }
     }
 
-    async fn follow(&self, name: &str, operation: Option<String>) -> Result<(), Error> {
+    async fn await_operation(&self, name: &str, operation: Option<String>) -> Result<(), Error> {
         let Some(id) = operation else {
             return self.fetch(name, None).await;
         };
         let (began, request) = (Instant::now(), GetOperation { id, owner: None });
         let mut polls = 0;
-        while began.elapsed() < FOLLOW_AT_MOST && self.namespaces.lookup(name)?.is_none() {
+        while began.elapsed() < OPERATION_TIMEOUT && self.namespaces.lookup(name)?.is_none() {
             polls += 1;
-            sleep(FOLLOW.after(polls).max(began.elapsed() / 10)).await;
+            sleep(OPERATION_POLL.after(polls).max(began.elapsed() / 10)).await;
             match self.gateway.call(Priority::First, &request).await {
                 Ok(OperationProgress::Running) => {}
                 Ok(OperationProgress::Succeeded { namespace_id }) => {
@@ -291,16 +308,16 @@ impl Creator {
             if self.namespaces.lookup(name)?.is_some() {
                 break;
             }
-            self.namespaces.fresh(Instant::now()).await?;
+            self.namespaces.listed_since(Instant::now()).await?;
             if self.namespaces.lookup(name)?.is_none() {
-                sleep(LISTING_AGE).await;
+                sleep(MAX_LISTING_AGE).await;
             }
         }
         Ok(())
     }
 }
 
-fn forbidden(name: &str) -> Error {
+fn creation_disabled(name: &str) -> Error {
     let message = format!(
         "The Cloud Map namespace \"{name}\" does not exist, and --create-namespaces is false. Create it, or share it with this account"
     );

@@ -2,6 +2,7 @@
 
 mod creator;
 mod namespaces;
+mod placements;
 mod provisioner;
 mod services;
 

@@ -8,7 +8,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
-use tracing::info;
+use tracing::{info, instrument};
 
 use crate::cloudmap::client::wire::{ListNamespaces, Namespace};
 use crate::cloudmap::client::{Error, ErrorKind, Gateway, Operation};
@@ -16,15 +16,15 @@ use crate::model::{Priority, REMOVAL_TIMEOUT, printable};
 use crate::tasks::{Backoff, jitter, watch};
 
 const RETRY: Backoff = Backoff::from_millis(1000, 10_000);
-const SHORTEST_GAP: Duration = Duration::from_secs(1);
-const LONGEST_GAP: Duration = Duration::from_secs(600);
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_INTERVAL: Duration = Duration::from_secs(600);
 
 pub struct Namespaces {
     gateway: Arc<Gateway>,
     /// Ids, ARNs or accounts that decide between namespaces of one name.
     preferred: Vec<String>,
     state: Mutex<State>,
-    wanted: Notify,
+    refresh_requested: Notify,
     /// Sent after each listing and each addition.
     changes: watch::Sender<()>,
 }
@@ -43,9 +43,9 @@ struct Entry {
     namespace: Arc<Namespace>,
     last_seen: Instant,
     /// A call has said that it does not exist.
-    suspect: bool,
-    /// It has been handed out. A namesake that appears later does not unseat it.
-    in_use: bool,
+    not_found: bool,
+    /// It has been the only candidate for its name, so it wins over a later namespace of that name.
+    chosen: bool,
 }
 
 impl Namespaces {
@@ -54,7 +54,7 @@ impl Namespaces {
             gateway,
             preferred,
             state: Mutex::default(),
-            wanted: Notify::new(),
+            refresh_requested: Notify::new(),
             changes: watch::Sender::new(()),
         }
     }
@@ -82,42 +82,43 @@ impl Namespaces {
         state.listed.map(|_| state.accounts.clone())
     }
 
+    /// Fails if several namespaces have the name and nothing decides between them.
     pub fn lookup(&self, name: &str) -> Result<Option<Arc<Namespace>>, Error> {
-        let mut state = self.state.lock();
-        let mut named: Vec<_> = state
-            .by_id
-            .values_mut()
-            .filter(|entry| *entry.namespace.name == *name)
-            .collect();
-        let is_preferred = |namespace: &Namespace| {
-            let names = [
-                Some(namespace.id.as_str()),
-                namespace.arn.as_deref(),
-                namespace.account(),
-            ];
-            self.preferred
-                .iter()
-                .any(|preferred| names.contains(&Some(preferred)))
-        };
-        let rank = |entry: &Entry| (is_preferred(&entry.namespace), entry.in_use);
-        let best = named.iter().map(|entry| rank(entry)).max();
-        named.retain(|entry| Some(rank(entry)) == best);
-        match &mut named[..] {
+        match &self.candidates(&self.state.lock(), name)[..] {
             [] => Ok(None),
-            [entry] => {
-                entry.in_use = true;
-                Ok(Some(entry.namespace.clone()))
-            }
-            several => Err(ambiguity(
-                name,
-                several.iter().map(|entry| &*entry.namespace),
-            )),
+            [namespace] => Ok(Some(namespace.clone())),
+            several => Err(ambiguity(name, several)),
         }
+    }
+
+    /// The best namespaces of a name: preferred ones first, then one that was chosen before.
+    fn candidates(&self, state: &State, name: &str) -> Vec<Arc<Namespace>> {
+        let rank = |entry: &Entry| (self.is_preferred(&entry.namespace), entry.chosen);
+        let named = state
+            .by_id
+            .values()
+            .filter(|entry| *entry.namespace.name == *name);
+        let best = named.clone().map(rank).max();
+        named
+            .filter(|entry| Some(rank(entry)) == best)
+            .map(|entry| entry.namespace.clone())
+            .collect()
+    }
+
+    fn is_preferred(&self, namespace: &Namespace) -> bool {
+        let names = [
+            Some(namespace.id.as_str()),
+            namespace.arn.as_deref(),
+            namespace.account(),
+        ];
+        self.preferred
+            .iter()
+            .any(|preferred| names.contains(&Some(preferred)))
     }
 
     pub async fn list(&self, priority: Priority) -> Result<(), Error> {
         let began = Instant::now();
-        let result = self.pages(priority).await;
+        let result = self.list_pages(priority).await;
         let mut state = self.state.lock();
         state.failed = result.clone().err().map(|error| (began, error));
         if result.is_ok() {
@@ -125,20 +126,33 @@ impl Namespaces {
             // One listing that lacks a namespace proves nothing by itself.
             state.by_id.retain(|_, entry| {
                 entry.last_seen >= began
-                    || !entry.suspect && began - entry.last_seen < REMOVAL_TIMEOUT
+                    || !entry.not_found && began - entry.last_seen < REMOVAL_TIMEOUT
             });
         }
-        self.publish(&state);
+        self.publish(&mut state);
         result
     }
 
-    fn publish(&self, state: &State) {
+    /// Records which namespace each name now means, and notifies subscribers.
+    fn publish(&self, state: &mut State) {
+        let names: BTreeSet<_> = state
+            .by_id
+            .values()
+            .map(|entry| entry.namespace.name.clone())
+            .collect();
+        for name in names {
+            if let [only] = &self.candidates(state, &name)[..]
+                && let Some(entry) = state.by_id.get_mut(&only.id)
+            {
+                entry.chosen = true;
+            }
+        }
         let count = state.by_id.len() as i64;
         self.gateway.metrics().cloud_map_namespaces.set(count);
         self.changes.send_replace(());
     }
 
-    async fn pages(&self, priority: Priority) -> Result<(), Error> {
+    async fn list_pages(&self, priority: Priority) -> Result<(), Error> {
         let (mut page, mut found) = (None, Vec::new());
         loop {
             let answer = self
@@ -148,7 +162,7 @@ impl Namespaces {
             found.extend(answer.items);
             page = answer.next;
             if page.is_none() {
-                // All at once, lest the first of two namesakes be handed out.
+                // All at once, or the first of two namespaces of one name would be chosen.
                 self.add(found);
                 return Ok(());
             }
@@ -164,15 +178,15 @@ impl Namespaces {
             {
                 info!(account, "Cloud Map shows namespaces of this account");
             }
-            let (suspect, in_use) = state
+            let (not_found, chosen) = state
                 .by_id
                 .get(&namespace.id)
-                .map_or((false, false), |old| (old.suspect, old.in_use));
+                .map_or((false, false), |old| (old.not_found, old.chosen));
             let entry = Entry {
                 namespace: Arc::new(namespace),
                 last_seen: Instant::now(),
-                suspect,
-                in_use,
+                not_found,
+                chosen,
             };
             state.by_id.insert(entry.namespace.id.clone(), entry);
         }
@@ -182,7 +196,7 @@ impl Namespaces {
     /// Records whether a call found the namespace.
     pub fn record_found(&self, namespace: &Namespace, found: bool) {
         if let Some(entry) = self.state.lock().by_id.get_mut(&namespace.id) {
-            entry.suspect = !found;
+            entry.not_found = !found;
         }
         if !found {
             self.refresh();
@@ -193,10 +207,12 @@ impl Namespaces {
         self.changes.subscribe()
     }
 
+    /// Asks for a listing soon.
     pub fn refresh(&self) {
-        self.wanted.notify_one();
+        self.refresh_requested.notify_one();
     }
 
+    /// When the last complete listing began.
     pub fn listed(&self) -> Option<Instant> {
         self.state.lock().listed
     }
@@ -208,7 +224,7 @@ impl Namespaces {
     }
 
     /// Waits for a listing that began at `since` or later.
-    pub async fn fresh(&self, since: Instant) -> Result<(), Error> {
+    pub async fn listed_since(&self, since: Instant) -> Result<(), Error> {
         let (asked, mut changes) = (Instant::now(), self.subscribe());
         loop {
             match &*self.state.lock() {
@@ -227,6 +243,7 @@ impl Namespaces {
     }
 
     /// Lists at start, on request, and now and then.
+    #[instrument(name = "namespaces", skip_all)]
     pub async fn run(&self) {
         let (mut priority, mut failures) = (Priority::First, 0);
         loop {
@@ -236,10 +253,10 @@ impl Namespaces {
                 continue;
             }
             failures = 0;
-            // What was asked during a long wait for the budget is answered, or will be asked again.
-            self.wanted.notified().now_or_never();
-            sleep(SHORTEST_GAP).await;
-            let asked = timeout(jitter(LONGEST_GAP), self.wanted.notified())
+            // Drop requests made during this listing. A caller that it does not satisfy asks again.
+            self.refresh_requested.notified().now_or_never();
+            sleep(MIN_INTERVAL).await;
+            let asked = timeout(jitter(MAX_INTERVAL), self.refresh_requested.notified())
                 .await
                 .is_ok();
             priority = if asked {
@@ -251,8 +268,8 @@ impl Namespaces {
     }
 }
 
-fn ambiguity<'a>(name: &str, namespaces: impl Iterator<Item = &'a Namespace>) -> Error {
-    let describe = |namespace: &Namespace| {
+fn ambiguity(name: &str, namespaces: &[Arc<Namespace>]) -> Error {
+    let describe = |namespace: &Arc<Namespace>| {
         format!(
             "{} of account {}",
             namespace.id,
@@ -262,7 +279,11 @@ fn ambiguity<'a>(name: &str, namespaces: impl Iterator<Item = &'a Namespace>) ->
     let message = format!(
         "Several Cloud Map namespaces are named \"{}\": {}. Choose one with --prefer-namespace=ID, the same in every cluster",
         printable(name),
-        namespaces.map(describe).collect::<Vec<_>>().join(", "),
+        namespaces
+            .iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join(", "),
     );
     Error::ours(Operation::ListNamespaces, ErrorKind::Invalid, &message)
 }

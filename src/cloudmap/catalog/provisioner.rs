@@ -7,9 +7,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
-use tracing::warn;
+use tracing::{instrument, warn};
 
-use super::creator::Creator;
+use super::creator::NamespaceCreator;
 use super::namespaces::Namespaces;
 use super::services::{Pace, ServiceIdCache, ServiceRef};
 use crate::cloudmap::client::wire::{CreateService, Namespace, ServiceSummary, Tags, new_token};
@@ -17,9 +17,10 @@ use crate::cloudmap::client::{Error, ErrorKind, Gateway, Operation};
 use crate::model::{Location, Priority, describe_service};
 use crate::tasks::watch;
 
-/// How long a write waits for the first listing. After that, creating tells the id just as well.
-const LISTING_PATIENCE: Duration = Duration::from_secs(5);
-const BATCHING: Duration = Duration::from_millis(500);
+/// How long a write waits for the first listing. After that, `CreateService` tells the id, even of
+/// a service that exists.
+const LISTING_WAIT: Duration = Duration::from_secs(5);
+const BATCH_WINDOW: Duration = Duration::from_millis(500);
 
 pub struct ProvisionerSettings {
     pub create_namespaces: bool,
@@ -32,13 +33,13 @@ pub struct Provisioner {
     gateway: Arc<Gateway>,
     namespaces: Arc<Namespaces>,
     services: Arc<ServiceIdCache>,
-    creator: Creator,
+    creator: NamespaceCreator,
     tags: Tags,
     /// Namespaces that refuse tags, as shared ones do.
     untaggable: Mutex<BTreeSet<Arc<str>>>,
     /// Services that exist, and whose ids are waited for; `true` if only a listing can tell.
-    sought: Mutex<BTreeSet<(Location, bool)>>,
-    more_sought: Notify,
+    lookups: Mutex<BTreeSet<(Location, bool)>>,
+    lookup_requested: Notify,
     /// The first listing has ended.
     listed: watch::Sender<bool>,
 }
@@ -51,7 +52,7 @@ impl Provisioner {
         settings: ProvisionerSettings,
     ) -> Self {
         Self {
-            creator: Creator::new(
+            creator: NamespaceCreator::new(
                 gateway.clone(),
                 namespaces.clone(),
                 settings.create_namespaces,
@@ -63,12 +64,14 @@ impl Provisioner {
             services,
             tags: settings.tags,
             untaggable: Mutex::default(),
-            sought: Mutex::default(),
-            more_sought: Notify::new(),
+            lookups: Mutex::default(),
+            lookup_requested: Notify::new(),
             listed: watch::Sender::new(false),
         }
     }
 
+    /// Returns the service's id or ARN.
+    ///
     /// `exists` says that a read has shown instances there. A location has one writer, so misses never race.
     pub async fn ensure(
         &self,
@@ -109,12 +112,12 @@ impl Provisioner {
     ) -> Result<ServiceRef, Error> {
         let namespace = self.creator.ensure(&location.namespace).await?;
         if exists {
-            self.seek(location, false);
+            self.request_lookup(location, false);
         }
         let mut listed = self.listed.subscribe();
         loop {
             let admitted = async {
-                let _ = timeout(LISTING_PATIENCE, listed.wait_for(|listed| *listed)).await;
+                let _ = timeout(LISTING_WAIT, listed.wait_for(|listed| *listed)).await;
                 self.gateway.admit(Operation::CreateService, priority).await
             };
             let permit = tokio::select! {
@@ -198,27 +201,28 @@ impl Provisioner {
         }
         // A service that others manage may exist even though we may not create one.
         if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Denied) {
-            self.seek(location, true);
-            return timeout(LISTING_PATIENCE, self.services.wait_for(location))
+            self.request_lookup(location, true);
+            return timeout(LISTING_WAIT, self.services.wait_for(location))
                 .await
                 .map_err(|_| error);
         }
         Err(error)
     }
 
-    fn seek(&self, location: &Location, only_by_listing: bool) {
-        self.sought
+    fn request_lookup(&self, location: &Location, only_by_listing: bool) {
+        self.lookups
             .lock()
             .insert((location.clone(), only_by_listing));
-        self.more_sought.notify_one();
+        self.lookup_requested.notify_one();
     }
 
     pub async fn run(&self) {
-        tokio::join!(self.creator.run(), self.list_for_the_waiting());
+        tokio::join!(biased; self.creator.run(), self.list_for_waiters());
     }
 
-    /// One listing of a namespace answers every key that waits there, if they outnumber its pages.
-    async fn list_for_the_waiting(&self) {
+    /// Lists a namespace when that takes fewer calls than one `CreateService` for each waiting service.
+    #[instrument(name = "find_service_ids", skip_all)]
+    async fn list_for_waiters(&self) {
         let _ = self.listed.subscribe().wait_for(|listed| *listed).await;
         let pace = Pace {
             priority: Priority::First,
@@ -226,11 +230,11 @@ impl Provisioner {
             found: &|_| {},
         };
         loop {
-            self.more_sought.notified().await;
-            sleep(BATCHING).await;
-            let (began, sought) = (Instant::now(), std::mem::take(&mut *self.sought.lock()));
+            self.lookup_requested.notified().await;
+            sleep(BATCH_WINDOW).await;
+            let (began, lookups) = (Instant::now(), std::mem::take(&mut *self.lookups.lock()));
             let mut waiting = Vec::new();
-            for (location, only_by_listing) in sought {
+            for (location, only_by_listing) in lookups {
                 if self.services.get(&location).is_none() {
                     waiting.push((location.namespace, only_by_listing));
                 }
@@ -241,7 +245,7 @@ impl Provisioner {
                     && let Some((name, _)) = keys.first()
                     && let Ok(Some(namespace)) = self.namespaces.lookup(name)
                 {
-                    // The waiters have their own way on, and report their own errors.
+                    // The waiters fall back to `CreateService`, and report its error.
                     let _ = self.services.list_namespace(&namespace, &pace).await;
                 }
             }

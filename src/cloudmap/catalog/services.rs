@@ -3,7 +3,7 @@
 //! A filtered listing costs every page of the account. So where several namespaces are wanted, one
 //! unfiltered pass places our services by their descriptions, and only the others cost more.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::namespaces::Namespaces;
+use super::placements::Placements;
 use crate::cloudmap::client::wire::{GetService, ListServices, Namespace, ServiceSummary};
 use crate::cloudmap::client::{Error, Gateway};
 use crate::model::{Layout, Location, Priority, described_namespace, is_dns_label};
@@ -26,12 +27,12 @@ pub struct ServiceRef {
     pub ours: bool,
 }
 
-/// How a listing goes about its pages.
+/// How fast a listing runs, and where its results go.
 pub struct Pace<'a> {
     pub priority: Priority,
     /// Between two pages.
     pub pause: &'a (dyn Fn() -> Duration + Sync),
-    /// Told of each service as soon as its page is in.
+    /// Called with each service as soon as its page is in.
     pub found: &'a (dyn Fn(&Location) + Sync),
 }
 
@@ -47,14 +48,6 @@ pub struct ServiceIdCache {
     /// Pages in the last listing.
     pages: AtomicUsize,
     placements: Mutex<Placements>,
-}
-
-/// Where the services are that do not say so themselves.
-#[derive(Default)]
-struct Placements {
-    /// Namespace ids by service id; `None` for "in none of `among`".
-    by_service: BTreeMap<String, Option<Arc<str>>>,
-    among: BTreeSet<String>,
 }
 
 impl ServiceIdCache {
@@ -130,10 +123,7 @@ impl ServiceIdCache {
         while let Some(services) = pages.next(self, pace).await? {
             for service in services {
                 if !self.record(namespace, &service, pace) {
-                    self.placements
-                        .lock()
-                        .by_service
-                        .insert(service.id, Some(id.clone()));
+                    self.placements.lock().insert(service.id, id.clone());
                 }
             }
             self.progress.send_replace(());
@@ -156,20 +146,23 @@ impl ServiceIdCache {
                         .record_found(&namespace, error.code != "NamespaceNotFound");
                 });
         }
-        let (mut pages, mut strangers, mut listed) =
-            (Pages::new(None), Vec::new(), BTreeSet::new());
-        self.reconsider_placements();
+        let (mut pages, mut foreign, mut listed) = (Pages::new(None), Vec::new(), BTreeSet::new());
+        let covered = self
+            .covered()
+            .into_iter()
+            .map(|namespace| namespace.id.clone());
+        self.placements.lock().set_searched(covered.collect());
         while let Some(services) = pages.next(self, pace).await? {
             for service in services {
                 match service.description.as_deref().and_then(described_namespace) {
                     Some(id) => self.place(id, &service, pace),
                     None if is_dns_label(&service.name) => {
                         listed.insert(service.id.clone());
-                        let placement = self.placements.lock().by_service.get(&service.id).cloned();
+                        let placement = self.placements.lock().get(&service.id);
                         match placement {
                             Some(Some(id)) => self.place(&id, &service, pace),
                             Some(None) => {}
-                            None => strangers.push(service),
+                            None => foreign.push(service),
                         }
                     }
                     None => {}
@@ -177,37 +170,19 @@ impl ServiceIdCache {
             }
             self.progress.send_replace(());
         }
-        self.placements
-            .lock()
-            .by_service
-            .retain(|id, _| listed.contains(id));
-        self.place_strangers(strangers, pace).await
+        self.placements.lock().retain(&listed);
+        self.place_foreign(foreign, pace).await
     }
 
-    /// A service that was in none of the namespaces may be in a new one.
-    fn reconsider_placements(&self) {
-        let covered: BTreeSet<_> = self
-            .covered()
-            .iter()
-            .map(|namespace| namespace.id.clone())
-            .collect();
-        let placements = &mut *self.placements.lock();
-        if !covered.is_subset(&placements.among) {
-            placements
-                .by_service
-                .retain(|_, placement| placement.is_some());
-        }
-        placements.among = covered;
-    }
-
-    async fn place_strangers(
+    /// Finds the namespaces of others' services, one by one or by listing, whichever takes fewer calls.
+    async fn place_foreign(
         &self,
-        mut strangers: Vec<ServiceSummary>,
+        mut foreign: Vec<ServiceSummary>,
         pace: &Pace<'_>,
     ) -> Result<(), Error> {
         let by_listing = (self.covered().len() * self.pages()).max(8);
-        while strangers.len() <= by_listing
-            && let Some(service) = strangers.last()
+        while foreign.len() <= by_listing
+            && let Some(service) = foreign.last()
         {
             let request = GetService {
                 service: service.reference().into(),
@@ -219,14 +194,11 @@ impl ServiceIdCache {
             if self.namespaces.by_id(id).is_none() {
                 self.namespaces.list(pace.priority).await?;
             }
-            self.placements
-                .lock()
-                .by_service
-                .insert(service.id.clone(), Some(id.into()));
+            self.placements.lock().insert(service.id.clone(), id.into());
             self.place(id, service, pace);
-            strangers.pop();
+            foreign.pop();
         }
-        if strangers.is_empty() {
+        if foreign.is_empty() {
             return Ok(());
         }
         if self
@@ -237,9 +209,8 @@ impl ServiceIdCache {
             self.namespaces.list(pace.priority).await?;
         }
         for namespace in self.covered() {
-            strangers
-                .retain(|service| !self.placements.lock().by_service.contains_key(&service.id));
-            if strangers.is_empty() {
+            foreign.retain(|service| self.placements.lock().get(&service.id).is_none());
+            if foreign.is_empty() {
                 break;
             }
             match self
@@ -258,12 +229,8 @@ impl ServiceIdCache {
                 result => result?,
             }
         }
-        for service in strangers {
-            self.placements
-                .lock()
-                .by_service
-                .entry(service.id)
-                .or_insert(None);
+        for service in foreign {
+            self.placements.lock().mark_not_found(service.id);
         }
         Ok(())
     }

@@ -1,29 +1,18 @@
 //! A token bucket for each operation, under one ceiling for all. Every attempt takes a token.
-//!
-//! Rates belong to the whole account, so each one halves when it is throttled and is won back step by
-//! step. When many services fail in a row the operation is taken to be down, and only probed.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use tracing::{Instrument, info_span};
 
+use super::limit::{Feedback, Limit};
 use super::operation::{Operation, RateOverride};
 use crate::model::Priority;
 use crate::tasks::{Bucket, sleep_until};
-
-const BACKGROUND_LISTING_SHARE: f64 = 0.25;
-const RECOVERY_STEP: f64 = 1.05;
-/// A halved rate is back in about 7 s. Any slower, and clusters that share a limit leave much of it unused.
-const RECOVERY_INTERVAL: Duration = Duration::from_millis(500);
-/// The rate falls no lower than the configured one divided by this.
-const DEEPEST_CUT: f64 = 64.0;
-const SERVICES_FOR_AN_OUTAGE: usize = 8;
-const PROBES_A_SECOND: f64 = 1.0;
 
 pub struct Budget {
     shared: Arc<Shared>,
@@ -36,7 +25,7 @@ struct Shared {
     changed: Notify,
 }
 
-/// Its ticket, and the way to grant it a token.
+/// Its place in the order of arrival, and the channel that grants it a token.
 type Waiter = (u64, oneshot::Sender<()>);
 
 struct State {
@@ -48,26 +37,10 @@ struct State {
     tickets: u64,
 }
 
-struct Limit {
-    configured: f64,
-    bucket: Bucket,
-    background: Option<Bucket>,
-    last_cut: Option<Instant>,
-    last_step: Instant,
-    /// Services that have failed since the last success.
-    failing: BTreeSet<String>,
-}
-
 /// The right to one attempt. Dropped unused, it goes back.
 pub struct Permit {
-    pub operation: Operation,
+    operation: Operation,
     unused: Option<Arc<Shared>>,
-}
-
-pub enum Feedback {
-    Answered,
-    Throttled,
-    Failed { subject: String },
 }
 
 impl Budget {
@@ -92,7 +65,9 @@ impl Budget {
             changed: Notify::new(),
         });
         Self {
-            _dispatcher: JoinSet::from_iter([dispatch(shared.clone())]),
+            _dispatcher: JoinSet::from_iter([
+                dispatch(shared.clone()).instrument(info_span!("budget"))
+            ]),
             shared,
         }
     }
@@ -124,13 +99,15 @@ impl Budget {
     }
 
     pub fn rate(&self, operation: Operation) -> f64 {
-        let limit = &mut self.shared.state.lock().limits[operation as usize];
-        limit.recover(Instant::now());
-        limit.bucket.rate()
+        self.shared.state.lock().limits[operation as usize].rate(Instant::now())
     }
 }
 
 impl Permit {
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
     pub fn spend(mut self) {
         self.unused = None;
     }
@@ -141,7 +118,7 @@ impl Drop for Permit {
         if let Some(shared) = self.unused.take() {
             let (state, now) = (&mut *shared.state.lock(), Instant::now());
             state.ceiling.give_back(now);
-            state.limits[self.operation as usize].bucket.give_back(now);
+            state.limits[self.operation as usize].give_back(now);
             shared.changed.notify_one();
         }
     }
@@ -185,106 +162,6 @@ impl State {
                 self.ceiling.take(now);
                 self.limits[operation as usize].take(priority, now);
             }
-        }
-    }
-}
-
-impl Limit {
-    fn new(operation: Operation, (rate, burst): (f64, f64)) -> Self {
-        Self {
-            configured: rate,
-            bucket: Bucket::new(rate, burst),
-            background: operation
-                .is_listing()
-                .then(|| Bucket::new(rate * BACKGROUND_LISTING_SHARE, 1.0)),
-            last_cut: None,
-            last_step: Instant::now(),
-            failing: BTreeSet::new(),
-        }
-    }
-
-    fn ready_at(&self, priority: Priority, now: Instant) -> Instant {
-        let background = self
-            .background
-            .iter()
-            .filter(|_| priority == Priority::Background);
-        background
-            .map(|bucket| bucket.ready_at(now))
-            .fold(self.bucket.ready_at(now), Instant::max)
-    }
-
-    fn take(&mut self, priority: Priority, now: Instant) {
-        self.bucket.take(now);
-        if let Some(bucket) = self
-            .background
-            .as_mut()
-            .filter(|_| priority == Priority::Background)
-        {
-            bucket.take(now);
-        }
-    }
-
-    fn is_down(&self) -> bool {
-        self.failing.len() >= SERVICES_FOR_AN_OUTAGE
-    }
-
-    fn set_rate(&mut self, rate: f64, now: Instant) {
-        self.bucket.set_rate(rate, now);
-        if let Some(bucket) = &mut self.background {
-            bucket.set_rate(rate * BACKGROUND_LISTING_SHARE, now);
-        }
-    }
-
-    fn cut_to(&mut self, rate: f64, now: Instant) {
-        self.set_rate(rate, now);
-        self.bucket.empty(now);
-        (self.last_cut, self.last_step) = (Some(now), now);
-    }
-
-    fn recover(&mut self, now: Instant) {
-        if self.is_down() || self.bucket.rate() >= self.configured {
-            return;
-        }
-        let steps = now
-            .duration_since(self.last_step)
-            .div_duration_f64(RECOVERY_INTERVAL)
-            .floor();
-        if steps >= 1.0 {
-            self.set_rate(
-                (self.bucket.rate() * RECOVERY_STEP.powf(steps)).min(self.configured),
-                now,
-            );
-            self.last_step += RECOVERY_INTERVAL.mul_f64(steps);
-        }
-    }
-
-    fn report(&mut self, sent: Instant, feedback: Feedback, now: Instant) {
-        let was_down = self.is_down();
-        match feedback {
-            Feedback::Failed { .. } if was_down => {}
-            Feedback::Failed { subject } => {
-                self.failing.insert(subject);
-                if self.is_down() {
-                    self.cut_to(self.bucket.rate().min(PROBES_A_SECOND), now);
-                }
-            }
-            // Every cluster comes back at once, so each starts well below the limit.
-            _ if was_down => {
-                self.failing.clear();
-                self.cut_to(self.configured / 4.0, now);
-            }
-            // Calls that were already on their way tell nothing about the new rate.
-            Feedback::Throttled if self.last_cut.is_none_or(|cut| sent > cut) => {
-                self.cut_to(
-                    (self.bucket.rate() / 2.0).max(
-                        (self.configured / DEEPEST_CUT)
-                            .max(0.1)
-                            .min(self.configured),
-                    ),
-                    now,
-                );
-            }
-            Feedback::Throttled | Feedback::Answered => self.failing.clear(),
         }
     }
 }

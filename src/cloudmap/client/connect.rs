@@ -59,13 +59,13 @@ fn variable(name: &str) -> Option<String> {
 impl Aws {
     pub async fn load(settings: AwsSettings) -> Result<Self, ConnectError> {
         let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14());
-        // The pod's own region stays in charge of its credentials, if it has one.
+        // Credentials come from the pod's own region, if it has one, even when Cloud Map is in another.
         if let Some(region) = variable("AWS_REGION").or_else(|| settings.region.clone()) {
             loader = loader.region(Region::new(region));
         }
         if let Some(path) = variable("AWS_CA_BUNDLE") {
             loader = loader.http_client(
-                trusting(&path).map_err(|cause| ConnectError::CaBundle { path, cause })?,
+                client_with_roots(&path).map_err(|cause| ConnectError::CaBundle { path, cause })?,
             );
         }
         let mut config = loader.load().await;
@@ -99,7 +99,7 @@ impl Aws {
     }
 
     pub fn transport(&self) -> Arc<dyn Transport> {
-        let client = |endpoint: Option<&String>, as_it_is: bool| {
+        let client = |endpoint: Option<&String>, without_prefix: bool| {
             // Retries would bypass the budget. They stay on in the shared config, for STS.
             let mut config = Builder::from(&self.config)
                 .region(Region::new(self.region.clone()))
@@ -107,7 +107,7 @@ impl Aws {
             if let Some(endpoint) = endpoint {
                 config = config.endpoint_url(endpoint);
             }
-            if as_it_is {
+            if without_prefix {
                 config = config.interceptor(NoHostPrefix);
             }
             Client::from_conf(config.build())
@@ -173,7 +173,7 @@ impl Intercept for NoHostPrefix {
 }
 
 /// The SDK's default client, with more roots. Unlike the other SDKs, Rust's ignores `AWS_CA_BUNDLE`.
-fn trusting(path: &str) -> Result<SharedHttpClient, String> {
+fn client_with_roots(path: &str) -> Result<SharedHttpClient, String> {
     let pem = std::fs::read(path).map_err(|error| error.to_string())?;
     // The SDK would panic on a bad certificate, and only at the first call.
     let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem)
@@ -210,7 +210,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_addresses_and_localhost_are_used_as_they_are() {
+    fn only_addresses_and_localhost_get_no_host_prefix() {
         for url in [
             "http://127.0.0.1:80",
             "http://localhost:1/",

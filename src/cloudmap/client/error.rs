@@ -107,7 +107,7 @@ impl Error {
         Self::unanswered(operation, ErrorKind::Unavailable, &detail)
     }
 
-    /// Something that we found wrong with an answer.
+    /// An error that the controller raises itself. `message` has the cause and the remedy.
     pub fn ours(operation: Operation, kind: ErrorKind, message: &str) -> Self {
         Self {
             uncertain: false,

@@ -1,4 +1,4 @@
-//! The one way to Cloud Map: it charges the budget, calls, counts, and tells of outages.
+//! Every call to Cloud Map passes here, for the rate budget, the timeout and the metrics.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
-use tracing::{debug, info, warn};
+use tracing::debug;
 
-use super::budget::{Budget, Feedback, Permit};
+use super::budget::{Budget, Permit};
 use super::error::{Error, ErrorKind};
+use super::health::Health;
+use super::limit::Feedback;
 use super::operation::{Operation, RateOverride};
 use super::wire::{Call, Request, Response, Transport};
 use crate::model::Priority;
@@ -19,9 +21,6 @@ use crate::telemetry::Metrics;
 const RETRY: Backoff = Backoff::from_millis(300, 5000);
 const ATTEMPTS_WHEN_THROTTLED: u32 = 8;
 const ATTEMPTS_WHEN_UNAVAILABLE: u32 = 3;
-/// Failures that pass sooner are not worth a word in a condition.
-pub const REPORT_FAILURE_AFTER: Duration = Duration::from_secs(5);
-const QUIET_BETWEEN_WARNINGS: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug)]
 pub struct Limits {
@@ -39,23 +38,15 @@ pub struct Gateway {
     health: Mutex<BTreeMap<Operation, Health>>,
 }
 
-#[derive(Default)]
-struct Health {
-    /// Since when nothing has succeeded, and the latest error.
-    failing: Option<(Instant, Error)>,
-    warned: Option<Instant>,
-    owes_good_news: bool,
-}
-
 /// Counts an attempt when it ends, also if it is cancelled: Cloud Map has seen it all the same.
-struct Tally<'a> {
+struct AttemptMetrics<'a> {
     metrics: &'a Metrics,
     operation: Operation,
     sent: Instant,
     outcome: &'static str,
 }
 
-impl Drop for Tally<'_> {
+impl Drop for AttemptMetrics<'_> {
     fn drop(&mut self) {
         let name = self.operation.name();
         self.metrics
@@ -109,10 +100,10 @@ impl Gateway {
 
     async fn send(&self, permit: Permit, request: Request<'_>) -> Result<Response, Error> {
         let operation = request.operation();
-        debug_assert_eq!(operation, permit.operation);
+        debug_assert_eq!(operation, permit.operation());
         self.fence.pass().await;
         permit.spend();
-        let mut tally = Tally {
+        let mut attempt = AttemptMetrics {
             metrics: &self.metrics,
             operation,
             sent: Instant::now(),
@@ -121,24 +112,12 @@ impl Gateway {
         let result = timeout(self.timeout, self.transport.send(request))
             .await
             .unwrap_or_else(|_| Err(Error::unanswered(operation, ErrorKind::Timeout, "")));
-        tally.outcome = result
+        attempt.outcome = result
             .as_ref()
             .map_or_else(|error| error.kind.as_str(), |_| "success");
-        debug!(%operation, subject = ?request.subject(), outcome = tally.outcome, "called Cloud Map");
+        debug!(%operation, subject = ?request.subject(), outcome = attempt.outcome, "called Cloud Map");
 
-        let error = result.as_ref().err();
-        let feedback = match error {
-            Some(error) if error.kind == ErrorKind::Throttled => Feedback::Throttled,
-            Some(error) if error.is_outage() => Feedback::Failed {
-                subject: request.subject(),
-            },
-            _ => Feedback::Answered,
-        };
-        self.note(
-            operation,
-            error.filter(|_| !matches!(feedback, Feedback::Answered)),
-        );
-        self.budget.report(operation, tally.sent, feedback);
+        self.record(request, attempt.sent, result.as_ref().err());
         result
     }
 
@@ -168,33 +147,30 @@ impl Gateway {
         self.budget.rate(operation)
     }
 
-    /// The error of an operation that has done nothing but fail for a while.
+    /// The latest error, if every call of the operation has failed for some seconds.
     pub fn lasting_outage(&self, operation: Operation) -> Option<Error> {
-        let health = self.health.lock();
-        let (since, error) = health.get(&operation)?.failing.as_ref()?;
-        (since.elapsed() >= REPORT_FAILURE_AFTER && error.is_outage()).then(|| error.clone())
+        self.health.lock().get(&operation)?.lasting_outage()
     }
 
-    fn note(&self, operation: Operation, error: Option<&Error>) {
-        let (now, mut all) = (Instant::now(), self.health.lock());
-        let health = all.entry(operation).or_default();
-        let Some(error) = error else {
-            health.failing = None;
-            if std::mem::take(&mut health.owes_good_news) {
-                info!(%operation, "Cloud Map answers again");
+    fn record(&self, request: Request<'_>, sent: Instant, error: Option<&Error>) {
+        let (operation, mut health) = (request.operation(), self.health.lock());
+        let health = health.entry(operation).or_default();
+        let feedback = match error {
+            Some(error) if error.kind == ErrorKind::Throttled => {
+                health.record_failure(error);
+                Feedback::Throttled
             }
-            return;
+            Some(error) if error.is_outage() => {
+                health.record_failure(error);
+                Feedback::Failed {
+                    subject: request.subject(),
+                }
+            }
+            _ => {
+                health.record_answer(operation);
+                Feedback::Answered
+            }
         };
-        health.failing = Some((
-            health.failing.take().map_or(now, |(since, _)| since),
-            error.clone(),
-        ));
-        if health
-            .warned
-            .is_none_or(|warned| now - warned >= QUIET_BETWEEN_WARNINGS)
-        {
-            (health.warned, health.owes_good_news) = (Some(now), error.is_outage());
-            warn!(%operation, outcome = error.kind.as_str(), "{error}");
-        }
+        self.budget.report(operation, sent, feedback);
     }
 }

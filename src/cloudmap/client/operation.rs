@@ -1,3 +1,5 @@
+//! Cloud Map's operations and their rates.
+
 use std::fmt;
 use std::str::FromStr;
 

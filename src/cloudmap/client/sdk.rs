@@ -1,4 +1,4 @@
-//! The transport that ships: the AWS SDK, with its retries and paginators off.
+//! The production transport: the AWS SDK, with its retries and paginators off.
 
 use aws_sdk_servicediscovery::Client;
 use aws_sdk_servicediscovery::error::{ProvideErrorMetadata, SdkError};

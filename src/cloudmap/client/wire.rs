@@ -162,6 +162,7 @@ impl Namespace {
             .or_else(|| self.arn.as_deref()?.split(':').nth(4))
     }
 
+    /// The id or ARN by which calls must name it.
     pub fn handle(&self) -> &str {
         self.owner
             .as_ref()
@@ -169,7 +170,7 @@ impl Namespace {
             .unwrap_or(&self.id)
     }
 
-    /// What to call a service of this namespace, given its id or ARN.
+    /// The id or ARN by which calls must name a service of this namespace, given either.
     pub fn service_handle(&self, service: &str) -> Arc<str> {
         match self.handle().rsplit_once(":namespace/") {
             Some(_) if service.starts_with("arn:") => service.into(),

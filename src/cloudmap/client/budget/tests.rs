@@ -1,7 +1,10 @@
+use std::time::Duration;
+
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::*;
+use crate::cloudmap::client::limit::{DEEPEST_CUT, SERVICES_FOR_AN_OUTAGE};
 use Operation::{DeregisterInstance, DiscoverInstances, ListServices, RegisterInstance};
 
 const NO_CEILING: f64 = 1e6;
@@ -11,7 +14,7 @@ fn budget(ceiling: f64, rates: &[&str]) -> Budget {
     Budget::new(ceiling, &rates)
 }
 
-/// How many calls a caller that never rests makes. The last token is due just before the end.
+/// How many calls a caller that never pauses makes. The last token is due just before the end.
 async fn calls(budget: &Budget, operation: Operation, priority: Priority, seconds: u64) -> usize {
     let mut count = 0;
     let calling = async {

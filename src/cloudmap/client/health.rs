@@ -1,0 +1,49 @@
+//! Whether an operation is failing, and the log lines that say so.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::error::Error;
+use super::operation::Operation;
+
+/// Shorter failures are not reported in conditions.
+pub const REPORT_FAILURE_AFTER: Duration = Duration::from_secs(5);
+const WARNING_INTERVAL: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+pub struct Health {
+    /// Since when nothing has succeeded, and the latest error.
+    failing: Option<(Instant, Error)>,
+    last_warning: Option<Instant>,
+    /// An outage was logged, so its end will be too.
+    log_recovery: bool,
+}
+
+impl Health {
+    pub fn record_answer(&mut self, operation: Operation) {
+        self.failing = None;
+        if std::mem::take(&mut self.log_recovery) {
+            info!(%operation, "Cloud Map answers again");
+        }
+    }
+
+    pub fn record_failure(&mut self, error: &Error) {
+        let now = Instant::now();
+        let since = self.failing.take().map_or(now, |(since, _)| since);
+        self.failing = Some((since, error.clone()));
+        if self
+            .last_warning
+            .is_none_or(|last| now - last >= WARNING_INTERVAL)
+        {
+            (self.last_warning, self.log_recovery) = (Some(now), error.is_outage());
+            warn!(operation = %error.operation, outcome = error.kind.as_str(), "{error}");
+        }
+    }
+
+    pub fn lasting_outage(&self) -> Option<Error> {
+        let (since, error) = self.failing.as_ref()?;
+        (since.elapsed() >= REPORT_FAILURE_AFTER && error.is_outage()).then(|| error.clone())
+    }
+}

@@ -1,0 +1,150 @@
+//! One operation's rate, which adapts to Cloud Map's answers.
+//!
+//! The whole account shares a rate, so it halves when a call is throttled and recovers step by step.
+//! When many services fail in a row the operation counts as down, and is only probed.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::operation::Operation;
+use crate::model::Priority;
+use crate::tasks::Bucket;
+
+const BACKGROUND_LISTING_SHARE: f64 = 0.25;
+const RECOVERY_STEP: f64 = 1.05;
+/// A halved rate is back in about 7 s. Any slower, and clusters that share a limit leave much of it unused.
+const RECOVERY_INTERVAL: Duration = Duration::from_millis(500);
+/// The rate falls no lower than the configured one divided by this.
+pub const DEEPEST_CUT: f64 = 64.0;
+pub const SERVICES_FOR_AN_OUTAGE: usize = 8;
+const PROBES_A_SECOND: f64 = 1.0;
+
+pub struct Limit {
+    configured: f64,
+    bucket: Bucket,
+    /// A further limit on listings at background priority.
+    background: Option<Bucket>,
+    last_cut: Option<Instant>,
+    last_step: Instant,
+    /// Services that have failed since the last success.
+    failing: BTreeSet<String>,
+}
+
+/// How an attempt ended.
+pub enum Feedback {
+    Answered,
+    Throttled,
+    Failed { subject: String },
+}
+
+impl Limit {
+    pub fn new(operation: Operation, (rate, burst): (f64, f64)) -> Self {
+        Self {
+            configured: rate,
+            bucket: Bucket::new(rate, burst),
+            background: operation
+                .is_listing()
+                .then(|| Bucket::new(rate * BACKGROUND_LISTING_SHARE, 1.0)),
+            last_cut: None,
+            last_step: Instant::now(),
+            failing: BTreeSet::new(),
+        }
+    }
+
+    pub fn ready_at(&self, priority: Priority, now: Instant) -> Instant {
+        let background = self
+            .background
+            .iter()
+            .filter(|_| priority == Priority::Background);
+        background
+            .map(|bucket| bucket.ready_at(now))
+            .fold(self.bucket.ready_at(now), Instant::max)
+    }
+
+    pub fn take(&mut self, priority: Priority, now: Instant) {
+        self.bucket.take(now);
+        if let Some(bucket) = self
+            .background
+            .as_mut()
+            .filter(|_| priority == Priority::Background)
+        {
+            bucket.take(now);
+        }
+    }
+
+    fn is_down(&self) -> bool {
+        self.failing.len() >= SERVICES_FOR_AN_OUTAGE
+    }
+
+    fn set_rate(&mut self, rate: f64, now: Instant) {
+        self.bucket.set_rate(rate, now);
+        if let Some(bucket) = &mut self.background {
+            bucket.set_rate(rate * BACKGROUND_LISTING_SHARE, now);
+        }
+    }
+
+    fn cut_to(&mut self, rate: f64, now: Instant) {
+        self.set_rate(rate, now);
+        self.bucket.empty(now);
+        (self.last_cut, self.last_step) = (Some(now), now);
+    }
+
+    /// Returns an unused token.
+    pub fn give_back(&mut self, now: Instant) {
+        self.bucket.give_back(now);
+    }
+
+    /// Calls a second, with the recovery that is due by `now`.
+    pub fn rate(&self, now: Instant) -> f64 {
+        (self.bucket.rate() * RECOVERY_STEP.powf(self.steps_due(now))).min(self.configured)
+    }
+
+    fn steps_due(&self, now: Instant) -> f64 {
+        if self.is_down() || self.bucket.rate() >= self.configured {
+            return 0.0;
+        }
+        let elapsed = now.duration_since(self.last_step);
+        elapsed.div_duration_f64(RECOVERY_INTERVAL).floor()
+    }
+
+    pub fn recover(&mut self, now: Instant) {
+        let steps = self.steps_due(now);
+        if steps >= 1.0 {
+            self.set_rate(self.rate(now), now);
+            self.last_step += RECOVERY_INTERVAL.mul_f64(steps);
+        }
+    }
+
+    pub fn report(&mut self, sent: Instant, feedback: Feedback, now: Instant) {
+        self.recover(now);
+        let was_down = self.is_down();
+        match feedback {
+            Feedback::Failed { .. } if was_down => {}
+            Feedback::Failed { subject } => {
+                self.failing.insert(subject);
+                if self.is_down() {
+                    self.cut_to(self.bucket.rate().min(PROBES_A_SECOND), now);
+                }
+            }
+            // Every cluster comes back at once, so each starts well below the limit.
+            _ if was_down => {
+                self.failing.clear();
+                self.cut_to(self.configured / 4.0, now);
+            }
+            // Calls that were already on their way tell nothing about the new rate.
+            Feedback::Throttled if self.last_cut.is_none_or(|cut| sent > cut) => {
+                self.cut_to(
+                    (self.bucket.rate() / 2.0).max(
+                        (self.configured / DEEPEST_CUT)
+                            .max(0.1)
+                            .min(self.configured),
+                    ),
+                    now,
+                );
+            }
+            Feedback::Throttled | Feedback::Answered => self.failing.clear(),
+        }
+    }
+}
