@@ -17,3 +17,4 @@ mod import;
 mod model;
 mod tasks;
 mod telemetry;
+mod worker;

@@ -46,7 +46,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(with_double_dashes(&Cli::command(), std::env::args_os()));
     run(cli).unwrap_or_else(|error| {
-        // Standard error is the last resort; if it is closed there is nobody to tell.
+        // If standard error is closed, the exit code is all that is left.
         writeln!(io::stderr(), "error: {}", describe(error.as_ref())).ok();
         ExitCode::FAILURE
     })

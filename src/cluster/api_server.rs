@@ -47,7 +47,7 @@ impl ApiServer {
     pub fn new(bare: Client, limits: &ClientLimits, fence: Fence, metrics: Arc<Metrics>) -> Self {
         let namespace = bare.default_namespace().to_owned();
         let clock = Arc::<ServerClock>::default();
-        let gate = Arc::new(Gate {
+        let middleware = Arc::new(Middleware {
             bare,
             clock: clock.clone(),
             bucket: Mutex::new(Bucket::new(limits.qps, limits.burst.into())),
@@ -55,7 +55,7 @@ impl ApiServer {
             fence,
             metrics,
         });
-        let service = tower::service_fn(move |request| gate.clone().send(request));
+        let service = tower::service_fn(move |request| middleware.clone().send(request));
         Self {
             client: Client::new(service, namespace),
             page_size: limits.page_size,
@@ -63,7 +63,7 @@ impl ApiServer {
         }
     }
 
-    /// The API server's time of day, if its answers have told it.
+    /// The API server's time of day, once an answer has had a date.
     pub fn clock(&self) -> Option<WallClock> {
         self.clock.reading()
     }
@@ -107,7 +107,7 @@ impl ApiServer {
     }
 }
 
-struct Gate {
+struct Middleware {
     bare: Client,
     clock: Arc<ServerClock>,
     /// tokio's lock is fair, so requests pass in the order in which they came.
@@ -117,7 +117,7 @@ struct Gate {
     metrics: Arc<Metrics>,
 }
 
-impl Gate {
+impl Middleware {
     async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let verb = verb(request.method(), request.uri().query().unwrap_or_default());
         if verb != "watch" {
@@ -170,7 +170,7 @@ impl Gate {
     }
 }
 
-/// Every list of ours is paged, which tells it from a get.
+/// Every list of ours is paged, which distinguishes it from a get.
 fn verb(method: &Method, query: &str) -> &'static str {
     let has = |start: &str| query.split('&').any(|pair| pair.starts_with(start));
     match *method {

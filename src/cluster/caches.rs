@@ -1,4 +1,4 @@
-//! The stores of one process, and the watches that feed them.
+//! The reflectors of one process, and the watches that feed them.
 
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -6,7 +6,7 @@ use kube::Api;
 use kube_runtime::watcher::Config;
 
 use super::projections::{AwsSlice, NamespaceObject};
-use super::store::Sink;
+use super::store::Reflect;
 use super::watch::watch;
 use super::{ApiServer, Store};
 use crate::api::{ServiceExport, ServiceImport, marks};
@@ -65,8 +65,8 @@ impl Caches {
             import,
             ..
         } = self;
-        let mut services: Vec<&dyn Sink<Service>> = Vec::new();
-        let mut slices: Vec<&dyn Sink<EndpointSlice>> = Vec::new();
+        let mut services: Vec<&dyn Reflect<Service>> = Vec::new();
+        let mut slices: Vec<&dyn Reflect<EndpointSlice>> = Vec::new();
         if mode.exports() {
             services.push(&export.services);
             slices.push(&export.slices);

@@ -18,12 +18,12 @@ use crate::api::marks;
 use crate::model::{ServiceKey, printable};
 use crate::tasks::{Fence, WallClock};
 
-const RENEW_EVERY: Duration = Duration::from_secs(2);
+const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 /// A leader stops writing this long after it sent its last successful renewal.
-const WRITE_FOR: Duration = Duration::from_secs(8);
-/// A standby takes a Lease of ours that has not moved for this long.
-const TAKE_AFTER: Duration = Duration::from_secs(12);
-/// What the AWS controller is told to wait. It is longer, so that a standby of ours comes first.
+const RENEW_DEADLINE: Duration = Duration::from_secs(8);
+/// A standby takes a Lease of ours that has not been renewed for this long.
+const LEASE_DURATION: Duration = Duration::from_secs(12);
+/// The Lease's `leaseDurationSeconds`, which the AWS controller waits. It is longer, so that a standby of ours comes first.
 const ADVERTISED_SECONDS: i32 = 15;
 
 impl Projection for Lease {
@@ -56,7 +56,7 @@ pub struct Elector {
     name: String,
     fence: Fence,
     clock: WallClock,
-    seen: Store<Lease>,
+    watched: Store<Lease>,
     held: Mutex<Option<Lease>>,
 }
 
@@ -72,7 +72,7 @@ impl Elector {
             name: format!("{host}_{}_{:08x}", marks::CONTROLLER, fastrand::u32(..)),
             fence,
             clock,
-            seen: Store::default(),
+            watched: Store::default(),
             held: Mutex::default(),
         }
     }
@@ -84,30 +84,32 @@ impl Elector {
             "Lease",
             self.api.clone(),
             only_ours.page_size(self.page_size),
-            &[&self.seen],
+            &[&self.watched],
         )
         .await;
     }
 
     /// Waits for the lead. Returns the deadline to pass to [`Self::hold`].
     pub async fn acquire(&self) -> Instant {
-        self.seen.synced().await;
-        let (mut free_at, mut told_holder, mut told_failure) = (Instant::now(), None, false);
+        self.watched.synced().await;
+        let (mut free_at, mut logged_holder, mut logged_failure) = (Instant::now(), None, false);
         loop {
-            let (changed, lease) = (self.seen.changed(), self.seen.get(&self.key));
-            // The holder of a deleted Lease does not know yet, so its time still runs.
+            let (changed, lease) = (self.watched.changed(), self.watched.get(&self.key));
+            // The holder of a deleted Lease does not know yet, so the wait for it goes on.
             if let Some(lease) = &lease {
-                let patience = self.patience(lease);
-                free_at = Instant::now() + patience;
-                if let Some(holder) = holder(lease).map(printable).filter(|_| !patience.is_zero())
-                    && told_holder.replace(holder.clone()).as_ref() != Some(&holder)
+                let takeover_delay = self.takeover_delay(lease);
+                free_at = Instant::now() + takeover_delay;
+                if let Some(holder) = holder(lease)
+                    .map(printable)
+                    .filter(|_| !takeover_delay.is_zero())
+                    && logged_holder.replace(holder.clone()).as_ref() != Some(&holder)
                 {
                     info!(holder, lease = %self.key, "standing by while another holds the Lease");
                 }
             }
             tokio::pin!(changed);
             while timeout_at(free_at, &mut changed).await.is_err() {
-                let deadline = Instant::now() + WRITE_FOR;
+                let deadline = Instant::now() + RENEW_DEADLINE;
                 match self
                     .write(lease.as_deref().cloned())
                     .await
@@ -118,26 +120,26 @@ impl Elector {
                         info!(lease = %self.key, "took the lead");
                         return deadline;
                     }
-                    Err(failure) if !told_failure && !is_lost_race(&failure) => {
-                        told_failure = true;
+                    Err(failure) if !logged_failure && !is_lost_race(&failure) => {
+                        logged_failure = true;
                         warn!(error = %failure, lease = %self.key, "cannot take the Lease. Check --leader-election-namespace and the RBAC there");
                     }
                     outcome => debug!(?outcome, "the Lease was not taken"),
                 }
-                free_at = Instant::now() + RENEW_EVERY;
+                free_at = Instant::now() + RENEW_INTERVAL;
             }
         }
     }
 
-    /// How long a Lease must stand still before it may be taken.
-    fn patience(&self, lease: &Lease) -> Duration {
+    /// How long a Lease must stay unchanged before it may be taken.
+    fn takeover_delay(&self, lease: &Lease) -> Duration {
         let released_by = lease.annotations().get(marks::RELEASED_BY);
         match holder(lease) {
             None => Duration::ZERO,
             Some(holder) if holder == self.name || released_by.is_some_and(|by| by == holder) => {
                 Duration::ZERO
             }
-            Some(holder) if is_ours(holder) => TAKE_AFTER,
+            Some(holder) if is_ours(holder) => LEASE_DURATION,
             Some(_) => {
                 let seconds = lease
                     .spec
@@ -152,11 +154,11 @@ impl Elector {
     pub async fn hold(&self, mut deadline: Instant) {
         let mut cause = String::from("the API server did not answer");
         loop {
-            sleep_until(deadline - WRITE_FOR + RENEW_EVERY).await;
+            sleep_until(deadline - RENEW_DEADLINE + RENEW_INTERVAL).await;
             let renewed = timeout_at(deadline, self.renew(&mut cause)).await;
             // A process that was suspended finds both the answer and the deadline waiting.
             match renewed.ok().flatten().filter(|_| Instant::now() < deadline) {
-                Some(sent) => deadline = sent + WRITE_FOR,
+                Some(sent) => deadline = sent + RENEW_DEADLINE,
                 None => break,
             }
             self.fence.open_until(deadline);
@@ -170,12 +172,12 @@ impl Elector {
     async fn renew(&self, cause: &mut String) -> Option<Instant> {
         loop {
             let (sent, held) = (Instant::now(), self.held.lock().clone());
-            match timeout(RENEW_EVERY * 2, self.write(held)).await {
+            match timeout(RENEW_INTERVAL * 2, self.write(held)).await {
                 Ok(Ok(())) => return Some(sent),
                 Ok(Err(error)) => *cause = Failure::from(error).to_string(),
                 Err(_) => {}
             }
-            if let Ok(Ok(current)) = timeout(RENEW_EVERY, self.api.get_opt(marks::LEASE)).await {
+            if let Ok(Ok(current)) = timeout(RENEW_INTERVAL, self.api.get_opt(marks::LEASE)).await {
                 if current
                     .as_ref()
                     .is_some_and(|lease| holder(lease) != Some(&self.name))
@@ -185,7 +187,7 @@ impl Elector {
                 }
                 *self.held.lock() = current;
             }
-            sleep(RENEW_EVERY / 4).await;
+            sleep(RENEW_INTERVAL / 4).await;
         }
     }
 
@@ -234,10 +236,10 @@ impl Elector {
         let attempts = async {
             while let Err(error) = self.mark_released().await {
                 debug!(error = %Failure::from(error), "the Lease was not released");
-                sleep(RENEW_EVERY / 8).await;
+                sleep(RENEW_INTERVAL / 8).await;
             }
         };
-        if timeout(RENEW_EVERY, attempts).await.is_err() {
+        if timeout(RENEW_INTERVAL, attempts).await.is_err() {
             warn!("could not release the Lease. A standby takes over when it runs out");
         }
     }

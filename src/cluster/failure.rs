@@ -6,9 +6,9 @@ use crate::telemetry::logs::describe;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
-    /// The cache was behind, or the namespace is going. The watch will tell.
+    /// The cache was behind, or the namespace is terminating. The watch will catch up.
     Outdated(String),
-    /// Validation, a webhook, a quota or RBAC said no to this one object.
+    /// Validation, a webhook, a quota or RBAC refused this one object.
     Rejected(String),
     /// The API server is down, slow or shedding load.
     Unavailable(String),

@@ -1,4 +1,4 @@
-//! Who this cluster is, from flags or from ClusterProperty objects.
+//! This cluster's identity, from flags or from ClusterProperty objects.
 
 use std::str::FromStr;
 
@@ -118,14 +118,14 @@ impl IdentitySource {
             self.properties.synced().await;
         }
         namespaces.synced().await;
-        let mut told = None;
+        let mut logged = None;
         loop {
             let (property_changed, namespace_changed) =
                 (self.properties.changed(), namespaces.changed());
             match self.current(namespaces) {
                 Ok(identity) if Some(&identity) != known => return identity,
-                Ok(_) => told = None,
-                Err(why) if told.as_ref() == Some(&why) => {}
+                Ok(_) => logged = None,
+                Err(why) if logged.as_ref() == Some(&why) => {}
                 Err(why) => {
                     match known {
                         Some(known) => {
@@ -133,7 +133,7 @@ impl IdentitySource {
                         }
                         None => warn!("waiting: {why}"),
                     }
-                    told = Some(why);
+                    logged = Some(why);
                 }
             }
             tokio::select! {

@@ -10,16 +10,16 @@ pub struct LocalState {
     pub caches: Caches,
     pub scope: NamespaceScope,
     pub zones: ZoneMap,
-    /// Holds unless `kube-system` has the annotation.
+    /// Applies unless `kube-system` has the annotation.
     pub starts_drained: bool,
-    /// Origins whose imports may be let go.
+    /// Origins whose imports may be removed: `--confirm-move-from`.
     pub confirmed_moves: Vec<String>,
 }
 
 /// What this cluster has to export under one name.
-pub enum Offer {
+pub enum ExportState {
     /// There is no ServiceExport, or it is being deleted.
-    Nothing,
+    Absent,
     /// The watch of namespaces is behind that of exports.
     Unknown,
     Invalid(Invalid),
@@ -40,8 +40,8 @@ impl LocalState {
         Some(self.scope.admits(namespace, &object.labels))
     }
 
-    /// Whether objects can be created in the namespace.
-    pub fn is_open(&self, namespace: &str) -> bool {
+    /// Whether the namespace exists and is not terminating.
+    pub fn is_active(&self, namespace: &str) -> bool {
         let object = self.caches.namespaces.named(namespace);
         object.is_some_and(|object| !object.terminating)
     }
@@ -52,13 +52,13 @@ impl LocalState {
             || self.caches.mode.imports() && self.in_scope(key.namespace()) == Some(true)
     }
 
-    pub fn offer(&self, key: &ServiceKey) -> Offer {
+    pub fn export_state(&self, key: &ServiceKey) -> ExportState {
         let caches = &self.caches.export;
         let Some(export) = caches.exports.get(key).filter(|export| !export.deleting) else {
-            return Offer::Nothing;
+            return ExportState::Absent;
         };
         let Some(in_scope) = self.in_scope(key.namespace()) else {
-            return Offer::Unknown;
+            return ExportState::Unknown;
         };
         let facts = ExportContext {
             in_scope,
@@ -72,7 +72,7 @@ impl LocalState {
             slices.iter().map(Arc::as_ref),
             &facts,
         )
-        .map_or_else(Offer::Invalid, Offer::Valid)
+        .map_or_else(ExportState::Invalid, ExportState::Valid)
     }
 
     /// Why the service must stay as it is: its import came from somewhere else than `place`.

@@ -10,13 +10,11 @@ pub mod projections;
 mod server_clock;
 mod store;
 mod watch;
-mod work;
 
 pub use api_server::{ApiServer, ClientLimits, custom_resource};
 pub use caches::Caches;
 pub use elector::{Elector, shows_aws_controller};
 pub use failure::Failure;
 pub use identity::{IdentitySource, Unidentified};
-pub use local::{LocalState, Offer};
+pub use local::{ExportState, LocalState};
 pub use store::{Change, Projection, Store, Subscriber};
-pub use work::Work;

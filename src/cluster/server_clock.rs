@@ -14,7 +14,7 @@ use crate::tasks::WallClock;
 const RESOLUTION: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct ServerClock(Mutex<Option<WallClock>>);
+pub struct ServerClock(Mutex<Option<WallClock>>);
 
 impl ServerClock {
     /// Up to about a second behind. `None` until an answer has had a date.
@@ -22,7 +22,7 @@ impl ServerClock {
         *self.0.lock()
     }
 
-    /// Takes in an answer that has just come, `took` after its request.
+    /// Records an answer that has just arrived, `took` after its request.
     pub fn observe(&self, headers: &HeaderMap, took: Duration) {
         let Some(Ok(date)) = headers
             .get(DATE)
@@ -30,12 +30,12 @@ impl ServerClock {
         else {
             return;
         };
-        let told = WallClock::starting_at(date);
+        let reported = WallClock::starting_at(date);
         let mut known = self.0.lock();
-        let lead = known.and_then(|known| known.now_millis().checked_sub(told.now_millis()));
+        let ahead = known.and_then(|known| known.now_millis().checked_sub(reported.now_millis()));
         // A reading that rounding and delay explain is the closer one of the two.
-        if lead.is_none_or(|lead| Duration::from_millis(lead) > RESOLUTION + took) {
-            *known = Some(told);
+        if ahead.is_none_or(|ahead| Duration::from_millis(ahead) > RESOLUTION + took) {
+            *known = Some(reported);
         }
     }
 }
@@ -71,7 +71,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn an_answer_without_a_readable_date_tells_nothing() {
+    async fn an_answer_without_a_readable_date_is_ignored() {
         let clock = ServerClock::default();
         clock.observe(&HeaderMap::new(), Duration::ZERO);
         assert_eq!(observe(&clock, "soon", 5), None);

@@ -1,17 +1,29 @@
-//! Compact projections of one kind of object, indexed by the service that each belongs to.
+//! A kube-runtime reflector that holds compact projections of one kind of object.
+//!
+//! Beside the reflector's store are an index by service, and the answers to our own writes until
+//! the watch delivers them, so that a reconcile never acts on a cache that lacks its last write.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::future::ready;
 use std::sync::{Arc, Weak};
 
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use kube::Resource;
+use kube_runtime::reflector::store::Writer;
+use kube_runtime::reflector::{self, ObjectRef, reflector};
+use kube_runtime::watcher::Event;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
 use crate::model::ServiceKey;
 
+/// The part of an object that the controller needs.
 pub trait Projection: PartialEq + Sized + Send + Sync + 'static {
-    type Object: Resource;
+    type Object: Resource + Send + Sync;
 
     /// `None` for an object that is of no interest.
     fn project(object: &Self::Object) -> Option<Self>;
@@ -28,48 +40,131 @@ pub struct Change<'a> {
     pub by_us: bool,
 }
 
-/// It hears of changes for as long as somebody holds it.
-pub type Subscriber = Arc<Reaction>;
-type Reaction = dyn Fn(Change) + Send + Sync;
+/// Called for each change until it is dropped.
+pub type Subscriber = Arc<Callback>;
+type Callback = dyn Fn(Change) + Send + Sync;
 
-pub struct Store<T> {
+/// What the reflector holds for one object.
+struct Entry<T> {
+    /// `namespace/name`; the namespace of a cluster-scoped object is empty.
+    name: ServiceKey,
+    service: ServiceKey,
+    version: u64,
+    /// `None` stands for a deletion, and is never in the reflector's store.
+    value: Option<Arc<T>>,
+}
+
+impl<T> Clone for Entry<T> {
+    fn clone(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            service: self.service.clone(),
+            version: self.version,
+            value: self.value.clone(),
+        }
+    }
+}
+
+impl<T: Projection> Entry<T> {
+    fn of(object: &T::Object, exists: bool) -> Self {
+        let meta = object.meta();
+        let namespace = meta.namespace.as_deref().unwrap_or_default();
+        let name = ServiceKey::unchecked(namespace, meta.name.as_deref().unwrap_or_default());
+        let service = T::service(object).map(|service| ServiceKey::unchecked(namespace, service));
+        let version = meta.resource_version.as_deref();
+        Self {
+            service: service.unwrap_or_else(|| name.clone()),
+            name,
+            version: version.and_then(|text| text.parse().ok()).unwrap_or(0),
+            value: exists.then(|| T::project(object)).flatten().map(Arc::new),
+        }
+    }
+
+    /// Whether this event from the watch makes the remembered result of a `write` obsolete.
+    fn supersedes(&self, write: &Self) -> bool {
+        if self.name != write.name {
+            return write.value.is_some() && self.version >= write.version;
+        }
+        // A deletion of ours carries the version of the object that it deleted.
+        let precedes_deletion = self.value.is_some() && write.value.is_none();
+        self.version > write.version || self.version == write.version && !precedes_deletion
+    }
+}
+
+/// The store needs only the name. A version or UID would be copied into each of its keys.
+impl<T> reflector::Lookup for Entry<T> {
+    type DynamicType = ();
+
+    fn kind(_: &()) -> Cow<'_, str> {
+        std::any::type_name::<T>().into()
+    }
+
+    fn group(_: &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn version(_: &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn plural(kind: &()) -> Cow<'_, str> {
+        Self::kind(kind)
+    }
+
+    fn name(&self) -> Option<Cow<'_, str>> {
+        Some(self.name.name().into())
+    }
+
+    fn namespace(&self) -> Option<Cow<'_, str>> {
+        Some(self.name.namespace().into())
+    }
+
+    fn resource_version(&self) -> Option<Cow<'_, str>> {
+        None
+    }
+
+    fn uid(&self) -> Option<Cow<'_, str>> {
+        None
+    }
+}
+
+pub struct Store<T: 'static> {
+    /// Taken by the reflector when it starts.
+    writer: Mutex<Option<Writer<Entry<T>>>>,
     state: Mutex<State<T>>,
-    subscribers: Mutex<Vec<Weak<Reaction>>>,
+    subscribers: Mutex<Vec<Weak<Callback>>>,
     changed: Notify,
 }
 
-/// Keyed by `namespace/name`; the namespace of a cluster-scoped object is empty.
-type Entries<T> = BTreeMap<ServiceKey, Entry<T>>;
-
-struct Entry<T> {
-    service: ServiceKey,
-    version: u64,
-    value: Arc<T>,
-}
-
-struct State<T> {
-    entries: Entries<T>,
-    /// Service, then object. An object under its service's own name is left out.
-    members: BTreeSet<(ServiceKey, ServiceKey)>,
-    /// A list under way. It counts only once it is whole.
-    listing: Entries<T>,
-    synced: bool,
+struct State<T: 'static> {
+    /// A hash map, so it is only ever read by name. `index` gives the order.
+    reflected: reflector::Store<Entry<T>>,
+    /// Our writes that the watch has yet to deliver. They hide what `reflected` holds.
+    written: BTreeMap<ServiceKey, Entry<T>>,
+    /// Service, then object.
+    index: BTreeSet<(ServiceKey, ServiceKey)>,
+    /// The objects that are being changed, as they were.
+    before: BTreeMap<ServiceKey, Option<Entry<T>>>,
+    /// The names and versions in a list that is under way.
+    listed: Vec<(ServiceKey, u64)>,
     /// The newest version that the watch has delivered.
     watched: u64,
-    /// Versions from answers to our writes, which the watch has yet to reach.
-    ahead: BTreeMap<ServiceKey, u64>,
+    synced: bool,
 }
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
+        let (reflected, writer) = reflector::store();
         Self {
+            writer: Mutex::new(Some(writer)),
             state: Mutex::new(State {
-                entries: BTreeMap::new(),
-                members: BTreeSet::new(),
-                listing: BTreeMap::new(),
-                synced: false,
+                reflected,
+                written: BTreeMap::new(),
+                index: BTreeSet::new(),
+                before: BTreeMap::new(),
+                listed: Vec::new(),
                 watched: 0,
-                ahead: BTreeMap::new(),
+                synced: false,
             }),
             subscribers: Mutex::default(),
             changed: Notify::new(),
@@ -77,60 +172,116 @@ impl<T> Default for Store<T> {
     }
 }
 
-fn identify(object: &impl Resource) -> (ServiceKey, u64) {
-    let meta = object.meta();
-    let namespace = meta.namespace.as_deref().unwrap_or_default();
-    let version = meta
-        .resource_version
-        .as_deref()
-        .and_then(|text| text.parse().ok());
-    (
-        ServiceKey::unchecked(namespace, meta.name.as_deref().unwrap_or_default()),
-        version.unwrap_or(0),
-    )
-}
-
-fn entry<T: Projection>(object: &T::Object, name: &ServiceKey, version: u64) -> Option<Entry<T>> {
-    let value = Arc::new(T::project(object)?);
-    let service =
-        T::service(object).map(|service| ServiceKey::unchecked(name.namespace(), service));
-    Some(Entry {
-        service: service.unwrap_or_else(|| name.clone()),
-        version,
-        value,
-    })
-}
-
 impl<T: Projection> State<T> {
-    /// Returns the services that this changes.
-    fn set(&mut self, name: ServiceKey, new: Option<Entry<T>>) -> Vec<ServiceKey> {
-        if let (Some(old), Some(new)) = (self.entries.get_mut(&name), &new)
-            && old.service == new.service
-            && old.value == new.value
-        {
-            old.version = new.version;
-            return Vec::new();
+    fn get(&self, name: &ServiceKey) -> Option<Entry<T>> {
+        if let Some(written) = self.written.get(name) {
+            return written.value.is_some().then(|| written.clone());
         }
-        let mut changed = Vec::new();
-        if let Some(old) = self.entries.remove(&name) {
-            self.members.remove(&(old.service.clone(), name.clone()));
-            changed.push(old.service);
-        }
-        if let Some(new) = new {
-            if new.service != name {
-                self.members.insert((new.service.clone(), name.clone()));
+        let reference = ObjectRef::new(name.name()).within(name.namespace());
+        self.reflected.get(&reference).map(Arc::unwrap_or_clone)
+    }
+
+    /// The index, starting at the service `first`.
+    fn index_from(&self, first: ServiceKey) -> impl Iterator<Item = &(ServiceKey, ServiceKey)> {
+        let start = ServiceKey::unchecked(first.namespace(), "");
+        self.index.range((first, start)..)
+    }
+
+    /// Remembers an object as it is, for [`Self::reindex`] to compare with.
+    fn about_to_change(&mut self, name: ServiceKey) {
+        let old = self.get(&name);
+        self.before.entry(name).or_insert(old);
+    }
+
+    /// Brings the index up to date, and returns the services that have changed.
+    fn reindex(&mut self) -> BTreeSet<ServiceKey> {
+        let mut changed = BTreeSet::new();
+        for (name, old) in std::mem::take(&mut self.before) {
+            let new = self.get(&name);
+            if let (Some(old), Some(new)) = (&old, &new)
+                && (&old.service, &old.value) == (&new.service, &new.value)
+            {
+                continue;
             }
-            changed.push(new.service.clone());
-            self.entries.insert(name, new);
+            if let Some(old) = old {
+                changed.insert(old.service.clone());
+                self.index.remove(&(old.service, old.name));
+            }
+            if let Some(new) = new {
+                changed.insert(new.service.clone());
+                self.index.insert((new.service, new.name));
+            }
         }
-        changed.dedup();
         changed
+    }
+
+    fn write(&mut self, entry: Entry<T>) -> BTreeSet<ServiceKey> {
+        self.about_to_change(entry.name.clone());
+        self.written.insert(entry.name.clone(), entry);
+        self.reindex()
+    }
+
+    /// Shares the memory of an unchanged object, so that a second list does not double it.
+    fn entry(&self, object: &T::Object, exists: bool) -> Entry<T> {
+        let new = Entry::of(object, exists);
+        match self.get(&new.name) {
+            Some(old) if (&old.service, &old.value) == (&new.service, &new.value) => Entry {
+                version: new.version,
+                ..old
+            },
+            _ => new,
+        }
+    }
+
+    /// Turns a watcher's event into the reflector's, and notes what it is about to change.
+    fn project(&mut self, event: &Event<T::Object>) -> Option<Event<Entry<T>>> {
+        let entry = match event {
+            Event::Init => {
+                self.listed.clear();
+                return Some(Event::Init);
+            }
+            Event::InitApply(object) => {
+                let entry = self.entry(object, true);
+                entry.value.as_ref()?;
+                self.listed.push((entry.name.clone(), entry.version));
+                return Some(Event::InitApply(entry));
+            }
+            Event::InitDone => {
+                let listed = std::mem::take(&mut self.listed);
+                self.watched = listed.iter().map(|(_, at)| *at).max().unwrap_or(0);
+                let known: Vec<_> = self.index.iter().map(|(_, name)| name.clone()).collect();
+                for name in listed.into_iter().map(|(name, _)| name).chain(known) {
+                    self.about_to_change(name);
+                }
+                // Versions go back when etcd is restored, so a list overrules all that was known.
+                self.written.clear();
+                self.synced = true;
+                return Some(Event::InitDone);
+            }
+            Event::Apply(object) => self.entry(object, true),
+            Event::Delete(object) => self.entry(object, false),
+        };
+        self.watched = entry.version;
+        self.about_to_change(entry.name.clone());
+        let delivered = self
+            .written
+            .values()
+            .filter(|write| entry.supersedes(write));
+        let delivered: Vec<_> = delivered.map(|write| write.name.clone()).collect();
+        for name in delivered {
+            self.about_to_change(name.clone());
+            self.written.remove(&name);
+        }
+        Some(match entry.value {
+            Some(_) => Event::Apply(entry),
+            None => Event::Delete(entry),
+        })
     }
 }
 
 impl<T: Projection> Store<T> {
     pub fn get(&self, name: &ServiceKey) -> Option<Arc<T>> {
-        self.versioned(name).map(|(value, _)| value)
+        self.state.lock().get(name)?.value
     }
 
     /// A cluster-scoped object.
@@ -140,49 +291,44 @@ impl<T: Projection> Store<T> {
 
     /// With the resource version, for a write that must not overwrite what we have not seen.
     pub fn versioned(&self, name: &ServiceKey) -> Option<(Arc<T>, u64)> {
-        let state = self.state.lock();
-        let entry = state.entries.get(name)?;
-        Some((entry.value.clone(), entry.version))
+        let entry = self.state.lock().get(name)?;
+        Some((entry.value?, entry.version))
     }
 
     pub fn of_service(&self, key: &ServiceKey) -> Vec<Arc<T>> {
         let state = self.state.lock();
-        let members = state
-            .members
-            .range((key.clone(), ServiceKey::unchecked(key.namespace(), ""))..);
-        let names = members
-            .take_while(|(service, _)| service == key)
-            .map(|(_, name)| name);
-        let entries = names
-            .chain([key])
-            .filter_map(|name| state.entries.get(name));
-        let entries = entries.filter(|entry| entry.service == *key);
-        entries.map(|entry| entry.value.clone()).collect()
+        let members = state.index_from(key.clone());
+        let members = members.take_while(|(service, _)| service == key);
+        let values = members.filter_map(|(_, name)| state.get(name)?.value);
+        values.collect()
     }
 
     /// Every projection, with its service.
     pub fn all(&self) -> Vec<(ServiceKey, Arc<T>)> {
         let state = self.state.lock();
-        let entries = state.entries.values();
-        entries
-            .map(|entry| (entry.service.clone(), entry.value.clone()))
-            .collect()
+        let index = state.index.iter();
+        let all = index.filter_map(|(key, name)| Some((key.clone(), state.get(name)?.value?)));
+        all.collect()
     }
 
     /// The services that have objects, in one namespace or in all.
     pub fn keys(&self, namespace: Option<&str>) -> Vec<ServiceKey> {
         let state = self.state.lock();
-        let first = namespace.map(|namespace| ServiceKey::unchecked(namespace, ""));
-        let entries = first.map_or(state.entries.range(..), |first| {
-            state.entries.range(first..)
-        });
-        let inside = |name: &ServiceKey| namespace.is_none_or(|wanted| name.namespace() == wanted);
-        let entries = entries.take_while(|(name, _)| inside(name));
-        entries.map(|(_, entry)| entry.service.clone()).collect()
+        let service = |(service, _): &(ServiceKey, _)| service.clone();
+        let mut keys: Vec<_> = match namespace {
+            Some(namespace) => state
+                .index_from(ServiceKey::unchecked(namespace, ""))
+                .map(service)
+                .take_while(|key| key.namespace() == namespace)
+                .collect(),
+            None => state.index.iter().map(service).collect(),
+        };
+        keys.dedup();
+        keys
     }
 
     pub fn is_empty(&self) -> bool {
-        self.state.lock().entries.is_empty()
+        self.state.lock().index.is_empty()
     }
 
     pub fn subscribe(&self, subscriber: &Subscriber) {
@@ -207,204 +353,66 @@ impl<T: Projection> Store<T> {
         }
     }
 
-    /// Takes in the answer to a write, so that the next decision does not repeat it.
+    /// Records the answer to a write, so that the next reconcile does not repeat the write.
     pub fn written(&self, object: &T::Object) {
-        let (name, version) = identify(object);
-        let changed = {
-            let mut state = self.state.lock();
-            if version <= state.watched {
-                return;
-            }
-            state.ahead.insert(name.clone(), version);
-            let new = entry(object, &name, version);
-            state.set(name, new)
-        };
-        self.tell(&changed, true);
+        let mut state = self.state.lock();
+        let entry = state.entry(object, true);
+        if entry.version > state.watched {
+            let changed = state.write(entry);
+            drop(state);
+            self.notify(&changed, true);
+        }
     }
 
-    /// The same for an object that we have deleted, unless another has taken its name meanwhile.
+    /// Records that we have deleted an object, unless another has taken its name meanwhile.
     pub fn deleted(&self, name: &ServiceKey, is_it: impl Fn(&T) -> bool) {
-        let changed = {
-            let mut state = self.state.lock();
-            if !state
-                .entries
-                .get(name)
-                .is_some_and(|entry| is_it(&entry.value))
-            {
-                return;
-            }
-            state.set(name.clone(), None)
-        };
-        self.tell(&changed, true);
+        let mut state = self.state.lock();
+        if let Some(mut entry) = state.get(name)
+            && entry.value.take().is_some_and(|value| is_it(&value))
+        {
+            let changed = state.write(entry);
+            drop(state);
+            self.notify(&changed, true);
+        }
     }
 
-    fn tell(&self, changed: &[ServiceKey], by_us: bool) {
+    fn notify(&self, changed: &BTreeSet<ServiceKey>, by_us: bool) {
         if changed.is_empty() {
             return;
         }
-        let subscribers: Vec<_> = self
-            .subscribers
-            .lock()
-            .iter()
-            .filter_map(Weak::upgrade)
-            .collect();
-        for key in changed {
-            subscribers
-                .iter()
-                .for_each(|subscriber| subscriber(Change { key, by_us }));
+        let subscribers = self.subscribers.lock().clone();
+        for subscriber in subscribers.iter().filter_map(Weak::upgrade) {
+            for key in changed {
+                subscriber(Change { key, by_us });
+            }
         }
         self.changed.notify_waiters();
     }
 }
 
-/// What a watch feeds. One watch can feed several stores.
-pub trait Sink<K>: Send + Sync {
-    fn begin_list(&self);
-    fn listed(&self, object: &K);
-    fn end_list(&self);
-    fn watched(&self, object: &K, exists: bool);
+/// A store of any projection of `K`. One watch can feed several.
+pub trait Reflect<K>: Send + Sync {
+    /// Runs the store's reflector until `events` ends. A store has only one.
+    fn reflect<'a>(&'a self, events: BoxStream<'a, Arc<Event<K>>>) -> BoxFuture<'a, ()>;
 }
 
-impl<T: Projection> Sink<T::Object> for Store<T> {
-    fn begin_list(&self) {
-        self.state.lock().listing.clear();
-    }
-
-    fn listed(&self, object: &T::Object) {
-        let (name, version) = identify(object);
-        if let Some(mut new) = entry::<T>(object, &name, version) {
-            let mut state = self.state.lock();
-            // Sharing keeps a second list from doubling the memory.
-            if let Some(old) = state
-                .entries
-                .get(&name)
-                .filter(|old| old.value == new.value)
-            {
-                new.value = old.value.clone();
-            }
-            state.listing.insert(name, new);
-        }
-    }
-
-    fn end_list(&self) {
-        let mut changed = Vec::new();
-        {
-            let mut state = self.state.lock();
-            let listing = std::mem::take(&mut state.listing);
-            let names = state
-                .entries
-                .keys()
-                .filter(|name| !listing.contains_key(name));
-            for name in names.cloned().collect::<Vec<_>>() {
-                changed.extend(state.set(name, None));
-            }
-            // Versions go back when etcd is restored, so a list overrules all that was known.
-            state.watched = listing
-                .values()
-                .map(|entry| entry.version)
-                .max()
-                .unwrap_or(0);
-            state.ahead.clear();
-            for (name, new) in listing {
-                changed.extend(state.set(name, Some(new)));
-            }
-            state.synced = true;
-        }
-        self.tell(&changed, false);
-        self.changed.notify_waiters();
-    }
-
-    fn watched(&self, object: &T::Object, exists: bool) {
-        let (name, version) = identify(object);
-        let changed = {
-            let mut state = self.state.lock();
-            state.watched = version;
-            // The removal of an object's last finalizer is answered with the version of its deletion.
-            let known = |ahead: &u64| *ahead > version || *ahead == version && exists;
-            let is_known = state.ahead.get(&name).is_some_and(known);
-            state.ahead.retain(|_, ahead| *ahead > version);
-            if is_known {
-                return;
-            }
-            let new = exists.then(|| entry(object, &name, version)).flatten();
-            state.set(name, new)
+impl<T: Projection> Reflect<T::Object> for Store<T> {
+    fn reflect<'a>(&'a self, events: BoxStream<'a, Arc<Event<T::Object>>>) -> BoxFuture<'a, ()> {
+        let Some(writer) = self.writer.lock().take() else {
+            return ready(()).boxed();
         };
-        self.tell(&changed, false);
+        let projected = events.filter_map(|event| ready(self.state.lock().project(&event)));
+        let applied = reflector(writer, projected.map(Ok)).try_for_each(|event| {
+            let changed = self.state.lock().reindex();
+            self.notify(&changed, false);
+            if matches!(event, Event::InitDone) {
+                self.changed.notify_waiters();
+            }
+            ready(Ok(()))
+        });
+        applied.map(drop).boxed()
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use k8s_openapi::api::core::v1::ConfigMap;
-    use serde_json::json;
-
-    use super::*;
-
-    #[derive(Debug, PartialEq)]
-    struct Text(String);
-
-    impl Projection for Text {
-        type Object = ConfigMap;
-
-        fn project(object: &ConfigMap) -> Option<Self> {
-            object.data.as_ref()?.get("text").cloned().map(Self)
-        }
-
-        fn service(_: &ConfigMap) -> Option<&str> {
-            Some("web")
-        }
-    }
-
-    fn object(name: &str, version: u64, text: &str) -> ConfigMap {
-        let metadata =
-            json!({"namespace": "demo", "name": name, "resourceVersion": version.to_string()});
-        serde_json::from_value(json!({"metadata": metadata, "data": {"text": text}})).unwrap()
-    }
-
-    fn texts(store: &Store<Text>) -> Vec<String> {
-        let members = store.of_service(&ServiceKey::unchecked("demo", "web"));
-        members.iter().map(|text| text.0.clone()).collect()
-    }
-
-    #[test]
-    fn a_list_counts_only_once_it_is_whole() {
-        let store = Store::default();
-        store.watched(&object("a", 1, "old"), true);
-        store.begin_list();
-        store.listed(&object("web", 2, "new"));
-        assert_eq!(texts(&store), ["old"]);
-        store.end_list();
-        assert_eq!(texts(&store), ["new"]);
-    }
-
-    #[test]
-    fn a_late_event_does_not_undo_a_write() {
-        let store = Store::default();
-        store.written(&object("a", 5, "ours"));
-        store.watched(&object("a", 4, "earlier"), true);
-        assert_eq!(texts(&store), ["ours"]);
-        store.watched(&object("a", 6, "later"), true);
-        assert_eq!(texts(&store), ["later"]);
-    }
-
-    #[test]
-    fn a_late_answer_does_not_bring_back_a_deleted_object() {
-        let store = Store::<Text>::default();
-        store.watched(&object("a", 6, "ours"), false);
-        store.written(&object("a", 5, "ours"));
-        assert!(store.is_empty());
-    }
-
-    #[test]
-    fn subscribers_hear_only_of_changes_to_the_projection() {
-        let (store, heard) = (Store::<Text>::default(), Arc::new(Mutex::new(Vec::new())));
-        let log = heard.clone();
-        let subscriber: Subscriber = Arc::new(move |change| log.lock().push(change.by_us));
-        store.subscribe(&subscriber);
-        store.watched(&object("a", 1, "one"), true);
-        store.watched(&object("a", 2, "one"), true);
-        store.written(&object("a", 3, "two"));
-        store.watched(&object("a", 3, "two"), true);
-        assert_eq!(*heard.lock(), [false, true]);
-    }
-}
+mod tests;

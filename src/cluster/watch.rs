@@ -1,40 +1,60 @@
-//! Keeps stores current with one list and one watch.
+//! Feeds the reflectors of one kind from one list and one watch.
 
 use std::fmt::Debug;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::channel::mpsc::{Sender, channel};
+use futures::future::join_all;
+use futures::{SinkExt, StreamExt};
 use kube::{Api, Resource};
 use kube_runtime::watcher::{Config, Error, Event, watcher};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
-use tracing::{debug, info, warn};
+use tracing::{Instrument, debug, info, info_span, warn};
 
-use super::store::Sink;
+use super::store::Reflect;
 use crate::api::INSTALL_COMMAND;
 use crate::tasks::Backoff;
 use crate::telemetry::logs::describe;
 
 const RETRY: Backoff = Backoff::from_millis(500, 10_000);
-/// What an overloaded API server asks for.
-const SHED_LOAD: Duration = Duration::from_secs(1);
-/// A failure after this long without one is a new trouble.
-const CALM: Duration = Duration::from_secs(120);
+/// The least pause after a 429.
+const THROTTLED_DELAY: Duration = Duration::from_secs(1);
+/// A failure after this long without one is logged anew.
+const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(120);
+/// Whole objects that may wait for a reflector.
+const BUFFER: usize = 16;
 
 /// Runs until dropped. A failure leaves the stores as they are.
-pub async fn watch<K>(kind: &str, api: Api<K>, config: Config, sinks: &[&dyn Sink<K>])
+pub async fn watch<K>(kind: &str, api: Api<K>, config: Config, stores: &[&dyn Reflect<K>])
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    let start = |store| {
+        let (sender, events) = channel(BUFFER);
+        (sender, Reflect::reflect(store, events.boxed()))
+    };
+    let (senders, reflectors): (Vec<_>, Vec<_>) = stores.iter().copied().map(start).unzip();
+    // In one task, so that no reconcile sees an event in only some of the stores.
+    let both =
+        async { tokio::join!(biased; feed(kind, api, config, senders), join_all(reflectors)) };
+    both.instrument(info_span!("watch", kind)).await;
+}
+
+async fn feed<K>(kind: &str, api: Api<K>, config: Config, mut senders: Vec<Sender<Arc<Event<K>>>>)
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let mut trouble = Trouble::new(kind);
+    let mut failures = Failures::new(kind);
     loop {
         let mut events = pin!(watcher(api.clone(), config.clone()));
         while let Some(event) = events.next().await {
             let event = match event {
-                Ok(event) => event,
+                Ok(event) => Arc::new(event),
                 Err(error) => {
-                    sleep(trouble.note(&error)).await;
+                    sleep(failures.record(&error)).await;
                     // The watcher would ask for the same version for ever.
                     if matches!(status(&error), Some(404 | 410)) {
                         break;
@@ -42,17 +62,13 @@ where
                     continue;
                 }
             };
-            for sink in sinks {
-                match &event {
-                    Event::Init => sink.begin_list(),
-                    Event::InitApply(object) => sink.listed(object),
-                    Event::InitDone => sink.end_list(),
-                    Event::Apply(object) => sink.watched(object, true),
-                    Event::Delete(object) => sink.watched(object, false),
-                }
+            if !matches!(*event, Event::Init | Event::InitApply(_)) {
+                failures.reset();
             }
-            if !matches!(event, Event::Init | Event::InitApply(_)) {
-                trouble.end();
+            for sender in &mut senders {
+                if sender.feed(event.clone()).await.is_err() {
+                    return;
+                }
             }
         }
     }
@@ -68,52 +84,52 @@ fn status(error: &Error) -> Option<u16> {
     }
 }
 
-/// A run of failures, told once for each status.
-struct Trouble<'a> {
+/// A run of failures, logged once for each status.
+struct Failures<'a> {
     kind: &'a str,
-    failures: u32,
+    count: u32,
     last: Instant,
-    told: Vec<Option<u16>>,
+    logged: Vec<Option<u16>>,
 }
 
-impl<'a> Trouble<'a> {
+impl<'a> Failures<'a> {
     fn new(kind: &'a str) -> Self {
         Self {
             kind,
-            failures: 0,
+            count: 0,
             last: Instant::now(),
-            told: Vec::new(),
+            logged: Vec::new(),
         }
     }
 
     /// Returns the pause before the next attempt.
-    fn note(&mut self, error: &Error) -> Duration {
-        if self.last.elapsed() > CALM {
+    fn record(&mut self, error: &Error) -> Duration {
+        if self.last.elapsed() > FORGET_FAILURES_AFTER {
             *self = Self::new(self.kind);
         }
-        (self.failures, self.last) = (self.failures.saturating_add(1), Instant::now());
+        (self.count, self.last) = (self.count.saturating_add(1), Instant::now());
         let (kind, status) = (self.kind, status(error));
         let routine = status == Some(410) || matches!(error, Error::WatchFailed(_));
-        if routine || self.told.contains(&status) {
+        if routine || self.logged.contains(&status) {
             debug!(
                 error = describe(error),
                 "the watch of {kind} objects starts again"
             );
         } else {
-            self.told.push(status);
+            self.logged.push(status);
             warn!(error = describe(error), "{}", advice(kind, status));
         }
         let least = if status == Some(429) {
-            SHED_LOAD
+            THROTTLED_DELAY
         } else {
             Duration::ZERO
         };
-        RETRY.after(self.failures).max(least)
+        RETRY.after(self.count).max(least)
     }
 
-    fn end(&mut self) {
-        self.failures = 0;
-        if !std::mem::take(&mut self.told).is_empty() {
+    fn reset(&mut self) {
+        self.count = 0;
+        if !std::mem::take(&mut self.logged).is_empty() {
             info!("{} objects can be read again", self.kind);
         }
     }
@@ -128,6 +144,6 @@ fn advice(kind: &str, status: Option<u16>) -> String {
         Some(403) => {
             format!("{kind} objects may not be read. Grant list and watch, as the Helm chart does")
         }
-        _ => format!("{kind} objects cannot be read. What is known of them stands until they can"),
+        _ => format!("{kind} objects cannot be read. The cached ones are used until they can"),
     }
 }

@@ -1,35 +1,20 @@
-//! The controller's life: watch, learn who we are, wait for the lead, work, and again.
+//! The controller's life: start the watches, learn the cluster's identity, wait for the Lease, and
+//! run one term as the leader after another.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
-use tracing::{info, warn};
+use tracing::{Instrument, info, info_span};
 
-use crate::cloudmap::client::wire::Transport;
-use crate::cloudmap::{Access, CloudMap};
+use super::connections::Connections;
+use super::term::Term;
+use crate::cloudmap::{self, Access, CloudMap};
 use crate::cluster::{ApiServer, Caches, Elector, IdentitySource, LocalState};
 use crate::config::connect::{access_settings, client_limits};
 use crate::config::flags::{CommonFlags, ControllerFlags, Switch};
-use crate::export::Exporter;
-use crate::import::Importer;
 use crate::model::format::snapshot::MAX_INSTANCES;
-use crate::model::{Identity, KeyFilter, NamespaceScope, ZoneMap};
-use crate::tasks::{Fence, WallClock};
-use crate::telemetry::Metrics;
-use crate::telemetry::probes::Readiness;
-use crate::{cloudmap, import};
-
-/// Everything outside the controller, so that a simulation can stand in for it.
-pub struct Connections {
-    /// Without limits of its own.
-    pub api_server: kube::Client,
-    pub cloud_map: Arc<dyn Transport>,
-    pub region: String,
-    pub clock: WallClock,
-    pub metrics: Arc<Metrics>,
-    pub readiness: Readiness,
-}
+use crate::model::{Identity, NamespaceScope, ZoneMap};
+use crate::tasks::Fence;
+use crate::worker::Context;
 
 struct Controller<'a> {
     common: &'a CommonFlags,
@@ -42,7 +27,7 @@ struct Controller<'a> {
     elector: Option<Elector>,
 }
 
-/// Runs until `stop`, and withdraws nothing then.
+/// Runs until `stop`, which leaves exports and imports as they are.
 pub async fn run(
     common: &CommonFlags,
     flags: &ControllerFlags,
@@ -157,7 +142,7 @@ impl<'a> Controller<'a> {
             return self.lead(&mut identity).await;
         };
         loop {
-            let acquired = elector.acquire();
+            let acquired = elector.acquire().instrument(info_span!("election"));
             tokio::pin!(acquired);
             let deadline = loop {
                 tokio::select! {
@@ -168,7 +153,7 @@ impl<'a> Controller<'a> {
             };
             tokio::select! {
                 biased;
-                () = elector.hold(deadline) => {}
+                () = elector.hold(deadline).instrument(info_span!("election")) => {}
                 () = self.lead(&mut identity) => {}
             }
             metrics.step_down();
@@ -186,68 +171,18 @@ impl<'a> Controller<'a> {
 
     /// Does the work until the cluster's identity changes, and returns the new one.
     async fn work_as(&self, identity: &Identity) -> Identity {
-        let Connections { metrics, clock, .. } = &self.connections;
-        let (flags, cloud_map) = (self.flags, Arc::new(self.cloud_map(identity)));
-        let exporter = flags.mode.exports().then(|| {
-            Exporter::new(
-                self.local.clone(),
-                cloud_map.clone(),
-                self.api.clone(),
-                *clock,
-                metrics.clone(),
-            )
-        });
-        let importer = flags.mode.imports().then(|| {
-            let settings = import::Settings {
-                metadata_filter: KeyFilter {
-                    allow: flags.import_metadata_allow.clone(),
-                    deny: flags.import_metadata_deny.clone(),
-                },
-                failover_min_share: flags.failover_min_share,
-                takeover_grace: flags.takeover_grace_period,
-                clock: *clock,
-            };
-            Importer::new(
-                self.local.clone(),
-                cloud_map.clone(),
-                self.api.clone(),
-                settings,
-                metrics.clone(),
-            )
-        });
-        let is_idle = || {
-            exporter.iter().all(|side| side.is_idle()) && importer.iter().all(|side| side.is_idle())
+        let context = Context {
+            local: self.local.clone(),
+            cloud_map: Arc::new(self.cloud_map(identity)),
+            api: self.api.clone(),
+            clock: self.connections.clock,
+            metrics: self.connections.metrics.clone(),
         };
-        let importing = async {
-            if let Some(importer) = &importer {
-                importer.run().await;
-            }
-        };
-        let exporting = async {
-            match &exporter {
-                Some(exporter) => exporter.run().await,
-                None => std::future::pending().await,
-            }
-        };
-        let exporting_until_renamed = async {
-            let next = tokio::select! {
-                biased;
-                next = self.identity_other_than(Some(identity)) => next,
-                () = exporting => identity.clone(),
-            };
-            warn!(cluster = %next.cluster, clusterset = %next.clusterset, "the cluster's identity has changed");
-            // Another clusterset may be a typing error, and nothing is removed for one of those.
-            if next.clusterset == identity.clusterset {
-                cloud_map.leave().await;
-            }
-            next
-        };
-        let first_sync = self.time_first_sync(|| cloud_map.has_read_all() && is_idle());
-        tokio::select! {
-            biased;
-            next = exporting_until_renamed => next,
-            _ = async { tokio::join!(biased; importing, cloud_map.run(), first_sync) } => identity.clone(),
-        }
+        let term = Term::new(context, self.flags);
+        let span = info_span!("term", cluster = %identity.cluster);
+        term.run_until(self.identity_other_than(Some(identity)))
+            .instrument(span)
+            .await
     }
 
     fn cloud_map(&self, identity: &Identity) -> CloudMap {
@@ -285,18 +220,5 @@ impl<'a> Controller<'a> {
             ),
             settings,
         )
-    }
-
-    async fn time_first_sync(&self, is_synced: impl Fn() -> bool) {
-        let started = Instant::now();
-        // Twice in a row, since a request waits a moment before its queue counts it.
-        let mut in_a_row = 0;
-        while in_a_row < 2 {
-            sleep(Duration::from_millis(100)).await;
-            in_a_row = if is_synced() { in_a_row + 1 } else { 0 };
-        }
-        let seconds = started.elapsed().as_secs_f64();
-        self.connections.metrics.first_sync_seconds.set(seconds);
-        info!(seconds, "every known service has been read and reconciled");
     }
 }

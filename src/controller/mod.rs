@@ -1,6 +1,9 @@
 //! Wires the parts together, and runs them while this replica leads.
 
+mod connections;
 mod lifecycle;
 pub mod process;
+mod term;
 
-pub use lifecycle::{Connections, run};
+pub use connections::Connections;
+pub use lifecycle::run;

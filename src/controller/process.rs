@@ -1,4 +1,4 @@
-//! What the controller has from its process: logs, signals, sockets and real clients.
+//! Runs the controller as a process: logs, signals, sockets and real clients.
 
 use std::sync::Arc;
 
@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use axum::Router;
 use k8s_openapi::jiff::Timestamp;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::info;
+use tracing::{Instrument, info, info_span};
 
-use super::lifecycle::{self, Connections};
+use super::connections::Connections;
+use super::lifecycle;
 use crate::config::connect;
 use crate::config::flags::{CommonFlags, ControllerFlags, LogFlags};
 use crate::tasks::WallClock;
@@ -61,7 +62,11 @@ async fn serve(address: &BindAddress, flag: &str, routes: Router) -> Result<()> 
     if let Some(listener) = listener
         .with_context(|| format!("cannot listen on the address of {flag}. Choose another"))?
     {
-        tokio::spawn(axum::serve(listener, routes).into_future());
+        tokio::spawn(
+            axum::serve(listener, routes)
+                .into_future()
+                .instrument(info_span!("http", flag)),
+        );
     }
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! Counts the exports by their conditions.
 
-use super::Exporter;
 use crate::api::ConditionStatus::{False, True, Unknown};
 use crate::model::conditions::{CONFLICT, FAILED, READY, VALID, find, is_true};
 use crate::telemetry::UnhealthyObjects;
+use crate::worker::Context;
 
 pub struct Gauges {
     unhealthy: UnhealthyObjects,
@@ -16,8 +16,8 @@ impl Gauges {
         }
     }
 
-    pub fn update(&mut self, exporter: &Exporter) {
-        let exports = exporter.local.caches.export.exports.all();
+    pub fn update(&mut self, context: &Context) {
+        let exports = context.local.caches.export.exports.all();
         for kind in [VALID, READY, CONFLICT] {
             for status in [True, False, Unknown] {
                 let shown = exports
@@ -26,7 +26,7 @@ impl Gauges {
                 let count = shown
                     .filter(|shown| shown.map_or(Unknown, |c| c.status) == status)
                     .count();
-                exporter
+                context
                     .metrics
                     .exports
                     .with_label_values(&[kind, status.as_str()])
@@ -45,6 +45,6 @@ impl Gauges {
                 unhealthy.push(("Conflict", key.clone()));
             }
         }
-        self.unhealthy.publish(&exporter.metrics, &unhealthy);
+        self.unhealthy.publish(&context.metrics, &unhealthy);
     }
 }

@@ -11,22 +11,22 @@ use tokio::time::Instant;
 use crate::api::marks;
 use crate::cluster::{ApiServer, Caches, Failure, shows_aws_controller};
 
-/// How long the lack of a Lease is believed.
-pub const LOOK_AGAIN: Duration = Duration::from_secs(60);
+/// How long the absence of a Lease is cached.
+const ABSENCE_TTL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub struct Evidence {
+pub struct PredecessorCheck {
     found_none: Mutex<Option<Instant>>,
 }
 
-impl Evidence {
-    /// Asked only once such instances are seen, so that other clusters never read these Leases.
-    pub async fn exists(&self, caches: &Caches, api: &ApiServer) -> Result<bool, Failure> {
+impl PredecessorCheck {
+    /// Called only once such instances are seen, so that other clusters never read these Leases.
+    pub async fn ran_here(&self, caches: &Caches, api: &ApiServer) -> Result<bool, Failure> {
         if !caches.export.aws_slices.is_empty() {
             return Ok(true);
         }
         let mut found_none = self.found_none.lock().await;
-        if found_none.is_some_and(|at| at.elapsed() < LOOK_AGAIN) {
+        if found_none.is_some_and(|at| at.elapsed() < ABSENCE_TTL) {
             return Ok(false);
         }
         for namespace in BTreeSet::from([marks::AWS_NAMESPACE, api.client.default_namespace()]) {

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Importer;
+use crate::model::ServiceKey;
 use crate::model::conditions::{FROZEN, is_true};
+use crate::model::import::lifecycle::endpoint_problem;
 use crate::model::import::objects::Manager;
 use crate::telemetry::UnhealthyObjects;
+use crate::worker::Context;
 
 const REASONS: &[&str] = &[
     "Failed",
@@ -26,25 +28,19 @@ impl Gauges {
         }
     }
 
-    pub fn update(&mut self, importer: &Importer) {
-        let (caches, metrics) = (&importer.local.caches.import, &importer.metrics);
+    pub fn update(
+        &mut self,
+        context: &Context,
+        rejected: Vec<ServiceKey>,
+        foreign: Vec<ServiceKey>,
+    ) {
+        let (caches, metrics) = (&context.local.caches.import, &context.metrics);
         let mut imports = caches.imports.all();
         imports.retain(|(_, import)| import.manager == Manager::Us);
         metrics.imports.set(imports.len() as i64);
 
-        let mut unhealthy: Vec<_> = importer
-            .work
-            .rejected()
-            .into_iter()
-            .map(|key| ("Failed", key))
-            .collect();
-        let notes = importer.notes.lock().clone();
-        unhealthy.extend(
-            notes
-                .into_iter()
-                .filter(|(_, notes)| notes.foreign)
-                .map(|(key, _)| ("Foreign", key)),
-        );
+        let mut unhealthy: Vec<_> = rejected.into_iter().map(|key| ("Failed", key)).collect();
+        unhealthy.extend(foreign.into_iter().map(|key| ("Foreign", key)));
         let mut counts = BTreeMap::new();
         for (key, import) in imports {
             let slices = caches.slices.of_service(&key);
@@ -61,15 +57,7 @@ impl Gauges {
                     counts.entry(cluster.clone()).or_insert([0, 0])[usize::from(*ready)] += 1;
                 }
             }
-            let mut serving = slices
-                .iter()
-                .filter(|s| s.content.endpoints.iter().any(|held| held.endpoint.ready))
-                .peekable();
-            if serving.peek().is_none() {
-                unhealthy.push(("NoReadyEndpoints", key.clone()));
-            } else if serving.all(|slice| slice.content.stale) {
-                unhealthy.push(("OnlyStaleEndpoints", key.clone()));
-            }
+            unhealthy.extend(endpoint_problem(&slices).map(|reason| (reason, key.clone())));
             if is_true(&import.status.conditions, FROZEN) {
                 unhealthy.push(("Frozen", key));
             }

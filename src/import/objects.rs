@@ -1,166 +1,277 @@
-//! Our objects as JSON. Each serves as a merge patch, where `null` removes, and without its nulls
-//! as a new object.
+//! Builds the objects of an import, and the merge patches that update them.
 
 use std::net::IpAddr;
 
+use k8s_openapi::api::core::v1::{
+    ClientIPConfig, Service, ServicePort, ServiceSpec, SessionAffinityConfig,
+};
+use k8s_openapi::api::discovery::v1::{
+    Endpoint, EndpointConditions, EndpointHints, EndpointPort, EndpointSlice, ForZone,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
-use serde_json::{Map, Value, json};
+use kube::api::ObjectMeta;
+use serde::ser::Error;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 use crate::api::{ServiceImport, ServiceImportSpec, ServiceImportStatus, marks};
 use crate::model::import::objects::{ImportMetadata, ImportObject, ServiceContent, SliceEndpoint};
 use crate::model::import::slices::SliceWrite;
 use crate::model::{IpFamily, Metadata, Port, ServiceKey};
 
-pub fn without_nulls(mut object: Value) -> Value {
-    match &mut object {
-        Value::Object(fields) => {
-            fields.retain(|_, value| !value.is_null());
-            fields
-                .values_mut()
-                .for_each(|value| *value = without_nulls(value.take()));
+const LABELS: &[&str] = &["metadata", "labels"];
+const ANNOTATIONS: &[&str] = &["metadata", "annotations"];
+
+/// An object as a JSON merge patch. Such a patch keeps a field that it omits, and removes one that
+/// it sets to `null`, which the objects' types cannot express.
+#[derive(Debug)]
+pub struct MergePatch<K> {
+    object: K,
+    /// Each field with the path of its parent.
+    removable: Vec<(&'static [&'static str], String)>,
+}
+
+impl<K> MergePatch<K> {
+    fn of(object: K) -> Self {
+        Self {
+            object,
+            removable: Vec::new(),
         }
-        Value::Array(items) => items
-            .iter_mut()
-            .for_each(|item| *item = without_nulls(item.take())),
-        _ => {}
     }
-    object
+
+    /// Removes those of these fields that the object does not set.
+    fn removing(
+        mut self,
+        parent: &'static [&'static str],
+        fields: impl IntoIterator<Item: Into<String>>,
+    ) -> Self {
+        self.removable
+            .extend(fields.into_iter().map(|field| (parent, field.into())));
+        self
+    }
+}
+
+impl<K: Serialize> Serialize for MergePatch<K> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut patch = serde_json::to_value(&self.object).map_err(S::Error::custom)?;
+        for (parent, field) in &self.removable {
+            // Mutable indexing inserts a missing field as `null`.
+            let path = parent.iter().copied().chain([field.as_str()]);
+            path.fold(&mut patch, |value: &mut Value, name| &mut value[name]);
+        }
+        patch.serialize(serializer)
+    }
+}
+
+fn text(value: &Option<impl ToString>) -> Option<String> {
+    value.as_ref().map(ToString::to_string)
+}
+
+/// Labels or annotations, of the keys that have a value.
+fn map<const N: usize>(pairs: [(&str, Option<String>); N]) -> Option<Metadata> {
+    let set = pairs
+        .into_iter()
+        .filter_map(|(key, value)| Some((key.into(), value?)));
+    Some(set.collect())
 }
 
 /// `blockOwnerDeletion` would need the right to update the import's finalizers.
-fn owned_by(key: &ServiceKey, uid: &str) -> Value {
-    json!([{
-        "apiVersion": ServiceImport::api_version(&()),
-        "kind": ServiceImport::kind(&()),
-        "name": key.name(),
-        "uid": uid,
-        "controller": true,
+fn owned_by(key: &ServiceKey, uid: &str) -> Option<Vec<OwnerReference>> {
+    Some(vec![OwnerReference {
+        api_version: ServiceImport::api_version(&()).into(),
+        kind: ServiceImport::kind(&()).into(),
+        name: key.name().into(),
+        uid: uid.into(),
+        controller: Some(true),
+        block_owner_deletion: None,
     }])
-}
-
-fn ports(ports: &[Port]) -> Value {
-    let port = |port: &Port| json!({"name": port.name, "protocol": port.protocol, "port": port.port, "appProtocol": port.app_protocol});
-    without_nulls(ports.iter().map(port).collect())
-}
-
-fn replacing(old: &Metadata, new: &Metadata) -> Map<String, Value> {
-    old.keys()
-        .chain(new.keys())
-        .map(|key| (key.clone(), json!(new.get(key))))
-        .collect()
 }
 
 pub fn import(
     key: &ServiceKey,
-    old: Option<&ImportObject>,
-    new: &ImportMetadata,
-    spec: &ServiceImportSpec,
-) -> Value {
-    let had = old.map(ImportMetadata::of).unwrap_or_default();
-    let unless_empty = |list: &[String]| (!list.is_empty()).then(|| json!(list));
-    json!({
-        "apiVersion": ServiceImport::api_version(&()),
-        "kind": ServiceImport::kind(&()),
-        "metadata": {
-            "name": key.name(),
-            "uid": old.map(|old| &old.uid),
-            "labels": replacing(&had.labels, &new.labels),
-            "annotations": replacing(&had.annotations, &new.annotations),
-        },
-        "spec": {
-            "type": spec.service_type,
-            "ports": spec.ports,
-            "ips": unless_empty(&spec.ips),
-            "ipFamilies": unless_empty(&spec.ip_families),
-            "sessionAffinity": spec.session_affinity,
-            "sessionAffinityConfig": spec.session_affinity_config,
-            "internalTrafficPolicy": spec.internal_traffic_policy,
-            "trafficDistribution": spec.traffic_distribution,
-        },
-    })
+    metadata: &ImportMetadata,
+    spec: ServiceImportSpec,
+) -> ServiceImport {
+    let mut import = ServiceImport::new(key.name(), spec);
+    import.metadata.labels = Some(metadata.labels.clone());
+    import.metadata.annotations = Some(metadata.annotations.clone());
+    import
 }
 
-pub fn import_status(status: &ServiceImportStatus) -> Value {
-    json!({"status": {
-        "clusters": status.clusters,
-        "conditions": status.conditions,
-        "endpointSliceObjects": status.endpoint_slice_objects,
-    }})
+pub fn import_patch(mut import: ServiceImport, old: &ImportObject) -> MergePatch<ServiceImport> {
+    import.metadata.uid = Some(old.uid.to_string());
+    let optional = [
+        "ips",
+        "ipFamilies",
+        "sessionAffinityConfig",
+        "trafficDistribution",
+    ];
+    MergePatch::of(import)
+        .removing(LABELS, old.labels.iter().map(|(key, _)| key))
+        .removing(ANNOTATIONS, old.annotations.iter().map(|(key, _)| key))
+        .removing(&["spec"], optional)
 }
 
-pub fn service(key: &ServiceKey, name: &str, content: &ServiceContent, headless: bool) -> Value {
-    let mut service = json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {
-            "name": name,
-            "labels": {marks::MANAGED_BY: marks::CONTROLLER, marks::MCS_SERVICE: key.name()},
-            "annotations": {marks::RETIRE_AT: content.retire_at.map(|at| at.to_string())},
-            "ownerReferences": owned_by(key, &content.owner),
+#[derive(Debug, Serialize)]
+pub struct StatusOnly {
+    status: ServiceImportStatus,
+}
+
+pub fn status_patch(status: ServiceImportStatus) -> MergePatch<StatusOnly> {
+    MergePatch::of(StatusOnly { status }).removing(&["status"], ["clusters"])
+}
+
+pub fn service(key: &ServiceKey, name: &str, content: &ServiceContent, headless: bool) -> Service {
+    let port = |port: &Port| ServicePort {
+        name: Some(port.name.to_string()),
+        protocol: Some(port.protocol.as_str().into()),
+        port: port.port.into(),
+        app_protocol: text(&port.app_protocol),
+        ..ServicePort::default()
+    };
+    let routing = &content.routing;
+    let affinity = routing
+        .affinity_seconds
+        .map(|seconds| SessionAffinityConfig {
+            client_ip: Some(ClientIPConfig {
+                timeout_seconds: Some(seconds),
+            }),
+        });
+    Service {
+        metadata: ObjectMeta {
+            name: Some(name.into()),
+            labels: map([
+                (marks::MANAGED_BY, Some(marks::CONTROLLER.into())),
+                (marks::MCS_SERVICE, Some(key.name().into())),
+            ]),
+            annotations: map([(marks::RETIRE_AT, text(&content.retire_at))]),
+            owner_references: owned_by(key, &content.owner),
+            ..ObjectMeta::default()
         },
-        "spec": {
-            "type": "ClusterIP",
-            "ports": ports(&content.ports),
-            "sessionAffinity": content.routing.affinity(),
-            "sessionAffinityConfig": content.routing.affinity_config(),
-            "internalTrafficPolicy": content.routing.internal_traffic_policy(),
-            "trafficDistribution": content.routing.traffic_distribution,
-            "selector": null,
-            "externalIPs": null,
-            "externalName": null,
-        },
-    });
-    if headless {
-        service["spec"]["clusterIP"] = json!("None");
-    } else if content.dual_stack {
-        service["spec"]["ipFamilyPolicy"] = json!("PreferDualStack");
+        spec: Some(ServiceSpec {
+            type_: Some("ClusterIP".into()),
+            ports: Some(content.ports.iter().map(port).collect()),
+            session_affinity: Some(routing.affinity().into()),
+            session_affinity_config: affinity,
+            internal_traffic_policy: Some(routing.internal_traffic_policy().into()),
+            traffic_distribution: text(&routing.traffic_distribution),
+            cluster_ip: headless.then(|| "None".into()),
+            ip_family_policy: (content.dual_stack && !headless).then(|| "PreferDualStack".into()),
+            ..ServiceSpec::default()
+        }),
+        status: None,
     }
-    service
+}
+
+pub fn service_patch(mut service: Service, uid: &str) -> MergePatch<Service> {
+    service.metadata.uid = Some(uid.into());
+    MergePatch::of(service)
+        .removing(ANNOTATIONS, [marks::RETIRE_AT])
+        .removing(&["spec"], ["sessionAffinityConfig", "trafficDistribution"])
+        .removing(&["spec"], ["selector", "externalIPs", "externalName"])
 }
 
 /// Only the first family is named, so that a single-stack cluster takes a dual-stack service.
-pub fn addressed(mut service: Value, family: IpFamily, ips: &[IpAddr]) -> Value {
-    let spec = &mut service["spec"];
-    match ips.first() {
-        Some(first) => (spec["clusterIP"], spec["clusterIPs"]) = (json!(first), json!(ips)),
-        None => spec["ipFamilies"] = json!([family]),
+pub fn request_addresses(service: &mut Service, family: IpFamily, ips: &[IpAddr]) {
+    let spec = service.spec.get_or_insert_default();
+    if ips.is_empty() {
+        spec.ip_families = Some(vec![family.as_str().into()]);
+    } else {
+        spec.cluster_ip = text(&ips.first());
+        spec.cluster_ips = Some(ips.iter().map(ToString::to_string).collect());
     }
-    service
 }
 
-fn endpoint(SliceEndpoint { endpoint, hinted }: &SliceEndpoint) -> Value {
-    without_nulls(json!({
-        "addresses": [endpoint.address],
-        "conditions": {"ready": endpoint.ready, "serving": endpoint.serving, "terminating": endpoint.terminating},
-        "hostname": endpoint.hostname,
-        "nodeName": endpoint.node,
-        "zone": endpoint.zone,
-        "hints": hinted.then(|| json!({"forZones": [{"name": endpoint.zone}]})),
-    }))
+/// A Service that only a cluster with this family accepts.
+pub fn family_probe(family: IpFamily) -> Service {
+    let mut probe = Service::default();
+    probe.metadata.generate_name = Some("derived-".into());
+    let port = ServicePort {
+        port: 80,
+        ..ServicePort::default()
+    };
+    probe.spec.get_or_insert_default().ports = Some(vec![port]);
+    request_addresses(&mut probe, family, &[]);
+    probe
 }
 
-pub fn slice(key: &ServiceKey, write: &SliceWrite) -> Value {
+fn endpoint(SliceEndpoint { endpoint, hinted }: &SliceEndpoint) -> Endpoint {
+    let hints = text(&endpoint.zone)
+        .filter(|_| *hinted)
+        .map(|name| EndpointHints {
+            for_zones: Some(vec![ForZone { name }]),
+            ..EndpointHints::default()
+        });
+    Endpoint {
+        addresses: vec![endpoint.address.to_string()],
+        conditions: Some(EndpointConditions {
+            ready: Some(endpoint.ready),
+            serving: Some(endpoint.serving),
+            terminating: Some(endpoint.terminating),
+        }),
+        hostname: text(&endpoint.hostname),
+        node_name: text(&endpoint.node),
+        zone: text(&endpoint.zone),
+        hints,
+        ..Endpoint::default()
+    }
+}
+
+pub fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
+    let port = |port: &Port| EndpointPort {
+        name: Some(port.name.to_string()),
+        protocol: Some(port.protocol.as_str().into()),
+        port: Some(port.port.into()),
+        app_protocol: text(&port.app_protocol),
+    };
     let content = &write.content;
-    json!({
-        "apiVersion": "discovery.k8s.io/v1",
-        "kind": "EndpointSlice",
-        "metadata": {
-            "name": write.name,
-            "labels": {
-                marks::SLICE_MANAGED_BY: marks::CONTROLLER,
-                marks::SLICE_SERVICE: content.service,
-                marks::MCS_SERVICE: key.name(),
-                marks::SOURCE_CLUSTER: content.cluster,
-                marks::HEADLESS: content.headless.then_some(""),
-            },
-            "annotations": {
-                marks::STAMP: (write.stamp > 0).then(|| write.stamp.to_string()),
-                marks::STALE: content.stale.then_some("true"),
-            },
-            "ownerReferences": owned_by(key, &content.owner),
+    EndpointSlice {
+        metadata: ObjectMeta {
+            name: Some(write.name.to_string()),
+            labels: map([
+                (marks::SLICE_MANAGED_BY, Some(marks::CONTROLLER.into())),
+                (marks::SLICE_SERVICE, Some(content.service.to_string())),
+                (marks::MCS_SERVICE, Some(key.name().into())),
+                (marks::SOURCE_CLUSTER, text(&content.cluster)),
+                (marks::HEADLESS, content.headless.then(String::new)),
+            ]),
+            annotations: map([
+                (
+                    marks::STAMP,
+                    (write.stamp > 0).then(|| write.stamp.to_string()),
+                ),
+                (marks::STALE, content.stale.then(|| "true".into())),
+            ]),
+            owner_references: owned_by(key, &content.owner),
+            ..ObjectMeta::default()
         },
-        "addressType": content.family,
-        "ports": ports(&content.ports),
-        "endpoints": content.endpoints.iter().map(endpoint).collect::<Value>(),
-    })
+        address_type: content.family.as_str().into(),
+        ports: Some(content.ports.iter().map(port).collect()),
+        endpoints: content.endpoints.iter().map(endpoint).collect(),
+    }
+}
+
+pub fn slice_patch(slice: &EndpointSlice) -> MergePatch<&EndpointSlice> {
+    MergePatch::of(slice)
+        .removing(LABELS, [marks::SOURCE_CLUSTER, marks::HEADLESS])
+        .removing(ANNOTATIONS, [marks::STAMP, marks::STALE])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_patch_removes_only_the_named_fields_that_the_object_lacks() {
+        let patch = MergePatch::of(json!({"spec": {"kept": 1, "other": 2}}))
+            .removing(&["spec"], ["kept", "gone"])
+            .removing(LABELS, ["old"]);
+        assert_eq!(
+            serde_json::to_value(patch).unwrap(),
+            json!({"spec": {"kept": 1, "other": 2, "gone": null}, "metadata": {"labels": {"old": null}}})
+        );
+    }
 }

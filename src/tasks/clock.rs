@@ -1,8 +1,8 @@
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-/// The time of day, carried on from one reading by tokio's clock: it never steps back, and it
-/// stands still when that clock is paused.
+/// The time of day, advanced from one reading by tokio's clock: it never steps back, and it
+/// stops when that clock is paused.
 #[derive(Clone, Copy, Debug)]
 pub struct WallClock {
     reading: Timestamp,

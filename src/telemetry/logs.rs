@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io::{self, IsTerminal};
 
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
@@ -27,6 +27,8 @@ pub fn init(level: LevelFilter, format: Option<LogFormat>) {
     let filter = Targets::new()
         .with_default(libraries)
         .with_target("cloudmap_mcs", level);
+    // A warning names its span even where the level hides info lines.
+    let our_spans = filter_fn(|what| what.is_span() && what.target().starts_with("cloudmap_mcs"));
     let layer = fmt::layer().with_writer(io::stderr).with_target(false);
     let layer = match format.unwrap_or(if terminal {
         LogFormat::Text
@@ -41,7 +43,7 @@ pub fn init(level: LevelFilter, format: Option<LogFormat>) {
         LogFormat::Text => layer.with_ansi(terminal).boxed(),
     };
     tracing_subscriber::registry()
-        .with(layer.with_filter(filter))
+        .with(layer.with_filter(filter.or(our_spans)))
         .init();
 }
 

@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 
 use super::Metrics;
 
-/// What the controller still waits for, if anything. Cloud Map has no say in it.
+/// What the controller still waits for, if anything. Cloud Map does not affect it.
 #[derive(Clone)]
 pub struct Readiness(Arc<Mutex<Option<&'static str>>>);
 

@@ -7,8 +7,10 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 
+use super::fields::{
+    conditions, drain_annotation, endpoint, label, routing, service_port, slice_port, uid,
+};
 use super::imported::service_manager;
-use super::{conditions, drain_mark, endpoint, label, routing, service_port, slice_port, uid};
 use crate::api::{ServiceExportSpec, ServiceType, marks};
 use crate::cluster::Projection;
 use crate::model::export::local::{ExportObject, Exportable, ServiceObject, SliceObject};
@@ -22,7 +24,7 @@ impl Projection for ExportObject {
             let error = printable(&error.to_string());
             format!("The spec cannot be read, so no labels or annotations are exported: {error}. Correct it")
         });
-        let drained = drain_mark(export);
+        let drained = drain_annotation(export);
         let parse_error = spec.as_ref().err().or(drained.as_ref().err()).cloned();
         let (labels, annotations) = spec.ok().flatten().map_or_else(Default::default, |spec| {
             (spec.exported_labels, spec.exported_annotations)

@@ -8,7 +8,9 @@ use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
-use super::{annotation, conditions, endpoint, label, routing, service_port, slice_port, uid};
+use super::fields::{
+    annotation, conditions, endpoint, label, routing, service_port, slice_port, uid,
+};
 use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
 use crate::cluster::Projection;
 use crate::model::IpFamily;
@@ -58,7 +60,7 @@ impl Projection for ImportObject {
 }
 
 /// `None` unless it is a derived Service.
-pub(super) fn service_manager(service: &Service) -> Option<Manager> {
+pub fn service_manager(service: &Service) -> Option<Manager> {
     label(service, marks::MCS_SERVICE)?;
     if label(service, marks::MANAGED_BY) == Some(marks::CONTROLLER) {
         return Some(Manager::Us);

@@ -1,6 +1,8 @@
 //! Decides what an import's objects should be.
 
+pub mod capabilities;
 pub mod goal;
+pub mod lifecycle;
 pub mod merge;
 pub mod objects;
 pub mod origin;

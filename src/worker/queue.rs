@@ -1,4 +1,4 @@
-//! The loop around a reconciler: coalescing, lanes, retries, logs and metrics.
+//! A reconciler's work queue: coalescing, lanes, retries, logs and metrics.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tracing::{debug, warn};
+use tracing::{Instrument, debug, info_span, warn};
 
-use super::Failure;
+use crate::cluster::Failure;
 use crate::model::ServiceKey;
 use crate::tasks::{Backoff, Queue};
 use crate::telemetry::Metrics;
@@ -22,31 +22,31 @@ const WORKERS: usize = 16;
 
 /// Long enough for the events of one change to arrive together.
 const COALESCE: Duration = Duration::from_millis(10);
-const CATCH_UP: Backoff = Backoff::from_millis(100, 30_000);
+const CONFLICT_RETRY: Backoff = Backoff::from_millis(100, 30_000);
 const RETRY: Backoff = Backoff::from_millis(1400, 30_000);
-/// A run of races this long is no race.
-const RACES: u32 = 6;
-/// An outage fails every service alike, so it is told for one.
-const RETELL_OUTAGE: Duration = Duration::from_secs(60);
+/// This many conflicts in a row count as an error.
+const MAX_CONFLICTS: u32 = 6;
+/// An outage fails every service alike, so it is logged for one.
+const OUTAGE_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
-pub struct Work {
+pub struct WorkQueue {
     name: &'static str,
     queue: Arc<Queue<ServiceKey, 3>>,
     metrics: Arc<Metrics>,
     failures: Mutex<BTreeMap<ServiceKey, (u32, Failure)>>,
-    outage_told: Mutex<Option<Instant>>,
-    worked: AtomicBool,
+    outage_logged: Mutex<Option<Instant>>,
+    gauges_outdated: AtomicBool,
 }
 
-impl Work {
+impl WorkQueue {
     pub fn new(name: &'static str, metrics: Arc<Metrics>) -> Arc<Self> {
         Arc::new(Self {
             name,
             queue: Queue::new(),
             metrics,
             failures: Mutex::default(),
-            outage_told: Mutex::default(),
-            worked: AtomicBool::new(true),
+            outage_logged: Mutex::default(),
+            gauges_outdated: AtomicBool::new(true),
         })
     }
 
@@ -72,12 +72,11 @@ impl Work {
         rejected.map(|(key, _)| key.clone()).collect()
     }
 
-    /// Runs until dropped. `reconcile` returns when to look again unasked. `count` sets the gauges,
-    /// and is spared at rest.
+    /// Runs until dropped. `reconcile` returns when to requeue. `update_gauges` is not called at rest.
     pub async fn run<Reconcile>(
         self: &Arc<Self>,
         reconcile: impl Fn(ServiceKey) -> Reconcile,
-        mut count: impl FnMut(),
+        mut update_gauges: impl FnMut(),
     ) where
         Reconcile: Future<Output = Result<Option<Duration>, Failure>> + Send + 'static,
     {
@@ -88,12 +87,14 @@ impl Work {
                 || std::future::ready(()),
                 |job, ()| {
                     let (work, reconcile) = (self.clone(), reconcile(job.key.clone()));
+                    let span = info_span!("reconcile", controller = self.name, service = %job.key);
                     async move {
                         let started = Instant::now();
                         let outcome = reconcile.await;
                         work.finish(&job.key, outcome, started.elapsed());
                         drop(job);
                     }
+                    .instrument(span)
                 },
             )
         };
@@ -101,8 +102,8 @@ impl Work {
             loop {
                 let depth = self.metrics.queue_depth.with_label_values(&[self.name]);
                 depth.set(self.queue.depth() as i64);
-                if self.worked.swap(false, Ordering::Relaxed) {
-                    count();
+                if self.gauges_outdated.swap(false, Ordering::Relaxed) {
+                    update_gauges();
                 }
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
@@ -111,7 +112,7 @@ impl Work {
     }
 
     fn finish(&self, key: &ServiceKey, outcome: Result<Option<Duration>, Failure>, took: Duration) {
-        self.worked.store(true, Ordering::Relaxed);
+        self.gauges_outdated.store(true, Ordering::Relaxed);
         let durations = &self.metrics.reconcile_duration_seconds;
         durations
             .with_label_values(&[self.name])
@@ -126,23 +127,23 @@ impl Work {
             .as_ref()
             .map_or(0, |(count, _)| *count)
             .saturating_add(1);
-        let (is_news, backoff) = match &failure {
-            Failure::Outdated(_) => (count == RACES, CATCH_UP),
+        let (is_new, backoff) = match &failure {
+            Failure::Outdated(_) => (count == MAX_CONFLICTS, CONFLICT_RETRY),
             Failure::Rejected(_) => (!matches!(earlier, Some((_, Failure::Rejected(_)))), RETRY),
             Failure::Unavailable(_) => {
-                let mut told = self.outage_told.lock();
-                told.take_if(|at| at.elapsed() > RETELL_OUTAGE);
-                let is_news = told.is_none();
-                told.get_or_insert_with(Instant::now);
-                (is_news, RETRY)
+                let mut logged = self.outage_logged.lock();
+                logged.take_if(|at| at.elapsed() > OUTAGE_LOG_INTERVAL);
+                let is_new = logged.is_none();
+                logged.get_or_insert_with(Instant::now);
+                (is_new, RETRY)
             }
         };
-        if is_news {
+        if is_new {
             warn!(service = %key, error = %failure, "the {} of {key} failed, and will be tried again", self.name);
         } else {
             debug!(service = %key, error = %failure, "the {} failed", self.name);
         }
-        if count >= RACES || !matches!(failure, Failure::Outdated(_)) {
+        if count >= MAX_CONFLICTS || !matches!(failure, Failure::Outdated(_)) {
             self.metrics
                 .reconcile_errors_total
                 .with_label_values(&[self.name])

@@ -1,0 +1,66 @@
+//! The objects that describe the cluster as a whole.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::discovery::v1 as discovery;
+use kube::ResourceExt;
+use kube::api::{DynamicObject, PartialObjectMeta};
+use tracing::warn;
+
+use super::fields::{drain_annotation, label, uid};
+use crate::api::marks;
+use crate::cluster::Projection;
+use crate::model::Metadata;
+
+#[derive(Debug, PartialEq)]
+pub struct NamespaceObject {
+    pub uid: Arc<str>,
+    pub labels: Metadata,
+    pub terminating: bool,
+    /// The drain annotation, which is read only on `kube-system`.
+    pub drained: Option<bool>,
+}
+
+impl Projection for NamespaceObject {
+    type Object = PartialObjectMeta<Namespace>;
+
+    fn project(namespace: &Self::Object) -> Option<Self> {
+        let is_system = namespace.metadata.name.as_deref() == Some("kube-system");
+        let drained = is_system
+            .then(|| drain_annotation(namespace))
+            .and_then(|mark| {
+                mark.inspect_err(|fault| warn!("kube-system: {fault}"))
+                    .ok()?
+            });
+        Some(Self {
+            uid: uid(namespace),
+            labels: namespace.labels().clone(),
+            terminating: namespace.metadata.deletion_timestamp.is_some(),
+            drained,
+        })
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct PropertyValue(pub String);
+
+impl Projection for PropertyValue {
+    type Object = DynamicObject;
+
+    fn project(property: &DynamicObject) -> Option<Self> {
+        Some(Self(property.data["spec"]["value"].as_str()?.into()))
+    }
+}
+
+/// A slice that the AWS controller wrote, which shows that it ran in this cluster.
+#[derive(Debug, PartialEq)]
+pub struct AwsSlice;
+
+impl Projection for AwsSlice {
+    type Object = discovery::EndpointSlice;
+
+    fn project(slice: &Self::Object) -> Option<Self> {
+        (label(slice, marks::SLICE_MANAGED_BY) == Some(marks::AWS_CONTROLLER)).then_some(Self)
+    }
+}

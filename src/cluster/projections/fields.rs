@@ -1,0 +1,98 @@
+//! Reads the fields that several kinds have in common.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ServiceSpec;
+use k8s_openapi::api::discovery::v1 as discovery;
+use kube::Resource;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::api::{Condition, marks};
+use crate::model::spec::Routing;
+use crate::model::{Endpoint, Port, parse_bool};
+
+pub fn uid(object: &impl Resource) -> Arc<str> {
+    object.meta().uid.as_deref().unwrap_or_default().into()
+}
+
+pub fn label<'a>(object: &'a impl Resource, key: &str) -> Option<&'a str> {
+    object.meta().labels.as_ref()?.get(key).map(String::as_str)
+}
+
+pub fn annotation<'a>(object: &'a impl Resource, key: &str) -> Option<&'a str> {
+    object
+        .meta()
+        .annotations
+        .as_ref()?
+        .get(key)
+        .map(String::as_str)
+}
+
+pub fn drain_annotation(object: &impl Resource) -> Result<Option<bool>, String> {
+    let fault = || {
+        format!(
+            "The annotation {} is ignored. Set it to \"true\" or \"false\"",
+            marks::DRAIN
+        )
+    };
+    annotation(object, marks::DRAIN)
+        .map(|text| parse_bool(text).ok_or_else(fault))
+        .transpose()
+}
+
+/// The conditions that parse.
+pub fn conditions(status: &Value) -> Vec<Condition> {
+    let all = status["conditions"].as_array().into_iter().flatten();
+    all.filter_map(|condition| Condition::deserialize(condition).ok())
+        .collect()
+}
+
+pub fn routing(spec: &ServiceSpec) -> Routing {
+    let config = spec.session_affinity_config.as_ref();
+    Routing::from_fields(
+        spec.session_affinity.as_deref(),
+        config.and_then(|config| config.client_ip.as_ref()?.timeout_seconds),
+        spec.internal_traffic_policy.as_deref(),
+        spec.traffic_distribution.as_deref(),
+    )
+}
+
+pub fn service_port(port: &k8s_openapi::api::core::v1::ServicePort) -> Option<Port> {
+    Port::from_fields(
+        port.name.as_deref(),
+        port.protocol.as_deref(),
+        port.port,
+        port.app_protocol.as_deref(),
+    )
+}
+
+pub fn slice_port(port: &discovery::EndpointPort) -> Option<Port> {
+    Port::from_fields(
+        port.name.as_deref(),
+        port.protocol.as_deref(),
+        port.port?,
+        port.app_protocol.as_deref(),
+    )
+}
+
+/// Only the first address has a meaning. Absent conditions are read as kube-proxy reads them.
+pub fn endpoint(endpoint: &discovery::Endpoint) -> Option<Endpoint> {
+    let conditions = endpoint.conditions.clone().unwrap_or_default();
+    let ready = conditions.ready.unwrap_or(true);
+    let text = |text: &Option<String>| {
+        text.as_deref()
+            .filter(|text| !text.is_empty())
+            .map(Arc::from)
+    };
+    Some(Endpoint {
+        address: endpoint.addresses.first()?.parse().ok()?,
+        ready,
+        serving: conditions.serving.unwrap_or(ready),
+        terminating: conditions.terminating.unwrap_or(false),
+        hostname: text(&endpoint.hostname),
+        node: text(&endpoint.node_name),
+        zone: text(&endpoint.zone),
+        zone_id: None,
+    })
+}

@@ -1,0 +1,17 @@
+use std::sync::Arc;
+
+use crate::cloudmap::client::wire::Transport;
+use crate::tasks::WallClock;
+use crate::telemetry::Metrics;
+use crate::telemetry::probes::Readiness;
+
+/// Everything outside the controller, so that a simulation can replace it.
+pub struct Connections {
+    /// Without limits of its own.
+    pub api_server: kube::Client,
+    pub cloud_map: Arc<dyn Transport>,
+    pub region: String,
+    pub clock: WallClock,
+    pub metrics: Arc<Metrics>,
+    pub readiness: Readiness,
+}

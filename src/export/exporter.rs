@@ -1,0 +1,220 @@
+//! Reconciles one ServiceExport.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use super::gauges::Gauges;
+use super::predecessor::PredecessorCheck;
+use super::writer::Writer;
+use crate::cluster::{ExportState, Failure};
+use crate::model::ServiceKey;
+use crate::model::conditions::{Progress, READY, is_true};
+use crate::model::export::conditions::{invalid_export, valid_export};
+use crate::model::export::lifecycle::{self, Finalize, PROGRESS_CHECK_INTERVAL};
+use crate::model::export::local::{ExportObject, LocalExport};
+use crate::model::view::View;
+use crate::worker::{Context, Outcome, Reconciler, Triggers};
+
+pub struct Exporter {
+    context: Context,
+    writer: Writer,
+    predecessor: PredecessorCheck,
+    gauges: Mutex<Gauges>,
+    /// Since when an export's finalizer has blocked the deletion of its namespace.
+    blocking_since: Mutex<BTreeMap<ServiceKey, Instant>>,
+}
+
+impl Reconciler for Exporter {
+    const NAME: &'static str = "export";
+
+    fn context(&self) -> &Context {
+        &self.context
+    }
+
+    fn subscribe(&self, triggers: &mut Triggers<Self>) {
+        let caches = &self.context.local.caches;
+        triggers.on_change_by_others(&caches.export.exports);
+        triggers.on_change_if_exported(&caches.export.services);
+        triggers.on_change_if_exported(&caches.export.slices);
+        triggers.on_change_if_exported(&caches.import.imports);
+        triggers.on(&caches.namespaces, |this, change| match change.key.name() {
+            // Its drain annotation concerns every export.
+            "kube-system" => this.start(),
+            name => this.context.local.caches.export.exports.keys(Some(name)),
+        });
+    }
+
+    fn start(&self) -> Vec<ServiceKey> {
+        let drained = self.context.local.is_drained();
+        self.context.cloud_map.set_drained(drained);
+        self.context.metrics.drained.set(drained.into());
+        self.context.local.caches.export.exports.keys(None)
+    }
+
+    fn carries_traffic(&self, key: &ServiceKey) -> bool {
+        let export = self.context.local.caches.export.exports.get(key);
+        export.is_none_or(|export| is_true(&export.conditions, READY))
+    }
+
+    fn update_gauges(&self, _: Vec<ServiceKey>) {
+        self.gauges.lock().update(&self.context);
+    }
+
+    async fn reconcile(&self, key: &ServiceKey) -> Outcome {
+        let Context {
+            local,
+            cloud_map,
+            api,
+            ..
+        } = &self.context;
+        let view = || key.is_valid().then(|| cloud_map.view(key)).flatten();
+        if cloud_map.rivalry(view().as_deref()).predecessor
+            && self.predecessor.ran_here(&local.caches, api).await?
+        {
+            cloud_map.adopt();
+        }
+        let exports = &local.caches.export.exports;
+        let mut state = local.export_state(key);
+        if matches!(state, ExportState::Valid(_))
+            && exports.get(key).is_some_and(|e| !e.has_finalizer())
+        {
+            // Instances that exist already must follow their endpoints, whatever the API server says.
+            let protected = self.writer.set_finalizer(key, true).await;
+            state = local.export_state(key);
+            if let (Err(_), Some(view), ExportState::Valid(local)) = (&protected, view(), &state)
+                && !view.instances_of(&cloud_map.identity().source()).is_empty()
+            {
+                self.publish(key, Some(local.clone()), Some(&view));
+            }
+            protected?;
+        }
+
+        let (view, export) = (view(), exports.get(key));
+        let wanted = match &state {
+            ExportState::Valid(local) if export.as_ref().is_some_and(|e| e.has_finalizer()) => {
+                Some(local)
+            }
+            ExportState::Valid(_) | ExportState::Unknown => {
+                return Ok(Some(PROGRESS_CHECK_INTERVAL));
+            }
+            ExportState::Invalid(_) | ExportState::Absent => None,
+        };
+        let progress = self.publish(key, wanted.cloned(), view.as_deref());
+        let Some(export) = export else {
+            self.blocking_since.lock().remove(key);
+            return Ok(None);
+        };
+        match &state {
+            ExportState::Valid(local) => {
+                let import = self.context.local.caches.import.imports.get(key);
+                let cluster = &cloud_map.identity().cluster;
+                let conflicts = view.and_then(|view| {
+                    lifecycle::conflicts(cluster, local, &view, import.as_deref())
+                });
+                let updates = valid_export(
+                    &export.conditions,
+                    &progress,
+                    local.left_out.as_deref(),
+                    local.spec.drained || local.spec.cluster_drained,
+                    conflicts.as_deref(),
+                );
+                self.writer.set_conditions(key, updates).await?;
+            }
+            ExportState::Invalid(why) => {
+                self.writer
+                    .set_conditions(key, invalid_export(*why))
+                    .await?
+            }
+            ExportState::Absent | ExportState::Unknown => {
+                self.finalize(key, &export, &progress).await?
+            }
+        }
+        Ok(lifecycle::requeue_after(&progress, export.deleting))
+    }
+}
+
+impl Exporter {
+    /// Call this before the importer runs, which replaces the traces of the AWS controller.
+    pub fn new(context: Context) -> Self {
+        if !context.local.caches.export.aws_slices.is_empty() {
+            context.cloud_map.adopt();
+        }
+        context.cloud_map.set_drained(context.local.is_drained());
+        Self {
+            writer: Writer::new(context.clone()),
+            predecessor: PredecessorCheck::default(),
+            gauges: Mutex::new(Gauges::new()),
+            blocking_since: Mutex::default(),
+            context,
+        }
+    }
+
+    fn publish(
+        &self,
+        key: &ServiceKey,
+        wanted: Option<LocalExport>,
+        view: Option<&View>,
+    ) -> Progress {
+        let Context {
+            local, cloud_map, ..
+        } = &self.context;
+        if !key.is_valid() {
+            return Progress::Done;
+        }
+        if let Some(why) = local.frozen(key, &cloud_map.place(key)) {
+            return Progress::Failed(why);
+        }
+        match cloud_map
+            .rivalry(view)
+            .obstacle
+            .filter(|_| wanted.is_some())
+        {
+            Some(obstacle) => {
+                cloud_map.publish(key, None);
+                Progress::Failed(obstacle)
+            }
+            None => cloud_map.publish(key, wanted),
+        }
+    }
+
+    /// Removes the finalizer of a deleted export once its instances are gone.
+    async fn finalize(
+        &self,
+        key: &ServiceKey,
+        export: &ExportObject,
+        progress: &Progress,
+    ) -> Result<(), Failure> {
+        if !export.has_finalizer() {
+            return Ok(());
+        }
+        match lifecycle::finalize(progress, self.track_blocked_namespace(key)) {
+            Finalize::Withdrawn => info!(service = %key, "unexported"),
+            Finalize::GiveUp => {
+                warn!(service = %key, "letting the namespace go. The service's instances will be withdrawn when Cloud Map allows")
+            }
+            Finalize::Blocked(condition) => {
+                return self.writer.set_conditions(key, vec![condition]).await;
+            }
+            Finalize::Wait => return Ok(()),
+        }
+        self.writer.set_finalizer(key, false).await?;
+        self.blocking_since.lock().remove(key);
+        Ok(())
+    }
+
+    /// Returns for how long the export has blocked the deletion of its namespace.
+    fn track_blocked_namespace(&self, key: &ServiceKey) -> Duration {
+        if self.context.local.is_active(key.namespace()) {
+            return Duration::ZERO;
+        }
+        let mut since = self.blocking_since.lock();
+        since
+            .entry(key.clone())
+            .or_insert_with(Instant::now)
+            .elapsed()
+    }
+}

@@ -1,0 +1,227 @@
+//! Gathers what is known of one service, and asks the model what to write.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::services::DerivedServices;
+use crate::api::ServiceType;
+use crate::cluster::ExportState;
+use crate::model::import::goal::{Goal, ImportInputs, goal, is_behind};
+use crate::model::import::lifecycle::{self, READ_CHECK_INTERVAL, Unexported, WindDown, only_ours};
+use crate::model::import::objects::{Existing, Manager};
+use crate::model::import::plan::{
+    DesiredImport, PlanContext, Step, plan, remove_all, remove_endpoints,
+};
+use crate::model::import::routes::Policy;
+use crate::model::view::View;
+use crate::model::{IpFamily, KeyFilter, ServiceKey};
+use crate::worker::Context;
+
+/// A first read that keeps failing causes no reconcile, so it is checked on this often.
+const FIRST_READ_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Settings {
+    pub metadata_filter: KeyFilter,
+    pub failover_min_share: f64,
+    pub takeover_grace: Duration,
+}
+
+#[derive(Default)]
+pub struct Decision {
+    pub steps: Vec<Step>,
+    pub requeue_after: Option<Duration>,
+    /// Whether the cluster has this family must be found out first.
+    pub untried_family: Option<IpFamily>,
+}
+
+impl Decision {
+    fn of(steps: Vec<Step>, requeue_after: Option<Duration>) -> Self {
+        Self {
+            steps,
+            requeue_after,
+            untried_family: None,
+        }
+    }
+}
+
+pub struct Planner {
+    context: Context,
+    settings: Settings,
+    services: Arc<DerivedServices>,
+    /// Since when no cluster has exported a service that still has an import.
+    unexported_since: Mutex<BTreeMap<ServiceKey, Instant>>,
+    /// Exported services whose ServiceImport belongs to another controller.
+    foreign: Mutex<BTreeSet<ServiceKey>>,
+    /// Every import from one origin has the same message, so it is logged for one.
+    logged_frozen: Mutex<Option<String>>,
+}
+
+impl Planner {
+    pub fn new(context: Context, settings: Settings, services: Arc<DerivedServices>) -> Self {
+        Self {
+            context,
+            settings,
+            services,
+            unexported_since: Mutex::default(),
+            foreign: Mutex::default(),
+            logged_frozen: Mutex::default(),
+        }
+    }
+
+    pub fn is_foreign(&self, key: &ServiceKey) -> bool {
+        self.foreign.lock().contains(key)
+    }
+
+    pub fn foreign(&self) -> Vec<ServiceKey> {
+        self.foreign.lock().iter().cloned().collect()
+    }
+
+    /// `rejection` is why a write has just been refused.
+    pub fn decide(&self, key: &ServiceKey, rejection: Option<&str>) -> Decision {
+        let Context {
+            local, cloud_map, ..
+        } = &self.context;
+        self.foreign.lock().remove(key);
+        let unexported_since = self.unexported_since.lock().remove(key);
+        if !key.is_valid() || !local.is_active(key.namespace()) {
+            return Decision::default();
+        }
+        let mut existing = lifecycle::reclaim(local.caches.import.existing(key));
+        if local.in_scope(key.namespace()) != Some(true) {
+            return Decision::of(remove_all(&only_ours(existing)), None);
+        }
+        let foreign = existing
+            .import
+            .take_if(|import| import.manager == Manager::Other)
+            .is_some();
+
+        let view = cloud_map.view(key);
+        let export = match local.export_state(key) {
+            ExportState::Valid(export) if cloud_map.rivalry(view.as_deref()).obstacle.is_none() => {
+                Some(export)
+            }
+            _ => None,
+        };
+        let (place, own) = (cloud_map.place(key), cloud_map.own_sources());
+        let inputs = ImportInputs {
+            cluster: &cloud_map.identity().cluster,
+            local: export.as_ref(),
+            own_sources: &own,
+            view: view.as_deref(),
+            reads_failing: view.is_none() && cloud_map.trouble(key).is_some(),
+            origin: &place.origin,
+            frozen: local.frozen(key, &place),
+        };
+        if let Some(why) = &inputs.frozen
+            && self.logged_frozen.lock().replace(why.clone()).as_ref() != Some(why)
+        {
+            warn!(service = %key, "{why}");
+        }
+        let read_check = if view.is_none() {
+            Some(FIRST_READ_CHECK_INTERVAL)
+        } else if is_behind(&inputs, &existing) {
+            cloud_map.read_at(key, Instant::now() + READ_CHECK_INTERVAL);
+            Some(READ_CHECK_INTERVAL * 2)
+        } else {
+            None
+        };
+
+        let policy = Policy {
+            failover_min_share: self.settings.failover_min_share,
+            zones: &local.zones,
+        };
+        match (
+            goal(&inputs, &existing, &self.settings.metadata_filter, &policy),
+            view,
+        ) {
+            (goal, _) if foreign => {
+                if matches!(goal, Goal::Import(_)) {
+                    self.foreign.lock().insert(key.clone());
+                }
+                Decision::of(remove_all(&only_ours(existing)), read_check)
+            }
+            (Goal::Import(desired), _) => {
+                self.plan_import(*desired, &existing, rejection, read_check)
+            }
+            (Goal::Nothing, Some(view)) if !existing.is_empty() => {
+                self.wind_down(key, &existing, &view, unexported_since)
+            }
+            (Goal::Nothing | Goal::Wait, _) => Decision::of(Vec::new(), read_check),
+        }
+    }
+
+    fn plan_import(
+        &self,
+        mut desired: DesiredImport,
+        existing: &Existing,
+        rejection: Option<&str>,
+        read_check: Option<Duration>,
+    ) -> Decision {
+        self.services.learn_from(existing);
+        let capabilities = self.services.capabilities();
+        let distribution = &mut desired.shape.routing.traffic_distribution;
+        distribution.take_if(|value| capabilities.refused_distributions.contains(&**value));
+        // A headless Service is accepted with any family, so creating it would prove nothing.
+        let is_new_headless =
+            desired.shape.service_type == ServiceType::Headless && existing.services.is_empty();
+        let untried_family = is_new_headless
+            .then(|| capabilities.untried(&desired.shape.families))
+            .flatten();
+
+        let now = self.context.clock.now();
+        let context = PlanContext {
+            now,
+            takeover_grace: self.settings.takeover_grace,
+            unsupported_families: &capabilities.refused_families,
+            keeps_slice_objects: capabilities.keeps_slice_objects,
+            rejection,
+        };
+        let services = existing.services.iter();
+        let retirements = services.filter_map(|service| service.content.retire_at);
+        let retirement = lifecycle::next_retirement(retirements, now);
+        Decision {
+            steps: plan(&desired, existing, &context),
+            requeue_after: retirement.into_iter().chain(read_check).min(),
+            untried_family,
+        }
+    }
+
+    fn wind_down(
+        &self,
+        key: &ServiceKey,
+        existing: &Existing,
+        view: &View,
+        since: Option<Instant>,
+    ) -> Decision {
+        let (cloud_map, now) = (&self.context.cloud_map, Instant::now());
+        let (since, own) = (since.unwrap_or(now), cloud_map.own_sources());
+        let withdrawing = own
+            .iter()
+            .any(|source| !view.instances_of(source).is_empty());
+        let import = Unexported {
+            since: since.into_std(),
+            writes_pending: view.expecting || withdrawing,
+            namespace_missing: view.namespace_missing,
+            last_read: view.last_read,
+        };
+        let next = lifecycle::wind_down(&import, now.into_std());
+        if next != WindDown::AwaitWrites {
+            self.unexported_since.lock().insert(key.clone(), since);
+        }
+        let wait = match next {
+            WindDown::Delete => return Decision::of(remove_all(existing), None),
+            WindDown::AwaitWrites => READ_CHECK_INTERVAL,
+            WindDown::Wait(wait) => wait,
+            WindDown::ReadAgain => {
+                cloud_map.read_at(key, now);
+                READ_CHECK_INTERVAL / 2
+            }
+        };
+        Decision::of(remove_endpoints(existing), Some(wait))
+    }
+}

@@ -1,0 +1,217 @@
+//! Writes derived Services, and learns from refusals what this cluster's Services can be.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Service;
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tracing::warn;
+
+use super::objects;
+use super::requests::{already_exists, create, delete, patch};
+use crate::cluster::Failure;
+use crate::model::import::capabilities::Capabilities;
+use crate::model::import::objects::{DerivedService, Existing, ServiceContent};
+use crate::model::import::plan::derived_name;
+use crate::model::{IpFamily, ServiceKey};
+use crate::worker::Context;
+
+/// The API server allocates addresses one at a time, and goes on with requests that have timed
+/// out. A longer queue there would only time out, and grow with the retries.
+const MAX_CONCURRENT_CREATIONS: usize = 4;
+const MAX_NAME_ATTEMPTS: u32 = 16;
+/// The address of a deleted Service is freed a moment after the Service has gone.
+const MAX_IP_RETRIES: u32 = 4;
+const IP_RETRY_DELAY: Duration = Duration::from_millis(250);
+
+fn is_invalid(error: &kube::Error, field: &str) -> bool {
+    matches!(error, kube::Error::Api(status) if status.is_invalid() && status.message.contains(field))
+}
+
+pub struct DerivedServices {
+    context: Context,
+    capabilities: Mutex<Capabilities>,
+    creations: Semaphore,
+}
+
+impl DerivedServices {
+    pub fn new(context: Context) -> Self {
+        Self {
+            context,
+            capabilities: Mutex::default(),
+            creations: Semaphore::new(MAX_CONCURRENT_CREATIONS),
+        }
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        self.capabilities.lock().clone()
+    }
+
+    pub fn learn_from(&self, existing: &Existing) {
+        self.capabilities.lock().learn_from(existing);
+    }
+
+    fn api(&self, key: &ServiceKey) -> Api<Service> {
+        Api::namespaced(self.context.api.client.clone(), key.namespace())
+    }
+
+    /// `family` is absent for a headless one. `ips` are asked for, and given up if they are taken.
+    pub async fn create(
+        &self,
+        key: &ServiceKey,
+        content: &ServiceContent,
+        family: Option<IpFamily>,
+        ips: Vec<IpAddr>,
+    ) -> Result<(), Failure> {
+        self.record(
+            self.create_under_free_name(key, content, family, ips).await,
+            content,
+        )
+    }
+
+    pub async fn update(
+        &self,
+        key: &ServiceKey,
+        old: &DerivedService,
+        content: &ServiceContent,
+    ) -> Result<(), Failure> {
+        // Kubernetes keeps the endpoints that a selector found, even once the selector is gone.
+        // Only a new Service is rid of them; the next round creates it, with this address.
+        if !old.intact && self.has_selector(key, &old.name).await? {
+            return self.delete(key, &old.name, &old.uid).await;
+        }
+        let service = objects::service(key, &old.name, content, old.ips.is_empty());
+        let service = objects::service_patch(service, &old.uid);
+        self.record(patch(&self.api(key), &old.name, service).await, content)
+    }
+
+    pub async fn delete(&self, key: &ServiceKey, name: &str, uid: &str) -> Result<(), Failure> {
+        let store = &self.context.local.caches.import.services;
+        let name = ServiceKey::unchecked(key.namespace(), name);
+        delete(self.api(key), store, name, uid, |service| &service.uid).await
+    }
+
+    async fn has_selector(&self, key: &ServiceKey, name: &str) -> kube::Result<bool> {
+        let spec = self.api(key).get(name).await?.spec;
+        let selector = spec.and_then(|spec| spec.selector);
+        Ok(selector.is_some_and(|selector| !selector.is_empty()))
+    }
+
+    async fn create_under_free_name(
+        &self,
+        key: &ServiceKey,
+        content: &ServiceContent,
+        family: Option<IpFamily>,
+        mut ips: Vec<IpAddr>,
+    ) -> kube::Result<Service> {
+        let api = self.api(key);
+        let (mut attempt, mut ip_retries) = (0, 0);
+        loop {
+            let name = derived_name(key, attempt);
+            let mut new = objects::service(key, &name, content, family.is_none());
+            if let Some(family) = family {
+                objects::request_addresses(&mut new, family, &ips);
+            }
+            let permit = self.creations.acquire().await;
+            let created = create(&api, &new, &PostParams::default()).await;
+            drop(permit);
+            let error = match created {
+                Ok(created) => return Ok(created),
+                Err(error) => error,
+            };
+            // Addresses are allocated before the name is looked at, so either error can hide our own Service.
+            let ip_refused = !ips.is_empty() && is_invalid(&error, "spec.clusterIP");
+            if !already_exists(&error) && !ip_refused {
+                if let Some(family) = family.filter(|_| is_invalid(&error, "spec.ipFamilies")) {
+                    self.capabilities.lock().refused_families.insert(family);
+                }
+                return Err(error);
+            }
+            match api.get_opt(&name).await? {
+                Some(holder) if has_lost_its_labels(&holder, key, &ips) => {
+                    let headless = holder
+                        .spec
+                        .and_then(|spec| spec.cluster_ip)
+                        .is_some_and(|ip| ip == "None");
+                    let restored = objects::service(key, &name, content, headless);
+                    let uid = holder.metadata.uid.unwrap_or_default();
+                    return patch(&api, &name, objects::service_patch(restored, &uid)).await;
+                }
+                Some(_) if attempt < MAX_NAME_ATTEMPTS => attempt += 1,
+                None if ip_refused && ip_retries < MAX_IP_RETRIES => {
+                    ip_retries += 1;
+                    tokio::time::sleep(IP_RETRY_DELAY).await;
+                }
+                None if ip_refused => {
+                    warn!(service = %key, ?ips, "the import's address cannot be had again, so it gets a new one");
+                    ips.clear();
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+
+    /// Records the answer to a write. A refusal that reveals a missing capability is no failure,
+    /// since the next plan does without it.
+    fn record(
+        &self,
+        written: kube::Result<Service>,
+        content: &ServiceContent,
+    ) -> Result<(), Failure> {
+        match (written, &content.routing.traffic_distribution) {
+            (Ok(service), _) => self.context.local.caches.import.services.written(&service),
+            (Err(error), _) if is_invalid(&error, "not configured on this cluster") => {}
+            (Err(error), Some(value)) if is_invalid(&error, "spec.trafficDistribution") => {
+                if self
+                    .capabilities
+                    .lock()
+                    .refused_distributions
+                    .insert(value.clone())
+                {
+                    warn!(
+                        value = &**value,
+                        "this cluster does not know this trafficDistribution, so imports go without it"
+                    );
+                }
+            }
+            (Err(error), _) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    /// Asks by a dry run whether the cluster has a family.
+    pub async fn probe_family(&self, key: &ServiceKey, family: IpFamily) -> Result<(), Failure> {
+        let params = PostParams {
+            dry_run: true,
+            ..PostParams::default()
+        };
+        let families = match create(&self.api(key), &objects::family_probe(family), &params).await {
+            Err(error) if is_invalid(&error, "spec.ipFamilies") => Err(family),
+            // Any other refusal says nothing of the family, and must not hold the import up.
+            answer => match answer.map_err(Failure::from) {
+                Ok(_) | Err(Failure::Rejected(_)) => Ok(family),
+                Err(failure) => return Err(failure),
+            },
+        };
+        let mut capabilities = self.capabilities.lock();
+        match families {
+            Ok(family) => capabilities.accepted_families.insert(family),
+            Err(family) => capabilities.refused_families.insert(family),
+        };
+        Ok(())
+    }
+}
+
+/// Whether a Service under one of our names is ours, rather than a user's.
+fn has_lost_its_labels(service: &Service, key: &ServiceKey, import_ips: &[IpAddr]) -> bool {
+    let ip = service
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.cluster_ip.as_ref()?.parse().ok());
+    let mut owners = service.owner_references().iter();
+    owners.any(|owner| owner.kind == "ServiceImport" && owner.name == key.name())
+        || ip.is_some_and(|ip| import_ips.contains(&ip))
+}

@@ -1,0 +1,139 @@
+//! Decides which objects of an import are ours, when to reconcile it again, and when it is deleted.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::objects::{Existing, ImportedSlice, Manager};
+
+/// An import outlives its last export by this, so that its IP survives a handover between clusters.
+const DELETION_DELAY: Duration = Duration::from_secs(5);
+/// A namespace that Cloud Map reports missing may only be lagging.
+const DELETION_DELAY_WITHOUT_NAMESPACE: Duration = Duration::from_secs(15);
+/// A read that changes nothing causes no reconcile, so waiting for one means checking this often.
+pub const READ_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// An import that has lost all our labels and annotations is still ours if it owns a Service of ours.
+pub fn reclaim(mut existing: Existing) -> Existing {
+    let services = &existing.services;
+    if let Some(import) = &mut existing.import
+        && import.manager == Manager::Other
+        && services
+            .iter()
+            .any(|service| service.manager == Manager::Us && service.content.owner == import.uid)
+    {
+        Arc::make_mut(import).manager = Manager::Us;
+    }
+    existing
+}
+
+pub fn only_ours(mut existing: Existing) -> Existing {
+    existing
+        .import
+        .take_if(|import| import.manager != Manager::Us);
+    existing
+        .services
+        .retain(|service| service.manager == Manager::Us);
+    existing.slices.retain(|slice| slice.manager == Manager::Us);
+    existing
+}
+
+/// The time until the first of these spare Services is due for deletion.
+pub fn next_retirement(times: impl Iterator<Item = Timestamp>, now: Timestamp) -> Option<Duration> {
+    let wait = Duration::try_from(times.min()?.duration_since(now)).unwrap_or_default();
+    // An edit can put that time beyond what a timer holds.
+    Some(wait.clamp(READ_CHECK_INTERVAL, Duration::from_secs(3600)))
+}
+
+/// An import whose service no cluster exports. Its endpoints are removed at once.
+#[derive(Clone, Copy)]
+pub struct Unexported {
+    pub since: Instant,
+    /// Instances are announced but not visible yet, or ours are still being withdrawn.
+    pub writes_pending: bool,
+    pub namespace_missing: bool,
+    pub last_read: Instant,
+}
+
+/// What becomes of the ServiceImport and its Service.
+#[derive(Debug, PartialEq)]
+pub enum WindDown {
+    /// Keep them, and start the delay anew.
+    AwaitWrites,
+    /// Keep them for this long.
+    Wait(Duration),
+    /// The delay is over, but a read after it must confirm that there is no export.
+    ReadAgain,
+    Delete,
+}
+
+pub fn wind_down(import: &Unexported, now: Instant) -> WindDown {
+    let due = match import.namespace_missing {
+        true => import.since + DELETION_DELAY_WITHOUT_NAMESPACE,
+        false => import.since + DELETION_DELAY,
+    };
+    if import.writes_pending {
+        WindDown::AwaitWrites
+    } else if import.last_read >= due {
+        WindDown::Delete
+    } else if now >= due {
+        WindDown::ReadAgain
+    } else {
+        WindDown::Wait(due - now)
+    }
+}
+
+/// Why an import with these slices is unhealthy, as a label of the `unhealthy_objects` metric.
+pub fn endpoint_problem(slices: &[Arc<ImportedSlice>]) -> Option<&'static str> {
+    let contents = slices.iter().map(|slice| &slice.content);
+    let mut serving = contents
+        .filter(|slice| slice.endpoints.iter().any(|held| held.endpoint.ready))
+        .peekable();
+    if serving.peek().is_none() {
+        return Some("NoReadyEndpoints");
+    }
+    serving
+        .all(|slice| slice.stale)
+        .then_some("OnlyStaleEndpoints")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_import_is_deleted_once_a_read_after_the_delay_shows_no_export() {
+        let (since, seconds) = (Instant::now(), Duration::from_secs);
+        for (writes_pending, namespace_missing, read, now, expected) in [
+            (false, false, 0, 2, WindDown::Wait(seconds(3))),
+            (false, false, 4, 5, WindDown::ReadAgain),
+            (false, false, 5, 5, WindDown::Delete),
+            (false, true, 5, 5, WindDown::Wait(seconds(10))),
+            (false, true, 15, 16, WindDown::Delete),
+            (true, false, 60, 60, WindDown::AwaitWrites),
+        ] {
+            let import = Unexported {
+                since,
+                writes_pending,
+                namespace_missing,
+                last_read: since + seconds(read),
+            };
+            assert_eq!(wind_down(&import, since + seconds(now)), expected);
+        }
+    }
+
+    #[test]
+    fn the_wait_for_a_retirement_is_bounded() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        for (times, expected) in [
+            (vec![], None),
+            (vec![190, 130], Some(30)),
+            (vec![50], Some(1)),
+            (vec![100_000_000_000], Some(3600)),
+        ] {
+            let wait = next_retirement(times.into_iter().map(at), at(100));
+            assert_eq!(wait, expected.map(Duration::from_secs));
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The loop that `export` and `import` share: subscriptions, the work queue and gauges.
+
+mod queue;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{Instrument, info_span};
+
+use crate::cloudmap::CloudMap;
+use crate::cluster::{ApiServer, Change, Failure, LocalState, Projection, Store, Subscriber};
+use crate::model::ServiceKey;
+use crate::tasks::WallClock;
+use crate::telemetry::Metrics;
+use queue::WorkQueue;
+
+/// What a reconciler reads from and writes to.
+#[derive(Clone)]
+pub struct Context {
+    pub local: Arc<LocalState>,
+    pub cloud_map: Arc<CloudMap>,
+    pub api: ApiServer,
+    pub clock: WallClock,
+    pub metrics: Arc<Metrics>,
+}
+
+/// When to reconcile again even if nothing changes, or why the reconcile failed.
+pub type Outcome = Result<Option<Duration>, Failure>;
+
+pub trait Reconciler: Send + Sync + Sized + 'static {
+    /// In metrics and logs.
+    const NAME: &'static str;
+
+    fn context(&self) -> &Context;
+
+    /// Says which local changes cause a reconcile. Every change in Cloud Map causes one.
+    fn subscribe(&self, triggers: &mut Triggers<Self>);
+
+    /// The services to reconcile at the start, besides those in Cloud Map.
+    fn start(&self) -> Vec<ServiceKey>;
+
+    /// Such a service never waits behind new ones.
+    fn carries_traffic(&self, key: &ServiceKey) -> bool;
+
+    fn reconcile(&self, key: &ServiceKey) -> impl Future<Output = Outcome> + Send;
+
+    /// `rejected` are the services whose last reconcile the API server refused.
+    fn update_gauges(&self, rejected: Vec<ServiceKey>);
+}
+
+pub struct Worker<R> {
+    reconciler: R,
+    queue: Arc<WorkQueue>,
+}
+
+impl<R: Reconciler> Worker<R> {
+    pub fn new(reconciler: R) -> Arc<Self> {
+        let queue = WorkQueue::new(R::NAME, reconciler.context().metrics.clone());
+        Arc::new(Self { reconciler, queue })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_idle()
+    }
+
+    /// Runs until dropped.
+    pub async fn run(self: &Arc<Self>) {
+        let mut triggers = Triggers {
+            worker: self.clone(),
+            subscribers: Vec::new(),
+        };
+        self.reconciler.subscribe(&mut triggers);
+        let (cloud_map, worker) = (&self.reconciler.context().cloud_map, Arc::downgrade(self));
+        cloud_map.listen(Box::new(move |key| {
+            worker.upgrade().inspect(|worker| worker.enqueue(key));
+        }));
+        for key in self.reconciler.start().iter().chain(&cloud_map.keys()) {
+            self.enqueue(key);
+        }
+        let reconcile = |key| {
+            let worker = self.clone();
+            async move { worker.reconciler.reconcile(&key).await }
+        };
+        let update_gauges = || self.reconciler.update_gauges(self.queue.rejected());
+        let span = info_span!("worker", controller = R::NAME);
+        self.queue
+            .run(reconcile, update_gauges)
+            .instrument(span)
+            .await;
+    }
+
+    fn enqueue(&self, key: &ServiceKey) {
+        self.queue
+            .request(key, self.reconciler.carries_traffic(key));
+    }
+}
+
+/// A worker's subscriptions to stores. They end when this is dropped.
+pub struct Triggers<R> {
+    worker: Arc<Worker<R>>,
+    subscribers: Vec<Subscriber>,
+}
+
+impl<R: Reconciler> Triggers<R> {
+    /// On each change, reconciles the services that `affected` returns.
+    pub fn on<T: Projection>(
+        &mut self,
+        store: &Store<T>,
+        affected: fn(&R, Change) -> Vec<ServiceKey>,
+    ) {
+        let worker = self.worker.clone();
+        let subscriber: Subscriber = Arc::new(move |change| {
+            for key in affected(&worker.reconciler, change) {
+                worker.enqueue(&key);
+            }
+        });
+        store.subscribe(&subscriber);
+        self.subscribers.push(subscriber);
+    }
+
+    /// Reconciles an object's service, unless the change is a write of ours.
+    pub fn on_change_by_others<T: Projection>(&mut self, store: &Store<T>) {
+        self.on(store, |_, change| {
+            Vec::from_iter((!change.by_us).then(|| change.key.clone()))
+        });
+    }
+
+    /// Reconciles an object's service if it has a ServiceExport.
+    pub fn on_change_if_exported<T: Projection>(&mut self, store: &Store<T>) {
+        self.on(store, |reconciler, change| {
+            let exports = &reconciler.context().local.caches.export.exports;
+            Vec::from_iter(exports.get(change.key).map(|_| change.key.clone()))
+        });
+    }
+}
