@@ -1,7 +1,7 @@
 //! What the simulation and the reference tests need of the crate's insides. It is no interface.
 
 pub use crate::cli::Cli;
-pub use crate::cloudmap::client::wire::{
+pub use crate::cloudmap::wire::{
     Accepted, Instances, Namespace, OperationProgress, Page, Request, Response, ServiceDetails,
     ServiceSummary, Tags, Transport,
 };
@@ -9,15 +9,14 @@ pub use crate::cloudmap::{
     Access, AccessSettings, CloudMap, Error, ErrorKind, Limits, Operation, Settings,
 };
 pub use crate::controller::{Connections, run as run_controller};
-pub use crate::model::conditions::Progress;
-pub use crate::model::export::local::LocalExport;
+pub use crate::model::export::Progress;
 pub use crate::model::format::attributes::Attributes;
 pub use crate::model::format::beacon::Beacon;
-pub use crate::model::format::snapshot::{Announcement, MAX_INSTANCES, RawInstance};
+pub use crate::model::format::{Announcement, MAX_INSTANCES, RawInstance};
 pub use crate::model::spec::Spec;
 pub use crate::model::{
-    Binding, Endpoint, Identity, IpFamily, Layout, Mode, Port, Protocol, REMOVAL_TIMEOUT,
-    ServiceKey, Target,
+    Binding, Endpoint, Identity, IpFamily, Layout, LocalExport, Mode, Port, Protocol,
+    REMOVAL_TIMEOUT, ServiceKey, Target,
 };
 pub use crate::tasks::{Fence, WallClock};
 pub use crate::telemetry::Metrics;

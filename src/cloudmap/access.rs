@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::catalog::{Namespaces, ServiceIdCache};
 use super::client::wire::{DiscoverInstances, Instances, Namespace, Transport};
 use super::client::{Error, ErrorKind, Gateway, Limits, Permit};
-use crate::model::format::snapshot::RawInstance;
+use crate::model::format::RawInstance;
 use crate::model::{Layout, Location, Priority};
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Caches;
-use crate::model::export::local::{ExportContext, Invalid, LocalExport, assemble};
-use crate::model::{CurrentOrigin, NamespaceScope, ServiceKey, ZoneMap};
+use crate::model::export::local::{ExportContext, Invalid, assemble};
+use crate::model::{CurrentOrigin, LocalExport, NamespaceScope, ServiceKey, ZoneMap};
 
 pub struct LocalState {
     pub caches: Caches,

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::cloudmap::client::wire::Transport;
+use crate::cloudmap::wire::Transport;
 use crate::tasks::WallClock;
 use crate::telemetry::Metrics;
 use crate::telemetry::probes::Readiness;

@@ -7,11 +7,12 @@ use tracing::{Instrument, info, info_span};
 
 use super::connections::Connections;
 use super::term::Term;
-use crate::cloudmap::{self, Access, CloudMap};
+use crate::cloudmap;
+use crate::cloudmap::{Access, CloudMap};
 use crate::cluster::{ApiServer, Caches, Elector, IdentitySource, LocalState};
 use crate::config::connect::{access_settings, client_limits};
 use crate::config::flags::{CommonFlags, ControllerFlags, Switch};
-use crate::model::format::snapshot::MAX_INSTANCES;
+use crate::model::format::MAX_INSTANCES;
 use crate::model::{Identity, NamespaceScope, ZoneMap};
 use crate::tasks::Fence;
 use crate::worker::Context;

@@ -9,11 +9,10 @@ use tokio::time::{Instant, sleep};
 use super::deadline::Deadline;
 use super::output::{progress, roughly, some_of};
 use crate::cloudmap::{Access, Discovered, Error, Operation};
-use crate::model::format::beacon;
 use crate::model::format::beacon::Beacon;
-use crate::model::format::snapshot::RawInstance;
-use crate::model::peers::{Liveness, Probe, ProbedPeer, watch_time};
-use crate::model::{ClusterId, ClustersetId, Priority, Source};
+use crate::model::format::{RawInstance, beacon};
+use crate::model::peers::{Probe, ProbedPeer, watch_time};
+use crate::model::{ClusterId, ClustersetId, Liveness, Priority, Source};
 
 const READ_INTERVAL: Duration = Duration::from_secs(1);
 /// A wait that ends sooner needs no explanation.

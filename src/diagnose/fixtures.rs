@@ -10,9 +10,9 @@ use super::deployment::ControllerDeployment;
 use super::feed::Feed;
 use crate::cloudmap::Discovered;
 use crate::config::subcommands::RunFlags;
-use crate::model::format::snapshot::{RawInstance, Snapshot};
-use crate::model::peers::{Liveness, Probe};
-use crate::model::{ClustersetId, Identity, ServiceKey, Source, Writer};
+use crate::model::format::{RawInstance, Snapshot};
+use crate::model::peers::Probe;
+use crate::model::{ClustersetId, Identity, Liveness, ServiceKey, Source, Writer};
 
 pub const NOW: u64 = 1_800_000_000_000;
 

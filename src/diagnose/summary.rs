@@ -8,11 +8,9 @@ use serde::Serialize;
 use super::feed::Feed;
 use super::output::some_of;
 use crate::api::ServiceType;
-use crate::model::format::snapshot::Snapshot;
+use crate::model::format::Snapshot;
 use crate::model::import::merge::{Export, merge};
-use crate::model::peers::{Liveness, PeerStatus};
-use crate::model::view::ShareView;
-use crate::model::{ClusterId, Port, ServiceKey, Source, Writer};
+use crate::model::{ClusterId, Liveness, PeerStatus, Port, ServiceKey, Share, Source, Writer};
 
 const AWS_CONTROLLER: &str = "AWS controller";
 
@@ -97,13 +95,14 @@ pub fn describe_port(port: &Port) -> String {
     )
 }
 
-pub fn ready_addresses<'a>(
-    snapshot: &'a Snapshot,
+pub fn ready_addresses(
+    snapshot: &Snapshot,
     source: &Source,
-) -> impl Iterator<Item = IpAddr> + use<'a> {
-    let instances = snapshot.shares.get(source).into_iter().flatten();
-    let targets = instances.filter_map(|instance| instance.record.as_ref()?.target.as_ref());
-    targets
+) -> impl Iterator<Item = IpAddr> + use<> {
+    snapshot
+        .share(source)
+        .into_iter()
+        .flat_map(|share| share.targets)
         .filter(|target| target.endpoint.ready)
         .map(|target| target.endpoint.address)
 }
@@ -112,20 +111,16 @@ pub fn ready_addresses<'a>(
 pub fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary> {
     let writers = services
         .values()
-        .flat_map(|snapshot| snapshot.shares.keys());
+        .flat_map(|snapshot| snapshot.instances.keys());
     let sources: BTreeSet<_> = writers
         .chain(feed.iter().flat_map(|feed| feed.beacons.keys()))
         .collect();
     let summarize = |source: &Source| {
         let peer = feed.and_then(|feed| feed.beacons.get(source));
-        let shares = || {
-            services
-                .values()
-                .filter_map(|snapshot| snapshot.shares.get(source))
-        };
-        let mut specs = shares()
-            .flatten()
-            .filter_map(|instance| instance.record.as_ref()?.spec.as_ref());
+        let shares: Vec<_> = services
+            .values()
+            .filter_map(|snapshot| snapshot.share(source))
+            .collect();
         let ready = services.values().map(|snapshot| {
             ready_addresses(snapshot, source)
                 .collect::<BTreeSet<_>>()
@@ -147,13 +142,18 @@ pub fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary>
                 Some(Liveness::Unproven) | None => State::Unknown,
             },
             drained: peer.map_or_else(
-                || specs.any(|one| one.spec.cluster_drained),
+                || {
+                    shares
+                        .iter()
+                        .filter_map(Share::spec)
+                        .any(|spec| spec.cluster_drained)
+                },
                 |peer| peer.beacon.drained,
             ),
             heartbeat_age_seconds: peer.and_then(|peer| Some(peer.age?.as_secs())),
-            services: shares().count(),
+            services: shares.len(),
             ready_endpoints: ready.sum(),
-            instances: shares().map(Vec::len).sum(),
+            instances: shares.iter().map(|share| share.instances).sum(),
         }
     };
     sources.into_iter().map(summarize).collect()
@@ -161,19 +161,15 @@ pub fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary>
 
 /// Each cluster's export, as an importer would read it.
 pub fn exports(snapshot: &Snapshot, feed: Option<&Feed>) -> Vec<Export> {
-    let view = |(source, instances): (&Source, &Vec<_>)| ShareView {
-        source: source.clone(),
-        instances: instances.clone(),
-        horizon: None,
-        has_shrunk: false,
-        standing: feed
-            .and_then(|feed| feed.beacons.get(source))
+    let mut shares = snapshot.shares();
+    for share in &mut shares {
+        share.status = feed
+            .and_then(|feed| feed.beacons.get(&share.source))
             .map(|peer| PeerStatus {
                 liveness: peer.liveness,
                 drained: peer.beacon.drained,
-            }),
-    };
-    let shares: Vec<_> = snapshot.shares.iter().map(view).collect();
+            });
+    }
     Export::remote(&shares, |_| false)
 }
 

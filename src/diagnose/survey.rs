@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::deadline::Deadline;
 use super::output::counted;
 use crate::cloudmap::{Access, Discovered, Error, Pace};
-use crate::model::format::snapshot::Snapshot;
+use crate::model::format::Snapshot;
 use crate::model::{ClustersetId, Location, Priority, ServiceKey};
 
 const CONCURRENCY: usize = 32;

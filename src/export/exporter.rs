@@ -11,12 +11,13 @@ use super::gauges::Gauges;
 use super::predecessor::PredecessorCheck;
 use super::writer::Writer;
 use crate::cluster::{ExportState, Failure};
-use crate::model::ServiceKey;
-use crate::model::conditions::{Progress, READY, is_true};
+use crate::model::conditions::{READY, is_true};
 use crate::model::export::conditions::{invalid_export, valid_export};
-use crate::model::export::lifecycle::{self, Finalize, PROGRESS_CHECK_INTERVAL};
-use crate::model::export::local::{ExportObject, LocalExport};
+use crate::model::export::lifecycle::{Finalize, PROGRESS_CHECK_INTERVAL};
+use crate::model::export::local::ExportObject;
+use crate::model::export::{Progress, lifecycle};
 use crate::model::view::View;
+use crate::model::{LocalExport, ServiceKey};
 use crate::worker::{Context, Outcome, Reconciler, Triggers};
 
 pub struct Exporter {
@@ -71,8 +72,12 @@ impl Reconciler for Exporter {
             api,
             ..
         } = &self.context;
-        let view = || key.is_valid().then(|| cloud_map.view(key)).flatten();
-        if cloud_map.rivalry(view().as_deref()).predecessor
+        let view = || {
+            key.is_valid()
+                .then(|| cloud_map.view_or_request(key))
+                .flatten()
+        };
+        if cloud_map.id_conflict(view().as_deref()).predecessor
             && self.predecessor.ran_here(&local.caches, api).await?
         {
             cloud_map.adopt();
@@ -86,7 +91,7 @@ impl Reconciler for Exporter {
             let protected = self.writer.set_finalizer(key, true).await;
             state = local.export_state(key);
             if let (Err(_), Some(view), ExportState::Valid(local)) = (&protected, view(), &state)
-                && !view.instances_of(&cloud_map.identity().source()).is_empty()
+                && view.has_instances_of(&cloud_map.identity().source())
             {
                 self.publish(key, Some(local.clone()), Some(&view));
             }
@@ -165,11 +170,11 @@ impl Exporter {
         if !key.is_valid() {
             return Progress::Done;
         }
-        if let Some(why) = local.frozen(key, &cloud_map.place(key)) {
+        if let Some(why) = local.frozen(key, &cloud_map.origin(key)) {
             return Progress::Failed(why);
         }
         match cloud_map
-            .rivalry(view)
+            .id_conflict(view)
             .obstacle
             .filter(|_| wanted.is_some())
         {

@@ -100,20 +100,22 @@ impl Planner {
             .take_if(|import| import.manager == Manager::Other)
             .is_some();
 
-        let view = cloud_map.view(key);
+        let view = cloud_map.view_or_request(key);
         let export = match local.export_state(key) {
-            ExportState::Valid(export) if cloud_map.rivalry(view.as_deref()).obstacle.is_none() => {
+            ExportState::Valid(export)
+                if cloud_map.id_conflict(view.as_deref()).obstacle.is_none() =>
+            {
                 Some(export)
             }
             _ => None,
         };
-        let (place, own) = (cloud_map.place(key), cloud_map.own_sources());
+        let (place, own) = (cloud_map.origin(key), cloud_map.own_sources());
         let inputs = ImportInputs {
             cluster: &cloud_map.identity().cluster,
             local: export.as_ref(),
             own_sources: &own,
             view: view.as_deref(),
-            reads_failing: view.is_none() && cloud_map.trouble(key).is_some(),
+            reads_failing: view.is_none() && cloud_map.read_error(key).is_some(),
             origin: &place.origin,
             frozen: local.frozen(key, &place),
         };
@@ -200,9 +202,7 @@ impl Planner {
     ) -> Decision {
         let (cloud_map, now) = (&self.context.cloud_map, Instant::now());
         let (since, own) = (since.unwrap_or(now), cloud_map.own_sources());
-        let withdrawing = own
-            .iter()
-            .any(|source| !view.instances_of(source).is_empty());
+        let withdrawing = own.iter().any(|source| view.has_instances_of(source));
         let import = Unexported {
             since: since.into_std(),
             writes_pending: view.expecting || withdrawing,

@@ -1,14 +1,11 @@
-//! What one Cloud Map instance says.
+//! Endpoints and their ports.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::ClusterId;
 use super::names::{is_dns_label, is_qualified_name};
-use super::spec::Published;
-use crate::api::ServiceType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -77,6 +74,21 @@ pub struct Port {
 }
 
 impl Port {
+    /// From the fields that Services, slices and ServiceImports have in common.
+    pub fn from_fields(
+        name: Option<&str>,
+        protocol: Option<&str>,
+        port: i32,
+        app_protocol: Option<&str>,
+    ) -> Option<Self> {
+        Some(Self {
+            name: name.unwrap_or_default().into(),
+            protocol: protocol.map_or(Some(Protocol::Tcp), Protocol::parse)?,
+            port: u16::try_from(port).ok().filter(|port| *port != 0)?,
+            app_protocol: app_protocol.map(Into::into),
+        })
+    }
+
     pub fn is_valid(&self) -> bool {
         (self.name.is_empty() || is_dns_label(&self.name))
             && self.port != 0
@@ -134,7 +146,8 @@ pub struct Target {
     pub binding: Option<Binding>,
 }
 
-/// What makes two records the same instance, whatever their ids. `None` is the placeholder's.
+/// Identifies a target: its address, and its port's name and number. `None` stands for an export
+/// that has no target.
 pub type EndpointKey = Option<(IpAddr, Option<(Arc<str>, u16)>)>;
 
 impl Target {
@@ -144,46 +157,5 @@ impl Target {
             .as_ref()
             .map(|binding| (binding.name.clone(), binding.endpoint_port));
         Some((self.endpoint.address, port))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Writer {
-    /// A cloudmap-mcs, in the cluster whose `kube-system` has this UID.
-    Uid(Arc<str>),
-    /// The record has no `MCS_SPEC`.
-    AwsController,
-    /// Its `MCS_SPEC` is too damaged to tell.
-    Unknown,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Source {
-    pub cluster: ClusterId,
-    pub writer: Writer,
-}
-
-/// Its source is kept beside it, once for all records of a share.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
-    /// Absent if the AWS controller wrote the record, or if the spec cannot be read.
-    pub spec: Option<Arc<Published>>,
-    pub service_type: ServiceType,
-    pub created_millis: i64,
-    /// Absent from a placeholder.
-    pub target: Option<Target>,
-    /// Whether the AWS controller's queries return it.
-    pub visible: bool,
-}
-
-impl Record {
-    pub fn key(&self) -> EndpointKey {
-        self.target.as_ref().and_then(Target::key)
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.target
-            .as_ref()
-            .is_some_and(|target| target.endpoint.ready)
     }
 }

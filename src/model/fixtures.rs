@@ -4,11 +4,8 @@ pub mod random;
 
 use std::sync::Arc;
 
-use super::export::local::LocalExport;
-use super::format::attributes;
-use super::format::snapshot::Instance;
-use super::spec::{Published, Routing, Spec};
-use super::{Binding, Endpoint, Identity, IpFamily, Metadata, Port, Protocol, Record, Target};
+use super::spec::{Routing, Spec};
+use super::{Binding, Endpoint, Identity, IpFamily, LocalExport, Metadata, Port, Protocol, Target};
 use crate::api::ServiceType;
 
 pub fn identity(cluster: &str) -> Identity {
@@ -83,24 +80,4 @@ pub fn export(ready: &[u8], unready: &[u8]) -> LocalExport {
         targets: ready.chain(unready).collect(),
         left_out: None,
     }
-}
-
-pub fn record(spec: &Spec, counter: u64, target: Option<Target>) -> Record {
-    Record {
-        spec: Some(Arc::new(Published {
-            counter,
-            spec: Arc::new(spec.clone()),
-        })),
-        service_type: spec.service_type,
-        created_millis: spec.created,
-        visible: target
-            .as_ref()
-            .is_some_and(|target| target.endpoint.ready && target.binding.is_some()),
-        target,
-    }
-}
-
-pub fn instance(writer: &Identity, id: &str, record: Record, stamp: u64) -> Arc<Instance> {
-    let attributes = attributes::encode(writer, &record, stamp);
-    Arc::new(Instance::new(id, &attributes, Some(record)))
 }

@@ -1,8 +1,8 @@
 //! Every decision, as pure functions: no I/O and no clock. Callers pass the time in.
 //!
 //! ```text
-//! local ──► diff ──► attributes ──► (Cloud Map) ──► snapshot ──► settle ──► merge ──► slices
-//!   └───────────────────────────────────────────────────────────────────────┘   └──► import_plan
+//! export::local ──► format::Format ──► (Cloud Map) ──► format::Reader ──► import::merge ──► import::plan
+//!            LocalExport          writes         instances           Share
 //! ```
 
 pub mod conditions;
@@ -14,28 +14,30 @@ pub mod spec;
 pub mod view;
 
 mod endpoint;
+mod identity;
 mod lag;
 mod layout;
 mod names;
 mod priority;
 mod scope;
+mod share;
 mod zones;
 
 #[cfg(test)]
 pub(crate) mod fixtures;
 
-pub use endpoint::{
-    Binding, Endpoint, EndpointKey, IpFamily, Port, Protocol, Record, Source, Target, Writer,
-};
+pub use endpoint::{Binding, Endpoint, EndpointKey, IpFamily, Port, Protocol, Target};
+pub use identity::{Identity, Source, Writer};
 pub use import::origin::{CurrentOrigin, Origin};
 pub use lag::{MAX_LAG, REMOVAL_TIMEOUT};
 pub use layout::{Layout, Location, NAMESPACE_DESCRIPTION, describe_service, described_namespace};
 pub use names::{
-    ClusterId, ClustersetId, Identity, InvalidName, ServiceKey, is_dns_label, is_label_value,
-    parse_bool, printable,
+    ClusterId, ClustersetId, InvalidName, ServiceKey, is_dns_label, is_label_value, parse_bool,
+    printable,
 };
 pub use priority::Priority;
 pub use scope::{KeyFilter, KeyPattern, LabelSelector, Mode, NamespaceScope};
+pub use share::{Description, Liveness, LocalExport, PeerStatus, Share};
 pub use zones::ZoneMap;
 
 /// Labels or annotations.

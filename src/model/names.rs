@@ -7,8 +7,6 @@ use std::sync::Arc;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::{Source, Writer};
-
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidName {
     #[error(
@@ -180,44 +178,6 @@ impl FromStr for ServiceKey {
 impl fmt::Display for ServiceKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
-    }
-}
-
-/// Who this controller speaks for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Identity {
-    pub cluster: ClusterId,
-    pub clusterset: ClustersetId,
-    /// The UID of `kube-system`, which tells two clusters with one id apart.
-    pub uid: Arc<str>,
-}
-
-impl Identity {
-    pub fn source(&self) -> Source {
-        Source {
-            cluster: self.cluster.clone(),
-            writer: Writer::Uid(self.uid.clone()),
-        }
-    }
-
-    /// The AWS controller's instances under this cluster's id.
-    pub fn predecessor(&self) -> Source {
-        Source {
-            cluster: self.cluster.clone(),
-            writer: Writer::AwsController,
-        }
-    }
-
-    /// Starts every instance id that this cluster makes, so that none collides with another's.
-    pub fn id_prefix(&self) -> String {
-        format!(
-            "mcs-{}-",
-            short_hash([self.clusterset.as_str(), self.cluster.as_str(), &self.uid])
-        )
-    }
-
-    pub fn beacon_id(&self) -> String {
-        format!("{}beacon", self.id_prefix())
     }
 }
 

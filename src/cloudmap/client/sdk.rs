@@ -16,7 +16,7 @@ use super::wire::{
     Accepted, Instances, Namespace, OperationProgress, Page, Request, Response, ServiceDetails,
     ServiceSummary, Tags, Transport,
 };
-use crate::model::format::snapshot::{MAX_INSTANCES, RawInstance};
+use crate::model::format::{MAX_INSTANCES, RawInstance};
 use crate::telemetry::logs::describe;
 
 pub struct Sdk {

@@ -6,8 +6,8 @@ use futures::future::BoxFuture;
 
 use super::error::Error;
 use super::operation::Operation;
+use crate::model::format::RawInstance;
 use crate::model::format::attributes::Attributes;
-use crate::model::format::snapshot::RawInstance;
 
 pub type Tags = Vec<(String, String)>;
 

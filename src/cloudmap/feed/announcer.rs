@@ -8,12 +8,16 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
-use super::reader::{Claim, Feed, OwnBeacons};
-use crate::cloudmap::catalog::Provisioner;
+use super::reader::FeedReader;
+use crate::cloudmap::access::Access;
+use crate::cloudmap::catalog::{Provisioner, ServiceRef};
 use crate::cloudmap::client::wire::{DeregisterInstance, RegisterInstance, new_token};
-use crate::cloudmap::{Access, Error, ErrorKind, Operation, ServiceRef, Settings};
+use crate::cloudmap::client::{Error, ErrorKind, Operation};
+use crate::cloudmap::settings::Settings;
+use crate::model::export::Claim;
+use crate::model::format::Announcement;
 use crate::model::format::beacon::{Beacon, ChangeLog, interval_for, set_written};
-use crate::model::format::snapshot::Announcement;
+use crate::model::peers::{FeedRead, OwnBeacons};
 use crate::model::{MAX_LAG, Priority, ServiceKey};
 use crate::tasks::Backoff;
 
@@ -22,22 +26,22 @@ const BUSY_RETRY: Backoff = Backoff::from_millis(60, 1000);
 const RETRY: Backoff = Backoff::from_millis(500, 5000);
 const REMOVAL_RETRY: Backoff = Backoff::from_millis(2000, 60_000);
 /// An accepted write may still fail, so changes that the feed does not show by then are sent again.
-const UNSEEN: Duration = Duration::from_secs(4);
-/// An operation that blocks the beacon for this long is left behind, under its id.
-const BLOCKED: Duration = Duration::from_secs(8);
+const RESEND_AFTER: Duration = Duration::from_secs(4);
+/// If an operation blocks the beacon for this long, the beacon moves to a new instance id.
+const NEW_ID_AFTER: Duration = Duration::from_secs(8);
 /// The beacon takes at most this share of what `RegisterInstance` is allowed.
 const SHARE_OF_WRITES: f64 = 0.25;
 
 pub struct Announcer {
     access: Arc<Access>,
     settings: Arc<Settings>,
-    feed: Arc<Feed>,
+    feed: Arc<FeedReader>,
     provisioner: Arc<Provisioner>,
     log: Mutex<ChangeLog>,
     drained: watch::Sender<bool>,
-    more: Notify,
+    changed: Notify,
     /// Why the beacon cannot be written.
-    pub failure: Mutex<Option<Error>>,
+    failure: Mutex<Option<Error>>,
     retired: watch::Sender<bool>,
 }
 
@@ -45,7 +49,7 @@ impl Announcer {
     pub fn new(
         access: Arc<Access>,
         settings: Arc<Settings>,
-        feed: Arc<Feed>,
+        feed: Arc<FeedReader>,
         provisioner: Arc<Provisioner>,
     ) -> Self {
         Self {
@@ -55,7 +59,7 @@ impl Announcer {
             provisioner,
             log: Mutex::default(),
             drained: watch::Sender::new(false),
-            more: Notify::new(),
+            changed: Notify::new(),
             failure: Mutex::default(),
             retired: watch::Sender::new(false),
         }
@@ -64,14 +68,19 @@ impl Announcer {
     pub fn announce(&self, key: &ServiceKey, change: Announcement) {
         if self.settings.change_feed {
             self.log.lock().push(key, change);
-            self.more.notify_one();
+            self.changed.notify_one();
         }
     }
 
     pub fn set_drained(&self, drained: bool) {
         if self.drained.send_replace(drained) != drained {
-            self.more.notify_one();
+            self.changed.notify_one();
         }
+    }
+
+    /// Why the beacon cannot be written.
+    pub fn failure(&self) -> Option<Error> {
+        self.failure.lock().clone()
     }
 
     /// Stops the beacon for good, and takes it away.
@@ -88,17 +97,13 @@ impl Announcer {
             sleep(MAX_LAG).await;
             return self.remove().await;
         }
-        let (mut claim, mut own, mut retired) = (
-            self.feed.claim.subscribe(),
-            self.feed.own.subscribe(),
-            self.retired.subscribe(),
-        );
-        let _ = own.wait_for(Option::is_some).await;
+        let (mut claim, mut retired) = (self.feed.watch_claim(), self.retired.subscribe());
+        self.feed.first_read().await;
         loop {
             let ours = *claim.borrow_and_update() == Claim::Ours;
             let work = async {
                 if ours {
-                    self.beat().await
+                    self.keep_writing().await
                 } else {
                     self.remove().await
                 }
@@ -113,17 +118,13 @@ impl Announcer {
         }
     }
 
-    fn own(&self) -> OwnBeacons {
-        self.feed.own.borrow().clone().unwrap_or_default()
-    }
-
-    async fn beat(&self) {
+    async fn keep_writing(&self) {
         let (identity, now) = (&self.settings.identity, self.settings.clock.now_millis());
-        let previous = self.own().latest;
+        let previous = self.feed.own_beacons().latest;
         let mut beacon = Beacon {
             cluster: identity.cluster.clone(),
             uid: identity.uid.clone(),
-            claimed: *self.feed.claimed.lock().get_or_insert(now),
+            claimed: self.feed.claim_id(now),
             epoch: now,
             heartbeat: 0,
             interval: interval_for(self.settings.cluster_ttl),
@@ -143,7 +144,7 @@ impl Announcer {
             };
             self.access
                 .services
-                .insert(self.feed.location.clone(), service);
+                .insert(self.feed.location().clone(), service);
         }
 
         // How long Cloud Map takes before it accepts the next write; learned as we go.
@@ -154,7 +155,7 @@ impl Announcer {
             while let Err(error) = self.write(&id, &mut beacon).await {
                 if error.kind == ErrorKind::Conflict {
                     busy += 1;
-                    if began.elapsed() >= BLOCKED && busy % 4 == 0 {
+                    if began.elapsed() >= NEW_ID_AFTER && busy % 4 == 0 {
                         id = format!("{}-{}", identity.beacon_id(), beacon.heartbeat);
                     }
                     sleep(BUSY_RETRY.after(busy)).await;
@@ -162,7 +163,7 @@ impl Announcer {
                 }
                 failures += 1;
                 if error.kind == ErrorKind::Quota {
-                    id = self.own().latest.map_or(id, |(id, _)| id);
+                    id = self.feed.own_beacons().latest.map_or(id, |(id, _)| id);
                 }
                 let pause = if error.is_transient() {
                     RETRY.after(failures)
@@ -178,34 +179,35 @@ impl Announcer {
             let accepted = Instant::now();
             match last_accepted.replace(accepted) {
                 Some(last) if busy > 0 && failures == 0 => {
-                    turnaround = (accepted - last).min(turnaround * 2).min(UNSEEN)
+                    turnaround = (accepted - last).min(turnaround * 2).min(RESEND_AFTER)
                 }
                 Some(last) if began - last <= turnaround * 2 => {
                     turnaround = turnaround.mul_f64(0.98).max(Duration::from_millis(50))
                 }
                 _ => {}
             }
-            self.remove_left_behind(&id, &beacon).await;
-            let fair = Duration::from_secs_f64(
+            self.remove_old_id(&id, &beacon).await;
+            let min_gap = Duration::from_secs_f64(
                 (self.access.gateway.rate(Operation::RegisterInstance) * SHARE_OF_WRITES).recip(),
             );
-            sleep_until(accepted + turnaround.max(fair).min(beacon.interval)).await;
-            self.await_reason(&beacon, accepted).await;
+            sleep_until(accepted + turnaround.max(min_gap).min(beacon.interval)).await;
+            self.await_next_write(&beacon, accepted).await;
         }
     }
 
     /// Waits until there is news, a heartbeat is due, or the last write seems lost.
-    async fn await_reason(&self, beacon: &Beacon, written: Instant) {
-        let mut deadline = written + UNSEEN.min(beacon.interval);
+    async fn await_next_write(&self, beacon: &Beacon, written: Instant) {
+        let mut deadline = written + RESEND_AFTER.min(beacon.interval);
         while !self.log.lock().has_waiting() && *self.drained.borrow() == beacon.drained {
             tokio::select! {
                 biased;
-                () = self.more.notified() => continue,
+                () = self.changed.notified() => continue,
                 () = sleep_until(deadline) => {}
             }
             let news = |beacon: &Beacon| (beacon.epoch, beacon.sequence, beacon.drained);
             let shown = self
-                .own()
+                .feed
+                .own_beacons()
                 .latest
                 .is_some_and(|(_, seen)| news(&seen) == news(beacon));
             if !shown || deadline >= written + beacon.interval {
@@ -218,7 +220,7 @@ impl Announcer {
     async fn write(&self, id: &str, beacon: &mut Beacon) -> Result<(), Error> {
         let service = self
             .provisioner
-            .ensure(&self.feed.location, false, Priority::Urgent)
+            .ensure(self.feed.location(), false, Priority::Urgent)
             .await?;
         let permit = self
             .access
@@ -227,7 +229,8 @@ impl Announcer {
             .await;
         // Readers ignore a beacon that seems older than the last, as it would after a clock's step back.
         if let Some((_, seen)) = self
-            .own()
+            .feed
+            .own_beacons()
             .latest
             .filter(|(_, seen)| seen.position() > beacon.position())
         {
@@ -237,7 +240,7 @@ impl Announcer {
         beacon.heartbeat += 1;
         beacon.drained = *self.drained.borrow();
         beacon.service = service.to_string();
-        beacon.claimed = self.feed.claimed.lock().unwrap_or(beacon.claimed);
+        beacon.claimed = self.feed.claim_id(beacon.claimed);
         let mut attributes = beacon.encode(&self.settings.identity.clusterset);
         set_written(&mut attributes, self.settings.clock.now_millis());
         let request = RegisterInstance {
@@ -256,7 +259,7 @@ impl Announcer {
             .as_ref()
             .is_err_and(|error| error.kind == ErrorKind::NotFound)
         {
-            self.access.services.evict(&self.feed.location);
+            self.access.services.evict(self.feed.location());
         }
         result
     }
@@ -278,9 +281,10 @@ impl Announcer {
         *reported = failure;
     }
 
-    /// One attempt for each heartbeat, at most: the operation that blocked an id may still be running.
-    async fn remove_left_behind(&self, current: &str, beacon: &Beacon) {
-        let OwnBeacons { ids, latest } = self.own();
+    /// Deregisters one earlier id of the beacon. If its operation is still running, a later
+    /// heartbeat tries again.
+    async fn remove_old_id(&self, current: &str, beacon: &Beacon) {
+        let OwnBeacons { ids, latest } = self.feed.own_beacons();
         if latest.is_some_and(|(id, _)| id == current)
             && let Some(id) = fastrand::choice(
                 ids.into_iter()
@@ -319,12 +323,11 @@ impl Announcer {
     }
 
     async fn try_to_remove(&self) -> Result<bool, Error> {
-        let (own, ..) = self.feed.decode(
-            &self
-                .access
-                .discover(&self.feed.location, Priority::First)
-                .await?,
-        );
+        let found = self
+            .access
+            .discover(self.feed.location(), Priority::First)
+            .await?;
+        let own = FeedRead::decode(&found.instances, &self.settings.identity).own;
         for id in &own.ids {
             let service = match own
                 .latest
@@ -334,7 +337,7 @@ impl Announcer {
                 Some((_, beacon)) => beacon.service.clone(),
                 None => self
                     .provisioner
-                    .ensure(&self.feed.location, true, Priority::Change)
+                    .ensure(self.feed.location(), true, Priority::Change)
                     .await?
                     .to_string(),
             };

@@ -1,4 +1,7 @@
-//! The change feed: reading every cluster's beacon, and writing ours.
+//! The change feed: reading every cluster's beacon, and writing this cluster's.
 
-pub mod announcer;
-pub mod reader;
+mod announcer;
+mod reader;
+
+pub use announcer::Announcer;
+pub use reader::{FeedListener, FeedReader};

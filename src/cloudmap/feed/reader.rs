@@ -1,64 +1,59 @@
 //! Reads every cluster's beacon, once a second.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{error, info, warn};
 
-use crate::cloudmap::access::Discovered;
-use crate::cloudmap::read::directory::Directory;
-use crate::cloudmap::{Access, Error, Operation, Settings};
-use crate::model::format::attributes::Flaw;
-use crate::model::format::beacon::Beacon;
-use crate::model::peers::{Liveness, News};
-use crate::model::{Location, Priority, Source};
+use crate::cloudmap::access::{Access, Discovered};
+use crate::cloudmap::client::{Error, Operation};
+use crate::cloudmap::settings::Settings;
+use crate::cloudmap::skipped::Skipped;
+use crate::model::export::{Claim, explain_duplicate};
+use crate::model::format::FeedTrust;
+use crate::model::peers::{FeedRead, News, OwnBeacons, Peers};
+use crate::model::{Liveness, Location, PeerStatus, Priority, Source};
 use crate::tasks::Backoff;
 
 const PERIOD: Duration = Duration::from_secs(1);
 const RETRY: Backoff = Backoff::from_millis(1000, 4000);
-/// After this long without a successful read, the feed cannot be used.
-const GIVEN_UP: Duration = Duration::from_secs(8);
+/// After this long without a successful read, the feed counts as unavailable.
+const UNAVAILABLE_AFTER: Duration = Duration::from_secs(8);
 /// Other reads wait no longer than this for the feed's first.
 const HEAD_START: Duration = Duration::from_secs(3);
 
-/// Whether this cluster may use its id.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Claim {
-    Unknown,
-    Ours,
-    /// The cluster with this UID had it first.
-    Lost(Arc<str>),
+/// The reader of services, as the feed sees it.
+pub trait FeedListener: Sync {
+    fn on_news(&self, news: Vec<News>);
+    fn on_claim_changed(&self);
+    /// When a service was first read successfully.
+    fn first_success(&self) -> Option<Instant>;
 }
 
-/// This cluster's instances in the feed, as last read.
-#[derive(Clone, Debug, Default)]
-pub struct OwnBeacons {
-    pub ids: Vec<String>,
-    /// The newest that can be read, with its id.
-    pub latest: Option<(String, Beacon)>,
-}
-
-pub struct Feed {
+pub struct FeedReader {
     access: Arc<Access>,
     settings: Arc<Settings>,
-    directory: Arc<Directory>,
-    pub location: Location,
-    pub claim: watch::Sender<Claim>,
+    location: Location,
+    claim: watch::Sender<Claim>,
     /// `None` until a read has succeeded.
-    pub own: watch::Sender<Option<OwnBeacons>>,
-    /// Since when this cluster has used its id, in Unix milliseconds.
-    pub claimed: Mutex<Option<u64>>,
-    /// Why the feed cannot be used.
-    pub unusable: Mutex<Option<String>>,
-    pub gap: Notify,
+    own: watch::Sender<Option<OwnBeacons>>,
+    state: Mutex<State>,
 }
 
-impl Feed {
-    pub fn new(access: Arc<Access>, settings: Arc<Settings>, directory: Arc<Directory>) -> Self {
+struct State {
+    peers: Peers,
+    /// Since when this cluster has used its id, in Unix milliseconds.
+    claimed: Option<u64>,
+    /// Why the feed cannot be used.
+    unavailable: Option<String>,
+    skipped: Skipped,
+}
+
+impl FeedReader {
+    pub fn new(access: Arc<Access>, settings: Arc<Settings>) -> Self {
         Self {
             location: access.layout.feed(&settings.identity.clusterset),
             claim: watch::Sender::new(if settings.change_feed {
@@ -67,185 +62,218 @@ impl Feed {
                 Claim::Ours
             }),
             own: watch::Sender::new(None),
-            claimed: Mutex::default(),
-            unusable: Mutex::default(),
-            gap: Notify::new(),
+            state: Mutex::new(State {
+                peers: Peers::new(settings.cluster_ttl, Instant::now().into_std()),
+                claimed: None,
+                unavailable: None,
+                skipped: Skipped::default(),
+            }),
             access,
             settings,
-            directory,
         }
     }
 
-    pub async fn run(&self) {
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    pub fn claim(&self) -> Claim {
+        self.claim.borrow().clone()
+    }
+
+    pub fn watch_claim(&self) -> watch::Receiver<Claim> {
+        self.claim.subscribe()
+    }
+
+    /// Claims the id as of `now`, unless this cluster has before. Returns the time of its claim.
+    pub fn claim_id(&self, now: u64) -> u64 {
+        *self.state.lock().claimed.get_or_insert(now)
+    }
+
+    /// This cluster's instances in the last read.
+    pub fn own_beacons(&self) -> OwnBeacons {
+        self.own.borrow().clone().unwrap_or_default()
+    }
+
+    pub async fn first_read(&self) {
+        let _ = self.own.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Waits briefly for the first read, which tells the reader of services what to expect.
+    pub async fn head_start(&self) {
+        let mut claim = self.watch_claim();
+        let _ = timeout(HEAD_START, claim.wait_for(|claim| *claim != Claim::Unknown)).await;
+    }
+
+    /// Why the feed cannot be used.
+    pub fn unavailable(&self) -> Option<String> {
+        self.state.lock().unavailable.clone()
+    }
+
+    pub fn has_beacon(&self, source: &Source) -> bool {
+        self.state.lock().peers.get(source).is_some()
+    }
+
+    pub fn cluster_count(&self) -> usize {
+        self.state.lock().peers.iter().count()
+    }
+
+    /// For a service that was last read at `read`.
+    pub fn status(&self, source: &Source, read: Instant) -> Option<PeerStatus> {
+        let state = self.state.lock();
+        Some(state.peers.get(source)?.status_as_of(read.into_std()))
+    }
+
+    pub fn trust(&self, source: &Source) -> FeedTrust {
+        self.state
+            .lock()
+            .peers
+            .trust(source, Instant::now().into_std())
+    }
+
+    /// When a read last showed an older beacon than an earlier read had.
+    pub fn went_backwards(&self) -> Option<Instant> {
+        self.state
+            .lock()
+            .peers
+            .went_backwards()
+            .map(Instant::from_std)
+    }
+
+    pub fn update_gauges(&self) {
+        let metrics = self.access.gateway.metrics();
+        metrics.peer_beacon_age_seconds.reset();
+        metrics.peer_stale.reset();
+        metrics.peer_drained.reset();
+        let (own, state) = (self.settings.own_source(), self.state.lock());
+        for (source, peer) in state
+            .peers
+            .iter()
+            .filter(|(source, _)| Some(*source) != own.as_ref())
+        {
+            let labels = [source.cluster.as_str()];
+            let age = Instant::from_std(peer.moved_at).elapsed().as_secs_f64();
+            metrics
+                .peer_beacon_age_seconds
+                .with_label_values(&labels)
+                .set(age);
+            metrics
+                .peer_stale
+                .with_label_values(&labels)
+                .set(peer.stale_since.is_some().into());
+            metrics
+                .peer_drained
+                .with_label_values(&labels)
+                .set(peer.beacon.drained.into());
+        }
+    }
+
+    /// Runs until dropped, unless the feed is off.
+    pub async fn run(&self, listener: &impl FeedListener) {
         self.access.namespaces.first_listed().await;
-        let open = async {
-            if self.settings.change_feed {
-                let _ = timeout(
-                    HEAD_START,
-                    self.claim
-                        .subscribe()
-                        .wait_for(|claim| *claim != Claim::Unknown),
-                )
-                .await;
-            }
-            self.directory.open.send_replace(true);
-        };
-        if self.settings.change_feed {
-            tokio::join!(open, self.follow());
-        } else {
-            open.await;
+        if !self.settings.change_feed {
+            return;
         }
-    }
-
-    async fn follow(&self) {
-        let (mut skipped, mut failures, mut last_success) = (Vec::new(), 0, Instant::now());
+        let (mut failures, mut last_success) = (0, Instant::now());
         loop {
-            let permit = self
-                .access
-                .gateway
+            let gateway = &self.access.gateway;
+            let permit = gateway
                 .admit(Operation::DiscoverInstances, Priority::Urgent)
                 .await;
             let began = Instant::now();
             match self.access.discover_once(&self.location, permit).await {
                 Ok(discovered) => {
                     (failures, last_success) = (0, Instant::now());
-                    self.take_in(&discovered, &mut skipped);
+                    self.take_in(&discovered, listener);
                 }
                 Err(error) => {
                     failures += 1;
-                    self.fail(&error, last_success);
+                    if !error.is_transient() || last_success.elapsed() >= UNAVAILABLE_AFTER {
+                        self.mark_unavailable(&error, listener);
+                    }
                 }
             }
             sleep_until(began + PERIOD.max(RETRY.after(failures))).await;
         }
     }
 
-    fn fail(&self, error: &Error, last_success: Instant) {
-        if error.is_transient() && last_success.elapsed() < GIVEN_UP {
-            return;
-        }
-        *self.unusable.lock() = Some(error.to_string());
-        // Exports wait for the feed, unless it is the one thing in Cloud Map that cannot be read.
-        let others_work = self
-            .directory
-            .state
-            .lock()
-            .first_success
-            .is_some_and(|first| first.elapsed() >= GIVEN_UP);
-        if others_work && *self.claim.borrow() == Claim::Unknown {
-            self.set_claim(Claim::Ours);
+    fn mark_unavailable(&self, error: &Error, listener: &impl FeedListener) {
+        self.state.lock().unavailable = Some(error.to_string());
+        // Exports wait for the feed, unless it is the only thing in Cloud Map that cannot be read.
+        let others_work = listener
+            .first_success()
+            .is_some_and(|first| first.elapsed() >= UNAVAILABLE_AFTER);
+        if others_work && self.claim() == Claim::Unknown {
+            self.set_claim(Claim::Ours, listener);
         }
     }
 
-    /// This cluster's instances, the newest beacon of each cluster, and what could not be read.
-    pub fn decode(
-        &self,
-        discovered: &Discovered,
-    ) -> (OwnBeacons, Vec<Beacon>, Vec<(String, Flaw)>) {
-        let (own_source, own_prefix) = (
-            self.settings.identity.source(),
-            self.settings.identity.id_prefix(),
-        );
-        let (mut own, mut flawed) = (OwnBeacons::default(), Vec::new());
-        let mut newest: BTreeMap<Source, (&String, Beacon)> = BTreeMap::new();
-        for instance in &discovered.instances {
-            own.ids.extend(
-                instance
-                    .id
-                    .starts_with(&own_prefix)
-                    .then(|| instance.id.clone()),
-            );
-            match Beacon::decode(&instance.attributes) {
-                Ok(beacon)
-                    if newest
-                        .get(&beacon.source())
-                        .is_some_and(|(_, other)| other.position() > beacon.position()) => {}
-                Ok(beacon) => drop(newest.insert(beacon.source(), (&instance.id, beacon))),
-                Err(flaw) => flawed.push((instance.id.clone(), flaw)),
-            }
-        }
-        own.ids.sort();
-        let latest = newest
-            .get(&own_source)
-            .filter(|(id, _)| own.ids.contains(id));
-        own.latest = latest.map(|(id, beacon)| ((*id).clone(), beacon.clone()));
-        (
+    fn take_in(&self, discovered: &Discovered, listener: &impl FeedListener) {
+        let identity = &self.settings.identity;
+        let FeedRead {
             own,
-            newest.into_values().map(|(_, beacon)| beacon).collect(),
-            flawed,
-        )
-    }
-
-    fn take_in(&self, discovered: &Discovered, skipped: &mut Vec<(String, Flaw)>) {
-        let source = self.settings.identity.source();
-        let (own, beacons, flawed) = self.decode(discovered);
-        self.directory
-            .report_skipped(&self.location.to_string(), skipped, flawed);
-        *self.unusable.lock() = discovered.namespace_missing.then(|| {
+            beacons,
+            skipped,
+        } = FeedRead::decode(&discovered.instances, identity);
+        let mut state = self.state.lock();
+        state.skipped.report(
+            &self.location.to_string(),
+            skipped,
+            self.access.gateway.metrics(),
+        );
+        state.unavailable = discovered.namespace_missing.then(|| {
             format!(
                 "The feed's Cloud Map namespace \"{}\" does not exist",
                 self.location.namespace
             )
         });
-        let claimed = {
-            let mut claimed = self.claimed.lock();
-            *claimed = own
-                .latest
-                .iter()
-                .map(|(_, beacon)| beacon.claimed)
-                .chain(*claimed)
-                .min();
-            *claimed
-        };
-
-        let mut state = self.directory.state.lock();
+        let stored_claim = own.latest.iter().map(|(_, beacon)| beacon.claimed);
+        state.claimed = stored_claim.chain(state.claimed).min();
         let news = state.peers.observe(beacons, Instant::now().into_std());
-        let rival = state
-            .peers
-            .outranking(&source, claimed)
-            .filter(|_| self.settings.mode.exports());
-        let claim = rival.map_or(Claim::Ours, |beacon| Claim::Lost(beacon.uid.clone()));
+        let claim = Claim::judge(
+            &state.peers,
+            self.settings.own_source().as_ref(),
+            state.claimed,
+        );
         for item in &news {
-            if let News::PeerStatus(peer) = item
-                && *peer != source
-                && let Some(standing) = state.peers.get(peer).map(|peer| peer.standing())
+            if let News::Status(source) = item
+                && *source != identity.source()
+                && let Some(peer) = state.peers.get(source)
             {
-                match standing.liveness {
-                    Liveness::Stale => {
-                        warn!(peer = %peer.cluster, "a cluster is stale: its beacon has not moved for --cluster-ttl")
-                    }
-                    Liveness::Live => {
-                        info!(peer = %peer.cluster, drained = standing.drained, "a cluster is live")
-                    }
-                    Liveness::Unproven => {}
-                }
+                log_status(source, peer.status());
             }
         }
         drop(state);
-
-        if self.directory.hear(news) && *self.directory.open.borrow() {
-            self.gap.notify_one();
-        }
+        listener.on_news(news);
         self.own.send_replace(Some(own));
-        self.set_claim(claim);
+        self.set_claim(claim, listener);
     }
 
-    fn set_claim(&self, claim: Claim) {
-        if *self.claim.borrow() == claim {
+    fn set_claim(&self, claim: Claim, listener: &impl FeedListener) {
+        if self.claim() == claim {
             return;
         }
         if let Claim::Lost(uid) = &claim {
-            error!("{}", self.settings.explain_twin(uid));
+            error!(
+                "{}",
+                explain_duplicate(&self.settings.identity.cluster, uid)
+            );
         }
-        self.access
-            .gateway
-            .metrics()
-            .duplicate_cluster_id
-            .set(matches!(claim, Claim::Lost(_)).into());
+        let duplicate = &self.access.gateway.metrics().duplicate_cluster_id;
+        duplicate.set(matches!(claim, Claim::Lost(_)).into());
         self.claim.send_replace(claim);
-        self.directory
-            .keys()
-            .iter()
-            .for_each(|key| self.directory.notify(key));
+        listener.on_claim_changed();
+    }
+}
+
+fn log_status(source: &Source, status: PeerStatus) {
+    let peer = source.cluster.as_str();
+    match status.liveness {
+        Liveness::Stale => warn!(
+            peer,
+            "a cluster is stale: its beacon has not moved for --cluster-ttl"
+        ),
+        Liveness::Live => info!(peer, drained = status.drained, "a cluster is live"),
+        Liveness::Unproven => {}
     }
 }

@@ -1,43 +1,59 @@
-//! The fallback: reads on a timer whatever the change feed cannot speak for.
+//! The fallback: reads on a timer the services whose changes the feed cannot announce.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use super::directory::{Directory, Tracked};
-use crate::cloudmap::feed::announcer::Announcer;
-use crate::cloudmap::feed::reader::Feed;
-use crate::cloudmap::{Access, Settings};
-use crate::model::{ClusterId, Priority, REMOVAL_TIMEOUT, Source};
+use super::reader::ServiceReader;
+use crate::cloudmap::feed::{Announcer, FeedReader};
+use crate::cloudmap::settings::Settings;
+use crate::model::view::View;
+use crate::model::{ClusterId, Priority, REMOVAL_TIMEOUT, Share};
+use crate::telemetry::Metrics;
 
 const FEED_OFF: &str = "feed_off";
 const FEED_UNAVAILABLE: &str = "feed_unavailable";
 const PEER_WITHOUT_BEACON: &str = "peer_without_beacon";
-/// Services that a cluster without a beacon may yet join are read at this fraction of the rate.
-const THE_REST: u32 = 5;
+/// Services that a cluster without a beacon does not export yet are read this many times less often.
+const OTHERS_SLOWER_BY: u32 = 5;
 /// A new cluster's first instances may show before its beacon, and a first start creates the feed.
-const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(2);
+const START_DELAY: Duration = Duration::from_secs(2);
 
 pub struct Polling {
-    pub access: Arc<Access>,
-    pub settings: Arc<Settings>,
-    pub directory: Arc<Directory>,
-    pub feed: Arc<Feed>,
-    pub announcer: Arc<Announcer>,
-    pub reason: Mutex<Option<&'static str>>,
+    settings: Arc<Settings>,
+    reader: Arc<ServiceReader>,
+    feed: Arc<FeedReader>,
+    announcer: Arc<Announcer>,
+    on: AtomicBool,
 }
 
 impl Polling {
-    pub fn is_on(&self) -> bool {
-        self.reason.lock().is_some()
+    pub fn new(
+        settings: Arc<Settings>,
+        reader: Arc<ServiceReader>,
+        feed: Arc<FeedReader>,
+        announcer: Arc<Announcer>,
+    ) -> Self {
+        Self {
+            settings,
+            reader,
+            feed,
+            announcer,
+            on: AtomicBool::new(false),
+        }
     }
 
-    pub async fn run(&self) {
-        let (mut needed_since, mut told) = (None, None);
+    pub fn is_on(&self) -> bool {
+        self.on.load(Ordering::Relaxed)
+    }
+
+    /// Runs until dropped.
+    pub async fn run(&self, metrics: &Metrics) {
+        let (mut needed_since, mut logged) = (None, None);
         loop {
             let need = self.need();
             needed_since = need
@@ -45,14 +61,12 @@ impl Polling {
                 .map(|_| needed_since.unwrap_or_else(Instant::now));
             let need = need.filter(|(reason, _)| {
                 *reason == FEED_OFF
-                    || needed_since.is_some_and(|since| since.elapsed() >= BENEFIT_OF_DOUBT)
+                    || needed_since.is_some_and(|since| since.elapsed() >= START_DELAY)
             });
             let reason = need.as_ref().map(|(reason, _)| *reason);
-            *self.reason.lock() = reason;
+            self.on.store(reason.is_some(), Ordering::Relaxed);
             for known in [FEED_OFF, FEED_UNAVAILABLE, PEER_WITHOUT_BEACON] {
-                self.access
-                    .gateway
-                    .metrics()
+                metrics
                     .polling
                     .with_label_values(&[known])
                     .set((reason == Some(known)).into());
@@ -60,15 +74,26 @@ impl Polling {
             if let Some(reason) = reason {
                 self.schedule(reason == PEER_WITHOUT_BEACON);
             }
-            if need != told {
+            if need != logged {
                 match &need {
                     Some((reason, cause)) => info!(reason, cause, "polling is on"),
                     None => info!("polling is off: the change feed serves"),
                 }
-                told = need;
+                logged = need;
             }
             sleep(self.settings.poll_interval.min(Duration::from_secs(1))).await;
         }
+    }
+
+    /// The other clusters that have instances here and no beacon.
+    fn without_beacon<'a>(&self, view: &'a View) -> impl Iterator<Item = &'a ClusterId> {
+        let own = self.settings.own_source();
+        let lacks_one = move |share: &&Share| {
+            Some(&share.source) != own.as_ref() && !self.feed.has_beacon(&share.source)
+        };
+        view.present()
+            .filter(lacks_one)
+            .map(|share| &share.source.cluster)
     }
 
     /// Why polling is needed, as a label and in words.
@@ -76,78 +101,57 @@ impl Polling {
         if !self.settings.change_feed {
             return Some((FEED_OFF, "--change-feed is off".into()));
         }
-        if let Some(cause) = self.feed.unusable.lock().clone() {
-            let failure = self
-                .announcer
-                .failure
-                .lock()
-                .clone()
-                .filter(|error| !error.is_outage());
-            return Some((
-                FEED_UNAVAILABLE,
-                failure.map_or(cause.clone(), |error| format!("{cause}. {error}")),
-            ));
+        if let Some(cause) = self.feed.unavailable() {
+            let cause = match self.announcer.failure().filter(|error| !error.is_outage()) {
+                Some(error) => format!("{cause}. {error}"),
+                None => cause,
+            };
+            return Some((FEED_UNAVAILABLE, cause));
         }
-        let (own, state) = (self.settings.own_source(), self.directory.state.lock());
-        let mut unspoken: BTreeSet<&ClusterId> = BTreeSet::new();
-        for (key, tracked) in &state.services {
-            for source in writers(tracked)
-                .filter(|source| Some(*source) != own.as_ref() && state.peers.get(source).is_none())
-            {
-                if !unspoken.contains(&source.cluster) && (self.settings.interest)(key) {
-                    unspoken.insert(&source.cluster);
+        let (views, mut clusters) = (self.reader.cache().views(), BTreeSet::new());
+        for (key, view) in &views {
+            for cluster in self.without_beacon(view).map(ClusterId::as_str) {
+                if !clusters.contains(cluster) && (self.settings.interest)(key) {
+                    clusters.insert(cluster);
                 }
             }
         }
-        let names: Vec<_> = unspoken.iter().map(|cluster| cluster.as_str()).collect();
+        let names = Vec::from_iter(clusters).join(", ");
         (!names.is_empty()).then(|| {
             (
                 PEER_WITHOUT_BEACON,
-                format!("No beacon speaks for instances of {}", names.join(", ")),
+                format!("No beacon speaks for instances of {names}"),
             )
         })
     }
 
+    /// Queues the reads of the next second. If `selective`, the feed still covers some services.
     fn schedule(&self, selective: bool) {
-        let (own, state) = (self.settings.own_source(), self.directory.state.lock());
-        let (interval, horizon) = (
+        let (interval, soon) = (
             self.settings.poll_interval,
             Instant::now() + Duration::from_secs(1),
         );
-        for (key, tracked) in state
-            .services
-            .iter()
-            .filter(|(_, tracked)| !tracked.is_failing())
-        {
-            let Some(attempted) = tracked
+        for (key, state) in self.reader.index().all() {
+            let Some(attempted) = state
                 .last_attempt
-                .filter(|attempted| *attempted + interval <= horizon)
+                .filter(|at| !state.failing && *at + interval <= soon)
             else {
                 continue;
             };
-            let unspoken = writers(tracked)
-                .any(|source| Some(source) != own.as_ref() && state.peers.get(source).is_none());
             // A service is listed before its first instances are registered.
-            let awaiting_its_first =
-                tracked.total == 0 && tracked.known_since.elapsed() < REMOVAL_TIMEOUT;
-            let due = attempted
-                + if !selective || unspoken || awaiting_its_first {
-                    interval
-                } else {
-                    interval * THE_REST
-                };
-            if due <= horizon && (self.settings.interest)(key) {
-                self.directory.read_at(key, Priority::Background, due);
+            let is_new = state.total == 0 && state.known_since.elapsed() < REMOVAL_TIMEOUT;
+            let lacks_a_beacon = |view: Arc<View>| self.without_beacon(&view).next().is_some();
+            let due = if !selective
+                || is_new
+                || self.reader.cache().view(&key).is_some_and(lacks_a_beacon)
+            {
+                attempted + interval
+            } else {
+                attempted + interval * OTHERS_SLOWER_BY
+            };
+            if due <= soon && (self.settings.interest)(&key) {
+                self.reader.read_at(&key, Priority::Background, due);
             }
         }
     }
-}
-
-fn writers(tracked: &Tracked) -> impl Iterator<Item = &Source> {
-    tracked
-        .settled
-        .shares
-        .iter()
-        .filter(|share| !share.is_empty())
-        .map(|share| &share.source)
 }

@@ -1,4 +1,16 @@
-//! Writes this cluster's instances.
+//! Writes this cluster's instances, without looking into them.
+//!
+//! `publisher` starts a `publication` task for each service that differs from what is wanted. The
+//! task makes the calls that `service_writes` plans, and ends when discovery shows them all.
 
-pub mod publication;
-pub mod publisher;
+mod cleanup;
+mod context;
+mod desired;
+mod publication;
+mod publisher;
+mod retry;
+mod service_writes;
+
+pub use cleanup::delete_empty_services;
+pub use context::WriteContext;
+pub use publisher::Publisher;

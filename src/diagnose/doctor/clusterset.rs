@@ -9,9 +9,10 @@ use crate::diagnose::context::ControllerSettings;
 use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, joined, roughly, some_of};
 use crate::diagnose::summary::{ClusterSummary, Services, State, polling};
-use crate::model::format::snapshot::MAX_INSTANCES;
-use crate::model::peers::Liveness;
-use crate::model::{ClusterId, Layout, Source, Writer};
+use crate::model::Share;
+use crate::model::format::MAX_INSTANCES;
+use crate::model::format::Snapshot;
+use crate::model::{ClusterId, Layout, Liveness, Source, Writer};
 
 /// The same threshold as in the alerts.
 const NEARLY_FULL: f64 = 0.8;
@@ -233,11 +234,13 @@ pub fn duplicate_ids(
 /// Pod ranges are not known, and may rightly be shared, so only equal addresses count as an overlap.
 pub fn addresses(services: &Services, own: Option<(&ClusterId, &BTreeSet<IpAddr>)>) -> Finding {
     let mut users: BTreeMap<IpAddr, (BTreeSet<&ClusterId>, bool)> = BTreeMap::new();
-    for (source, instances) in services.values().flat_map(|snapshot| &snapshot.shares) {
-        let targets = instances
-            .iter()
-            .filter_map(|instance| instance.record.as_ref()?.target.as_ref());
+    let shares: Vec<_> = services.values().flat_map(Snapshot::shares).collect();
+    for Share {
+        source, targets, ..
+    } in &shares
+    {
         for endpoint in targets
+            .iter()
             .map(|target| &target.endpoint)
             .filter(|endpoint| endpoint.ready)
         {

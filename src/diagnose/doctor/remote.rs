@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::finding::Finding;
-use crate::cloudmap::client::wire::{GetService, Namespace};
+use crate::cloudmap::wire::{GetService, Namespace};
 use crate::cloudmap::{Access, Aws, Error, ErrorKind, Operation};
 use crate::diagnose::context::{Context, STS_TIMEOUT, owning_account};
 use crate::diagnose::feed::{Feed, WaitFor, watch_feed};
 use crate::diagnose::output::joined;
 use crate::diagnose::survey::{Survey, SurveyError, decode, survey};
-use crate::model::format::snapshot::Snapshot;
+use crate::model::format::Snapshot;
 use crate::model::{Layout, Location, Priority, printable};
 
 pub struct Remote {

@@ -137,7 +137,7 @@ impl AwsControllerObjects {
                     writer,
                 },
                 instances,
-            ) in &snapshot.shares
+            ) in &snapshot.instances
             {
                 let by_aws = *writer == Writer::AwsController;
                 if id != cluster {

@@ -113,7 +113,8 @@ impl Pruner<'_> {
                 .instances
                 .iter()
                 .filter(|raw| attributes::belongs_to(&raw.attributes, clusterset));
-            let sources = members.filter_map(|raw| attributes::claimed_source(&raw.attributes));
+            let sources =
+                members.filter_map(|raw| crate::model::format::claimed_source(&raw.attributes));
             known.lock().extend(sources.map(|source| source.cluster));
             found
                 .instances

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::cloudmap::client::wire::Namespace;
+use crate::cloudmap::wire::Namespace;
 use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, roughly};
-use crate::model::format::attributes;
 use crate::model::format::beacon::Beacon;
-use crate::model::format::snapshot::RawInstance;
-use crate::model::peers::{Liveness, watch_time};
+use crate::model::format::{RawInstance, attributes};
+use crate::model::peers::watch_time;
 use crate::model::{
-    ClusterId, ClustersetId, Identity, Location, NAMESPACE_DESCRIPTION, ServiceKey, Source, Writer,
+    ClusterId, ClustersetId, Identity, Liveness, Location, NAMESPACE_DESCRIPTION, ServiceKey,
+    Source, Writer,
 };
 
 /// An instance under the cluster's id, whether or not it can be imported.
@@ -44,7 +44,7 @@ impl Selection<'_> {
         let beacon = Beacon::decode(&raw.attributes)
             .ok()
             .map(|beacon| beacon.source());
-        let source = beacon.or_else(|| attributes::claimed_source(&raw.attributes))?;
+        let source = beacon.or_else(|| crate::model::format::claimed_source(&raw.attributes))?;
         let ours = source.cluster == *self.cluster
             && attributes::belongs_to(&raw.attributes, self.clusterset);
         ours.then(|| ClusterInstance {

@@ -11,15 +11,15 @@ use futures::stream;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::plan::{ClusterInstance, Selection};
-use crate::cloudmap::client::wire::{
+use crate::cloudmap::wire::{
     Call, DeleteNamespace, DeleteService, DeregisterInstance, GetNamespace, GetOperation,
     Namespace, OperationProgress,
 };
 use crate::cloudmap::{Access, Error, ErrorKind, Operation};
 use crate::diagnose::output::{counted, progress};
 use crate::diagnose::survey::pace;
-use crate::model::export::pending::{Ledger, State};
-use crate::model::format::snapshot::{Instance, RawInstance};
+use crate::model::export::pending::{PendingWrites, State};
+use crate::model::format::{Instance, RawInstance};
 use crate::model::{Location, Priority, printable};
 
 const CONCURRENCY: usize = 16;
@@ -138,7 +138,7 @@ impl<'a> Remover<'a> {
         let service = self.handle(location).await?;
         let namespace = self.access.namespaces.lookup(&location.namespace)?;
         let owner = namespace.and_then(|namespace| namespace.owner.clone());
-        let (mut pending, mut deregistered) = (Ledger::default(), BTreeMap::new());
+        let (mut pending, mut deregistered) = (PendingWrites::default(), BTreeMap::new());
         loop {
             let now = Instant::now().into_std();
             let found = self.access.discover(location, Priority::Change).await?;
@@ -189,7 +189,11 @@ impl<'a> Remover<'a> {
     }
 
     /// Asks about the operations of overdue deregistrations, and drops those that must be sent again.
-    async fn check_overdue(&self, pending: &mut Ledger, owner: &Option<String>) -> Result<()> {
+    async fn check_overdue(
+        &self,
+        pending: &mut PendingWrites,
+        owner: &Option<String>,
+    ) -> Result<()> {
         let began = Instant::now().into_std();
         while let Some((_, id, operation)) = pending.next_to_ask().filter(|(at, ..)| *at <= began) {
             let (id, operation) = (id.clone(), Some(operation.to_owned()));

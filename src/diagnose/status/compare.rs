@@ -11,12 +11,12 @@ use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, joined, some_of};
 use crate::diagnose::summary::{addresses, describe_port, exports};
 use crate::model::conditions::{READY, VALID};
-use crate::model::export::local::{Invalid, LocalExport};
-use crate::model::format::snapshot::Snapshot;
+use crate::model::export::local::Invalid;
+use crate::model::format::Snapshot;
 use crate::model::import::merge::{Export, Shape, merge};
 use crate::model::import::objects::Manager;
 use crate::model::import::routes::{Policy, groups};
-use crate::model::{ClusterId, Port, Writer, ZoneMap, printable};
+use crate::model::{ClusterId, LocalExport, Port, Writer, ZoneMap, printable};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Comparison {
@@ -52,7 +52,7 @@ pub fn compare(here: &LocalObjects, snapshot: &Snapshot, feed: Option<&Feed>) ->
         local
             .members
             .iter_mut()
-            .for_each(|member| member.sidelined |= drained);
+            .for_each(|member| member.stale_or_drained |= drained);
         all.push(local);
     }
     comparison.compare_import(here, all);
@@ -144,7 +144,7 @@ impl Comparison {
         snapshot: &Snapshot,
     ) {
         let (cluster, mut own) = (&here.source.cluster, snapshot.clone());
-        own.shares.retain(|source, instances| {
+        own.instances.retain(|source, instances| {
             let is_duplicate = source.cluster == *cluster
                 && *source != here.source
                 && matches!(source.writer, Writer::Uid(_));
@@ -160,7 +160,7 @@ impl Comparison {
             (None, None) => {}
             (None, Some(_)) => self.disagreements.push(format!(
                 "Cloud Map has {} of this cluster, which exports nothing",
-                counted(own.shares.values().flatten().count(), "instance")
+                counted(own.instances.values().flatten().count(), "instance")
             )),
             (Some(_), None) => self.disagreements.push(
                 "This cluster exports the service, but Cloud Map has no instance of it".into(),
@@ -259,11 +259,12 @@ impl Comparison {
         }
 
         // Whether a drained or stale cluster gets traffic is the controller's choice, by its settings.
-        let mut sidelined = stale;
+        let mut stale_or_drained = stale;
         for export in &mut exports {
             for member in &mut export.members {
-                sidelined
-                    .extend(std::mem::take(&mut member.sidelined).then(|| export.cluster.clone()));
+                stale_or_drained.extend(
+                    std::mem::take(&mut member.stale_or_drained).then(|| export.cluster.clone()),
+                );
             }
         }
         let policy = Policy {
@@ -288,7 +289,7 @@ impl Comparison {
         for cluster in offered.keys().chain(ready.keys()).collect::<BTreeSet<_>>() {
             let [offered, ready, present] = [&offered, &ready, &present]
                 .map(|all| all.get(cluster).cloned().unwrap_or_default());
-            let expected = if sidelined.contains(cluster) {
+            let expected = if stale_or_drained.contains(cluster) {
                 &present
             } else {
                 &ready
@@ -319,10 +320,9 @@ mod tests {
     use super::*;
     use crate::cluster::Projection;
     use crate::diagnose::fixtures::*;
-    use crate::model::Mode;
     use crate::model::export::local::ExportObject;
     use crate::model::import::objects::{ImportObject, ImportedSlice};
-    use crate::model::peers::Liveness;
+    use crate::model::{Liveness, Mode};
 
     fn here(mode: Mode) -> LocalObjects {
         LocalObjects {

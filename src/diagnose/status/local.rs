@@ -9,10 +9,10 @@ use crate::api::{ServiceExport, ServiceImport, marks};
 use crate::diagnose::context::ControllerSettings;
 use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult, named, or_none};
 use crate::model::export::local::{
-    ExportContext, ExportObject, Invalid, LocalExport, ServiceObject, SliceObject, assemble,
+    ExportContext, ExportObject, Invalid, ServiceObject, SliceObject, assemble,
 };
 use crate::model::import::objects::{ImportObject, ImportedSlice};
-use crate::model::{ClusterId, Mode, ServiceKey, Source, Writer, ZoneMap};
+use crate::model::{ClusterId, LocalExport, Mode, ServiceKey, Source, Writer, ZoneMap};
 
 pub struct LocalObjects {
     pub source: Source,

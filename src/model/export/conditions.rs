@@ -1,9 +1,10 @@
 //! The conditions of a ServiceExport.
 
+use super::Progress;
 use super::local::Invalid;
 use crate::api::{Condition, ConditionStatus};
 use crate::model::conditions::{
-    CONFLICT, ConditionUpdate, FAILED, PENDING, Progress, READY, VALID, find, is_true,
+    CONFLICT, ConditionUpdate, FAILED, PENDING, READY, VALID, find, is_true,
 };
 use crate::model::import::merge::Conflict;
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::local::LocalExport;
+use super::Progress;
 use crate::api::{Condition, ConditionStatus};
-use crate::model::ClusterId;
-use crate::model::conditions::{CONFLICT, ConditionUpdate, FAILED, Progress, READY, find};
+use crate::model::conditions::{CONFLICT, ConditionUpdate, FAILED, READY, find};
 use crate::model::import::merge::{Conflict, Export, merge};
 use crate::model::import::objects::{ImportObject, Manager};
 use crate::model::view::View;
+use crate::model::{ClusterId, LocalExport};
 
 /// Progress in Cloud Map causes a reconcile, but an outage that keeps a service waiting does not.
 pub const PROGRESS_CHECK_INTERVAL: Duration = Duration::from_secs(10);

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::api::{Condition, ServiceType, marks};
+use crate::model::LocalExport;
+use crate::model::format::make_exportable;
 use crate::model::spec::{Routing, Spec};
 use crate::model::{Binding, Endpoint, IpFamily, Metadata, Port, Protocol, Target, ZoneMap};
 
@@ -62,15 +64,6 @@ pub enum Invalid {
     OutOfScope,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct LocalExport {
-    pub spec: Arc<Spec>,
-    /// Ready or not, one for each address and port, sorted by those.
-    pub targets: Vec<Target>,
-    /// What had to be left out, and the remedy.
-    pub left_out: Option<String>,
-}
-
 /// What an export depends on besides its own objects.
 pub struct ExportContext<'a> {
     pub in_scope: bool,
@@ -103,9 +96,7 @@ pub fn assemble<'a>(
         drained: export.drained,
         cluster_drained: cluster.drained,
     };
-    let left_out = spec
-        .make_exportable()
-        .or_else(|| export.parse_error.clone());
+    let left_out = make_exportable(&mut spec).or_else(|| export.parse_error.clone());
 
     let mut targets: BTreeMap<_, Target> = BTreeMap::new();
     for slice in slices {

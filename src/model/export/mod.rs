@@ -4,3 +4,13 @@ pub mod conditions;
 pub mod lifecycle;
 pub mod local;
 pub mod pending;
+
+mod id_conflict;
+mod progress;
+mod rebuild;
+mod stamps;
+
+pub use id_conflict::{Claim, IdConflict, explain_duplicate};
+pub use progress::Progress;
+pub use rebuild::Remaining;
+pub use stamps::Stamps;

@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::model::format::instances::diff::Owned;
-use crate::model::format::snapshot::{Digest, Instance};
+use crate::model::format::{Digest, Instance, Owned};
 use crate::model::{EndpointKey, MAX_LAG};
 
-/// From here on a write's operation is worth asking about.
+/// A write that discovery does not show after this long has its operation polled.
 const OVERDUE: Duration = Duration::from_secs(6);
 /// What an operation is given beyond the lag of reads.
 const MARGIN: Duration = Duration::from_secs(10);
@@ -42,11 +41,11 @@ pub struct Pending {
 }
 
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct PendingWrites {
     pending: BTreeMap<Arc<str>, Pending>,
     /// Ids whose operation never ended.
     abandoned: BTreeSet<Arc<str>>,
-    /// The slots of registrations that no read showed in time, and when that was found.
+    /// The endpoints of registrations that no read showed in time, and when that was found.
     given_up: BTreeMap<EndpointKey, Instant>,
 }
 
@@ -57,7 +56,7 @@ pub struct Cleared {
     pub expired: usize,
 }
 
-impl Ledger {
+impl PendingWrites {
     pub fn len(&self) -> usize {
         self.pending.len()
     }
@@ -68,10 +67,6 @@ impl Ledger {
 
     pub fn get(&self, id: &str) -> Option<&Pending> {
         self.pending.get(id)
-    }
-
-    pub fn last_sent(&self) -> Option<Instant> {
-        self.pending.values().map(|pending| pending.sent).max()
     }
 
     pub fn first_sent(&self) -> Option<Instant> {
@@ -142,9 +137,8 @@ impl Ledger {
                 cleared.confirmed.push(pending.changed);
             } else {
                 cleared.expired += 1;
-                let record = pending.instance.iter().flat_map(|sent| &sent.record);
-                self.given_up
-                    .extend(record.map(|record| (record.key(), read)));
+                let keys = pending.instance.iter().flat_map(|sent| sent.keys());
+                self.given_up.extend(keys.map(|key| (key, read)));
                 if read.duration_since(pending.sent) >= STUCK {
                     self.abandoned.insert(id.clone());
                 }
@@ -193,7 +187,7 @@ impl Ledger {
             .map(|(id, pending)| (id, &pending.state))
     }
 
-    /// Slots whose registration may yet land, although it is no longer waited for.
+    /// Endpoints whose registration may yet land, although it is no longer waited for.
     pub fn given_up(&self) -> impl Iterator<Item = &EndpointKey> {
         self.given_up.keys()
     }
@@ -247,7 +241,7 @@ impl Ledger {
         let seen: BTreeSet<&str> = shown.iter().map(|instance| &*instance.id).collect();
         let own = |instance: &'a Arc<Instance>| Owned {
             id: &instance.id,
-            record: instance.record.as_ref(),
+            content: instance.content.as_ref(),
             seen: seen.contains(&*instance.id),
             pending: self.pending.contains_key(&instance.id),
             uncertain: self

@@ -5,11 +5,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::attributes;
-use super::attributes::{Attributes, Flaw};
-use super::snapshot::{Announcement, Digest};
-use crate::model::names::is_label_value;
-use crate::model::{ClusterId, ClustersetId, ServiceKey, Source, Writer};
+use super::attributes::{self, Attributes, Flaw};
+use super::digest::{Announcement, Digest};
+use crate::model::{ClusterId, ClustersetId, ServiceKey, Source, Writer, is_label_value};
 
 const FORMAT: &str = "1";
 /// What remains of an instance's 5,000 characters beside the longest other attributes.
@@ -110,7 +108,7 @@ impl Beacon {
         attributes
     }
 
-    /// A beacon that is damaged in any part speaks for nothing, so its cluster is polled.
+    /// A beacon that is damaged in any part is ignored, and its cluster is polled.
     pub fn decode(attributes: &Attributes) -> Result<Self, Flaw> {
         let get = |key: &str| attributes.get(key).map(String::as_str);
         let number = |key: &str| get(key)?.parse::<u64>().ok();

@@ -1,9 +1,26 @@
-//! What is stored in Cloud Map. docs/formats.md specifies it.
+//! What is stored in Cloud Map. docs/formats.md specifies it. Only this folder knows how endpoints
+//! map to instances; start at `seam`.
 
 pub mod attributes;
 pub mod beacon;
-pub mod instances;
-pub mod snapshot;
+
+mod digest;
+mod instance;
+mod instances;
+mod plan;
+mod read_context;
+mod seam;
+mod snapshot;
+mod spec_text;
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
+
+pub use digest::{Announcement, Digest};
+pub use instance::{Content, Instance, MAX_INSTANCES, RawInstance};
+pub use instances::record::claimed_source;
+pub use plan::{Limits, Owned, Write};
+pub use read_context::{FeedTrust, Outcome, ReadContext};
+pub use seam::{Format, Reader};
+pub use snapshot::Snapshot;
+pub use spec_text::make_exportable;

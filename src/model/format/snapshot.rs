@@ -3,48 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::attributes;
-use super::attributes::{Attributes, Decoder, Flaw};
-use crate::model::{ClustersetId, Identity, Record, Source, Writer};
-
-/// Cloud Map's fixed limit for one service.
-pub const MAX_INSTANCES: usize = 1000;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RawInstance {
-    pub id: String,
-    pub attributes: Attributes,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Instance {
-    pub id: Arc<str>,
-    /// Rises with each write of its cluster; 0 if the writer sets none.
-    pub stamp: u64,
-    pub fingerprint: u64,
-    /// Absent from an instance of this cluster that somebody has damaged.
-    pub record: Option<Record>,
-    /// Attributes that others added. Kept only for this cluster's id.
-    pub foreign: Box<[(String, String)]>,
-}
-
-impl Instance {
-    pub fn new(id: &str, attributes: &Attributes, record: Option<Record>) -> Self {
-        Self {
-            id: id.into(),
-            stamp: attributes::stamp(attributes),
-            fingerprint: attributes::fingerprint(id, attributes),
-            record,
-            foreign: attributes::foreign(attributes).into(),
-        }
-    }
-}
+use super::attributes::{self, Flaw};
+use super::instance::{Content, Instance, MAX_INSTANCES, RawInstance};
+use super::instances::record::{Decoder, Record};
+use crate::model::{ClustersetId, Identity, Share, Source, Writer};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub revision: Option<i64>,
     /// Each source's instances, by id.
-    pub shares: BTreeMap<Source, Vec<Arc<Instance>>>,
+    pub instances: BTreeMap<Source, Vec<Arc<Instance>>>,
     /// Every instance of the service, other systems' too: all count against the quota.
     pub total: usize,
     pub skipped: Vec<(String, Flaw)>,
@@ -86,7 +54,7 @@ impl Snapshot {
                 (None, Some((_, own))) => (own.clone(), None),
                 (None, None) => continue,
             };
-            let mut instance = Instance::new(id, attributes, record);
+            let mut instance = Instance::new(id, attributes, record.map(Content::Record));
             if own
                 .as_ref()
                 .is_none_or(|(_, own)| own.cluster != source.cluster)
@@ -94,39 +62,50 @@ impl Snapshot {
                 instance.foreign = Box::default();
             }
             snapshot
-                .shares
+                .instances
                 .entry(source)
                 .or_default()
                 .push(Arc::new(instance));
         }
-        for share in snapshot.shares.values_mut() {
+        for share in snapshot.instances.values_mut() {
             share.sort_by(|a, b| a.id.cmp(&b.id));
         }
         snapshot
     }
-}
 
-/// Sums up one cluster's instances of a service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Digest {
-    pub hash: u32,
-    pub count: u32,
-}
+    pub fn share(&self, source: &Source) -> Option<Share> {
+        Some(share_of(source, self.instances.get(source)?))
+    }
 
-impl Digest {
-    pub fn of<'a>(instances: impl IntoIterator<Item = &'a Arc<Instance>>) -> Self {
-        instances
-            .into_iter()
-            .fold(Self { hash: 0, count: 0 }, |digest, instance| Self {
-                hash: digest.hash.wrapping_add(instance.fingerprint as u32),
-                count: digest.count + 1,
-            })
+    /// What this one read shows of each source.
+    pub fn shares(&self) -> Vec<Share> {
+        let sources = self.instances.iter();
+        sources
+            .map(|(source, instances)| share_of(source, instances))
+            .collect()
     }
 }
 
-/// What a cluster says that a service holds, after all its writes up to `stamp`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Announcement {
-    pub digest: Digest,
-    pub stamp: u64,
+/// What one source's instances add up to.
+pub(super) fn share_of<'a>(
+    source: &Source,
+    instances: impl IntoIterator<Item = &'a Arc<Instance>>,
+) -> Share {
+    let instances: Vec<_> = instances.into_iter().collect();
+    let records = || instances.iter().filter_map(|instance| instance.record());
+    let mut targets: Vec<_> = records()
+        .filter_map(|record| record.target.clone())
+        .collect();
+    targets.shrink_to_fit();
+    let stamp = instances.iter().map(|instance| instance.stamp).max();
+    Share {
+        source: source.clone(),
+        description: records().map(Record::description).max(),
+        targets,
+        instances: instances.len(),
+        stamp: stamp.unwrap_or(0),
+        max_stamp: stamp,
+        has_shrunk: false,
+        status: None,
+    }
 }

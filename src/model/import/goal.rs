@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::freshness::{may_miss_a_late_write, may_predate};
 use super::merge::{Export, Shape, merge};
 use super::objects::{DerivedService, Existing, ImportMetadata, ImportedSlice, Manager};
 use super::plan::DesiredImport;
 use super::routes::{Policy, groups};
 use crate::api::ServiceType;
-use crate::model::export::local::LocalExport;
 use crate::model::view::View;
-use crate::model::{ClusterId, KeyFilter, Origin, Port, Source};
+use crate::model::{ClusterId, KeyFilter, LocalExport, Origin, Port, Source};
 
 /// What is known of one service, apart from the import's own objects.
 pub struct ImportInputs<'a> {
@@ -72,12 +72,12 @@ pub fn is_behind(inputs: &ImportInputs, existing: &Existing) -> bool {
         let is_its_source =
             |(cluster, _): &&(ClusterId, u64)| Some(cluster) == slice.content.cluster.as_ref();
         let source = sources.iter().find(is_its_source);
-        source.is_some_and(|(cluster, _)| view.misses_a_late_write(cluster, slice))
+        source.is_some_and(|(cluster, _)| may_miss_a_late_write(view, cluster, slice))
     };
     inputs.view.is_some_and(|view| {
         sources
             .iter()
-            .any(|(cluster, stamp)| view.is_behind(cluster, *stamp))
+            .any(|(cluster, stamp)| may_predate(view, cluster, *stamp))
             || existing
                 .slices
                 .iter()

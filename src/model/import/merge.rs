@@ -4,18 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::api::ServiceType;
-use crate::model::export::local::LocalExport;
-use crate::model::peers::Liveness;
 use crate::model::spec::{Routing, Spec};
-use crate::model::view::ShareView;
-use crate::model::{ClusterId, IpFamily, Metadata, Port, Record, Target};
+use crate::model::{
+    ClusterId, Description, IpFamily, Liveness, LocalExport, Metadata, Port, Share, Target,
+};
 
 /// One cluster's export.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Export {
     pub cluster: ClusterId,
     pub spec: Arc<Spec>,
-    /// False if `spec` is pieced together from plain attributes, which say nothing of routing or labels.
+    /// False if `spec` is inferred from plain attributes, which say nothing of routing or labels.
     pub described: bool,
     pub members: Vec<Member>,
     pub local: bool,
@@ -28,12 +27,12 @@ pub struct Export {
 pub struct Member {
     pub target: Target,
     /// Its cluster is stale or drained.
-    pub sidelined: bool,
+    pub stale_or_drained: bool,
 }
 
 impl Export {
     pub fn local(cluster: &ClusterId, export: &LocalExport) -> Self {
-        let sidelined = export.spec.drained || export.spec.cluster_drained;
+        let stale_or_drained = export.spec.drained || export.spec.cluster_drained;
         Self {
             cluster: cluster.clone(),
             spec: export.spec.clone(),
@@ -43,7 +42,7 @@ impl Export {
                 .iter()
                 .map(|target| Member {
                     target: target.clone(),
-                    sidelined,
+                    stale_or_drained,
                 })
                 .collect(),
             local: true,
@@ -52,13 +51,13 @@ impl Export {
         }
     }
 
-    /// One export for each cluster id. `was_stale` is the previous leader's verdict, which stands
-    /// until the cluster's beacon is seen to move.
+    /// One export for each cluster id. `was_stale` is the previous leader's verdict, which holds
+    /// until the cluster's beacon is seen to change.
     pub fn remote<'a>(
-        shares: impl IntoIterator<Item = &'a ShareView>,
+        shares: impl IntoIterator<Item = &'a Share>,
         was_stale: impl Fn(&ClusterId) -> bool,
     ) -> Vec<Self> {
-        let mut clusters: BTreeMap<&ClusterId, Vec<&ShareView>> = BTreeMap::new();
+        let mut clusters: BTreeMap<&ClusterId, Vec<&Share>> = BTreeMap::new();
         for share in shares {
             clusters
                 .entry(&share.source.cluster)
@@ -72,75 +71,59 @@ impl Export {
     }
 
     /// A cluster has several shares during a takeover or a rollback, and after it was rebuilt.
-    fn of_cluster(cluster: &ClusterId, shares: &[&ShareView], was_stale: bool) -> Option<Self> {
-        let is_stale = |share: &ShareView| match share.standing.map(|standing| standing.liveness) {
+    fn of_cluster(cluster: &ClusterId, shares: &[&Share], was_stale: bool) -> Option<Self> {
+        let is_stale = |share: &Share| match share.status.map(|status| status.liveness) {
             Some(Liveness::Stale) => true,
             Some(Liveness::Unproven) => was_stale,
             Some(Liveness::Live) | None => false,
         };
         let mut members = Vec::new();
         for share in shares {
-            let spec = records(share)
-                .filter_map(|record| record.spec.as_ref())
-                .max()
-                .map(|top| &top.spec);
-            let cluster_drained = match share.standing {
-                Some(standing) => standing.drained,
+            let spec = share.spec();
+            let cluster_drained = match share.status {
+                Some(status) => status.drained,
                 None => spec.is_some_and(|spec| spec.cluster_drained),
             };
-            let sidelined =
+            let stale_or_drained =
                 is_stale(share) || cluster_drained || spec.is_some_and(|spec| spec.drained);
-            let targets = records(share).filter_map(|record| record.target.clone());
-            members.extend(targets.map(|target| Member { target, sidelined }));
+            let targets = share.targets.iter().cloned();
+            members.extend(targets.map(|target| Member {
+                target,
+                stale_or_drained,
+            }));
         }
-
         let present = || {
             shares
                 .iter()
                 .copied()
-                .filter(|share| records(share).next().is_some())
+                .filter(|share| share.description.is_some())
         };
         let all_stale = present().all(is_stale);
-        let current: Vec<&Record> = present()
+        let current: Vec<&Share> = present()
             .filter(|share| all_stale || !is_stale(share))
-            .flat_map(records)
             .collect();
-        let published = current
-            .iter()
-            .filter_map(|record| record.spec.as_ref())
-            .max();
+        let description = current.iter().flat_map(|share| &share.description).max()?;
         Some(Self {
             cluster: cluster.clone(),
-            spec: published
-                .map(|top| top.spec.clone())
-                .or_else(|| piece_together(&current))?,
-            described: published.is_some(),
+            spec: match *description {
+                Description::Full(ref published) => published.spec.clone(),
+                Description::Basic {
+                    created,
+                    service_type,
+                } => infer_spec(created, service_type, &current),
+            },
+            described: matches!(description, Description::Full(_)),
             members,
             local: false,
             stale: present().any(is_stale),
-            stamp: shares
-                .iter()
-                .flat_map(|share| &share.instances)
-                .map(|i| i.stamp)
-                .max()
-                .unwrap_or(0),
+            stamp: shares.iter().map(|share| share.stamp).max().unwrap_or(0),
         })
     }
 }
 
-fn records(share: &ShareView) -> impl Iterator<Item = &Record> {
-    share
-        .instances
-        .iter()
-        .filter_map(|instance| instance.record.as_ref())
-}
-
-fn piece_together(records: &[&Record]) -> Option<Arc<Spec>> {
-    let (created, service_type) = records
-        .iter()
-        .map(|r| (r.created_millis, r.service_type))
-        .max()?;
-    let targets = || records.iter().filter_map(|record| record.target.as_ref());
+/// The AWS controller publishes no spec, so its ports and families are those of its endpoints.
+fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Arc<Spec> {
+    let targets = || shares.iter().flat_map(|share| &share.targets);
     let ports: BTreeSet<Port> = targets()
         .filter_map(|target| target.binding.as_ref())
         .map(|b| Port {
@@ -151,7 +134,7 @@ fn piece_together(records: &[&Record]) -> Option<Arc<Spec>> {
         })
         .collect();
     let families: BTreeSet<IpFamily> = targets().map(|target| target.endpoint.family()).collect();
-    Some(Arc::new(Spec {
+    Arc::new(Spec {
         service_type,
         created,
         ports: union_of_ports(&ports),
@@ -161,7 +144,7 @@ fn piece_together(records: &[&Record]) -> Option<Arc<Spec>> {
         annotations: Metadata::new(),
         drained: false,
         cluster_drained: false,
-    }))
+    })
 }
 
 /// An earlier port keeps its name and its number.

@@ -1,6 +1,7 @@
 //! Decides what an import's objects should be.
 
 pub mod capabilities;
+mod freshness;
 pub mod goal;
 pub mod lifecycle;
 pub mod merge;

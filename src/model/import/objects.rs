@@ -6,15 +6,9 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 
 use super::merge::Shape;
-use crate::api::{
-    ClientIpConfig, ServiceImportPort, ServiceImportSpec, ServiceImportStatus,
-    SessionAffinityConfig, marks,
-};
+use crate::api::{ServiceImportPort, ServiceImportSpec, ServiceImportStatus, marks};
 use crate::model::spec::Routing;
-use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port, Protocol};
-
-/// What a Service takes when `ClientIP` affinity has no timeout.
-pub const DEFAULT_AFFINITY_SECONDS: i32 = 10800;
+use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 /// Who made an object, by its labels.
@@ -148,59 +142,6 @@ impl Existing {
         self.slices
             .iter()
             .any(|slice| slice.content.stale && slice.content.cluster.as_ref() == Some(cluster))
-    }
-}
-
-impl Routing {
-    /// From the fields that a Service and a ServiceImport have in common.
-    pub fn from_fields(
-        affinity: Option<&str>,
-        affinity_seconds: Option<i32>,
-        internal_traffic_policy: Option<&str>,
-        traffic_distribution: Option<&str>,
-    ) -> Self {
-        Self {
-            affinity_seconds: (affinity == Some("ClientIP"))
-                .then(|| affinity_seconds.unwrap_or(DEFAULT_AFFINITY_SECONDS)),
-            node_local: internal_traffic_policy == Some("Local"),
-            traffic_distribution: traffic_distribution.map(Into::into),
-        }
-    }
-
-    pub fn affinity(&self) -> &'static str {
-        if self.affinity_seconds.is_some() {
-            "ClientIP"
-        } else {
-            "None"
-        }
-    }
-
-    pub fn affinity_config(&self) -> Option<SessionAffinityConfig> {
-        let timeout_seconds = Some(self.affinity_seconds?);
-        Some(SessionAffinityConfig {
-            client_ip: Some(ClientIpConfig { timeout_seconds }),
-        })
-    }
-
-    pub fn internal_traffic_policy(&self) -> &'static str {
-        if self.node_local { "Local" } else { "Cluster" }
-    }
-}
-
-impl Port {
-    /// From the fields that Services, slices and ServiceImports have in common.
-    pub fn from_fields(
-        name: Option<&str>,
-        protocol: Option<&str>,
-        port: i32,
-        app_protocol: Option<&str>,
-    ) -> Option<Self> {
-        Some(Self {
-            name: name.unwrap_or_default().into(),
-            protocol: protocol.map_or(Some(Protocol::Tcp), Protocol::parse)?,
-            port: u16::try_from(port).ok().filter(|port| *port != 0)?,
-            app_protocol: app_protocol.map(Into::into),
-        })
     }
 }
 

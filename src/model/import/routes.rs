@@ -76,7 +76,8 @@ pub fn groups(
     let mut ports_of: BTreeMap<(usize, Endpoint), BTreeSet<Port>> = BTreeMap::new();
     for route in &routes {
         let source = &route.member.target.endpoint;
-        let withheld = route.member.sidelined && failing_over.contains(&route.port_and_family());
+        let withheld =
+            route.member.stale_or_drained && failing_over.contains(&route.port_and_family());
         let endpoint = Endpoint {
             ready: source.ready && !withheld,
             serving: source.serving && !withheld,
@@ -165,7 +166,7 @@ fn can_fail_over(
         .iter()
         .filter(|route| route.member.target.endpoint.ready)
     {
-        count(route.port_and_family(), !route.member.sidelined, 1);
+        count(route.port_and_family(), !route.member.stale_or_drained, 1);
     }
     for slice in kept {
         let ready = slice

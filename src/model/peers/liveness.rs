@@ -4,35 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use crate::model::format::beacon::Beacon;
-use crate::model::format::instances::settle::FeedTrust;
-use crate::model::format::snapshot::Announcement;
-use crate::model::{MAX_LAG, ServiceKey, Source};
+use crate::model::format::{Announcement, FeedTrust};
+use crate::model::{Liveness, MAX_LAG, PeerStatus, ServiceKey, Source};
 
 /// One read that lacks a beacon may just be an old one.
-const VANISHED: Duration = Duration::from_secs(3);
+const GONE_AFTER: Duration = Duration::from_secs(3);
 /// A longer pause between successful reads is an outage.
 const READ_PAUSE: Duration = Duration::from_secs(8);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Liveness {
-    /// Not yet seen to move, nor to stand still for long enough.
-    Unproven,
-    Live,
-    Stale,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PeerStatus {
-    pub liveness: Liveness,
-    pub drained: bool,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum News {
     Change(Source, ServiceKey, Announcement),
     /// Changes of this source may have been missed.
     Gap(Source),
-    PeerStatus(Source),
+    /// Its liveness or drain may have changed.
+    Status(Source),
 }
 
 #[derive(Debug)]
@@ -59,7 +45,7 @@ impl Peer {
         }
     }
 
-    pub fn standing(&self) -> PeerStatus {
+    pub fn status(&self) -> PeerStatus {
         let liveness = match (self.stale_since, self.proven) {
             (Some(_), _) => Liveness::Stale,
             (None, true) => Liveness::Live,
@@ -69,6 +55,16 @@ impl Peer {
             liveness,
             drained: self.beacon.drained,
         }
+    }
+
+    /// For a service that was last read at `read`. A cluster that fell silent after that may have
+    /// gone back to the AWS controller, which only a new read can tell.
+    pub fn status_as_of(&self, read: Instant) -> PeerStatus {
+        let mut status = self.status();
+        if self.stale_since.is_some_and(|since| since > read) {
+            status.liveness = Liveness::Unproven;
+        }
+        status
     }
 
     /// Whether `beacon` replaces the one that we have. An older one does once it cannot be lag.
@@ -118,7 +114,7 @@ impl Peers {
         self.peers.iter()
     }
 
-    pub fn voice(&self, source: &Source, now: Instant) -> FeedTrust {
+    pub fn trust(&self, source: &Source, now: Instant) -> FeedTrust {
         let reading = self
             .last_read
             .is_some_and(|read| now.duration_since(read) < READ_PAUSE);
@@ -136,12 +132,12 @@ impl Peers {
     }
 
     /// The cluster with an older claim to `own`'s id. Without a claim of ours, any is older.
-    pub fn outranking(&self, own: &Source, claimed: Option<u64>) -> Option<&Beacon> {
-        let twins = self
+    pub fn older_claim(&self, own: &Source, claimed: Option<u64>) -> Option<&Beacon> {
+        let duplicates = self
             .peers
             .iter()
             .filter(|(source, _)| source.cluster == own.cluster && *source != own);
-        twins
+        duplicates
             .filter(|(source, peer)| {
                 claimed.is_none_or(|ours| (peer.beacon.claimed, *source) < (ours, own))
             })
@@ -169,14 +165,14 @@ impl Peers {
                 (!present.contains(source)).then(|| peer.missing_since.unwrap_or(now));
             let vanished = peer
                 .missing_since
-                .is_some_and(|since| now.duration_since(since) >= VANISHED);
+                .is_some_and(|since| now.duration_since(since) >= GONE_AFTER);
             if vanished {
-                news.extend([News::Gap(source.clone()), News::PeerStatus(source.clone())]);
+                news.extend([News::Gap(source.clone()), News::Status(source.clone())]);
             }
             !vanished
         });
         if moved {
-            self.judge(now, &mut news);
+            self.mark_stale(now, &mut news);
         }
         news
     }
@@ -188,7 +184,7 @@ impl Peers {
             News::Change(source.clone(), key.clone(), *change)
         };
         let Some(peer) = self.peers.get_mut(&source) else {
-            news.extend([News::Gap(source.clone()), News::PeerStatus(source.clone())]);
+            news.extend([News::Gap(source.clone()), News::Status(source.clone())]);
             news.extend(beacon.changes.iter().map(change));
             self.peers.insert(source, Peer::new(beacon, now));
             return false;
@@ -199,7 +195,7 @@ impl Peers {
         if !peer.is_replaced_by(&beacon, now) {
             return false;
         }
-        let before = peer.standing();
+        let before = peer.status();
         let old = std::mem::replace(&mut peer.beacon, beacon);
         let new = &peer.beacon;
         let gap =
@@ -220,14 +216,14 @@ impl Peers {
             peer.stale_since,
             peer.behind_since,
         ) = (now, true, None, None);
-        if peer.standing() != before {
-            news.push(News::PeerStatus(source));
+        if peer.status() != before {
+            news.push(News::Status(source));
         }
         true
     }
 
     /// Runs only when a beacon has moved: that shows that a live cluster's would have too.
-    fn judge(&mut self, now: Instant, news: &mut Vec<News>) {
+    fn mark_stale(&mut self, now: Instant, news: &mut Vec<News>) {
         let slowest = self
             .peers
             .values()
@@ -246,7 +242,7 @@ impl Peers {
                 && silent >= silence_limit(&peer.beacon, self.ttl)
             {
                 peer.stale_since = Some(now);
-                news.push(News::PeerStatus(source.clone()));
+                news.push(News::Status(source.clone()));
             }
         }
     }

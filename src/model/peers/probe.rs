@@ -7,7 +7,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::liveness::{Liveness, Peers, silence_limit};
+use super::liveness::{Peers, silence_limit};
+use crate::model::Liveness;
 use crate::model::Source;
 use crate::model::format::beacon::Beacon;
 
@@ -84,7 +85,7 @@ impl Probe {
                 }
                 None => earlier.as_ref().and_then(|earlier| earlier.age),
             };
-            let has_moved = peer.standing().liveness == Liveness::Live;
+            let has_moved = peer.status().liveness == Liveness::Live;
             let is_unchanged = now.duration_since(peer.moved_at) >= watch_time(&peer.beacon);
             let is_old = self.trust_clocks && age.is_some_and(|age| age > max_skew);
             let liveness = match earlier.map_or(Liveness::Unproven, |earlier| earlier.liveness) {

@@ -4,6 +4,7 @@
 //! access alone, through `peer`. All reach the Cloud Map simulator through `line`.
 
 mod api_server;
+mod cache;
 mod clusterset;
 mod feed;
 mod figures;

@@ -1,6 +1,7 @@
 //! Delays and call rates beside AWS controllers, and many namespaces in one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,17 +43,23 @@ fn register(simulator: &Simulator, key: &ServiceKey, host: u32) {
 }
 
 fn instance_id(host: u32) -> String {
-    format!("tcp-{}-8080", address(host).to_string().replace('.', "_"))
+    id_at(address(host))
+}
+
+fn id_at(address: IpAddr) -> String {
+    format!("tcp-{}-8080", address.to_string().replace('.', "_"))
 }
 
 /// The instances of `old` that a peer knows. Asking for an unknown service would tell the peer of it.
 fn known(peer: &Peer, key: &ServiceKey) -> BTreeSet<String> {
     let view = peer.cloud_map.keys().contains(key);
-    let view = view.then(|| peer.cloud_map.view(key)).flatten();
+    let view = view.then(|| peer.cloud_map.view_or_request(key)).flatten();
     let shares = view.iter().flat_map(|view| &view.shares);
     let theirs = shares.filter(|share| share.source.cluster.as_str() == "old");
-    let instances = theirs.flat_map(|share| &share.instances);
-    instances.map(|instance| instance.id.to_string()).collect()
+    let addresses = theirs
+        .flat_map(|share| &share.targets)
+        .map(|target| target.endpoint.address);
+    addresses.map(id_at).collect()
 }
 
 /// Leaves `old` with one new endpoint in each service in turn. Returns the longest wait in seconds.

@@ -41,7 +41,7 @@ fn reads_that_fail_for_minutes_neither_empty_a_view_nor_make_one() {
             }
             let north = start("north", &simulator, Exports::new());
             let misled = until(OUTAGE_SECONDS, STEP, || {
-                !sees_all(&west) || north.cloud_map.view(&web).is_some()
+                !sees_all(&west) || north.cloud_map.view_or_request(&web).is_some()
             });
             assert_eq!(misled.await, None, "{effect:?}");
 

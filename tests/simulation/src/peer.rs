@@ -19,6 +19,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 pub const CLUSTERSET: &str = "set";
+/// A namespace that no peer has an interest in.
+pub const NOT_IMPORTED: &str = "elsewhere";
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 /// Numbers that stand for addresses.
@@ -105,7 +107,7 @@ impl Peer {
             tags: Vec::new(),
             clock,
             stamp_clock: clock,
-            interest: Box::new(|_| true),
+            interest: Box::new(|key| key.namespace() != NOT_IMPORTED),
         };
         let access = Access::new(transport, &access, Fence::default(), metrics.clone());
         let (changed, changes) = mpsc::unbounded_channel();
@@ -176,18 +178,15 @@ impl Peer {
 
     /// What this peer knows of `exporter`'s ready endpoints; `None` if it knows of no export.
     pub fn sees(&self, exporter: &Self, key: &ServiceKey) -> Option<Hosts> {
-        let view = self.cloud_map.view(key)?;
-        let instances = view.instances_of(&exporter.cloud_map.identity().source());
-        let records = instances
-            .iter()
-            .filter_map(|instance| instance.record.as_ref());
-        let hosts = records
-            .filter(|record| record.is_ready())
-            .filter_map(|record| match record.key()?.0 {
-                IpAddr::V4(address) => Some(address.to_bits() & 0xff_ffff),
-                IpAddr::V6(_) => None,
-            });
-        (!instances.is_empty()).then(|| hosts.collect())
+        let view = self.cloud_map.view_or_request(key)?;
+        let source = exporter.cloud_map.identity().source();
+        let share = view.present().find(|share| share.source == source)?;
+        let ready = share.targets.iter().filter(|target| target.endpoint.ready);
+        let hosts = ready.filter_map(|target| match target.endpoint.address {
+            IpAddr::V4(address) => Some(address.to_bits() & 0xff_ffff),
+            IpAddr::V6(_) => None,
+        });
+        Some(hosts.collect())
     }
 
     /// Like [`Self::sees`] for every service that it has heard of. Asking for others would tell it of them.

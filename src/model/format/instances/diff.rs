@@ -3,64 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::model::export::local::LocalExport;
+use super::record::Record;
+use crate::model::format::instance::Content;
+use crate::model::format::plan::{Limits, Owned, Plan, Write};
 use crate::model::names::short_hash;
 use crate::model::spec::{Published, Spec};
-use crate::model::{EndpointKey, IpFamily, Priority, Record, Target};
-
-/// An instance of ours, as it will be once the writes under way have landed.
-#[derive(Clone, Copy, Debug)]
-pub struct Owned<'a> {
-    pub id: &'a Arc<str>,
-    /// Absent if it is damaged.
-    pub record: Option<&'a Record>,
-    /// A read has shown this id. Until then, its absence would not prove a deregistration.
-    pub seen: bool,
-    /// A write to it is or may be under way, so it may come to hold something else.
-    pub pending: bool,
-    /// The answer to its last write was lost.
-    pub uncertain: bool,
-    /// The previous leader may have rewritten it since the read that shows it.
-    pub suspect: bool,
-}
-
-pub struct Limits<'a> {
-    pub id_prefix: &'a str,
-    /// How many more instances the quotas allow.
-    pub room: usize,
-    /// Ids that are being deregistered.
-    pub leaving: &'a BTreeSet<Arc<str>>,
-    /// Slots that Cloud Map refuses to register.
-    pub refused: &'a BTreeSet<EndpointKey>,
-    /// For a spec that follows none. Readers may still hold instances of an export that was withdrawn.
-    pub first_counter: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Write {
-    pub priority: Priority,
-    pub id: Arc<str>,
-    /// Absent for a deregistration.
-    pub record: Option<Record>,
-    /// It takes up quota.
-    pub adds: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Plan {
-    /// Most urgent first.
-    pub writes: Vec<Write>,
-    /// Records that the quotas leave no room for.
-    pub unplaced: Vec<EndpointKey>,
-    /// Instances that must go, but only after other writes have been seen.
-    pub deferred: usize,
-}
-
-impl Plan {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-}
+use crate::model::{EndpointKey, IpFamily, LocalExport, Priority, Target};
 
 /// `wanted` is `None` to withdraw the export.
 pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> Plan {
@@ -72,23 +20,23 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
         mut missing,
         mut spare,
         mut deferred,
-    } = match_slots(records, owned);
+    } = match_keys(records, owned);
     let mut plan = Plan::default();
 
-    // What a suspect instance holds by now may be just what seems missing: add that one first, or
-    // at the quota wait for a later read.
+    // The previous leader may have given a suspect instance to the very endpoint that seems missing.
+    // So register that endpoint first or, at the quota, wait for a later read.
     let arriving = kept
         .iter()
         .any(|(held, record)| !held.seen && record.is_ready());
-    let mut anchored = kept.iter().any(|(held, _)| held.seen);
+    let mut keeps_one = kept.iter().any(|(held, _)| held.seen);
     if arriving || missing.iter().any(Record::is_ready) {
         let held_back = spare.extract_if(.., |held| held.suspect).count();
         deferred += held_back;
-        anchored |= held_back > 0;
-        // A withdrawal cannot wait. Readers can tell if it overwrites another endpoint.
+        keeps_one |= held_back > 0;
+        // Only marking an endpoint as not ready cannot wait. Readers notice if that overwrites another.
         let can_wait = |(held, record): &mut (&Owned, Record)| {
             let withdraws = is_ready(held) && !record.is_ready();
-            held.suspect && held.record != Some(record) && !withdraws
+            held.suspect && held.record() != Some(record) && !withdraws
         };
         deferred += kept.extract_if(.., can_wait).count();
     }
@@ -106,9 +54,9 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
         .collect();
     let mut room = limits.room;
     for record in missing.drain(..) {
-        // The last instance is rewritten in place, so that the service is never without one of
-        // ours. At the quota every successor is, and a ready endpoint displaces one that is not.
-        let mut reused = if !anchored || room == 0 {
+        // The last instance is rewritten in place, so that the export is never missing. At the quota
+        // every spare one is, and a ready endpoint replaces one that is not ready.
+        let mut reused = if !keeps_one || room == 0 {
             spare.pop()
         } else {
             None
@@ -120,7 +68,7 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
             reused = idle.map(|index| kept.swap_remove(index).0);
         }
         if let Some(held) = reused {
-            anchored |= held.seen;
+            keeps_one |= held.seen;
             let priority = if is_ready(held) {
                 Priority::Urgent
             } else {
@@ -129,7 +77,7 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
             plan.writes.push(Write {
                 priority,
                 id: held.id.clone(),
-                record: Some(record),
+                content: Some(Content::Record(record)),
                 adds: false,
             });
         } else if room > 0 {
@@ -138,7 +86,7 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
             plan.writes.push(Write {
                 priority: first,
                 id,
-                record: Some(record),
+                content: Some(Content::Record(record)),
                 adds: true,
             });
         } else {
@@ -147,7 +95,7 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
     }
 
     plan.writes.extend(updates(kept));
-    if wanted.is_some() && !anchored && spare.pop().is_some() {
+    if wanted.is_some() && !keeps_one && spare.pop().is_some() {
         deferred += 1;
     }
     for held in spare {
@@ -160,7 +108,7 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
             plan.writes.push(Write {
                 priority,
                 id: held.id.clone(),
-                record: None,
+                content: None,
                 adds: false,
             });
         } else {
@@ -172,7 +120,7 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
 }
 
 fn is_ready(held: &Owned) -> bool {
-    held.record.is_some_and(Record::is_ready)
+    held.record().is_some_and(Record::is_ready)
 }
 
 struct Matching<'a> {
@@ -183,11 +131,11 @@ struct Matching<'a> {
     deferred: usize,
 }
 
-fn match_slots<'a>(records: Vec<Record>, owned: &'a [Owned<'a>]) -> Matching<'a> {
-    let mut by_slot: BTreeMap<Option<EndpointKey>, Vec<&Owned>> = BTreeMap::new();
+fn match_keys<'a>(records: Vec<Record>, owned: &'a [Owned<'a>]) -> Matching<'a> {
+    let mut by_key: BTreeMap<Option<EndpointKey>, Vec<&Owned>> = BTreeMap::new();
     for held in owned {
-        by_slot
-            .entry(held.record.map(Record::key))
+        by_key
+            .entry(held.record().map(Record::key))
             .or_default()
             .push(held);
     }
@@ -198,9 +146,9 @@ fn match_slots<'a>(records: Vec<Record>, owned: &'a [Owned<'a>]) -> Matching<'a>
         deferred: 0,
     };
     for record in records {
-        let mut copies = by_slot.remove(&Some(record.key())).unwrap_or_default();
+        let mut copies = by_key.remove(&Some(record.key())).unwrap_or_default();
         copies.sort_by_key(|held| {
-            let is_current = held.record == Some(&record);
+            let is_current = held.record() == Some(&record);
             (held.seen, !held.pending, !held.suspect, is_current)
         });
         match copies.pop() {
@@ -216,22 +164,22 @@ fn match_slots<'a>(records: Vec<Record>, owned: &'a [Owned<'a>]) -> Matching<'a>
             None => matching.missing.push(record),
         }
     }
-    matching.spare.extend(by_slot.into_values().flatten());
+    matching.spare.extend(by_key.into_values().flatten());
     matching.spare.sort_by_key(|held| held.seen);
     matching
 }
 
 fn updates(kept: Vec<(&Owned, Record)>) -> Vec<Write> {
     // Readers take the highest counter, so one instance carries a new spec; the rest can follow.
-    let mut spec_is_out = kept
+    let mut spec_is_sent = kept
         .iter()
-        .any(|(held, record)| held.record.is_some_and(|old| old.spec == record.spec));
+        .any(|(held, record)| held.record().is_some_and(|old| old.spec == record.spec));
     let outdated = kept
         .into_iter()
-        .filter(|(held, record)| held.uncertain || held.record != Some(record));
+        .filter(|(held, record)| held.uncertain || held.record() != Some(record));
     outdated
         .map(|(held, record)| {
-            let priority = match held.record {
+            let priority = match held.record() {
                 Some(old) if old.is_ready() && !record.is_ready() => Priority::Urgent,
                 Some(old)
                     if held.uncertain
@@ -240,22 +188,22 @@ fn updates(kept: Vec<(&Owned, Record)>) -> Vec<Write> {
                 {
                     Priority::Change
                 }
-                _ if std::mem::replace(&mut spec_is_out, true) => Priority::Background,
-                Some(old) if !only_the_beacon_news(old, &record) => Priority::Change,
+                _ if std::mem::replace(&mut spec_is_sent, true) => Priority::Background,
+                Some(old) if !is_adoption_or_cluster_drain(old, &record) => Priority::Change,
                 _ => Priority::First,
             };
             Write {
                 priority,
                 id: held.id.clone(),
-                record: Some(record),
+                content: Some(Content::Record(record)),
                 adds: !held.seen,
             }
         })
         .collect()
 }
 
-/// An adoption, or a drain of the whole cluster: each touches every service, and neither is pressing.
-fn only_the_beacon_news(old: &Record, new: &Record) -> bool {
+/// An adoption, or a drain of the whole cluster: each rewrites every service, and neither is urgent.
+fn is_adoption_or_cluster_drain(old: &Record, new: &Record) -> bool {
     old.spec
         .as_ref()
         .zip(new.spec.as_ref())
@@ -267,9 +215,9 @@ fn only_the_beacon_news(old: &Record, new: &Record) -> bool {
         })
 }
 
-/// The same for the same slot, so that a write repeated after a crash is no second instance.
-fn new_id(prefix: &str, slot: &EndpointKey, taken: &mut BTreeSet<Arc<str>>) -> Arc<str> {
-    let place = match slot {
+/// The same for the same key, so that a write repeated after a crash is no second instance.
+fn new_id(prefix: &str, key: &EndpointKey, taken: &mut BTreeSet<Arc<str>>) -> Arc<str> {
+    let place = match key {
         None => String::new(),
         Some((address, None)) => address.to_string(),
         Some((address, Some((name, port)))) => format!("{address} {name} {port}"),
@@ -286,7 +234,7 @@ fn new_id(prefix: &str, slot: &EndpointKey, taken: &mut BTreeSet<Arc<str>>) -> A
 }
 
 fn records(export: &LocalExport, owned: &[Owned], limits: &Limits) -> Vec<Record> {
-    let held: Vec<&Record> = owned.iter().filter_map(|held| held.record).collect();
+    let held: Vec<&Record> = owned.iter().filter_map(|held| held.record()).collect();
     let registered: BTreeSet<EndpointKey> = held.iter().map(|record| record.key()).collect();
     let published = publish(&export.spec, &held, limits.first_counter);
     let record = |target: Option<&Target>, visible: bool| Record {

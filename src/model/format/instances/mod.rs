@@ -1,4 +1,6 @@
 //! The format with one Cloud Map instance for each address and port.
 
+mod absence;
 pub mod diff;
+pub mod record;
 pub mod settle;

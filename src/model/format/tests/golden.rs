@@ -4,17 +4,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::fixtures::{instance, record};
 use crate::api::ServiceType;
-use crate::model::fixtures::{export, identity, instance, record, spec, target};
-use crate::model::format::attributes;
-use crate::model::format::attributes::{Attributes, Decoder};
+use crate::model::IpFamily;
+use crate::model::fixtures::{export, identity, spec, target};
+use crate::model::format::attributes::{self, Attributes};
 use crate::model::format::beacon::Beacon;
 use crate::model::format::instances::diff;
-use crate::model::format::instances::diff::Limits;
-use crate::model::format::snapshot::{Announcement, Digest};
+use crate::model::format::instances::record::{self, Decoder, Record};
+use crate::model::format::{Announcement, Digest, Limits, spec_text};
 use crate::model::import::plan::derived_name;
 use crate::model::spec::{Published, Routing, Spec};
-use crate::model::{IpFamily, Record, spec};
 
 const ENDPOINT_ID: &str = "mcs-5171340d81af-f58dbdd9e984";
 const ENDPOINT: &str = r#"
@@ -110,7 +110,7 @@ fn an_endpoint_and_a_placeholder() {
         (endpoint_record(), ENDPOINT),
         (record(&web(), 1, None), PLACEHOLDER),
     ] {
-        assert_written_as(attributes::encode(&east, &record, 1_700_000_060_000), lines);
+        assert_written_as(record::encode(&east, &record, 1_700_000_060_000), lines);
         let decoded = Decoder::default().decode(&parse(lines));
         assert_eq!(decoded, Ok((east.source(), record)));
     }
@@ -137,8 +137,11 @@ fn a_spec_with_every_field() {
         counter: 7,
         spec: Arc::new(full),
     };
-    assert_eq!(spec::encode("uid-east", &published), FULL_SPEC);
-    assert_eq!(spec::decode(FULL_SPEC), (Some("uid-east"), Some(published)));
+    assert_eq!(spec_text::encode("uid-east", &published), FULL_SPEC);
+    assert_eq!(
+        spec_text::decode(FULL_SPEC),
+        (Some("uid-east"), Some(published))
+    );
 }
 
 #[test]

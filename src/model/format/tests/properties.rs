@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use crate::model::fixtures::random::{for_seeds, pick};
-use crate::model::fixtures::{identity, random, record};
-use crate::model::format::attributes::{Attributes, Decoder};
-use crate::model::format::beacon::{Beacon, ChangeLog};
-use crate::model::format::snapshot::{Announcement, Digest, RawInstance, Snapshot};
-use crate::model::format::{attributes, beacon};
+use super::fixtures::record;
+use crate::model::fixtures::identity;
+use crate::model::fixtures::random::{self, for_seeds, pick};
+use crate::model::format::attributes::{self, Attributes};
+use crate::model::format::beacon::{self, Beacon, ChangeLog};
+use crate::model::format::instances::record::{self, Decoder, Record};
+use crate::model::format::{Announcement, Digest, RawInstance, Snapshot, make_exportable};
 use crate::model::import::merge::{Export, merge};
 use crate::model::import::routes::{Policy, groups};
 use crate::model::names::{is_label_value, is_qualified_name};
 use crate::model::peers::Peers;
-use crate::model::view::ShareView;
-use crate::model::{Endpoint, Identity, Port, Record, ServiceKey, ZoneMap, is_dns_label};
+use crate::model::{Endpoint, Identity, Port, ServiceKey, ZoneMap, is_dns_label};
 
 fn noise(random: &mut Rng, length: usize) -> String {
     (0..length).map(|_| random.alphanumeric()).collect()
@@ -38,7 +38,7 @@ fn any_record(random: &mut Rng) -> Record {
         spec.annotations
             .insert("long".into(), noise(random, length));
     }
-    spec.make_exportable();
+    make_exportable(&mut spec);
     let target = random::export(random, spec.clone(), 2).targets.pop();
     record(&spec, random.u64(..), target)
 }
@@ -89,9 +89,9 @@ fn records_fit_cloud_map_and_survive_encoding_and_decoding() {
     for_seeds(300, |random| {
         let (writer, record) = (longest_identity(), any_record(random));
         let stamp = random.u64(..);
-        let mut attributes = attributes::encode(&writer, &record, stamp);
+        let mut attributes = record::encode(&writer, &record, stamp);
         if random.bool() {
-            attributes::pad_for_dns(&mut attributes);
+            record::pad_for_dns(&mut attributes);
         }
         assert_cloud_map_takes(&attributes);
         assert!(attributes::belongs_to(&attributes, &writer.clusterset));
@@ -110,7 +110,7 @@ fn the_largest_spec_fits_beside_the_longest_other_attributes() {
     let mut note = noise(random, 3700);
     while {
         spec.annotations.insert("note".into(), note.clone());
-        spec.make_exportable().is_some()
+        make_exportable(&mut spec).is_some()
     } {
         note.truncate(note.len() - 8);
     }
@@ -126,7 +126,7 @@ fn the_largest_spec_fits_beside_the_longest_other_attributes() {
     let binding = target.binding.as_mut().unwrap();
     (binding.name, binding.target_port) = (label(), "t".repeat(15).into());
     let record = record(&spec, 1_000_000, Some(target));
-    assert_cloud_map_takes(&attributes::encode(
+    assert_cloud_map_takes(&record::encode(
         &longest_identity(),
         &record,
         4_000_000_000_000,
@@ -206,9 +206,9 @@ fn garbled_records_spoil_no_other_and_give_only_what_kubernetes_accepts() {
         let sound = any_record(random);
         let mut raw = vec![RawInstance {
             id: "sound".into(),
-            attributes: attributes::encode(&west, &sound, 1),
+            attributes: record::encode(&west, &sound, 1),
         }];
-        let original = attributes::encode(&east, &any_record(random), 1);
+        let original = record::encode(&east, &any_record(random), 1);
         raw.extend((0..10).map(|number| {
             let mut attributes = original.clone();
             garble(random, &mut attributes);
@@ -217,17 +217,8 @@ fn garbled_records_spoil_no_other_and_give_only_what_kubernetes_accepts() {
         }));
 
         let snapshot = Snapshot::decode(&raw, None, &east.clusterset, None);
-        assert_eq!(snapshot.shares[&west.source()][0].record, Some(sound));
-        let shares = snapshot.shares.into_iter();
-        let shares: Vec<_> = shares
-            .map(|(source, instances)| ShareView {
-                source,
-                instances,
-                horizon: None,
-                has_shrunk: false,
-                standing: None,
-            })
-            .collect();
+        assert_eq!(snapshot.instances[&west.source()][0].record(), Some(&sound));
+        let shares = snapshot.shares();
         let exports = Export::remote(&shares, |_| false);
         let merged = merge(&exports).unwrap();
         assert_valid_ports(&merged.shape.ports);

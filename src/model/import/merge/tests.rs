@@ -1,45 +1,35 @@
 use super::*;
-use crate::model::fixtures::random::for_seeds;
-use crate::model::fixtures::{identity, instance, port, random, record, spec, target};
+use crate::model::fixtures::random::{self, for_seeds};
+use crate::model::fixtures::{identity, port, spec, target};
+use crate::model::format::tests::fixtures::{self as stored, Record, record};
 use crate::model::import::routes::{Policy, groups};
-use crate::model::peers::PeerStatus;
-use crate::model::{Writer, ZoneMap};
+use crate::model::{PeerStatus, Writer, ZoneMap};
 
-fn share(cluster: &str, records: impl IntoIterator<Item = Record>) -> ShareView {
-    let writer = identity(cluster);
-    let records = records.into_iter().enumerate();
-    ShareView {
-        source: writer.source(),
-        instances: records
-            .map(|(id, record)| instance(&writer, &id.to_string(), record, 1))
-            .collect(),
-        horizon: None,
-        has_shrunk: false,
-        standing: None,
-    }
+fn share(cluster: &str, records: impl IntoIterator<Item = Record>) -> Share {
+    stored::share(&identity(cluster), records, 1)
 }
 
-fn described(cluster: &str, spec: &Spec) -> ShareView {
+fn described(cluster: &str, spec: &Spec) -> Share {
     share(cluster, [record(spec, 1, Some(target(1, true)))])
 }
 
 /// As the AWS controller writes it.
-fn plain(cluster: &str, created: i64) -> ShareView {
+fn plain(cluster: &str, created: i64) -> Share {
     let full = record(&spec(created, &[]), 1, Some(target(1, true)));
-    ShareView {
+    Share {
         source: identity(cluster).predecessor(),
         ..share(cluster, [Record { spec: None, ..full }])
     }
 }
 
-fn with_standing(share: ShareView, liveness: Liveness, drained: bool) -> ShareView {
-    ShareView {
-        standing: Some(PeerStatus { liveness, drained }),
+fn with_status(share: Share, liveness: Liveness, drained: bool) -> Share {
+    Share {
+        status: Some(PeerStatus { liveness, drained }),
         ..share
     }
 }
 
-fn merged(shares: &[ShareView]) -> Merged {
+fn merged(shares: &[Share]) -> Merged {
     merge(&Export::remote(shares, |_| false)).unwrap()
 }
 
@@ -142,7 +132,7 @@ fn of_one_clusters_specs_the_highest_counter_counts() {
 fn endpoints_are_sidelined_by_staleness_or_a_drain() {
     use Liveness::{Live, Stale, Unproven};
     // The beacon, the last leader's verdict of stale, the export's drain and the cluster's in the spec.
-    for (beacon, was_stale, drained, cluster_drained, sidelined) in [
+    for (beacon, was_stale, drained, cluster_drained, stale_or_drained) in [
         (Some((Live, false)), true, false, false, false),
         (Some((Stale, false)), false, false, false, true),
         (Some((Unproven, false)), false, false, false, false),
@@ -159,10 +149,10 @@ fn endpoints_are_sidelined_by_staleness_or_a_drain() {
             ..spec(1, &[("http", 80)])
         };
         let mut share = described("a", &spec);
-        share.standing = beacon.map(|(liveness, drained)| PeerStatus { liveness, drained });
+        share.status = beacon.map(|(liveness, drained)| PeerStatus { liveness, drained });
         let exports = Export::remote([&share], |_| was_stale);
         assert_eq!(
-            exports[0].members[0].sidelined, sidelined,
+            exports[0].members[0].stale_or_drained, stale_or_drained,
             "{beacon:?} {was_stale} {drained} {cluster_drained}"
         );
     }
@@ -177,15 +167,16 @@ fn a_rebuilt_cluster_is_described_by_its_live_share() {
     lost.source.writer = Writer::Uid("lost".into());
     let rebuilt = described("a", &spec(2, &[("http", 80)]));
     let shares = [
-        with_standing(lost, Liveness::Stale, false),
-        with_standing(rebuilt, Liveness::Live, false),
+        with_status(lost, Liveness::Stale, false),
+        with_status(rebuilt, Liveness::Live, false),
     ];
     let [export] = &Export::remote(&shares, |_| false)[..] else {
         panic!("one cluster id makes one export");
     };
     assert_eq!(export.spec.ports, [port("http", 80)]);
-    let sidelined = Vec::from_iter(export.members.iter().map(|member| member.sidelined));
-    assert_eq!(sidelined, [true, false]);
+    let stale_or_drained =
+        Vec::from_iter(export.members.iter().map(|member| member.stale_or_drained));
+    assert_eq!(stale_or_drained, [true, false]);
 }
 
 #[test]
@@ -210,12 +201,12 @@ fn the_result_does_not_depend_on_the_order_of_clusters_or_instances() {
             }
             let share = share(random::pick(random, &["a", "b", "c"]), records);
             let liveness = random::pick(random, &[Liveness::Live, Liveness::Stale]);
-            shares.push(with_standing(share, liveness, false));
+            shares.push(with_status(share, liveness, false));
         }
         let mut outcome = || {
             random.shuffle(&mut shares);
             for share in &mut shares {
-                random.shuffle(&mut share.instances);
+                random.shuffle(&mut share.targets);
             }
             let mut exports = Export::remote(&shares, |_| false);
             random.shuffle(&mut exports);

@@ -4,13 +4,12 @@ use fastrand::Rng;
 
 use self::cluster::Cluster;
 use super::*;
-use crate::model::export::local::LocalExport;
 use crate::model::fixtures::random::for_seeds;
 use crate::model::fixtures::{export, identity, port, random};
 use crate::model::import::goal::{Goal, ImportInputs, goal};
 use crate::model::import::merge::{Export, merge};
 use crate::model::import::routes::{Policy, groups};
-use crate::model::{KeyFilter, Metadata, Origin, ZoneMap};
+use crate::model::{KeyFilter, LocalExport, Metadata, Origin, ZoneMap};
 
 /// The exports are those of the clusters `c0`, `c1` and so on.
 fn desired(exports: &[LocalExport]) -> DesiredImport {

@@ -1,7 +1,7 @@
 use super::*;
 use crate::model::fixtures::identity;
+use crate::model::format::Digest;
 use crate::model::format::beacon::ChangeLog;
-use crate::model::format::snapshot::Digest;
 
 const TTL: u64 = 20;
 
@@ -65,7 +65,7 @@ impl Reader {
 
     fn liveness_of_a(&self) -> Liveness {
         let peer = self.peers.get(&self.a.source()).unwrap();
-        peer.standing().liveness
+        peer.status().liveness
     }
 
     fn change_in_a(&mut self, name: &str, stamp: u64) -> News {
@@ -151,7 +151,7 @@ fn a_still_beacon_is_stale_after_the_ttl_and_live_as_soon_as_it_moves() {
     reader.pass(1, "b");
     assert_eq!(reader.liveness_of_a(), Liveness::Stale);
     reader.write_a();
-    assert_eq!(reader.read(), [News::PeerStatus(reader.a.source())]);
+    assert_eq!(reader.read(), [News::Status(reader.a.source())]);
     assert_eq!(reader.liveness_of_a(), Liveness::Live);
 }
 
@@ -191,17 +191,17 @@ fn a_ttl_of_zero_never_runs_out_and_a_slow_peer_gets_two_of_its_beats() {
 #[test]
 fn a_voice_is_relied_on_only_while_it_is_heard_without_a_gap() {
     let mut reader = Reader::new(TTL);
-    let voice = |reader: &Reader| reader.peers.voice(&reader.a.source(), reader.now);
-    assert_eq!(voice(&reader), FeedTrust::Recent);
+    let trust = |reader: &Reader| reader.peers.trust(&reader.a.source(), reader.now);
+    assert_eq!(trust(&reader), FeedTrust::Recent);
     reader.pass(2 * MAX_LAG.as_secs(), "ab");
-    assert_eq!(voice(&reader), FeedTrust::Followed);
+    assert_eq!(trust(&reader), FeedTrust::Followed);
     reader.now += READ_PAUSE;
-    assert_eq!(voice(&reader), FeedTrust::Silent);
+    assert_eq!(trust(&reader), FeedTrust::Silent);
     reader.a.epoch += 1;
     reader.read();
-    assert_eq!(voice(&reader), FeedTrust::Recent);
+    assert_eq!(trust(&reader), FeedTrust::Recent);
     reader.pass(TTL, "b");
-    assert_eq!(voice(&reader), FeedTrust::Silent);
+    assert_eq!(trust(&reader), FeedTrust::Silent);
 }
 
 #[test]
@@ -213,12 +213,16 @@ fn of_two_clusters_with_one_id_exactly_one_gives_way_even_to_a_stale_one() {
         reader.pass(2 * TTL, "b");
         assert_eq!(reader.liveness_of_a(), Liveness::Stale);
         let Reader { peers, a, b, .. } = &reader;
-        let gives_way = |own: &Beacon| peers.outranking(&own.source(), Some(own.claimed)).is_some();
+        let gives_way = |own: &Beacon| {
+            peers
+                .older_claim(&own.source(), Some(own.claimed))
+                .is_some()
+        };
         assert_eq!(
             (gives_way(a), gives_way(b)),
             (!twin_gives_way, twin_gives_way)
         );
-        assert_eq!(peers.outranking(&b.source(), None), Some(a));
-        assert_eq!(peers.outranking(&identity("c").source(), None), None);
+        assert_eq!(peers.older_claim(&b.source(), None), Some(a));
+        assert_eq!(peers.older_claim(&identity("c").source(), None), None);
     }
 }

@@ -8,7 +8,7 @@ const FIRST_COUNTER: u64 = 70;
 /// This cluster's instances of one service.
 #[derive(Default)]
 struct Service {
-    instances: BTreeMap<Arc<str>, Option<Record>>,
+    instances: BTreeMap<Arc<str>, Option<Content>>,
     unseen: BTreeSet<Arc<str>>,
     suspect: BTreeSet<Arc<str>>,
     pending: BTreeSet<Arc<str>>,
@@ -29,7 +29,7 @@ impl Service {
         let owned: Vec<_> = instances
             .map(|(id, record)| Owned {
                 id,
-                record: record.as_ref(),
+                content: record.as_ref(),
                 seen: !self.unseen.contains(id),
                 pending: self.pending.contains(id),
                 uncertain: self.uncertain.contains(id),
@@ -48,7 +48,7 @@ impl Service {
 
     fn apply(&mut self, write: &Write) {
         let id = write.id.clone();
-        match &write.record {
+        match &write.content {
             Some(record) => drop(self.instances.insert(id, Some(record.clone()))),
             None => assert!(self.instances.remove(&id).is_some()),
         }
@@ -61,24 +61,31 @@ impl Service {
     }
 
     fn records(&self) -> impl Iterator<Item = &Record> {
-        self.instances.values().flatten()
+        self.instances
+            .values()
+            .flatten()
+            .filter_map(Content::record)
     }
 
-    fn ready_slots(&self) -> BTreeSet<EndpointKey> {
+    fn ready_keys(&self) -> BTreeSet<EndpointKey> {
         let ready = self.records().filter(|record| record.is_ready());
         ready.map(Record::key).collect()
     }
 
     fn id_of(&self, host: u8) -> Arc<str> {
-        let slot = Some(target(host, true).key());
+        let key = Some(target(host, true).key());
         let mut instances = self.instances.iter();
-        let found = instances.find(|(_, record)| record.as_ref().map(Record::key) == slot);
+        let found =
+            instances.find(|(_, record)| record.iter().flat_map(Content::keys).next() == key);
         found.unwrap().0.clone()
     }
 
     /// Each write in words, such as `Urgent: 10.0.0.1 -> nothing`.
     fn writes(&self, wanted: &LocalExport, room: usize) -> Vec<String> {
-        let name = |record: Option<&Record>| match record.map(|record| &record.target) {
+        let name = |content: Option<&Content>| match content
+            .and_then(Content::record)
+            .map(|record| &record.target)
+        {
             None => "nothing".to_owned(),
             Some(None) => "placeholder".to_owned(),
             Some(Some(Target { endpoint, .. })) if endpoint.ready => endpoint.address.to_string(),
@@ -86,7 +93,7 @@ impl Service {
         };
         let describe = |write: &Write| {
             let old = name(self.instances.get(&write.id).and_then(Option::as_ref));
-            let new = name(write.record.as_ref());
+            let new = name(write.content.as_ref());
             format!("{:?}: {old} -> {new}", write.priority)
         };
         let plan = self.plan(Some(wanted), room);
@@ -274,9 +281,18 @@ fn a_new_spec_goes_out_on_one_instance_and_the_rest_follow_at_leisure() {
     Arc::make_mut(&mut wanted.spec).drained = true;
     let outline = |service: &Service, wanted: &LocalExport| -> Vec<(Priority, u64)> {
         let writes = service.plan(Some(wanted), ROOMY).writes.into_iter();
-        let counter = |record: Option<Record>| record.unwrap().spec.unwrap().counter;
+        let counter = |content: Option<Content>| {
+            content
+                .unwrap()
+                .record()
+                .unwrap()
+                .spec
+                .as_ref()
+                .unwrap()
+                .counter
+        };
         writes
-            .map(|write| (write.priority, counter(write.record)))
+            .map(|write| (write.priority, counter(write.content)))
             .collect()
     };
     let rest = [(Priority::Background, FIRST_COUNTER + 1); 2];
@@ -293,7 +309,7 @@ fn a_new_spec_goes_out_on_one_instance_and_the_rest_follow_at_leisure() {
     );
 }
 
-fn ready_slots(export: &LocalExport) -> BTreeSet<EndpointKey> {
+fn ready_keys(export: &LocalExport) -> BTreeSet<EndpointKey> {
     let ready = export.targets.iter().filter(|target| target.endpoint.ready);
     ready.map(Target::key).collect()
 }
@@ -308,7 +324,7 @@ fn a_plan_applied_in_any_order_drops_nothing_and_leaves_nothing_to_plan() {
             }
             let hosts = random.u8(..5);
             let wanted = random::export(random, spec.clone(), hosts);
-            let staying = &service.ready_slots() & &ready_slots(&wanted);
+            let staying = &service.ready_keys() & &ready_keys(&wanted);
             let mut writes = service.plan(Some(&wanted), ROOMY).writes;
             random.shuffle(&mut writes);
             let interrupted = random.u8(..4) == 0;
@@ -317,11 +333,11 @@ fn a_plan_applied_in_any_order_drops_nothing_and_leaves_nothing_to_plan() {
                 assert_eq!(write.adds, !service.instances.contains_key(&write.id));
                 service.apply(write);
                 assert!(!service.instances.is_empty());
-                assert!(service.ready_slots().is_superset(&staying));
+                assert!(service.ready_keys().is_superset(&staying));
             }
             if !interrupted {
                 assert_eq!(service.plan(Some(&wanted), ROOMY), Plan::default());
-                assert_eq!(service.ready_slots(), ready_slots(&wanted));
+                assert_eq!(service.ready_keys(), ready_keys(&wanted));
                 assert_suits_the_aws_controller(&service);
             }
         }
@@ -357,13 +373,13 @@ fn under_a_quota_as_many_ready_endpoints_as_fit_are_exported() {
                 service.apply(&write);
                 assert!(service.instances.len() <= quota);
             }
-            let (held, ready) = (service.ready_slots(), ready_slots(&wanted));
+            let (held, ready) = (service.ready_keys(), ready_keys(&wanted));
             assert!(held.is_subset(&ready));
             assert_eq!(held.len(), ready.len().min(quota));
             // Which records suit the AWS controller depends on which have found room.
             for write in service.plan(Some(&wanted), room(&service)).writes {
                 service.apply(&write);
-                assert_eq!(service.ready_slots(), held);
+                assert_eq!(service.ready_keys(), held);
             }
             let rest = service.plan(Some(&wanted), room(&service));
             assert_eq!(rest.unplaced.len(), ready.len() - held.len());

@@ -1,6 +1,10 @@
+use std::time::Duration;
+
 use super::*;
 use crate::model::fixtures::random::for_seeds;
-use crate::model::fixtures::{identity, instance, record, spec, target};
+use crate::model::fixtures::{identity, spec, target};
+use crate::model::format::instances::absence::RECHECK_DELAY;
+use crate::model::format::tests::fixtures::{instance, record};
 
 /// A host, whether it is ready, and the stamp of its write.
 type Written = (u8, bool, u64);
@@ -23,20 +27,20 @@ struct Reader {
     settled: Settled,
     now: Instant,
     answer_takes: Duration,
-    voice: FeedTrust,
-    wary: bool,
+    trust: FeedTrust,
+    saw_reordered_reads: bool,
     revision: i64,
     removing: BTreeSet<Arc<str>>,
 }
 
 impl Reader {
-    fn holding(voice: FeedTrust, written: &[Written]) -> Self {
+    fn holding(trust: FeedTrust, written: &[Written]) -> Self {
         let mut reader = Self {
             settled: Settled::default(),
             now: Instant::now(),
             answer_takes: Duration::ZERO,
-            voice,
-            wary: false,
+            trust,
+            saw_reordered_reads: false,
             revision: 5,
             removing: BTreeSet::new(),
         };
@@ -48,17 +52,17 @@ impl Reader {
         let read = Snapshot {
             revision: Some(self.revision),
             total: shown.len(),
-            shares: [(source, shown)].into(),
+            instances: [(source, shown)].into(),
             ..Snapshot::default()
         };
-        let circumstances = Circumstances {
+        let context = ReadContext {
             began: self.now - self.answer_takes,
             now: self.now,
-            wary: self.wary,
-            voice: &|_| self.voice,
+            saw_reordered_reads: self.saw_reordered_reads,
+            trust: &|_| self.trust,
             removing: &self.removing,
         };
-        self.settled.take_in(&read, &circumstances)
+        self.settled.take_in(&read, &context)
     }
 
     fn read(&mut self, written: &[Written]) -> Outcome {
@@ -73,18 +77,18 @@ impl Reader {
     }
 
     fn ready(&self) -> Vec<u8> {
-        let held = self.settled.shares.iter().flat_map(Share::instances);
-        held.filter(|instance| instance.record.as_ref().unwrap().is_ready())
+        let held = self.settled.sources.iter().flat_map(SourceState::instances);
+        held.filter(|instance| instance.record().unwrap().is_ready())
             .map(|instance| instance.id.parse().unwrap())
             .collect()
     }
 
     /// How long reads, one a second, must show this before the view does.
-    fn time_to_believe(&mut self, written: &[Written]) -> Duration {
+    fn time_to_accept(&mut self, written: &[Written]) -> Duration {
         let (began, wanted) = (self.now, Digest::of(&instances(written)));
         loop {
             let outcome = self.read(written);
-            if Digest::of(self.settled.shares[0].instances()) == wanted {
+            if Digest::of(self.settled.sources[0].instances()) == wanted {
                 assert!(outcome.changed);
                 return self.now - began;
             }
@@ -98,9 +102,9 @@ impl Reader {
 #[test]
 fn what_is_added_or_newer_is_taken_at_once_and_the_same_again_is_no_change() {
     let mut reader = Reader::holding(FeedTrust::Followed, &[ONE]);
-    assert_eq!(reader.time_to_believe(&[ONE, TWO]), Duration::ZERO);
+    assert_eq!(reader.time_to_accept(&[ONE, TWO]), Duration::ZERO);
     let unready = [(1, false, 30), TWO];
-    assert_eq!(reader.time_to_believe(&unready), Duration::ZERO);
+    assert_eq!(reader.time_to_accept(&unready), Duration::ZERO);
     assert_eq!(reader.read(&unready), Outcome::default());
 }
 
@@ -127,29 +131,29 @@ fn an_old_read_that_matches_an_old_announcement_removes_nothing_newer() {
 
 #[test]
 fn an_older_version_of_an_instance_is_lag() {
-    for voice in [
+    for trust in [
         FeedTrust::Own,
         FeedTrust::Followed,
         FeedTrust::Recent,
         FeedTrust::Silent,
     ] {
-        let mut reader = Reader::holding(voice, &[TWO]);
+        let mut reader = Reader::holding(trust, &[TWO]);
         let older = [(2, false, 19)];
         assert!(reader.read(&older).out_of_order);
         // Importers wait for the exporter to mend it, should it be a write that landed late.
-        let doubt = if voice == FeedTrust::Own {
+        let doubt = if trust == FeedTrust::Own {
             MAX_LAG
         } else {
             REMOVAL_TIMEOUT
         };
-        assert_eq!(reader.time_to_believe(&older), doubt, "{voice:?}");
+        assert_eq!(reader.time_to_accept(&older), doubt, "{trust:?}");
     }
 }
 
 #[test]
 fn an_unannounced_loss_is_doubted_for_as_long_as_the_source_would_have_told() {
-    // The voice, whether reads have gone backwards, and the change in the revision.
-    for (voice, wary, revision, doubt) in [
+    // The trust, whether reads have gone backwards, and the change in the revision.
+    for (trust, saw_reordered_reads, revision, doubt) in [
         (FeedTrust::Followed, false, 1, REMOVAL_TIMEOUT),
         (FeedTrust::Recent, false, 1, MAX_LAG),
         (FeedTrust::Silent, false, 1, RECHECK_DELAY),
@@ -159,19 +163,20 @@ fn an_unannounced_loss_is_doubted_for_as_long_as_the_source_would_have_told() {
         (FeedTrust::Own, false, -1, RECHECK_DELAY),
         (FeedTrust::Own, true, 1, MAX_LAG),
     ] {
-        let mut reader = Reader::holding(voice, &[ONE, TWO]);
-        (reader.wary, reader.revision) = (wary, reader.revision + revision);
-        let taken = reader.time_to_believe(&[ONE]);
-        assert_eq!(taken, doubt, "{voice:?} {wary} {revision}");
+        let mut reader = Reader::holding(trust, &[ONE, TWO]);
+        (reader.saw_reordered_reads, reader.revision) =
+            (saw_reordered_reads, reader.revision + revision);
+        let taken = reader.time_to_accept(&[ONE]);
+        assert_eq!(taken, doubt, "{trust:?} {saw_reordered_reads} {revision}");
     }
 }
 
 #[test]
 fn a_read_with_a_new_write_is_the_newest_unless_reads_go_backwards() {
-    for (wary, doubt) in [(false, Duration::ZERO), (true, MAX_LAG)] {
+    for (saw_reordered_reads, doubt) in [(false, Duration::ZERO), (true, MAX_LAG)] {
         let mut reader = Reader::holding(FeedTrust::Silent, &[ONE, TWO]);
-        (reader.wary, reader.revision) = (wary, 6);
-        assert_eq!(reader.time_to_believe(&[ONE, THREE]), doubt);
+        (reader.saw_reordered_reads, reader.revision) = (saw_reordered_reads, 6);
+        assert_eq!(reader.time_to_accept(&[ONE, THREE]), doubt);
     }
 }
 
@@ -200,7 +205,7 @@ fn without_a_beacon_a_loss_that_an_old_read_would_explain_is_waited_out() {
         reader.revision += 1;
         reader.read(second);
         reader.revision += 1;
-        assert_eq!(reader.time_to_believe(remaining), doubt, "{second:?}");
+        assert_eq!(reader.time_to_accept(remaining), doubt, "{second:?}");
     }
 }
 
@@ -208,7 +213,7 @@ fn without_a_beacon_a_loss_that_an_old_read_would_explain_is_waited_out() {
 fn a_slow_answer_is_as_old_as_its_question() {
     let mut reader = Reader::holding(FeedTrust::Silent, &[ONE]);
     (reader.answer_takes, reader.revision) = (Duration::from_secs(9), 6);
-    assert_eq!(reader.time_to_believe(&[]), MAX_LAG + reader.answer_takes);
+    assert_eq!(reader.time_to_accept(&[]), MAX_LAG + reader.answer_takes);
 }
 
 #[test]
@@ -222,9 +227,9 @@ fn a_list_that_changes_without_its_revision_is_out_of_order() {
 
 #[test]
 fn an_announcement_does_not_cover_the_next_leaders_writes_for_their_lower_stamps() {
-    for (matched_before, wary) in [(true, false), (false, true)] {
+    for (matched_before, saw_reordered_reads) in [(true, false), (false, true)] {
         let mut reader = Reader::holding(FeedTrust::Followed, &[]);
-        reader.wary = wary;
+        reader.saw_reordered_reads = saw_reordered_reads;
         reader.announce(&[ONE], 100);
         if matched_before {
             reader.read(&[ONE]);
@@ -232,7 +237,7 @@ fn an_announcement_does_not_cover_the_next_leaders_writes_for_their_lower_stamps
         (reader.now, reader.revision) = (reader.now + Duration::from_secs(1), 6);
         reader.read(&[ONE, TWO]);
         reader.revision += 1;
-        assert_eq!(reader.time_to_believe(&[ONE]), MAX_LAG);
+        assert_eq!(reader.time_to_accept(&[ONE]), MAX_LAG);
     }
 }
 
@@ -244,7 +249,7 @@ fn where_reads_go_backwards_only_an_instance_that_was_announced_is_withdrawn_at_
         (false, false, MAX_LAG),
     ] {
         let mut reader = Reader::holding(FeedTrust::Followed, &[ONE, TWO]);
-        reader.wary = true;
+        reader.saw_reordered_reads = true;
         if counted {
             reader.announce(&[ONE, TWO], 21);
             reader.read(&[ONE, TWO]);
@@ -254,7 +259,7 @@ fn where_reads_go_backwards_only_an_instance_that_was_announced_is_withdrawn_at_
         }
         reader.announce(&[ONE], 100);
         reader.revision += 1;
-        assert_eq!(reader.time_to_believe(&[ONE]), doubt, "{counted} {gap}");
+        assert_eq!(reader.time_to_accept(&[ONE]), doubt, "{counted} {gap}");
     }
 }
 
@@ -264,49 +269,49 @@ fn a_service_that_changes_faster_than_its_announcements_still_loses_its_dead_end
     reader.announce(&[ONE, THREE], 31);
     reader.revision += 3;
     let later = [ONE, (4, true, 40)];
-    assert_eq!(reader.time_to_believe(&later), Duration::ZERO);
+    assert_eq!(reader.time_to_accept(&later), Duration::ZERO);
 }
 
 #[test]
 fn our_own_deregistration_needs_no_proof() {
     let mut reader = Reader::holding(FeedTrust::Own, &[ONE, TWO]);
-    reader.wary = true;
+    reader.saw_reordered_reads = true;
     reader.removing.insert("2".into());
-    assert_eq!(reader.time_to_believe(&[ONE]), Duration::ZERO);
+    assert_eq!(reader.time_to_accept(&[ONE]), Duration::ZERO);
 }
 
 #[test]
 fn an_exporter_tells_what_it_lost_from_what_it_deregistered() {
     let mut reader = Reader::holding(FeedTrust::Own, &[ONE, TWO]);
     reader.removing.insert("2".into());
-    reader.time_to_believe(&[]);
+    reader.time_to_accept(&[]);
     assert_eq!(reader.settled.lost(), [&target(1, true).key()].into());
-    assert_eq!(reader.settled.unsure(), reader.removing);
+    assert_eq!(reader.settled.uncertain_ids(), reader.removing);
     reader.now += REMOVAL_TIMEOUT;
     reader.read(&[]);
-    assert!(reader.settled.lost().is_empty() && reader.settled.unsure().is_empty());
+    assert!(reader.settled.lost().is_empty() && reader.settled.uncertain_ids().is_empty());
 }
 
 #[test]
 fn a_ready_endpoint_outlasts_a_write_that_withdraws_another_under_its_id() {
     let (writer, spec) = (identity("a"), spec(1, &[("http", 80)]));
-    for (voice, successor, doubt) in [
+    for (trust, successor, doubt) in [
         (FeedTrust::Followed, Some(target(2, false)), MAX_LAG),
         (FeedTrust::Silent, Some(target(2, false)), MAX_LAG),
         (FeedTrust::Own, Some(target(2, false)), Duration::ZERO),
         (FeedTrust::Silent, Some(target(2, true)), Duration::ZERO),
         (FeedTrust::Silent, None, Duration::ZERO),
     ] {
-        let mut reader = Reader::holding(voice, &[ONE]);
+        let mut reader = Reader::holding(trust, &[ONE]);
         let rewritten = vec![instance(&writer, "1", record(&spec, 1, successor), 20)];
         let began = reader.now;
         while !reader.take_in(writer.source(), rewritten.clone()).changed
-            || Digest::of(reader.settled.shares[0].instances()) != Digest::of(&rewritten)
+            || Digest::of(reader.settled.sources[0].instances()) != Digest::of(&rewritten)
         {
             reader.now += Duration::from_secs(1);
             assert!(reader.now - began < REMOVAL_TIMEOUT);
         }
-        assert_eq!(reader.now - began, doubt, "{voice:?} {rewritten:?}");
+        assert_eq!(reader.now - began, doubt, "{trust:?} {rewritten:?}");
     }
 }
 
@@ -315,15 +320,15 @@ fn an_instance_is_unsure_while_the_last_read_lacks_it() {
     let mut reader = Reader::holding(FeedTrust::Own, &[ONE, TWO]);
     reader.read(&[ONE]);
     assert_eq!(reader.ready(), [1, 2]);
-    assert_eq!(reader.settled.unsure(), ["2".into()].into());
+    assert_eq!(reader.settled.uncertain_ids(), ["2".into()].into());
     reader.read(&[ONE, TWO]);
-    assert!(reader.settled.unsure().is_empty());
+    assert!(reader.settled.uncertain_ids().is_empty());
 }
 
 #[test]
 fn a_deleted_service_loses_nothing_while_it_is_rebuilt() {
-    for voice in [FeedTrust::Followed, FeedTrust::Silent] {
-        let mut reader = Reader::holding(voice, &[ONE, TWO, THREE]);
+    for trust in [FeedTrust::Followed, FeedTrust::Silent] {
+        let mut reader = Reader::holding(trust, &[ONE, TWO, THREE]);
         let rebuilt = [(1, true, 40), (2, true, 41)];
         for (count, revision) in [(0, 0), (1, 9)] {
             reader.revision = revision;
@@ -333,7 +338,7 @@ fn a_deleted_service_loses_nothing_while_it_is_rebuilt() {
         }
         reader.announce(&rebuilt, 42);
         reader.revision += 1;
-        assert_eq!(reader.time_to_believe(&rebuilt), Duration::ZERO);
+        assert_eq!(reader.time_to_accept(&rebuilt), Duration::ZERO);
     }
 }
 
@@ -342,11 +347,11 @@ fn an_announcement_that_no_read_matches_is_given_up() {
     let mut reader = Reader::holding(FeedTrust::Followed, &[]);
     reader.announce(&[ONE], 11);
     assert!(reader.read(&[]).unsettled_since.is_some());
-    assert!(reader.settled.shares[0].is_expected());
+    assert!(reader.settled.sources[0].is_expected());
     reader.now += REMOVAL_TIMEOUT;
     assert_eq!(reader.read(&[]).unsettled_since, None);
-    reader.settled.tidy();
-    assert!(reader.settled.shares.is_empty());
+    reader.settled.forget_departed();
+    assert!(reader.settled.sources.is_empty());
 }
 
 #[test]
@@ -354,7 +359,7 @@ fn an_instance_that_another_writer_took_over_is_not_held_twice() {
     let mut reader = Reader::holding(FeedTrust::Followed, &[ONE]);
     reader.take_in(identity("a").predecessor(), instances(&[(1, true, 0)]));
     assert_eq!(reader.ready(), [1]);
-    assert!(reader.settled.shares[0].is_empty());
+    assert!(reader.settled.sources[0].held.is_empty());
 }
 
 #[test]
@@ -378,7 +383,7 @@ fn however_reads_and_announcements_lag_no_live_endpoint_is_dropped_and_the_dead_
         let ids = |instances: &mut dyn Iterator<Item = &Arc<Instance>>| -> BTreeSet<Arc<str>> {
             instances.map(|instance| instance.id.clone()).collect()
         };
-        let held = |reader: &Reader| ids(&mut reader.settled.shares[0].instances());
+        let held = |reader: &Reader| ids(&mut reader.settled.sources[0].instances());
         for second in 1..=CHANGES + 2 * LAG {
             reader.now += Duration::from_secs(1);
             let mut past = || second.saturating_sub(random.usize(..=LAG)).min(CHANGES);

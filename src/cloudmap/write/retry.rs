@@ -1,4 +1,4 @@
-//! What has gone wrong with one service's writes, and how long each kind of trouble is waited out.
+//! How one service's writes have failed, and when each may be tried again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::cloudmap::client::REPORT_FAILURE_AFTER;
-use crate::cloudmap::{Error, ErrorKind};
+use crate::cloudmap::client::{Error, ErrorKind, Operation, REPORT_FAILURE_AFTER};
 use crate::model::EndpointKey;
 use crate::model::export::pending::Cleared;
-use crate::model::format::instances::diff::Write;
+use crate::model::format::{Content, Write};
 use crate::tasks::{Backoff, jitter};
 
 const RETRY: Backoff = Backoff::from_millis(400, 15_000);
@@ -19,14 +18,37 @@ const BUSY_RETRY: Backoff = Backoff::from_millis(200, 8000);
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(60);
 /// How often one service tries whether a quota has room again.
 const QUOTA_RETRY: Duration = Duration::from_secs(20);
-/// How often all the services of one namespace together do.
-pub const BETWEEN_QUOTA_PROBES: Duration = Duration::from_secs(2);
 /// A write that discovery does not show after this long is reported.
 const TOO_SLOW: Duration = Duration::from_secs(90);
 
+/// Registrations and deregistrations have separate rate limits, so neither waits for the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Register,
+    Deregister,
+}
+
+impl Lane {
+    pub const BOTH: [Self; 2] = [Self::Register, Self::Deregister];
+
+    pub fn of(write: &Write) -> Self {
+        match write.content {
+            Some(_) => Self::Register,
+            None => Self::Deregister,
+        }
+    }
+
+    pub fn operation(self) -> Operation {
+        match self {
+            Self::Register => Operation::RegisterInstance,
+            Self::Deregister => Operation::DeregisterInstance,
+        }
+    }
+}
+
 #[derive(Default)]
-pub struct Setbacks {
-    /// Failures in a row, and the pause that they earn: for registrations, then deregistrations.
+pub struct RetryState {
+    /// Failures in a row, and the pause that they earn: for each lane.
     lanes: [Pause; 2],
     instances: BTreeMap<Arc<str>, Pause>,
     refused: BTreeMap<EndpointKey, (Instant, Error)>,
@@ -35,7 +57,7 @@ pub struct Setbacks {
     failure: Option<(Instant, Error)>,
     /// The service has DNS records, which need an address and a port of every instance.
     padding: bool,
-    any: bool,
+    had_uncertain_write: bool,
 }
 
 #[derive(Default)]
@@ -60,22 +82,22 @@ struct Quota {
     closed_until: Option<Instant>,
 }
 
-impl Setbacks {
-    /// Whether a write's fate has ever been in doubt.
-    pub fn any(&self) -> bool {
-        self.any
+impl RetryState {
+    /// Whether any write may or may not have been applied.
+    pub fn had_uncertain_write(&self) -> bool {
+        self.had_uncertain_write
     }
 
     pub fn needs_padding(&self) -> bool {
         self.padding
     }
 
-    pub fn is_paused(&self, lane: usize) -> bool {
-        self.lanes[lane].until.is_some()
+    pub fn is_paused(&self, lane: Lane) -> bool {
+        self.lanes[lane as usize].until.is_some()
     }
 
-    pub fn is_probing(&self, lane: usize) -> bool {
-        self.lanes[lane].failures > 1
+    pub fn is_probing(&self, lane: Lane) -> bool {
+        self.lanes[lane as usize].failures > 1
     }
 
     pub fn blocks(&self, write: &Write) -> bool {
@@ -84,7 +106,7 @@ impl Setbacks {
             .is_some_and(|pause| pause.until.is_some())
     }
 
-    pub fn refused_slots(&self) -> BTreeSet<EndpointKey> {
+    pub fn refused_keys(&self) -> BTreeSet<EndpointKey> {
         self.refused.keys().cloned().collect()
     }
 
@@ -108,7 +130,7 @@ impl Setbacks {
     }
 
     /// Ends the waits that are over. `namespace_full_until` is another service's latest finding.
-    pub fn review(&mut self, cleared: &Cleared, namespace_full_until: Option<Instant>) {
+    pub fn expire(&mut self, cleared: &Cleared, namespace_full_until: Option<Instant>) {
         let now = Instant::now();
         for pause in self.lanes.iter_mut().chain(self.instances.values_mut()) {
             pause.until.take_if(|until| *until <= now);
@@ -123,38 +145,34 @@ impl Setbacks {
                 .filter(|until| *until > now)
                 .map(|_| now + jitter(QUOTA_RETRY));
         }
-        self.any |= cleared.expired > 0;
+        self.had_uncertain_write |= cleared.expired > 0;
         if !cleared.confirmed.is_empty() && self.lanes.iter().all(|lane| lane.failures == 0) {
             self.failure = None;
         }
     }
 
     /// Returns whether this ends a shortage of quota.
-    pub fn accepted(&mut self, lane: usize, write: &Write) -> bool {
-        self.lanes[lane].failures = 0;
+    pub fn accepted(&mut self, write: &Write) -> bool {
+        let lane = Lane::of(write);
+        self.lanes[lane as usize].failures = 0;
         self.instances.remove(&write.id);
         self.quota
             .take_if(|quota| write.adds && quota.closed_until.is_none())
             .is_some()
     }
 
-    /// The service or its namespace could not be had.
+    /// The service or its namespace could not be found or created.
     pub fn pause_all(&mut self, error: Error) {
         self.lanes.iter_mut().for_each(|lane| lane.lengthen(RETRY));
-        self.note(error);
+        self.record_failure(error);
     }
 
     /// `write` is absent if it was accepted, and its operation failed.
-    pub fn record(&mut self, lane: usize, write: Option<&Write>, error: Error) {
+    pub fn record_error(&mut self, lane: Lane, write: Option<&Write>, error: Error) {
         let now = Instant::now();
-        self.any |= error.uncertain || write.is_none();
-        let record = write.and_then(|write| write.record.as_ref());
-        let lacks_dns_fields = record.is_some_and(|record| {
-            record
-                .target
-                .as_ref()
-                .is_none_or(|target| target.binding.is_none())
-        });
+        self.had_uncertain_write |= error.uncertain || write.is_none();
+        let content = write.and_then(|write| write.content.as_ref());
+        let lacks_dns_fields = content.is_some_and(Content::needs_dns_padding);
         match (error.kind, write) {
             // The budget has slowed down already.
             (ErrorKind::Throttled, Some(_)) => {}
@@ -168,16 +186,17 @@ impl Setbacks {
                 });
             }
             (ErrorKind::Invalid, _) if lacks_dns_fields && !self.padding => self.padding = true,
-            // One record that cannot be registered must not keep the others, or a placeholder, from it.
+            // One instance that Cloud Map refuses must not hold up the others.
             (ErrorKind::Invalid, Some(write)) => {
                 self.instances
                     .entry(write.id.clone())
                     .or_default()
                     .lengthen(RETRY);
-                self.refused.insert(
-                    record.and_then(|record| record.key()),
-                    (now + AFTER_A_REFUSAL, error),
-                );
+                let keys = content.map_or(vec![None], |content| content.keys().collect());
+                for key in keys {
+                    self.refused
+                        .insert(key, (now + AFTER_A_REFUSAL, error.clone()));
+                }
             }
             (_, Some(write))
                 if error.kind == ErrorKind::Conflict || error.code == "InstanceNotFound" =>
@@ -193,13 +212,13 @@ impl Setbacks {
                     .lengthen(backoff);
             }
             _ => {
-                self.lanes[lane].lengthen(RETRY);
-                self.note(error);
+                self.lanes[lane as usize].lengthen(RETRY);
+                self.record_failure(error);
             }
         }
     }
 
-    fn note(&mut self, error: Error) {
+    fn record_failure(&mut self, error: Error) {
         self.failure = Some((
             self.failure
                 .take()
@@ -238,7 +257,6 @@ impl Setbacks {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cloudmap::Operation;
     use crate::model::Priority;
 
     #[tokio::test(start_paused = true)]
@@ -246,16 +264,16 @@ mod tests {
         let write = Write {
             priority: Priority::Urgent,
             id: "unseen".into(),
-            record: None,
+            content: None,
             adds: true,
         };
         let full = Error::answered(Operation::RegisterInstance, "ResourceLimitExceeded", "");
-        let mut setbacks = Setbacks::default();
-        setbacks.record(0, Some(&write), full);
-        assert!(setbacks.blocks(&write));
-        tokio::time::sleep_until(setbacks.next_expiry().unwrap()).await;
-        setbacks.review(&Cleared::default(), None);
-        assert!(!setbacks.blocks(&write));
-        assert_eq!(setbacks.room(), 0);
+        let mut retries = RetryState::default();
+        retries.record_error(Lane::Register, Some(&write), full);
+        assert!(retries.blocks(&write));
+        tokio::time::sleep_until(retries.next_expiry().unwrap()).await;
+        retries.expire(&Cleared::default(), None);
+        assert!(!retries.blocks(&write));
+        assert_eq!(retries.room(), 0);
     }
 }

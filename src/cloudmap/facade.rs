@@ -1,0 +1,265 @@
+//! Cloud Map as the exporter and the importer see it, for one term as the leader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tracing::{Instrument, info, info_span};
+
+use super::access::Access;
+use super::catalog::{Provisioner, ProvisionerSettings};
+use super::client::Error;
+use super::feed::{Announcer, FeedReader};
+use super::gauges;
+use super::read::{Listener, Lister, Polling, Resync, ServiceReader, sweep};
+use super::settings::Settings;
+use super::write::{Publisher, WriteContext, delete_empty_services};
+use crate::model::export::{Claim, IdConflict, Progress};
+use crate::model::view::View;
+use crate::model::{
+    CurrentOrigin, Identity, LocalExport, MAX_LAG, Origin, Priority, ServiceKey, Source,
+};
+
+pub struct CloudMap {
+    access: Arc<Access>,
+    settings: Arc<Settings>,
+    provisioner: Arc<Provisioner>,
+    feed: Arc<FeedReader>,
+    announcer: Arc<Announcer>,
+    reader: Arc<ServiceReader>,
+    polling: Arc<Polling>,
+    lister: Lister,
+    writes: Arc<WriteContext>,
+    publisher: Publisher,
+}
+
+impl CloudMap {
+    pub fn new(access: Access, settings: Settings) -> Self {
+        let (access, settings) = (Arc::new(access), Arc::new(settings));
+        let feed = Arc::new(FeedReader::new(access.clone(), settings.clone()));
+        let provisioner = Arc::new(Provisioner::new(
+            access.gateway.clone(),
+            access.namespaces.clone(),
+            access.services.clone(),
+            ProvisionerSettings {
+                create_namespaces: settings.create_namespaces,
+                tags: settings.tags.clone(),
+                feed_namespace: feed.location().namespace.clone(),
+            },
+        ));
+        let announcer = Arc::new(Announcer::new(
+            access.clone(),
+            settings.clone(),
+            feed.clone(),
+            provisioner.clone(),
+        ));
+        let reader = Arc::new(ServiceReader::new(
+            access.clone(),
+            settings.clone(),
+            feed.clone(),
+        ));
+        let polling = Arc::new(Polling::new(
+            settings.clone(),
+            reader.clone(),
+            feed.clone(),
+            announcer.clone(),
+        ));
+        let lister = Lister::new(
+            access.clone(),
+            settings.clone(),
+            reader.clone(),
+            feed.clone(),
+            polling.clone(),
+        );
+        let writes = Arc::new(WriteContext::new(
+            access.clone(),
+            settings.clone(),
+            reader.clone(),
+            provisioner.clone(),
+            announcer.clone(),
+        ));
+        let publisher = Publisher::new(writes.clone());
+        Self {
+            access,
+            settings,
+            provisioner,
+            feed,
+            announcer,
+            reader,
+            polling,
+            lister,
+            writes,
+            publisher,
+        }
+    }
+
+    /// Does all the work, until dropped.
+    pub async fn run(&self) {
+        let Self {
+            access,
+            settings,
+            reader,
+            polling,
+            lister,
+            ..
+        } = self;
+        let writing = async {
+            if settings.mode.exports() {
+                let cleanup = delete_empty_services(access, reader, settings.empty_service_ttl);
+                tokio::join!(
+                    biased;
+                    self.provisioner.run(),
+                    self.announcer.run().instrument(info_span!("beacon")),
+                    self.publisher.run().instrument(info_span!("publisher")),
+                    cleanup.instrument(info_span!("cleanup")),
+                );
+            }
+        };
+        let resync = Resync {
+            access,
+            reader,
+            lister,
+            polling,
+        };
+        tokio::join!(
+            biased;
+            access.namespaces.run(),
+            self.feed.run(&**reader).instrument(info_span!("feed")),
+            reader.run().instrument(info_span!("reader")),
+            writing,
+            lister.run(&self.provisioner).instrument(info_span!("listing")),
+            sweep(reader).instrument(info_span!("sweep")),
+            resync.run().instrument(info_span!("resync")),
+            polling.run(access.gateway.metrics()).instrument(info_span!("polling")),
+            gauges::keep_current(&self.writes, &self.feed).instrument(info_span!("gauges")),
+        );
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.settings.identity
+    }
+
+    /// `listener` is called with each service whose view, progress or id conflict has changed.
+    pub fn listen(&self, listener: Listener) {
+        self.reader.listen(listener);
+    }
+
+    /// Every service that is known.
+    pub fn keys(&self) -> Vec<ServiceKey> {
+        self.reader.index().keys()
+    }
+
+    /// `None` if the service is not in the cache. It is then read, and listeners are called.
+    pub fn view_or_request(&self, key: &ServiceKey) -> Option<Arc<View>> {
+        self.reader.view_or_request(key)
+    }
+
+    /// Why the service cannot be read, once that has lasted a few seconds.
+    pub fn read_error(&self, key: &ServiceKey) -> Option<Error> {
+        self.reader.read_error(key)
+    }
+
+    pub fn read_at(&self, key: &ServiceKey, at: Instant) {
+        self.reader.read_unless_failing(key, Priority::First, at);
+    }
+
+    /// Looks for services that the feed has not announced.
+    pub fn list_soon(&self) {
+        self.lister.list_soon();
+    }
+
+    /// Whether everything that existed at the start has been read.
+    pub fn has_read_all(&self) -> bool {
+        self.provisioner.is_first_listing_done()
+            && self
+                .reader
+                .index()
+                .all()
+                .iter()
+                .all(|(key, state)| state.was_read || !(self.settings.interest)(key))
+    }
+
+    /// Makes Cloud Map hold `wanted` for this cluster, or nothing. Listeners are called when the
+    /// progress changes.
+    pub fn publish(&self, key: &ServiceKey, wanted: Option<LocalExport>) -> Progress {
+        let view = self.view_or_request(key);
+        let Some(view) = view.filter(|_| self.feed.claim() != Claim::Unknown) else {
+            let error = self.read_error(key);
+            return error.map_or(Progress::Underway, |error| {
+                Progress::ReadsFailing(error.to_string())
+            });
+        };
+        // An earlier leader's last registrations may not show yet.
+        if wanted.is_none() && view.within_startup_lag() {
+            self.reader
+                .index()
+                .recheck_at(key, Instant::from_std(view.first_read) + MAX_LAG);
+        }
+        self.publisher.publish(key, wanted)
+    }
+
+    pub fn set_drained(&self, drained: bool) {
+        self.announcer.set_drained(drained);
+    }
+
+    /// The sources whose instances this process writes.
+    pub fn own_sources(&self) -> Vec<Source> {
+        self.writes.own_sources()
+    }
+
+    /// Takes over the AWS controller's instances under this cluster's id.
+    pub fn adopt(&self) {
+        if self.writes.adopt() {
+            info!("the AWS controller ran in this cluster, so its instances are adopted");
+            self.reader.notify_all();
+        }
+    }
+
+    pub fn id_conflict(&self, view: Option<&View>) -> IdConflict {
+        IdConflict::find(
+            &self.identity().cluster,
+            &self.feed.claim(),
+            &self.own_sources(),
+            view,
+        )
+    }
+
+    /// Where a service is looked for.
+    pub fn origin(&self, key: &ServiceKey) -> CurrentOrigin {
+        let Access {
+            namespaces, layout, ..
+        } = &*self.access;
+        let namespace = namespaces
+            .lookup(&layout.locate(key).namespace)
+            .ok()
+            .flatten();
+        let origin = Origin {
+            clusterset: self.settings.identity.clusterset.to_string(),
+            region: self.settings.region.clone(),
+            layout: layout.to_string(),
+            account: namespace.and_then(|namespace| namespace.account().map(Into::into)),
+        };
+        CurrentOrigin {
+            accounts: origin
+                .account
+                .is_none()
+                .then(|| namespaces.accounts())
+                .flatten(),
+            origin,
+        }
+    }
+
+    /// Withdraws every instance of this cluster, and then its beacon. Nothing else may publish meanwhile.
+    pub async fn leave(&self) {
+        while self.settings.mode.exports() {
+            let keys = self.keys();
+            let left = keys
+                .iter()
+                .filter(|key| self.publish(key, None) != Progress::Done);
+            if left.count() == 0 && self.has_read_all() {
+                return self.announcer.retire().await;
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Reads services again when what is cached of them may be wrong.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::debug;
+
+use super::listing::Lister;
+use super::polling::Polling;
+use super::reader::ServiceReader;
+use crate::cloudmap::access::Access;
+use crate::model::{MAX_LAG, Priority};
+
+const BETWEEN_RESYNCS: Duration = Duration::from_secs(5);
+
+pub struct Resync<'a> {
+    pub access: &'a Access,
+    pub reader: &'a ServiceReader,
+    pub lister: &'a Lister,
+    pub polling: &'a Polling,
+}
+
+impl Resync<'_> {
+    /// Runs until dropped.
+    pub async fn run(&self) {
+        self.access.namespaces.first_listed().await;
+        tokio::join!(biased; self.after_gaps(), self.after_new_namespaces());
+    }
+
+    async fn after_gaps(&self) {
+        let mut repeat_at = None;
+        loop {
+            let is_repeat = match repeat_at.take() {
+                Some(at) => timeout_at(at, self.reader.missed_changes()).await.is_err(),
+                None => {
+                    self.reader.missed_changes().await;
+                    false
+                }
+            };
+            debug!("reading every service again, since the feed may have missed changes");
+            self.access.gateway.metrics().resyncs_total.inc();
+            let now = Instant::now();
+            for key in self.reader.index().keys() {
+                self.reader.read_at(&key, Priority::Background, now);
+            }
+            self.lister.list_soon();
+            // Where reads go backwards, these may be older than the gap.
+            repeat_at = (!is_repeat && self.reader.saw_reordered_reads()).then(|| now + MAX_LAG);
+            sleep(BETWEEN_RESYNCS).await;
+        }
+    }
+
+    /// Until a listing shows a namespace, its services are read under its name. Its `HttpName` or
+    /// owner may turn out to differ.
+    async fn after_new_namespaces(&self) {
+        let (mut changes, mut known) = (
+            self.access.namespaces.subscribe(),
+            self.access.services.covered(),
+        );
+        while changes.changed().await.is_ok() {
+            let before = std::mem::replace(&mut known, self.access.services.covered());
+            let visible = self.access.namespaces.all();
+            let new: BTreeMap<_, _> = known
+                .iter()
+                .filter(|namespace| !before.contains(namespace))
+                .map(|namespace| {
+                    let all = visible.iter().chain(&before);
+                    let guessed_right = *namespace.http_name == *namespace.name
+                        && all.filter(|other| other.name == namespace.name).count() == 1;
+                    (&namespace.name, guessed_right)
+                })
+                .collect();
+            if new.is_empty() {
+                continue;
+            }
+            for (key, state) in self.reader.index().all() {
+                let was_read = !state.namespace_missing && !state.failing;
+                if let Some(guessed_right) = new.get(&self.access.layout.locate(&key).namespace)
+                    && !(*guessed_right && was_read)
+                    && !state.writing
+                {
+                    self.reader.read_at(&key, Priority::First, Instant::now());
+                }
+            }
+            if self.polling.is_on() {
+                self.lister.list_soon();
+            }
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! What the controller's Cloud Map side is configured with.
+
+use std::time::Duration;
+
+use super::client::wire;
+use crate::model::{Identity, Mode, ServiceKey, Source};
+use crate::tasks::WallClock;
+
+pub struct Settings {
+    pub identity: Identity,
+    pub mode: Mode,
+    pub region: String,
+    pub change_feed: bool,
+    pub poll_interval: Duration,
+    pub cluster_ttl: Duration,
+    pub empty_service_ttl: Duration,
+    pub create_namespaces: bool,
+    pub tags: wire::Tags,
+    pub clock: WallClock,
+    /// Orders this cluster's writes, so all of its leaders should have the same.
+    pub stamp_clock: WallClock,
+    /// Whether this cluster exports or imports a service. Only those are polled.
+    pub interest: Box<dyn Fn(&ServiceKey) -> bool + Send + Sync>,
+}
+
+impl Settings {
+    /// Whose instances this process writes. One that only imports reads its own cluster's like any other's.
+    pub fn own_source(&self) -> Option<Source> {
+        self.mode.exports().then(|| self.identity.source())
+    }
+}

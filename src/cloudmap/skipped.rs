@@ -1,0 +1,33 @@
+//! Counts and logs each instance that could not be read, once for as long as it stays.
+
+use tracing::warn;
+
+use crate::model::format::attributes::Flaw;
+use crate::telemetry::Metrics;
+
+/// Those of one Cloud Map service.
+#[derive(Default)]
+pub struct Skipped(Vec<(String, Flaw)>);
+
+impl Skipped {
+    pub fn report(&mut self, service: &str, mut skipped: Vec<(String, Flaw)>, metrics: &Metrics) {
+        skipped.sort();
+        for (id, flaw) in skipped
+            .iter()
+            .filter(|one| self.0.binary_search(one).is_err())
+        {
+            metrics
+                .skipped_records_total
+                .with_label_values(&[flaw.as_str()])
+                .inc();
+            let what = match flaw {
+                Flaw::Spec => {
+                    "a record's MCS_SPEC is damaged or of a later format, so only its plain attributes count"
+                }
+                _ => "skipped a Cloud Map record that is not valid. Correct or deregister it",
+            };
+            warn!(service, instance = id, reason = flaw.as_str(), "{what}");
+        }
+        self.0 = skipped;
+    }
+}

@@ -1,0 +1,119 @@
+//! What the publications of all services share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::desired::DesiredExports;
+use crate::cloudmap::access::Access;
+use crate::cloudmap::catalog::Provisioner;
+use crate::cloudmap::feed::Announcer;
+use crate::cloudmap::read::ServiceReader;
+use crate::cloudmap::settings::Settings;
+use crate::model::export::Stamps;
+use crate::model::format::{Format, Instance};
+use crate::model::{ServiceKey, Source};
+
+/// How often all the services of a full namespace together try whether it has room again.
+const BETWEEN_QUOTA_PROBES: Duration = Duration::from_secs(2);
+
+pub struct WriteContext {
+    pub access: Arc<Access>,
+    pub settings: Arc<Settings>,
+    pub reader: Arc<ServiceReader>,
+    pub provisioner: Arc<Provisioner>,
+    pub announcer: Arc<Announcer>,
+    pub desired: DesiredExports,
+    pub format: Format,
+    pub id_prefix: String,
+    /// The AWS controller's instances under this cluster's id are ours.
+    adopted: AtomicBool,
+    stamps: Mutex<Stamps>,
+    /// For each full Cloud Map namespace, when one of its services may try again.
+    full_until: Mutex<BTreeMap<Arc<str>, Instant>>,
+}
+
+impl WriteContext {
+    pub fn new(
+        access: Arc<Access>,
+        settings: Arc<Settings>,
+        reader: Arc<ServiceReader>,
+        provisioner: Arc<Provisioner>,
+        announcer: Arc<Announcer>,
+    ) -> Self {
+        Self {
+            desired: DesiredExports::default(),
+            format: Format::Instances,
+            id_prefix: settings.identity.id_prefix(),
+            adopted: AtomicBool::new(false),
+            stamps: Mutex::new(Stamps::starting_at(settings.stamp_clock.now_millis())),
+            full_until: Mutex::default(),
+            access,
+            settings,
+            reader,
+            provisioner,
+            announcer,
+        }
+    }
+
+    /// Takes over the AWS controller's instances under this cluster's id. Returns whether that is new.
+    pub fn adopt(&self) -> bool {
+        !self.adopted.swap(true, Ordering::Relaxed)
+    }
+
+    /// The sources whose instances this process writes.
+    pub fn own_sources(&self) -> Vec<Source> {
+        let adopted = self.adopted.load(Ordering::Relaxed);
+        let predecessor = adopted.then(|| self.settings.identity.predecessor());
+        self.settings
+            .own_source()
+            .into_iter()
+            .chain(predecessor)
+            .collect()
+    }
+
+    /// Their instances, as reads have shown them.
+    pub fn stored(&self, key: &ServiceKey) -> Vec<Arc<Instance>> {
+        let (cache, sources) = (self.reader.cache(), self.own_sources());
+        sources
+            .iter()
+            .flat_map(|source| cache.instances_of(key, source))
+            .collect()
+    }
+
+    /// The least that the next stamp can be.
+    pub fn peek_stamp(&self) -> u64 {
+        self.stamps
+            .lock()
+            .peek(self.settings.stamp_clock.now_millis())
+    }
+
+    /// A stamp above this leader's others and above those of `stored`.
+    pub fn take_stamp(&self, stored: &[Arc<Instance>]) -> u64 {
+        self.stamps
+            .lock()
+            .take(stored, self.settings.stamp_clock.now_millis())
+    }
+
+    /// Whether an earlier leader wrote it.
+    pub fn is_inherited(&self, instance: &Instance) -> bool {
+        self.stamps.lock().is_inherited(instance)
+    }
+
+    pub fn full_until(&self, namespace: &str) -> Option<Instant> {
+        self.full_until.lock().get(namespace).copied()
+    }
+
+    pub fn mark_full(&self, namespace: &Arc<str>) {
+        let until = Instant::now() + BETWEEN_QUOTA_PROBES;
+        self.full_until.lock().insert(namespace.clone(), until);
+    }
+
+    pub fn mark_not_full(&self, namespace: &str) {
+        self.full_until.lock().remove(namespace);
+    }
+}

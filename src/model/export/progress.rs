@@ -1,0 +1,11 @@
+//! How far an export has got on its way into Cloud Map.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Discovery shows exactly what is wanted.
+    Done,
+    Underway,
+    /// The service cannot be read, so nothing is known.
+    ReadsFailing(String),
+    Failed(String),
+}

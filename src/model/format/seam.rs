@@ -1,0 +1,94 @@
+//! The seam between formats. Reading turns instances into shares; writing turns the wanted export
+//! and the stored instances into puts and deletes. A new format is a new variant of each enum.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::digest::Announcement;
+use super::instance::Instance;
+use super::instances::diff;
+use super::instances::settle::Settled;
+use super::plan::{Limits, Owned, Plan};
+use super::read_context::{Outcome, ReadContext};
+use super::snapshot::Snapshot;
+use crate::model::{EndpointKey, LocalExport, Share, Source};
+
+/// The format that this cluster writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Instances,
+}
+
+impl Format {
+    /// The writes that turn `stored` into `wanted`, which is `None` to withdraw the export.
+    pub fn plan(self, wanted: Option<&LocalExport>, stored: &[Owned], limits: &Limits) -> Plan {
+        match self {
+            Self::Instances => diff::plan(wanted, stored, limits),
+        }
+    }
+}
+
+/// Combines the successive reads of one Cloud Map service.
+#[derive(Clone, Debug)]
+pub enum Reader {
+    Instances(Settled),
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self::Instances(Settled::default())
+    }
+}
+
+impl Reader {
+    pub fn take_in(&mut self, read: &Snapshot, context: &ReadContext) -> Outcome {
+        let Self::Instances(settled) = self;
+        settled.take_in(read, context)
+    }
+
+    pub fn announce(&mut self, source: &Source, announcement: Announcement, now: Instant) {
+        let Self::Instances(settled) = self;
+        settled.announce(source, announcement, now);
+    }
+
+    /// After a gap in the feed, the last announcement that we have may not be the last one made.
+    pub fn forget_announcement(&mut self, source: &Source) {
+        let Self::Instances(settled) = self;
+        settled.forget_announcement(source);
+    }
+
+    /// Forgets clusters that left long enough ago.
+    pub fn forget_departed(&mut self) {
+        let Self::Instances(settled) = self;
+        settled.forget_departed();
+    }
+
+    pub fn shares(&self) -> Vec<Share> {
+        let Self::Instances(settled) = self;
+        settled.shares()
+    }
+
+    pub fn instances_of(&self, source: &Source) -> Vec<Arc<Instance>> {
+        let Self::Instances(settled) = self;
+        settled.instances_of(source).cloned().collect()
+    }
+
+    /// Whether instances have been announced that no read has shown yet.
+    pub fn is_expecting(&self) -> bool {
+        let Self::Instances(settled) = self;
+        settled.is_expecting()
+    }
+
+    /// This cluster's endpoints whose instances somebody else has lately deleted.
+    pub fn lost(&self) -> BTreeSet<EndpointKey> {
+        let Self::Instances(settled) = self;
+        settled.lost().into_iter().cloned().collect()
+    }
+
+    /// The ids that may yet disappear.
+    pub fn uncertain_ids(&self) -> BTreeSet<Arc<str>> {
+        let Self::Instances(settled) = self;
+        settled.uncertain_ids()
+    }
+}

@@ -1,0 +1,43 @@
+//! Records and instances for tests.
+
+use std::sync::Arc;
+
+pub use crate::model::format::instances::record::Record;
+use crate::model::format::instances::record::encode;
+use crate::model::format::snapshot::share_of;
+use crate::model::format::{Content, Instance};
+use crate::model::spec::{Published, Spec};
+use crate::model::{Identity, Share, Target};
+
+pub fn record(spec: &Spec, counter: u64, target: Option<Target>) -> Record {
+    Record {
+        spec: Some(Arc::new(Published {
+            counter,
+            spec: Arc::new(spec.clone()),
+        })),
+        service_type: spec.service_type,
+        created_millis: spec.created,
+        visible: target
+            .as_ref()
+            .is_some_and(|target| target.endpoint.ready && target.binding.is_some()),
+        target,
+    }
+}
+
+pub fn instance(writer: &Identity, id: &str, record: Record, stamp: u64) -> Arc<Instance> {
+    let attributes = encode(writer, &record, stamp);
+    Arc::new(Instance::new(
+        id,
+        &attributes,
+        Some(Content::Record(record)),
+    ))
+}
+
+/// Each record is written with this stamp.
+pub fn share(writer: &Identity, records: impl IntoIterator<Item = Record>, stamp: u64) -> Share {
+    let one = |(id, record): (usize, Record)| instance(writer, &id.to_string(), record, stamp);
+    share_of(
+        &writer.source(),
+        &Vec::from_iter(records.into_iter().enumerate().map(one)),
+    )
+}

@@ -1,0 +1,71 @@
+//! One cluster's part of one service, whichever format it is stored in.
+
+use std::sync::Arc;
+
+use super::spec::{Published, Spec};
+use super::{Source, Target};
+use crate::api::ServiceType;
+
+/// What this cluster wants to export of a service.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LocalExport {
+    pub spec: Arc<Spec>,
+    /// Ready or not, one for each address and port, sorted by those.
+    pub targets: Vec<Target>,
+    /// What had to be left out, and the remedy.
+    pub left_out: Option<String>,
+}
+
+/// What Cloud Map holds of one source's export of a service.
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub source: Source,
+    /// Absent if the source has left, or nothing of it can be read.
+    pub description: Option<Description>,
+    pub targets: Vec<Target>,
+    /// The Cloud Map instances that it takes up.
+    pub instances: usize,
+    /// The newest write among them.
+    pub stamp: u64,
+    /// The newest stamp that it is known to reflect, removals included.
+    pub max_stamp: Option<u64>,
+    /// Something was removed from it lately.
+    pub has_shrunk: bool,
+    /// Absent if the source has no beacon.
+    pub status: Option<PeerStatus>,
+}
+
+/// What a source says of the service itself. Of several, the greatest counts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Description {
+    /// All that the AWS controller says.
+    Basic {
+        created: i64,
+        service_type: ServiceType,
+    },
+    Full(Arc<Published>),
+}
+
+/// What a source's beacon says of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PeerStatus {
+    pub liveness: Liveness,
+    pub drained: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    /// Its beacon has not yet been seen to change, nor to stay the same for the TTL.
+    Unproven,
+    Live,
+    Stale,
+}
+
+impl Share {
+    pub fn spec(&self) -> Option<&Spec> {
+        match self.description.as_ref()? {
+            Description::Full(published) => Some(&published.spec),
+            Description::Basic { .. } => None,
+        }
+    }
+}
