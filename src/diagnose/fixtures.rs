@@ -8,9 +8,10 @@ use tokio::time::Instant;
 use super::context::ControllerSettings;
 use super::deployment::ControllerDeployment;
 use super::feed::Feed;
+use super::survey::StoredService;
 use crate::cloudmap::Discovered;
 use crate::config::subcommands::RunFlags;
-use crate::model::format::{RawInstance, Snapshot};
+use crate::model::format::RawInstance;
 use crate::model::peers::Probe;
 use crate::model::{ClustersetId, Identity, Liveness, ServiceKey, Source, Writer};
 
@@ -134,13 +135,13 @@ pub fn not_ready(mut raw: RawInstance) -> RawInstance {
     with(raw, &[("MCS_CLUSTERSET_ID", "prod"), ("READY", "false")])
 }
 
-pub fn snapshot(instances: &[RawInstance]) -> Snapshot {
-    Snapshot::decode(instances, None, &clusterset(), None)
+pub fn decoded(instances: &[RawInstance]) -> StoredService {
+    StoredService::decode(instances, &clusterset())
 }
 
 /// A clusterset whose one service is `shop/web`.
-pub fn services(instances: &[RawInstance]) -> BTreeMap<ServiceKey, Snapshot> {
-    [(web(), snapshot(instances))].into()
+pub fn services(instances: &[RawInstance]) -> BTreeMap<ServiceKey, StoredService> {
+    [(web(), decoded(instances))].into()
 }
 
 pub fn settings() -> ControllerSettings {

@@ -7,14 +7,14 @@ use serde::Serialize;
 
 use super::feed::Feed;
 use super::output::some_of;
+use super::survey::StoredService;
 use crate::api::ServiceType;
-use crate::model::format::Snapshot;
 use crate::model::import::merge::{Export, merge};
 use crate::model::{ClusterId, Liveness, PeerStatus, Port, ServiceKey, Share, Source, Writer};
 
 const AWS_CONTROLLER: &str = "AWS controller";
 
-pub type Services = BTreeMap<ServiceKey, Snapshot>;
+pub type Services = BTreeMap<ServiceKey, StoredService>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -95,37 +95,25 @@ pub fn describe_port(port: &Port) -> String {
     )
 }
 
-pub fn ready_addresses(
-    snapshot: &Snapshot,
-    source: &Source,
-) -> impl Iterator<Item = IpAddr> + use<> {
-    snapshot
-        .share(source)
-        .into_iter()
-        .flat_map(|share| share.targets)
-        .filter(|target| target.endpoint.ready)
-        .map(|target| target.endpoint.address)
+fn ready_addresses(share: &Share) -> BTreeSet<IpAddr> {
+    let endpoints = share.targets.iter().map(|target| &target.endpoint);
+    endpoints
+        .filter(|endpoint| endpoint.ready)
+        .map(|endpoint| endpoint.address)
+        .collect()
 }
 
 /// Every writer of a beacon or an instance. Without the feed, their states are unknown.
 pub fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary> {
-    let writers = services
-        .values()
-        .flat_map(|snapshot| snapshot.instances.keys());
-    let sources: BTreeSet<_> = writers
-        .chain(feed.iter().flat_map(|feed| feed.beacons.keys()))
-        .collect();
-    let summarize = |source: &Source| {
+    let beacons = feed.iter().flat_map(|feed| feed.beacons.keys());
+    let mut by_source: BTreeMap<_, Vec<&Share>> =
+        beacons.map(|source| (source, Vec::new())).collect();
+    for share in services.values().flat_map(|service| &service.shares) {
+        by_source.entry(&share.source).or_default().push(share);
+    }
+    let summarize = |(source, shares): (&Source, Vec<&Share>)| {
         let peer = feed.and_then(|feed| feed.beacons.get(source));
-        let shares: Vec<_> = services
-            .values()
-            .filter_map(|snapshot| snapshot.share(source))
-            .collect();
-        let ready = services.values().map(|snapshot| {
-            ready_addresses(snapshot, source)
-                .collect::<BTreeSet<_>>()
-                .len()
-        });
+        let mut specs = shares.iter().filter_map(|share| share.spec());
         let (controller, uid) = match &source.writer {
             Writer::Uid(uid) => ("cloudmap-mcs", Some(uid.to_string())),
             Writer::AwsController => (AWS_CONTROLLER, None),
@@ -142,26 +130,24 @@ pub fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary>
                 Some(Liveness::Unproven) | None => State::Unknown,
             },
             drained: peer.map_or_else(
-                || {
-                    shares
-                        .iter()
-                        .filter_map(Share::spec)
-                        .any(|spec| spec.cluster_drained)
-                },
+                || specs.any(|spec| spec.cluster_drained),
                 |peer| peer.beacon.drained,
             ),
             heartbeat_age_seconds: peer.and_then(|peer| Some(peer.age?.as_secs())),
             services: shares.len(),
-            ready_endpoints: ready.sum(),
+            ready_endpoints: shares
+                .iter()
+                .map(|share| ready_addresses(share).len())
+                .sum(),
             instances: shares.iter().map(|share| share.instances).sum(),
         }
     };
-    sources.into_iter().map(summarize).collect()
+    by_source.into_iter().map(summarize).collect()
 }
 
 /// Each cluster's export, as an importer would read it.
-pub fn exports(snapshot: &Snapshot, feed: Option<&Feed>) -> Vec<Export> {
-    let mut shares = snapshot.shares();
+pub fn exports(shares: &[Share], feed: Option<&Feed>) -> Vec<Export> {
+    let mut shares = shares.to_vec();
     for share in &mut shares {
         share.status = feed
             .and_then(|feed| feed.beacons.get(&share.source))
@@ -184,10 +170,10 @@ pub fn addresses(export: &Export, ready: bool) -> BTreeSet<IpAddr> {
 /// `None` if no cluster of this clusterset exports it.
 pub fn service(
     key: &ServiceKey,
-    snapshot: &Snapshot,
+    stored: &StoredService,
     feed: Option<&Feed>,
 ) -> Option<ServiceSummary> {
-    let exports = exports(snapshot, feed);
+    let exports = exports(&stored.shares, feed);
     let merged = merge(&exports)?;
     let exporter = |export: &Export| {
         let ready = addresses(export, true);
@@ -221,7 +207,7 @@ pub fn service(
         service_type: merged.shape.service_type,
         ports: merged.shape.ports.iter().map(describe_port).collect(),
         ready_endpoints: exporters.iter().map(|exporter| exporter.ready.len()).sum(),
-        instances: snapshot.total,
+        instances: stored.total,
         exporters,
         conflicts: conflicts.collect(),
     })

@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use super::deadline::Deadline;
 use super::output::counted;
 use crate::cloudmap::{Access, Discovered, Error, Pace};
-use crate::model::format::Snapshot;
-use crate::model::{ClustersetId, Location, Priority, ServiceKey};
+use crate::model::format::attributes::Flaw;
+use crate::model::format::{RawInstance, Snapshot};
+use crate::model::{ClustersetId, Location, Priority, ServiceKey, Share};
 
 const CONCURRENCY: usize = 32;
 /// After this many in a row, the rest would fail too.
@@ -41,8 +42,23 @@ pub fn pace(found: &(dyn Fn(&Location) + Sync)) -> Pace<'_> {
     }
 }
 
-pub fn decode(found: &Discovered, clusterset: &ClustersetId) -> Snapshot {
-    Snapshot::decode(&found.instances, found.revision, clusterset, None)
+/// What one read shows of a service, whichever format it is stored in.
+pub struct StoredService {
+    pub shares: Vec<Share>,
+    /// Every instance, other systems' too: all count against the quota.
+    pub total: usize,
+    pub skipped: Vec<(String, Flaw)>,
+}
+
+impl StoredService {
+    pub fn decode(instances: &[RawInstance], clusterset: &ClustersetId) -> Self {
+        let snapshot = Snapshot::decode(instances, None, clusterset, None);
+        Self {
+            shares: snapshot.shares(),
+            total: snapshot.total,
+            skipped: snapshot.skipped,
+        }
+    }
 }
 
 /// The namespaces must have been listed. Only what `reduce` makes of each answer is kept, since this

@@ -9,10 +9,8 @@ use crate::diagnose::context::ControllerSettings;
 use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, joined, roughly, some_of};
 use crate::diagnose::summary::{ClusterSummary, Services, State, polling};
-use crate::model::Share;
 use crate::model::format::MAX_INSTANCES;
-use crate::model::format::Snapshot;
-use crate::model::{ClusterId, Layout, Liveness, Source, Writer};
+use crate::model::{ClusterId, Layout, Liveness, Share, Source, Writer};
 
 /// The same threshold as in the alerts.
 const NEARLY_FULL: f64 = 0.8;
@@ -27,13 +25,13 @@ pub struct Quotas {
 /// `namespaces` counts the account's own.
 pub fn quotas(namespaces: usize, services: &Services, layout: &Layout, quotas: &Quotas) -> Finding {
     let mut by_namespace: BTreeMap<_, usize> = BTreeMap::new();
-    for (key, snapshot) in services {
+    for (key, stored) in services {
         *by_namespace
             .entry(layout.locate(key).namespace)
-            .or_default() += snapshot.total;
+            .or_default() += stored.total;
     }
     let namespace = by_namespace.into_iter().max_by_key(|(_, count)| *count);
-    let service = services.iter().max_by_key(|(_, snapshot)| snapshot.total);
+    let service = services.iter().max_by_key(|(_, stored)| stored.total);
     // One namespace that exists is all that this layout needs.
     let needs_more = *layout == Layout::PerNamespace || namespace.is_none();
     let uses = [
@@ -49,8 +47,8 @@ pub fn quotas(namespaces: usize, services: &Services, layout: &Layout, quotas: &
             format!("instances in the namespace {name}"),
             "Prune retired clusters, or have AWS raise \"Instances per namespace\" and set --instance-quota to match",
         )),
-        service.map(|(key, snapshot)| (
-            snapshot.total,
+        service.map(|(key, stored)| (
+            stored.total,
             MAX_INSTANCES,
             format!("instances in the service {key}"),
             "AWS does not raise the limit of a service: export fewer ports or endpoints, or split it",
@@ -234,10 +232,9 @@ pub fn duplicate_ids(
 /// Pod ranges are not known, and may rightly be shared, so only equal addresses count as an overlap.
 pub fn addresses(services: &Services, own: Option<(&ClusterId, &BTreeSet<IpAddr>)>) -> Finding {
     let mut users: BTreeMap<IpAddr, (BTreeSet<&ClusterId>, bool)> = BTreeMap::new();
-    let shares: Vec<_> = services.values().flat_map(Snapshot::shares).collect();
     for Share {
         source, targets, ..
-    } in &shares
+    } in services.values().flat_map(|service| &service.shares)
     {
         for endpoint in targets
             .iter()
@@ -341,7 +338,7 @@ mod tests {
             duplicate_ids(&all, Some(&source("a", "u")), Some(ran)).result
         };
         assert_eq!([judge("u", false), judge("", true)], [Outcome::Ok; 2]);
-        assert_eq!([judge("twin", true), judge("", false)], [Fail; 2]);
+        assert_eq!([judge("other", true), judge("", false)], [Fail; 2]);
     }
 
     #[test]

@@ -8,8 +8,7 @@ use crate::cloudmap::{Access, Aws, Error, ErrorKind, Operation};
 use crate::diagnose::context::{Context, STS_TIMEOUT, owning_account};
 use crate::diagnose::feed::{Feed, WaitFor, watch_feed};
 use crate::diagnose::output::joined;
-use crate::diagnose::survey::{Survey, SurveyError, decode, survey};
-use crate::model::format::Snapshot;
+use crate::diagnose::survey::{StoredService, Survey, SurveyError, survey};
 use crate::model::{Layout, Location, Priority, printable};
 
 pub struct Remote {
@@ -22,7 +21,7 @@ pub struct Remote {
     pub discovery: Result<(), Error>,
     /// These two need the namespaces and the clusterset's id.
     pub feed: Option<Result<Feed, Error>>,
-    pub survey: Option<Survey<Snapshot>>,
+    pub survey: Option<Survey<StoredService>>,
     /// Absent if there is no service to try it on.
     pub get_service: Option<Result<(), Error>>,
 }
@@ -58,7 +57,10 @@ impl Remote {
                 return (listing, None, None, None);
             };
             let services = async {
-                let found = survey(access, deadline, |found| decode(&found, clusterset)).await;
+                let found = survey(access, deadline, |found| {
+                    StoredService::decode(&found.instances, clusterset)
+                })
+                .await;
                 let sample = found.listed.first().filter(|_| !deadline.has_passed());
                 let mut get_service = None;
                 if let Some(location) = sample
@@ -188,7 +190,7 @@ impl Remote {
             }
             _ => Finding::fail(
                 format!("Cloud Map answers {operation} with {code}"),
-                "Check AWS's health dashboard. Imports stand meanwhile, and the controller catches up by itself",
+                "Check AWS's health dashboard. Imports keep their last endpoints meanwhile, and the controller catches up by itself",
             ),
         }
     }

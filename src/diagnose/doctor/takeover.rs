@@ -130,15 +130,12 @@ impl AwsControllerObjects {
             ..Preview::default()
         };
         let mut exported = self.exports.clone();
-        for (key, snapshot) in services {
-            for (
-                Source {
+        for (key, stored) in services {
+            for share in &stored.shares {
+                let Source {
                     cluster: id,
                     writer,
-                },
-                instances,
-            ) in &snapshot.instances
-            {
+                } = &share.source;
                 let by_aws = *writer == Writer::AwsController;
                 if id != cluster {
                     exported.insert(key.clone());
@@ -149,7 +146,7 @@ impl AwsControllerObjects {
                     } else {
                         &mut preview.removed_instances
                     };
-                    outcome.insert(key.clone(), instances.len());
+                    outcome.insert(key.clone(), share.instances);
                 }
             }
         }

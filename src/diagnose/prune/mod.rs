@@ -19,7 +19,7 @@ use super::output::{print, some_of};
 use super::survey::{Survey, pace, survey};
 use crate::cloudmap::Access;
 use crate::config::subcommands::PruneFlags;
-use crate::model::format::attributes;
+use crate::model::format::{attributes, claimed_source};
 use crate::model::{ClustersetId, Location, printable};
 use plan::{ClusterInstance, Selection, emptied};
 use remover::Remover;
@@ -113,8 +113,7 @@ impl Pruner<'_> {
                 .instances
                 .iter()
                 .filter(|raw| attributes::belongs_to(&raw.attributes, clusterset));
-            let sources =
-                members.filter_map(|raw| crate::model::format::claimed_source(&raw.attributes));
+            let sources = members.filter_map(|raw| claimed_source(&raw.attributes));
             known.lock().extend(sources.map(|source| source.cluster));
             found
                 .instances

@@ -7,7 +7,7 @@ use crate::cloudmap::wire::Namespace;
 use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, roughly};
 use crate::model::format::beacon::Beacon;
-use crate::model::format::{RawInstance, attributes};
+use crate::model::format::{RawInstance, attributes, claimed_source};
 use crate::model::peers::watch_time;
 use crate::model::{
     ClusterId, ClustersetId, Identity, Liveness, Location, NAMESPACE_DESCRIPTION, ServiceKey,
@@ -44,7 +44,7 @@ impl Selection<'_> {
         let beacon = Beacon::decode(&raw.attributes)
             .ok()
             .map(|beacon| beacon.source());
-        let source = beacon.or_else(|| crate::model::format::claimed_source(&raw.attributes))?;
+        let source = beacon.or_else(|| claimed_source(&raw.attributes))?;
         let ours = source.cluster == *self.cluster
             && attributes::belongs_to(&raw.attributes, self.clusterset);
         ours.then(|| ClusterInstance {

@@ -10,9 +10,9 @@ use crate::api::{Condition, ConditionStatus, ServiceType};
 use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, joined, some_of};
 use crate::diagnose::summary::{addresses, describe_port, exports};
+use crate::diagnose::survey::StoredService;
 use crate::model::conditions::{READY, VALID};
 use crate::model::export::local::Invalid;
-use crate::model::format::Snapshot;
 use crate::model::import::merge::{Export, Shape, merge};
 use crate::model::import::objects::Manager;
 use crate::model::import::routes::{Policy, groups};
@@ -32,17 +32,17 @@ pub struct Comparison {
 
 type Addresses = BTreeMap<ClusterId, BTreeSet<IpAddr>>;
 
-pub fn compare(here: &LocalObjects, snapshot: &Snapshot, feed: Option<&Feed>) -> Comparison {
+pub fn compare(here: &LocalObjects, stored: &StoredService, feed: Option<&Feed>) -> Comparison {
     let mut comparison = Comparison::default();
     let local_export = here.export.as_ref().filter(|(object, _)| !object.deleting);
     let local_export = local_export.and_then(|(_, local_export)| local_export.as_ref().ok());
     comparison.describe_export(here);
     if here.mode.exports() {
-        comparison.compare_export(here, local_export, snapshot);
+        comparison.compare_export(here, local_export, stored);
     }
 
     // An import takes this cluster's share from local state, not from Cloud Map.
-    let mut all = exports(snapshot, feed);
+    let mut all = exports(&stored.shares, feed);
     if let Some(local_export) = local_export {
         let stored = all
             .extract_if(.., |export| export.cluster == here.source.cluster)
@@ -57,11 +57,11 @@ pub fn compare(here: &LocalObjects, snapshot: &Snapshot, feed: Option<&Feed>) ->
     }
     comparison.compare_import(here, all);
 
-    let skipped = snapshot
+    let skipped = stored
         .skipped
         .iter()
         .map(|(id, flaw)| format!("{} (bad {})", printable(id), flaw.as_str()));
-    if !snapshot.skipped.is_empty() {
+    if !stored.skipped.is_empty() {
         comparison.notes.push(format!(
             "Cloud Map has instances that cannot be read in full: {}",
             some_of(skipped)
@@ -141,42 +141,44 @@ impl Comparison {
         &mut self,
         here: &LocalObjects,
         local_export: Option<&LocalExport>,
-        snapshot: &Snapshot,
+        stored: &StoredService,
     ) {
-        let (cluster, mut own) = (&here.source.cluster, snapshot.clone());
-        own.instances.retain(|source, instances| {
-            let is_duplicate = source.cluster == *cluster
-                && *source != here.source
-                && matches!(source.writer, Writer::Uid(_));
-            if is_duplicate {
-                self.disagreements.push(format!(
-                    "Another cluster has {} under this cluster's id. Run `cloudmap-mcs doctor`",
-                    counted(instances.len(), "instance")
-                ));
-            }
-            source.cluster == *cluster && !is_duplicate
+        let cluster = &here.source.cluster;
+        let same_id = stored
+            .shares
+            .iter()
+            .filter(|share| share.source.cluster == *cluster);
+        let (duplicates, own): (Vec<_>, Vec<_>) = same_id.cloned().partition(|share| {
+            share.source != here.source && matches!(share.source.writer, Writer::Uid(_))
         });
+        self.disagreements.extend(duplicates.iter().map(|share| {
+            format!(
+                "Another cluster has {} under this cluster's id. Run `cloudmap-mcs doctor`",
+                counted(share.instances, "instance")
+            )
+        }));
         match (local_export, exports(&own, None).pop()) {
             (None, None) => {}
             (None, Some(_)) => self.disagreements.push(format!(
                 "Cloud Map has {} of this cluster, which exports nothing",
-                counted(own.instances.values().flatten().count(), "instance")
+                counted(own.iter().map(|share| share.instances).sum(), "instance")
             )),
             (Some(_), None) => self.disagreements.push(
                 "This cluster exports the service, but Cloud Map has no instance of it".into(),
             ),
-            (Some(local_export), Some(stored)) => {
-                let (wanted, held) = (
+            (Some(local_export), Some(in_cloud_map)) => {
+                let (wanted, actual) = (
                     addresses(&Export::local(cluster, local_export), true),
-                    addresses(&stored, true),
+                    addresses(&in_cloud_map, true),
                 );
-                self.differ(&wanted, &held, "Ready here, but not in Cloud Map");
-                self.differ(&held, &wanted, "Ready in Cloud Map, but not here");
-                let [wanted, held] = [&local_export.spec, &stored.spec]
+                self.differ(&wanted, &actual, "Ready here, but not in Cloud Map");
+                self.differ(&actual, &wanted, "Ready in Cloud Map, but not here");
+                let [wanted, actual] = [&local_export.spec, &in_cloud_map.spec]
                     .map(|spec| shape(spec.service_type, &spec.ports));
-                if wanted != held {
-                    self.disagreements
-                        .push(format!("The Service is {wanted}, but Cloud Map has {held}"));
+                if wanted != actual {
+                    self.disagreements.push(format!(
+                        "The Service is {wanted}, but Cloud Map has {actual}"
+                    ));
                 }
             }
         }
@@ -208,7 +210,7 @@ impl Comparison {
                 continue;
             };
             stale.extend(content.stale.then(|| cluster.clone()));
-            for endpoint in content.endpoints.iter().map(|held| &held.endpoint) {
+            for endpoint in content.endpoints.iter().map(|actual| &actual.endpoint) {
                 present
                     .entry(cluster.clone())
                     .or_default()
@@ -247,14 +249,14 @@ impl Comparison {
                 .disagreements
                 .push(format!("There is a ServiceImport, though {why}"));
         };
-        let held = import.spec.as_ref().map(Shape::from_spec);
-        let held = held.map_or("unreadable".into(), |held| {
-            shape(held.service_type, &held.ports)
+        let actual = import.spec.as_ref().map(Shape::from_spec);
+        let actual = actual.map_or("unreadable".into(), |actual| {
+            shape(actual.service_type, &actual.ports)
         });
         let wanted = shape(merged.shape.service_type, &merged.shape.ports);
-        if wanted != held {
+        if wanted != actual {
             self.disagreements.push(format!(
-                "The exports make {wanted}, but the ServiceImport is {held}"
+                "The exports make {wanted}, but the ServiceImport is {actual}"
             ));
         }
 
@@ -340,7 +342,7 @@ mod tests {
             .iter()
             .map(|address| record("a", "u", address))
             .collect();
-        let export = exports(&snapshot(&records), None).remove(0);
+        let export = exports(&decoded(&records).shares, None).remove(0);
         let local_export = LocalExport {
             spec: export.spec,
             targets: export
@@ -379,7 +381,7 @@ mod tests {
 
     #[test]
     fn an_export_is_compared_in_both_directions() {
-        let stored = snapshot(&[record("a", "u", "10.0.0.1"), record("a", "u", "10.0.0.2")]);
+        let stored = decoded(&[record("a", "u", "10.0.0.1"), record("a", "u", "10.0.0.2")]);
         let found = |here: LocalObjects| compare(&here, &stored, None).disagreements;
         assert!(found(exporting(&["10.0.0.1", "10.0.0.2"])).is_empty());
         assert_eq!(
@@ -399,7 +401,7 @@ mod tests {
     fn instances_of_another_cluster_with_our_id_are_not_taken_for_ours() {
         let found = compare(
             &exporting(&["10.0.0.1"]),
-            &snapshot(&[record("a", "twin", "10.0.0.1")]),
+            &decoded(&[record("a", "other", "10.0.0.1")]),
             None,
         );
         assert!(
@@ -411,7 +413,7 @@ mod tests {
 
     #[test]
     fn an_import_is_compared_by_shape_and_endpoints() {
-        let stored = snapshot(&[record("b", "v", "10.1.0.1")]);
+        let stored = decoded(&[record("b", "v", "10.1.0.1")]);
         let found = |here: LocalObjects| compare(&here, &stored, None).disagreements;
         assert!(found(importing(80, "10.1.0.1", true)).is_empty());
         assert_eq!(
@@ -436,7 +438,7 @@ mod tests {
     fn withholding_a_silent_clusters_endpoints_is_no_disagreement() {
         let (here, stored) = (
             importing(80, "10.1.0.1", false),
-            snapshot(&[record("b", "v", "10.1.0.1")]),
+            decoded(&[record("b", "v", "10.1.0.1")]),
         );
         let found = |liveness| compare(&here, &stored, Some(&feed(&[("b", "v", liveness)])));
         assert_eq!(found(Liveness::Live).disagreements.len(), 1);

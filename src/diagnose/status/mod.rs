@@ -12,7 +12,7 @@ use super::context::{Context, ControllerSettings, Need};
 use super::feed::{WaitFor, watch_feed};
 use super::output::print;
 use super::summary;
-use super::survey::{decode, survey};
+use super::survey::{StoredService, survey};
 use crate::cloudmap::Operation;
 use crate::config::subcommands::StatusFlags;
 use crate::model::{Priority, ServiceKey};
@@ -32,8 +32,9 @@ async fn overview(flags: &StatusFlags) -> Result<Overview> {
     let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
     let (feed, found) = tokio::join!(
         watch_feed(&access, clusterset, WaitFor::All, context.deadline),
-        survey(&access, context.deadline, |found| decode(
-            &found, clusterset
+        survey(&access, context.deadline, |found| StoredService::decode(
+            &found.instances,
+            clusterset
         )),
     );
     let errors = found
@@ -49,7 +50,7 @@ async fn overview(flags: &StatusFlags) -> Result<Overview> {
     let services = found
         .services
         .iter()
-        .filter_map(|(key, snapshot)| summary::service(key, snapshot, feed));
+        .filter_map(|(key, stored)| summary::service(key, stored, feed));
     Ok(Overview {
         site,
         polling: summary::polling(settings.change_feed, feed, &clusters),
@@ -78,7 +79,7 @@ async fn detail(flags: &StatusFlags, key: &ServiceKey) -> Result<Detail> {
         ),
         here,
     );
-    let snapshot = decode(&found?, clusterset);
+    let stored = StoredService::decode(&found?.instances, clusterset);
     let errors = [
         here.as_ref()
             .err()
@@ -92,10 +93,8 @@ async fn detail(flags: &StatusFlags, key: &ServiceKey) -> Result<Detail> {
     Ok(Detail {
         site,
         name: key.clone(),
-        service: summary::service(key, &snapshot, feed),
-        here: here
-            .ok()
-            .map(|here| compare::compare(&here, &snapshot, feed)),
+        service: summary::service(key, &stored, feed),
+        here: here.ok().map(|here| compare::compare(&here, &stored, feed)),
         errors: errors.into_iter().flatten().collect(),
     })
 }

@@ -73,10 +73,6 @@ impl Snapshot {
         snapshot
     }
 
-    pub fn share(&self, source: &Source) -> Option<Share> {
-        Some(share_of(source, self.instances.get(source)?))
-    }
-
     /// What this one read shows of each source.
     pub fn shares(&self) -> Vec<Share> {
         let sources = self.instances.iter();
