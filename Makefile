@@ -3,7 +3,7 @@ CARGO_FLAGS := --workspace --locked
 CARGO_TARGET_DIR ?= target
 BIN := $(CARGO_TARGET_DIR)/debug
 
-.PHONY: help demo test bench conformance soak image generate lint lint-rust lint-scripts lint-go
+.PHONY: help demo test test-quick fixtures bench conformance soak image generate lint lint-rust lint-scripts lint-go
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
@@ -14,6 +14,14 @@ demo: ## Export a Service between two local clusters. KEEP=1 leaves them running
 
 test: ## Run the tests. ARGS filters them by name; LAB_NODES=1 adds those with real pods (root, Go)
 	hack/test.sh $(ARGS)
+
+test-quick: ## Run the tests that need no API server. ARGS filters them by name
+	hack/test.sh --quick $(ARGS)
+
+VERSION = $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
+fixtures: ## Capture what this version stores and offers in tests/releases, for its release
+	cargo build $(CARGO_FLAGS) --bin cloudmap-mcs --examples
+	CAPTURE_RELEASE=$(VERSION) cargo test $(CARGO_FLAGS) --test compatibility -- --skip reading:: --skip upgrade::
 
 bench: ## Measure a release build against its targets. ARGS names scenarios; ARGS=--help lists them
 	cargo build --release --locked --bin cloudmap-mcs

@@ -1,3 +1,5 @@
 //! End-to-end tests of the real binary.
 
 pub mod manual;
+pub mod rest;
+pub mod sentry;

@@ -18,6 +18,7 @@
 //! |---|---|
 //! | `LAB_TOOLS` | a folder with etcd, kube-apiserver and the other programs; searched before `PATH` |
 //! | `LAB_CONTROLLER` | the controller's binary, if not the one built beside the tests |
+//! | `LAB_PREVIOUS_CONTROLLER` | an older release's binary, for the test of upgrade and rollback |
 //! | `LAB_AWS_CONTROLLER` | the AWS controller's binary, for what compares or mixes the two |
 //! | `LAB_CLUSTERS` | how many clusters may be in use at once; five per core and at most 16 by default |
 
@@ -31,6 +32,7 @@ pub mod nodes;
 pub mod port;
 pub mod process;
 mod proxy;
+mod skip;
 pub mod tls_front;
 pub mod tools;
 mod wait;
@@ -44,9 +46,10 @@ pub use self::cluster::{
 pub use self::control_plane::{ClusterSpec, Crds, Families};
 pub use self::controller::{
     CLUSTERSET, Controller, Launch, Metrics, REGION, Sample, aws_controller_binary,
-    controller_binary,
+    controller_binary, previous_controller_binary,
 };
 pub use self::lab::{Lab, quick_cloud_map};
 pub use self::process::{Output, Signal, Usage};
 pub use self::proxy::{ApiProxy, ProxiedRequest, Requests};
+pub use self::skip::skip;
 pub use self::wait::{PATIENCE, eventually, throughout, within};

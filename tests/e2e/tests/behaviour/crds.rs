@@ -7,12 +7,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use mcs_lab::api::{elements, name_of, text};
 use mcs_lab::tools::repository;
-use mcs_lab::{ClusterSpec, Crds, Kind, Lab, quick_cloud_map};
+use mcs_lab::{ClusterSpec, Crds, Kind, Lab, quick_cloud_map, skip};
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-const SKIPPED: &str = "skipped: the upstream CRDs are not in ../shared/upstream-crds";
+const NO_UPSTREAM: &str = "the upstream CRDs are not beside the repository";
 
 /// By name.
 fn read_crds(folder: &Path) -> Result<BTreeMap<String, Value>> {
@@ -60,8 +60,7 @@ fn fields_of(version: &Value) -> BTreeMap<String, Value> {
 #[test]
 fn our_schemas_have_every_upstream_field_and_only_endpoint_slice_objects_besides() -> Result<()> {
     let Some(Crds::Files(folders)) = Crds::upstream() else {
-        eprintln!("{SKIPPED}");
-        return Ok(());
+        return skip(NO_UPSTREAM);
     };
     let (ours, upstream) = (
         read_crds(&repository().join("crds"))?,
@@ -115,8 +114,7 @@ fn our_schemas_have_every_upstream_field_and_only_endpoint_slice_objects_besides
 async fn it_runs_on_the_upstream_crds_without_cluster_properties_and_without_a_status_loop()
 -> Result<()> {
     let Some(upstream) = Crds::upstream() else {
-        eprintln!("{SKIPPED}");
-        return Ok(());
+        return skip(NO_UPSTREAM);
     };
     let specs = [ClusterSpec::with_crds(upstream), ClusterSpec::default()];
     let lab = Lab::start_with(&specs, quick_cloud_map()).await?;

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use cloudmap_sim::{Call, Calls, InstanceView};
+use cloudmap_sim::InstanceView;
 use futures::future::try_join_all;
+pub use mcs_e2e::rest::*;
 use mcs_lab::api::{elements, text};
 use mcs_lab::{Cluster, Controller, Endpoint, ImportedEndpoint, Lab, eventually};
 use serde_json::Value;
@@ -12,13 +13,9 @@ use tokio::time::sleep;
 
 pub const NAMESPACE: &str = "shop";
 pub const WEB: &str = "shop/web";
-pub const FEED_NAMESPACE: &str = "cloudmap-mcs.internal";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MCS_SERVICE: &str = "multicluster.kubernetes.io/service-name";
 pub const SOURCE_CLUSTER: &str = "multicluster.kubernetes.io/source-cluster";
-
-/// Long enough for a change to cross the feed, which is read once a second.
-pub const A_WHILE: Duration = Duration::from_secs(3);
 
 /// Clusters that have the namespace `shop`, and a controller in each.
 pub async fn clusterset(clusters: usize) -> Result<(Lab, Vec<Controller>)> {
@@ -60,52 +57,6 @@ pub async fn await_many(cluster: &Cluster, services: &[(String, Vec<Endpoint>)])
 /// Creation times are in whole seconds, so what is created after this is younger.
 pub async fn next_second() {
     sleep(Duration::from_millis(1100)).await;
-}
-
-/// Waits until nothing but beacons and leases has been written for a while. A write loop fails it.
-pub async fn await_rest(lab: &Lab, controllers: &[Controller]) -> Result<()> {
-    for controller in controllers {
-        controller.await_synced().await?;
-    }
-    eventually("the controllers to come to rest", async || {
-        ensure_no_writes(lab, sleep(A_WHILE)).await?;
-        for controller in controllers {
-            let metrics = controller.metrics().await?;
-            for gauge in ["cloudmap_mcs_pending_writes", "cloudmap_mcs_queue_depth"] {
-                let value = metrics.get(gauge, &[]).unwrap_or(0.0);
-                ensure!(value == 0.0, "{gauge} is {value}");
-            }
-        }
-        Ok(())
-    })
-    .await
-}
-
-/// Fails if a controller writes anything but a beacon or a lease while `period` runs.
-pub async fn ensure_no_writes<T>(lab: &Lab, period: impl Future<Output = T>) -> Result<T> {
-    let mark = lab.cloud_map.mark();
-    let audit_marks = lab.clusters().iter().map(Cluster::audit_mark);
-    let audit_marks = audit_marks.collect::<Result<Vec<_>>>()?;
-    let outcome = period.await;
-    let writes = record_writes(&lab.cloud_map.calls_since(mark));
-    ensure!(writes.is_empty(), "Cloud Map was written to:\n{writes}");
-    for (cluster, mark) in lab.clusters().iter().zip(audit_marks) {
-        let writes = cluster.writes_since(mark)?;
-        ensure!(
-            writes.is_empty(),
-            "cluster {} was written to: {writes:#?}",
-            cluster.name()
-        );
-    }
-    Ok(outcome)
-}
-
-/// The writes other than of a beacon.
-pub fn record_writes(calls: &Calls) -> Calls {
-    let is_beacon = |call: &Call| {
-        call.operation == "RegisterInstance" && call.namespace.as_deref() == Some(FEED_NAMESPACE)
-    };
-    calls.writes().matching(|call| !is_beacon(call))
 }
 
 /// The cluster ids that these instances carry, sorted.

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use mcs_lab::api::{elements, merge, text};
 use mcs_lab::process::scratch_folder;
-use mcs_lab::{CLUSTERSET, Cluster, Crds, Kind, eventually, nodes, throughout};
+use mcs_lab::{CLUSTERSET, Cluster, Crds, Kind, eventually, skip, throughout};
 use serde_json::{Value, json};
 
 use crate::release::lab_without_crds;
@@ -133,7 +133,7 @@ async fn kubectl_upgrades_the_crds_that_another_tool_installed() -> Result<()> {
 #[tokio::test]
 async fn the_chart_waits_for_the_aws_controller_and_then_takes_over_its_crds() -> Result<()> {
     let Some(their_crds) = Crds::aws_controller() else {
-        return nodes::skip("the AWS controller's CRDs are not beside the repository");
+        return skip("the AWS controller's CRDs are not beside the repository");
     };
     let lab = lab_without_crds().await?;
     let cluster = lab.a();

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 pub use mcs_e2e::manual::{documented, shell};
 use mcs_lab::api::{elements, name_of, text};
 use mcs_lab::tools::{self, repository};
-use mcs_lab::{Cluster, Kind, Launch, Output, nodes};
+use mcs_lab::{Cluster, Kind, Launch, Output, skip};
 use serde_json::Value;
 
 pub const CHART: &str = "charts/cloudmap-mcs";
@@ -124,7 +124,7 @@ pub fn skip_outside_ci(reason: &str) -> Result<()> {
         env::var_os("CI").is_none_or(|value| value.is_empty()),
         "{reason}"
     );
-    nodes::skip(reason)
+    skip(reason)
 }
 
 /// A program that the lab cannot install by itself. `None` means that the test is skipped.

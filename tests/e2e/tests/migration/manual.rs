@@ -7,7 +7,7 @@ use mcs_e2e::manual::{documented, shell};
 use mcs_lab::api::{name_of, text};
 use mcs_lab::{
     CLUSTERSET, Cluster, ClusterSpec, Controller, Crds, Endpoint, Kind, Lab, aws_controller_binary,
-    controller_binary, eventually, nodes, quick_cloud_map,
+    controller_binary, eventually, quick_cloud_map, skip,
 };
 use serde_json::json;
 
@@ -47,7 +47,7 @@ async fn uids(cluster: &Cluster) -> Result<BTreeSet<String>> {
 async fn on_its_crds_we_name_the_command_that_upgrades_them_and_every_object_is_kept() -> Result<()>
 {
     let Some(crds) = Crds::aws_controller() else {
-        return nodes::skip("the AWS controller's CRDs are not beside the repository");
+        return skip("the AWS controller's CRDs are not beside the repository");
     };
     let lab = Lab::start_with(&[ClusterSpec::with_crds(crds)], quick_cloud_map()).await?;
     let a = lab.a();
@@ -142,7 +142,7 @@ async fn start_as_installed(lab: &Lab, cluster: &Cluster) -> Result<Controller> 
 #[tokio::test]
 async fn the_real_aws_controller_shares_a_clusterset_hands_over_and_comes_back() -> Result<()> {
     let (Some(_), Some(crds)) = (aws_controller_binary()?, Crds::aws_controller()) else {
-        return nodes::skip("it needs LAB_AWS_CONTROLLER and that controller's CRDs");
+        return skip("it needs LAB_AWS_CONTROLLER and that controller's CRDs");
     };
     let specs = [ClusterSpec::with_crds(crds), ClusterSpec::default()];
     let lab = Lab::start_with(&specs, quick_cloud_map()).await?;

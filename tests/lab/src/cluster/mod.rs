@@ -2,6 +2,7 @@
 
 mod audit;
 mod exports;
+mod fixed;
 mod imports;
 mod pods;
 mod services;

@@ -4,6 +4,7 @@
 
 mod crds;
 pub(crate) mod credentials;
+mod etcd;
 pub(crate) mod pool;
 mod snapshot;
 
@@ -171,6 +172,10 @@ impl ControlPlane {
             Ok(())
         })
         .await
+    }
+
+    pub(crate) async fn replace_stored(&self, key: &str, old: &str, new: &str) -> Result<()> {
+        etcd::replace(&web::client(&self.etcd_port.url())?, key, old, new).await
     }
 
     fn is_undisturbed(&self) -> bool {

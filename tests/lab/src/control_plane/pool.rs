@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{ClusterSpec, ControlPlane};
+use crate::skip;
 
 static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
 
@@ -24,6 +25,7 @@ pub(crate) struct Lease {
 
 impl Lease {
     pub(crate) async fn take(spec: &ClusterSpec) -> Result<Self> {
+        skip::unless_clusters_allowed()?;
         let reusable = *spec == ClusterSpec::default();
         let lease = |plane| Self {
             plane: Some(plane),

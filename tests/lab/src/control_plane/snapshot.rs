@@ -9,11 +9,10 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use http::Request;
 use kube::Client;
 use serde_json::{Value, json};
 
-use crate::web;
+use super::etcd::call;
 
 /// Keys that the API server keeps rewriting for itself.
 const HOUSEKEEPING: [&str; 3] = [
@@ -82,19 +81,4 @@ impl Snapshot {
         }
         bail!("something keeps writing to the cluster")
     }
-}
-
-async fn call(etcd: &Client, method: &str, body: &Value) -> Result<Value> {
-    let reply = web::send(
-        etcd,
-        Request::post(format!("/v3/kv/{method}")).body(serde_json::to_vec(body)?)?,
-    )
-    .await?;
-    ensure!(
-        reply.status == 200,
-        "etcd answered {}: {}",
-        reply.status,
-        reply.body
-    );
-    Ok(serde_json::from_str(&reply.body)?)
 }

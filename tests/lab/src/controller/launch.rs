@@ -41,6 +41,11 @@ pub fn aws_controller_binary() -> Result<Option<PathBuf>> {
     binary_named_by("LAB_AWS_CONTROLLER")
 }
 
+/// An older release, if `LAB_PREVIOUS_CONTROLLER` names its binary.
+pub fn previous_controller_binary() -> Result<Option<PathBuf>> {
+    binary_named_by("LAB_PREVIOUS_CONTROLLER")
+}
+
 fn binary_named_by(variable: &str) -> Result<Option<PathBuf>> {
     let Some(path) = env::var_os(variable).filter(|path| !path.is_empty()) else {
         return Ok(None);

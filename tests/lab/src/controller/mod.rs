@@ -12,7 +12,10 @@ use kube::Client;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-pub use self::launch::{CLUSTERSET, Launch, REGION, aws_controller_binary, controller_binary};
+pub use self::launch::{
+    CLUSTERSET, Launch, REGION, aws_controller_binary, controller_binary,
+    previous_controller_binary,
+};
 pub use self::metrics::{Metrics, Sample};
 use crate::port::Port;
 use crate::process::{Process, Signal, Usage, last_lines, read_text, scratch_folder};

@@ -2,10 +2,8 @@
 
 use std::env;
 use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -14,6 +12,7 @@ use tokio::process::Command;
 use super::programs::GoProgram;
 use super::{NodeLab, output_folder, script};
 use crate::process::last_lines;
+use crate::skip::{skip, test_name, unless_clusters_allowed};
 use crate::{Crds, tools};
 
 const TEST_PATIENCE: Duration = Duration::from_secs(1200);
@@ -40,6 +39,7 @@ pub async fn enter_test_with(crds: Crds) -> Result<Option<NodeLab>> {
     if let Some(folder) = inside() {
         return NodeLab::connect(&folder, &crds).await.map(Some);
     }
+    unless_clusters_allowed()?;
     if env::var_os("LAB_NODES").is_none_or(|value| value != "1") {
         return skip("real pods need LAB_NODES=1, root and Go").map(|()| None);
     }
@@ -76,24 +76,6 @@ pub(super) async fn take_turn() -> Result<File> {
     fs::create_dir_all(output_folder())?;
     let lock = File::create(output_folder().join("nodes.lock"))?;
     Ok(tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??)
-}
-
-/// Says that the calling test is skipped, and why.
-pub fn skip(reason: &str) -> Result<()> {
-    // Not `eprintln`, which the test harness would hide.
-    Ok(writeln!(
-        io::stderr(),
-        "skipped {}: {reason}",
-        test_name()?
-    )?)
-}
-
-/// The test harness names each thread after its test.
-fn test_name() -> Result<String> {
-    Ok(thread::current()
-        .name()
-        .context("this is not a test's own thread")?
-        .to_owned())
 }
 
 /// A command, still without arguments, that runs this program in a new lab. It empties `logs`.

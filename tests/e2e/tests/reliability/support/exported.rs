@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use cloudmap_sim::OUTSIDE;
 use futures::future::try_join_all;
+use mcs_e2e::sentry::{Export, Route};
 use mcs_lab::{Cluster, Condition, Endpoint, Lab, PATIENCE, split_key, within};
 
 use super::FEED_NAMESPACE;
@@ -16,6 +17,13 @@ pub struct Exported {
     pub cluster: Cluster,
     pub key: String,
     pub endpoints: Vec<Endpoint>,
+}
+
+impl Export for Exported {
+    fn routes(&self) -> Vec<Route> {
+        let route = |address| (self.key.clone(), address);
+        self.addresses().into_iter().map(route).collect()
+    }
 }
 
 impl Exported {

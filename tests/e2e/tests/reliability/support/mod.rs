@@ -2,17 +2,16 @@
 
 mod exported;
 mod peer;
-mod sentry;
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cloudmap_sim::{Calls, FaultId, Mark};
+pub use mcs_e2e::sentry::Sentry;
 use mcs_lab::{Controller, Lab, eventually};
 
 pub use self::exported::{Exported, await_converged, await_converged_within, registered};
 pub use self::peer::Peer;
-pub use self::sentry::Sentry;
 
 pub const FEED_NAMESPACE: &str = "cloudmap-mcs.internal";
 

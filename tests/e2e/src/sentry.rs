@@ -13,13 +13,16 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
-use super::Exported;
-
 const SERVICE_NAME: &str = "multicluster.kubernetes.io/service-name";
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 /// A service's key, and an address.
-type Route = (String, String);
+pub type Route = (String, String);
+
+/// A service, and the addresses that it exports.
+pub trait Export {
+    fn routes(&self) -> Vec<Route>;
+}
 
 #[must_use = "only `finish` reports what it saw"]
 pub struct Sentry {
@@ -38,14 +41,10 @@ impl Sentry {
     /// be. Their imports must keep their identity and their IPs.
     pub async fn keeping<'a>(
         clusters: &[Cluster],
-        exports: impl IntoIterator<Item = &'a Exported>,
+        exports: impl IntoIterator<Item = &'a (impl Export + 'a)>,
     ) -> Result<Self> {
-        let routes = exports.into_iter().flat_map(|export| {
-            let addresses = export.addresses().into_iter();
-            addresses.map(|address| (export.key.clone(), address))
-        });
         let rules = Rules {
-            kept: routes.collect(),
+            kept: exports.into_iter().flat_map(Export::routes).collect(),
             ..Rules::default()
         };
         Self::post(clusters, rules).await

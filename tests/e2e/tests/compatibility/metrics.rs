@@ -1,0 +1,73 @@
+//! The names, types and labels of the metrics that a leader serves.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use mcs_lab::tools::repository;
+use mcs_lab::{CLUSTERSET, Lab, Metrics};
+use serde_json::{Value, json};
+
+use crate::golden;
+use crate::scenario::{self, Layout};
+
+/// The labels whose values do not depend on timing or on the version.
+const STEADY_LABELS: [&str; 10] = [
+    "cache",
+    "condition",
+    "controller",
+    "kind",
+    "le",
+    "queue",
+    "quota",
+    "ready",
+    "reason",
+    "status",
+];
+
+fn families(metrics: &Metrics) -> Value {
+    let declared = metrics.text.lines();
+    let declared = declared.filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
+    let family = |name: &str, kind: &str| {
+        let (mut labels, buckets) = (json!({}), format!("{name}_bucket"));
+        let samples = metrics.samples.iter();
+        let samples = samples.filter(|sample| sample.name == name || sample.name == buckets);
+        for (label, value) in samples.flat_map(|sample| &sample.labels) {
+            if STEADY_LABELS.contains(&label.as_str()) {
+                labels[label][value] = json!(true);
+            } else {
+                labels[label] = json!({});
+            }
+        }
+        json!({"type": kind, "labels": labels})
+    };
+    declared
+        .map(|(name, kind)| (name, family(name, kind)))
+        .collect()
+}
+
+#[tokio::test]
+async fn every_metric_keeps_its_name_its_type_and_its_labels() -> Result<()> {
+    let lab = Lab::start(2).await?;
+    scenario::set_up(&lab).await?;
+    // A metric with labels shows only once it has a series, and this one needs a bad record.
+    let bad = [("CLUSTERSET_ID", CLUSTERSET), ("CLUSTER_ID", "Not a label")];
+    let admin = lab.cloud_map.admin();
+    admin.put_instance("shop", "broken", "bad", bad);
+    let controllers = scenario::start(&lab, Layout::PerNamespace, &[]).await?;
+    scenario::play(&lab, &controllers).await?;
+    let observe = async || Ok(families(&controllers[0].metrics().await?));
+
+    if golden::capturing().is_some() {
+        let served = observe().await?;
+        let manual = fs::read_to_string(repository().join("docs/metrics.md"))?;
+        let (_, table) = manual
+            .split_once("<!--")
+            .context("the manual has no generated part")?;
+        let rows = table.lines().filter_map(|row| row.strip_prefix("| `"));
+        for name in rows.filter_map(|row| row.split('`').next()) {
+            let name = format!("cloudmap_mcs_{}", name.trim_start_matches("cloudmap_mcs_"));
+            ensure!(served[&name].is_object(), "give {name} a series here");
+        }
+    }
+    golden::await_match("metrics", golden::unchanged, observe).await
+}

@@ -1,0 +1,146 @@
+//! The JSON and the exit codes of `status`, `doctor` and `prune`, as a cluster is lost and removed.
+
+use anyhow::{Context, Result, ensure};
+use mcs_lab::api::{elements, text};
+use mcs_lab::{CLUSTERSET, Kind, Lab, Launch, eventually};
+use serde_json::{Value, json};
+
+use crate::golden::{self, for_each_field, keyed};
+use crate::scenario::{self, Layout, NAMESPACE};
+use crate::stored::cluster;
+
+/// Sentences are for people, and may be reworded.
+fn mask(value: &mut Value) {
+    match value {
+        Value::String(_) => *value = json!("<text>"),
+        Value::Number(_) => *value = json!("<number>"),
+        Value::Array(list) => list.iter_mut().for_each(mask),
+        _ => {}
+    }
+}
+
+fn comparable(answer: &Value) -> Result<Value> {
+    let mut masked = answer.clone();
+    for_each_field(&mut masked, &|key, value| match key {
+        "message"
+        | "remedy"
+        | "errors"
+        | "notes"
+        | "export"
+        | "import"
+        | "conditions"
+        | "disagreements"
+        | "heartbeatAgeSeconds"
+        | "keptIp"
+        | "retiredIps" => mask(value),
+        "checks" => *value = keyed(value, "name"),
+        _ => {}
+    });
+    Ok(masked)
+}
+
+async fn answer(launch: &Launch, line: &str) -> Result<Value> {
+    let line = format!("{line} -o json");
+    let words: Vec<_> = line.split(' ').collect();
+    let output = launch.clone().run(&words).await?;
+    let json: Value = serde_json::from_str(&output.stdout).context(output.text())?;
+    Ok(json!({"command": line, "exitCode": output.status.code(), "json": json}))
+}
+
+async fn check(name: &str, launch: &Launch, line: &str) -> Result<()> {
+    let observe = async || answer(launch, line).await;
+    golden::await_match(&format!("subcommands/{name}"), comparable, observe).await
+}
+
+/// For a command that answers otherwise the second time.
+async fn check_once(name: &str, launch: &Launch, line: &str) -> Result<()> {
+    let answer = comparable(&answer(launch, line).await?)?;
+    golden::check(&format!("subcommands/{name}"), answer).await
+}
+
+fn put_aws_controller_record(lab: &Lab, service: &str, cluster: &str, address: &str) {
+    let attributes = [
+        ("AWS_INSTANCE_IPV4", address),
+        ("AWS_INSTANCE_PORT", "8080"),
+        ("CLUSTER_ID", cluster),
+        ("CLUSTERSET_ID", CLUSTERSET),
+        ("ENDPOINT_PORT_NAME", "http"),
+        ("ENDPOINT_PROTOCOL", "TCP"),
+        ("READY", "true"),
+        ("SERVICE_EXPORT_CREATION_TIMESTAMP", "1700000000000"),
+        ("SERVICE_PORT", "80"),
+        ("SERVICE_PORT_NAME", "http"),
+        ("SERVICE_PROTOCOL", "TCP"),
+        ("SERVICE_TARGET_PORT", "8080"),
+        ("SERVICE_TYPE", "ClusterSetIP"),
+    ];
+    let admin = lab.cloud_map.admin();
+    admin.put_instance(NAMESPACE, service, address, attributes);
+}
+
+async fn await_stale_mark(lab: &Lab) -> Result<()> {
+    eventually("the slices of b to be marked stale", async || {
+        let of_b = "multicluster.kubernetes.io/source-cluster=b";
+        let slices = lab.a().list(Kind::SLICE, NAMESPACE, of_b).await?;
+        let is_stale = |slice: &Value| {
+            slice["metadata"]["annotations"]["cloudmap-mcs.internal/stale"] == "true"
+        };
+        ensure!(
+            !slices.is_empty() && slices.iter().all(is_stale),
+            "{slices:#?}"
+        );
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn every_answer_keeps_its_fields_and_its_exit_code() -> Result<()> {
+    let lab = Lab::start(2).await?;
+    scenario::set_up(&lab).await?;
+    let controllers = scenario::start(&lab, Layout::PerNamespace, &["--cluster-ttl=8s"]).await?;
+    scenario::play(&lab, &controllers).await?;
+    let (in_a, in_b) = (lab.controller(lab.a()), lab.controller(lab.b()));
+    let lost =
+        Launch::without_cluster("operator", &lab.cloud_map_server().url()).without_identity_flags();
+
+    check("status", &in_a, "status").await?;
+    check("status-of-a-service", &in_a, "status shop/web").await?;
+    check("status-of-no-service", &in_a, "status shop/missing").await?;
+    check("status-without-an-identity", &lost, "status").await?;
+    check("doctor", &in_a, "doctor").await?;
+    check("doctor-without-a-cluster", &lost, "doctor").await?;
+    check("prune-of-a-live-cluster", &in_a, "prune --cluster=b").await?;
+
+    controllers[1].kill();
+    await_stale_mark(&lab).await?;
+    eventually("b to fall silent", async || {
+        let clusters = &answer(&in_a, "status").await?["json"]["clusters"];
+        let states: Vec<_> = elements(clusters)
+            .iter()
+            .map(|one| text(&one["state"]))
+            .collect();
+        ensure!(states == ["live", "silent"], "{clusters}");
+        Ok(())
+    })
+    .await?;
+    let imports = async || cluster::read(lab.a()).await;
+    golden::await_match("stored/stale-peer", cluster::comparable_imports, imports).await?;
+    check("status-with-a-silent-cluster", &in_a, "status").await?;
+    check(
+        "prune-for-rollback",
+        &in_a,
+        "prune --cluster=b --for-rollback",
+    )
+    .await?;
+    check_once("prune-of-a-lost-cluster", &in_a, "prune --cluster=b --yes").await?;
+    check("prune-of-empty-services", &in_a, "prune --empty").await?;
+
+    let left_behind = include_str!("scenario/aws-controller.yaml");
+    lab.b().apply_yaml(left_behind).await?;
+    put_aws_controller_record(&lab, "legacy", "c", "10.3.0.1");
+    put_aws_controller_record(&lab, "cart", "b", "10.2.1.1");
+    put_aws_controller_record(&lab, "withdrawn", "b", "10.2.2.1");
+    check("status-with-the-aws-controller", &in_a, "status").await?;
+    check("doctor-before-a-takeover", &in_b, "doctor --takeover").await
+}
