@@ -6,7 +6,7 @@
 #   TEST_THREADS   how many tests of one suite run at once
 set -euo pipefail
 cd "$(dirname "$0")/.."
-SLOWEST_FIRST=(traffic reliability behaviour install)
+SLOWEST_FIRST=(traffic reliability behaviour install compatibility)
 
 export RESULTS QUICK='' THREADS=${TEST_THREADS:-4}
 if [[ ${1-} == --quick ]]; then
@@ -77,7 +77,7 @@ run_suite "examples in comments" cargo test --workspace --locked --doc -- "$@"
 printf '\n%d tests passed.\n' "$(awk '{ sum += $1 } END { print sum }' "$RESULTS/passed")"
 [[ ! $QUICK ]] || echo "$(wc -l <"$RESULTS/left-out") need an API server, and were left out."
 if [[ -s $RESULTS/skipped ]]; then
-  echo "$(wc -l <"$RESULTS/skipped") were skipped:"
+  echo "$(wc -l <"$RESULTS/skipped") skipped:"
   sort "$RESULTS/skipped"
 else
   echo "None was skipped."

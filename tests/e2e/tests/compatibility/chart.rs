@@ -51,10 +51,10 @@ async fn render(values: &Value) -> Result<Value> {
     replaced(&objects.into(), env!("CARGO_PKG_VERSION"), "<version>")
 }
 
-#[tokio::test]
-async fn every_value_keeps_its_default() -> Result<()> {
+#[test]
+fn every_value_keeps_its_default() -> Result<()> {
     let defaults = read_yaml(&format!("{CHART}/values.yaml"))?;
-    golden::check("chart/defaults", defaults).await
+    golden::check("chart/defaults", defaults)
 }
 
 #[tokio::test]

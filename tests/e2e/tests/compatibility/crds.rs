@@ -56,5 +56,5 @@ async fn every_version_and_field_stays_with_no_new_constraint() -> Result<()> {
     let yaml = run(&Lab::start(0).await?, "crds").await?.success()?;
     let crds: Vec<Value> = serde_saphyr::from_multiple(&yaml)?;
     let summaries = crds.iter().map(|crd| (name_of(crd), summary(&crd["spec"])));
-    golden::check("crds", summaries.collect()).await
+    golden::check("crds", summaries.collect())
 }

@@ -80,7 +80,7 @@ async fn every_flag_keeps_its_name_its_default_and_its_variable() -> Result<()> 
         let name = format!("cloudmap-mcs {command}");
         commands.insert(name.trim_end().to_owned(), flags_in(&help)?);
     }
-    golden::check("flags", commands.into()).await
+    golden::check("flags", commands.into())
 }
 
 #[tokio::test]
@@ -111,5 +111,5 @@ async fn a_command_line_keeps_its_exit_code() -> Result<()> {
     for line in lines {
         codes.insert(line.into(), json!(run(&lab, line).await?.status.code()));
     }
-    golden::check("exit-codes", codes.into()).await
+    golden::check("exit-codes", codes.into())
 }

@@ -1,13 +1,12 @@
 //! The fixtures in `tests/releases/<version>`: capturing them, and comparing with them.
 
 use std::path::PathBuf;
-use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use mcs_lab::api::{elements, text};
+use mcs_lab::eventually;
 use mcs_lab::tools::repository;
-use mcs_lab::{PATIENCE, within};
 use serde_json::{Value, json};
 
 fn releases() -> PathBuf {
@@ -48,26 +47,20 @@ pub fn capture(release: &str, name: &str, found: &Value) -> Result<()> {
 }
 
 /// Fails unless `found` has all that each release's fixture has.
-pub async fn check(name: &str, found: Value) -> Result<()> {
-    compare(Duration::ZERO, name, unchanged, async || Ok(found.clone())).await
+pub fn check(name: &str, found: Value) -> Result<()> {
+    if let Some(release) = capturing() {
+        capture(&release, name, &found)?;
+    }
+    for (release, fixture) in fixtures(name)? {
+        ensure_kept(&fixture, &found)
+            .with_context(|| format!("tests/releases/{release}/{name}.json"))?;
+    }
+    Ok(())
 }
 
 /// Like [`check`], for a state that may take a while. The fixture keeps what `observe` returns, and
 /// `comparable` takes out of both sides what differs from run to run.
 pub async fn await_match(
-    name: &str,
-    comparable: fn(&Value) -> Result<Value>,
-    observe: impl AsyncFn() -> Result<Value>,
-) -> Result<()> {
-    compare(PATIENCE, name, comparable, observe).await
-}
-
-pub fn unchanged(value: &Value) -> Result<Value> {
-    Ok(value.clone())
-}
-
-async fn compare(
-    patience: Duration,
     name: &str,
     comparable: fn(&Value) -> Result<Value>,
     observe: impl AsyncFn() -> Result<Value>,
@@ -78,12 +71,16 @@ async fn compare(
     for (release, fixture) in fixtures(name)? {
         let expected = comparable(&fixture)?;
         let what = format!("all that tests/releases/{release}/{name}.json has");
-        within(patience, &what, async || {
+        eventually(&what, async || {
             ensure_kept(&expected, &comparable(&observe().await?)?)
         })
         .await?;
     }
     Ok(())
+}
+
+pub fn unchanged(value: &Value) -> Result<Value> {
+    Ok(value.clone())
 }
 
 /// An object may gain keys. All else must be equal, also the length and order of a list.

@@ -55,7 +55,7 @@ async fn check(name: &str, launch: &Launch, line: &str) -> Result<()> {
 /// For a command that answers otherwise the second time.
 async fn check_once(name: &str, launch: &Launch, line: &str) -> Result<()> {
     let answer = comparable(&answer(launch, line).await?)?;
-    golden::check(&format!("subcommands/{name}"), answer).await
+    golden::check(&format!("subcommands/{name}"), answer)
 }
 
 fn put_aws_controller_record(lab: &Lab, service: &str, cluster: &str, address: &str) {
