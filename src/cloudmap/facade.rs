@@ -195,11 +195,25 @@ impl CloudMap {
                 .index()
                 .recheck_at(key, Instant::from_std(view.first_read) + MAX_LAG);
         }
-        self.publisher.publish(key, wanted)
+        self.publisher.publish(key, wanted, &view)
     }
 
     pub fn set_drained(&self, drained: bool) {
         self.announcer.set_drained(drained);
+    }
+
+    /// Says in the beacon that this cluster's view of its API server is out of date.
+    pub fn set_api_server_lost(&self, lost: bool) {
+        self.announcer.set_blind(lost);
+    }
+
+    /// After [`Self::run`] was dropped: writes only heartbeats, through an `access` without a fence.
+    /// Returns once a later leader writes the beacon.
+    pub async fn keep_heartbeat(&self, access: Access) {
+        self.announcer
+            .keep_heartbeat(&access)
+            .instrument(info_span!("heartbeat"))
+            .await;
     }
 
     /// The sources whose instances this process writes.

@@ -82,7 +82,7 @@ pub async fn watch_feed(
     let first = deadline.call(Operation::DiscoverInstances, read()).await?;
 
     let (began, mut explained) = (Instant::now(), false);
-    let mut probe = Probe::new(matches!(wait_for, WaitFor::All), began.into_std());
+    let mut probe = Probe::new(matches!(wait_for, WaitFor::All));
     let mut feed = Feed::after(first, &mut probe, began, unix_millis());
     let watching = async {
         loop {
@@ -116,7 +116,7 @@ mod tests {
     /// The liveness after reads of these heartbeats at these seconds, of a beacon written at `written`.
     fn liveness_after(trust_clocks: bool, written: u64, reads: &[(u64, &[u64])]) -> Liveness {
         let began = Instant::now();
-        let mut probe = Probe::new(trust_clocks, began.into_std());
+        let mut probe = Probe::new(trust_clocks);
         for (second, heartbeats) in reads {
             let beacons = heartbeats
                 .iter()
@@ -171,12 +171,7 @@ mod tests {
             ..Discovered::default()
         };
         let now = Instant::now();
-        let feed = Feed::after(
-            read,
-            &mut Probe::new(TRUST_CLOCKS, now.into_std()),
-            now,
-            NOW,
-        );
+        let feed = Feed::after(read, &mut Probe::new(TRUST_CLOCKS), now, NOW);
         assert_eq!(feed.beacons[&source("a", "u")].liveness, Liveness::Stale);
     }
 }

@@ -92,7 +92,7 @@ pub fn feed(beacons: &[(&str, &str, Liveness)]) -> Feed {
         ..Discovered::default()
     };
     let now = Instant::now();
-    let mut feed = Feed::after(read, &mut Probe::new(false, now.into_std()), now, NOW);
+    let mut feed = Feed::after(read, &mut Probe::new(false), now, NOW);
     for (cluster, uid, liveness) in beacons {
         feed.beacons
             .get_mut(&source(cluster, uid))

@@ -33,6 +33,8 @@ pub struct ClusterSummary {
     pub controller: &'static str,
     pub state: State,
     pub drained: bool,
+    /// Its controller cannot see its API server.
+    pub blind: bool,
     pub heartbeat_age_seconds: Option<u64>,
     pub services: usize,
     pub ready_endpoints: usize,
@@ -133,6 +135,7 @@ pub fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary>
                 || specs.any(|spec| spec.cluster_drained),
                 |peer| peer.beacon.drained,
             ),
+            blind: peer.is_some_and(|peer| peer.beacon.blind),
             heartbeat_age_seconds: peer.and_then(|peer| Some(peer.age?.as_secs())),
             services: shares.len(),
             ready_endpoints: shares

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 /// No read is assumed to be further behind than this.
 pub const MAX_LAG: Duration = Duration::from_secs(35);
-/// How long something must be missing from reads to count as removed, if its writer has not
-/// announced the removal. The writer has this long to put it back.
+/// How long an instance must be missing to count as removed, where nothing else shows that it was.
+/// It is longer than any lag, and gives the writer time to put the instance back.
+pub const ABSENCE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a service or a namespace must be missing to be forgotten.
 pub const REMOVAL_TIMEOUT: Duration = Duration::from_secs(120);

@@ -29,7 +29,7 @@ pub(crate) mod fixtures;
 pub use endpoint::{Binding, Endpoint, EndpointKey, IpFamily, Port, Protocol, Target};
 pub use identity::{Identity, Source, Writer};
 pub use import::origin::{CurrentOrigin, Origin};
-pub use lag::{MAX_LAG, REMOVAL_TIMEOUT};
+pub use lag::{ABSENCE_TIMEOUT, MAX_LAG, REMOVAL_TIMEOUT};
 pub use layout::{Layout, Location, NAMESPACE_DESCRIPTION, describe_service, described_namespace};
 pub use names::{
     ClusterId, ClustersetId, InvalidName, ServiceKey, is_dns_label, is_label_value, parse_bool,

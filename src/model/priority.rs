@@ -3,7 +3,9 @@
 /// The order in which calls get the budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
-    /// The feed, and withdrawals of ready endpoints.
+    /// The change feed, without which no other cluster hears of the rest.
+    Feed,
+    /// Withdrawals of ready endpoints.
     Urgent,
     /// Other changes to a live service.
     Change,

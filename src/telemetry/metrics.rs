@@ -111,13 +111,14 @@ metrics! {
     cache_requests_total: IntCounterVec, ["cache", "result"], "Look-ups in a cache (service_ids, instances) by result (hit, miss).";
     skipped_records_total: IntCounterVec, ["reason"], "Cloud Map records that were not understood, by the faulty part. Each counts once.";
 
-    polling: IntGaugeVec, ["reason"], "1 while services are polled, by reason (feed_off, feed_unavailable, peer_without_beacon). All are 0 while the change feed serves.";
+    polling: IntGaugeVec, ["reason"], "1 while services are polled, by reason (feed_off, feed_unavailable, peer_without_beacon, peer_stale). All are 0 while the change feed serves.";
     beacon_failing: IntGauge, [], "1 while this cluster cannot write its beacon.";
-    resyncs_total: IntCounter, [], "Times that every service was read again because the feed had a gap.";
+    resyncs_total: IntCounter, [], "Times that every service was read again because the feed had a gap, or somebody had deleted an instance.";
     peer_beacon_age_seconds: GaugeVec, ["peer"], "Time since another cluster's beacon last moved.";
     peer_stale: IntGaugeVec, ["peer"], "1 while another cluster counts as lost.";
     peer_drained: IntGaugeVec, ["peer"], "1 while another cluster is drained.";
 
+    peer_blind: IntGaugeVec, ["peer"], "1 while another cluster says that it cannot see its API server.";
     kubernetes_requests_total: IntCounterVec, ["verb", "code"], "Requests to the API server by verb and HTTP status; the code is `error` where no answer came.";
     kubernetes_request_duration_seconds: HistogramVec, ["verb"], "Duration of one request to the API server, watches excepted.";
 }
@@ -170,6 +171,7 @@ impl Metrics {
             &self.polling,
             &self.peer_stale,
             &self.peer_drained,
+            &self.peer_blind,
         ] {
             family.reset();
         }

@@ -1,5 +1,6 @@
 //! Keeps this cluster's beacon: its heartbeat, and its latest changes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,8 +16,8 @@ use crate::cloudmap::client::wire::{DeregisterInstance, RegisterInstance, new_to
 use crate::cloudmap::client::{Error, ErrorKind, Operation};
 use crate::cloudmap::settings::Settings;
 use crate::model::export::Claim;
-use crate::model::format::Announcement;
-use crate::model::format::beacon::{Beacon, ChangeLog, interval_for, set_written};
+use crate::model::format::beacon::{Beacon, MAX_FULL, interval_for, set_written};
+use crate::model::format::{Announcement, ChangeLog, Tag};
 use crate::model::peers::{FeedRead, OwnBeacons};
 use crate::model::{MAX_LAG, Priority, ServiceKey};
 use crate::tasks::Backoff;
@@ -24,6 +25,7 @@ use crate::tasks::Backoff;
 /// While the last write's operation is still running.
 const BUSY_RETRY: Backoff = Backoff::from_millis(60, 1000);
 const RETRY: Backoff = Backoff::from_millis(500, 5000);
+const HEARTBEAT_RETRY: Duration = Duration::from_secs(1);
 const REMOVAL_RETRY: Backoff = Backoff::from_millis(2000, 60_000);
 /// An accepted write may still fail, so changes that the feed does not show by then are sent again.
 const RESEND_AFTER: Duration = Duration::from_secs(4);
@@ -32,13 +34,46 @@ const NEW_ID_AFTER: Duration = Duration::from_secs(8);
 /// The beacon takes at most this share of what `RegisterInstance` is allowed.
 const SHARE_OF_WRITES: f64 = 0.25;
 
+/// A namespace counts as full for this long after its quota refused an instance.
+const FULL_FOR: Duration = Duration::from_secs(60);
+
+/// What the beacon says of the whole cluster.
+#[derive(Default)]
+struct Notices {
+    drained: bool,
+    blind: bool,
+    full_until: BTreeMap<Tag, Instant>,
+}
+
+impl Notices {
+    fn full(&self) -> impl Iterator<Item = Tag> {
+        let current = self
+            .full_until
+            .iter()
+            .filter(|(_, until)| **until > Instant::now());
+        current.map(|(namespace, _)| *namespace)
+    }
+
+    fn are_in(&self, beacon: &Beacon) -> bool {
+        (self.drained, self.blind) == (beacon.drained, beacon.blind)
+            && self.full().take(MAX_FULL).eq(beacon.full.iter().copied())
+    }
+
+    fn put_in(&self, beacon: &mut Beacon) {
+        (beacon.drained, beacon.blind) = (self.drained, self.blind);
+        beacon.full = self.full().take(MAX_FULL).collect();
+    }
+}
+
 pub struct Announcer {
     access: Arc<Access>,
     settings: Arc<Settings>,
     feed: Arc<FeedReader>,
     provisioner: Arc<Provisioner>,
     log: Mutex<ChangeLog>,
-    drained: watch::Sender<bool>,
+    notices: Mutex<Notices>,
+    /// The beacon as last sent, with its id.
+    last_sent: Mutex<Option<(String, Beacon)>>,
     changed: Notify,
     /// Why the beacon cannot be written.
     failure: Mutex<Option<Error>>,
@@ -58,23 +93,96 @@ impl Announcer {
             feed,
             provisioner,
             log: Mutex::default(),
-            drained: watch::Sender::new(false),
+            notices: Mutex::default(),
+            last_sent: Mutex::default(),
             changed: Notify::new(),
             failure: Mutex::default(),
             retired: watch::Sender::new(false),
         }
     }
 
-    pub fn announce(&self, key: &ServiceKey, change: Announcement) {
+    pub fn announce(&self, key: &ServiceKey, change: Announcement, is_new: bool) {
         if self.settings.change_feed {
-            self.log.lock().push(key, change);
+            self.log.lock().push(key, change, is_new);
             self.changed.notify_one();
         }
     }
 
     pub fn set_drained(&self, drained: bool) {
-        if self.drained.send_replace(drained) != drained {
-            self.changed.notify_one();
+        self.notices.lock().drained = drained;
+        self.changed.notify_one();
+    }
+
+    pub fn set_blind(&self, blind: bool) {
+        self.notices.lock().blind = blind;
+        self.changed.notify_one();
+    }
+
+    /// The namespace's quota has refused an instance.
+    pub fn set_full(&self, namespace: Tag) {
+        self.notices
+            .lock()
+            .full_until
+            .insert(namespace, Instant::now() + FULL_FOR);
+        self.changed.notify_one();
+    }
+
+    /// Whether this cluster or another has lately found the namespace full.
+    pub fn is_full(&self, namespace: Tag) -> bool {
+        self.notices.lock().full().any(|full| full == namespace) || self.feed.is_full(namespace)
+    }
+
+    /// Goes on with the last beacon, marked as blind, after this leader has lost its API server. The
+    /// cluster's pods may be fine, and would lose their traffic if it fell silent. Returns once a
+    /// later leader has written its own. `access` must not be fenced.
+    pub async fn keep_heartbeat(&self, access: &Access) {
+        let Some((id, mut beacon)) = self.last_sent.lock().take() else {
+            return;
+        };
+        beacon.blind = true;
+        while access.namespaces.list(Priority::Feed).await.is_err() {
+            sleep(HEARTBEAT_RETRY).await;
+        }
+        let mut due = Instant::now();
+        loop {
+            // Only a read just before the write keeps it from replacing a later leader's beacon.
+            if let Ok(found) = access.discover(self.feed.location(), Priority::Feed).await {
+                let latest = FeedRead::decode(&found.instances, &self.settings.identity)
+                    .own
+                    .latest;
+                if latest.is_some_and(|(_, latest)| latest.epoch > beacon.epoch) {
+                    return info!("another leader writes this cluster's beacon now");
+                }
+                if due <= Instant::now() {
+                    let permit = access
+                        .gateway
+                        .admit(Operation::RegisterInstance, Priority::Feed)
+                        .await;
+                    if access
+                        .gateway
+                        .attempt(permit, &self.next_write(&id, &mut beacon))
+                        .await
+                        .is_ok()
+                    {
+                        due = Instant::now() + beacon.interval.saturating_sub(HEARTBEAT_RETRY);
+                    }
+                }
+            }
+            sleep(HEARTBEAT_RETRY).await;
+        }
+    }
+
+    /// Advances the beacon by one heartbeat, with the changes that wait.
+    fn next_write(&self, id: &str, beacon: &mut Beacon) -> RegisterInstance {
+        self.log.lock().fill(beacon);
+        beacon.heartbeat += 1;
+        let mut attributes = beacon.encode(&self.settings.identity.clusterset);
+        set_written(&mut attributes, self.settings.clock.now_millis());
+        RegisterInstance {
+            service: beacon.service.clone(),
+            id: id.into(),
+            attributes,
+            token: new_token(),
         }
     }
 
@@ -132,6 +240,9 @@ impl Announcer {
             forgotten: 0,
             drained: false,
             service: String::new(),
+            brief: None,
+            blind: false,
+            full: Vec::new(),
             changes: Vec::new(),
         };
         let mut id = previous
@@ -198,13 +309,14 @@ impl Announcer {
     /// Waits until there is news, a heartbeat is due, or the last write seems lost.
     async fn await_next_write(&self, beacon: &Beacon, written: Instant) {
         let mut deadline = written + RESEND_AFTER.min(beacon.interval);
-        while !self.log.lock().has_waiting() && *self.drained.borrow() == beacon.drained {
+        while !self.log.lock().has_waiting() && self.notices.lock().are_in(beacon) {
             tokio::select! {
                 biased;
                 () = self.changed.notified() => continue,
                 () = sleep_until(deadline) => {}
             }
-            let news = |beacon: &Beacon| (beacon.epoch, beacon.sequence, beacon.drained);
+            let news =
+                |beacon: &Beacon| (beacon.epoch, beacon.sequence, beacon.drained, beacon.blind);
             let shown = self
                 .feed
                 .own_beacons()
@@ -220,12 +332,12 @@ impl Announcer {
     async fn write(&self, id: &str, beacon: &mut Beacon) -> Result<(), Error> {
         let service = self
             .provisioner
-            .ensure(self.feed.location(), false, Priority::Urgent)
+            .ensure(self.feed.location(), false, Priority::Feed)
             .await?;
         let permit = self
             .access
             .gateway
-            .admit(Operation::RegisterInstance, Priority::Urgent)
+            .admit(Operation::RegisterInstance, Priority::Feed)
             .await;
         // Readers ignore a beacon that seems older than the last, as it would after a clock's step back.
         if let Some((_, seen)) = self
@@ -236,19 +348,11 @@ impl Announcer {
         {
             beacon.epoch = seen.epoch.saturating_add(1);
         }
-        self.log.lock().fill(beacon);
-        beacon.heartbeat += 1;
-        beacon.drained = *self.drained.borrow();
+        self.notices.lock().put_in(beacon);
         beacon.service = service.to_string();
         beacon.claimed = self.feed.claim_id(beacon.claimed);
-        let mut attributes = beacon.encode(&self.settings.identity.clusterset);
-        set_written(&mut attributes, self.settings.clock.now_millis());
-        let request = RegisterInstance {
-            service: service.to_string(),
-            id: id.into(),
-            attributes,
-            token: new_token(),
-        };
+        let request = self.next_write(id, beacon);
+        *self.last_sent.lock() = Some((id.into(), beacon.clone()));
         let result = self
             .access
             .gateway
@@ -295,7 +399,7 @@ impl Announcer {
             let permit = self
                 .access
                 .gateway
-                .admit(Operation::DeregisterInstance, Priority::Urgent)
+                .admit(Operation::DeregisterInstance, Priority::Feed)
                 .await;
             let _ = self
                 .access
@@ -313,6 +417,7 @@ impl Announcer {
 
     /// Returns once a read shows no beacon of this cluster, or the feed may not be used at all.
     async fn remove(&self) {
+        *self.last_sent.lock() = None;
         for attempt in 1.. {
             match self.try_to_remove().await {
                 Ok(true) => return,

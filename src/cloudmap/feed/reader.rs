@@ -13,7 +13,7 @@ use crate::cloudmap::client::{Error, Operation};
 use crate::cloudmap::settings::Settings;
 use crate::cloudmap::skipped::Skipped;
 use crate::model::export::{Claim, explain_duplicate};
-use crate::model::format::FeedTrust;
+use crate::model::format::{FeedTrust, Tag};
 use crate::model::peers::{FeedRead, News, OwnBeacons, Peers};
 use crate::model::{Liveness, Location, PeerStatus, Priority, Source};
 use crate::tasks::Backoff;
@@ -63,7 +63,7 @@ impl FeedReader {
             }),
             own: watch::Sender::new(None),
             state: Mutex::new(State {
-                peers: Peers::new(settings.cluster_ttl, Instant::now().into_std()),
+                peers: Peers::new(settings.cluster_ttl),
                 claimed: None,
                 unavailable: None,
                 skipped: Skipped::default(),
@@ -114,6 +114,18 @@ impl FeedReader {
         self.state.lock().peers.get(source).is_some()
     }
 
+    pub fn has_current_beacon(&self, source: &Source) -> bool {
+        let peers = &self.state.lock().peers;
+        peers
+            .get(source)
+            .is_some_and(|peer| !peers.is_overdue(peer))
+    }
+
+    /// Whether some cluster's beacon says that the Cloud Map namespace is full.
+    pub fn is_full(&self, namespace: Tag) -> bool {
+        self.state.lock().peers.is_full(namespace)
+    }
+
     pub fn cluster_count(&self) -> usize {
         self.state.lock().peers.iter().count()
     }
@@ -145,6 +157,7 @@ impl FeedReader {
         metrics.peer_beacon_age_seconds.reset();
         metrics.peer_stale.reset();
         metrics.peer_drained.reset();
+        metrics.peer_blind.reset();
         let (own, state) = (self.settings.own_source(), self.state.lock());
         for (source, peer) in state
             .peers
@@ -165,6 +178,10 @@ impl FeedReader {
                 .peer_drained
                 .with_label_values(&labels)
                 .set(peer.beacon.drained.into());
+            metrics
+                .peer_blind
+                .with_label_values(&labels)
+                .set(peer.beacon.blind.into());
         }
     }
 
@@ -178,7 +195,7 @@ impl FeedReader {
         loop {
             let gateway = &self.access.gateway;
             let permit = gateway
-                .admit(Operation::DiscoverInstances, Priority::Urgent)
+                .admit(Operation::DiscoverInstances, Priority::Feed)
                 .await;
             let began = Instant::now();
             match self.access.discover_once(&self.location, permit).await {
@@ -240,7 +257,7 @@ impl FeedReader {
                 && *source != identity.source()
                 && let Some(peer) = state.peers.get(source)
             {
-                log_status(source, peer.status());
+                log_status(source, peer.status(), peer.beacon.blind);
             }
         }
         drop(state);
@@ -266,12 +283,16 @@ impl FeedReader {
     }
 }
 
-fn log_status(source: &Source, status: PeerStatus) {
+fn log_status(source: &Source, status: PeerStatus, blind: bool) {
     let peer = source.cluster.as_str();
     match status.liveness {
         Liveness::Stale => warn!(
             peer,
             "a cluster is stale: its beacon has not moved for --cluster-ttl"
+        ),
+        Liveness::Live if blind => warn!(
+            peer,
+            "a cluster cannot see its API server. It keeps its traffic, but its endpoints may be out of date"
         ),
         Liveness::Live => info!(peer, drained = status.drained, "a cluster is live"),
         Liveness::Unproven => {}

@@ -79,12 +79,6 @@ impl InstanceCache {
         self.upsert(key, |entry| entry.reader.announce(source, change, now));
     }
 
-    pub fn forget_announcements(&self, source: &Source) {
-        for (_, entry) in &self.0 {
-            entry.lock().reader.forget_announcement(source);
-        }
-    }
-
     pub fn take_in(
         &self,
         key: &ServiceKey,

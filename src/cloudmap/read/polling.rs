@@ -12,12 +12,13 @@ use super::reader::ServiceReader;
 use crate::cloudmap::feed::{Announcer, FeedReader};
 use crate::cloudmap::settings::Settings;
 use crate::model::view::View;
-use crate::model::{ClusterId, Priority, REMOVAL_TIMEOUT, Share};
+use crate::model::{Priority, REMOVAL_TIMEOUT, Source};
 use crate::telemetry::Metrics;
 
 const FEED_OFF: &str = "feed_off";
 const FEED_UNAVAILABLE: &str = "feed_unavailable";
 const PEER_WITHOUT_BEACON: &str = "peer_without_beacon";
+const PEER_STALE: &str = "peer_stale";
 /// Services that a cluster without a beacon does not export yet are read this many times less often.
 const OTHERS_SLOWER_BY: u32 = 5;
 /// A new cluster's first instances may show before its beacon, and a first start creates the feed.
@@ -65,14 +66,14 @@ impl Polling {
             });
             let reason = need.as_ref().map(|(reason, _)| *reason);
             self.on.store(reason.is_some(), Ordering::Relaxed);
-            for known in [FEED_OFF, FEED_UNAVAILABLE, PEER_WITHOUT_BEACON] {
+            for known in [FEED_OFF, FEED_UNAVAILABLE, PEER_WITHOUT_BEACON, PEER_STALE] {
                 metrics
                     .polling
                     .with_label_values(&[known])
                     .set((reason == Some(known)).into());
             }
             if let Some(reason) = reason {
-                self.schedule(reason == PEER_WITHOUT_BEACON);
+                self.schedule(reason == PEER_WITHOUT_BEACON || reason == PEER_STALE);
             }
             if need != logged {
                 match &need {
@@ -85,15 +86,15 @@ impl Polling {
         }
     }
 
-    /// The other clusters that have instances here and no beacon.
-    fn without_beacon<'a>(&self, view: &'a View) -> impl Iterator<Item = &'a ClusterId> {
-        let own = self.settings.own_source();
-        let lacks_one = move |share: &&Share| {
-            Some(&share.source) != own.as_ref() && !self.feed.has_beacon(&share.source)
-        };
-        view.present()
-            .filter(lacks_one)
-            .map(|share| &share.source.cluster)
+    /// The other clusters that have instances here, and no beacon or one that has stopped.
+    fn unannounced<'a>(&self, view: &'a View) -> impl Iterator<Item = &'a Source> {
+        let (own, sources) = (
+            self.settings.own_source(),
+            view.present().map(|share| &share.source),
+        );
+        sources.filter(move |source| {
+            Some(*source) != own.as_ref() && !self.feed.has_current_beacon(source)
+        })
     }
 
     /// Why polling is needed, as a label and in words.
@@ -108,20 +109,32 @@ impl Polling {
             };
             return Some((FEED_UNAVAILABLE, cause));
         }
-        let (views, mut clusters) = (self.reader.cache().views(), BTreeSet::new());
+        let (views, mut sources) = (self.reader.cache().views(), BTreeSet::new());
         for (key, view) in &views {
-            for cluster in self.without_beacon(view).map(ClusterId::as_str) {
-                if !clusters.contains(cluster) && (self.settings.interest)(key) {
-                    clusters.insert(cluster);
+            for source in self.unannounced(view) {
+                if !sources.contains(source) && (self.settings.interest)(key) {
+                    sources.insert(source);
                 }
             }
         }
-        let names = Vec::from_iter(clusters).join(", ");
-        (!names.is_empty()).then(|| {
+        let names = |has_beacon: bool| {
+            let those = sources
+                .iter()
+                .filter(|source| self.feed.has_beacon(source) == has_beacon);
+            let ids: BTreeSet<_> = those.map(|source| source.cluster.as_str()).collect();
+            (!ids.is_empty()).then(|| Vec::from_iter(ids).join(", "))
+        };
+        let without = names(false).map(|names| {
             (
                 PEER_WITHOUT_BEACON,
                 format!("No beacon speaks for instances of {names}"),
             )
+        });
+        without.or_else(|| {
+            Some((
+                PEER_STALE,
+                format!("The beacon of {} has stopped", names(true)?),
+            ))
         })
     }
 
@@ -140,10 +153,10 @@ impl Polling {
             };
             // A service is listed before its first instances are registered.
             let is_new = state.total == 0 && state.known_since.elapsed() < REMOVAL_TIMEOUT;
-            let lacks_a_beacon = |view: Arc<View>| self.without_beacon(&view).next().is_some();
+            let is_unannounced = |view: Arc<View>| self.unannounced(&view).next().is_some();
             let due = if !selective
                 || is_new
-                || self.reader.cache().view(&key).is_some_and(lacks_a_beacon)
+                || self.reader.cache().view(&key).is_some_and(is_unannounced)
             {
                 attempted + interval
             } else {

@@ -1,5 +1,6 @@
 //! Reads services under the budget, puts the answers into the cache, and notifies listeners.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,18 +15,15 @@ use crate::cloudmap::access::{Access, Discovered};
 use crate::cloudmap::client::{Error, ErrorKind, Operation, Permit};
 use crate::cloudmap::feed::{FeedListener, FeedReader};
 use crate::cloudmap::settings::Settings;
+use crate::model::format::beacon::ServiceHash;
 use crate::model::format::{FeedTrust, ReadContext, Snapshot};
 use crate::model::peers::News;
 use crate::model::view::View;
 use crate::model::{Liveness, MAX_LAG, Priority, ServiceKey, Source};
 use crate::tasks::{Backoff, Job, Queue};
 
-const PRIORITIES: [Priority; 4] = [
-    Priority::Urgent,
-    Priority::Change,
-    Priority::First,
-    Priority::Background,
-];
+/// Each has a lane of the queue.
+const PRIORITIES: [Priority; 3] = [Priority::Change, Priority::First, Priority::Background];
 /// Reads under way at once, for each priority.
 const READERS: usize = 48;
 const RETRY: Backoff = Backoff::from_millis(500, 10_000);
@@ -52,6 +50,10 @@ struct History {
     started: bool,
     first_success: Option<Instant>,
     last_reordered: Option<Instant>,
+}
+
+fn lane(priority: Priority) -> usize {
+    PRIORITIES.partition_point(|lane| *lane < priority)
 }
 
 /// When to read again for something that has been awaited for `age`.
@@ -107,7 +109,7 @@ impl ServiceReader {
             .or_else(|| self.access.gateway.lasting_outage(needed))
     }
 
-    /// Completes when the feed has had a gap. For one waiter.
+    /// Completes when the feed has had a gap, or damage was found. For one waiter.
     pub async fn missed_changes(&self) {
         self.missed_changes.notified().await;
     }
@@ -152,7 +154,7 @@ impl ServiceReader {
     }
 
     pub fn read_at(&self, key: &ServiceKey, priority: Priority, at: Instant) {
-        self.queue.schedule(key, priority as usize, at);
+        self.queue.schedule(key, lane(priority), at);
     }
 
     /// Leaves a service whose reads are failing to its backoff.
@@ -174,7 +176,7 @@ impl ServiceReader {
                     .admit(Operation::DiscoverInstances, priority)
             };
             self.queue
-                .serve(priority as usize, READERS, admit, move |job, permit| {
+                .serve(lane(priority), READERS, admit, move |job, permit| {
                     let span = info_span!("read", service = %job.key);
                     self.clone().read(job, permit, priority).instrument(span)
                 })
@@ -276,6 +278,10 @@ impl ServiceReader {
         let outcome = self
             .cache
             .take_in(key, &read, *namespace_missing, &context, &status_of);
+        if outcome.damaged {
+            // Whoever deleted it has probably deleted more, and the sweep would take long to find that.
+            self.missed_changes.notify_one();
+        }
         if outcome.out_of_order {
             self.history.lock().last_reordered = Some(now);
         }
@@ -315,8 +321,26 @@ impl ServiceReader {
 impl FeedListener for ServiceReader {
     fn on_news(&self, news: Vec<News>) {
         let (now, own) = (Instant::now(), self.settings.own_source());
-        for item in news {
+        let mut by_hash: Option<BTreeMap<ServiceHash, ServiceKey>> = None;
+        let with_names = news.into_iter().filter_map(|item| match item {
+            // A service that we do not know is of no interest here: a new one is announced by name.
+            News::BriefChange(source, service, change) => {
+                let hashes = || {
+                    self.index
+                        .keys()
+                        .into_iter()
+                        .map(|key| (ServiceHash::of(&key), key))
+                        .collect()
+                };
+                let key = by_hash.get_or_insert_with(hashes).get(&service)?;
+                Some(News::Change(source, key.clone(), change))
+            }
+            item => Some(item),
+        });
+        for item in with_names {
             match item {
+                News::BriefChange(..) => {}
+                News::Full => self.notify_all(),
                 News::Change(source, key, _) if Some(&source) == own.as_ref() => {
                     // An earlier leader's last writes may not show in our first read.
                     if self.index.get(&key).is_some_and(|state| !state.was_read) {
@@ -329,8 +353,7 @@ impl FeedListener for ServiceReader {
                     self.cache.announce(&key, &source, change, now.into_std());
                     self.read_at(&key, Priority::Change, now);
                 }
-                News::Gap(source) => {
-                    self.cache.forget_announcements(&source);
+                News::Gap(_) => {
                     // Before the start, every service is about to be read anyway.
                     if self.history.lock().started {
                         self.missed_changes.notify_one();

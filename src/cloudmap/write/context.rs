@@ -15,7 +15,7 @@ use crate::cloudmap::feed::Announcer;
 use crate::cloudmap::read::ServiceReader;
 use crate::cloudmap::settings::Settings;
 use crate::model::export::Stamps;
-use crate::model::format::{Format, Instance};
+use crate::model::format::{Format, Instance, Tag};
 use crate::model::{ServiceKey, Source};
 
 /// How often all the services of a full namespace together try whether it has room again.
@@ -111,6 +111,16 @@ impl WriteContext {
     pub fn mark_full(&self, namespace: &Arc<str>) {
         let until = Instant::now() + BETWEEN_QUOTA_PROBES;
         self.full_until.lock().insert(namespace.clone(), until);
+        let was_full = self.is_full(namespace);
+        self.announcer.set_full(Tag::of(namespace));
+        if !was_full {
+            self.reader.notify_all();
+        }
+    }
+
+    /// Whether any cluster has lately found the namespace full.
+    pub fn is_full(&self, namespace: &str) -> bool {
+        self.announcer.is_full(Tag::of(namespace))
     }
 
     pub fn mark_not_full(&self, namespace: &str) {

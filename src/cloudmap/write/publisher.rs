@@ -14,7 +14,8 @@ use super::retry::Lane;
 use crate::cloudmap::client::{Error, REPORT_FAILURE_AFTER};
 use crate::model::export::Progress;
 use crate::model::export::pending::PendingWrites;
-use crate::model::format::Limits;
+use crate::model::format::{Announcement, Digest, Limits, MAX_INSTANCES};
+use crate::model::view::View;
 use crate::model::{LocalExport, ServiceKey};
 use crate::tasks::propagate;
 
@@ -33,8 +34,8 @@ impl Publisher {
         }
     }
 
-    /// The service must have a view. `None` withdraws the export.
-    pub fn publish(&self, key: &ServiceKey, wanted: Option<LocalExport>) -> Progress {
+    ///  `None` withdraws the export.
+    pub fn publish(&self, key: &ServiceKey, wanted: Option<LocalExport>, view: &View) -> Progress {
         let (context, wanted) = (&self.context, wanted.map(Arc::new));
         match context.desired.update(key, &wanted) {
             // In an outage most services only wait their turn, and have no error of their own.
@@ -44,7 +45,10 @@ impl Publisher {
                 })
             }
             Some((progress, _)) => progress,
-            None if self.is_stored(key, wanted.as_deref()) => Progress::Done,
+            None if self.is_stored(key, wanted.as_deref(), view) => {
+                self.announce_damage(key);
+                Progress::Done
+            }
             None => {
                 let wake = Arc::new(Notify::new());
                 context.reader.index().begin_writing(key, wake.clone());
@@ -66,12 +70,28 @@ impl Publisher {
         self.context.reader.read_error(key).or_else(of_writes)
     }
 
-    fn is_stored(&self, key: &ServiceKey, wanted: Option<&LocalExport>) -> bool {
+    /// Somebody may have deleted just what is no longer wanted. Importers keep it until we say so.
+    fn announce_damage(&self, key: &ServiceKey) {
+        let context = &self.context;
+        if !context.reader.cache().lost(key).is_empty() {
+            let stored = context.stored(key);
+            let change = Announcement {
+                digest: Digest::of(&stored),
+                stamp: context.take_stamp(&stored),
+                withdrawn: Vec::new(),
+            };
+            context.announcer.announce(key, change, false);
+        }
+    }
+
+    fn is_stored(&self, key: &ServiceKey, wanted: Option<&LocalExport>, view: &View) -> bool {
         let (context, nothing_pending) = (&self.context, PendingWrites::default());
         let limits = Limits {
             first_counter: context.peek_stamp(),
             id_prefix: &context.id_prefix,
             room: 0,
+            service_full: view.total >= MAX_INSTANCES,
+            namespace_full: context.is_full(&context.access.layout.locate(key).namespace),
             leaving: &BTreeSet::new(),
             refused: &BTreeSet::new(),
         };

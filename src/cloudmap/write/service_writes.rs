@@ -15,8 +15,8 @@ use crate::cloudmap::client::wire::{
 use crate::cloudmap::client::{Error, ErrorKind};
 use crate::cloudmap::read::recheck_delay;
 use crate::model::export::pending::{PendingWrites, State};
-use crate::model::export::{Progress, Remaining};
-use crate::model::format::{Announcement, Content, Digest, Instance, Limits, MAX_INSTANCES, Write};
+use crate::model::export::{Announcing, Progress, Remaining};
+use crate::model::format::{Content, Instance, Limits, MAX_INSTANCES, Write};
 use crate::model::view::View;
 use crate::model::{EndpointKey, LocalExport, Location, MAX_LAG, Priority, ServiceKey};
 
@@ -51,10 +51,9 @@ pub struct ServiceWrites<'a> {
     pending: PendingWrites,
     retries: RetryState,
     polling: bool,
-    /// The last digest announced, and whether the service was being rebuilt.
-    announced: Option<(Digest, bool)>,
-    /// It began early in this leader's term, and has deregistered nothing yet.
-    may_miss_earlier_writes: bool,
+    announcing: Announcing,
+    /// This cluster had no instance in the service.
+    is_new: bool,
 }
 
 impl<'a> ServiceWrites<'a> {
@@ -75,8 +74,8 @@ impl<'a> ServiceWrites<'a> {
             pending: PendingWrites::default(),
             retries: RetryState::default(),
             polling: false,
-            announced: None,
-            may_miss_earlier_writes: view.is_none_or(|view| view.within_startup_lag()),
+            is_new: context.stored(key).is_empty(),
+            announcing: Announcing::new(view.is_none_or(|view| view.within_startup_lag())),
         }
     }
 
@@ -137,6 +136,8 @@ impl<'a> ServiceWrites<'a> {
             room: MAX_INSTANCES
                 .saturating_sub(view.total + arriving)
                 .min(self.retries.room()),
+            service_full: view.total + arriving >= MAX_INSTANCES,
+            namespace_full: context.is_full(&self.location.namespace),
             leaving: &self.pending.unusable_ids(),
             refused: &self.retries.refused_keys(),
         };
@@ -158,38 +159,28 @@ impl<'a> ServiceWrites<'a> {
 
     /// Called as soon as a write is accepted, so that it and its announcement show together.
     fn announce(&mut self) {
-        self.may_miss_earlier_writes =
-            self.may_miss_earlier_writes && self.pending.accepted_deregistrations().is_empty();
         let (context, cache) = (self.context, self.context.reader.cache());
         let own = cache.instances_of(self.key, &context.settings.identity.source());
-        let mut held_by_importers = cache.lost(self.key);
-        held_by_importers.extend(self.pending.given_up().cloned());
+        let mut lost = cache.lost(self.key);
+        lost.extend(self.pending.given_up().cloned());
         let remaining = Remaining {
+            outcome: self.pending.outcome(&own).collect(),
+            has_pending: !self.pending.is_empty(),
             unsent: self.unsent[Lane::Register as usize].iter().collect(),
             unplaced: &self.unplaced,
-            held_by_importers,
-            may_miss_earlier_writes: self.may_miss_earlier_writes,
+            lost,
             within_startup_lag: self
                 .view
                 .as_ref()
                 .is_some_and(|view| view.within_startup_lag()),
         };
-        let (digest, rebuilding) = (self.pending.digest(&own), remaining.is_rebuild());
-        // Before our first write, a change in the digest is outside damage, and is not announced.
-        if self
-            .announced
-            .map_or(!self.pending.is_empty(), |old| old != (digest, rebuilding))
-        {
-            self.announced = Some((digest, rebuilding));
-            // Importers drop what a digest lacks only if it is older than the stamp.
-            let stamp = if rebuilding {
-                0
-            } else {
+        if let Some(change) = self
+            .announcing
+            .next(remaining, Instant::now().into_std(), || {
                 context.take_stamp(&own)
-            };
-            context
-                .announcer
-                .announce(self.key, Announcement { digest, stamp });
+            })
+        {
+            context.announcer.announce(self.key, change, self.is_new);
         }
     }
 
@@ -360,6 +351,11 @@ impl<'a> ServiceWrites<'a> {
 
     /// `answer` has the id of the write's operation.
     pub fn answered(&mut self, write: &Write, answer: Result<Option<String>, Error>) {
+        if write.content.is_none() && answer.as_ref().err().is_none_or(|error| error.uncertain) {
+            let gone = self.stored.iter().filter(|stored| stored.id == write.id);
+            self.announcing
+                .deregistered(gone.flat_map(|gone| gone.keys()), Instant::now().into_std());
+        }
         match answer {
             Ok(operation) => {
                 self.pending.answered(&write.id, State::Accepted(operation));

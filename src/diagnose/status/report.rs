@@ -67,10 +67,15 @@ impl Overview {
             .heartbeat_age_seconds
             .map(|age| format!("{} ago", roughly(Duration::from_secs(age))));
         format!(
-            "{}{}\t{state}{}\t{}\t{}\t{}\t{}\t{}",
+            "{}{}\t{state}{}{}\t{}\t{}\t{}\t{}\t{}",
             cluster.id,
             uid.map(|uid| format!(" (UID {uid})")).unwrap_or_default(),
             if cluster.drained { ", drained" } else { "" },
+            if cluster.blind {
+                ", cannot see its API server"
+            } else {
+                ""
+            },
             or_dash(age.unwrap_or_default()),
             cluster.controller,
             cluster.services,

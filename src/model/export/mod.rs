@@ -5,12 +5,12 @@ pub mod lifecycle;
 pub mod local;
 pub mod pending;
 
+mod announce;
 mod id_conflict;
 mod progress;
-mod rebuild;
 mod stamps;
 
+pub use announce::{Announcing, Remaining};
 pub use id_conflict::{Claim, IdConflict, explain_duplicate};
 pub use progress::Progress;
-pub use rebuild::Remaining;
 pub use stamps::Stamps;

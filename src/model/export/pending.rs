@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::model::format::{Digest, Instance, Owned};
+use crate::model::format::{Instance, Owned};
 use crate::model::{EndpointKey, MAX_LAG};
 
 /// A write that discovery does not show after this long has its operation polled.
@@ -215,7 +215,7 @@ impl PendingWrites {
     }
 
     /// The instances that there will be once every write has landed.
-    fn outcome<'a>(
+    pub fn outcome<'a>(
         &'a self,
         shown: &'a [Arc<Instance>],
     ) -> impl Iterator<Item = &'a Arc<Instance>> {
@@ -227,10 +227,6 @@ impl PendingWrites {
                 .values()
                 .filter_map(|pending| pending.instance.as_ref()),
         )
-    }
-
-    pub fn digest(&self, shown: &[Arc<Instance>]) -> Digest {
-        Digest::of(self.outcome(shown))
     }
 
     pub fn owned<'a>(

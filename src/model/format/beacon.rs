@@ -1,17 +1,22 @@
 //! A cluster's instance in the change feed. The format is shared between clusters and releases;
 //! docs/formats.md specifies it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
+
 use super::attributes::{self, Attributes, Flaw};
-use super::digest::{Announcement, Digest};
+use super::digest::{Announcement, Digest, Tag};
+use crate::model::names::stable_hash;
 use crate::model::{ClusterId, ClustersetId, ServiceKey, Source, Writer, is_label_value};
 
 const FORMAT: &str = "1";
 /// What remains of an instance's 5,000 characters beside the longest other attributes.
-pub const CHANGES_ROOM: usize = 4200;
+pub(super) const CHANGES_ROOM: usize = 4000;
+/// The most full namespaces that a beacon names.
+pub const MAX_FULL: usize = 4;
 pub const HEARTBEAT: Duration = Duration::from_secs(15);
 
 const FORMAT_KEY: &str = "MCS_BEACON";
@@ -25,6 +30,9 @@ const FORGOTTEN: &str = "MCS_FORGOTTEN";
 const DRAINED: &str = "MCS_DRAINED";
 const SERVICE: &str = "MCS_SERVICE";
 const CHANGES: &str = "MCS_CHANGES";
+const BRIEF: &str = "MCS_BRIEF";
+const BLIND: &str = "MCS_BLIND";
+const FULL: &str = "MCS_FULL";
 const WRITTEN: &str = "MCS_WRITTEN";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +56,29 @@ pub struct Beacon {
     pub service: String,
     /// The latest change of each service, oldest first.
     pub changes: Vec<(ServiceKey, Announcement)>,
+    /// The changes of a burst, which had no room for their names.
+    pub brief: Option<BriefChanges>,
+    /// Its controller cannot see its API server, so its endpoints may be out of date.
+    pub blind: bool,
+    /// Cloud Map namespaces whose quota has lately refused it an instance.
+    pub full: Vec<Tag>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BriefChanges {
+    /// The number of the last one. To release 0.1.0, which cannot read them, they are forgotten.
+    pub last: u64,
+    pub changes: Vec<(ServiceHash, Announcement)>,
+}
+
+/// Stands for a service's name: the first 48 bits of its hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ServiceHash(u64);
+
+impl ServiceHash {
+    pub fn of(key: &ServiceKey) -> Self {
+        Self(stable_hash([key.as_str()]) >> 16)
+    }
 }
 
 /// The heartbeat of a cluster that has this TTL.
@@ -93,7 +124,13 @@ impl Beacon {
             (BEAT, self.heartbeat.to_string()),
             (INTERVAL, self.interval.as_millis().to_string()),
             (SEQUENCE, self.sequence.to_string()),
-            (FORGOTTEN, self.forgotten.to_string()),
+            (
+                FORGOTTEN,
+                self.brief
+                    .as_ref()
+                    .map_or(self.forgotten, |brief| brief.last)
+                    .to_string(),
+            ),
             (DRAINED, self.drained.to_string()),
             (SERVICE, self.service.clone()),
         ]
@@ -105,6 +142,16 @@ impl Beacon {
             .map(|(key, change)| entry(key, change))
             .collect();
         attributes::put_long(&mut attributes, CHANGES, &changes.join(","));
+        if let Some(brief) = &self.brief {
+            let entries = brief
+                .changes
+                .iter()
+                .map(|(service, change)| brief_entry(*service, change));
+            let text = format!("{}.{}", self.forgotten, entries.collect::<String>());
+            attributes::put_long(&mut attributes, BRIEF, &text);
+        }
+        attributes.extend(self.blind.then(|| (BLIND.into(), "true".into())));
+        attributes.extend((!self.full.is_empty()).then(|| (FULL.into(), Tag::join(&self.full))));
         attributes
     }
 
@@ -116,7 +163,21 @@ impl Beacon {
             get(FORMAT_KEY)
                 .filter(|format| *format == FORMAT && !attributes::is_oversized(attributes))?;
             let changes = attributes::get_long(attributes, CHANGES).unwrap_or_default();
+            let (forgotten, brief) = match attributes::get_long(attributes, BRIEF) {
+                None => (number(FORGOTTEN)?, None),
+                Some(text) => {
+                    let (forgotten, entries) = text.split_once('.')?;
+                    let brief = BriefChanges {
+                        last: number(FORGOTTEN)?,
+                        changes: read_brief_entries(entries)?,
+                    };
+                    (forgotten.parse().ok()?, Some(brief))
+                }
+            };
             Some(Self {
+                brief,
+                blind: get(BLIND) == Some("true"),
+                full: get(FULL).and_then(Tag::split).unwrap_or_default(),
                 cluster: get(attributes::CLUSTER)?.parse().ok()?,
                 uid: get(UID)
                     .filter(|uid| !uid.is_empty() && is_label_value(uid))?
@@ -126,7 +187,7 @@ impl Beacon {
                 heartbeat: number(BEAT)?,
                 interval: Duration::from_millis(number(INTERVAL)?).min(HEARTBEAT),
                 sequence: number(SEQUENCE)?,
-                forgotten: number(FORGOTTEN)?,
+                forgotten,
                 drained: get(DRAINED) == Some("true"),
                 service: get(SERVICE).unwrap_or_default().into(),
                 changes: changes
@@ -139,83 +200,78 @@ impl Beacon {
     }
 }
 
-fn entry(key: &ServiceKey, change: &Announcement) -> String {
+pub(super) fn entry(key: &ServiceKey, change: &Announcement) -> String {
+    let Announcement {
+        digest,
+        stamp,
+        withdrawn,
+    } = change;
+    let dot = if withdrawn.is_empty() { "" } else { "." };
     format!(
-        "{key}={:x}.{:x}.{:x}",
-        change.digest.hash, change.digest.count, change.stamp
+        "{key}={:x}.{:x}.{stamp:x}{dot}{}",
+        digest.hash,
+        digest.count,
+        Tag::join(withdrawn)
     )
 }
 
 fn read_entry(entry: &str) -> Option<(ServiceKey, Announcement)> {
     let (key, value) = entry.split_once('=')?;
-    let mut numbers = value
-        .split('.')
-        .map(|number| u64::from_str_radix(number, 16).ok());
+    let mut fields = value.split('.');
+    let mut number = || u64::from_str_radix(fields.next()?, 16).ok();
     let digest = Digest {
-        hash: numbers.next()??.try_into().ok()?,
-        count: numbers.next()??.try_into().ok()?,
+        hash: number()?.try_into().ok()?,
+        count: number()?.try_into().ok()?,
     };
+    let stamp = number()?;
+    let withdrawn = fields.next().and_then(Tag::split).unwrap_or_default();
     Some((
         key.parse().ok()?,
         Announcement {
             digest,
-            stamp: numbers.next()??,
+            stamp,
+            withdrawn,
         },
     ))
 }
 
-/// The changes that a leader has announced, and those that wait for the next beacon.
-#[derive(Debug, Default)]
-pub struct ChangeLog {
-    waiting: VecDeque<(ServiceKey, Announcement)>,
-    recent: VecDeque<(u64, ServiceKey, Announcement)>,
-    sequence: u64,
-    forgotten: u64,
+/// The bytes that a brief change has for its service, digest, instances and stamp.
+const BRIEF_FIELDS: [usize; 4] = [6, 4, 2, 6];
+const BRIEF_BYTES: usize = 18;
+/// In base 64.
+pub(super) const BRIEF_LENGTH: usize = BRIEF_BYTES / 3 * 4;
+pub(super) const MAX_BRIEF_STAMP: u64 = (1 << 48) - 1;
+
+fn brief_entry(service: ServiceHash, Announcement { digest, stamp, .. }: &Announcement) -> String {
+    let numbers = [service.0, digest.hash.into(), digest.count.into(), *stamp];
+    let fields = numbers.into_iter().zip(BRIEF_FIELDS);
+    let bytes = fields.flat_map(|(number, width)| number.to_be_bytes().into_iter().skip(8 - width));
+    BASE64.encode(bytes.collect::<Vec<_>>())
 }
 
-impl ChangeLog {
-    pub fn push(&mut self, key: &ServiceKey, change: Announcement) {
-        match self.waiting.iter_mut().find(|(waiting, _)| waiting == key) {
-            Some((_, older)) => *older = change,
-            None => self.waiting.push_back((key.clone(), change)),
-        }
-    }
-
-    pub fn has_waiting(&self) -> bool {
-        !self.waiting.is_empty()
-    }
-
-    /// Moves waiting changes into the beacon. They take at most half of its room, so that a reader
-    /// who misses one write has no gap.
-    pub fn fill(&mut self, beacon: &mut Beacon) {
-        let length = |key: &ServiceKey, change: &Announcement| entry(key, change).len() + 1;
-        let mut added = 0;
-        while let Some((key, change)) = self
-            .waiting
-            .pop_front_if(|(key, change)| added + length(key, change) <= CHANGES_ROOM / 2)
-        {
-            added += length(&key, &change);
-            self.sequence += 1;
-            self.recent.retain(|(_, announced, _)| *announced != key);
-            self.recent.push_back((self.sequence, key, change));
-        }
-        let mut used: usize = self
-            .recent
-            .iter()
-            .map(|(_, key, change)| length(key, change))
-            .sum();
-        while used > CHANGES_ROOM
-            && let Some((sequence, key, change)) = self.recent.pop_front()
-        {
-            used -= length(&key, &change);
-            self.forgotten = sequence;
-        }
-        beacon.sequence = self.sequence;
-        beacon.forgotten = self.forgotten;
-        beacon.changes = self
-            .recent
-            .iter()
-            .map(|(_, key, change)| (key.clone(), *change))
-            .collect();
-    }
+fn read_brief_entries(text: &str) -> Option<Vec<(ServiceHash, Announcement)>> {
+    let bytes = BASE64.decode(text).ok()?;
+    let (entries, rest) = bytes.as_chunks::<BRIEF_BYTES>();
+    let read = |entry: &[u8; BRIEF_BYTES]| {
+        let mut bytes = entry.iter();
+        let [service, hash, count, stamp] = BRIEF_FIELDS.map(|width| {
+            bytes
+                .by_ref()
+                .take(width)
+                .fold(0, |number, byte| number << 8 | u64::from(*byte))
+        });
+        let digest = Digest {
+            hash: hash as u32,
+            count: count as u32,
+        };
+        (
+            ServiceHash(service),
+            Announcement {
+                digest,
+                stamp,
+                withdrawn: Vec::new(),
+            },
+        )
+    };
+    rest.is_empty().then(|| entries.iter().map(read).collect())
 }

@@ -4,6 +4,7 @@
 pub mod attributes;
 pub mod beacon;
 
+mod change_log;
 mod digest;
 mod instance;
 mod instances;
@@ -16,7 +17,8 @@ mod spec_text;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub use digest::{Announcement, Digest};
+pub use change_log::ChangeLog;
+pub use digest::{Announcement, Digest, Tag};
 pub use instance::{Content, Instance, MAX_INSTANCES, RawInstance};
 pub use instances::record::claimed_source;
 pub use plan::{Limits, Owned, Write};

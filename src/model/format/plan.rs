@@ -27,6 +27,10 @@ pub struct Limits<'a> {
     pub id_prefix: &'a str,
     /// How many more instances the quotas allow.
     pub room: usize,
+    /// The service has as many instances as it can ever have.
+    pub service_full: bool,
+    /// Its namespace's quota has lately refused an instance, here or in another cluster.
+    pub namespace_full: bool,
     /// Ids that are being deregistered.
     pub leaving: &'a BTreeSet<Arc<str>>,
     /// Endpoints that Cloud Map refuses to register.

@@ -11,10 +11,8 @@ use crate::model::Source;
 pub enum FeedTrust {
     /// The source is this cluster, which knows its own removals.
     Own,
-    /// Its beacon has been followed without a gap for a while.
-    Followed,
-    /// Its beacon is new to us, so we may have missed announcements.
-    Recent,
+    /// Its beacon is live, and has been followed without a gap since then.
+    Followed(Instant),
     /// It has no live beacon.
     Silent,
 }
@@ -35,6 +33,8 @@ pub struct Outcome {
     pub changed: bool,
     /// The read is older than an earlier one, or its revision is not that of its instances.
     pub out_of_order: bool,
+    /// An instance of this cluster has gone that it did not deregister.
+    pub damaged: bool,
     /// Since when the newest unexplained difference has been there. The service must be read again.
     pub unsettled_since: Option<Instant>,
 }

@@ -52,12 +52,6 @@ impl Reader {
         settled.announce(source, announcement, now);
     }
 
-    /// After a gap in the feed, the last announcement that we have may not be the last one made.
-    pub fn forget_announcement(&mut self, source: &Source) {
-        let Self::Instances(settled) = self;
-        settled.forget_announcement(source);
-    }
-
     /// Forgets clusters that left long enough ago.
     pub fn forget_departed(&mut self) {
         let Self::Instances(settled) = self;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use crate::model::format::beacon::Beacon;
+use crate::model::format::Tag;
+use crate::model::format::beacon::{Beacon, HEARTBEAT, ServiceHash};
 use crate::model::format::{Announcement, FeedTrust};
 use crate::model::{Liveness, MAX_LAG, PeerStatus, ServiceKey, Source};
 
@@ -15,10 +16,22 @@ const READ_PAUSE: Duration = Duration::from_secs(8);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum News {
     Change(Source, ServiceKey, Announcement),
+    BriefChange(Source, ServiceHash, Announcement),
+    /// A cluster has found another namespace full.
+    Full,
     /// Changes of this source may have been missed.
     Gap(Source),
-    /// Its liveness or drain may have changed.
+    /// Its liveness, drain or blindness may have changed.
     Status(Source),
+}
+
+/// Silence is timed on clocks that pause in an outage, and go on afterwards.
+#[derive(Clone, Copy, Debug, Default)]
+struct Clocks {
+    /// Runs while reads of the feed succeed.
+    reading: Duration,
+    /// Runs while some beacon keeps moving too, which shows that writes succeed.
+    writing: Duration,
 }
 
 #[derive(Debug)]
@@ -27,14 +40,17 @@ pub struct Peer {
     pub moved_at: Instant,
     pub stale_since: Option<Instant>,
     proven: bool,
+    /// The clocks' readings when its beacon last moved.
+    moved: Clocks,
     followed_since: Instant,
     missing_since: Option<Instant>,
     behind_since: Option<Instant>,
 }
 
 impl Peer {
-    fn new(beacon: Beacon, now: Instant) -> Self {
+    fn new(beacon: Beacon, now: Instant, moved: Clocks) -> Self {
         Self {
+            moved,
             beacon,
             moved_at: now,
             stale_since: None,
@@ -83,20 +99,20 @@ pub struct Peers {
     ttl: Duration,
     peers: BTreeMap<Source, Peer>,
     last_read: Option<Instant>,
-    last_movement: Instant,
-    /// Since when reads have succeeded and some beacon has kept moving.
-    working_since: Instant,
+    clocks: Clocks,
+    /// On the reading clock.
+    last_movement: Duration,
     went_backwards: Option<Instant>,
 }
 
 impl Peers {
-    pub fn new(ttl: Duration, now: Instant) -> Self {
+    pub fn new(ttl: Duration) -> Self {
         Self {
             ttl,
             peers: BTreeMap::new(),
             last_read: None,
-            last_movement: now,
-            working_since: now,
+            clocks: Clocks::default(),
+            last_movement: Duration::ZERO,
             went_backwards: None,
         }
     }
@@ -118,17 +134,30 @@ impl Peers {
         let reading = self
             .last_read
             .is_some_and(|read| now.duration_since(read) < READ_PAUSE);
-        match self
-            .peers
-            .get(source)
-            .filter(|peer| reading && peer.stale_since.is_none())
-        {
-            Some(peer) if now.duration_since(peer.followed_since) >= 2 * MAX_LAG => {
-                FeedTrust::Followed
+        match self.peers.get(source) {
+            Some(peer) if reading && !self.is_overdue(peer) => {
+                FeedTrust::Followed(peer.followed_since)
             }
-            Some(_) => FeedTrust::Recent,
-            None => FeedTrust::Silent,
+            _ => FeedTrust::Silent,
         }
+    }
+
+    /// Whether its beacon has stood still for so long that its changes may go unannounced. Unlike
+    /// staleness, this needs no other beacon to move, and holds with a TTL of zero too.
+    pub fn is_overdue(&self, peer: &Peer) -> bool {
+        let ttl = if self.ttl.is_zero() {
+            8 * HEARTBEAT
+        } else {
+            self.ttl
+        };
+        self.clocks.reading - peer.moved.reading >= silence_limit(&peer.beacon, ttl)
+    }
+
+    /// Whether a cluster that is still writing lacks room in the namespace.
+    pub fn is_full(&self, namespace: Tag) -> bool {
+        self.peers
+            .values()
+            .any(|peer| peer.beacon.full.contains(&namespace) && !self.is_overdue(peer))
     }
 
     /// The cluster with an older claim to `own`'s id. Without a claim of ours, any is older.
@@ -147,13 +176,13 @@ impl Peers {
 
     /// Takes in one successful read of the feed.
     pub fn observe(&mut self, beacons: Vec<Beacon>, now: Instant) -> Vec<News> {
-        if self
+        let pause = self
             .last_read
             .replace(now)
-            .is_none_or(|read| now.duration_since(read) > READ_PAUSE)
-        {
-            self.working_since = now;
-        }
+            .map(|read| now.duration_since(read));
+        self.clocks.reading += pause
+            .filter(|pause| *pause <= READ_PAUSE)
+            .unwrap_or_default();
         let mut news = Vec::new();
         let present: BTreeSet<_> = beacons.iter().map(Beacon::source).collect();
         let mut moved = false;
@@ -180,13 +209,11 @@ impl Peers {
     /// Returns whether a known beacon moved.
     fn follow(&mut self, beacon: Beacon, now: Instant, news: &mut Vec<News>) -> bool {
         let source = beacon.source();
-        let change = |(key, change): &(ServiceKey, Announcement)| {
-            News::Change(source.clone(), key.clone(), *change)
-        };
         let Some(peer) = self.peers.get_mut(&source) else {
             news.extend([News::Gap(source.clone()), News::Status(source.clone())]);
-            news.extend(beacon.changes.iter().map(change));
-            self.peers.insert(source, Peer::new(beacon, now));
+            news.extend(changes_since(None, &beacon));
+            self.peers
+                .insert(source, Peer::new(beacon, now, self.clocks));
             return false;
         };
         if beacon.position() < peer.beacon.position() {
@@ -204,19 +231,16 @@ impl Peers {
             peer.followed_since = now;
             news.push(News::Gap(source.clone()));
         }
-        news.extend(
-            new.changes
-                .iter()
-                .filter(|entry| gap || !old.changes.contains(entry))
-                .map(change),
-        );
+        news.extend(changes_since(Some(&old).filter(|_| !gap), new));
+        let blindness_changed = new.blind != old.blind;
+        peer.moved = self.clocks;
         (
             peer.moved_at,
             peer.proven,
             peer.stale_since,
             peer.behind_since,
         ) = (now, true, None, None);
-        if peer.status() != before {
+        if peer.status() != before || blindness_changed {
             news.push(News::Status(source));
         }
         true
@@ -232,11 +256,17 @@ impl Peers {
             .max();
         let longest_pause =
             (self.ttl / 2).max(slowest.unwrap_or_default() + Duration::from_secs(3));
-        if now.duration_since(std::mem::replace(&mut self.last_movement, now)) > longest_pause {
-            self.working_since = now;
+        let pause =
+            self.clocks.reading - std::mem::replace(&mut self.last_movement, self.clocks.reading);
+        if pause <= longest_pause {
+            self.clocks.writing += pause;
         }
         for (source, peer) in &mut self.peers {
-            let silent = now.duration_since(peer.moved_at.max(self.working_since));
+            if peer.moved_at == now {
+                peer.moved = self.clocks;
+            }
+            let silent = (self.clocks.writing - peer.moved.writing)
+                .min(self.clocks.reading - peer.moved.reading);
             if !self.ttl.is_zero()
                 && peer.stale_since.is_none()
                 && silent >= silence_limit(&peer.beacon, self.ttl)
@@ -246,6 +276,30 @@ impl Peers {
             }
         }
     }
+}
+
+fn changes_since(old: Option<&Beacon>, new: &Beacon) -> Vec<News> {
+    let brief = |beacon: &Beacon| {
+        beacon
+            .brief
+            .clone()
+            .map_or_else(Vec::new, |brief| brief.changes)
+    };
+    let (old_brief, mut news) = (old.map(brief).unwrap_or_default(), Vec::new());
+    for entry in &new.changes {
+        if old.is_none_or(|old| !old.changes.contains(entry)) {
+            news.push(News::Change(new.source(), entry.0.clone(), entry.1.clone()));
+        }
+    }
+    for (service, change) in brief(new)
+        .into_iter()
+        .filter(|entry| !old_brief.contains(entry))
+    {
+        news.push(News::BriefChange(new.source(), service, change));
+    }
+    let is_new = |namespace| old.is_none_or(|old| !old.full.contains(namespace));
+    news.extend(new.full.iter().any(is_new).then_some(News::Full));
+    news
 }
 
 /// How long a beacon may stay unchanged. A cluster with a longer TTL than `ttl` writes it less often.

@@ -41,9 +41,9 @@ pub struct Probe {
 
 impl Probe {
     /// With `trust_clocks`, the time of a beacon's last write decides the clear cases at once.
-    pub fn new(trust_clocks: bool, now: Instant) -> Self {
+    pub fn new(trust_clocks: bool) -> Self {
         Self {
-            peers: Peers::new(Duration::ZERO, now),
+            peers: Peers::new(Duration::ZERO),
             trust_clocks,
             results: BTreeMap::new(),
         }

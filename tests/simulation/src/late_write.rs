@@ -18,7 +18,7 @@ fn last_announcement(simulator: &Simulator) -> Announcement {
         .admin()
         .instances("cloudmap-mcs.internal", CLUSTERSET);
     let beacon = Beacon::decode(beacons.values().next().unwrap()).unwrap();
-    beacon.changes.last().unwrap().1
+    beacon.changes.last().unwrap().1.clone()
 }
 
 #[test]

@@ -1,22 +1,21 @@
-//! Whether an instance that a read lacks has really been removed.
+//! Whether an instance that a read lacks has been removed. docs/architecture.md has the same rules
+//! as a table, under "When an endpoint is removed".
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::model::format::instance::Instance;
-use crate::model::format::read_context::{FeedTrust, ReadContext};
-use crate::model::{MAX_LAG, REMOVAL_TIMEOUT};
+use crate::model::format::read_context::FeedTrust;
+use crate::model::{ABSENCE_TIMEOUT, MAX_LAG};
 
-/// Writes whose stamps are this close were sent together.
+/// Where reads come in order, an absence that lasts this long is not lag.
+pub const RECHECK_DELAY: Duration = Duration::from_secs(1);
+/// Writes whose stamps are this close may land in either order.
 const TOGETHER_MILLIS: u64 = 1000;
-
-/// Until reads have been seen out of order, a difference that lasts this long is not taken for lag.
-pub(super) const RECHECK_DELAY: Duration = Duration::from_secs(1);
 
 /// An instance that counts as present.
 #[derive(Clone, Debug)]
-pub(super) struct Held {
+pub struct Held {
     pub instance: Arc<Instance>,
     /// When a read first showed it.
     pub since: Instant,
@@ -24,122 +23,71 @@ pub(super) struct Held {
     pub revision: Option<i64>,
     /// Since when reads have lacked it.
     pub missing_since: Option<Instant>,
-    /// It went with its whole service, whose revisions may count from zero again.
-    pub wiped: bool,
-    /// An announced digest included it, so later announcements were made after it was written.
-    pub counted: bool,
+    /// It was still its writer's [`MAX_LAG`] before this time, so a later removal will be announced.
+    pub confirmed: Option<Instant>,
 }
 
-/// What one read says of the whole service.
-pub(super) struct Reading<'a> {
-    pub context: &'a ReadContext<'a>,
-    pub saw_reordered_reads: bool,
-    pub revision: Option<i64>,
-    /// The revision is below an earlier one.
-    pub revision_fell: bool,
-    pub ids: BTreeSet<&'a str>,
-}
-
-/// What a read proves about one source.
-pub(super) struct Evidence {
+/// What is known about one instance that a read lacks.
+pub struct Absence {
     pub trust: FeedTrust,
-    /// The stamp of an announcement that the read matches.
-    pub digest_confirmed: Option<u64>,
-    /// No earlier read has matched the last announcement.
-    pub awaited: bool,
-    /// The stamp of an announcement that the source has already moved on from.
-    pub overtaken: Option<u64>,
-    /// The read has a later write than any earlier read had. Writes can land out of order, so this
-    /// makes it the newest only where reads do not go backwards.
-    pub advanced: bool,
-    /// The read has something that is known to have been replaced or removed.
-    pub old: bool,
-    /// Of the instances in the read, the latest first sighting and the highest stamp.
+    /// When the read was sent.
+    pub read: Instant,
+    /// Its writer has said that it is gone.
+    pub announced: bool,
+    /// It looks like a removal, rather than like a deleted service or a write that landed late.
+    pub plausible: bool,
+    /// If reads come in order: when the read's newest instance was first shown, and its highest stamp.
     pub newest: Option<(Instant, u64)>,
 }
 
-impl Evidence {
-    /// Whether the read has something as new as `held`, which a read from before it would not.
-    fn keeps_up_with(&self, held: &Held) -> bool {
-        self.newest.is_some_and(|(since, stamp)| {
-            since >= held.since && stamp.saturating_add(TOGETHER_MILLIS) >= held.instance.stamp
-        })
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Removed,
+    /// It stays until its writer announces something.
+    Kept,
+    /// It stays for now, and the service must be read again.
+    Undecided,
+}
+
+pub fn judge(held: &Held, absence: &Absence) -> Verdict {
+    let missing_since = held.missing_since.unwrap_or(absence.read);
+    let has_passed = |span: Duration, since: Instant| absence.read >= since + span;
+    let is_removed = match absence.trust {
+        // The writer's word.
+        _ if absence.announced => true,
+        // A live beacon would have announced it.
+        FeedTrust::Followed(since) if held.confirmed >= Some(since + MAX_LAG) => {
+            return Verdict::Kept;
+        }
+        // The announcement may have been lost.
+        FeedTrust::Followed(since) => has_passed(ABSENCE_TIMEOUT, missing_since.max(since)),
+        // Nobody will announce it, so a read that cannot be older than the instance must do.
+        FeedTrust::Own | FeedTrust::Silent => {
+            let is_as_new = absence.newest.is_some_and(|(since, stamp)| {
+                since >= held.since && stamp.saturating_add(TOGETHER_MILLIS) >= held.instance.stamp
+            });
+            let is_current = has_passed(MAX_LAG, held.since)
+                || is_as_new && has_passed(RECHECK_DELAY, missing_since);
+            absence.plausible && is_current || has_passed(ABSENCE_TIMEOUT, missing_since)
+        }
+    };
+    if is_removed {
+        Verdict::Removed
+    } else {
+        Verdict::Undecided
     }
 }
 
-/// Whether `seen` takes the place of `held` without any doubt.
-pub(super) fn supersedes(seen: &Instance, held: &Held, trust: FeedTrust) -> bool {
-    seen.stamp > held.instance.stamp && (trust == FeedTrust::Own || !is_blind_write(seen, held))
-}
-
-/// Only a ready endpoint is ever given another's instance. One that is not ready was withdrawn by a
-/// new leader whose read did not show `held`, and which is about to register that again.
-fn is_blind_write(seen: &Instance, held: &Held) -> bool {
-    let records = held.instance.record().zip(seen.record());
-    seen.stamp > held.instance.stamp
-        && records.is_some_and(|(before, after)| {
+/// Whether `shown` has a newer write than `held`, but one that must count as an absence. Only a
+/// ready endpoint is ever given another's instance. So this one was marked as not ready by a new
+/// leader whose read did not show `held`, and which is about to register `held` again.
+pub fn is_blind_write(shown: &Instance, held: &Instance) -> bool {
+    held.record()
+        .zip(shown.record())
+        .is_some_and(|(before, after)| {
             before.is_ready()
                 && !after.is_ready()
                 && after.target.is_some()
                 && before.key() != after.key()
-        })
-}
-
-/// Whether to believe that `held` is gone, or has become a `seen` that does not supersede it.
-pub(super) fn is_removed(
-    held: &Held,
-    seen: Option<&Instance>,
-    evidence: &Evidence,
-    reading: &Reading,
-) -> bool {
-    let ReadContext {
-        began,
-        now,
-        removing,
-        ..
-    } = *reading.context;
-    let lasted = |span: Duration| {
-        held.missing_since
-            .is_some_and(|since| now.duration_since(since) >= span)
-    };
-    let covers = |stamp: Option<u64>| stamp.is_some_and(|stamp| stamp >= held.instance.stamp);
-    let in_order = !reading.saw_reordered_reads && !evidence.old;
-    let older_than_lag = began.saturating_duration_since(held.since) >= MAX_LAG;
-    // A new leader's clock may be behind, so a stamp alone does not put a write before an announcement.
-    let announced_since = evidence.awaited && (in_order || held.counted);
-    if covers(evidence.digest_confirmed) && (announced_since || older_than_lag)
-        || lasted(REMOVAL_TIMEOUT)
-        || seen.is_none() && removing.contains(&held.instance.id)
-    {
-        return true;
-    }
-    let not_lag = older_than_lag || in_order && evidence.advanced;
-    let repeated = in_order && lasted(RECHECK_DELAY);
-    match (evidence.trust, seen) {
-        (FeedTrust::Own, _) => not_lag || repeated,
-        (_, Some(seen)) if is_blind_write(seen, held) => lasted(MAX_LAG),
-        _ if reading.revision_fell || held.wiped => false,
-        (FeedTrust::Followed, _) => seen.is_none() && not_lag && covers(evidence.overtaken),
-        // An earlier write has landed late. Its writer needs longer to mend that than lag lasts.
-        (_, Some(seen)) if (1..held.instance.stamp).contains(&seen.stamp) => false,
-        (_, Some(seen)) => {
-            not_lag || repeated || !evidence.old && keeps_serving(&held.instance, seen)
-        }
-        (trust, None) => {
-            let moved = reading.revision.is_none() || reading.revision > held.revision;
-            // A beacon would announce it. The AWS controller has neither that nor stamps.
-            let likely = trust == FeedTrust::Silent
-                && (held.instance.stamp == 0 || evidence.keeps_up_with(held));
-            moved && (not_lag || repeated && likely) || older_than_lag && lasted(MAX_LAG)
-        }
-    }
-}
-
-fn keeps_serving(before: &Instance, after: &Instance) -> bool {
-    before
-        .record()
-        .zip(after.record())
-        .is_some_and(|(before, after)| {
-            !before.is_ready() || after.is_ready() && before.key() == after.key()
         })
 }

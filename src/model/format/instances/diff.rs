@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::families::Families;
 use super::record::Record;
+use crate::model::format::digest::endpoint_name;
 use crate::model::format::instance::Content;
 use crate::model::format::plan::{Limits, Owned, Plan, Write};
 use crate::model::names::short_hash;
@@ -17,7 +19,7 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
         .unwrap_or_default();
     let Matching {
         mut kept,
-        mut missing,
+        missing,
         mut spare,
         mut deferred,
     } = match_keys(records, owned);
@@ -53,7 +55,8 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
         .cloned()
         .collect();
     let mut room = limits.room;
-    for record in missing.drain(..) {
+    let mut families = Families::of(kept.iter().map(|(_, record)| record));
+    for record in families.take_turns(missing) {
         // The last instance is rewritten in place, so that the export is never missing. At the quota
         // every spare one is, and a ready endpoint replaces one that is not ready.
         let mut reused = if !keeps_one || room == 0 {
@@ -65,7 +68,24 @@ pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> P
             let idle = kept
                 .iter()
                 .position(|(held, record)| !held.suspect && !record.is_ready());
-            reused = idle.map(|index| kept.swap_remove(index).0);
+            // The limit of a service is for good, so there the families even out.
+            let of_larger_family = || {
+                let can_go = |(held, old): &(&Owned, Record)| {
+                    !held.suspect && families.outnumbers(old, &record)
+                };
+                kept.iter()
+                    .rposition(can_go)
+                    .filter(|_| limits.service_full)
+            };
+            if let Some(index) = idle.or_else(of_larger_family) {
+                let (held, old) = kept.swap_remove(index);
+                families.remove(&old);
+                plan.unplaced.extend(old.is_ready().then(|| old.key()));
+                reused = Some(held);
+            }
+        }
+        if reused.is_some() || room > 0 {
+            families.add(&record);
         }
         if let Some(held) = reused {
             keeps_one |= held.seen;
@@ -217,11 +237,7 @@ fn is_adoption_or_cluster_drain(old: &Record, new: &Record) -> bool {
 
 /// The same for the same key, so that a write repeated after a crash is no second instance.
 fn new_id(prefix: &str, key: &EndpointKey, taken: &mut BTreeSet<Arc<str>>) -> Arc<str> {
-    let place = match key {
-        None => String::new(),
-        Some((address, None)) => address.to_string(),
-        Some((address, Some((name, port)))) => format!("{address} {name} {port}"),
-    };
+    let place = endpoint_name(key);
     let mut attempt = 0_u32;
     loop {
         let id: Arc<str> =
@@ -235,7 +251,10 @@ fn new_id(prefix: &str, key: &EndpointKey, taken: &mut BTreeSet<Arc<str>>) -> Ar
 
 fn records(export: &LocalExport, owned: &[Owned], limits: &Limits) -> Vec<Record> {
     let held: Vec<&Record> = owned.iter().filter_map(|held| held.record()).collect();
-    let registered: BTreeSet<EndpointKey> = held.iter().map(|record| record.key()).collect();
+    // Where room is short, endpoints that are not ready give theirs up.
+    let is_full = limits.service_full || limits.namespace_full;
+    let staying = held.iter().filter(|record| record.is_ready() || !is_full);
+    let registered: BTreeSet<EndpointKey> = staying.map(|record| record.key()).collect();
     let published = publish(&export.spec, &held, limits.first_counter);
     let record = |target: Option<&Target>, visible: bool| Record {
         spec: Some(published.clone()),

@@ -2,5 +2,6 @@
 
 mod absence;
 pub mod diff;
+mod families;
 pub mod record;
 pub mod settle;

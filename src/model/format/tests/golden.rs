@@ -187,7 +187,14 @@ fn a_beacon() {
     let east = identity("east");
     let change = |key: &str, hash, count, stamp| {
         let digest = Digest { hash, count };
-        (key.parse().unwrap(), Announcement { digest, stamp })
+        (
+            key.parse().unwrap(),
+            Announcement {
+                digest,
+                stamp,
+                withdrawn: Vec::new(),
+            },
+        )
     };
     let beacon = Beacon {
         cluster: east.cluster.clone(),
@@ -200,6 +207,9 @@ fn a_beacon() {
         forgotten: 0,
         drained: false,
         service: "srv-abcdefghijklmnop".into(),
+        brief: None,
+        blind: false,
+        full: Vec::new(),
         changes: vec![
             change("shop/cart", 0, 0, 1_700_000_030_000),
             change("shop/web", 0x9646_be96, 1, 1_700_000_060_001),
@@ -220,6 +230,8 @@ fn stored_names() {
         first_counter: 1,
         id_prefix: &east.id_prefix(),
         room: 1,
+        service_full: false,
+        namespace_full: false,
         leaving: &Default::default(),
         refused: &Default::default(),
     };

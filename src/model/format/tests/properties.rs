@@ -9,9 +9,11 @@ use super::fixtures::record;
 use crate::model::fixtures::identity;
 use crate::model::fixtures::random::{self, for_seeds, pick};
 use crate::model::format::attributes::{self, Attributes};
-use crate::model::format::beacon::{self, Beacon, ChangeLog};
+use crate::model::format::beacon::{self, Beacon};
 use crate::model::format::instances::record::{self, Decoder, Record};
-use crate::model::format::{Announcement, Digest, RawInstance, Snapshot, make_exportable};
+use crate::model::format::{
+    Announcement, ChangeLog, Digest, RawInstance, Snapshot, Tag, make_exportable,
+};
 use crate::model::import::merge::{Export, merge};
 use crate::model::import::routes::{Policy, groups};
 use crate::model::names::{is_label_value, is_qualified_name};
@@ -56,6 +58,9 @@ fn any_beacon(random: &mut Rng, writer: &Identity) -> Beacon {
         forgotten: 0,
         drained: random.bool(),
         service: "arn:aws-us-gov:servicediscovery:us-gov-west-1:111122223333:service/srv-abcdefghijklmnop".into(),
+brief: None,
+blind: true,
+full: vec![Tag::of("shop"); beacon::MAX_FULL],
         changes: Vec::new(),
     };
     let mut log = ChangeLog::default();
@@ -65,9 +70,18 @@ fn any_beacon(random: &mut Rng, writer: &Identity) -> Beacon {
             hash: random.u32(..),
             count: random.u32(..=1000),
         };
-        let stamp = random.u64(..);
+        let stamp = random.u64(..) >> pick(random, &[0, 16, 16]);
         let key = ServiceKey::new(&namespace, &name).unwrap();
-        log.push(&key, Announcement { digest, stamp });
+        let withdrawn = vec![Tag::of(&name); pick(random, &[0, 0, 0, 1, 150])];
+        log.push(
+            &key,
+            Announcement {
+                digest,
+                stamp,
+                withdrawn,
+            },
+            random.u8(..8) == 0,
+        );
     }
     while log.has_waiting() {
         log.fill(&mut beacon);
@@ -248,7 +262,7 @@ fn a_garbled_beacon_is_refused_or_is_one_that_could_have_been_written() {
         let writer = identity("east");
         let original = any_beacon(random, &writer).encode(&writer.clusterset);
         let mut now = Instant::now();
-        let mut peers = Peers::new(Duration::from_secs(2), now);
+        let mut peers = Peers::new(Duration::from_secs(2));
         for _ in 0..20 {
             let mut attributes = original.clone();
             garble(random, &mut attributes);

@@ -1,7 +1,7 @@
 use super::*;
 use crate::model::fixtures::identity;
+use crate::model::format::ChangeLog;
 use crate::model::format::Digest;
-use crate::model::format::beacon::ChangeLog;
 
 const TTL: u64 = 20;
 
@@ -18,6 +18,9 @@ fn beacon(cluster: &str) -> Beacon {
         forgotten: 0,
         drained: false,
         service: String::new(),
+        brief: None,
+        blind: false,
+        full: Vec::new(),
         changes: Vec::new(),
     }
 }
@@ -35,7 +38,7 @@ impl Reader {
     fn new(ttl: u64) -> Self {
         let now = Instant::now();
         let mut reader = Self {
-            peers: Peers::new(Duration::from_secs(ttl), now),
+            peers: Peers::new(Duration::from_secs(ttl)),
             now,
             a: beacon("a"),
             b: beacon("b"),
@@ -71,8 +74,24 @@ impl Reader {
     fn change_in_a(&mut self, name: &str, stamp: u64) -> News {
         let key = ServiceKey::new("shop", name).unwrap();
         let digest = Digest { hash: 1, count: 1 };
-        self.log_of_a.push(&key, Announcement { digest, stamp });
-        News::Change(self.a.source(), key, Announcement { digest, stamp })
+        self.log_of_a.push(
+            &key,
+            Announcement {
+                digest,
+                stamp,
+                withdrawn: Vec::new(),
+            },
+            true,
+        );
+        News::Change(
+            self.a.source(),
+            key,
+            Announcement {
+                digest,
+                stamp,
+                withdrawn: Vec::new(),
+            },
+        )
     }
 
     fn write_a(&mut self) {
@@ -156,7 +175,7 @@ fn a_still_beacon_is_stale_after_the_ttl_and_live_as_soon_as_it_moves() {
 }
 
 #[test]
-fn silence_counts_anew_after_an_outage_of_reads_or_of_writes() {
+fn an_outage_of_reads_or_of_writes_pauses_the_count_of_silence() {
     let outages: [fn(&mut Reader); 2] = [
         |reader| reader.now += Duration::from_secs(10 * TTL),
         |reader| reader.pass(10 * TTL, ""),
@@ -166,7 +185,7 @@ fn silence_counts_anew_after_an_outage_of_reads_or_of_writes() {
         reader.pass(1, "ab");
         reader.pass(TTL / 2, "b");
         outage(&mut reader);
-        reader.pass(TTL, "b");
+        reader.pass(TTL / 2, "b");
         assert_eq!(reader.liveness_of_a(), Liveness::Live);
         reader.pass(1, "b");
         assert_eq!(reader.liveness_of_a(), Liveness::Stale);
@@ -189,24 +208,64 @@ fn a_ttl_of_zero_never_runs_out_and_a_slow_peer_gets_two_of_its_beats() {
 }
 
 #[test]
-fn a_voice_is_relied_on_only_while_it_is_heard_without_a_gap() {
+fn a_beacon_is_trusted_from_its_last_gap_until_it_is_overdue() {
+    for (ttl, beating, overdue_after) in [(TTL, "b", TTL), (TTL, "", TTL), (0, "b", 120)] {
+        let mut reader = Reader::new(ttl);
+        let trust = |reader: &Reader| reader.peers.trust(&reader.a.source(), reader.now);
+        let start = reader.now;
+        reader.pass(100, "ab");
+        assert_eq!(trust(&reader), FeedTrust::Followed(start));
+        reader.now += READ_PAUSE;
+        assert_eq!(trust(&reader), FeedTrust::Silent);
+        reader.a.epoch += 1;
+        reader.read();
+        let gap = reader.now;
+        reader.pass(overdue_after - 1, beating);
+        assert_eq!(trust(&reader), FeedTrust::Followed(gap));
+        reader.pass(1, beating);
+        assert_eq!(trust(&reader), FeedTrust::Silent);
+    }
+}
+
+#[test]
+fn a_burst_goes_without_names_and_is_a_gap_only_to_release_0_1_0() {
     let mut reader = Reader::new(TTL);
-    let trust = |reader: &Reader| reader.peers.trust(&reader.a.source(), reader.now);
-    assert_eq!(trust(&reader), FeedTrust::Recent);
-    reader.pass(2 * MAX_LAG.as_secs(), "ab");
-    assert_eq!(trust(&reader), FeedTrust::Followed);
-    reader.now += READ_PAUSE;
-    assert_eq!(trust(&reader), FeedTrust::Silent);
-    reader.a.epoch += 1;
-    reader.read();
-    assert_eq!(trust(&reader), FeedTrust::Recent);
-    reader.pass(TTL, "b");
-    assert_eq!(trust(&reader), FeedTrust::Silent);
+    reader.pass(1, "a");
+    let (source, mut expected) = (reader.a.source(), Vec::new());
+    for number in 0..80 {
+        let key = ServiceKey::new(&"n".repeat(60), &format!("{number:060}")).unwrap();
+        let change = Announcement {
+            digest: Digest {
+                hash: number,
+                count: 3,
+            },
+            stamp: 1 << 41,
+            withdrawn: Vec::new(),
+        };
+        reader.log_of_a.push(&key, change.clone(), false);
+        expected.push(News::BriefChange(
+            source.clone(),
+            ServiceHash::of(&key),
+            change,
+        ));
+    }
+    reader.write_a();
+    let mut stored = reader.a.encode(&identity("a").clusterset);
+    assert_eq!(Beacon::decode(&stored).as_ref(), Ok(&reader.a));
+    assert_eq!(reader.read(), expected);
+
+    stored.retain(|key, _| !key.starts_with("MCS_BRIEF"));
+    let as_0_1_0_reads_it = Beacon::decode(&stored).unwrap();
+    assert!(
+        Reader::new(TTL)
+            .read_only(&[as_0_1_0_reads_it])
+            .contains(&News::Gap(source))
+    );
 }
 
 #[test]
 fn of_two_clusters_with_one_id_exactly_one_gives_way_even_to_a_stale_one() {
-    for (claimed, twin_gives_way) in [(99, false), (100, true), (101, true)] {
+    for (claimed, second_gives_way) in [(99, false), (100, true), (101, true)] {
         let mut reader = Reader::new(TTL);
         reader.b.cluster = reader.a.cluster.clone();
         reader.b.claimed = claimed;
@@ -220,7 +279,7 @@ fn of_two_clusters_with_one_id_exactly_one_gives_way_even_to_a_stale_one() {
         };
         assert_eq!(
             (gives_way(a), gives_way(b)),
-            (!twin_gives_way, twin_gives_way)
+            (!second_gives_way, second_gives_way)
         );
         assert_eq!(peers.older_claim(&b.source(), None), Some(a));
         assert_eq!(peers.older_claim(&identity("c").source(), None), None);

@@ -15,6 +15,8 @@ struct Service {
     uncertain: BTreeSet<Arc<str>>,
     leaving: BTreeSet<Arc<str>>,
     refused: BTreeSet<EndpointKey>,
+    service_full: bool,
+    namespace_full: bool,
 }
 
 impl Service {
@@ -40,6 +42,8 @@ impl Service {
             first_counter: FIRST_COUNTER,
             id_prefix: "mcs-",
             room,
+            service_full: self.service_full,
+            namespace_full: self.namespace_full,
             leaving: &self.leaving,
             refused: &self.refused,
         };
@@ -158,6 +162,53 @@ fn at_the_quota_successors_and_ready_endpoints_take_the_places() {
         service.plan(Some(&wanted), 0).unplaced,
         [target(6, true).key()]
     );
+}
+
+#[test]
+fn endpoints_that_are_not_ready_give_up_their_room_when_the_service_or_namespace_is_full() {
+    for full in [(true, false), (false, true)] {
+        let (mut service, wanted) = (Service::of(&[1, 2]), export(&[1], &[2]));
+        (service.service_full, service.namespace_full) = full;
+        assert_eq!(
+            service.writes(&wanted, 0),
+            ["Urgent: 10.0.0.2 -> unready 10.0.0.2"]
+        );
+        service.follow(&wanted);
+        assert_eq!(
+            service.writes(&wanted, 0),
+            ["Change: unready 10.0.0.2 -> nothing"]
+        );
+        service.follow(&wanted);
+        (service.service_full, service.namespace_full) = (false, false);
+        assert!(service.writes(&wanted, ROOMY).is_empty());
+    }
+}
+
+#[test]
+fn the_families_share_the_room_of_a_full_service() {
+    let hosts = [1, 2, 3, 4, 5, 6];
+    let mut wanted = export(&hosts, &[]);
+    Arc::make_mut(&mut wanted.spec)
+        .ip_families
+        .push(IpFamily::V6);
+    for host in hosts {
+        let mut second = target(host, true);
+        second.endpoint.address = format!("fd00::{host}").parse().unwrap();
+        wanted.targets.push(second);
+    }
+    for (mut service, room) in [(Service::default(), 6), (Service::of(&hosts), 0)] {
+        service.service_full = room == 0;
+        for write in service.plan(Some(&wanted), room).writes {
+            service.apply(&write);
+        }
+        let families = service
+            .records()
+            .map(|record| record.target.as_ref().unwrap().endpoint.family());
+        assert_eq!(families.filter(|family| *family == IpFamily::V6).count(), 3);
+        service.service_full = true;
+        let rest = service.plan(Some(&wanted), 0);
+        assert_eq!((rest.writes.len(), rest.unplaced.len()), (0, 6));
+    }
 }
 
 #[test]

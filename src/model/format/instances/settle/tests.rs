@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::model::ABSENCE_TIMEOUT;
 use crate::model::fixtures::random::for_seeds;
 use crate::model::fixtures::{identity, spec, target};
 use crate::model::format::instances::absence::RECHECK_DELAY;
@@ -22,6 +23,11 @@ fn instances(written: &[Written]) -> Vec<Arc<Instance>> {
     written.iter().map(one).collect()
 }
 
+/// A beacon that has been followed from now on.
+fn followed() -> FeedTrust {
+    FeedTrust::Followed(Instant::now())
+}
+
 /// Reads a service that cluster `a` writes.
 struct Reader {
     settled: Settled,
@@ -37,7 +43,10 @@ impl Reader {
     fn holding(trust: FeedTrust, written: &[Written]) -> Self {
         let mut reader = Self {
             settled: Settled::default(),
-            now: Instant::now(),
+            now: match trust {
+                FeedTrust::Followed(since) => since,
+                _ => Instant::now(),
+            },
             answer_takes: Duration::ZERO,
             trust,
             saw_reordered_reads: false,
@@ -71,7 +80,11 @@ impl Reader {
 
     fn announce(&mut self, written: &[Written], stamp: u64) {
         let digest = Digest::of(&instances(written));
-        let announcement = Announcement { digest, stamp };
+        let announcement = Announcement {
+            digest,
+            stamp,
+            withdrawn: Vec::new(),
+        };
         self.settled
             .announce(&identity("a").source(), announcement, self.now);
     }
@@ -93,7 +106,7 @@ impl Reader {
                 return self.now - began;
             }
             assert!(outcome.unsettled_since.is_some(), "it stops reading");
-            assert!(self.now - began <= REMOVAL_TIMEOUT, "it never does");
+            assert!(self.now - began <= ABSENCE_TIMEOUT, "it never does");
             self.now += Duration::from_secs(1);
         }
     }
@@ -101,7 +114,7 @@ impl Reader {
 
 #[test]
 fn what_is_added_or_newer_is_taken_at_once_and_the_same_again_is_no_change() {
-    let mut reader = Reader::holding(FeedTrust::Followed, &[ONE]);
+    let mut reader = Reader::holding(followed(), &[ONE]);
     assert_eq!(reader.time_to_accept(&[ONE, TWO]), Duration::ZERO);
     let unready = [(1, false, 30), TWO];
     assert_eq!(reader.time_to_accept(&unready), Duration::ZERO);
@@ -110,7 +123,7 @@ fn what_is_added_or_newer_is_taken_at_once_and_the_same_again_is_no_change() {
 
 #[test]
 fn an_announced_removal_is_taken_at_once_and_an_old_read_does_not_undo_it() {
-    let mut reader = Reader::holding(FeedTrust::Followed, &[ONE, TWO]);
+    let mut reader = Reader::holding(followed(), &[ONE, TWO]);
     reader.announce(&[ONE], 30);
     assert!(reader.read(&[ONE, TWO]).unsettled_since.is_some());
     reader.revision += 1;
@@ -122,7 +135,7 @@ fn an_announced_removal_is_taken_at_once_and_an_old_read_does_not_undo_it() {
 
 #[test]
 fn an_old_read_that_matches_an_old_announcement_removes_nothing_newer() {
-    let mut reader = Reader::holding(FeedTrust::Followed, &[ONE, TWO]);
+    let mut reader = Reader::holding(followed(), &[ONE, TWO]);
     reader.announce(&[ONE], 11);
     reader.read(&[ONE]);
     assert_eq!(reader.ready(), [1, 2]);
@@ -131,53 +144,107 @@ fn an_old_read_that_matches_an_old_announcement_removes_nothing_newer() {
 
 #[test]
 fn an_older_version_of_an_instance_is_lag() {
-    for trust in [
-        FeedTrust::Own,
-        FeedTrust::Followed,
-        FeedTrust::Recent,
-        FeedTrust::Silent,
-    ] {
+    for trust in [FeedTrust::Own, followed(), FeedTrust::Silent] {
         let mut reader = Reader::holding(trust, &[TWO]);
         let older = [(2, false, 19)];
         assert!(reader.read(&older).out_of_order);
+        reader.saw_reordered_reads = true;
         // Importers wait for the exporter to mend it, should it be a write that landed late.
-        let doubt = if trust == FeedTrust::Own {
+        let wait = if trust == FeedTrust::Own {
             MAX_LAG
         } else {
-            REMOVAL_TIMEOUT
+            ABSENCE_TIMEOUT
         };
-        assert_eq!(reader.time_to_accept(&older), doubt, "{trust:?}");
+        assert_eq!(reader.time_to_accept(&older), wait, "{trust:?}");
     }
 }
 
 #[test]
-fn an_unannounced_loss_is_doubted_for_as_long_as_the_source_would_have_told() {
-    // The trust, whether reads have gone backwards, and the change in the revision.
-    for (trust, saw_reordered_reads, revision, doubt) in [
-        (FeedTrust::Followed, false, 1, REMOVAL_TIMEOUT),
-        (FeedTrust::Recent, false, 1, MAX_LAG),
+fn under_a_live_beacon_only_an_announcement_removes() {
+    let confirmations: [fn(&mut Reader); 3] = [
+        |reader| reader.announce(&[ONE, TWO], 21),
+        |reader| reader.announce(&[], 0),
+        |reader| reader.now += MAX_LAG,
+    ];
+    for confirm in confirmations {
+        let mut reader = Reader::holding(followed(), &[ONE, TWO]);
+        confirm(&mut reader);
+        reader.read(&[ONE, TWO]);
+        for _ in 0..100 {
+            (reader.now, reader.revision) = (reader.now + ABSENCE_TIMEOUT, 6);
+            reader.read(&[ONE]);
+        }
+        assert_eq!(reader.read(&[ONE]), Outcome::default());
+        assert_eq!(reader.ready(), [1, 2]);
+        reader.announce(&[ONE], 30);
+        assert_eq!(reader.time_to_accept(&[ONE]), Duration::ZERO);
+    }
+}
+
+#[test]
+fn where_an_announcement_may_be_lost_an_absence_counts_after_the_timeout() {
+    let losses: [fn(&mut Reader); 3] = [
+        // A gap, or a new leader.
+        |reader| reader.trust = FeedTrust::Followed(reader.now),
+        // An instance that no digest has included.
+        |reader| _ = reader.read(&[ONE, (2, true, 25)]),
+        // An announcement that no read matches.
+        |reader| {
+            reader.announce(&[THREE], 31);
+            reader.read(&[ONE]);
+            reader.now += REMOVAL_TIMEOUT;
+        },
+    ];
+    for (lose, wait) in losses
+        .into_iter()
+        .zip([ABSENCE_TIMEOUT, ABSENCE_TIMEOUT, Duration::ZERO])
+    {
+        let mut reader = Reader::holding(followed(), &[ONE, TWO]);
+        reader.announce(&[ONE, TWO], 21);
+        reader.read(&[ONE, TWO]);
+        reader.now += MAX_LAG;
+        lose(&mut reader);
+        assert_eq!(reader.time_to_accept(&[ONE]), wait);
+    }
+}
+
+#[test]
+fn without_a_beacon_an_absence_counts_once_it_cannot_be_lag() {
+    // Whether reads have gone backwards, and the change in the revision.
+    for (trust, reordered, revision, wait) in [
         (FeedTrust::Silent, false, 1, RECHECK_DELAY),
         (FeedTrust::Silent, true, 1, MAX_LAG),
-        (FeedTrust::Silent, false, 0, MAX_LAG),
-        (FeedTrust::Silent, false, -1, REMOVAL_TIMEOUT),
+        (FeedTrust::Silent, false, 0, ABSENCE_TIMEOUT),
+        (FeedTrust::Silent, false, -1, ABSENCE_TIMEOUT),
         (FeedTrust::Own, false, -1, RECHECK_DELAY),
         (FeedTrust::Own, true, 1, MAX_LAG),
     ] {
         let mut reader = Reader::holding(trust, &[ONE, TWO]);
-        (reader.saw_reordered_reads, reader.revision) =
-            (saw_reordered_reads, reader.revision + revision);
-        let taken = reader.time_to_accept(&[ONE]);
-        assert_eq!(taken, doubt, "{trust:?} {saw_reordered_reads} {revision}");
+        (reader.saw_reordered_reads, reader.revision) = (reordered, reader.revision + revision);
+        assert_eq!(
+            reader.time_to_accept(&[ONE]),
+            wait,
+            "{trust:?} {reordered} {revision}"
+        );
     }
 }
 
 #[test]
-fn a_read_with_a_new_write_is_the_newest_unless_reads_go_backwards() {
-    for (saw_reordered_reads, doubt) in [(false, Duration::ZERO), (true, MAX_LAG)] {
-        let mut reader = Reader::holding(FeedTrust::Silent, &[ONE, TWO]);
-        (reader.saw_reordered_reads, reader.revision) = (saw_reordered_reads, 6);
-        assert_eq!(reader.time_to_accept(&[ONE, THREE]), doubt);
-    }
+fn a_service_that_changes_faster_than_its_announcements_loses_the_endpoints_that_they_name() {
+    let mut reader = Reader::holding(followed(), &[ONE, TWO, THREE]);
+    let announcement = Announcement {
+        digest: Digest::of(&instances(&[THREE])),
+        stamp: 15,
+        withdrawn: [1, 2]
+            .map(|host| Tag::of_endpoint(&target(host, true).key()))
+            .into(),
+    };
+    reader
+        .settled
+        .announce(&identity("a").source(), announcement, reader.now);
+    reader.read(&[(4, true, 40)]);
+    // The second has been registered again since, and the third is not named.
+    assert_eq!(reader.ready(), [2, 3, 4]);
 }
 
 #[test]
@@ -226,53 +293,6 @@ fn a_list_that_changes_without_its_revision_is_out_of_order() {
 }
 
 #[test]
-fn an_announcement_does_not_cover_the_next_leaders_writes_for_their_lower_stamps() {
-    for (matched_before, saw_reordered_reads) in [(true, false), (false, true)] {
-        let mut reader = Reader::holding(FeedTrust::Followed, &[]);
-        reader.saw_reordered_reads = saw_reordered_reads;
-        reader.announce(&[ONE], 100);
-        if matched_before {
-            reader.read(&[ONE]);
-        }
-        (reader.now, reader.revision) = (reader.now + Duration::from_secs(1), 6);
-        reader.read(&[ONE, TWO]);
-        reader.revision += 1;
-        assert_eq!(reader.time_to_accept(&[ONE]), MAX_LAG);
-    }
-}
-
-#[test]
-fn where_reads_go_backwards_only_an_instance_that_was_announced_is_withdrawn_at_once() {
-    for (counted, gap, doubt) in [
-        (true, false, Duration::ZERO),
-        (true, true, MAX_LAG),
-        (false, false, MAX_LAG),
-    ] {
-        let mut reader = Reader::holding(FeedTrust::Followed, &[ONE, TWO]);
-        reader.saw_reordered_reads = true;
-        if counted {
-            reader.announce(&[ONE, TWO], 21);
-            reader.read(&[ONE, TWO]);
-        }
-        if gap {
-            reader.settled.forget_announcement(&identity("a").source());
-        }
-        reader.announce(&[ONE], 100);
-        reader.revision += 1;
-        assert_eq!(reader.time_to_accept(&[ONE]), doubt, "{counted} {gap}");
-    }
-}
-
-#[test]
-fn a_service_that_changes_faster_than_its_announcements_still_loses_its_dead_endpoints() {
-    let mut reader = Reader::holding(FeedTrust::Followed, &[ONE, TWO]);
-    reader.announce(&[ONE, THREE], 31);
-    reader.revision += 3;
-    let later = [ONE, (4, true, 40)];
-    assert_eq!(reader.time_to_accept(&later), Duration::ZERO);
-}
-
-#[test]
 fn our_own_deregistration_needs_no_proof() {
     let mut reader = Reader::holding(FeedTrust::Own, &[ONE, TWO]);
     reader.saw_reordered_reads = true;
@@ -296,8 +316,8 @@ fn an_exporter_tells_what_it_lost_from_what_it_deregistered() {
 fn a_ready_endpoint_outlasts_a_write_that_withdraws_another_under_its_id() {
     let (writer, spec) = (identity("a"), spec(1, &[("http", 80)]));
     for (trust, successor, doubt) in [
-        (FeedTrust::Followed, Some(target(2, false)), MAX_LAG),
-        (FeedTrust::Silent, Some(target(2, false)), MAX_LAG),
+        (followed(), Some(target(2, false)), ABSENCE_TIMEOUT),
+        (FeedTrust::Silent, Some(target(2, false)), ABSENCE_TIMEOUT),
         (FeedTrust::Own, Some(target(2, false)), Duration::ZERO),
         (FeedTrust::Silent, Some(target(2, true)), Duration::ZERO),
         (FeedTrust::Silent, None, Duration::ZERO),
@@ -327,7 +347,7 @@ fn an_instance_is_unsure_while_the_last_read_lacks_it() {
 
 #[test]
 fn a_deleted_service_loses_nothing_while_it_is_rebuilt() {
-    for trust in [FeedTrust::Followed, FeedTrust::Silent] {
+    for trust in [followed(), FeedTrust::Silent] {
         let mut reader = Reader::holding(trust, &[ONE, TWO, THREE]);
         let rebuilt = [(1, true, 40), (2, true, 41)];
         for (count, revision) in [(0, 0), (1, 9)] {
@@ -344,7 +364,7 @@ fn a_deleted_service_loses_nothing_while_it_is_rebuilt() {
 
 #[test]
 fn an_announcement_that_no_read_matches_is_given_up() {
-    let mut reader = Reader::holding(FeedTrust::Followed, &[]);
+    let mut reader = Reader::holding(followed(), &[]);
     reader.announce(&[ONE], 11);
     assert!(reader.read(&[]).unsettled_since.is_some());
     assert!(reader.settled.sources[0].is_expected());
@@ -356,7 +376,7 @@ fn an_announcement_that_no_read_matches_is_given_up() {
 
 #[test]
 fn an_instance_that_another_writer_took_over_is_not_held_twice() {
-    let mut reader = Reader::holding(FeedTrust::Followed, &[ONE]);
+    let mut reader = Reader::holding(followed(), &[ONE]);
     reader.take_in(identity("a").predecessor(), instances(&[(1, true, 0)]));
     assert_eq!(reader.ready(), [1]);
     assert!(reader.settled.sources[0].held.is_empty());
@@ -378,7 +398,7 @@ fn however_reads_and_announcements_lag_no_live_endpoint_is_dropped_and_the_dead_
             }
             history.push(written.clone());
         }
-        let mut reader = Reader::holding(FeedTrust::Followed, &[]);
+        let mut reader = Reader::holding(followed(), &[]);
         let (source, mut heard) = (identity("a").source(), 0);
         let ids = |instances: &mut dyn Iterator<Item = &Arc<Instance>>| -> BTreeSet<Arc<str>> {
             instances.map(|instance| instance.id.clone()).collect()
@@ -391,7 +411,11 @@ fn however_reads_and_announcements_lag_no_live_endpoint_is_dropped_and_the_dead_
             if announced > heard {
                 heard = announced;
                 let (digest, stamp) = (Digest::of(&history[heard]), heard as u64);
-                let announcement = Announcement { digest, stamp };
+                let announcement = Announcement {
+                    digest,
+                    stamp,
+                    withdrawn: Vec::new(),
+                };
                 reader.settled.announce(&source, announcement, reader.now);
             }
             let live = &held(&reader) & &ids(&mut history[second.min(CHANGES)].iter());
