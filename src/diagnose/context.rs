@@ -113,7 +113,12 @@ impl Context {
             (Unidentified::Missing { flag, .. }, Err(unread)) => {
                 format!("the cluster cannot be asked who it is, so pass {flag}: {unread}")
             }
-            _ => why.to_string(),
+            _ => match &installed {
+                Err(unread) if matches!(why, Unidentified::Missing { .. }) => {
+                    format!("the controller's Deployment may have the id, but {unread}; {why}")
+                }
+                _ => why.to_string(),
+            },
         };
 
         // With --clusterset-id, the user may mean another clusterset than this cluster's.
@@ -184,7 +189,7 @@ impl Context {
         let (aws, access) = self.connect().await?;
         let listing = access.namespaces.list(Priority::First);
         self.deadline
-            .call(Operation::ListNamespaces, listing)
+            .call(&access, Operation::ListNamespaces, listing)
             .await?;
         let account = match owning_account(&access, clusterset) {
             Some(account) => Some(account),

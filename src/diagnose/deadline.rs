@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::cloudmap::{Error, ErrorKind, Operation};
+use crate::cloudmap::{Access, Error, ErrorKind, Operation};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Deadline {
@@ -38,13 +38,18 @@ impl Deadline {
         timeout_at(self.at, work).await.ok()
     }
 
+    /// If the deadline cuts retries short, the error is that of the last attempt.
     pub async fn call<T>(
         self,
+        access: &Access,
         operation: Operation,
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         let answer = self.run(call).await;
-        answer.unwrap_or_else(|| Err(Error::unanswered(operation, ErrorKind::Timeout, "")))
+        answer.unwrap_or_else(|| {
+            let retried = access.gateway.latest_failure(operation);
+            Err(retried.unwrap_or_else(|| Error::unanswered(operation, ErrorKind::Timeout, "")))
+        })
     }
 }
 

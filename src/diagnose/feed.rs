@@ -79,7 +79,9 @@ pub async fn watch_feed(
     let location = access.layout.feed(clusterset);
     let read = || access.discover(&location, Priority::Urgent);
     let unix_millis = || Timestamp::now().as_millisecond().unsigned_abs();
-    let first = deadline.call(Operation::DiscoverInstances, read()).await?;
+    let first = deadline
+        .call(access, Operation::DiscoverInstances, read())
+        .await?;
 
     let (began, mut explained) = (Instant::now(), false);
     let mut probe = Probe::new(matches!(wait_for, WaitFor::All));

@@ -48,6 +48,14 @@ pub fn or_none<T>(read: ReadResult<Vec<T>>) -> ReadResult<Vec<T>> {
     }
 }
 
+/// For what a command can do without: `None` if it may not be read. Any other error is kept.
+pub fn if_allowed<T>(read: ReadResult<T>) -> ReadResult<Option<T>> {
+    match read {
+        Err(ReadError::Forbidden(_)) => Ok(None),
+        read => read.map(Some),
+    }
+}
+
 impl Kubernetes {
     pub async fn connect(
         flags: &KubernetesFlags,

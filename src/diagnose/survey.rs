@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::deadline::Deadline;
 use super::output::counted;
-use crate::cloudmap::{Access, Discovered, Error, Pace};
+use crate::cloudmap::{Access, Discovered, Error, Operation, Pace};
 use crate::model::format::attributes::Flaw;
 use crate::model::format::{RawInstance, Snapshot};
 use crate::model::{ClustersetId, Location, Priority, ServiceKey, Share};
@@ -115,6 +115,12 @@ pub async fn survey<T>(
         .map(SurveyError::Failed)
         .collect();
     if finished.is_none() {
+        // Calls that were still being retried have not returned their errors.
+        let retried = [Operation::ListServices, Operation::DiscoverInstances].into_iter();
+        let retried = retried.filter_map(|operation| access.gateway.latest_failure(operation));
+        if errors.is_empty() {
+            errors.extend(retried.map(SurveyError::Failed));
+        }
         errors.push(SurveyError::Unfinished(deadline, services.len()));
     }
     Survey {

@@ -147,6 +147,11 @@ impl Gateway {
         self.budget.rate(operation)
     }
 
+    /// The latest error, if no call of the operation has succeeded since.
+    pub fn latest_failure(&self, operation: Operation) -> Option<Error> {
+        self.health.lock().get(&operation)?.latest_failure()
+    }
+
     /// The latest error, if every call of the operation has failed for some seconds.
     pub fn lasting_outage(&self, operation: Operation) -> Option<Error> {
         self.health.lock().get(&operation)?.lasting_outage()

@@ -42,6 +42,10 @@ impl Health {
         }
     }
 
+    pub fn latest_failure(&self) -> Option<Error> {
+        self.failing.as_ref().map(|(_, error)| error.clone())
+    }
+
     pub fn lasting_outage(&self) -> Option<Error> {
         let (since, error) = self.failing.as_ref()?;
         (since.elapsed() >= REPORT_FAILURE_AFTER && error.is_outage()).then(|| error.clone())

@@ -7,7 +7,7 @@ use kube::Api;
 use super::finding::{Finding, Outcome};
 use super::rbac;
 use super::rbac::{MCS, WATCH};
-use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult};
+use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult, if_allowed};
 use crate::model::printable;
 
 const NAMESPACE: &str = "kube-system";
@@ -162,7 +162,7 @@ pub async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
         &rbac::rights(MCS, "serviceimports", WATCH),
     )
     .await;
-    Ok(match lacking.unwrap_or_default().first() {
+    Ok(match if_allowed(lacking)?.unwrap_or_default().first() {
         None => finding,
         Some(lacking) => Finding::fail(
             format!(

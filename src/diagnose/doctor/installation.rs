@@ -181,7 +181,7 @@ pub fn controller(
             ),
         ),
         (.., Some(_)) => Finding::warn(
-            "no Deployment of cloudmap-mcs was found, and nobody holds its Lease",
+            "no Deployment of cloudmap-mcs was found, and no Lease that can be read shows one running",
             "Install the chart, unless the controller runs in another way",
         ),
         (.., None) => {

@@ -89,15 +89,24 @@ impl Local {
         }
     }
 
-    /// By the evidence that the controller accepts. `None` if that cannot be read.
-    pub fn aws_controller_ran(&self, settings: &ControllerSettings) -> Option<bool> {
-        let slices = self.slices.as_ref().ok()?;
-        let mut leases = self.leases.iter().flatten().filter(|lease| {
+    /// By the evidence that the controller accepts. An error if some of it is unknown.
+    pub fn aws_controller_ran(&self, settings: &ControllerSettings) -> ReadResult<bool> {
+        if self
+            .slices
+            .as_ref()
+            .map_err(Clone::clone)?
+            .by_aws_controller
+            > 0
+        {
+            return Ok(true);
+        }
+        let leases = self.leases.as_ref().map_err(Clone::clone)?;
+        let mut leases = leases.iter().filter(|lease| {
             let namespace = lease.metadata.namespace.as_deref();
             namespace == Some(marks::AWS_NAMESPACE)
                 || namespace == settings.lease_namespace.as_deref()
         });
-        Some(slices.by_aws_controller > 0 || leases.any(shows_aws_controller))
+        Ok(leases.any(shows_aws_controller))
     }
 }
 

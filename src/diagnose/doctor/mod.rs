@@ -17,7 +17,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 
 use super::context::{Context, ControllerSettings, Need, Site};
-use super::kubernetes::{ReadError, ReadResult};
+use super::kubernetes::{ReadError, ReadResult, if_allowed};
 use super::output::print;
 use super::summary;
 use super::summary::Services;
@@ -167,7 +167,16 @@ impl Observations<'_> {
         };
         let identity = match (&context.cluster, &context.clusterset) {
             (Ok(cluster), Ok(clusterset)) => {
-                Finding::ok(format!("\"{cluster}\" in the clusterset \"{clusterset}\""))
+                let ids = format!("\"{cluster}\" in the clusterset \"{clusterset}\"");
+                match &local.uid {
+                    Err(why) if local.version.is_ok() => Finding::warn(
+                        format!(
+                            "{ids}, but this cluster's beacon and instances cannot be told from another's: {why}"
+                        ),
+                        "Run doctor with credentials that can list the namespace kube-system",
+                    ),
+                    _ => Finding::ok(ids),
+                }
             }
             _ if local.version.is_err() => {
                 Finding::skip("it needs Kubernetes, or --cluster-id and --clusterset-id")
@@ -177,8 +186,10 @@ impl Observations<'_> {
         let crds = self.judge(&local.served, |(current, old)| {
             installation::crds(current, old, settings.mode)
         });
-        let installed = context.installed.as_ref().ok().map(Option::as_ref);
-        let controller = self.judge(&local.version, |_| {
+        let installed = local.leases.as_ref().map_err(Clone::clone);
+        let installed = installed.and_then(|_| if_allowed(context.installed.clone()));
+        let controller = self.judge(&installed, |installed| {
+            let installed = installed.as_ref().map(Option::as_ref);
             installation::controller(installed, &self.leaders, &self.site)
         });
         let mut findings = vec![
@@ -292,7 +303,7 @@ impl Observations<'_> {
                 "Duplicate ids",
                 clusters
                     .as_ref()
-                    .map(|all| clusterset::duplicate_ids(all, own, self.aws_controller_ran())),
+                    .map(|all| clusterset::duplicate_ids(all, own, self.aws_controller_ran().ok())),
             ),
             (
                 "Pod addresses",
@@ -315,28 +326,32 @@ impl Observations<'_> {
     }
 
     /// Before a takeover its Lease counts in any namespace, since the installation is told which.
-    fn aws_controller_ran(&self) -> Option<bool> {
-        let by_lease = self.takeover && self.aws_lease().is_some();
-        Some(self.local.aws_controller_ran(self.settings)? || by_lease)
+    fn aws_controller_ran(&self) -> ReadResult<bool> {
+        if self.takeover && self.aws_lease().is_some() {
+            return Ok(true);
+        }
+        self.local.aws_controller_ran(self.settings)
     }
 
     fn takeover_findings(
         &self,
         aws_objects: &ReadResult<AwsControllerObjects>,
     ) -> (Finding, Option<takeover::Preview>) {
-        let (lease, ran_here) = (self.aws_lease(), self.aws_controller_ran() == Some(true));
+        let (lease, ran_here) = (self.aws_lease(), self.aws_controller_ran());
         let lease_namespace = lease.and_then(|lease| lease.metadata.namespace.as_deref());
         let finding = self.judge(aws_objects, |aws_objects| {
-            aws_objects.judge(&self.site, ran_here, lease_namespace)
+            self.judge(&ran_here, |ran_here| {
+                aws_objects.judge(&self.site, *ran_here, lease_namespace)
+            })
         });
         let known = aws_objects
             .as_ref()
             .ok()
             .zip(self.site.cluster.as_ref())
-            .zip(self.services());
+            .zip(self.services().zip(ran_here.ok()));
         (
             finding,
-            known.map(|((aws_objects, cluster), services)| {
+            known.map(|((aws_objects, cluster), (services, ran_here))| {
                 aws_objects.preview(cluster, services, ran_here)
             }),
         )

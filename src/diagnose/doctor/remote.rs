@@ -43,12 +43,14 @@ impl Remote {
         };
         let probe = clusterset.map_or(placeholder, |clusterset| access.layout.feed(clusterset));
         let discovery = deadline.call(
+            access,
             Operation::DiscoverInstances,
             access.discover(&probe, Priority::First),
         );
         let contents = async {
             let listing = deadline
                 .call(
+                    access,
                     Operation::ListNamespaces,
                     access.namespaces.list(Priority::First),
                 )
@@ -70,7 +72,12 @@ impl Remote {
                         service: service.handle.to_string(),
                     };
                     let call = access.gateway.call(Priority::First, &request);
-                    get_service = Some(deadline.call(Operation::GetService, call).await.map(drop));
+                    get_service = Some(
+                        deadline
+                            .call(access, Operation::GetService, call)
+                            .await
+                            .map(drop),
+                    );
                 }
                 (found, get_service)
             };
@@ -189,7 +196,7 @@ impl Remote {
                 Finding::fail(format!("Cloud Map cannot be reached ({detail})"), path)
             }
             _ => Finding::fail(
-                format!("Cloud Map answers {operation} with {code}"),
+                format!("Cloud Map answers {operation} with {code} ({detail})"),
                 "Check AWS's health dashboard. Imports keep their last endpoints meanwhile, and the controller catches up by itself",
             ),
         }
@@ -217,14 +224,17 @@ impl Remote {
         let refusals = self
             .errors()
             .filter(|error| error.kind == ErrorKind::Denied && !is_about_credentials(error));
+        let refusals: Vec<_> = refusals.collect();
         let mut denied: Vec<_> = refusals
+            .iter()
             .map(|error| format!("servicediscovery:{}", error.operation))
             .collect();
         denied.sort();
         denied.dedup();
-        if !denied.is_empty() {
+        if let Some(first) = refusals.first() {
+            // AWS's message says whether a boundary or an SCP denies it, which no policy of ours mends.
             Finding::fail(
-                format!("IAM denies {}", joined(denied)),
+                format!("IAM denies {} ({})", joined(denied), first.detail),
                 format!("Attach the policy {policy}"),
             )
         } else if let Some(reported) = reported {

@@ -12,7 +12,7 @@ use super::local::OLD_API;
 use crate::api::{ServiceExport, ServiceImport, marks};
 use crate::cluster::{IdentitySource, custom_resource};
 use crate::diagnose::context::{Site, read_properties};
-use crate::diagnose::kubernetes::{Kubernetes, ReadResult, or_none};
+use crate::diagnose::kubernetes::{Kubernetes, ReadResult, if_allowed, or_none};
 use crate::diagnose::output::{counted, joined, some_of};
 use crate::diagnose::summary::Services;
 use crate::model::export::local::ExportObject;
@@ -84,8 +84,7 @@ impl AwsControllerObjects {
             ),
         );
         Ok(Self {
-            identity: properties
-                .ok()
+            identity: if_allowed(properties)?
                 .and(source.cluster().ok().zip(source.clusterset().ok())),
             exports: or_none(exports)?.into_iter().map(|(key, _)| key).collect(),
             imports: or_none(imports)?,

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use futures::future::join_all;
+use anyhow::{Result, anyhow, ensure};
+use futures::future::try_join_all;
 use parking_lot::Mutex;
 
 use super::context::{Context, Need, Site};
@@ -17,7 +17,7 @@ use super::deadline::Deadline;
 use super::feed::{WaitFor, watch_feed};
 use super::output::{print, some_of};
 use super::survey::{Survey, pace, survey};
-use crate::cloudmap::Access;
+use crate::cloudmap::{Access, Operation};
 use crate::config::subcommands::PruneFlags;
 use crate::model::format::{attributes, claimed_source};
 use crate::model::{ClustersetId, Location, printable};
@@ -76,10 +76,13 @@ async fn run(flags: &PruneFlags) -> Result<PruneReport> {
 
 /// Nothing is removed after a partial read: the unread part might show that the cluster is live.
 fn require_complete<T>(survey: Survey<T>) -> Result<Survey<T>> {
-    match survey.errors.first() {
-        Some(error) => Err(anyhow!("nothing was removed: {error}")),
-        None => Ok(survey),
-    }
+    let errors: Vec<_> = survey.errors.iter().map(ToString::to_string).collect();
+    ensure!(
+        errors.is_empty(),
+        "nothing was removed: {}",
+        errors.join("; ")
+    );
+    Ok(survey)
 }
 
 fn item(kind: Kind, name: &impl ToString, instances: &[ClusterInstance]) -> Item {
@@ -228,10 +231,13 @@ impl Pruner<'_> {
         let listings = candidates
             .iter()
             .map(|namespace| access.services.list_namespace(namespace, &pace));
-        deadline
-            .capped(NAMESPACE_LISTING_TIMEOUT)
-            .run(join_all(listings))
-            .await;
+        let listing = deadline.capped(NAMESPACE_LISTING_TIMEOUT);
+        let listing = listing.call(access, Operation::ListServices, try_join_all(listings));
+        if let Err(error) = listing.await {
+            report.notes.push(format!(
+                "A namespace above may hold a service that was not listed, and would then stay: {error}."
+            ));
+        }
         let mut namespaces = emptied(&candidates, &listed.lock(), &to_delete);
         namespaces.sort_by_key(|namespace| namespace.name.clone());
 

@@ -1,6 +1,6 @@
 //! Removes things from Cloud Map, and confirms that they are gone.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +21,7 @@ use crate::diagnose::survey::pace;
 use crate::model::export::pending::{PendingWrites, State};
 use crate::model::format::{Instance, RawInstance};
 use crate::model::{Location, Priority, printable};
+use crate::telemetry::logs::describe;
 
 const CONCURRENCY: usize = 16;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,6 +35,8 @@ pub struct Remover<'a> {
     timeout: Duration,
     last_progress: Cell<Instant>,
     deregistered: Cell<usize>,
+    /// The last error that led to a retry, to explain a timeout.
+    retried: RefCell<Option<Error>>,
 }
 
 impl<'a> Remover<'a> {
@@ -43,6 +46,7 @@ impl<'a> Remover<'a> {
             timeout,
             last_progress: Cell::new(Instant::now()),
             deregistered: Cell::new(0),
+            retried: RefCell::default(),
         }
     }
 
@@ -63,12 +67,10 @@ impl<'a> Remover<'a> {
         items: &[T],
         remove: impl AsyncFn(&T) -> Result<()>,
     ) -> Vec<Result<(), String>> {
-        let timeout = humantime::format_duration(self.timeout);
-        let unanswered = format!("Cloud Map made no progress for {timeout}. Run this again");
-        let mut outcomes = vec![Err(unanswered); items.len()];
         if items.is_empty() {
-            return outcomes;
+            return Vec::new();
         }
+        let mut outcomes = vec![None; items.len()];
         let (done, remove) = (Cell::new(0), &remove);
         self.deregistered.set(0);
         // One service may hold most of the instances, so those are counted too.
@@ -89,7 +91,7 @@ impl<'a> Remover<'a> {
                     done.set(done.get() + 1);
                     self.note_progress();
                 }
-                outcomes[index] = outcome.map_err(|error| error.to_string());
+                outcomes[index] = Some(outcome.map_err(|error| describe(error.as_ref())));
                 std::future::ready(())
             });
         let showing = async {
@@ -105,7 +107,23 @@ impl<'a> Remover<'a> {
             () = work => {}
         }
         show_progress();
-        outcomes
+        let or_stalled = |outcome: Option<_>| outcome.unwrap_or_else(|| Err(self.explain_stall()));
+        outcomes.into_iter().map(or_stalled).collect()
+    }
+
+    fn explain_stall(&self) -> String {
+        let timeout = humantime::format_duration(self.timeout);
+        let retried = self.retried.borrow().clone().or_else(|| {
+            let mut operations = Operation::ALL.iter().copied();
+            operations.find_map(|operation| self.access.gateway.latest_failure(operation))
+        });
+        let cause = retried.map(|error| format!(" (last error: {error})"));
+        let cause = cause.unwrap_or_default();
+        format!("Cloud Map made no progress for {timeout}{cause}. Run this again")
+    }
+
+    fn note_retry(&self, error: Error) {
+        self.retried.replace(Some(error));
     }
 
     async fn call<C: Call>(&self, request: C) -> Result<C::Output, Error> {
@@ -173,7 +191,10 @@ impl<'a> Remover<'a> {
                 let operation = match answer {
                     Ok(answer) => answer.operation_id,
                     Err(error) if error.kind == ErrorKind::NotFound => None,
-                    Err(error) if error.is_transient() && !error.is_outage() => continue,
+                    Err(error) if error.is_transient() && !error.is_outage() => {
+                        self.note_retry(error);
+                        continue;
+                    }
                     Err(error) => return Err(error.into()),
                 };
                 let (id, now) = (raw.id.as_str().into(), Instant::now().into_std());
@@ -224,11 +245,17 @@ impl<'a> Remover<'a> {
             Ok(OperationProgress::Succeeded { .. }) => Ok(Some(true)),
             Ok(OperationProgress::Failed { code, message }) => {
                 match Error::answered(of, &code, &message) {
-                    error if error.is_transient() => Ok(None),
+                    error if error.is_transient() => {
+                        self.note_retry(error);
+                        Ok(None)
+                    }
                     error => Err(error.into()),
                 }
             }
-            Err(_) => Ok(None),
+            Err(error) => {
+                self.note_retry(error);
+                Ok(None)
+            }
         }
     }
 
@@ -289,8 +316,9 @@ impl<'a> Remover<'a> {
                 Err(error) if error.kind != ErrorKind::Conflict => return Err(error.into()),
                 Err(error) if began.elapsed() >= IN_USE_TIMEOUT.min(self.timeout / 2) => {
                     bail!(
-                        "Cloud Map says that it is in use ({}), so it stays",
-                        printable(&error.code)
+                        "Cloud Map says that it is in use ({}: {}), so it stays",
+                        printable(&error.code),
+                        printable(&error.detail)
                     )
                 }
                 Err(_) => sleep(POLL_INTERVAL * 2).await,

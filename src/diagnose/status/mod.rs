@@ -74,6 +74,7 @@ async fn detail(flags: &StatusFlags, key: &ServiceKey) -> Result<Detail> {
     let (feed, found, here) = tokio::join!(
         watch_feed(&access, clusterset, WaitFor::All, deadline),
         deadline.call(
+            &access,
             Operation::DiscoverInstances,
             access.discover(&location, Priority::First)
         ),

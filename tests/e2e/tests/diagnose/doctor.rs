@@ -255,6 +255,39 @@ async fn every_command_answers_when_nothing_else_does() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_read_that_fails_is_reported_with_its_own_cause() -> Result<()> {
+    let lab = Lab::start(1).await?;
+    let proxy = ApiProxy::start(lab.a()).await?;
+    let launch = lab.controller(lab.a()).user(proxy.user());
+    for (resource, line, words) in [
+        (
+            "leases",
+            "doctor",
+            "FAIL Controller the Kubernetes API server answers 500",
+        ),
+        (
+            "endpointslices",
+            "doctor --takeover",
+            "FAIL Takeover the Kubernetes API server answers 500",
+        ),
+    ] {
+        proxy.fail(Requests::all().of(resource), 500);
+        expect(&launch, line, 1, &[words]).await?;
+        proxy.heal();
+    }
+
+    // The deadline comes while the call is still being retried.
+    lab.cloud_map.inject(Fault::new(Effect::Throttle));
+    expect(
+        &operator(&lab),
+        "status --timeout=2s",
+        1,
+        &["Cloud Map throttles"],
+    )
+    .await
+}
+
+#[tokio::test]
 async fn a_takeover_does_what_its_preview_said() -> Result<()> {
     let lab = Lab::start(1).await?;
     let (a, admin) = (lab.a(), lab.cloud_map.admin());

@@ -178,6 +178,11 @@ async fn a_run_that_fails_leaves_the_beacon_for_the_next() -> Result<()> {
     assert_eq!(everything(&lab), ["db/1", "lab/old"]);
     cloud_map.clear_faults();
 
+    cloud_map.inject(Fault::new(Effect::FailOperation("INTERNAL_FAILURE".into())).service("db"));
+    let words = ["no progress for 10s", "INTERNAL_FAILURE"];
+    expect(&operator, &format!("{line} --timeout=10s"), 1, &words).await?;
+    cloud_map.clear_faults();
+
     cloud_map.inject(Fault::new(Effect::StallOperation).service("db"));
     expect(
         &operator,
