@@ -59,6 +59,8 @@ mode: both
 namespaceSelector: ""
 # `--exclude-namespaces`: never serve these namespaces.
 excludeNamespaces: []
+# `--ignore-slice-managers`: never export EndpointSlices with these `managed-by` labels, besides those of the known multi-cluster tools.
+ignoreSliceManagers: []
 importMetadata:
   # `--import-metadata-allow`: import only these keys of exported labels and annotations. A final `*` matches any rest.
   allow: []

@@ -10,6 +10,7 @@ pub struct LocalState {
     pub caches: Caches,
     pub scope: NamespaceScope,
     pub zones: ZoneMap,
+    pub ignored_slice_managers: Vec<String>,
     /// Applies unless `kube-system` has the annotation.
     pub starts_drained: bool,
     /// Origins whose imports may be removed: `--confirm-move-from`.
@@ -64,6 +65,7 @@ impl LocalState {
             in_scope,
             drained: self.is_drained(),
             zones: &self.zones,
+            ignored_managers: &self.ignored_slice_managers,
         };
         let (service, slices) = (caches.services.get(key), caches.slices.of_service(key));
         assemble(

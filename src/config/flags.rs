@@ -141,6 +141,9 @@ pub struct ControllerFlags {
     /// Never export from or import to these namespaces. Repeatable
     #[arg(long, env = "CLOUDMAP_MCS_EXCLUDE_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = values::namespace)]
     pub exclude_namespaces: Vec<String>,
+    /// Never export EndpointSlices with these managed-by labels, besides those of the known multi-cluster tools. Repeatable
+    #[arg(long, env = "CLOUDMAP_MCS_IGNORE_SLICE_MANAGERS", value_name = "NAMES", value_delimiter = ',', value_parser = values::slice_manager)]
+    pub ignore_slice_managers: Vec<String>,
     /// Import only the exported labels and annotations with these keys; a final * matches any rest. Repeatable
     #[arg(
         long,

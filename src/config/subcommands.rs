@@ -42,6 +42,9 @@ pub struct RunFlags {
     /// The namespaces that it leaves out
     #[arg(long, env = "CLOUDMAP_MCS_EXCLUDE_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = values::namespace)]
     pub exclude_namespaces: Vec<String>,
+    /// The managers whose EndpointSlices it does not export
+    #[arg(long, env = "CLOUDMAP_MCS_IGNORE_SLICE_MANAGERS", value_name = "NAMES", value_delimiter = ',', value_parser = values::slice_manager)]
+    pub ignore_slice_managers: Vec<String>,
     /// Whether it needs the Lease
     #[arg(long, env = "CLOUDMAP_MCS_LEADER_ELECT", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = values::boolean)]
     pub leader_elect: Option<bool>,

@@ -59,6 +59,15 @@ pub fn namespace(text: &str) -> Parsed<String> {
     )
 }
 
+pub fn slice_manager(text: &str) -> Parsed<String> {
+    let text = text.trim();
+    checked(
+        text,
+        !text.is_empty() && is_label_value(text),
+        "write the value of the slices' label endpointslice.kubernetes.io/managed-by",
+    )
+}
+
 pub fn region(text: &str) -> Parsed<String> {
     checked(
         text,

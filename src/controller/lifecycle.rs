@@ -106,6 +106,7 @@ impl<'a> Controller<'a> {
                 excluded: flags.exclude_namespaces.clone(),
             },
             zones: ZoneMap::new(&flags.zone_id),
+            ignored_slice_managers: flags.ignore_slice_managers.clone(),
             starts_drained: flags.drained,
             confirmed_moves: flags.confirm_move_from.clone(),
         };

@@ -72,6 +72,7 @@ pub struct ControllerSettings {
     pub mode: Mode,
     pub change_feed: bool,
     pub scope: NamespaceScope,
+    pub ignored_slice_managers: Vec<String>,
     pub leader_elect: bool,
     pub lease_namespace: Option<String>,
 }
@@ -261,6 +262,12 @@ impl ControllerSettings {
             Some(deployed) if flags.exclude_namespaces.is_empty() => &deployed.exclude_namespaces,
             _ => &flags.exclude_namespaces,
         };
+        let managers = match deployed {
+            Some(deployed) if flags.ignore_slice_managers.is_empty() => {
+                &deployed.ignore_slice_managers
+            }
+            _ => &flags.ignore_slice_managers,
+        };
         let mode = flags.mode.or_else(|| Some(deployed?.mode));
         let change_feed = flags.change_feed.or_else(|| Some(deployed?.change_feed));
         let leader_elect = flags.leader_elect.or_else(|| Some(deployed?.leader_elect));
@@ -273,6 +280,7 @@ impl ControllerSettings {
                 selector: selector.or_else(|| deployed?.namespace_selector.clone()),
                 excluded: excluded.clone(),
             },
+            ignored_slice_managers: managers.clone(),
             leader_elect: leader_elect == Some(true),
             lease_namespace: lease_namespace
                 .or_else(|| deployed?.leader_election_namespace.clone())

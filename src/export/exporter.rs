@@ -120,13 +120,8 @@ impl Reconciler for Exporter {
                 let conflicts = view.and_then(|view| {
                     lifecycle::conflicts(cluster, local, &view, import.as_deref())
                 });
-                let updates = valid_export(
-                    &export.conditions,
-                    &progress,
-                    local.left_out.as_deref(),
-                    local.spec.drained || local.spec.cluster_drained,
-                    conflicts.as_deref(),
-                );
+                let updates =
+                    valid_export(&export.conditions, &progress, local, conflicts.as_deref());
                 self.writer.set_conditions(key, updates).await?;
             }
             ExportState::Invalid(why) => {

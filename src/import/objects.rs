@@ -196,13 +196,11 @@ pub fn family_probe(family: IpFamily) -> Service {
     probe
 }
 
-fn endpoint(SliceEndpoint { endpoint, hinted }: &SliceEndpoint) -> Endpoint {
-    let hints = text(&endpoint.zone)
-        .filter(|_| *hinted)
-        .map(|name| EndpointHints {
-            for_zones: Some(vec![ForZone { name }]),
-            ..EndpointHints::default()
-        });
+fn endpoint(SliceEndpoint { endpoint, hint }: &SliceEndpoint) -> Endpoint {
+    let hints = text(hint).map(|name| EndpointHints {
+        for_zones: Some(vec![ForZone { name }]),
+        ..EndpointHints::default()
+    });
     Endpoint {
         addresses: vec![endpoint.address.to_string()],
         conditions: Some(EndpointConditions {

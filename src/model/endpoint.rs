@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::names::{is_dns_label, is_qualified_name};
+use super::names::{is_dns_label, is_label_value, is_qualified_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -110,6 +110,33 @@ pub struct Endpoint {
     pub node: Option<Arc<str>>,
     pub zone: Option<Arc<str>>,
     pub zone_id: Option<Arc<str>>,
+    /// Absent where it follows from `trafficDistribution`.
+    pub hint: Option<Arc<ZoneHint>>,
+}
+
+/// The zone whose clients an endpoint is meant for, which need not be its own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ZoneHint {
+    pub name: Arc<str>,
+    pub id: Option<Arc<str>>,
+}
+
+impl ZoneHint {
+    /// What an instance has room for, beside the largest spec.
+    const MAX_LENGTH: usize = 80;
+
+    /// `None` if it cannot be stored or imported.
+    pub fn new(name: &str, id: Option<&str>) -> Option<Arc<Self>> {
+        let parts = || std::iter::once(name).chain(id);
+        let valid = parts().all(|part| !part.is_empty() && is_label_value(part))
+            && parts().map(str::len).sum::<usize>() <= Self::MAX_LENGTH;
+        valid.then(|| {
+            Arc::new(Self {
+                name: name.into(),
+                id: id.map(Into::into),
+            })
+        })
+    }
 }
 
 impl Endpoint {

@@ -26,6 +26,7 @@ pub fn endpoint(address: &str, ready: bool) -> Endpoint {
         node: None,
         zone: None,
         zone_id: None,
+        hint: None,
     }
 }
 
@@ -79,5 +80,6 @@ pub fn export(ready: &[u8], unready: &[u8]) -> LocalExport {
         spec: Arc::new(spec(1, &[("http", 80)])),
         targets: ready.chain(unready).collect(),
         left_out: None,
+        copied_by: None,
     }
 }

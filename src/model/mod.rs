@@ -26,7 +26,7 @@ mod zones;
 #[cfg(test)]
 pub(crate) mod fixtures;
 
-pub use endpoint::{Binding, Endpoint, EndpointKey, IpFamily, Port, Protocol, Target};
+pub use endpoint::{Binding, Endpoint, EndpointKey, IpFamily, Port, Protocol, Target, ZoneHint};
 pub use identity::{Identity, Source, Writer};
 pub use import::origin::{CurrentOrigin, Origin};
 pub use lag::{ABSENCE_TIMEOUT, MAX_LAG, REMOVAL_TIMEOUT};

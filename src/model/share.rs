@@ -14,6 +14,8 @@ pub struct LocalExport {
     pub targets: Vec<Target>,
     /// What had to be left out, and the remedy.
     pub left_out: Option<String>,
+    /// A multi-cluster tool whose slices were ignored.
+    pub copied_by: Option<Arc<str>>,
 }
 
 /// What Cloud Map holds of one source's export of a service.

@@ -26,16 +26,21 @@ impl ZoneMap {
     /// An endpoint's zone as our nodes call it. A zone that we have no name for keeps its id, since
     /// the exporter's name for it may mean another zone here.
     pub fn local_name(&self, endpoint: &Endpoint) -> Option<Arc<str>> {
-        match &endpoint.zone_id {
-            Some(wanted) if !self.0.is_empty() => Some(
-                self.0
-                    .iter()
-                    .find(|(_, id)| id == wanted)
-                    .map_or(wanted, |(name, _)| name)
-                    .clone(),
-            ),
-            _ => endpoint.zone.clone(),
-        }
+        self.name_of(endpoint.zone_id.as_ref())
+            .or_else(|| endpoint.zone.clone())
+    }
+
+    /// The same for the zone that the endpoint is hinted for.
+    pub fn local_hint(&self, endpoint: &Endpoint) -> Option<Arc<str>> {
+        let hint = endpoint.hint.as_ref()?;
+        self.name_of(hint.id.as_ref())
+            .or_else(|| Some(hint.name.clone()))
+    }
+
+    fn name_of(&self, id: Option<&Arc<str>>) -> Option<Arc<str>> {
+        let id = id.filter(|_| !self.0.is_empty())?;
+        let known = self.0.iter().find(|(_, known)| known == id);
+        Some(known.map_or(id, |(name, _)| name).clone())
     }
 }
 

@@ -42,6 +42,7 @@
   "cloudMap.emptyServiceTtl" $duration
   "namespaceSelector" $selector
   "excludeNamespaces" $label
+  "ignoreSliceManagers" (list `^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$` "a label value, such as sync.example.com")
   "importMetadata.allow" $key
   "importMetadata.deny" $key
   "zoneIds" $zone

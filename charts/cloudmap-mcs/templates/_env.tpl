@@ -23,6 +23,7 @@
   "CLOUDMAP_MCS_MODE" $v.mode
   "CLOUDMAP_MCS_NAMESPACE_SELECTOR" $v.namespaceSelector
   "CLOUDMAP_MCS_EXCLUDE_NAMESPACES" $v.excludeNamespaces
+  "CLOUDMAP_MCS_IGNORE_SLICE_MANAGERS" $v.ignoreSliceManagers
   "CLOUDMAP_MCS_IMPORT_METADATA_ALLOW" $v.importMetadata.allow
   "CLOUDMAP_MCS_IMPORT_METADATA_DENY" $v.importMetadata.deny
   "CLOUDMAP_MCS_ZONE_ID" $v.zoneIds

@@ -1,7 +1,7 @@
 //! The objects that an export is made from.
 
 use k8s_openapi::api::core::v1::{Service, ServicePort};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::discovery::v1::{self as discovery, EndpointPort, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
@@ -14,7 +14,10 @@ use super::imported::service_manager;
 use crate::api::{ServiceExportSpec, ServiceType, marks};
 use crate::cluster::Projection;
 use crate::model::export::local::{ExportObject, Exportable, ServiceObject, SliceObject};
-use crate::model::{IpFamily, printable};
+use crate::model::export::omissions::{Omission, Omissions};
+use crate::model::{Endpoint, IpFamily, Protocol, ZoneHint, printable};
+
+const KUBERNETES_CONTROLLER: &str = "endpointslice-controller.k8s.io";
 
 impl Projection for ExportObject {
     type Object = DynamicObject;
@@ -96,12 +99,27 @@ impl Projection for SliceObject {
                 label(slice, marks::SLICE_MANAGED_BY),
                 Some(marks::CONTROLLER | marks::AWS_CONTROLLER)
             );
-        let ports = slice.ports.iter().flatten().filter_map(slice_port);
-        (!imported && slice.address_type != "FQDN").then(|| Self {
-            ports: ports
-                .map(|port| (port.name, port.protocol, port.port))
-                .collect(),
-            endpoints: slice.endpoints.iter().filter_map(endpoint).collect(),
+        if imported {
+            return None;
+        }
+        let port = |port: &EndpointPort| {
+            let protocol = port
+                .protocol
+                .as_deref()
+                .map_or(Some(Protocol::Tcp), Protocol::parse)?;
+            let name = port.name.as_deref().unwrap_or_default().into();
+            Some((name, protocol, slice_port(port).map(|port| port.port)))
+        };
+        let mut omissions = Omissions::default();
+        let endpoints = slice.endpoints.iter();
+        let endpoints = endpoints.filter_map(|one| exportable_endpoint(slice, one, &mut omissions));
+        Some(Self {
+            ports: slice.ports.iter().flatten().filter_map(port).collect(),
+            endpoints: endpoints.collect(),
+            omissions,
+            manager: label(slice, marks::SLICE_MANAGED_BY)
+                .filter(|manager| *manager != KUBERNETES_CONTROLLER)
+                .map(Into::into),
         })
     }
 
@@ -109,3 +127,36 @@ impl Projection for SliceObject {
         label(slice, marks::SLICE_SERVICE)
     }
 }
+
+fn exportable_endpoint(
+    slice: &EndpointSlice,
+    listed: &discovery::Endpoint,
+    omissions: &mut Omissions,
+) -> Option<Endpoint> {
+    if slice.address_type == "FQDN" {
+        omissions.add(Omission::FqdnSlice(slice.name_any().into()));
+        return None;
+    }
+    // Kubernetes accepts leading zeros, which some programs read as octal.
+    let Some(parsed) = endpoint(listed) else {
+        omissions.add(Omission::Address(listed.addresses.first()?.as_str().into()));
+        return None;
+    };
+    let mut endpoint = omissions.check_endpoint(parsed)?;
+    let zones = listed
+        .hints
+        .as_ref()
+        .and_then(|hints| hints.for_zones.as_deref());
+    endpoint.hint = match zones.unwrap_or_default() {
+        [] => return Some(endpoint),
+        [only] => ZoneHint::new(&only.name, None),
+        _ => None,
+    };
+    if endpoint.hint.is_none() {
+        omissions.add(Omission::Hint(endpoint.address));
+    }
+    Some(endpoint)
+}
+
+#[cfg(test)]
+mod tests;

@@ -94,5 +94,6 @@ pub fn endpoint(endpoint: &discovery::Endpoint) -> Option<Endpoint> {
         node: text(&endpoint.node_name),
         zone: text(&endpoint.zone),
         zone_id: None,
+        hint: None,
     })
 }

@@ -121,15 +121,15 @@ impl Projection for DerivedService {
 /// `None` unless we could have written it so.
 fn slice_endpoint(held: &Endpoint) -> Option<SliceEndpoint> {
     let hints = held.hints.clone().unwrap_or_default();
-    let hinted = match hints.for_zones.as_deref().unwrap_or_default() {
-        [] => false,
-        [only] if Some(&only.name) == held.zone.as_ref() => true,
+    let hint = match hints.for_zones.as_deref().unwrap_or_default() {
+        [] => None,
+        [only] => Some(only.name.as_str().into()),
         _ => return None,
     };
     let plain = held.addresses.len() == 1 && hints.for_nodes.is_none();
     endpoint(held)
         .filter(|_| plain)
-        .map(|endpoint| SliceEndpoint { endpoint, hinted })
+        .map(|endpoint| SliceEndpoint { endpoint, hint })
 }
 
 impl Projection for ImportedSlice {
@@ -150,7 +150,7 @@ impl Projection for ImportedSlice {
                 intact = false;
                 endpoint(held).map(|endpoint| SliceEndpoint {
                     endpoint,
-                    hinted: false,
+                    hint: None,
                 })
             })
         });

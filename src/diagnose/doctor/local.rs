@@ -65,7 +65,7 @@ impl Local {
             uid,
             served,
             exports,
-            slices(kubernetes),
+            slices(kubernetes, settings),
             leases(kubernetes, settings),
         );
         Self {
@@ -125,9 +125,10 @@ async fn served(kubernetes: &Kubernetes, api_version: &str) -> ReadResult<BTreeS
         .collect())
 }
 
-async fn slices(kubernetes: &Kubernetes) -> ReadResult<Slices> {
+async fn slices(kubernetes: &Kubernetes, settings: &ControllerSettings) -> ReadResult<Slices> {
     let reduce = |slice: &EndpointSlice| {
         let endpoints = SliceObject::project(slice)
+            .filter(|slice| slice.copied_by(&settings.ignored_slice_managers).is_none())
             .map(|slice| slice.endpoints)
             .unwrap_or_default();
         let pods = endpoints

@@ -351,6 +351,7 @@ mod tests {
                 .map(|member| member.target)
                 .collect(),
             left_out: None,
+            copied_by: None,
         };
         LocalObjects {
             export: Some((ExportObject::default(), Ok(local_export))),

@@ -75,6 +75,7 @@ impl LocalObjects {
                 in_scope: here.in_scope == Some(true),
                 drained: system.drained.unwrap_or(false),
                 zones: &ZoneMap::default(),
+                ignored_managers: &settings.ignored_slice_managers,
             };
             here.export = export.map(|export| {
                 let assembled = assemble(&export, service.as_ref(), &slices, &context);

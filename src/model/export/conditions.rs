@@ -3,6 +3,7 @@
 use super::Progress;
 use super::local::Invalid;
 use crate::api::{Condition, ConditionStatus};
+use crate::model::LocalExport;
 use crate::model::conditions::{
     CONFLICT, ConditionUpdate, FAILED, PENDING, READY, VALID, find, is_true,
 };
@@ -35,22 +36,25 @@ pub fn invalid_export(invalid: Invalid) -> Vec<ConditionUpdate> {
     ]
 }
 
-/// `left_out` says what could not be exported. `conflicts` is `None` while the other clusters' exports are unknown.
+/// `conflicts` is `None` while the other clusters' exports are unknown.
 pub fn valid_export(
     existing: &[Condition],
     progress: &Progress,
-    left_out: Option<&str>,
-    drained: bool,
+    local: &LocalExport,
     conflicts: Option<&[Conflict]>,
 ) -> Vec<ConditionUpdate> {
     let was_ready =
         find(existing, READY).is_some_and(|ready| ready.status != ConditionStatus::False);
-    let exported = if drained {
+    let mut exported = String::from(if local.spec.drained || local.spec.cluster_drained {
         "Exported to Cloud Map, and drained: traffic goes to other clusters where they can take it"
     } else {
         "Exported to Cloud Map"
-    };
-    let ready = match (progress, left_out) {
+    });
+    if let Some(manager) = &local.copied_by {
+        exported +=
+            &format!(". The EndpointSlices that {manager} copied from other clusters are left out");
+    }
+    let ready = match (progress, local.left_out.as_deref()) {
         (Progress::ReadsFailing(cause), None) if was_ready => Some(ConditionUpdate {
             status: ConditionStatus::Unknown,
             ..ConditionUpdate::new(READY, false, PENDING, cause)
@@ -59,7 +63,7 @@ pub fn valid_export(
             Some(ConditionUpdate::new(READY, false, FAILED, cause))
         }
         (_, Some(left_out)) => Some(ConditionUpdate::new(READY, false, FAILED, left_out)),
-        (Progress::Done, None) => Some(ConditionUpdate::new(READY, true, "Exported", exported)),
+        (Progress::Done, None) => Some(ConditionUpdate::new(READY, true, "Exported", &exported)),
         // Endpoints change all the time, so `Ready` keeps its value while they are written.
         (Progress::Underway, None) if is_true(existing, VALID) => None,
         (Progress::Underway, None) => Some(ConditionUpdate::new(
@@ -119,6 +123,7 @@ mod tests {
 
     use super::*;
     use crate::model::conditions::apply;
+    use crate::model::fixtures::export;
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
@@ -127,7 +132,7 @@ mod tests {
     fn step(existing: &[Condition], progress: Progress, second: i64) -> Vec<Condition> {
         apply(
             existing,
-            valid_export(existing, &progress, None, false, Some(&[])),
+            valid_export(existing, &progress, &export(&[], &[]), Some(&[])),
             Some(1),
             at(second),
         )

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::omissions::{Omission, Omissions};
 use crate::api::{Condition, ServiceType, marks};
 use crate::model::LocalExport;
 use crate::model::format::make_exportable;
 use crate::model::spec::{Routing, Spec};
-use crate::model::{Binding, Endpoint, IpFamily, Metadata, Port, Protocol, Target, ZoneMap};
+use crate::model::{
+    Binding, Endpoint, IpFamily, Metadata, Port, Protocol, Target, ZoneHint, ZoneMap,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ExportObject {
@@ -49,10 +52,37 @@ pub struct Exportable {
     pub routing: Routing,
 }
 
+/// A name, a protocol and, if it is valid, a number.
+pub type SlicePort = (Arc<str>, Protocol, Option<u16>);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct SliceObject {
-    pub ports: Box<[(Arc<str>, Protocol, u16)]>,
+    pub ports: Box<[SlicePort]>,
     pub endpoints: Box<[Endpoint]>,
+    pub omissions: Omissions,
+    /// Its `managed-by` label, unless that names Kubernetes' own controller.
+    pub manager: Option<Arc<str>>,
+}
+
+/// The `managed-by` values of multi-cluster tools that copy other clusters' endpoints in.
+const COPYING_MANAGERS: [&str; 5] = [
+    "endpointslice-dispatch-controller.karmada.io",
+    "endpointslice-mesh-controller.cilium.io",
+    "endpointslice.reflection.liqo.io",
+    "endpointsliceimport-controller.networking.fleet.azure.com",
+    "lighthouse-agent.submariner.io",
+];
+
+impl SliceObject {
+    /// The tool that copied it from another cluster. Exported, its endpoints would outlive a drain there.
+    pub fn copied_by(&self, more_managers: &[String]) -> Option<&Arc<str>> {
+        self.manager.as_ref().filter(|manager| {
+            let mut all = COPYING_MANAGERS
+                .into_iter()
+                .chain(more_managers.iter().map(String::as_str));
+            all.any(|known| known == &***manager)
+        })
+    }
 }
 
 /// Why a ServiceExport exports nothing.
@@ -69,6 +99,8 @@ pub struct ExportContext<'a> {
     pub in_scope: bool,
     pub drained: bool,
     pub zones: &'a ZoneMap,
+    /// `--ignore-slice-managers`.
+    pub ignored_managers: &'a [String],
 }
 
 /// Builds the export from a ServiceExport, its Service and that Service's slices.
@@ -96,72 +128,124 @@ pub fn assemble<'a>(
         drained: export.drained,
         cluster_drained: cluster.drained,
     };
-    let left_out = make_exportable(&mut spec).or_else(|| export.parse_error.clone());
+    let mut omissions = Omissions::default();
+    omissions.check_spec(&mut spec);
+    let metadata_error = make_exportable(&mut spec);
 
-    let mut targets: BTreeMap<_, Target> = BTreeMap::new();
+    let (mut targets, mut copied_by) = (BTreeMap::new(), None);
     for slice in slices {
-        let bindings = bindings(service, spec.ports.len(), slice);
-        for endpoint in slice
-            .endpoints
+        if let Some(manager) = slice.copied_by(cluster.ignored_managers) {
+            copied_by = copied_by.max(Some(manager));
+            continue;
+        }
+        slice
+            .omissions
             .iter()
-            .filter(|e| spec.ip_families.contains(&e.family()))
-        {
-            let zone_id = endpoint
-                .zone
-                .as_deref()
-                .and_then(|zone| cluster.zones.id_of(zone));
+            .for_each(|omission| omissions.add(omission.clone()));
+        let bindings = bindings(service, &spec, slice, &mut omissions);
+        for endpoint in &slice.endpoints {
+            if !spec.ip_families.contains(&endpoint.family()) {
+                omissions.add(Omission::Family(endpoint.family()));
+                continue;
+            }
+            let endpoint = with_zone_ids(endpoint, &spec, cluster.zones, &mut omissions);
             for binding in &bindings {
-                let endpoint = Endpoint {
-                    zone_id: zone_id.clone(),
-                    ..endpoint.clone()
-                };
                 let target = Target {
-                    endpoint,
+                    endpoint: endpoint.clone(),
                     binding: binding.clone(),
                 };
-                // An address that is in two slices counts as its healthier copy.
-                let known = targets
+                targets
                     .entry(target.key())
-                    .or_insert_with(|| target.clone());
-                if target.endpoint > known.endpoint {
-                    *known = target;
-                }
+                    .or_insert_with(Vec::new)
+                    .push(target);
             }
         }
     }
+    let targets = targets.into_values();
+    let targets = targets
+        .filter_map(|copies| healthiest(copies, &spec, &mut omissions))
+        .collect();
+
+    let sentences = omissions.iter().map(ToString::to_string);
+    let sentences: Vec<_> = sentences
+        .chain(metadata_error)
+        .chain(export.parse_error.clone())
+        .collect();
     Ok(LocalExport {
         spec: Arc::new(spec),
-        targets: targets.into_values().collect(),
-        left_out,
+        targets,
+        left_out: (!sentences.is_empty()).then(|| sentences.join(". ")),
+        copied_by: copied_by.cloned(),
     })
+}
+
+fn with_zone_ids(
+    endpoint: &Endpoint,
+    spec: &Spec,
+    zones: &ZoneMap,
+    omissions: &mut Omissions,
+) -> Endpoint {
+    // Importers make the hints of `trafficDistribution` themselves.
+    let is_implied = |hint: &ZoneHint| {
+        spec.routing.traffic_distribution.is_some() && endpoint.zone.as_ref() == Some(&hint.name)
+    };
+    let hint = endpoint.hint.as_ref().filter(|hint| !is_implied(hint));
+    let hint = hint.map(|hint| ZoneHint::new(&hint.name, zones.id_of(&hint.name).as_deref()));
+    if hint == Some(None) {
+        omissions.add(Omission::Hint(endpoint.address));
+    }
+    Endpoint {
+        zone_id: endpoint.zone.as_deref().and_then(|zone| zones.id_of(zone)),
+        hint: hint.flatten(),
+        ..endpoint.clone()
+    }
+}
+
+/// One of the endpoints that have the same address and port. To kube-proxy they are one, but DNS
+/// has a name for each that is ready.
+fn healthiest(mut copies: Vec<Target>, spec: &Spec, omissions: &mut Omissions) -> Option<Target> {
+    copies.sort();
+    let kept = copies.pop()?;
+    for Target { endpoint, .. } in copies {
+        if spec.service_type == ServiceType::Headless
+            && endpoint.ready
+            && endpoint.hostname != kept.endpoint.hostname
+            && let Some(name) = endpoint.hostname
+        {
+            omissions.add(Omission::SharedAddress(endpoint.address, name));
+        }
+    }
+    Some(kept)
 }
 
 /// The exported ports that the slice's endpoints serve.
 fn bindings(
     service: &Exportable,
-    exported_ports: usize,
+    spec: &Spec,
     slice: &SliceObject,
+    omissions: &mut Omissions,
 ) -> Vec<Option<Binding>> {
-    let bind = |(port, target_port): &(Port, Arc<str>)| {
+    let bind = |port: &Port| {
+        let (_, target_port) = service
+            .ports
+            .iter()
+            .find(|(own, _)| own.name == port.name)?;
         let (_, _, endpoint_port) = slice
             .ports
             .iter()
             .find(|(name, protocol, _)| *name == port.name && *protocol == port.protocol)?;
+        if endpoint_port.is_none() && !slice.endpoints.is_empty() {
+            omissions.add(Omission::PortNumber(port.name.clone()));
+        }
         Some(Binding {
             name: port.name.clone(),
             protocol: port.protocol,
             service_port: port.port,
             target_port: target_port.clone(),
-            endpoint_port: *endpoint_port,
+            endpoint_port: (*endpoint_port)?,
         })
     };
-    let bound: Vec<_> = service
-        .ports
-        .iter()
-        .take(exported_ports)
-        .filter_map(bind)
-        .map(Some)
-        .collect();
+    let bound: Vec<_> = spec.ports.iter().filter_map(bind).map(Some).collect();
     // DNS gives out a headless service's addresses, ports or not.
     if bound.is_empty() && service.service_type == ServiceType::Headless {
         vec![None]

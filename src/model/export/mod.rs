@@ -3,6 +3,7 @@
 pub mod conditions;
 pub mod lifecycle;
 pub mod local;
+pub mod omissions;
 pub mod pending;
 
 mod announce;

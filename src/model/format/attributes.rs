@@ -59,6 +59,7 @@ pub(super) const PLACEHOLDER: &str = "MCS_PLACEHOLDER";
 pub(super) const SERVING: &str = "MCS_SERVING";
 pub(super) const TERMINATING: &str = "MCS_TERMINATING";
 pub(super) const ZONE: &str = "MCS_ZONE";
+pub(super) const HINT: &str = "MCS_HINT";
 pub(super) const ZONE_ID: &str = "MCS_ZONE_ID";
 
 /// The part of a record that made us skip it.

@@ -75,7 +75,7 @@ mod tests {
     fn slice(hosts: &[u8], number: u16, stamp: u64) -> ImportedSlice {
         let endpoint = |host: &u8| SliceEndpoint {
             endpoint: target(*host, true).endpoint,
-            hinted: false,
+            hint: None,
         };
         ImportedSlice {
             name: "slice".into(),

@@ -73,11 +73,11 @@ pub struct DerivedService {
     pub intact: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SliceEndpoint {
     pub endpoint: Endpoint,
-    /// It has a hint for its own zone.
-    pub hinted: bool,
+    /// The zone that it is hinted for, by this cluster's name.
+    pub hint: Option<Arc<str>>,
 }
 
 /// The fields of an imported slice that we decide.

@@ -62,18 +62,19 @@ pub fn groups(
         .flat_map(|(index, export)| routes(shape, index, export))
         .collect();
     let failing_over = can_fail_over(&routes, kept, policy.failover_min_share);
-    let hinted = shape
-        .routing
-        .traffic_distribution
-        .as_deref()
-        .is_some_and(|preference| {
-            matches!(
-                preference,
-                "PreferClose" | "PreferSameZone" | "PreferSameNode"
-            )
-        });
+    let prefers_own_zone =
+        shape
+            .routing
+            .traffic_distribution
+            .as_deref()
+            .is_some_and(|preference| {
+                matches!(
+                    preference,
+                    "PreferClose" | "PreferSameZone" | "PreferSameNode"
+                )
+            });
 
-    let mut ports_of: BTreeMap<(usize, Endpoint), BTreeSet<Port>> = BTreeMap::new();
+    let mut ports_of: BTreeMap<(usize, SliceEndpoint), BTreeSet<Port>> = BTreeMap::new();
     for route in &routes {
         let source = &route.member.target.endpoint;
         let withheld =
@@ -85,17 +86,20 @@ pub fn groups(
             node: source.node.clone().filter(|_| exports[route.export].local),
             zone: policy.zones.local_name(source),
             zone_id: None,
+            hint: None,
             ..source.clone()
         };
+        let own_zone = endpoint.zone.clone().filter(|_| prefers_own_zone);
+        let hint = policy.zones.local_hint(source).or(own_zone);
         ports_of
-            .entry((route.export, endpoint))
+            .entry((route.export, SliceEndpoint { endpoint, hint }))
             .or_default()
             .extend(route.port.clone());
     }
 
     let mut groups: BTreeMap<(&ClusterId, IpFamily, Vec<Port>), EndpointGroup> = BTreeMap::new();
-    for ((index, endpoint), ports) in ports_of {
-        let (export, family) = (&exports[index], endpoint.family());
+    for ((index, entry), ports) in ports_of {
+        let (export, family) = (&exports[index], entry.endpoint.family());
         for ports in with_unique_names(ports) {
             let group = groups
                 .entry((&export.cluster, family, ports.clone()))
@@ -108,14 +112,9 @@ pub fn groups(
                     stamp: export.stamp,
                 });
             // Of two copies of an address, the ready one sorts last and so stays.
-            let hinted = hinted && endpoint.zone.is_some();
-            group.endpoints.insert(
-                endpoint.address,
-                SliceEndpoint {
-                    endpoint: endpoint.clone(),
-                    hinted,
-                },
-            );
+            group
+                .endpoints
+                .insert(entry.endpoint.address, entry.clone());
         }
     }
     groups.into_values().collect()

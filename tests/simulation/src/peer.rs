@@ -208,6 +208,7 @@ fn local_export(hosts: &Hosts) -> LocalExport {
             node: None,
             zone: None,
             zone_id: None,
+            hint: None,
         },
         binding: Some(Binding {
             name: "http".into(),
@@ -237,5 +238,6 @@ fn local_export(hosts: &Hosts) -> LocalExport {
         spec: Arc::new(spec),
         targets: hosts.iter().map(target).collect(),
         left_out: None,
+        copied_by: None,
     }
 }

@@ -8,15 +8,15 @@ use std::sync::Arc;
 use crate::api::ServiceType;
 use crate::model::format::attributes::{
     Attributes, CLUSTER, CLUSTERSET, CONTROLLER, CREATED, ENDPOINT_PORT, ENDPOINT_PORT_NAME,
-    ENDPOINT_PROTOCOL, Flaw, HIDDEN_CLUSTERSET, HOSTNAME, IPV4, IPV6, NODE, PLACEHOLDER, PORT,
-    PORT_NAME, PROTOCOL, READY, SERVING, SPEC, STAMP, TARGET_PORT, TERMINATING, TYPE, ZONE,
+    ENDPOINT_PROTOCOL, Flaw, HIDDEN_CLUSTERSET, HINT, HOSTNAME, IPV4, IPV6, NODE, PLACEHOLDER,
+    PORT, PORT_NAME, PROTOCOL, READY, SERVING, SPEC, STAMP, TARGET_PORT, TERMINATING, TYPE, ZONE,
     ZONE_ID, controller_version, get_long, is_hidden, is_oversized, put_long,
 };
 use crate::model::format::spec_text;
 use crate::model::spec::Published;
 use crate::model::{
     Binding, Description, Endpoint, EndpointKey, Identity, Protocol, Source, Target, Writer,
-    is_dns_label, is_label_value, parse_bool,
+    ZoneHint, is_dns_label, is_label_value, parse_bool,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,6 +88,11 @@ pub fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attributes {
                 put(key, zone);
             }
         }
+        match endpoint.hint.as_deref() {
+            Some(ZoneHint { name, id: Some(id) }) => put(HINT, &format!("{name}/{id}")),
+            Some(ZoneHint { name, id: None }) => put(HINT, name),
+            None => None,
+        };
         if let Some(binding) = binding {
             put(ENDPOINT_PORT, &binding.endpoint_port);
             put(ENDPOINT_PORT_NAME, &binding.name);
@@ -217,6 +222,11 @@ fn endpoint(attributes: &Attributes) -> Result<Endpoint, Flaw> {
         node: get(NODE).map(Into::into),
         zone: label(ZONE, is_label_value)?,
         zone_id: label(ZONE_ID, is_label_value)?,
+        // Releases that know no hints import such a record, so a bad hint does not spoil it.
+        hint: get(HINT).and_then(|hint| match hint.split_once('/') {
+            Some((name, id)) => ZoneHint::new(name, Some(id)),
+            None => ZoneHint::new(hint, None),
+        }),
     })
 }
 

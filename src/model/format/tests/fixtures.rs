@@ -5,9 +5,9 @@ use std::sync::Arc;
 pub use crate::model::format::instances::record::Record;
 use crate::model::format::instances::record::encode;
 use crate::model::format::snapshot::share_of;
-use crate::model::format::{Content, Instance};
+use crate::model::format::{Content, Instance, RawInstance, Snapshot};
 use crate::model::spec::{Published, Spec};
-use crate::model::{Identity, Share, Target};
+use crate::model::{Identity, LocalExport, Share, Target};
 
 pub fn record(spec: &Spec, counter: u64, target: Option<Target>) -> Record {
     Record {
@@ -40,4 +40,14 @@ pub fn share(writer: &Identity, records: impl IntoIterator<Item = Record>, stamp
         &writer.source(),
         &Vec::from_iter(records.into_iter().enumerate().map(one)),
     )
+}
+
+/// What a reader makes of an export once all of it is stored.
+pub fn through_cloud_map(writer: &Identity, export: &LocalExport) -> Snapshot {
+    let targets = export.targets.iter().cloned().map(Some).chain([None]);
+    let raw = targets.enumerate().map(|(id, target)| RawInstance {
+        id: id.to_string(),
+        attributes: encode(writer, &record(&export.spec, 1, target), 1),
+    });
+    Snapshot::decode(&Vec::from_iter(raw), None, &writer.clusterset, None)
 }

@@ -119,7 +119,7 @@ fn records_fit_cloud_map_and_survive_encoding_and_decoding() {
 #[test]
 fn the_largest_spec_fits_beside_the_longest_other_attributes() {
     let random = &mut Rng::with_seed(1);
-    let label = || "l".repeat(63).into();
+    let label = || std::sync::Arc::<str>::from("l".repeat(63));
     let mut spec = crate::model::fixtures::spec(4_000_000_000_000, &[]);
     let mut note = noise(random, 3700);
     while {
@@ -135,6 +135,7 @@ fn the_largest_spec_fits_beside_the_longest_other_attributes() {
         node: Some("n".repeat(253).into()),
         zone: Some(label()),
         zone_id: Some(label()),
+        hint: Some(crate::model::ZoneHint::new(&label(), Some(&"i".repeat(17))).unwrap()),
         ..target.endpoint
     };
     let binding = target.binding.as_mut().unwrap();

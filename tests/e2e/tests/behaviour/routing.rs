@@ -173,3 +173,58 @@ async fn a_service_that_publishes_unready_addresses_does_so_in_every_cluster() -
     lab.a().export(WEB).await?;
     lab.await_ready(WEB, [&starting]).await
 }
+
+#[tokio::test]
+async fn what_cannot_be_exported_is_named_and_the_rest_arrives_with_its_hints() -> Result<()> {
+    let (lab, _controllers) = clusterset(2).await?;
+    let a = lab.a();
+    a.create_service_with_endpoints(WEB, &[]).await?;
+    let endpoint = |address: &str, zone: &str| json!({"addresses": [address], "zone": zone, "hints": {"forZones": [{"name": "south"}]}});
+    let all = [
+        endpoint("10.0.0.1", "rack 1"),
+        endpoint("239.1.1.1", "north"),
+        endpoint("10.0.0.2", "north"),
+    ];
+    let karmada = json!({"endpointslice.kubernetes.io/managed-by": "endpointslice-dispatch-controller.karmada.io"});
+    let slices = [
+        json!({"endpoints": all}),
+        json!({"addressType": "FQDN", "endpoints": [{"addresses": ["db.example.com"]}]}),
+        json!({"metadata": {"labels": karmada}, "endpoints": [{"addresses": ["10.0.0.9"]}]}),
+    ];
+    for (number, slice) in slices.into_iter().enumerate() {
+        a.write_slice_with(WEB, number, &[], slice).await?;
+    }
+    a.export(WEB).await?;
+    let await_zones = async |zones: &[Option<&str>]| {
+        let matches = |found: &[ImportedEndpoint]| {
+            found.iter().all(|one| one.zone_hints == ["south"])
+                && found
+                    .iter()
+                    .map(|one| one.zone.as_deref())
+                    .eq(zones.iter().copied())
+        };
+        lab.b().await_endpoints_where(WEB, matches).await
+    };
+    await_zones(&[None, Some("north")]).await?;
+    let message = a.await_condition(WEB, "Ready=False/Failed").await?.message;
+    for word in ["rack 1", "239.1.1.1", "FQDN"] {
+        assert!(message.contains(word), "{message}");
+    }
+
+    let mark = lab.cloud_map.mark();
+    a.write_slice_with(WEB, 0, &[], json!({"endpoints": all[..2]}))
+        .await?;
+    await_zones(&[None]).await?;
+    let calls = lab.cloud_map.calls_and_mark(mark).0;
+    let writes = calls
+        .iter()
+        .filter(|call| call.is_write() && call.service.as_deref() == Some("web"));
+    assert_eq!(writes.count(), 1);
+
+    a.write_slice_with(WEB, 0, &[], json!({"endpoints": all[2..]}))
+        .await?;
+    a.delete(Kind::SLICE, "shop", "web-1").await?;
+    let message = a.await_condition(WEB, "Ready=True").await?.message;
+    assert!(message.contains("karmada.io"), "{message}");
+    Ok(())
+}

@@ -21,6 +21,7 @@ cloudMap:
 mode: import
 namespaceSelector: team in (shop,pay),!legacy
 excludeNamespaces: [kube-system, 2024]
+ignoreSliceManagers: [sync.example.com, mirror]
 importMetadata: {allow: [example.com/*, team], deny: [example.com/secret]}
 zoneIds: {us-west-2a: usw2-az1, us-west-2b: usw2-az2}
 changeFeed: false
