@@ -76,6 +76,8 @@ pollInterval: 6s
 clusterTtl: 2m
 # `--failover-min-share`: the share of ready endpoints that the other clusters must hold for that.
 failoverMinShare: 0.1
+# `--replace-silent-cluster`: export once an older cluster with this id is stale, as after a rebuild.
+replaceSilentCluster: false
 # `--drained`: start with this cluster drained.
 drained: false
 # `--confirm-move-from`: origins whose imports may go, as the `Frozen` condition prints them.

@@ -13,6 +13,7 @@ pub struct Settings {
     pub change_feed: bool,
     pub poll_interval: Duration,
     pub cluster_ttl: Duration,
+    pub replace_silent_cluster: bool,
     pub empty_service_ttl: Duration,
     pub create_namespaces: bool,
     pub tags: wire::Tags,

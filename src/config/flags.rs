@@ -172,6 +172,9 @@ pub struct ControllerFlags {
     /// How long a cluster may be silent before traffic leaves it. 0 means for ever
     #[arg(long, env = "CLOUDMAP_MCS_CLUSTER_TTL", value_name = "DURATION", default_value = "2m", value_parser = values::duration)]
     pub cluster_ttl: Duration,
+    /// Export once an older cluster with this id is stale, as after a rebuild, and stop if that returns
+    #[arg(long, env = "CLOUDMAP_MCS_REPLACE_SILENT_CLUSTER", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = values::boolean)]
+    pub replace_silent_cluster: bool,
     /// Traffic leaves a stale or drained cluster only if the others hold this share of the ready endpoints
     #[arg(long, env = "CLOUDMAP_MCS_FAILOVER_MIN_SHARE", value_name = "SHARE", default_value = "0.1", value_parser = values::share)]
     pub failover_min_share: f64,

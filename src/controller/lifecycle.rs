@@ -205,6 +205,7 @@ impl<'a> Controller<'a> {
             change_feed: flags.change_feed == Switch::On,
             poll_interval: flags.poll_interval,
             cluster_ttl: flags.cluster_ttl,
+            replace_silent_cluster: flags.replace_silent_cluster,
             empty_service_ttl: flags.empty_service_ttl,
             create_namespaces: flags.create_namespaces,
             tags: flags.cloud_map_tag.clone(),

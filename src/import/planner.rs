@@ -102,11 +102,7 @@ impl Planner {
 
         let view = cloud_map.view_or_request(key);
         let export = match local.export_state(key) {
-            ExportState::Valid(export)
-                if cloud_map.id_conflict(view.as_deref()).obstacle.is_none() =>
-            {
-                Some(export)
-            }
+            ExportState::Valid(export) => Some(export),
             _ => None,
         };
         let (place, own) = (cloud_map.origin(key), cloud_map.own_sources());
@@ -114,6 +110,7 @@ impl Planner {
             cluster: &cloud_map.identity().cluster,
             local: export.as_ref(),
             own_sources: &own,
+            id_is_taken: cloud_map.id_conflict(view.as_deref()).obstacle.is_some(),
             view: view.as_deref(),
             reads_failing: view.is_none() && cloud_map.read_error(key).is_some(),
             origin: &place.origin,

@@ -51,6 +51,7 @@ pub fn spec(created: i64, ports: &[(&str, u16)]) -> Spec {
         annotations: Metadata::new(),
         drained: false,
         cluster_drained: false,
+        publish_not_ready: false,
     }
 }
 

@@ -36,6 +36,9 @@ pub struct Spec {
     /// For readers that have no beacon of this cluster.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cluster_drained: bool,
+    /// A headless Service with `publishNotReadyAddresses`: its members find each other by name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub publish_not_ready: bool,
 }
 
 /// How a Service chooses among its endpoints.

@@ -31,6 +31,7 @@
   "CLOUDMAP_MCS_POLL_INTERVAL" $v.pollInterval
   "CLOUDMAP_MCS_CLUSTER_TTL" $v.clusterTtl
   "CLOUDMAP_MCS_FAILOVER_MIN_SHARE" $v.failoverMinShare
+  "CLOUDMAP_MCS_REPLACE_SILENT_CLUSTER" $v.replaceSilentCluster
   "CLOUDMAP_MCS_DRAINED" $v.drained
   "CLOUDMAP_MCS_TAKEOVER_GRACE_PERIOD" $v.takeoverGracePeriod
   "CLOUDMAP_MCS_LEADER_ELECT" $v.leaderElection.enabled

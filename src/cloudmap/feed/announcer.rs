@@ -208,9 +208,14 @@ impl Announcer {
         let (mut claim, mut retired) = (self.feed.watch_claim(), self.retired.subscribe());
         self.feed.first_read().await;
         loop {
-            let ours = *claim.borrow_and_update() == Claim::Ours;
+            let has_beacon = match *claim.borrow_and_update() {
+                Claim::Ours | Claim::Replacing => true,
+                // A cluster is found stale only while another beacon moves, and ours may be the only one.
+                Claim::Lost(_) => self.settings.replace_silent_cluster,
+                Claim::Unknown => false,
+            };
             let work = async {
-                if ours {
+                if has_beacon {
                     self.keep_writing().await
                 } else {
                     self.remove().await
@@ -239,6 +244,7 @@ impl Announcer {
             sequence: 0,
             forgotten: 0,
             drained: false,
+            replaces: self.feed.claim() == Claim::Replacing,
             service: String::new(),
             brief: None,
             blind: false,

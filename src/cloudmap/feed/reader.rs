@@ -12,7 +12,7 @@ use crate::cloudmap::access::{Access, Discovered};
 use crate::cloudmap::client::{Error, Operation};
 use crate::cloudmap::settings::Settings;
 use crate::cloudmap::skipped::Skipped;
-use crate::model::export::{Claim, explain_duplicate};
+use crate::model::export::{Claim, Replace, explain_duplicate};
 use crate::model::format::{FeedTrust, Tag};
 use crate::model::peers::{FeedRead, News, OwnBeacons, Peers};
 use crate::model::{Liveness, Location, PeerStatus, Priority, Source};
@@ -87,7 +87,16 @@ impl FeedReader {
 
     /// Claims the id as of `now`, unless this cluster has before. Returns the time of its claim.
     pub fn claim_id(&self, now: u64) -> u64 {
-        *self.state.lock().claimed.get_or_insert(now)
+        let mut state = self.state.lock();
+        // A clock that is behind must not make this claim older than those that are there.
+        let others = state
+            .peers
+            .older_claims(&self.settings.identity.source(), None);
+        let earliest = others
+            .iter()
+            .map(|peer| peer.beacon.claimed.saturating_add(1));
+        let now = earliest.fold(now, u64::max);
+        *state.claimed.get_or_insert(now)
     }
 
     /// This cluster's instances in the last read.
@@ -159,11 +168,15 @@ impl FeedReader {
         metrics.peer_drained.reset();
         metrics.peer_blind.reset();
         let (own, state) = (self.settings.own_source(), self.state.lock());
-        for (source, peer) in state
-            .peers
-            .iter()
-            .filter(|(source, _)| Some(*source) != own.as_ref())
-        {
+        let mut peers = Vec::from_iter(
+            state
+                .peers
+                .iter()
+                .filter(|(source, _)| Some(*source) != own.as_ref()),
+        );
+        // Of two clusters with one id, the one that has been silent for longer sets the gauges.
+        peers.sort_by_key(|(_, peer)| std::cmp::Reverse(peer.moved_at));
+        for (source, peer) in peers {
             let labels = [source.cluster.as_str()];
             let age = Instant::from_std(peer.moved_at).elapsed().as_secs_f64();
             metrics
@@ -247,10 +260,22 @@ impl FeedReader {
         let stored_claim = own.latest.iter().map(|(_, beacon)| beacon.claimed);
         state.claimed = stored_claim.chain(state.claimed).min();
         let news = state.peers.observe(beacons, Instant::now().into_std());
+        let replaced_before = own
+            .latest
+            .as_ref()
+            .is_some_and(|(_, beacon)| beacon.replaces);
+        let replace = if !self.settings.replace_silent_cluster {
+            Replace::Never
+        } else if replaced_before || self.claim() == Claim::Replacing {
+            Replace::UntilLive
+        } else {
+            Replace::OnceStale
+        };
         let claim = Claim::judge(
             &state.peers,
             self.settings.own_source().as_ref(),
             state.claimed,
+            replace,
         );
         for item in &news {
             if let News::Status(source) = item
@@ -274,6 +299,12 @@ impl FeedReader {
             error!(
                 "{}",
                 explain_duplicate(&self.settings.identity.cluster, uid)
+            );
+        }
+        if claim == Claim::Replacing {
+            let id = &self.settings.identity.cluster;
+            warn!(
+                "exporting in place of a stale cluster with the same id. If that is gone for good, run `cloudmap-mcs prune --cluster {id}`"
             );
         }
         let duplicate = &self.access.gateway.metrics().duplicate_cluster_id;

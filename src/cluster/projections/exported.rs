@@ -84,6 +84,7 @@ impl Projection for ServiceObject {
                 .filter_map(|family| IpFamily::parse(family))
                 .collect(),
             routing: routing(spec),
+            publish_not_ready: spec.publish_not_ready_addresses == Some(true),
         }))
     }
 }

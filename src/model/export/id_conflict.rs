@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::model::peers::Peers;
 use crate::model::view::View;
-use crate::model::{ClusterId, Source, Writer};
+use crate::model::{ClusterId, Liveness, Source, Writer};
 
 /// Whether this cluster may use its id, by the beacons in the change feed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,15 +12,44 @@ pub enum Claim {
     /// The feed has not been read.
     Unknown,
     Ours,
+    /// Others had it first, but all are stale and `--replace-silent-cluster` is set.
+    Replacing,
     /// The cluster with this UID had it first.
     Lost(Arc<str>),
 }
 
+/// Whether this cluster may export in place of one with an older claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replace {
+    Never,
+    OnceStale,
+    /// It has begun to, perhaps under an earlier leader, and goes on until the other is seen live.
+    UntilLive,
+}
+
 impl Claim {
     /// `own` is absent if this cluster does not export. It has used its id since `claimed`.
-    pub fn judge(peers: &Peers, own: Option<&Source>, claimed: Option<u64>) -> Self {
-        let older = own.and_then(|own| peers.older_claim(own, claimed));
-        older.map_or(Self::Ours, |beacon| Self::Lost(beacon.uid.clone()))
+    pub fn judge(
+        peers: &Peers,
+        own: Option<&Source>,
+        claimed: Option<u64>,
+        replace: Replace,
+    ) -> Self {
+        let older = own
+            .map(|own| peers.older_claims(own, claimed))
+            .unwrap_or_default();
+        let blocking = older
+            .iter()
+            .find(|peer| match (replace, peer.status().liveness) {
+                (Replace::Never, _) | (_, Liveness::Live) => true,
+                (_, Liveness::Unproven) => replace == Replace::OnceStale,
+                (_, Liveness::Stale) => false,
+            });
+        match blocking {
+            Some(peer) => Self::Lost(peer.beacon.uid.clone()),
+            None if older.is_empty() => Self::Ours,
+            None => Self::Replacing,
+        }
     }
 }
 
@@ -67,7 +96,7 @@ pub fn explain_duplicate(id: &ClusterId, uid: &str) -> String {
     format!(
         "Duplicate cluster id: \"{id}\" is already used by the cluster whose kube-system namespace has the UID {uid}, so \
          nothing is exported from here. Give this cluster another id or, if it replaces that one, run \
-         `cloudmap-mcs prune --cluster {id}`"
+         `cloudmap-mcs prune --cluster {id}`. With --replace-silent-cluster=true, exports begin once that one is stale"
     )
 }
 

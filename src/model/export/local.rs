@@ -50,6 +50,7 @@ pub struct Exportable {
     pub ports: Box<[(Port, Arc<str>)]>,
     pub families: Box<[IpFamily]>,
     pub routing: Routing,
+    pub publish_not_ready: bool,
 }
 
 /// A name, a protocol and, if it is valid, a number.
@@ -127,6 +128,8 @@ pub fn assemble<'a>(
         annotations: export.annotations.clone(),
         drained: export.drained,
         cluster_drained: cluster.drained,
+        publish_not_ready: service.publish_not_ready
+            && service.service_type == ServiceType::Headless,
     };
     let mut omissions = Omissions::default();
     omissions.check_spec(&mut spec);

@@ -12,6 +12,6 @@ mod progress;
 mod stamps;
 
 pub use announce::{Announcing, Remaining};
-pub use id_conflict::{Claim, IdConflict, explain_duplicate};
+pub use id_conflict::{Claim, IdConflict, Replace, explain_duplicate};
 pub use progress::Progress;
 pub use stamps::Stamps;

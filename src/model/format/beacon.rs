@@ -28,6 +28,7 @@ const INTERVAL: &str = "MCS_INTERVAL";
 const SEQUENCE: &str = "MCS_SEQUENCE";
 const FORGOTTEN: &str = "MCS_FORGOTTEN";
 const DRAINED: &str = "MCS_DRAINED";
+const REPLACES: &str = "MCS_REPLACES";
 const SERVICE: &str = "MCS_SERVICE";
 const CHANGES: &str = "MCS_CHANGES";
 const BRIEF: &str = "MCS_BRIEF";
@@ -52,6 +53,8 @@ pub struct Beacon {
     /// The last change that no longer fits. A reader that is further behind has a gap.
     pub forgotten: u64,
     pub drained: bool,
+    /// It exports in place of stale clusters with an older claim to its id.
+    pub replaces: bool,
     /// The feed service's own id, which saves the next leader a listing.
     pub service: String,
     /// The latest change of each service, oldest first.
@@ -136,6 +139,7 @@ impl Beacon {
         ]
         .map(|(key, value)| (key.to_owned(), value))
         .into();
+        attributes.extend(self.replaces.then(|| (REPLACES.into(), "true".into())));
         let changes: Vec<_> = self
             .changes
             .iter()
@@ -189,6 +193,7 @@ impl Beacon {
                 sequence: number(SEQUENCE)?,
                 forgotten,
                 drained: get(DRAINED) == Some("true"),
+                replaces: get(REPLACES) == Some("true"),
                 service: get(SERVICE).unwrap_or_default().into(),
                 changes: changes
                     .split_terminator(',')

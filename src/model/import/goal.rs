@@ -10,7 +10,7 @@ use super::plan::DesiredImport;
 use super::routes::{Policy, groups};
 use crate::api::ServiceType;
 use crate::model::view::View;
-use crate::model::{ClusterId, KeyFilter, LocalExport, Origin, Port, Source};
+use crate::model::{ClusterId, KeyFilter, Liveness, LocalExport, Origin, Port, Share, Source};
 
 /// What is known of one service, apart from the import's own objects.
 pub struct ImportInputs<'a> {
@@ -19,6 +19,8 @@ pub struct ImportInputs<'a> {
     pub local: Option<&'a LocalExport>,
     /// The sources in Cloud Map that are this cluster's.
     pub own_sources: &'a [Source],
+    /// Another cluster has our id, so `local` is not in Cloud Map. It still serves this cluster.
+    pub id_is_taken: bool,
     pub view: Option<&'a View>,
     /// There is no view because reads have failed, and not because none has been made yet.
     pub reads_failing: bool,
@@ -38,12 +40,22 @@ pub enum Goal {
 
 /// Every cluster's export, with this cluster's from local state.
 fn exports(inputs: &ImportInputs, view: Option<&View>, existing: &Existing) -> Vec<Export> {
-    let remote = view
-        .iter()
-        .flat_map(|view| &view.shares)
-        .filter(|share| match inputs.local {
-            Some(_) => share.source.cluster != *inputs.cluster,
-            None => !inputs.own_sources.contains(&share.source),
+    // Another cluster with our id may be the dead one that this replaces. It is used only if it is
+    // known to be live, or if we have no ready pod.
+    let uses_duplicate = |local: &LocalExport, share: &Share| {
+        let is_live = share
+            .status
+            .is_some_and(|status| status.liveness == Liveness::Live);
+        inputs.id_is_taken && (is_live || !local.targets.iter().any(|target| target.endpoint.ready))
+    };
+    let shares = view.iter().flat_map(|view| &view.shares);
+    let remote = shares
+        .filter(|share| !inputs.own_sources.contains(&share.source))
+        .filter(|share| {
+            share.source.cluster != *inputs.cluster
+                || inputs
+                    .local
+                    .is_none_or(|local| uses_duplicate(local, share))
         });
     let mut exports = Export::remote(remote, |cluster| existing.was_stale(cluster));
     exports.extend(

@@ -28,6 +28,8 @@ pub struct Member {
     pub target: Target,
     /// Its cluster is stale or drained.
     pub stale_or_drained: bool,
+    /// In a headless import it stays ready even so, since its name would go otherwise.
+    pub keeps_name: bool,
 }
 
 impl Export {
@@ -43,6 +45,7 @@ impl Export {
                 .map(|target| Member {
                     target: target.clone(),
                     stale_or_drained,
+                    keeps_name: keeps_names(&export.spec),
                 })
                 .collect(),
             local: true,
@@ -72,9 +75,20 @@ impl Export {
 
     /// A cluster has several shares during a takeover or a rollback, and after it was rebuilt.
     fn of_cluster(cluster: &ClusterId, shares: &[&Share], was_stale: bool) -> Option<Self> {
+        // After a rebuild, `was_stale` is about the old cluster, not the one that wrote last.
+        let with_beacon = || {
+            shares
+                .iter()
+                .filter(|share| share.status.is_some() && share.description.is_some())
+        };
+        let rebuilt = with_beacon()
+            .max_by_key(|share| share.stamp)
+            .filter(|_| with_beacon().count() > 1);
+        let is_rebuilt =
+            |share: &Share| rebuilt.is_some_and(|rebuilt| rebuilt.source == share.source);
         let is_stale = |share: &Share| match share.status.map(|status| status.liveness) {
             Some(Liveness::Stale) => true,
-            Some(Liveness::Unproven) => was_stale,
+            Some(Liveness::Unproven) => was_stale && !is_rebuilt(share),
             Some(Liveness::Live) | None => false,
         };
         let mut members = Vec::new();
@@ -86,10 +100,14 @@ impl Export {
             };
             let stale_or_drained =
                 is_stale(share) || cluster_drained || spec.is_some_and(|spec| spec.drained);
+            // The rebuilt cluster's pods have the same names as the dead ones.
+            let is_replaced = is_stale(share) && with_beacon().any(|other| !is_stale(other));
+            let keeps_name = spec.is_some_and(keeps_names) && !is_replaced;
             let targets = share.targets.iter().cloned();
             members.extend(targets.map(|target| Member {
                 target,
                 stale_or_drained,
+                keeps_name,
             }));
         }
         let present = || {
@@ -121,6 +139,10 @@ impl Export {
     }
 }
 
+fn keeps_names(spec: &Spec) -> bool {
+    spec.publish_not_ready && !spec.drained
+}
+
 /// The AWS controller publishes no spec, so its ports and families are those of its endpoints.
 fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Arc<Spec> {
     let targets = || shares.iter().flat_map(|share| &share.targets);
@@ -144,6 +166,7 @@ fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Arc
         annotations: Metadata::new(),
         drained: false,
         cluster_drained: false,
+        publish_not_ready: false,
     })
 }
 

@@ -77,8 +77,10 @@ pub fn groups(
     let mut ports_of: BTreeMap<(usize, SliceEndpoint), BTreeSet<Port>> = BTreeMap::new();
     for route in &routes {
         let source = &route.member.target.endpoint;
-        let withheld =
-            route.member.stale_or_drained && failing_over.contains(&route.port_and_family());
+        let keeps_name = route.member.keeps_name && shape.service_type == ServiceType::Headless;
+        let withheld = route.member.stale_or_drained
+            && !keeps_name
+            && failing_over.contains(&route.port_and_family());
         let endpoint = Endpoint {
             ready: source.ready && !withheld,
             serving: source.serving && !withheld,

@@ -160,18 +160,15 @@ impl Peers {
             .any(|peer| peer.beacon.full.contains(&namespace) && !self.is_overdue(peer))
     }
 
-    /// The cluster with an older claim to `own`'s id. Without a claim of ours, any is older.
-    pub fn older_claim(&self, own: &Source, claimed: Option<u64>) -> Option<&Beacon> {
-        let duplicates = self
-            .peers
-            .iter()
-            .filter(|(source, _)| source.cluster == own.cluster && *source != own);
-        duplicates
-            .filter(|(source, peer)| {
-                claimed.is_none_or(|ours| (peer.beacon.claimed, *source) < (ours, own))
-            })
-            .map(|(_, peer)| &peer.beacon)
-            .next()
+    /// The clusters with an older claim to `own`'s id. Without a claim of ours, every one is older.
+    pub fn older_claims(&self, own: &Source, claimed: Option<u64>) -> Vec<&Peer> {
+        let peers = self.peers.iter();
+        let duplicates =
+            peers.filter(|(source, _)| source.cluster == own.cluster && *source != own);
+        let older = duplicates.filter(|(source, peer)| {
+            claimed.is_none_or(|ours| (peer.beacon.claimed, *source) < (ours, own))
+        });
+        older.map(|(_, peer)| peer).collect()
     }
 
     /// Takes in one successful read of the feed.

@@ -102,6 +102,7 @@ impl Peer {
             change_feed: true,
             poll_interval: Duration::from_secs(6),
             cluster_ttl: Duration::from_secs(120),
+            replace_silent_cluster: false,
             empty_service_ttl: Duration::from_secs(300),
             create_namespaces: true,
             tags: Vec::new(),
@@ -233,6 +234,7 @@ fn local_export(hosts: &Hosts) -> LocalExport {
         annotations: Default::default(),
         drained: false,
         cluster_drained: false,
+        publish_not_ready: false,
     };
     LocalExport {
         spec: Arc::new(spec),

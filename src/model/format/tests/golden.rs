@@ -206,6 +206,7 @@ fn a_beacon() {
         sequence: 5,
         forgotten: 0,
         drained: false,
+        replaces: false,
         service: "srv-abcdefghijklmnop".into(),
         brief: None,
         blind: false,

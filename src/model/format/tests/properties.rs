@@ -57,6 +57,7 @@ fn any_beacon(random: &mut Rng, writer: &Identity) -> Beacon {
         sequence: 0,
         forgotten: 0,
         drained: random.bool(),
+replaces: random.bool(),
         service: "arn:aws-us-gov:servicediscovery:us-gov-west-1:111122223333:service/srv-abcdefghijklmnop".into(),
 brief: None,
 blind: true,

@@ -219,3 +219,70 @@ fn the_result_does_not_depend_on_the_order_of_clusters_or_instances() {
         }
     });
 }
+
+/// The last byte of each ready address.
+fn ready_hosts(shares: &[Share], was_stale: bool) -> Vec<String> {
+    let exports = Export::remote(shares, |cluster| was_stale && cluster.as_str() == "a");
+    let policy = Policy {
+        failover_min_share: 0.1,
+        zones: &ZoneMap::default(),
+    };
+    let groups = groups(&merge(&exports).unwrap().shape, &exports, &[], &policy);
+    let endpoints = groups.iter().flat_map(|group| group.endpoints.values());
+    let ready = endpoints.filter(|entry| entry.endpoint.ready);
+    ready
+        .map(|entry| entry.endpoint.address.to_string().replace("10.0.0.", ""))
+        .collect()
+}
+
+fn quorum_member(cluster: &str, host: u8, drained: bool) -> Share {
+    let spec = Spec {
+        service_type: ServiceType::Headless,
+        publish_not_ready: true,
+        drained,
+        ..spec(5, &[("http", 80)])
+    };
+    share(cluster, [record(&spec, 1, Some(target(host, true)))])
+}
+
+#[test]
+fn members_that_publish_unready_addresses_lose_their_names_only_to_a_drain_of_their_export() {
+    for (liveness, cluster_drained, export_drained, ready) in [
+        (Liveness::Stale, false, false, vec!["1", "2"]),
+        (Liveness::Live, true, false, vec!["1", "2"]),
+        (Liveness::Live, false, true, vec!["2"]),
+    ] {
+        let a = with_status(
+            quorum_member("a", 1, export_drained),
+            liveness,
+            cluster_drained,
+        );
+        assert_eq!(
+            ready_hosts(&[a, quorum_member("b", 2, false)], false),
+            ready
+        );
+    }
+    // An older export makes the import a ClusterSetIP, which must not lead to dead pods.
+    let older = share(
+        "b",
+        [record(&spec(1, &[("http", 80)]), 1, Some(target(2, true)))],
+    );
+    let stale = with_status(quorum_member("a", 1, false), Liveness::Stale, false);
+    assert_eq!(ready_hosts(&[stale, older], false), ["2"]);
+}
+
+#[test]
+fn a_rebuilt_cluster_takes_over_from_the_old_one_also_after_a_restart_of_the_importer() {
+    let mut new = quorum_member("a", 2, false);
+    (new.source.writer, new.stamp) = (Writer::Uid("new".into()), 9);
+    for (old_is, new_is) in [
+        (Liveness::Stale, Liveness::Live),
+        (Liveness::Unproven, Liveness::Unproven),
+    ] {
+        let old = with_status(quorum_member("a", 1, false), old_is, false);
+        assert_eq!(
+            ready_hosts(&[old, with_status(new.clone(), new_is, false)], true),
+            ["2"]
+        );
+    }
+}

@@ -95,6 +95,7 @@ fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
         cluster: &identity("c0").cluster,
         local: Some(&export(&[1], &[])),
         own_sources: &[],
+        id_is_taken: false,
         view: None,
         reads_failing: false,
         origin: &Origin {

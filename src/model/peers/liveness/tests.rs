@@ -17,6 +17,7 @@ fn beacon(cluster: &str) -> Beacon {
         sequence: 0,
         forgotten: 0,
         drained: false,
+        replaces: false,
         service: String::new(),
         brief: None,
         blind: false,
@@ -273,15 +274,38 @@ fn of_two_clusters_with_one_id_exactly_one_gives_way_even_to_a_stale_one() {
         assert_eq!(reader.liveness_of_a(), Liveness::Stale);
         let Reader { peers, a, b, .. } = &reader;
         let gives_way = |own: &Beacon| {
-            peers
-                .older_claim(&own.source(), Some(own.claimed))
-                .is_some()
+            !peers
+                .older_claims(&own.source(), Some(own.claimed))
+                .is_empty()
         };
         assert_eq!(
             (gives_way(a), gives_way(b)),
             (!second_gives_way, second_gives_way)
         );
-        assert_eq!(peers.older_claim(&b.source(), None), Some(a));
-        assert_eq!(peers.older_claim(&identity("c").source(), None), None);
+        assert_eq!(peers.older_claims(&b.source(), None)[0].beacon, *a);
+        assert!(peers.older_claims(&identity("c").source(), None).is_empty());
+    }
+}
+
+#[test]
+fn an_older_claim_is_replaced_only_if_asked_and_only_from_stale_until_live() {
+    use crate::model::export::{Claim, Replace};
+
+    let mut reader = Reader::new(TTL);
+    (reader.b.cluster, reader.b.claimed) = (reader.a.cluster.clone(), 101);
+    for (seconds, moving, replacing) in [
+        (2, "b", [false, false, true]),
+        (2 * TTL, "b", [false, true, true]),
+        (6, "ab", [false, false, false]),
+    ] {
+        reader.pass(seconds, moving);
+        let claims = [Replace::Never, Replace::OnceStale, Replace::UntilLive].map(|replace| {
+            Claim::judge(&reader.peers, Some(&reader.b.source()), Some(101), replace)
+        });
+        let lost = || Claim::Lost(reader.a.uid.clone());
+        assert_eq!(
+            claims,
+            replacing.map(|yes| if yes { Claim::Replacing } else { lost() })
+        );
     }
 }

@@ -215,11 +215,13 @@ async fn what_cannot_be_exported_is_named_and_the_rest_arrives_with_its_hints() 
     a.write_slice_with(WEB, 0, &[], json!({"endpoints": all[..2]}))
         .await?;
     await_zones(&[None]).await?;
-    let calls = lab.cloud_map.calls_and_mark(mark).0;
-    let writes = calls
-        .iter()
-        .filter(|call| call.is_write() && call.service.as_deref() == Some("web"));
-    assert_eq!(writes.count(), 1);
+    let writes = lab.cloud_map.calls_since(mark).writes();
+    assert_eq!(
+        writes
+            .matching(|call| call.service.as_deref() == Some("web"))
+            .len(),
+        1
+    );
 
     a.write_slice_with(WEB, 0, &[], json!({"endpoints": all[2..]}))
         .await?;

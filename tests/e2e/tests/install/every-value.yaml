@@ -28,6 +28,7 @@ changeFeed: false
 pollInterval: 500ms
 clusterTtl: 0
 failoverMinShare: 0
+replaceSilentCluster: true
 drained: true
 confirmMoveFrom: ["old,one us-west-2 - per-namespace", "old us-east-1 111122223333 single:mesh"]
 takeoverGracePeriod: 1h

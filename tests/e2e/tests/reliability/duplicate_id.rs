@@ -1,9 +1,11 @@
 //! Two clusters with one id.
 
 use anyhow::{Result, ensure};
-use mcs_lab::{Condition, Lab, eventually};
+use mcs_lab::{CLUSTERSET, Condition, Lab, eventually};
 
-use crate::support::{Exported, Sentry, ensure_mentions, ensure_no_calls, registered, seconds};
+use crate::support::{
+    Exported, Sentry, ensure_mentions, ensure_no_calls, registered, seconds, service_writes,
+};
 
 const WEB: &str = "shop/web";
 
@@ -87,4 +89,64 @@ async fn of_twins_that_start_together_one_gives_way_and_leaves_no_instance() -> 
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_if_told_and_steps_back()
+-> Result<()> {
+    let lab = Lab::start(2).await?;
+    let launch = |cluster| {
+        lab.controller(cluster)
+            .flags(["--cluster-ttl=8s", "--cluster-id=a"])
+    };
+    let (old, new) = (lab.a(), lab.b());
+    let original = launch(old).start().await?;
+    let old_web = Exported::create(&lab, old, WEB, 2).await?;
+    old.await_condition(WEB, "Ready=True").await?;
+    let feed = || {
+        lab.cloud_map
+            .admin()
+            .instances("cloudmap-mcs.internal", CLUSTERSET)
+    };
+    eventually("a beacon", async || Ok(ensure!(!feed().is_empty()))).await?;
+    original.kill();
+    let mark = lab.cloud_map.mark();
+
+    let new_web = Exported::create(&lab, new, WEB, 1).await?;
+    let waiting = launch(new).start().await?;
+    new.await_condition(WEB, "Ready=False/Failed").await?;
+    new.await_ready(WEB, &new_web.endpoints).await?;
+    waiting.kill();
+
+    // No other beacon moves, so it must find the old one stale by its own.
+    let rebuilt = launch(new)
+        .flag("--replace-silent-cluster=true")
+        .start()
+        .await?;
+    new.await_condition(WEB, "Ready=True").await?;
+    assert_eq!(registered(&lab)[WEB].len(), 3);
+    eventually("the beacon to record it", async || {
+        Ok(ensure!(
+            feed()
+                .values()
+                .any(|beacon| beacon.contains_key("MCS_REPLACES"))
+        ))
+    })
+    .await?;
+    rebuilt.restart().await?;
+    new.ensure_condition(WEB, "Ready=True", seconds(4)).await?;
+
+    original.restart().await?;
+    new.await_condition(WEB, "Ready=False/Failed").await?;
+    eventually("the new cluster's instances to go", async || {
+        Ok(ensure!(
+            registered(&lab)[WEB] == Vec::from_iter(old_web.addresses())
+        ))
+    })
+    .await?;
+    new.await_ready(WEB, old_web.endpoints.iter().chain(&new_web.endpoints))
+        .await?;
+    // One registration and one deregistration: its own.
+    assert_eq!(service_writes(&lab, mark).len(), 2);
+    Ok(())
 }
