@@ -219,7 +219,7 @@ async fn what_cannot_be_exported_is_named_and_the_rest_arrives_with_its_hints() 
     assert_eq!(
         writes
             .matching(|call| call.service.as_deref() == Some("web"))
-            .len(),
+            .count(),
         1
     );
 

@@ -147,6 +147,6 @@ async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_if_told_and_ste
     new.await_ready(WEB, old_web.endpoints.iter().chain(&new_web.endpoints))
         .await?;
     // One registration and one deregistration: its own.
-    assert_eq!(service_writes(&lab, mark).len(), 2);
+    assert_eq!(service_writes(&lab, mark).count(), 2);
     Ok(())
 }

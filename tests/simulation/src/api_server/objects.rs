@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -158,9 +158,23 @@ impl Objects {
             let message = "spec.clusterIPs: provided IP is already allocated";
             return Err(Refusal(422, "Invalid", message.into()));
         }
-        spec["clusterIPs"] = json!([spec["clusterIP"]]);
-        spec["ipFamilies"] = json!(["IPv4"]);
+        if spec["clusterIPs"].is_null() {
+            spec["clusterIPs"] = json!([spec["clusterIP"]]);
+        }
+        self.assign_families(spec);
         Ok(())
+    }
+
+    /// The cluster is dual-stack, with IPv4 first.
+    fn assign_families(&self, spec: &mut Value) {
+        spec["ipFamilies"] = json!(["IPv4"]);
+        if spec["ipFamilyPolicy"] == "PreferDualStack" {
+            spec["ipFamilies"] = json!(["IPv4", "IPv6"]);
+            if spec["clusterIP"] != "None" && spec["clusterIPs"][1].is_null() {
+                let free = Ipv6Addr::from_bits(0xfd99 << 112 | u128::from(self.version()));
+                spec["clusterIPs"] = json!([spec["clusterIP"], free]);
+            }
+        }
     }
 
     pub fn create(&mut self, author: Author, name: &Name, object: Value) -> Answer {
@@ -190,6 +204,9 @@ impl Objects {
         if name.kind == Kind::Service && object["spec"]["clusterIP"] != old["spec"]["clusterIP"] {
             let message = "spec.clusterIPs[0]: may not change once set";
             return Err(Refusal(422, "Invalid", message.into()));
+        }
+        if name.kind == Kind::Service {
+            self.assign_families(&mut object["spec"]);
         }
         if object == *old {
             return Ok(old);

@@ -53,6 +53,7 @@ fn alter(workload: &mut Workload, last_host: &mut u32, rng: &mut Rng) {
     if !workload.is_offered() {
         if !workload.has_service {
             workload.headless = rng.u8(..10) == 0;
+            workload.dual_stack = rng.u8(..4) == 0;
         }
         (workload.has_service, workload.exported) = (true, true);
         return (0..rng.u8(..3)).for_each(|_| add(workload, Pod::Ready));
@@ -83,6 +84,7 @@ fn alter(workload: &mut Workload, last_host: &mut u32, rng: &mut Rng) {
                 add(workload, Pod::Ready);
             }
         }
+        (34..36, _) => workload.has_unusable_parts ^= true,
         (32..34, _) => add(workload, Pod::Unready),
         _ => add(workload, Pod::Ready),
     }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use clap::Parser;
-use cloudmap_mcs::testing::{Cli, Connections, Metrics, ServiceKey, WallClock, run_controller};
+use cloudmap_mcs::testing::{
+    Cli, Connections, Metrics, ServiceKey, Switch, WallClock, run_controller,
+};
 use cloudmap_sim::{DEFAULT_REGION, Simulator};
 use fastrand::Rng;
 use k8s_openapi::jiff::SignedDuration;
@@ -21,6 +23,8 @@ use crate::peer::{CLUSTERSET, time_of_day};
 
 pub struct Cluster {
     pub name: &'static str,
+    /// The same, unless it has taken another cluster's.
+    pub id: &'static str,
     pub api: ApiServer,
     pub workloads: BTreeMap<ServiceKey, Workload>,
     pub drained: bool,
@@ -46,6 +50,7 @@ impl Cluster {
         let replicas = 1 + usize::from(cli.controller.leader_elect);
         let cluster = Self {
             name,
+            id: name,
             api: ApiServer::new(name, WallClock::starting_at(time_of_day(simulator)), rng),
             workloads: BTreeMap::new(),
             drained: false,
@@ -58,6 +63,22 @@ impl Cluster {
         };
         cluster.create_namespace("kube-system");
         cluster
+    }
+
+    pub fn is_duplicate(&self) -> bool {
+        self.id != self.name
+    }
+
+    pub fn uses_the_feed(&self) -> bool {
+        self.cli.controller.change_feed == Switch::On
+    }
+
+    pub fn uid(&self) -> String {
+        let system = self
+            .api
+            .objects()
+            .get(&Kind::Namespace.named("", "kube-system"));
+        system.unwrap()["metadata"]["uid"].as_str().unwrap().into()
     }
 
     pub fn has_namespace(&self, namespace: &str) -> bool {

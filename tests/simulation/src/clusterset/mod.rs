@@ -108,7 +108,11 @@ impl Story {
 
 async fn tell(seed: u64) -> anyhow::Result<()> {
     let mut story = Story::new(seed);
-    for _ in 0..ROUNDS {
+    for round in 0..ROUNDS {
+        if round == 1 {
+            story.world.maybe_add_duplicate();
+            story.referee.follow_new_clusters(&story.world);
+        }
         story.stir().await?;
         story.settle().await?;
     }

@@ -35,6 +35,9 @@ pub struct Referee {
     /// The part of `offered` that is ready.
     ready: BTreeSet<(ServiceKey, Route)>,
     excuses: Excuses,
+    /// The cluster that has another's id, and every route that it has offered.
+    duplicate: Option<(usize, &'static str)>,
+    duplicates_routes: BTreeSet<Route>,
     /// When a controller last wrote anything but a beacon or a Lease.
     pub last_write: Instant,
 }
@@ -64,10 +67,10 @@ struct Record {
     beacon_moved: Instant,
 }
 
-impl Referee {
-    pub fn new(world: &World) -> Self {
+impl Record {
+    fn new() -> Self {
         let now = Instant::now();
-        let record = |_| Record {
+        Self {
             changes_seen: 0,
             makers: BTreeMap::new(),
             slices: BTreeMap::new(),
@@ -75,19 +78,34 @@ impl Referee {
             ended_unseen: BTreeSet::new(),
             beacon: Vec::new(),
             beacon_moved: now,
-        };
+        }
+    }
+}
+
+impl Referee {
+    pub fn new(world: &World) -> Self {
+        let now = Instant::now();
         let foreign = world.simulator.admin().all_instances().into_iter();
         Self {
             began: now,
-            clusters: world.clusters.iter().map(record).collect(),
+            clusters: world.clusters.iter().map(|_| Record::new()).collect(),
             calls_seen: Mark::default(),
             writers: foreign.map(|found| (found.id, OUTSIDE.into())).collect(),
             refusals: BTreeMap::new(),
             offered: BTreeSet::new(),
             ready: BTreeSet::new(),
             excuses: Excuses::default(),
+            duplicate: None,
+            duplicates_routes: BTreeSet::new(),
             last_write: now,
         }
+    }
+
+    pub fn follow_new_clusters(&mut self, world: &World) {
+        self.clusters.resize_with(world.clusters.len(), Record::new);
+        let mut clusters = world.clusters.iter().enumerate();
+        self.duplicate = clusters
+            .find_map(|(index, cluster)| cluster.is_duplicate().then_some((index, cluster.id)));
     }
 
     pub fn expect_late_watches(&mut self, cluster: usize, trouble_ends: Instant) {
@@ -119,13 +137,15 @@ impl Referee {
                             .headless
                             .extend(workload.headless.then(|| key.clone()));
                         if workload.drained || cluster.drained {
-                            excuses.sidelined.insert(cluster.name);
+                            excuses.sidelined.insert(cluster.id);
                         }
                     }
                     None => record.ended_unseen.extend(late.then(|| key.clone())),
                 }
                 for (route, is_ready) in routes::offered(cluster, key) {
                     offered.insert((key.clone(), route.clone()));
+                    self.duplicates_routes
+                        .extend(cluster.is_duplicate().then(|| route.clone()));
                     if !is_ready {
                         excuses.unready.insert((key.clone(), route));
                         continue;
@@ -139,7 +159,7 @@ impl Referee {
             }
             excuses
                 .sidelined
-                .extend(cluster.drained.then_some(cluster.name));
+                .extend(cluster.drained.then_some(cluster.id));
         }
         let before = std::mem::replace(&mut self.ready, ready);
         excuses.interrupted.extend(&before - &self.ready);
@@ -155,7 +175,8 @@ impl Referee {
             .admin()
             .instances(&feed.namespace, &feed.service);
         for (cluster, record) in world.clusters.iter().zip(&mut self.clusters) {
-            let own = beacons.values().filter(|b| b["CLUSTER_ID"] == cluster.name);
+            let uid = cluster.uid();
+            let own = beacons.values().filter(|b| b["MCS_UID"] == uid);
             let newest = own
                 .map(|beacon| vec![beacon["MCS_EPOCH"].clone(), beacon["MCS_HEARTBEAT"].clone()])
                 .max_by_key(|position| (position[0].clone(), position[1].parse::<u64>().unwrap()));
@@ -164,7 +185,7 @@ impl Referee {
                 record.beacon_moved = Instant::now();
             }
             if record.beacon_moved.elapsed() + LONGEST_LAG >= CLUSTER_TTL {
-                self.excuses.sidelined.insert(cluster.name);
+                self.excuses.sidelined.insert(cluster.id);
             }
         }
     }
@@ -258,13 +279,21 @@ impl Referee {
         self.last_write = Instant::now();
         ensure!(is_ours || only_marks_an_export(change), "it is foreign");
         match shown {
-            Some((key, before, after)) => self.judge_import(&key, change, &before, &after),
+            Some((key, before, after)) => self.judge_import(cluster, &key, change, &before, &after),
             None => Ok(()),
         }
     }
 
+    /// A duplicate's pods are promised only to itself, and the original's to everybody else.
+    fn is_promised(&self, cluster: usize, route: &Route) -> bool {
+        self.duplicate.is_none_or(|(duplicate, id)| {
+            route.cluster != id || self.duplicates_routes.contains(route) == (cluster == duplicate)
+        })
+    }
+
     fn judge_import(
         &self,
+        cluster: usize,
         key: &ServiceKey,
         change: &Change,
         before: &Routes,
@@ -280,6 +309,7 @@ impl Referee {
                 || excuses.interrupted.contains(&held)
                 || !was_ready && excuses.unready.contains(&held)
                 || excuses.damaged.contains(key)
+                || !self.is_promised(cluster, route)
             {
                 continue;
             }

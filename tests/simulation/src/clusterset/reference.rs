@@ -18,6 +18,7 @@ const FAILOVER_MIN_SHARE: f64 = 0.1;
 
 struct Import {
     headless: bool,
+    families: usize,
     ports: BTreeSet<(String, u64)>,
     clusters: Value,
     routes: Routes,
@@ -26,8 +27,8 @@ struct Import {
 /// Fails with the first difference.
 pub fn compare(world: &World) -> anyhow::Result<()> {
     for key in &world.keys {
-        let import = import_of(world, key);
         for cluster in &world.clusters {
+            let import = import_of(world, cluster, key);
             compare_instances(world, cluster, key)
                 .and_then(|()| compare_export(cluster, key))
                 .and_then(|()| compare_import(cluster, key, import.as_ref()))
@@ -39,10 +40,7 @@ pub fn compare(world: &World) -> anyhow::Result<()> {
         .simulator
         .admin()
         .instances(&feed.namespace, &feed.service);
-    let speakers: BTreeSet<_> = beacons
-        .values()
-        .map(|beacon| &beacon["CLUSTER_ID"])
-        .collect();
+    let speakers: BTreeSet<_> = beacons.values().map(|beacon| &beacon["MCS_UID"]).collect();
     ensure!(
         speakers.len() == beacons.len(),
         "a beacon has leaked: {:?}",
@@ -51,15 +49,22 @@ pub fn compare(world: &World) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn import_of(world: &World, key: &ServiceKey) -> Option<Import> {
+/// A cluster with another's id exports only to itself.
+fn import_of(world: &World, importer: &Cluster, key: &ServiceKey) -> Option<Import> {
     let exporters = || {
         let clusters = world.clusters.iter();
+        let clusters =
+            clusters.filter(|cluster| !cluster.is_duplicate() || cluster.name == importer.name);
         clusters.filter_map(|cluster| Some((cluster, cluster.offers(key)?)))
     };
     let (_, oldest) = exporters().min_by_key(|(cluster, _)| {
         let name = Kind::ServiceExport.named(key.namespace(), key.name());
         let export = cluster.api.objects().get(&name).unwrap();
-        (text(&export["metadata"]["creationTimestamp"]), cluster.name)
+        (
+            text(&export["metadata"]["creationTimestamp"]),
+            cluster.id,
+            cluster.is_duplicate(),
+        )
     })?;
     let mut all = Vec::new();
     for (cluster, workload) in exporters() {
@@ -68,9 +73,11 @@ fn import_of(world: &World, key: &ServiceKey) -> Option<Import> {
         all.extend(offered.map(|(route, ready)| (route, ready, drained)));
     }
     let others_can_serve = |route: &Route| {
-        let ready = all
-            .iter()
-            .filter(|(other, ready, _)| *ready && other.port_name == route.port_name);
+        let ready = all.iter().filter(|(other, ready, _)| {
+            *ready
+                && other.port_name == route.port_name
+                && other.address.contains(':') == route.address.contains(':')
+        });
         let live = ready.clone().filter(|(.., drained)| !drained).count();
         live as f64 / ready.count() as f64 >= FAILOVER_MIN_SHARE
     };
@@ -86,8 +93,10 @@ fn import_of(world: &World, key: &ServiceKey) -> Option<Import> {
         ports: ports
             .map(|(name, port, _)| (name.into(), port.into()))
             .collect(),
-        clusters: exporters()
-            .map(|(cluster, _)| json!({"cluster": cluster.name}))
+        families: 1 + usize::from(exporters().any(|(_, workload)| workload.dual_stack)),
+        clusters: BTreeSet::from_iter(exporters().map(|(cluster, _)| cluster.id))
+            .into_iter()
+            .map(|id| json!({"cluster": id}))
             .collect(),
         routes: routes.collect(),
     })
@@ -114,9 +123,20 @@ fn compare_instances(world: &World, cluster: &Cluster, key: &ServiceKey) -> anyh
         .simulator
         .admin()
         .instances(&location.namespace, &location.service);
+    let uid = cluster.uid();
     own.retain(|_, instance| {
-        instance.contains_key("MCS_SPEC") && instance["CLUSTER_ID"] == cluster.name
+        instance
+            .get("MCS_SPEC")
+            .is_some_and(|spec| spec.split(';').nth(1) == Some(&uid))
     });
+    if cluster.is_duplicate() {
+        ensure!(
+            own.is_empty(),
+            "Cloud Map has {:?} of a duplicate",
+            own.keys()
+        );
+        return Ok(());
+    }
     let endpoints = own
         .values()
         .filter(|instance| !instance.contains_key("MCS_PLACEHOLDER"));
@@ -124,7 +144,10 @@ fn compare_instances(world: &World, cluster: &Cluster, key: &ServiceKey) -> anyh
         .map(|instance| {
             let route = Route {
                 cluster: cluster.name.into(),
-                address: instance["AWS_INSTANCE_IPV4"].clone(),
+                address: instance
+                    .get("AWS_INSTANCE_IPV4")
+                    .unwrap_or_else(|| &instance["AWS_INSTANCE_IPV6"])
+                    .clone(),
                 port_name: instance
                     .get("SERVICE_PORT_NAME")
                     .cloned()
@@ -161,8 +184,19 @@ fn compare_export(cluster: &Cluster, key: &ServiceKey) -> anyhow::Result<()> {
         metadata["deletionTimestamp"].is_null(),
         "the deleted export is still there"
     );
+    let causes = match cluster.offers(key) {
+        Some(_) if cluster.is_duplicate() => vec!["Duplicate cluster id"],
+        Some(workload) if workload.has_unusable_parts => {
+            let zone = (!workload.pods.is_empty()).then_some("rack 1");
+            ["FQDN", "239.1.1.1"].into_iter().chain(zone).collect()
+        }
+        _ => Vec::new(),
+    };
+    let status = export["status"].to_string();
     ensure!(
-        holds(&export, "Valid") == offered && holds(&export, "Ready") == offered,
+        holds(&export, "Valid") == offered
+            && holds(&export, "Ready") == (offered && causes.is_empty())
+            && causes.iter().all(|cause| status.contains(cause)),
         "the export has the status {}",
         export["status"]
     );
@@ -219,6 +253,7 @@ fn compare_import(
     };
     ensure!(
         spec["type"] == kind
+            && (wanted.headless || items(&spec["ips"]).count() == wanted.families)
             && ports(&import) == wanted.ports
             && import["status"]["clusters"] == wanted.clusters
             && holds(&import, "Ready"),

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::cluster::Cluster;
 use super::workload::Pod;
 use crate::api_server::Name;
-use crate::peer::{address, key};
+use crate::peer::key;
 
 /// One port of one endpoint.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,14 +37,16 @@ pub fn offered(cluster: &Cluster, key: &ServiceKey) -> Routes {
         return routes;
     };
     for (host, pod) in &workload.pods {
-        for (port_name, _, port) in workload.ports() {
-            let route = Route {
-                cluster: cluster.name.into(),
-                address: address(*host).to_string(),
-                port_name: port_name.into(),
-                port: port.into(),
-            };
-            routes.insert(route, *pod == Pod::Ready);
+        for address in workload.addresses(*host) {
+            for (port_name, _, port) in workload.ports() {
+                let route = Route {
+                    cluster: cluster.id.into(),
+                    address: address.to_string(),
+                    port_name: port_name.into(),
+                    port: port.into(),
+                };
+                routes.insert(route, *pod == Pod::Ready);
+            }
         }
     }
     routes

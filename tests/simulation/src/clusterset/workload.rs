@@ -1,6 +1,7 @@
 //! What a cluster's users want of one Service, and the objects that say so.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv6Addr};
 
 use cloudmap_mcs::api::marks;
 use cloudmap_mcs::testing::ServiceKey;
@@ -21,7 +22,10 @@ pub struct Workload {
     pub has_service: bool,
     pub exported: bool,
     pub headless: bool,
+    pub dual_stack: bool,
     pub drained: bool,
+    /// Its slices also have what Kubernetes accepts and Cloud Map must not get.
+    pub has_unusable_parts: bool,
     pub has_admin_port: bool,
     /// The pods serve `http` on another number.
     pub moved_port: bool,
@@ -41,6 +45,14 @@ impl Workload {
         ports
     }
 
+    pub fn addresses(&self, host: u32) -> Vec<IpAddr> {
+        let v6 = Ipv6Addr::from_bits(0xfd00 << 112 | u128::from(host));
+        [address(host)]
+            .into_iter()
+            .chain(self.dual_stack.then_some(v6.into()))
+            .collect()
+    }
+
     /// Brings the objects in line. The export of an earlier life must be gone.
     pub fn apply(&self, key: &ServiceKey, objects: &mut Objects) {
         let name = |kind: Kind| kind.named(key.namespace(), key.name());
@@ -49,11 +61,35 @@ impl Workload {
             (Kind::Service, self.has_service.then(|| self.service())),
             (
                 Kind::EndpointSlice,
-                self.has_service.then(|| self.slice(key)),
+                self.has_service.then(|| self.slice(key, "IPv4")),
             ),
             (Kind::ServiceExport, self.exported.then_some(drain)),
         ] {
             put(objects, &name(kind), object);
+        }
+        let unusable = |manager: &str, kind: &str, address: &str| {
+            let mut slice = self.slice(key, "IPv4");
+            slice["metadata"]["labels"][marks::SLICE_MANAGED_BY] = json!(manager);
+            (slice["addressType"], slice["endpoints"]) =
+                (json!(kind), json!([{"addresses": [address]}]));
+            self.has_unusable_parts.then_some(slice)
+        };
+        for (suffix, slice) in [
+            ("v6", self.dual_stack.then(|| self.slice(key, "IPv6"))),
+            ("fqdn", unusable("by-hand", "FQDN", "db.example.com")),
+            ("multicast", unusable("by-hand", "IPv4", "239.1.1.1")),
+            (
+                "copy",
+                unusable(
+                    "endpointslice-dispatch-controller.karmada.io",
+                    "IPv4",
+                    "10.8.8.8",
+                ),
+            ),
+        ] {
+            let name =
+                Kind::EndpointSlice.named(key.namespace(), &format!("{}-{suffix}", key.name()));
+            put(objects, &name, slice.filter(|_| self.has_service));
         }
     }
 
@@ -63,10 +99,13 @@ impl Workload {
         if self.headless {
             spec["clusterIP"] = json!("None");
         }
+        if self.dual_stack {
+            spec["ipFamilyPolicy"] = json!("PreferDualStack");
+        }
         json!({"spec": spec})
     }
 
-    fn slice(&self, key: &ServiceKey) -> Value {
+    fn slice(&self, key: &ServiceKey, family: &str) -> Value {
         let port = |(name, _, target)| json!({"name": name, "protocol": "TCP", "port": target});
         let endpoint = |(host, pod): (&u32, &Pod)| {
             let conditions = json!({
@@ -74,11 +113,13 @@ impl Workload {
                 "serving": *pod != Pod::Unready,
                 "terminating": *pod == Pod::Terminating,
             });
-            json!({"addresses": [address(*host)], "conditions": conditions})
+            let address = self.addresses(*host)[usize::from(family == "IPv6")];
+            let zone = self.has_unusable_parts.then_some("rack 1");
+            json!({"addresses": [address], "conditions": conditions, "zone": zone})
         };
         json!({
             "metadata": {"labels": {marks::SLICE_SERVICE: key.name()}},
-            "addressType": "IPv4",
+            "addressType": family,
             "ports": self.ports().into_iter().map(port).collect::<Value>(),
             "endpoints": self.pods.iter().map(endpoint).collect::<Value>(),
         })

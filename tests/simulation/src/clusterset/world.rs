@@ -115,6 +115,26 @@ impl World {
         world
     }
 
+    /// Now and then a fourth cluster starts under the id of the first, which has its beacon by now.
+    pub fn maybe_add_duplicate(&mut self) {
+        let (original, rng) = (&self.clusters[0], &mut self.rng);
+        if rng.u8(..3) > 0 || !original.uses_the_feed() {
+            return;
+        }
+        let (id, replaces) = (original.id, rng.bool());
+        let flags = flags(&self.layout, rng)
+            + &format!(" --change-feed=on --cluster-id={id} --replace-silent-cluster={replaces}");
+        info!("a duplicate of {id} runs with {flags}");
+        let mut cluster = Cluster::new("duplicate", &flags, &self.simulator, rng.fork());
+        (cluster.id, cluster.last_host) = (id, 5000);
+        NAMESPACES
+            .iter()
+            .for_each(|namespace| cluster.create_namespace(namespace));
+        let (index, replicas) = (self.clusters.len(), cluster.replicas());
+        self.clusters.push(cluster);
+        (0..replicas).for_each(|replica| self.start(index, replica));
+    }
+
     fn add_foreign_things(&mut self) {
         let (admin, shared) = (self.simulator.admin(), self.layout.locate(&self.keys[3]));
         let empty = self.layout.locate(&key("shop", FOREIGN_SERVICE));
