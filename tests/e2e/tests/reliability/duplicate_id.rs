@@ -108,7 +108,11 @@ async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_if_told_and_ste
             .admin()
             .instances("cloudmap-mcs.internal", CLUSTERSET)
     };
-    eventually("a beacon", async || Ok(ensure!(!feed().is_empty()))).await?;
+    eventually("a beacon", async || {
+        ensure!(!feed().is_empty());
+        Ok(())
+    })
+    .await?;
     original.kill();
     let mark = lab.cloud_map.mark();
 
@@ -126,11 +130,12 @@ async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_if_told_and_ste
     new.await_condition(WEB, "Ready=True").await?;
     assert_eq!(registered(&lab)[WEB].len(), 3);
     eventually("the beacon to record it", async || {
-        Ok(ensure!(
+        ensure!(
             feed()
                 .values()
                 .any(|beacon| beacon.contains_key("MCS_REPLACES"))
-        ))
+        );
+        Ok(())
     })
     .await?;
     rebuilt.restart().await?;
@@ -139,9 +144,8 @@ async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_if_told_and_ste
     original.restart().await?;
     new.await_condition(WEB, "Ready=False/Failed").await?;
     eventually("the new cluster's instances to go", async || {
-        Ok(ensure!(
-            registered(&lab)[WEB] == Vec::from_iter(old_web.addresses())
-        ))
+        ensure!(registered(&lab)[WEB] == Vec::from_iter(old_web.addresses()));
+        Ok(())
     })
     .await?;
     new.await_ready(WEB, old_web.endpoints.iter().chain(&new_web.endpoints))
