@@ -8,6 +8,7 @@ pub use crate::cloudmap::wire::{
 pub use crate::cloudmap::{
     Access, AccessSettings, CloudMap, Error, ErrorKind, Limits, Operation, Settings,
 };
+pub use crate::cluster::Connection;
 pub use crate::config::flags::Switch;
 pub use crate::controller::{Connections, run as run_controller};
 pub use crate::model::export::Progress;

@@ -29,6 +29,8 @@ pub const STAMP: &str = "cloudmap-mcs.internal/stamp";
 pub const STALE: &str = "cloudmap-mcs.internal/stale";
 /// On a spare derived Service of the AWS controller: when it will be deleted.
 pub const RETIRE_AT: &str = "cloudmap-mcs.internal/retire-at";
+/// On a derived Service: the optional fields that we set, so that defaults from others are left alone.
+pub const SET_FIELDS: &str = "cloudmap-mcs.internal/set-fields";
 /// On a Lease that we created, as opposed to one that the AWS controller left.
 pub const CREATED: &str = "cloudmap-mcs.internal/created";
 /// On the Lease: the holder that has stepped down.

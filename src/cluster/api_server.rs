@@ -14,6 +14,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tower::BoxError;
 use tracing::debug;
 
+use super::connection::Connection;
+use super::freshness::Freshness;
 use super::server_clock::ServerClock;
 use crate::api::marks;
 use crate::model::{ServiceKey, printable};
@@ -34,6 +36,9 @@ pub struct ClientLimits {
 pub struct ApiServer {
     pub client: Client,
     pub page_size: u32,
+    pub connection: Connection,
+    pub freshness: Arc<Freshness>,
+    pub metrics: Arc<Metrics>,
     clock: Arc<ServerClock>,
 }
 
@@ -42,24 +47,45 @@ pub fn custom_resource<K: Resource<DynamicType = ()>>() -> ApiResource {
     ApiResource::erase::<K>(&())
 }
 
+pub fn all_custom<K: Resource<DynamicType = ()>>(client: Client) -> Api<DynamicObject> {
+    Api::all_with(client, &custom_resource::<K>())
+}
+
 impl ApiServer {
-    /// Each call makes a client with a rate limit of its own.
-    pub fn new(bare: Client, limits: &ClientLimits, fence: Fence, metrics: Arc<Metrics>) -> Self {
-        let namespace = bare.default_namespace().to_owned();
+    pub fn new(
+        connection: impl Into<Connection>,
+        limits: &ClientLimits,
+        fence: Fence,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let connection = connection.into();
+        let namespace = connection.client().default_namespace().to_owned();
         let clock = Arc::<ServerClock>::default();
         let middleware = Arc::new(Middleware {
-            bare,
+            connection: connection.clone(),
             clock: clock.clone(),
             bucket: Mutex::new(Bucket::new(limits.qps, limits.burst.into())),
             limits: limits.clone(),
             fence,
-            metrics,
+            metrics: metrics.clone(),
         });
         let service = tower::service_fn(move |request| middleware.clone().send(request));
         Self {
             client: Client::new(service, namespace),
             page_size: limits.page_size,
+            connection,
+            freshness: Arc::default(),
+            metrics,
             clock,
+        }
+    }
+
+    /// A client on the same connections, with a rate limit of its own and without the fence.
+    pub fn unfenced(&self, limits: &ClientLimits) -> Self {
+        let (connection, metrics) = (self.connection.clone(), self.metrics.clone());
+        Self {
+            freshness: self.freshness.clone(),
+            ..Self::new(connection, limits, Fence::default(), metrics)
         }
     }
 
@@ -69,7 +95,7 @@ impl ApiServer {
     }
 
     pub fn all_custom<K: Resource<DynamicType = ()>>(&self) -> Api<DynamicObject> {
-        Api::all_with(self.client.clone(), &custom_resource::<K>())
+        all_custom::<K>(self.client.clone())
     }
 
     pub fn custom<K: Resource<DynamicType = ()>>(&self, namespace: &str) -> Api<DynamicObject> {
@@ -108,7 +134,7 @@ impl ApiServer {
 }
 
 struct Middleware {
-    bare: Client,
+    connection: Connection,
     clock: Arc<ServerClock>,
     /// tokio's lock is fair, so requests pass in the order in which they came.
     bucket: Mutex<Bucket>,
@@ -135,9 +161,9 @@ impl Middleware {
             "list" | "watch" => (self.limits.list_timeout, "--kube-api-list-timeout"),
             _ => (self.limits.timeout, "--kube-api-timeout"),
         };
-        let started = Instant::now();
+        let (started, generation) = (Instant::now(), self.connection.generation());
         let exchange = async {
-            let response = self.bare.send(request).await?;
+            let response = self.connection.client().send(request).await?;
             self.clock.observe(response.headers(), started.elapsed());
             if verb == "watch" {
                 return Ok(response);
@@ -149,6 +175,7 @@ impl Middleware {
             ))
         };
         let outcome: Result<_, BoxError> = timeout(deadline, exchange).await.unwrap_or_else(|_| {
+            self.connection.reconnect(generation);
             let deadline = humantime::format_duration(deadline);
             Err(format!("the API server did not answer within {deadline} ({flag})").into())
         });

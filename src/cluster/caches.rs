@@ -5,6 +5,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::Api;
 use kube_runtime::watcher::Config;
 
+use super::api_server::all_custom;
 use super::projections::{AwsSlice, NamespaceObject};
 use super::store::Reflect;
 use super::watch::watch;
@@ -76,7 +77,7 @@ impl Caches {
             services.push(&import.services);
             slices.push(&import.slices);
         }
-        let all = || Config::default().page_size(api.page_size);
+        let all = Config::default;
         let not_ours = format!("{}!={}", marks::SLICE_MANAGED_BY, marks::CONTROLLER);
         let (which_services, which_slices) = match mode {
             Mode::Both => (all(), all()),
@@ -86,22 +87,21 @@ impl Caches {
                 all().labels(marks::MCS_SERVICE),
             ),
         };
-        let client = || api.client.clone();
         tokio::join!(
             biased;
-            async { watch("Namespace", Api::all(client()), all(), &[&self.namespaces]).await },
-            watch("Service", Api::all(client()), which_services, &services),
-            watch("EndpointSlice", Api::all(client()), which_slices, &slices),
+            async { watch(api, "Namespace", Api::all, all(), &[&self.namespaces]).await },
+            watch(api, "Service", Api::all, which_services, &services),
+            watch(api, "EndpointSlice", Api::all, which_slices, &slices),
             async {
                 if mode.exports() {
-                    let exports = api.all_custom::<ServiceExport>();
-                    watch("ServiceExport", exports, all(), &[&export.exports]).await;
+                    let exports = all_custom::<ServiceExport>;
+                    watch(api, "ServiceExport", exports, all(), &[&export.exports]).await;
                 }
             },
             async {
                 if mode.imports() {
-                    let imports = api.all_custom::<ServiceImport>();
-                    watch("ServiceImport", imports, all(), &[&import.imports]).await;
+                    let imports = all_custom::<ServiceImport>;
+                    watch(api, "ServiceImport", imports, all(), &[&import.imports]).await;
                 }
             },
         );

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{debug, info, warn};
 
 use super::watch::watch;
-use super::{ApiServer, Failure, Projection, Store};
+use super::{ApiServer, ClientLimits, Failure, Projection, Store};
 use crate::api::marks;
 use crate::model::{ServiceKey, printable};
 use crate::tasks::{Fence, WallClock};
@@ -49,9 +49,18 @@ pub fn shows_aws_controller(lease: &Lease) -> bool {
         || holder(lease).is_some_and(|holder| !is_ours(holder))
 }
 
+/// Why the lead was lost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Loss {
+    /// The API server did not answer, or failed. No other replica may be able to lead either.
+    Unreachable,
+    /// Another replica holds the Lease, or the API server refused to renew it.
+    Refused,
+}
+
 pub struct Elector {
     api: Api<Lease>,
-    page_size: u32,
+    server: ApiServer,
     key: ServiceKey,
     name: String,
     fence: Fence,
@@ -61,13 +70,26 @@ pub struct Elector {
 }
 
 impl Elector {
-    /// `api` must not be behind `fence`, which this opens only while it leads.
-    pub fn new(api: &ApiServer, namespace: &str, fence: Fence, clock: WallClock) -> Self {
+    /// Closes `fence`, and opens it only while this replica leads.
+    pub fn new(
+        api: &ApiServer,
+        limits: &ClientLimits,
+        namespace: &str,
+        fence: Fence,
+        clock: WallClock,
+    ) -> Self {
+        // A renewal never waits behind other requests, and one that hangs leaves time for another.
+        let api = api.unfenced(&ClientLimits {
+            qps: 10.0,
+            burst: 10,
+            timeout: limits.timeout.min(RENEW_DEADLINE / 2),
+            ..limits.clone()
+        });
         fence.open_until(Instant::now());
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "unnamed".into());
         Self {
             api: Api::namespaced(api.client.clone(), namespace),
-            page_size: api.page_size,
+            server: api,
             key: ServiceKey::unchecked(namespace, marks::LEASE),
             name: format!("{host}_{}_{:08x}", marks::CONTROLLER, fastrand::u32(..)),
             fence,
@@ -80,13 +102,8 @@ impl Elector {
     /// Watches the Lease, until dropped.
     pub async fn run(&self) {
         let only_ours = Config::default().fields(&format!("metadata.name={}", marks::LEASE));
-        watch(
-            "Lease",
-            self.api.clone(),
-            only_ours.page_size(self.page_size),
-            &[&self.watched],
-        )
-        .await;
+        let leases = |client| Api::namespaced(client, self.key.namespace());
+        watch(&self.server, "Lease", leases, only_ours, &[&self.watched]).await;
     }
 
     /// Waits for the lead. Returns the deadline to pass to [`Self::hold`].
@@ -151,43 +168,79 @@ impl Elector {
     }
 
     /// Renews the Lease, and returns when the lead is lost.
-    pub async fn hold(&self, mut deadline: Instant) {
-        let mut cause = String::from("the API server did not answer");
-        loop {
+    pub async fn hold(&self, mut deadline: Instant) -> Loss {
+        let cause = loop {
             sleep_until(deadline - RENEW_DEADLINE + RENEW_INTERVAL).await;
+            let mut cause = Failure::Unavailable("the Lease was not renewed in time".into());
             let renewed = timeout_at(deadline, self.renew(&mut cause)).await;
             // A process that was suspended finds both the answer and the deadline waiting.
             match renewed.ok().flatten().filter(|_| Instant::now() < deadline) {
                 Some(sent) => deadline = sent + RENEW_DEADLINE,
-                None => break,
+                None => break cause,
             }
             self.fence.open_until(deadline);
-        }
+        };
         self.fence.open_until(Instant::now());
         *self.held.lock() = None;
-        warn!(cause, "lost the lead, and stopped writing");
+        warn!(cause = %cause, "lost the lead, and stopped writing");
+        match cause {
+            Failure::Unavailable(_) => Loss::Unreachable,
+            Failure::Outdated(_) | Failure::Rejected(_) => Loss::Refused,
+        }
     }
 
     /// Returns when the successful attempt was sent, or `None` if another holds the Lease.
-    async fn renew(&self, cause: &mut String) -> Option<Instant> {
+    async fn renew(&self, cause: &mut Failure) -> Option<Instant> {
         loop {
             let (sent, held) = (Instant::now(), self.held.lock().clone());
-            match timeout(RENEW_INTERVAL * 2, self.write(held)).await {
-                Ok(Ok(())) => return Some(sent),
-                Ok(Err(error)) => *cause = Failure::from(error).to_string(),
-                Err(_) => {}
+            match self.write(held).await {
+                Ok(()) => return Some(sent),
+                Err(error) => *cause = error.into(),
             }
-            if let Ok(Ok(current)) = timeout(RENEW_INTERVAL, self.api.get_opt(marks::LEASE)).await {
+            if let Some(current) = self.read().await {
                 if current
                     .as_ref()
                     .is_some_and(|lease| holder(lease) != Some(&self.name))
                 {
-                    *cause = "another replica holds the Lease".into();
+                    *cause = Failure::Outdated("another replica holds the Lease".into());
                     return None;
                 }
                 *self.held.lock() = current;
             }
             sleep(RENEW_INTERVAL / 4).await;
+        }
+    }
+
+    /// `None` if no answer comes soon. The failure of the write before it is the one to report.
+    async fn read(&self) -> Option<Option<Lease>> {
+        timeout(RENEW_INTERVAL, self.api.get_opt(marks::LEASE))
+            .await
+            .ok()?
+            .ok()
+    }
+
+    /// Runs `work` until another replica is seen to hold the Lease.
+    pub async fn while_no_other_leads(&self, work: impl Future<Output = ()>) {
+        let is_others = |lease: &Lease| holder(lease).is_some_and(|holder| holder != self.name);
+        // After a suspension the watch is behind.
+        if self.read().await.flatten().as_ref().is_some_and(is_others) {
+            return;
+        }
+        // The watch may still show the holder before us, so only a change counts.
+        let before = self.watched.get(&self.key);
+        let taken = async {
+            loop {
+                let (changed, lease) = (self.watched.changed(), self.watched.get(&self.key));
+                if lease != before && lease.as_deref().is_some_and(is_others) {
+                    return;
+                }
+                changed.await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = taken => {}
+            () = work => {}
         }
     }
 
@@ -233,14 +286,18 @@ impl Elector {
             return;
         }
         // A renewal may still be under way, and make the first attempt conflict.
+        let mut cause = String::from("the API server did not answer");
         let attempts = async {
             while let Err(error) = self.mark_released().await {
-                debug!(error = %Failure::from(error), "the Lease was not released");
+                cause = Failure::from(error).to_string();
                 sleep(RENEW_INTERVAL / 8).await;
             }
         };
         if timeout(RENEW_INTERVAL, attempts).await.is_err() {
-            warn!("could not release the Lease. A standby takes over when it runs out");
+            warn!(
+                cause,
+                "could not release the Lease. A standby takes over when it runs out"
+            );
         }
     }
 

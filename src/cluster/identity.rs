@@ -5,6 +5,7 @@ use std::str::FromStr;
 use kube_runtime::watcher::Config;
 use tracing::warn;
 
+use super::api_server::all_custom;
 use super::projections::{NamespaceObject, PropertyValue};
 use super::watch::watch;
 use super::{ApiServer, Store};
@@ -56,14 +57,8 @@ impl IdentitySource {
     /// Keeps the properties current, if they are needed at all.
     pub async fn run(&self, api: &ApiServer) {
         if self.needs_properties() {
-            let (properties, all) = (api.all_custom::<ClusterProperty>(), Config::default());
-            watch(
-                "ClusterProperty",
-                properties,
-                all.page_size(api.page_size),
-                &[&self.properties],
-            )
-            .await;
+            let (properties, all) = (all_custom::<ClusterProperty>, Config::default());
+            watch(api, "ClusterProperty", properties, all, &[&self.properties]).await;
         }
     }
 

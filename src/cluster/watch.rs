@@ -8,13 +8,15 @@ use std::time::Duration;
 use futures::channel::mpsc::{Sender, channel};
 use futures::future::join_all;
 use futures::{SinkExt, StreamExt};
-use kube::{Api, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use kube_runtime::watcher::{Config, Error, Event, watcher};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, debug, info, info_span, warn};
 
+use super::api_server::ApiServer;
 use super::store::Reflect;
+use super::supervisor::Supervisor;
 use crate::api::INSTALL_COMMAND;
 use crate::tasks::Backoff;
 use crate::telemetry::logs::describe;
@@ -28,23 +30,36 @@ const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(120);
 const BUFFER: usize = 16;
 
 /// Runs until dropped. A failure leaves the stores as they are.
-pub async fn watch<K>(kind: &str, api: Api<K>, config: Config, stores: &[&dyn Reflect<K>])
-where
+pub async fn watch<K>(
+    server: &ApiServer,
+    kind: &'static str,
+    api: impl FnOnce(Client) -> Api<K>,
+    config: Config,
+    stores: &[&dyn Reflect<K>],
+) where
     K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
+    let supervisor = Supervisor::new(kind, server);
+    let (api, config) = (api(supervisor.client()), config.page_size(server.page_size));
     let start = |store| {
         let (sender, events) = channel(BUFFER);
         (sender, Reflect::reflect(store, events.boxed()))
     };
     let (senders, reflectors): (Vec<_>, Vec<_>) = stores.iter().copied().map(start).unzip();
     // In one task, so that no reconcile sees an event in only some of the stores.
-    let both =
-        async { tokio::join!(biased; feed(kind, api, config, senders), join_all(reflectors)) };
+    let both = async {
+        tokio::join!(biased; feed(kind, &supervisor, api, config, senders), join_all(reflectors))
+    };
     both.instrument(info_span!("watch", kind)).await;
 }
 
-async fn feed<K>(kind: &str, api: Api<K>, config: Config, mut senders: Vec<Sender<Arc<Event<K>>>>)
-where
+async fn feed<K>(
+    kind: &str,
+    supervisor: &Supervisor,
+    api: Api<K>,
+    config: Config,
+    mut senders: Vec<Sender<Arc<Event<K>>>>,
+) where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let mut failures = Failures::new(kind);
@@ -62,6 +77,13 @@ where
                     continue;
                 }
             };
+            match &*event {
+                Event::Init => supervisor.list_started(),
+                Event::InitDone => supervisor.list_finished(),
+                Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) => {
+                    supervisor.received(object.resource_version())
+                }
+            }
             if !matches!(*event, Event::Init | Event::InitApply(_)) {
                 failures.reset();
             }

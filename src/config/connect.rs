@@ -6,11 +6,23 @@ use kube::{Client, Config};
 
 use super::flags::{CloudMapFlags, KubernetesFlags};
 use crate::cloudmap::{AccessSettings, Aws, AwsSettings, Limits};
-use crate::cluster::ClientLimits;
+use crate::cluster::{ClientLimits, Connection};
 use crate::model::Layout;
+
+const UNUSABLE: &str = "the kubeconfig's server or credentials cannot be used";
 
 /// A client without limits, for `ApiServer::new`.
 pub async fn kubernetes(flags: &KubernetesFlags) -> Result<Client> {
+    Client::try_from(kubernetes_config(flags).await?).context(UNUSABLE)
+}
+
+/// The same for the controller, which replaces connections that have died.
+pub async fn kubernetes_connection(flags: &KubernetesFlags) -> Result<Connection> {
+    let config = kubernetes_config(flags).await?;
+    Connection::new(move || Client::try_from(config.clone())).context(UNUSABLE)
+}
+
+async fn kubernetes_config(flags: &KubernetesFlags) -> Result<Config> {
     let named = std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
     let options = KubeConfigOptions::default();
     let mut config = match (&flags.kubeconfig, named) {
@@ -22,13 +34,13 @@ pub async fn kubernetes(flags: &KubernetesFlags) -> Result<Client> {
         (None, Some(paths)) => Config::from_kubeconfig(&options)
             .await
             .with_context(|| format!("KUBECONFIG names {paths:?}, which cannot be used"))?,
-        (None, None) => Config::infer().await.ok().context(
-            "no Kubernetes configuration was found. Set KUBECONFIG, pass --kubeconfig, or run in a pod with a service account",
+        (None, None) => Config::infer().await.context(
+            "no usable Kubernetes configuration was found. Set KUBECONFIG, pass --kubeconfig, or run in a pod with a service account",
         )?,
     };
     // Retries would bypass the rate limit.
     config.default_retry = false;
-    Client::try_from(config).context("the kubeconfig's server or credentials cannot be used")
+    Ok(config)
 }
 
 pub fn client_limits(flags: &KubernetesFlags) -> ClientLimits {

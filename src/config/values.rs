@@ -15,17 +15,19 @@ fn checked(text: &str, valid: bool, remedy: &'static str) -> Parsed<String> {
     valid.then(|| text.to_owned()).ok_or(remedy)
 }
 
-pub fn duration(text: &str) -> Parsed<Duration> {
-    humantime::parse_duration(text)
-        .ok()
-        .filter(|duration| *duration <= LONGEST)
-        .ok_or("write a duration of at most a year, with its unit, such as 30s or 2m")
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const REMEDY: &str = "write a duration of at most a year, with its unit, such as 30s or 2m";
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) => Err(REMEDY.into()),
+        Err(cause) => Err(format!("{REMEDY} ({cause})")),
+    }
 }
 
-pub fn positive_duration(text: &str) -> Parsed<Duration> {
+pub fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration(text)?)
         .filter(|duration| !duration.is_zero())
-        .ok_or("write a duration above zero, such as 10s")
+        .ok_or_else(|| "write a duration above zero, such as 10s".into())
 }
 
 pub fn rate(text: &str) -> Parsed<f64> {

@@ -1,15 +1,17 @@
 //! The controller's life: start the watches, learn the cluster's identity, wait for the Lease, and
 //! run one term as the leader after another.
 
+use std::pin::pin;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use tokio::time::Instant;
 use tracing::{Instrument, info, info_span};
 
 use super::connections::Connections;
 use super::term::Term;
-use crate::cloudmap;
-use crate::cloudmap::{Access, CloudMap};
-use crate::cluster::{ApiServer, Caches, Elector, IdentitySource, LocalState};
+use crate::cloudmap::{self, Access, CloudMap};
+use crate::cluster::{ApiServer, Caches, Elector, IdentitySource, LocalState, Loss};
 use crate::config::connect::{access_settings, client_limits};
 use crate::config::flags::{CommonFlags, ControllerFlags, Switch};
 use crate::model::format::MAX_INSTANCES;
@@ -48,8 +50,12 @@ pub async fn run(
             elector.run().await;
         }
     };
+    let freshness = api
+        .freshness
+        .run(&api.metrics)
+        .instrument(info_span!("freshness"));
     let work = async {
-        tokio::join!(biased; local.caches.run(api), identities.run(api), lease, controller.serve())
+        tokio::join!(biased; local.caches.run(api), identities.run(api), lease, freshness, controller.serve())
     };
     tokio::select! {
         biased;
@@ -69,22 +75,11 @@ impl<'a> Controller<'a> {
             ..
         } = &connections;
         let (fence, limits) = (Fence::default(), client_limits(&common.kubernetes));
-        let client =
-            |limits, fence| ApiServer::new(api_server.clone(), limits, fence, metrics.clone());
-        let lease_limits = crate::cluster::ClientLimits {
-            qps: 10.0,
-            burst: 10,
-            ..limits.clone()
-        };
+        let api = ApiServer::new(api_server.clone(), &limits, fence.clone(), metrics.clone());
         let elector = flags.leader_elect.then(|| {
             let namespace = flags.leader_election_namespace.as_deref();
-            let namespace = namespace.unwrap_or(api_server.default_namespace());
-            Elector::new(
-                &client(&lease_limits, Fence::default()),
-                namespace,
-                fence.clone(),
-                connections.clock,
-            )
+            let namespace = namespace.unwrap_or(api.client.default_namespace());
+            Elector::new(&api, &limits, namespace, fence.clone(), connections.clock)
         });
         for (quota, value) in [
             ("namespaces", common.cloud_map.namespace_quota.into()),
@@ -113,7 +108,7 @@ impl<'a> Controller<'a> {
         Self {
             common,
             flags,
-            api: client(&limits, fence.clone()),
+            api,
             fence,
             local: Arc::new(local),
             identities: IdentitySource::new(
@@ -141,61 +136,81 @@ impl<'a> Controller<'a> {
         let mut identity = self.identity_other_than(None).await;
         readiness.set_ready();
         let Some(elector) = &self.elector else {
-            return self.lead(&mut identity).await;
+            return self.lead(&mut identity, &mut None).await;
         };
+        // The last term's, if it ended because the API server could not be reached.
+        let mut cut_off: Option<Arc<CloudMap>> = None;
         loop {
-            let acquired = elector.acquire().instrument(info_span!("election"));
-            tokio::pin!(acquired);
-            let deadline = loop {
-                tokio::select! {
-                    biased;
-                    next = self.identity_other_than(Some(&identity)) => identity = next,
-                    deadline = &mut acquired => break deadline,
-                }
-            };
+            let waiting = self.stand_by(elector, &mut identity, cut_off.take());
+            let deadline = waiting.instrument(info_span!("election")).await;
             tokio::select! {
                 biased;
-                () = elector.hold(deadline).instrument(info_span!("election")) => {}
-                () = self.lead(&mut identity) => {}
+                loss = elector.hold(deadline).instrument(info_span!("election")) => {
+                    cut_off.take_if(|_| loss != Loss::Unreachable);
+                }
+                () = self.lead(&mut identity, &mut cut_off) => {}
             }
             metrics.step_down();
         }
     }
 
-    /// Runs until dropped.
-    async fn lead(&self, identity: &mut Identity) {
+    /// Waits for the Lease, and returns the deadline for its first renewal.
+    ///
+    /// A cluster's pods outlive an outage of its API server, in which no replica can lead. So the
+    /// last leader goes on with the heartbeats of its term, `cut_off`, until some replica leads again.
+    async fn stand_by(
+        &self,
+        elector: &Elector,
+        identity: &mut Identity,
+        cut_off: Option<Arc<CloudMap>>,
+    ) -> Instant {
+        let heartbeats = async {
+            if let Some(cloud_map) = cut_off {
+                let heartbeats = cloud_map.keep_heartbeat(self.access(Fence::default()));
+                elector.while_no_other_leads(heartbeats).await;
+            }
+        };
+        let (mut heartbeats, mut acquired) = (pin!(heartbeats.fuse()), pin!(elector.acquire()));
         loop {
-            self.connections.metrics.leader.set(1);
-            *identity = self.work_as(identity).await;
-            self.connections.metrics.step_down();
+            tokio::select! {
+                biased;
+                next = self.identity_other_than(Some(identity)) => *identity = next,
+                deadline = &mut acquired => return deadline,
+                () = &mut heartbeats => {}
+            }
         }
     }
 
-    /// Does the work until the cluster's identity changes, and returns the new one.
-    async fn work_as(&self, identity: &Identity) -> Identity {
-        let context = Context {
-            local: self.local.clone(),
-            cloud_map: Arc::new(self.cloud_map(identity)),
-            api: self.api.clone(),
-            clock: self.connections.clock,
-            metrics: self.connections.metrics.clone(),
-        };
-        let term = Term::new(context, self.flags);
-        let span = info_span!("term", cluster = %identity.cluster);
-        term.run_until(self.identity_other_than(Some(identity)))
-            .instrument(span)
-            .await
+    /// Runs one term for each identity, until dropped. `current` is set to each term's Cloud Map.
+    async fn lead(&self, identity: &mut Identity, current: &mut Option<Arc<CloudMap>>) {
+        let Connections { metrics, clock, .. } = &self.connections;
+        loop {
+            metrics.leader.set(1);
+            let context = Context {
+                local: self.local.clone(),
+                cloud_map: current.insert(Arc::new(self.cloud_map(identity))).clone(),
+                api: self.api.clone(),
+                clock: *clock,
+                metrics: metrics.clone(),
+            };
+            let (term, span) = (
+                Term::new(context, self.flags),
+                info_span!("term", cluster = %identity.cluster),
+            );
+            let new_identity = self.identity_other_than(Some(identity));
+            *identity = term.run_until(new_identity).instrument(span).await;
+            metrics.step_down();
+        }
     }
 
     fn cloud_map(&self, identity: &Identity) -> CloudMap {
         let (flags, connections, local) = (self.flags, &self.connections, self.local.clone());
-        let access = access_settings(&self.common.cloud_map);
         info!(
             version = env!("CARGO_PKG_VERSION"),
             cluster = %identity.cluster,
             clusterset = %identity.clusterset,
             region = connections.region,
-            layout = %access.layout,
+            layout = %access_settings(&self.common.cloud_map).layout,
             "starting"
         );
         let settings = cloudmap::Settings {
@@ -213,15 +228,14 @@ impl<'a> Controller<'a> {
             stamp_clock: self.api.clock().unwrap_or(connections.clock),
             interest: Box::new(move |key| local.is_interested_in(key)),
         };
-        let transport = connections.cloud_map.clone();
-        CloudMap::new(
-            Access::new(
-                transport,
-                &access,
-                self.fence.clone(),
-                connections.metrics.clone(),
-            ),
-            settings,
-        )
+        CloudMap::new(self.access(self.fence.clone()), settings)
+    }
+
+    fn access(&self, fence: Fence) -> Access {
+        let Connections {
+            cloud_map, metrics, ..
+        } = &self.connections;
+        let settings = access_settings(&self.common.cloud_map);
+        Access::new(cloud_map.clone(), &settings, fence, metrics.clone())
     }
 }

@@ -22,7 +22,7 @@ pub async fn run(common: &CommonFlags, flags: &ControllerFlags, log: &LogFlags) 
         signal(SignalKind::interrupt())?,
     );
     logs::init(log.level(), log.format());
-    let api_server = connect::kubernetes(&common.kubernetes).await?;
+    let api_server = connect::kubernetes_connection(&common.kubernetes).await?;
     let aws = connect::aws(&common.cloud_map).await?;
     let (metrics, readiness) = (Arc::new(Metrics::new()?), Readiness::default());
     serve(

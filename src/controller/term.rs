@@ -63,8 +63,13 @@ impl Term {
             }
             next
         };
+        let staleness = self
+            .context
+            .api
+            .freshness
+            .follow(|stale| cloud_map.set_api_server_lost(stale));
         let rest = async {
-            tokio::join!(biased; run(&self.importer), cloud_map.run(), self.time_first_sync())
+            tokio::join!(biased; staleness, run(&self.importer), cloud_map.run(), self.time_first_sync())
         };
         tokio::select! {
             biased;

@@ -7,6 +7,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
+use tracing::warn;
 
 use crate::api::marks;
 use crate::cluster::{ApiServer, Caches, Failure, shows_aws_controller};
@@ -34,7 +35,11 @@ impl PredecessorCheck {
             match leases.get_opt(marks::LEASE).await.map_err(Failure::from) {
                 Ok(Some(lease)) if shows_aws_controller(&lease) => return Ok(true),
                 Err(failure @ Failure::Unavailable(_)) => return Err(failure),
-                _ => {}
+                // The export would otherwise only say that nothing shows the AWS controller ran here.
+                Err(failure) => {
+                    warn!(error = %failure, "cannot tell whether the AWS controller ran here, so its instances are not adopted. Grant get on its Lease in {namespace}")
+                }
+                Ok(_) => {}
             }
         }
         *found_none = Some(Instant::now());

@@ -1,8 +1,9 @@
 //! Writes a ServiceExport's finalizer and conditions.
 
+use kube::ResourceExt;
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use serde::Serialize;
-use tracing::info;
+use tracing::{debug, info};
 
 use crate::api::{ConditionStatus, ServiceExport, ServiceExportStatus, marks};
 use crate::cluster::Failure;
@@ -56,17 +57,30 @@ impl Writer {
         let written = api
             .patch(key.name(), &PatchParams::default(), &Patch::Merge(patch))
             .await;
-        match written.map_err(Failure::from) {
+        let written = written.map_err(Failure::from).and_then(|written| {
+            let has_it = written
+                .finalizers()
+                .iter()
+                .any(|name| name == marks::FINALIZER);
+            if present && !has_it {
+                exports.written(&written);
+                return Err(Failure::Rejected(
+                    "it is gone after each write. Look for a mutating webhook".into(),
+                ));
+            }
+            Ok(written)
+        });
+        match written {
             Ok(_) if is_last => exports.deleted(key, |known| known.uid == export.uid),
             Ok(written) => exports.written(&written),
             Err(Failure::Rejected(cause)) if present => {
                 let message =
                     format!("The finalizer was refused, so nothing new is exported: {cause}");
-                self.set_conditions(
-                    key,
-                    vec![ConditionUpdate::new(READY, false, FAILED, &message)],
-                )
-                .await?;
+                let failed = ConditionUpdate::new(READY, false, FAILED, &message);
+                // The refusal is the error to return, and brings the retry.
+                if let Err(failure) = self.set_conditions(key, vec![failed]).await {
+                    debug!(error = %failure, "the refusal was not written to the export's status");
+                }
                 return Err(Failure::Rejected(cause));
             }
             Err(failure) => return Err(failure),

@@ -31,7 +31,7 @@ impl Gauges {
     pub fn update(
         &mut self,
         context: &Context,
-        rejected: Vec<ServiceKey>,
+        failed: BTreeSet<ServiceKey>,
         foreign: Vec<ServiceKey>,
     ) {
         let (caches, metrics) = (&context.local.caches.import, &context.metrics);
@@ -39,7 +39,7 @@ impl Gauges {
         imports.retain(|(_, import)| import.manager == Manager::Us);
         metrics.imports.set(imports.len() as i64);
 
-        let mut unhealthy: Vec<_> = rejected.into_iter().map(|key| ("Failed", key)).collect();
+        let mut unhealthy: Vec<_> = failed.into_iter().map(|key| ("Failed", key)).collect();
         unhealthy.extend(foreign.into_iter().map(|key| ("Foreign", key)));
         let mut counts = BTreeMap::new();
         for (key, import) in imports {

@@ -1,11 +1,12 @@
 //! Reconciles one import.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::gauges::Gauges;
 use super::planner::{Planner, Settings};
@@ -15,10 +16,19 @@ use crate::api::ServiceImport;
 use crate::cluster::Failure;
 use crate::model::ServiceKey;
 use crate::model::import::plan::Step;
+use crate::model::import::write_backoff::{self, WriteBackoff, WriteId};
 use crate::worker::{Context, Outcome, Reconciler, Triggers};
 
-/// A new import takes four rounds of writes, a change of type or a refused family a few more.
-const MAX_ROUNDS: usize = 10;
+/// A new import takes four rounds of writes, a change of type, a refused family or a write that
+/// does not last a few more.
+const MAX_ROUNDS: usize = 14;
+
+/// The end of a reconcile in which no write failed.
+struct Converged {
+    requeue_after: Option<Duration>,
+    /// Explains a write that does not last and is held back, and says whether the status can show it.
+    held_back: Option<(String, bool)>,
+}
 
 pub struct Importer {
     context: Context,
@@ -26,6 +36,9 @@ pub struct Importer {
     writer: Writer,
     services: Arc<DerivedServices>,
     gauges: Mutex<Gauges>,
+    backoff: Mutex<WriteBackoff>,
+    /// The imports of which a write is held back.
+    held_back: Mutex<BTreeSet<ServiceKey>>,
     /// The message of the last Event, for each import that still has that problem.
     last_events: Mutex<BTreeMap<ServiceKey, String>>,
 }
@@ -59,22 +72,44 @@ impl Reconciler for Importer {
     }
 
     fn update_gauges(&self, rejected: Vec<ServiceKey>) {
+        self.backoff.lock().forget_old(Instant::now().into_std());
+        let mut failed = self.held_back.lock().clone();
+        failed.extend(rejected);
         self.gauges
             .lock()
-            .update(&self.context, rejected, self.planner.foreign());
+            .update(&self.context, failed, self.planner.foreign());
     }
 
     async fn reconcile(&self, key: &ServiceKey) -> Outcome {
         let outcome = self.converge(key).await;
+        if matches!(
+            outcome,
+            Ok(Converged {
+                held_back: None,
+                ..
+            })
+        ) {
+            self.held_back.lock().remove(key);
+        }
         match &outcome {
             Err(Failure::Rejected(cause)) => {
                 let message = format!("The API server refused a part of this import: {cause}");
-                let mut steps = self.planner.decide(key, Some(&message)).steps;
-                steps.retain(|step| matches!(step, Step::SetStatus { .. }));
                 self.record_event(key, "Failed", &message).await;
-                for step in steps {
-                    // The refusal is the cause worth keeping, and brings the retry.
-                    self.writer.apply(key, step).await.ok();
+                // The refusal is the error to return, and brings the retry.
+                if let Err(failure) = self.set_not_ready(key, &message).await {
+                    debug!(error = %failure, "the refusal was not written to the import's status");
+                }
+            }
+            Ok(Converged {
+                held_back: Some((message, show_in_status)),
+                ..
+            }) => {
+                self.held_back.lock().insert(key.clone());
+                if self.record_event(key, "Failed", message).await {
+                    warn!(service = %key, "{key}: {message}");
+                }
+                if *show_in_status {
+                    self.set_not_ready(key, message).await?;
                 }
             }
             Ok(_) if self.planner.is_foreign(key) => {
@@ -87,7 +122,7 @@ impl Reconciler for Importer {
             Ok(_) => drop(self.last_events.lock().remove(key)),
             Err(_) => {}
         }
-        outcome
+        outcome.map(|converged| converged.requeue_after)
     }
 }
 
@@ -99,6 +134,8 @@ impl Importer {
             writer: Writer::new(context.clone(), services.clone()),
             services,
             gauges: Mutex::new(Gauges::new()),
+            backoff: Mutex::default(),
+            held_back: Mutex::default(),
             last_events: Mutex::default(),
             context,
         }
@@ -151,23 +188,75 @@ impl Importer {
         is_new
     }
 
-    /// Plans and writes until nothing is left to write.
-    async fn converge(&self, key: &ServiceKey) -> Outcome {
+    async fn set_not_ready(&self, key: &ServiceKey, message: &str) -> Result<(), Failure> {
+        let existing = self.context.local.caches.import.existing(key);
+        let mut steps = self.planner.decide(key, Some(message)).steps.into_iter();
+        let Some(step) = steps.find(|step| matches!(step, Step::SetStatus { .. })) else {
+            return Ok(());
+        };
+        let id = WriteId::of(&step, &existing);
+        match self.delay(key, &id) {
+            Some(_) => Ok(()),
+            None => self.write(key, step, id).await,
+        }
+    }
+
+    fn delay(&self, key: &ServiceKey, id: &WriteId) -> Option<Duration> {
+        self.backoff
+            .lock()
+            .delay(key, id, Instant::now().into_std())
+    }
+
+    async fn write(&self, key: &ServiceKey, step: Step, id: WriteId) -> Result<(), Failure> {
+        self.writer.apply(key, step).await?;
+        self.backoff
+            .lock()
+            .record(key, id, Instant::now().into_std());
+        Ok(())
+    }
+
+    /// Plans and writes until nothing is left but writes that were refused or are held back.
+    async fn converge(&self, key: &ServiceKey) -> Result<Converged, Failure> {
         let mut refusal = None;
         let mut refused = Vec::new();
         for _ in 0..MAX_ROUNDS {
-            let mut decision = self.planner.decide(key, None);
+            let decision = self.planner.decide(key, None);
             if let Some(family) = decision.untried_family {
                 self.services.probe_family(key, family).await?;
                 continue;
             }
-            // One refused object must not keep the others from following their endpoints.
-            decision.steps.retain(|step| !refused.contains(step));
-            if decision.steps.is_empty() {
-                return refusal.map_or(Ok(decision.requeue_after), Err);
+            let existing = self.context.local.caches.import.existing(key);
+            let (mut due, mut held_back, mut requeue_after) =
+                (Vec::new(), None, decision.requeue_after);
+            // One such object must not keep the others from following their endpoints.
+            for step in decision
+                .steps
+                .into_iter()
+                .filter(|step| !refused.contains(step))
+            {
+                let id = WriteId::of(&step, &existing);
+                match self.delay(key, &id) {
+                    None => due.push((step, id)),
+                    Some(delay) => {
+                        let show_in_status = !matches!(step, Step::SetStatus { .. });
+                        held_back.get_or_insert_with(|| {
+                            (write_backoff::explain(&step, &id), show_in_status)
+                        });
+                        requeue_after = Some(requeue_after.map_or(delay, |other| other.min(delay)));
+                    }
+                }
             }
-            for step in decision.steps {
-                match self.writer.apply(key, step.clone()).await {
+            if due.is_empty() {
+                return refusal.map_or(
+                    Ok(Converged {
+                        requeue_after,
+                        held_back,
+                    }),
+                    Err,
+                );
+            }
+            for (step, id) in due {
+                match self.write(key, step.clone(), id).await {
                     Ok(()) => {}
                     Err(failure @ Failure::Rejected(_)) => {
                         refusal.get_or_insert(failure);
@@ -177,10 +266,9 @@ impl Importer {
                 }
             }
         }
-        // Either the service changes without pause, or something undoes our writes.
         Err(refusal.unwrap_or_else(|| {
             Failure::Outdated(
-                "its objects do not stay as they are written. Look for a mutating webhook".into(),
+                "its objects change again after every write. Look for a mutating webhook".into(),
             )
         }))
     }

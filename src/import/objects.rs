@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use crate::api::{ServiceImport, ServiceImportSpec, ServiceImportStatus, marks};
 use crate::model::import::objects::{ImportMetadata, ImportObject, ServiceContent, SliceEndpoint};
+use crate::model::import::optional_fields::set_fields;
 use crate::model::import::slices::SliceWrite;
 use crate::model::{IpFamily, Metadata, Port, ServiceKey};
 
@@ -145,7 +146,10 @@ pub fn service(key: &ServiceKey, name: &str, content: &ServiceContent, headless:
                 (marks::MANAGED_BY, Some(marks::CONTROLLER.into())),
                 (marks::MCS_SERVICE, Some(key.name().into())),
             ]),
-            annotations: map([(marks::RETIRE_AT, text(&content.retire_at))]),
+            annotations: map([
+                (marks::RETIRE_AT, text(&content.retire_at)),
+                (marks::SET_FIELDS, set_fields(content)),
+            ]),
             owner_references: owned_by(key, &content.owner),
             ..ObjectMeta::default()
         },
@@ -164,11 +168,20 @@ pub fn service(key: &ServiceKey, name: &str, content: &ServiceContent, headless:
     }
 }
 
-pub fn service_patch(mut service: Service, uid: &str) -> MergePatch<Service> {
+/// `owns_distribution` is false if others may have set `trafficDistribution`.
+pub fn service_patch(
+    mut service: Service,
+    uid: &str,
+    owns_distribution: bool,
+) -> MergePatch<Service> {
     service.metadata.uid = Some(uid.into());
     MergePatch::of(service)
-        .removing(ANNOTATIONS, [marks::RETIRE_AT])
-        .removing(&["spec"], ["sessionAffinityConfig", "trafficDistribution"])
+        .removing(ANNOTATIONS, [marks::RETIRE_AT, marks::SET_FIELDS])
+        .removing(&["spec"], ["sessionAffinityConfig"])
+        .removing(
+            &["spec"],
+            owns_distribution.then_some("trafficDistribution"),
+        )
         .removing(&["spec"], ["selector", "externalIPs", "externalName"])
 }
 

@@ -14,6 +14,7 @@ use crate::cluster::ExportState;
 use crate::model::import::goal::{Goal, ImportInputs, goal, is_behind};
 use crate::model::import::lifecycle::{self, READ_CHECK_INTERVAL, Unexported, WindDown, only_ours};
 use crate::model::import::objects::{Existing, Manager};
+use crate::model::import::optional_fields::without_foreign_values;
 use crate::model::import::plan::{
     DesiredImport, PlanContext, Step, plan, remove_all, remove_endpoints,
 };
@@ -81,7 +82,7 @@ impl Planner {
         self.foreign.lock().iter().cloned().collect()
     }
 
-    /// `rejection` is why a write has just been refused.
+    /// `rejection` is why a write has just been refused, or does not last.
     pub fn decide(&self, key: &ServiceKey, rejection: Option<&str>) -> Decision {
         let Context {
             local, cloud_map, ..
@@ -184,7 +185,11 @@ impl Planner {
         let retirements = services.filter_map(|service| service.content.retire_at);
         let retirement = lifecycle::next_retirement(retirements, now);
         Decision {
-            steps: plan(&desired, existing, &context),
+            steps: plan(
+                &desired,
+                &without_foreign_values(existing, &desired.shape),
+                &context,
+            ),
             requeue_after: retirement.into_iter().chain(read_check).min(),
             untried_family,
         }

@@ -17,6 +17,7 @@ use crate::model::import::capabilities::Capabilities;
 use crate::model::import::objects::{DerivedService, Existing, ServiceContent};
 use crate::model::import::plan::derived_name;
 use crate::model::{IpFamily, ServiceKey};
+use crate::telemetry::logs::describe;
 use crate::worker::Context;
 
 /// The API server allocates addresses one at a time, and goes on with requests that have timed
@@ -84,7 +85,8 @@ impl DerivedServices {
             return self.delete(key, &old.name, &old.uid).await;
         }
         let service = objects::service(key, &old.name, content, old.ips.is_empty());
-        let service = objects::service_patch(service, &old.uid);
+        let owns_distribution = old.content.routing.traffic_distribution.is_some();
+        let service = objects::service_patch(service, &old.uid, owns_distribution);
         self.record(patch(&self.api(key), &old.name, service).await, content)
     }
 
@@ -130,7 +132,10 @@ impl DerivedServices {
                 }
                 return Err(error);
             }
-            match api.get_opt(&name).await? {
+            let holder = api.get_opt(&name).await.inspect_err(|_| {
+                warn!(service = %key, error = describe(&error), "the Service {name} can be neither created nor read");
+            });
+            match holder? {
                 Some(holder) if has_lost_its_labels(&holder, key, &ips) => {
                     let headless = holder
                         .spec
@@ -138,7 +143,7 @@ impl DerivedServices {
                         .is_some_and(|ip| ip == "None");
                     let restored = objects::service(key, &name, content, headless);
                     let uid = holder.metadata.uid.unwrap_or_default();
-                    return patch(&api, &name, objects::service_patch(restored, &uid)).await;
+                    return patch(&api, &name, objects::service_patch(restored, &uid, true)).await;
                 }
                 Some(_) if attempt < MAX_NAME_ATTEMPTS => attempt += 1,
                 None if ip_refused && ip_retries < MAX_IP_RETRIES => {
@@ -146,7 +151,7 @@ impl DerivedServices {
                     tokio::time::sleep(IP_RETRY_DELAY).await;
                 }
                 None if ip_refused => {
-                    warn!(service = %key, ?ips, "the import's address cannot be had again, so it gets a new one");
+                    warn!(service = %key, ?ips, error = describe(&error), "the import's address cannot be had again, so it gets a new one");
                     ips.clear();
                 }
                 _ => return Err(error),
@@ -173,6 +178,7 @@ impl DerivedServices {
                 {
                     warn!(
                         value = &**value,
+                        error = describe(&error),
                         "this cluster does not know this trafficDistribution, so imports go without it"
                     );
                 }

@@ -121,6 +121,8 @@ metrics! {
     peer_blind: IntGaugeVec, ["peer"], "1 while another cluster says that it cannot see its API server.";
     kubernetes_requests_total: IntCounterVec, ["verb", "code"], "Requests to the API server by verb and HTTP status; the code is `error` where no answer came.";
     kubernetes_request_duration_seconds: HistogramVec, ["verb"], "Duration of one request to the API server, watches excepted.";
+    kubernetes_cache_stale: IntGaugeVec, ["kind"], "1 while the cached objects of a kind may be over 60 s behind the API server.";
+    kubernetes_relists_total: IntCounterVec, ["reason"], "Times that a kind was listed again because its watch may have missed changes, by reason (silent, restored, unreachable).";
 }
 
 impl Metrics {
@@ -138,6 +140,11 @@ impl Metrics {
             metrics
                 .reconcile_errors_total
                 .with_label_values(&[controller]);
+        }
+        for reason in ["silent", "restored", "unreachable"] {
+            metrics
+                .kubernetes_relists_total
+                .with_label_values(&[reason]);
         }
         Ok(metrics)
     }

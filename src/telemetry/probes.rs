@@ -67,7 +67,10 @@ impl BindAddress {
             // The IPv6 socket serves both families, but a host may have IPv6 switched off.
             Self::Everywhere(port) => match TcpListener::bind(("::", *port)).await {
                 Ok(listener) => Ok(Some(listener)),
-                Err(_) => TcpListener::bind(("0.0.0.0", *port)).await.map(Some),
+                Err(v6) => TcpListener::bind(("0.0.0.0", *port))
+                    .await
+                    .map(Some)
+                    .map_err(|v4| io::Error::new(v4.kind(), format!("IPv4: {v4}; IPv6: {v6}"))),
             },
         }
     }

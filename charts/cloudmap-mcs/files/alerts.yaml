@@ -40,6 +40,20 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests to the API server fail."
 
+      - alert: CloudMapMcsCacheStale
+        expr: max without (kind) (cloudmap_mcs_kubernetes_cache_stale) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The controller does not see changes in its cluster.
+
+      - alert: CloudMapMcsWatchesInterrupted
+        expr: sum without (instance, pod) (increase(cloudmap_mcs_kubernetes_relists_total{reason=~"silent|restored"}[15m])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A watch may have missed changes ({{ $labels.reason }}), so its objects were listed again."
+
       - alert: CloudMapMcsReconcilesFailing
         expr: sum without (instance, pod) (rate(cloudmap_mcs_reconcile_errors_total[10m])) > 0
         for: 30m

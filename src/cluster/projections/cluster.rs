@@ -49,7 +49,9 @@ impl Projection for PropertyValue {
     type Object = DynamicObject;
 
     fn project(property: &DynamicObject) -> Option<Self> {
-        Some(Self(property.data["spec"]["value"].as_str()?.into()))
+        // Without a value it is invalid, not missing.
+        let value = property.data["spec"]["value"].as_str();
+        Some(Self(value.unwrap_or_default().into()))
     }
 }
 

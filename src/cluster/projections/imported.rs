@@ -103,6 +103,7 @@ impl Projection for DerivedService {
                 retire_at: annotation(service, marks::RETIRE_AT).and_then(|time| time.parse().ok()),
             },
             ips,
+            set_fields: annotation(service, marks::SET_FIELDS).map(Into::into),
             intact: manager == Manager::Us
                 && spec.type_.as_deref().is_none_or(|kind| kind == "ClusterIP")
                 && spec

@@ -69,6 +69,8 @@ pub struct DerivedService {
     /// Empty for a headless one.
     pub ips: Vec<IpAddr>,
     pub content: ServiceContent,
+    /// The annotation that lists the optional fields which we set.
+    pub set_fields: Option<Arc<str>>,
     /// Nothing outside `content` has been edited: it has our labels, no selector, and so on.
     pub intact: bool,
 }

@@ -44,7 +44,7 @@ async fn every_list_is_paged_and_happens_only_to_start_a_watch() -> Result<()> {
             .iter()
             .filter(|request| request.is_watch() && request.resource == resource);
         assert!(later.len() >= 3, "{later:#?}");
-        assert_eq!(first.len(), watches.count(), "{first:#?}");
+        assert!(first.len() == 1 && watches.count() >= 1, "{first:#?}");
     }
     let resources: BTreeSet<&str> = requests
         .iter()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use mcs_lab::{Cluster, Kind, Lab, Pod, within};
 use serde_json::{Value, json};
 
@@ -69,8 +69,7 @@ async fn a_terminating_namespace_is_emptied_left_alone_and_not_held_up() -> Resu
     lab.b().export_service("shop/later", 1).await?;
     lab.b().await_condition("shop/later", "Ready=True").await?;
     await_rest(&lab, &controllers).await?;
-    let requests = lab.a().requests_since(mark)?;
-    ensure!(requests.is_empty(), "{requests:#?}");
+    ensure_only_renewed_watches(&lab.a().requests_since(mark)?)?;
     assert_eq!(complaints(&controllers[0]), [""; 0]);
 
     lab.a()

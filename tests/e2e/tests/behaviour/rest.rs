@@ -41,9 +41,7 @@ async fn at_rest_and_probed_it_only_watches_logs_nothing_and_makes_two_calls_a_s
     for (cluster, audit_mark) in lab.clusters().iter().zip(audit_marks) {
         let calls = calls.by(cluster.name());
         assert!(!calls.is_empty() && calls.per_second() <= 2.0, "{calls}");
-        // Not even a new watch: no timeout has cut the open ones.
-        let requests = cluster.requests_since(audit_mark)?;
-        assert!(requests.is_empty(), "{requests:#?}");
+        ensure_only_renewed_watches(&cluster.requests_since(audit_mark)?)?;
     }
     for (controller, log) in controllers.iter().zip(logs) {
         assert_eq!(controller.log(), log);
@@ -152,9 +150,7 @@ async fn churn_in_services_that_are_not_exported_causes_no_call_and_no_write() -
         calls.count() as u64 <= 4 + 2 * calls.span().as_secs(),
         "{calls}"
     );
-    let requests = lab.a().requests_since(audit_mark)?;
-    assert!(requests.is_empty(), "{requests:#?}");
-    Ok(())
+    ensure_only_renewed_watches(&lab.a().requests_since(audit_mark)?)
 }
 
 #[tokio::test]

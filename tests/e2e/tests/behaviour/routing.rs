@@ -55,6 +55,39 @@ async fn affinity_and_traffic_policies_follow_the_service_to_the_import_and_its_
 }
 
 #[tokio::test]
+async fn optional_fields_that_no_export_sets_are_left_to_others() -> Result<()> {
+    let (lab, controllers) = clusterset(1).await?;
+    let pods = lab.a().export_service(WEB, 1).await?;
+    lab.await_ready(WEB, &pods).await?;
+    await_rest(&lab, &controllers).await?;
+
+    let service = lab.a().derived_service(WEB).await?;
+    let mut ports = service["spec"]["ports"].clone();
+    ports[0]["appProtocol"] = json!("http");
+    let defaults = json!({"spec": {"trafficDistribution": "PreferClose", "ports": ports}});
+    ensure_no_writes(&lab, async {
+        lab.a()
+            .patch(Kind::SERVICE, NAMESPACE, name_of(&service), &defaults)
+            .await?;
+        tokio::time::sleep(A_WHILE).await;
+        anyhow::Ok(())
+    })
+    .await??;
+
+    lab.a()
+        .patch_service(WEB, json!({"sessionAffinity": "ClientIP"}))
+        .await?;
+    let has_both = |service: &Value| {
+        let spec = &service["spec"];
+        spec["sessionAffinity"] == "ClientIP" && spec["trafficDistribution"] == "PreferClose"
+    };
+    lab.a()
+        .await_object(Kind::SERVICE, NAMESPACE, name_of(&service), has_both)
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
 async fn a_headless_import_has_no_affinity() -> Result<()> {
     let (lab, _controllers) = clusterset(1).await?;
     export_one_pod(

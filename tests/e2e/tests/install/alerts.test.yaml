@@ -73,6 +73,31 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'cloudmap_mcs_kubernetes_cache_stale{cluster="ill", pod="1", kind="Service"}', values: 1+0x20}
+      - {series: 'cloudmap_mcs_kubernetes_cache_stale{cluster="ill", pod="1", kind="EndpointSlice"}', values: 1+0x20}
+      - {series: 'cloudmap_mcs_kubernetes_cache_stale{cluster="well", pod="1", kind="Service"}', values: 1 0+0x20}
+    alert_rule_test:
+      - {alertname: CloudMapMcsCacheStale, eval_time: 1m}
+      - alertname: CloudMapMcsCacheStale
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill, pod: "1"}
+            exp_annotations: {summary: "The controller does not see changes in its cluster."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_kubernetes_relists_total{cluster="ill", reason="silent"}', values: 0+0x10 1+0x20}
+      - {series: 'cloudmap_mcs_kubernetes_relists_total{cluster="well", reason="unreachable"}', values: 0+0x10 5+0x20}
+    alert_rule_test:
+      - {alertname: CloudMapMcsWatchesInterrupted, eval_time: 9m}
+      - alertname: CloudMapMcsWatchesInterrupted
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, reason: silent}
+            exp_annotations: {summary: "A watch may have missed changes (silent), so its objects were listed again."}
+
+  - interval: 1m
+    input_series:
       - {series: 'cloudmap_mcs_reconcile_errors_total{cluster="ill", controller="import"}', values: 0+1x60}
       - {series: 'cloudmap_mcs_reconcile_errors_total{cluster="well", controller="import"}', values: 0+1x5 5+0x55}
     alert_rule_test:

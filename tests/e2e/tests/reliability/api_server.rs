@@ -15,6 +15,7 @@ use crate::support::{
 };
 
 const WEB: &str = "shop/web";
+const RELISTS: &str = "cloudmap_mcs_kubernetes_relists_total";
 const EXPORT_CRD: &str = "serviceexports.multicluster.x-k8s.io";
 const WEBHOOK: Kind = Kind::new(
     "admissionregistration.k8s.io/v1",
@@ -78,6 +79,45 @@ async fn objects_deleted_while_a_watch_was_down_are_noticed() -> Result<()> {
         .await?;
     lab.await_no_import(&unexported.key).await?;
     sentry.finish().await
+}
+
+#[tokio::test]
+async fn a_change_behind_a_silent_watch_is_exported_within_a_minute() -> Result<()> {
+    let lab = Lab::start(2).await?;
+    let (proxy, controllers) = start_with_proxy(&lab, &[]).await?;
+    let mut web = Exported::create(&lab, lab.a(), WEB, 2).await?;
+    await_converged(&lab, [&web]).await?;
+    let sentry = Sentry::keeping(lab.clusters(), [&web]).await?;
+
+    proxy.hold_watches(Requests::all());
+    web.grow(1).await?;
+    await_converged_within(seconds(65), &lab, [&web]).await?;
+    let silent = [("reason", "silent")];
+    assert!(controllers[0].metric(RELISTS, &silent).await? > 0.0);
+    sentry.finish().await
+}
+
+#[tokio::test]
+async fn after_etcd_is_restored_its_older_state_and_later_changes_are_exported() -> Result<()> {
+    let lab = Lab::start_with(&[ClusterSpec::fresh()], quick_cloud_map()).await?;
+    let controllers = lab.start_controllers().await?;
+    let mut web = Exported::create(&lab, lab.a(), WEB, 2).await?;
+    await_converged(&lab, [&web]).await?;
+    lab.a().back_up_etcd().await?;
+    let mut later = web.clone();
+    // More revisions than the API server uses up by starting.
+    for number in 0..100 {
+        lab.a().create_namespace(&format!("later-{number}")).await?;
+    }
+    later.grow(2).await?;
+    await_converged(&lab, [&later]).await?;
+
+    lab.a().restore_etcd().await?;
+    lab.await_instances(WEB, 2).await?;
+    web.grow(1).await?;
+    await_converged(&lab, [&web]).await?;
+    assert!(controllers[0].metric(RELISTS, &[]).await? > 0.0);
+    Ok(())
 }
 
 #[tokio::test]

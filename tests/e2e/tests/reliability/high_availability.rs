@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use cloudmap_sim::Calls;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use mcs_lab::api::text;
 use mcs_lab::{ApiProxy, AuditMark, Controller, Kind, Lab, Launch, Requests, Signal, within};
 use tokio::time::sleep;
 
-use crate::support::{Exported, Sentry, await_converged, ensure_no_calls, seconds};
+use crate::support::{Exported, FEED_NAMESPACE, Sentry, await_converged, ensure_no_calls, seconds};
 
 const WEB: &str = "shop/web";
 const LEASE: &str = "aws-cloud-map-mcs-controller-for-k8s-lock";
@@ -53,6 +54,35 @@ async fn a_warm_standby_takes_over_within_30_s_of_a_kill_and_5_s_of_sigterm() ->
 }
 
 #[tokio::test]
+async fn a_leader_without_its_api_server_keeps_its_heartbeat_and_no_traffic_moves() -> Result<()> {
+    const TTL: &str = "--cluster-ttl=20s";
+    let lab = Lab::start(2).await?;
+    let b = lab.controller(lab.b()).flag(TTL).start().await?;
+    let first = replica(&lab, "first").flag(TTL).start().await?;
+    let mut web_a = Exported::create(&lab, lab.a(), WEB, 18).await?;
+    let web_b = Exported::create(&lab, lab.b(), WEB, 2).await?;
+    await_converged(&lab, [&web_a, &web_b]).await?;
+    let sentry = Sentry::keeping(&lab.clusters()[1..], [&web_a, &web_b]).await?;
+
+    let mark = lab.cloud_map.mark();
+    lab.a().stop_api_server()?;
+    first.await_metric(LEADER, &[], |on| on == 0.0).await?;
+    let both = web_a.endpoints.iter().chain(&web_b.endpoints);
+    lab.b().ensure_ready(WEB, both, seconds(40)).await?;
+    assert_eq!(
+        b.metric("cloudmap_mcs_peer_blind", &[("peer", "a")])
+            .await?,
+        1.0
+    );
+    ensure_only_heartbeats(&lab.cloud_map.calls_since(mark).by("first").writes())?;
+
+    lab.a().start_api_server().await?;
+    web_a.grow(1).await?;
+    await_converged(&lab, [&web_a, &web_b]).await?;
+    sentry.finish().await
+}
+
+#[tokio::test]
 async fn a_leader_that_cannot_renew_stops_writing_before_its_lease_runs_out() -> Result<()> {
     let lab = Lab::start(2).await?;
     let proxy = ApiProxy::start(lab.a()).await?;
@@ -78,10 +108,17 @@ async fn a_leader_that_cannot_renew_stops_writing_before_its_lease_runs_out() ->
     let second = replica(&lab, "second").start().await?;
     web.roll().await?;
     await_converged(&lab, [&web]).await?;
-    ensure_no_calls(&lab.cloud_map.calls_since(expired).by("first"))
+    ensure_only_heartbeats(&lab.cloud_map.calls_since(expired).by("first"))
         .with_context(|| format!("the lease ran out at {expiry}"))?;
     ensure_no_kubernetes_write(&lab, &first, audit)?;
     assert_eq!(first.metric(LEADER, &[]).await?, 0.0);
+    // Those end too, now that another replica leads.
+    within(seconds(30), "the heartbeats to end", async || {
+        let mark = lab.cloud_map.mark();
+        sleep(seconds(5)).await;
+        ensure_no_calls(&lab.cloud_map.calls_since(mark).by("first"))
+    })
+    .await?;
 
     // A frozen leader does not see its lease run out, and wakes up with work to do.
     proxy.heal();
@@ -104,6 +141,17 @@ fn replica(lab: &Lab, name: &str) -> Launch {
     lab.controller(lab.a())
         .leader_elect()
         .env("AWS_ACCESS_KEY_ID", name)
+}
+
+/// Allows finding and reading the feed, and writing a beacon.
+fn ensure_only_heartbeats(calls: &Calls) -> Result<()> {
+    ensure_no_calls(&calls.matching(|call| {
+        let in_feed = call.namespace.as_deref() == Some(FEED_NAMESPACE);
+        match call.is_write() {
+            true => !in_feed || call.operation != "RegisterInstance",
+            false => !in_feed && call.service.is_some(),
+        }
+    }))
 }
 
 async fn await_leading(replica: &Controller, patience: Duration) -> Result<()> {

@@ -165,6 +165,16 @@ impl Cluster {
         self.plane()?.start_api_server(self).await
     }
 
+    /// Keeps a copy of etcd's data. The API server restarts.
+    pub async fn back_up_etcd(&self) -> Result<()> {
+        self.plane()?.copy_etcd(self, "etcd", "backup").await
+    }
+
+    /// Goes back to that copy, revisions included. The API server restarts.
+    pub async fn restore_etcd(&self) -> Result<()> {
+        self.plane()?.copy_etcd(self, "backup", "etcd").await
+    }
+
     pub async fn restart_api_server(&self) -> Result<()> {
         self.stop_api_server()?;
         self.start_api_server().await

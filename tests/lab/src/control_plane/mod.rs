@@ -76,6 +76,7 @@ pub(crate) struct ControlPlane {
     programs: Mutex<Vec<(&'static str, Process)>>,
     api_command: Command,
     api_port: Port,
+    etcd_command: Command,
     etcd_port: Port,
     _etcd_peer_port: Port,
     folder: TempDir,
@@ -99,6 +100,7 @@ impl ControlPlane {
             api_command: api_server_command(folder.path(), &api_port, &etcd_port, spec.families)
                 .await?,
             api_port,
+            etcd_command: etcd,
             etcd_port,
             _etcd_peer_port: etcd_peer_port,
             tokens: credentials::write(folder.path())?,
@@ -116,10 +118,7 @@ impl ControlPlane {
         let api = Api::connect(&admin).await?;
         let etcd_client = web::client(&plane.etcd_port.url())?;
 
-        plane.spawn("etcd", &etcd)?;
-        plane
-            .await_program("etcd", async || Snapshot::take(&etcd_client).await)
-            .await?;
+        plane.start_etcd().await?;
         plane.start_api_server(&api).await?;
         // The garbage collector looks for new kinds only every 30 s, so the CRDs come before it.
         spec.crds.install(&api).await?;
@@ -176,6 +175,27 @@ impl ControlPlane {
 
     pub(crate) async fn replace_stored(&self, key: &str, old: &str, new: &str) -> Result<()> {
         etcd::replace(&web::client(&self.etcd_port.url())?, key, old, new).await
+    }
+
+    async fn start_etcd(&self) -> Result<()> {
+        let client = web::client(&self.etcd_port.url())?;
+        self.spawn("etcd", &self.etcd_command)?;
+        self.await_program("etcd", async || Snapshot::take(&client).await.map(drop))
+            .await
+    }
+
+    /// Replaces the data folder `to` with a copy of `from`, while etcd and the API server are stopped.
+    pub(crate) async fn copy_etcd(&self, api: &Api, from: &str, to: &str) -> Result<()> {
+        self.stop_api_server();
+        self.programs.lock().retain(|(name, _)| *name != "etcd");
+        let [from, to] = [from, to].map(|name| self.folder.path().join(name));
+        if to.exists() {
+            fs::remove_dir_all(&to)?;
+        }
+        let copied = Command::new("cp").arg("-R").args([from, to]).status()?;
+        ensure!(copied.success(), "cp ended with {copied}");
+        self.start_etcd().await?;
+        self.start_api_server(api).await
     }
 
     fn is_undisturbed(&self) -> bool {

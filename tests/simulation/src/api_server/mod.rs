@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::time::Instant;
 
-use cloudmap_mcs::testing::WallClock;
-pub use objects::{Author, Change, Kind, Name, Objects};
+use cloudmap_mcs::testing::{Connection, WallClock};
+pub use objects::{Author, Backup, Change, Kind, Name, Objects};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {
@@ -24,6 +25,17 @@ pub enum Trouble {
     Lagging(Duration),
     /// A webhook refuses to let the controller write this kind.
     Refusing(Kind),
+    /// A webhook sets a field on those of the controller's Services that lack it.
+    Defaulting,
+    /// A webhook changes a field that the controller sets on objects of this kind.
+    Overriding(Kind),
+}
+
+/// The controllers' requests so far, but for Leases and Events.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    pub lists: usize,
+    pub writes: usize,
 }
 
 /// Clones share one state.
@@ -34,6 +46,11 @@ struct State {
     objects: Objects,
     trouble: Option<Trouble>,
     rng: Rng,
+    /// Connections are refused until then, whatever `trouble` is.
+    stopped_until: Instant,
+    /// Clients that were made under a lower number hear nothing more.
+    network: u64,
+    counts: Counts,
     /// What is left of each paged list, with its version.
     continuations: Vec<(u64, Vec<Arc<serde_json::Value>>)>,
 }
@@ -44,6 +61,9 @@ impl ApiServer {
             objects: Objects::new(cluster, clock),
             trouble: None,
             rng,
+            stopped_until: Instant::now(),
+            network: 0,
+            counts: Counts::default(),
             continuations: Vec::new(),
         })))
     }
@@ -65,9 +85,29 @@ impl ApiServer {
         }
     }
 
-    pub fn client(&self) -> kube::Client {
+    pub fn counts(&self) -> Counts {
+        self.0.lock().counts
+    }
+
+    /// Every established connection stops carrying data, and none is closed. New ones work.
+    pub fn silence_connections(&self) {
+        self.0.lock().network += 1;
+    }
+
+    /// Takes the objects and their versions back, and refuses connections for `downtime`.
+    pub fn restore(&self, backup: &Backup, downtime: Duration) {
+        let mut state = self.0.lock();
+        state.stopped_until = Instant::now() + downtime;
+        state.objects.restore(backup);
+    }
+
+    pub fn connection(&self) -> Connection {
         let server = self.clone();
-        let service = tower::service_fn(move |request| server.clone().serve(request));
-        kube::Client::new(service, "kube-system")
+        let connect = move || {
+            let (server, network) = (server.clone(), server.0.lock().network);
+            let service = tower::service_fn(move |request| server.clone().serve(network, request));
+            Ok(kube::Client::new(service, "kube-system"))
+        };
+        Connection::new(connect).unwrap()
     }
 }

@@ -1,6 +1,6 @@
 //! The stored objects: versions, finalizers, owners, cluster IPs and watches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
@@ -65,6 +65,8 @@ impl fmt::Display for Name {
 pub enum Author {
     Controller,
     Somebody,
+    /// It came back, or went, with an older copy of etcd.
+    Restore,
 }
 
 #[derive(Clone, Debug)]
@@ -84,15 +86,24 @@ type Answer = Result<Arc<Value>, Refusal>;
 /// When it is delivered, and its line.
 pub type WatchEvent = (Instant, String);
 
+/// A copy of etcd.
+#[derive(Clone)]
+pub struct Backup {
+    stored: BTreeMap<Name, Arc<Value>>,
+    versions: Vec<usize>,
+}
+
 pub struct Objects {
     cluster: &'static str,
     pub(super) clock: WallClock,
     stored: BTreeMap<Name, Arc<Value>>,
-    /// Version `n` is the `n`th change.
     history: Vec<Change>,
+    /// The place in `history` of the change that made each version. A restore shortens it.
+    versions: Vec<usize>,
     /// No watch can start before this version.
     compacted: u64,
-    watches: Vec<(Kind, UnboundedSender<WatchEvent>)>,
+    /// Each with the version after which it starts.
+    watches: Vec<(Kind, u64, UnboundedSender<WatchEvent>)>,
     pub(super) watch_lag: Duration,
 }
 
@@ -103,6 +114,7 @@ impl Objects {
             clock,
             stored: BTreeMap::new(),
             history: Vec::new(),
+            versions: Vec::new(),
             compacted: 0,
             watches: Vec::new(),
             watch_lag: Duration::ZERO,
@@ -114,7 +126,7 @@ impl Objects {
     }
 
     pub fn version(&self) -> u64 {
-        self.history.len() as u64
+        self.versions.len() as u64
     }
 
     pub fn get(&self, name: &Name) -> Answer {
@@ -144,7 +156,7 @@ impl Objects {
         }
         let metadata = &mut object["metadata"];
         metadata["name"] = json!(name.name);
-        metadata["uid"] = json!(format!("{}-{}", self.cluster, self.version()));
+        metadata["uid"] = json!(format!("{}-{}", self.cluster, self.history.len()));
         metadata["creationTimestamp"] = json!(self.clock.now().to_string());
         Ok(object)
     }
@@ -152,7 +164,7 @@ impl Objects {
     fn allocate(&self, spec: &mut Value) -> Result<(), Refusal> {
         let holds = |(_, other): (_, &Arc<Value>)| other["spec"]["clusterIP"] == spec["clusterIP"];
         if spec["clusterIP"].is_null() {
-            let free = Ipv4Addr::from_bits(0xac14_0000 + self.version() as u32);
+            let free = Ipv4Addr::from_bits(0xac14_0000 + self.history.len() as u32);
             spec["clusterIP"] = json!(free);
         } else if spec["clusterIP"] != "None" && self.all(Kind::Service).any(holds) {
             let message = "spec.clusterIPs: provided IP is already allocated";
@@ -277,8 +289,10 @@ impl Objects {
             after: stays.then(|| object.clone()),
         };
         let event = self.event(&change, version);
-        self.watches
-            .retain(|(kind, watch)| *kind != name.kind || watch.send(event.clone()).is_ok());
+        self.watches.retain(|(kind, after, watch)| {
+            *kind != name.kind || version <= *after || watch.send(event.clone()).is_ok()
+        });
+        self.versions.push(self.history.len());
         self.history.push(change);
         object
     }
@@ -303,17 +317,44 @@ impl Objects {
             watch.send((Instant::now(), format!("{event}\n"))).unwrap();
             return events;
         }
-        for (change, version) in self.history.iter().zip(1..).skip(after as usize) {
+        for (place, version) in self.versions.iter().zip(1..).skip(after as usize) {
+            let change = &self.history[*place];
             if change.name.kind == kind {
                 watch.send(self.event(change, version)).unwrap();
             }
         }
-        self.watches.push((kind, watch));
+        self.watches.push((kind, after, watch));
         events
     }
 
     pub(super) fn end_watches(&mut self) {
         self.watches.clear();
+    }
+
+    pub fn back_up(&self) -> Backup {
+        Backup {
+            stored: self.stored.clone(),
+            versions: self.versions.clone(),
+        }
+    }
+
+    /// No watch is told, and one from a version that is now in the future is accepted.
+    pub(super) fn restore(&mut self, backup: &Backup) {
+        let names: BTreeSet<_> = self.stored.keys().chain(backup.stored.keys()).collect();
+        let changes = names.into_iter().map(|name| Change {
+            at: Instant::now(),
+            author: Author::Restore,
+            name: name.clone(),
+            before: self.stored.get(name).cloned(),
+            after: backup.stored.get(name).cloned(),
+        });
+        self.history
+            .extend(changes.filter(|change| change.before != change.after));
+        Backup {
+            stored: self.stored,
+            versions: self.versions,
+        } = backup.clone();
+        self.expire_watches();
     }
 
     /// Makes every watcher list again.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
 use http::header::DATE;
 use http::request::Parts;
 use http::{Method, Request, Response};
@@ -15,7 +15,7 @@ use hyper::body::Frame;
 use k8s_openapi::jiff::fmt::rfc2822::DateTimePrinter;
 use kube::client::Body;
 use serde_json::{Value, json};
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tower::BoxError;
 
 use super::objects::Refusal;
@@ -25,11 +25,16 @@ type Reply = Response<StreamBody<BoxStream<'static, Result<Frame<Bytes>, Infalli
 type Lines = BoxStream<'static, String>;
 
 impl ApiServer {
-    pub(super) async fn serve(self, request: Request<Body>) -> Result<Reply, BoxError> {
+    pub(super) async fn serve(
+        self,
+        network: u64,
+        request: Request<Body>,
+    ) -> Result<Reply, BoxError> {
         let (head, body) = request.into_parts();
         let body = serde_json::from_slice(&body.collect_bytes().await?).unwrap_or_default();
         let latency = || Duration::from_millis(self.0.lock().rng.u64(1..30));
         sleep(latency()).await;
+        self.clone().hang_if_silenced(network).await;
         let answer = self.0.lock().answer(&head, body)?;
         let date =
             DateTimePrinter::new().timestamp_to_rfc9110_string(&self.objects().clock.now())?;
@@ -38,9 +43,22 @@ impl ApiServer {
             Ok(lines) => (200, lines),
             Err(refusal) => (refusal.0, whole(&refusal.status())),
         };
-        let frames = lines.map(|line| Ok(Frame::data(line.into()))).boxed();
+        // The end of a reply is data too.
+        let lines = lines.chain(stream::iter([String::new()]));
+        let deliver = move |line: String| {
+            self.clone()
+                .hang_if_silenced(network)
+                .map(|()| Ok(Frame::data(line.into())))
+        };
+        let frames = lines.then(deliver).boxed();
         let reply = Response::builder().status(code).header(DATE, date);
         Ok(reply.body(StreamBody::new(frames))?)
+    }
+
+    async fn hang_if_silenced(self, network: u64) {
+        if network < self.0.lock().network {
+            std::future::pending().await
+        }
     }
 }
 
@@ -71,7 +89,12 @@ impl State {
     fn answer(&mut self, head: &Parts, body: Value) -> Result<Result<Lines, Refusal>, BoxError> {
         let (name, status) = target(head.uri.path());
         let (writes, unlucky) = (head.method != Method::GET, self.rng.bool());
+        if ![Kind::Lease, Kind::Event].contains(&name.kind) {
+            self.counts.writes += usize::from(writes);
+            self.counts.lists += usize::from(parameter(head, "limit").is_some());
+        }
         let answer = match self.trouble {
+            _ if Instant::now() < self.stopped_until => return Err("connection refused".into()),
             Some(Trouble::Down) => return Err("connection refused".into()),
             Some(Trouble::Overloaded) if unlucky => {
                 Err(Refusal(429, "TooManyRequests", "try again later".into()))
@@ -102,7 +125,8 @@ impl State {
                 sleep_until(due).await;
                 line
             };
-            return Ok(events.then(on_time).boxed());
+            let lasts = Duration::from_secs(number("timeoutSeconds").unwrap() as u64);
+            return Ok(events.then(on_time).take_until(sleep(lasts)).boxed());
         }
         let (version, mut items) = match number("continue") {
             Some(index) => self.continuations[index].clone(),
@@ -123,6 +147,31 @@ impl State {
         Ok(whole(&json!({"metadata": metadata, "items": items})))
     }
 
+    /// The mutating webhooks.
+    fn mutate(&self, name: &Name, body: &mut Value) {
+        match (self.trouble, name.kind) {
+            (Some(Trouble::Defaulting), Kind::Service)
+                if body["spec"]["trafficDistribution"].is_null() =>
+            {
+                body["spec"]["trafficDistribution"] = json!("PreferClose");
+            }
+            (Some(Trouble::Overriding(kind)), Kind::Service | Kind::ServiceImport)
+                if kind == name.kind =>
+            {
+                body["spec"]["internalTrafficPolicy"] = json!("Local");
+            }
+            (Some(Trouble::Overriding(Kind::EndpointSlice)), Kind::EndpointSlice) => {
+                for endpoint in body["endpoints"].as_array_mut().into_iter().flatten() {
+                    endpoint["hints"] = json!({"forZones": [{"name": "elsewhere"}]});
+                }
+            }
+            (Some(Trouble::Overriding(Kind::ServiceExport)), Kind::ServiceExport) => {
+                body["metadata"]["finalizers"] = Value::Null;
+            }
+            _ => {}
+        }
+    }
+
     fn write(
         &mut self,
         head: &Parts,
@@ -130,6 +179,9 @@ impl State {
         status: bool,
         mut body: Value,
     ) -> Result<Arc<Value>, Refusal> {
+        if head.method != Method::DELETE && !status {
+            self.mutate(&name, &mut body);
+        }
         let (objects, author) = (&mut self.objects, Author::Controller);
         match head.method {
             // Nothing reads them, and their names come from the real clock.

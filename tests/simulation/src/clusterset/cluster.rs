@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Parser;
 use cloudmap_mcs::testing::{
@@ -17,7 +18,7 @@ use tracing::{Instrument, info_span};
 
 use super::meter::Meter;
 use super::workload::Workload;
-use crate::api_server::{ApiServer, Author, Kind};
+use crate::api_server::{ApiServer, Author, Backup, Kind};
 use crate::line::Line;
 use crate::peer::{CLUSTERSET, time_of_day};
 
@@ -35,6 +36,10 @@ pub struct Cluster {
     replicas: Vec<Option<Process>>,
     tasks: JoinSet<()>,
     pub meters: Vec<Arc<Meter>>,
+    /// Of the process that started last.
+    pub metrics: Arc<Metrics>,
+    /// With the workloads, and whether the cluster was drained.
+    backup: Option<(Backup, BTreeMap<ServiceKey, Workload>, bool)>,
 }
 
 struct Process {
@@ -60,6 +65,8 @@ impl Cluster {
             replicas: (0..replicas).map(|_| None).collect(),
             tasks: JoinSet::new(),
             meters: Vec::new(),
+            metrics: Arc::new(Metrics::new().unwrap()),
+            backup: None,
         };
         cluster.create_namespace("kube-system");
         cluster
@@ -103,6 +110,21 @@ impl Cluster {
         objects.purge(&Kind::Namespace.named("", namespace));
     }
 
+    pub fn back_up(&mut self) {
+        self.backup = Some((
+            self.api.objects().back_up(),
+            self.workloads.clone(),
+            self.drained,
+        ));
+    }
+
+    /// What its users want goes back too.
+    pub fn restore(&mut self, downtime: Duration) {
+        let (objects, workloads, drained) = self.backup.clone().expect("a backup");
+        self.api.restore(&objects, downtime);
+        (self.workloads, self.drained) = (workloads, drained);
+    }
+
     pub fn offers(&self, key: &ServiceKey) -> Option<&Workload> {
         self.workloads.get(key).filter(|load| load.is_offered())
     }
@@ -125,12 +147,13 @@ impl Cluster {
         let (cli, (running, stopped)) = (self.cli.clone(), oneshot::channel());
         let meter = Arc::new(Meter::new(Line::new(&self.simulator, self.name), &cli));
         self.meters.push(meter.clone());
+        self.metrics = Arc::new(Metrics::new().unwrap());
         let connections = Connections {
-            api_server: self.api.client(),
+            api_server: self.api.connection(),
             cloud_map: meter,
             region: DEFAULT_REGION.into(),
             clock: WallClock::starting_at(time_of_day(&self.simulator) + skew),
-            metrics: Arc::new(Metrics::new().unwrap()),
+            metrics: self.metrics.clone(),
             readiness: Default::default(),
         };
         let life = async move {

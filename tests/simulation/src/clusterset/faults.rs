@@ -46,6 +46,8 @@ impl Faults {
                 victim.stop(replica, killed);
                 Remedy::Start { cluster, replica }
             }
+            16 if world.rng.bool() => return silence_connections(world, referee, cluster),
+            17 if world.rng.u8(..3) == 0 => return restore_etcd(world, referee, cluster),
             16..20 => {
                 upset_api_server(world, cluster);
                 referee.expect_late_watches(cluster, end);
@@ -135,10 +137,34 @@ fn upset_api_server(world: &mut World, cluster: usize) {
         Trouble::LosingAnswers,
         Trouble::Lagging(delay(&mut world.rng)),
         Trouble::Refusing(world.rng.choice(kinds).unwrap()),
+        Trouble::Defaulting,
+        Trouble::Overriding(world.rng.choice(kinds).unwrap()),
     ];
     let (cluster, trouble) = (&world.clusters[cluster], world.rng.choice(troubles));
     info!("the API server of {} is {trouble:?}", cluster.name);
     cluster.api.set_trouble(trouble);
+}
+
+fn silence_connections(world: &mut World, referee: &mut Referee, cluster: usize) {
+    referee.expect_late_watches(cluster, Instant::now() + Duration::from_secs(60));
+    let cluster = &world.clusters[cluster];
+    info!(
+        "the connections to the API server of {} go silent",
+        cluster.name
+    );
+    cluster.api.silence_connections();
+}
+
+/// Imports go back to older endpoints, and exports to older pods, so every service need only converge.
+fn restore_etcd(world: &mut World, referee: &mut Referee, cluster: usize) {
+    let downtime = Duration::from_secs(world.rng.u64(2..20));
+    referee.expect_late_watches(cluster, Instant::now() + downtime);
+    let cluster = &mut world.clusters[cluster];
+    info!("the etcd of {} is restored, in {downtime:?}", cluster.name);
+    cluster.restore(downtime);
+    for key in &world.keys {
+        referee.excuse_damage(key.clone());
+    }
 }
 
 fn damage_cloud_map(world: &mut World, referee: &mut Referee) {

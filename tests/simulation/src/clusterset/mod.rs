@@ -6,6 +6,7 @@
 mod changes;
 mod cluster;
 mod faults;
+mod kubernetes;
 mod meter;
 mod referee;
 mod reference;
@@ -27,6 +28,7 @@ use crate::seeds;
 
 const ROUNDS: usize = 2;
 const EVENTS_IN_A_ROUND: usize = 70;
+const EVENTS_BETWEEN_BACKUPS: usize = 25;
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// Longer than any lag, so that nothing is still on its way.
 const REST: Duration = Duration::from_secs(45);
@@ -59,8 +61,14 @@ impl Story {
     }
 
     async fn stir(&mut self) -> anyhow::Result<()> {
-        for _ in 0..EVENTS_IN_A_ROUND {
+        for event in 0..EVENTS_IN_A_ROUND {
             let (world, referee) = (&mut self.world, &mut self.referee);
+            if event % EVENTS_BETWEEN_BACKUPS == 0 {
+                world
+                    .clusters
+                    .iter_mut()
+                    .for_each(|cluster| cluster.back_up());
+            }
             self.faults.heal(world);
             match world.rng.u8(..5) {
                 0 => self.faults.strike(world, referee),

@@ -247,7 +247,7 @@ impl Referee {
 
     fn judge_change(&mut self, cluster: usize, change: &Change) -> anyhow::Result<()> {
         let (record, name) = (&mut self.clusters[cluster], &change.name);
-        if change.before.is_none() {
+        if change.before.is_none() && change.author != Author::Restore {
             record.makers.insert(name.clone(), change.author);
         }
         let is_ours = record.makers[name] == Author::Controller;
@@ -273,7 +273,7 @@ impl Referee {
                 routes::imported(slices.values().map(Arc::as_ref)),
             )
         });
-        if change.author == Author::Somebody || name.kind == Kind::Lease {
+        if change.author != Author::Controller || name.kind == Kind::Lease {
             return Ok(());
         }
         self.last_write = Instant::now();

@@ -87,6 +87,7 @@ impl Cluster {
                     deleting: false,
                     ips,
                     content,
+                    set_fields: None,
                     intact: true,
                 }));
                 "new service"

@@ -1,0 +1,80 @@
+//! When each kind's cache was last known to be current, and whether that is too long ago.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use crate::tasks::watch;
+use crate::telemetry::Metrics;
+
+const STALE_AFTER: Duration = Duration::from_secs(60);
+/// Exports and imports follow their endpoints without these.
+const NOT_FOR_SERVICES: [&str; 2] = ["ClusterProperty", "Lease"];
+
+pub struct Freshness {
+    confirmed: Mutex<BTreeMap<&'static str, Instant>>,
+    blind: watch::Sender<bool>,
+}
+
+impl Default for Freshness {
+    fn default() -> Self {
+        Self {
+            confirmed: Mutex::default(),
+            blind: watch::Sender::new(false),
+        }
+    }
+}
+
+impl Freshness {
+    /// Records that the cache of `kind` is current.
+    pub fn confirm(&self, kind: &'static str) {
+        self.confirmed.lock().insert(kind, Instant::now());
+    }
+
+    /// For how long the cache of `kind` may have missed changes. Zero before its first list.
+    pub fn age(&self, kind: &str) -> Duration {
+        self.confirmed
+            .lock()
+            .get(kind)
+            .map(Instant::elapsed)
+            .unwrap_or_default()
+    }
+
+    /// Calls `report` now and at each change, with whether a cache that services depend on is stale.
+    pub async fn follow(&self, report: impl Fn(bool)) {
+        let mut changes = self.blind.subscribe();
+        loop {
+            report(*self.blind.borrow());
+            changes.changed().await.ok();
+        }
+    }
+
+    /// Publishes the state of the caches, until dropped.
+    pub async fn run(&self, metrics: &Metrics) {
+        let mut stale = BTreeSet::new();
+        loop {
+            let confirmed = self.confirmed.lock().clone();
+            for (kind, at) in confirmed {
+                let is_stale = at.elapsed() >= STALE_AFTER;
+                let gauge = metrics.kubernetes_cache_stale.with_label_values(&[kind]);
+                gauge.set(is_stale.into());
+                if is_stale && stale.insert(kind) {
+                    warn!(
+                        kind,
+                        "the cached {kind} objects may be over a minute old. Check the API server and the network to it"
+                    );
+                } else if !is_stale && stale.remove(kind) {
+                    info!(kind, "the cached {kind} objects are current again");
+                }
+            }
+            let blind = stale.iter().any(|kind| !NOT_FOR_SERVICES.contains(kind));
+            if blind != *self.blind.borrow() {
+                self.blind.send_replace(blind);
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+}

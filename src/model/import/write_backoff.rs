@@ -1,0 +1,228 @@
+//! Holds back a write that the API server accepts but that does not last, because a webhook or
+//! another controller undoes it, or the cluster drops a field that it does not know.
+//!
+//! Such a write is planned again and again, from the same state. Any other write to the object, as
+//! for a new endpoint, goes out at once.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::{Duration, Instant};
+
+use super::objects::{DerivedService, Existing, ImportMetadata, ServiceContent};
+use super::plan::Step;
+use crate::api::ServiceImportSpec;
+use crate::model::ServiceKey;
+
+/// Somebody may make the same edit twice, and a list may hide a write for a moment.
+const ATTEMPTS_WITHOUT_DELAY: usize = 3;
+const DELAYS: [Duration; 3] = [
+    Duration::from_secs(15),
+    Duration::from_secs(60),
+    Duration::from_secs(300),
+];
+/// A write that is not needed again for this long has lasted.
+const FORGET_AFTER: Duration = Duration::from_secs(30);
+
+/// Identifies a write by its object, the state that it starts from and the state that it asks for.
+#[derive(Clone)]
+pub struct WriteId {
+    object: String,
+    fingerprint: u64,
+}
+
+impl WriteId {
+    pub fn of(step: &Step, existing: &Existing) -> Self {
+        let (object, states) = match step {
+            Step::PutImport {
+                old,
+                metadata,
+                spec,
+            } => {
+                let old = old.as_ref().map(|old| (&old.spec, ImportMetadata::of(old)));
+                (
+                    "the ServiceImport".into(),
+                    format!("{old:?}{metadata:?}{spec:?}"),
+                )
+            }
+            Step::DeleteImport { uid } => ("the ServiceImport".into(), uid.to_string()),
+            Step::SetStatus { uid, status } => {
+                // Without the transition times, which are new in each attempt.
+                let conditions = status.conditions.iter();
+                let conditions: Vec<_> = conditions
+                    .map(|it| (&it.kind, it.status, &it.message))
+                    .collect();
+                (
+                    "the ServiceImport's status".into(),
+                    format!("{uid}{:?}{conditions:?}", status.clusters),
+                )
+            }
+            Step::CreateService { .. } => ("the derived Service".into(), format!("{step:?}")),
+            Step::UpdateService { old, .. } => {
+                (format!("the Service {}", old.name), format!("{step:?}"))
+            }
+            Step::DeleteService { name, uid } => (format!("the Service {name}"), uid.to_string()),
+            Step::PutSlice(write) => {
+                let old = existing.slices.iter().find(|old| old.name == write.name);
+                let old = old.map(|old| (&old.content, old.intact));
+                (
+                    format!("the EndpointSlice {}", write.name),
+                    format!("{old:?}{:?}", write.content),
+                )
+            }
+            Step::DeleteSlice { name, uid } => {
+                (format!("the EndpointSlice {name}"), uid.to_string())
+            }
+        };
+        let mut hasher = DefaultHasher::new();
+        states.hash(&mut hasher);
+        Self {
+            object,
+            fingerprint: hasher.finish(),
+        }
+    }
+}
+
+struct Attempts {
+    fingerprint: u64,
+    count: usize,
+    next_at: Instant,
+}
+
+/// The last write to each object, for as long as it may turn out not to last.
+#[derive(Default)]
+pub struct WriteBackoff(BTreeMap<(ServiceKey, String), Attempts>);
+
+impl WriteBackoff {
+    fn attempts(&self, key: &ServiceKey, write: &WriteId, now: Instant) -> Option<&Attempts> {
+        let last = self.0.get(&(key.clone(), write.object.clone()))?;
+        (last.fingerprint == write.fingerprint && now < last.next_at + FORGET_AFTER).then_some(last)
+    }
+
+    /// How long the write must wait, if at all.
+    pub fn delay(&self, key: &ServiceKey, write: &WriteId, now: Instant) -> Option<Duration> {
+        let next_at = self.attempts(key, write, now)?.next_at;
+        (next_at > now).then(|| next_at - now)
+    }
+
+    /// Records a write that the API server has accepted.
+    pub fn record(&mut self, key: &ServiceKey, write: WriteId, now: Instant) {
+        let count = self.attempts(key, &write, now).map_or(0, |last| last.count) + 1;
+        let delay = count.checked_sub(ATTEMPTS_WITHOUT_DELAY);
+        let delay = delay.map_or(Duration::ZERO, |index| DELAYS[index.min(DELAYS.len() - 1)]);
+        let attempts = Attempts {
+            fingerprint: write.fingerprint,
+            count,
+            next_at: now + delay,
+        };
+        self.0.insert((key.clone(), write.object), attempts);
+    }
+
+    pub fn forget_old(&mut self, now: Instant) {
+        self.0.retain(|_, last| now < last.next_at + FORGET_AFTER);
+    }
+}
+
+/// The message for the import's condition and Event.
+pub fn explain(step: &Step, write: &WriteId) -> String {
+    let fields = match step {
+        Step::UpdateService { old, content } => service_fields(old, content),
+        Step::PutImport {
+            old: Some(old),
+            spec,
+            ..
+        } => import_fields(old.spec.as_ref(), spec),
+        _ => Vec::new(),
+    };
+    let fields = match fields.is_empty() {
+        true => String::new(),
+        false => format!(" ({})", fields.join(", ")),
+    };
+    format!(
+        "A write to {}{fields} does not last, and is repeated every few minutes. Look for a mutating webhook, \
+         another controller, or a version of Kubernetes or of the CRD that lacks the field",
+        write.object
+    )
+}
+
+fn service_fields(old: &DerivedService, new: &ServiceContent) -> Vec<String> {
+    let (had, wants) = (&old.content.routing, &new.routing);
+    let differences = [
+        ("ports", old.content.ports != new.ports),
+        ("ipFamilyPolicy", old.content.dual_stack != new.dual_stack),
+        (
+            "sessionAffinity",
+            had.affinity_seconds != wants.affinity_seconds,
+        ),
+        ("internalTrafficPolicy", had.node_local != wants.node_local),
+        (
+            "trafficDistribution",
+            had.traffic_distribution != wants.traffic_distribution,
+        ),
+    ];
+    let differences = differences.into_iter().filter(|(_, differs)| *differs);
+    differences
+        .map(|(field, _)| format!("spec.{field}"))
+        .collect()
+}
+
+fn import_fields(old: Option<&ServiceImportSpec>, new: &ServiceImportSpec) -> Vec<String> {
+    let [old, new] = [old, Some(new)].map(|spec| serde_json::to_value(spec).unwrap_or_default());
+    let fields = [&old, &new]
+        .into_iter()
+        .filter_map(|spec| spec.as_object())
+        .flat_map(|spec| spec.keys());
+    let fields: std::collections::BTreeSet<_> =
+        fields.filter(|field| old[field] != new[field]).collect();
+    fields
+        .into_iter()
+        .map(|field| format!("spec.{field}"))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn write(name: &str, uid: &str) -> WriteId {
+        let step = Step::DeleteSlice {
+            name: name.into(),
+            uid: uid.into(),
+        };
+        WriteId::of(&step, &Existing::default())
+    }
+
+    /// Makes each write as early as allowed, `pause` seconds after the last. Returns the delays.
+    fn delays(writes: impl IntoIterator<Item = WriteId>, pause: u64) -> Vec<u64> {
+        let key = ServiceKey::unchecked("shop", "web");
+        let (mut backoff, mut now) = (WriteBackoff::default(), Instant::now());
+        let attempt = |write| {
+            now += Duration::from_secs(pause);
+            backoff.forget_old(now);
+            let delay = backoff.delay(&key, &write, now).unwrap_or_default();
+            now += delay;
+            backoff.record(&key, write, now);
+            delay.as_secs()
+        };
+        writes.into_iter().map(attempt).collect()
+    }
+
+    #[test]
+    fn the_same_write_backs_off_to_minutes() {
+        assert_eq!(
+            delays(vec![write("a", "1"); 7], 0),
+            [0, 0, 0, 15, 60, 300, 300]
+        );
+    }
+
+    #[test]
+    fn a_write_that_lasted_or_that_differs_is_not_delayed() {
+        assert_eq!(delays(vec![write("a", "1"); 5], 30), [0; 5]);
+        let flapping = ["1", "2"].repeat(4).into_iter().map(|uid| write("a", uid));
+        assert_eq!(delays(flapping, 0), [0; 8]);
+        let others = [("a", "1"), ("a", "1"), ("a", "1"), ("b", "1"), ("a", "2")];
+        assert_eq!(
+            delays(others.map(|(name, uid)| write(name, uid)), 0),
+            [0; 5]
+        );
+    }
+}
