@@ -271,6 +271,8 @@ spec:
               value: "50"
             - name: CLOUDMAP_MCS_POLL_INTERVAL
               value: 6s
+            - name: CLOUDMAP_MCS_REPLACE_SILENT_CLUSTER
+              value: "false"
             - name: CLOUDMAP_MCS_TAKEOVER_GRACE_PERIOD
               value: 10m
           ports:
