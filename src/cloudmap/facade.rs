@@ -4,21 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use tracing::{Instrument, info, info_span};
+use tracing::{Instrument, info, info_span, warn};
 
 use super::access::Access;
 use super::catalog::{Provisioner, ProvisionerSettings};
-use super::client::Error;
+use super::client::{Error, Operation};
 use super::feed::{Announcer, FeedReader};
 use super::gauges;
 use super::read::{Listener, Lister, Polling, Resync, ServiceReader, sweep};
 use super::settings::Settings;
-use super::write::{Publisher, WriteContext, delete_empty_services};
+use super::write::{Publisher, WriteContext, delete_empty_services, record_joined_namespaces};
 use crate::model::export::{Claim, IdConflict, Progress};
 use crate::model::view::View;
 use crate::model::{
     CurrentOrigin, Identity, LocalExport, MAX_LAG, Origin, Priority, ServiceKey, Source,
 };
+
+/// How long [`CloudMap::leave`] waits for services that fail while Cloud Map works.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct CloudMap {
     access: Arc<Access>,
@@ -106,12 +109,14 @@ impl CloudMap {
         let writing = async {
             if settings.mode.exports() {
                 let cleanup = delete_empty_services(access, reader, settings.empty_service_ttl);
+                let joined = record_joined_namespaces(&self.writes, &self.feed, lister);
                 tokio::join!(
                     biased;
                     self.provisioner.run(),
                     self.announcer.run().instrument(info_span!("beacon")),
                     self.publisher.run().instrument(info_span!("publisher")),
                     cleanup.instrument(info_span!("cleanup")),
+                    joined.instrument(info_span!("joined_namespaces")),
                 );
             }
         };
@@ -225,6 +230,7 @@ impl CloudMap {
     pub fn adopt(&self) {
         if self.writes.adopt() {
             info!("the AWS controller ran in this cluster, so its instances are adopted");
+            self.lister.search_everywhere();
             self.reader.notify_all();
         }
     }
@@ -264,16 +270,57 @@ impl CloudMap {
     }
 
     /// Withdraws every instance of this cluster, and then its beacon. Nothing else may publish meanwhile.
-    pub async fn leave(&self) {
-        while self.settings.mode.exports() {
-            let keys = self.keys();
-            let left = keys
-                .iter()
-                .filter(|key| self.publish(key, None) != Progress::Done);
-            if left.count() == 0 && self.has_read_all() {
-                return self.announcer.retire().await;
-            }
-            sleep(Duration::from_secs(1)).await;
+    ///
+    /// It waits out an outage, but gives up on single services that keep failing. If one of those
+    /// may hold instances the beacon stays, so that it goes stale and traffic leaves them.
+    pub async fn leave(&self, is_exported: impl Fn(&ServiceKey) -> bool) {
+        const STEP: Duration = Duration::from_secs(1);
+        if !self.settings.mode.exports() {
+            return;
         }
+        let mut stuck_for = Duration::ZERO;
+        let failed = loop {
+            let (mut underway, mut failed) = (false, Vec::new());
+            for key in self.keys() {
+                match self.publish(&key, None) {
+                    Progress::Done => {}
+                    Progress::Underway => underway = true,
+                    Progress::ReadsFailing(cause) | Progress::Failed(cause) => {
+                        failed.push((key, cause))
+                    }
+                }
+            }
+            if !underway && !self.is_in_outage() {
+                stuck_for += STEP;
+                // It shows whether the control plane still works.
+                self.lister.list_soon();
+            }
+            if !underway && failed.is_empty() && self.has_read_all() || stuck_for > LEAVE_TIMEOUT {
+                break failed;
+            }
+            sleep(STEP).await;
+        };
+        let (cluster, mut may_hold_instances) = (&self.identity().cluster, false);
+        for (key, cause) in failed {
+            may_hold_instances |= is_exported(&key) || !self.writes.stored(&key).is_empty();
+            warn!(service = %key, cause, "instances under the old cluster id may stay. Remove them with `cloudmap-mcs prune --cluster {cluster}`");
+        }
+        if !self.provisioner.is_first_listing_done() {
+            may_hold_instances = true;
+            warn!(
+                "services cannot be listed, so instances under the old cluster id may stay. Remove them with `cloudmap-mcs prune --cluster {cluster}`"
+            );
+        }
+        if !may_hold_instances {
+            self.announcer.retire().await;
+        }
+    }
+
+    /// Some discovery and every listing succeed, unless a whole plane of Cloud Map is down.
+    fn is_in_outage(&self) -> bool {
+        let outage = |operation| self.access.gateway.lasting_outage(operation);
+        self.access.namespaces.listed().is_none()
+            || outage(Operation::DiscoverInstances).is_some()
+            || outage(Operation::ListServices).is_some_and(|error| !error.is_permission_denied())
     }
 }

@@ -22,6 +22,8 @@ pub struct Settings {
     pub stamp_clock: WallClock,
     /// Whether this cluster exports or imports a service. Only those are polled.
     pub interest: Box<dyn Fn(&ServiceKey) -> bool + Send + Sync>,
+    /// Whether a Kubernetes namespace exists here, and may have exports.
+    pub in_scope: Box<dyn Fn(&str) -> bool + Send + Sync>,
 }
 
 impl Settings {

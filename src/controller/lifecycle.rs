@@ -213,6 +213,7 @@ impl<'a> Controller<'a> {
             layout = %access_settings(&self.common.cloud_map).layout,
             "starting"
         );
+        let scope = local.clone();
         let settings = cloudmap::Settings {
             identity: identity.clone(),
             mode: flags.mode,
@@ -227,6 +228,7 @@ impl<'a> Controller<'a> {
             clock: connections.clock,
             stamp_clock: self.api.clock().unwrap_or(connections.clock),
             interest: Box::new(move |key| local.is_interested_in(key)),
+            in_scope: Box::new(move |namespace| scope.in_scope(namespace) == Some(true)),
         };
         CloudMap::new(self.access(self.fence.clone()), settings)
     }

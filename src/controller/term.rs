@@ -59,7 +59,8 @@ impl Term {
             warn!(cluster = %next.cluster, clusterset = %next.clusterset, "the cluster's identity has changed");
             // Another clusterset may be a typing error, and nothing is removed for one of those.
             if next.clusterset == identity.clusterset {
-                cloud_map.leave().await;
+                let exports = &self.context.local.caches.export.exports;
+                cloud_map.leave(|key| exports.get(key).is_some()).await;
             }
             next
         };

@@ -38,6 +38,7 @@ pub fn pace(found: &(dyn Fn(&Location) + Sync)) -> Pace<'_> {
     Pace {
         priority: Priority::First,
         pause: &Duration::default,
+        wanted: &|_| true,
         found,
     }
 }

@@ -1,6 +1,7 @@
 //! Reconciles one ServiceExport.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,6 +11,7 @@ use tracing::{info, warn};
 use super::gauges::Gauges;
 use super::predecessor::PredecessorCheck;
 use super::writer::Writer;
+use crate::api::ServiceExport;
 use crate::cluster::{ExportState, Failure};
 use crate::model::conditions::{READY, is_true};
 use crate::model::export::conditions::{invalid_export, valid_export};
@@ -117,12 +119,15 @@ impl Reconciler for Exporter {
             ExportState::Valid(local) => {
                 let import = self.context.local.caches.import.imports.get(key);
                 let cluster = &cloud_map.identity().cluster;
-                let conflicts = view.and_then(|view| {
-                    lifecycle::conflicts(cluster, local, &view, import.as_deref())
-                });
+                let conflicts = view
+                    .as_ref()
+                    .and_then(|view| lifecycle::conflicts(cluster, local, view, import.as_deref()));
                 let updates =
                     valid_export(&export.conditions, &progress, local, conflicts.as_deref());
                 self.writer.set_conditions(key, updates).await?;
+                if let Some(view) = view.filter(|_| progress == Progress::Done) {
+                    self.warn_if_shared(key, &export, view.foreign).await;
+                }
             }
             ExportState::Invalid(why) => {
                 self.writer
@@ -178,6 +183,24 @@ impl Exporter {
                 Progress::Failed(obstacle)
             }
             None => cloud_map.publish(key, wanted),
+        }
+    }
+
+    /// Warns once, when the export has just been reported as written.
+    async fn warn_if_shared(&self, key: &ServiceKey, before: &ExportObject, foreign: usize) {
+        let Context { local, api, .. } = &self.context;
+        let is_new = |now: Arc<ExportObject>| {
+            !is_true(&before.conditions, READY) && now.conditions != before.conditions
+        };
+        if foreign > 0 && local.caches.export.exports.get(key).is_some_and(is_new) {
+            let message = format!(
+                "The Cloud Map service also holds instances that are not from this clusterset ({foreign}), so clients that \
+                 discover those will reach this Service's pods too. If that is not intended, delete the export or use \
+                 --cloud-map-namespace"
+            );
+            warn!(service = %key, "{message}");
+            api.warn::<ServiceExport>(key, Some(&before.uid), "SharedCloudMapService", &message)
+                .await;
         }
     }
 

@@ -10,6 +10,8 @@ pub struct View {
     pub shares: Vec<Share>,
     /// Every instance of the service, other systems' too.
     pub total: usize,
+    /// The instances that no cluster of this clusterset wrote.
+    pub foreign: usize,
     /// Instances have been announced that no read has shown yet.
     pub expecting: bool,
     pub namespace_missing: bool,

@@ -240,7 +240,8 @@ impl NamespaceCreator {
         let result = match self.gateway.attempt(permit, &request).await {
             Ok(accepted) => {
                 info!(namespace = &*name, "creating a Cloud Map namespace");
-                self.await_operation(&name, accepted.operation_id).await
+                self.await_operation(&name, Some(accepted.operation_id))
+                    .await
             }
             Err(error) if error.code == "DuplicateRequest" => {
                 self.await_operation(&name, error.reference).await
@@ -275,7 +276,10 @@ impl NamespaceCreator {
         };
         let (began, request) = (Instant::now(), GetOperation { id, owner: None });
         let mut polls = 0;
-        while began.elapsed() < OPERATION_TIMEOUT && self.namespaces.lookup(name)?.is_none() {
+        while self.namespaces.lookup(name)?.is_none() {
+            if began.elapsed() >= OPERATION_TIMEOUT {
+                return Err(still_running(name, &request.id));
+            }
             polls += 1;
             sleep(OPERATION_POLL.after(polls).max(began.elapsed() / 10)).await;
             match self.gateway.call(Priority::First, &request).await {
@@ -288,7 +292,13 @@ impl NamespaceCreator {
                 }
                 // An operation may be unknown both just after it began and soon after it ended.
                 Err(_) if polls < 2 => {}
-                Err(_) => return self.fetch(name, None).await,
+                Err(error) => {
+                    self.fetch(name, None).await?;
+                    if error.is_outage() && self.namespaces.lookup(name)?.is_none() {
+                        return Err(error);
+                    }
+                    break;
+                }
             }
         }
         Ok(())
@@ -315,6 +325,13 @@ impl NamespaceCreator {
         }
         Ok(())
     }
+}
+
+fn still_running(name: &str, operation: &str) -> Error {
+    let message = format!(
+        "Cloud Map has been creating the namespace \"{name}\" for minutes. See `aws servicediscovery get-operation --operation-id {operation}`"
+    );
+    Error::ours(CREATE, ErrorKind::Timeout, &message)
 }
 
 fn creation_disabled(name: &str) -> Error {

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, instrument};
 
-use crate::cloudmap::client::wire::{ListNamespaces, Namespace};
+use crate::cloudmap::client::wire::{Cursor, ListNamespaces, Namespace};
 use crate::cloudmap::client::{Error, ErrorKind, Gateway, Operation};
 use crate::model::{Priority, REMOVAL_TIMEOUT, printable};
 use crate::tasks::{Backoff, jitter, watch};
@@ -153,20 +153,23 @@ impl Namespaces {
     }
 
     async fn list_pages(&self, priority: Priority) -> Result<(), Error> {
-        let (mut page, mut found) = (None, Vec::new());
+        let (mut call, mut found) = (
+            ListNamespaces {
+                page: Cursor::default(),
+            },
+            Vec::new(),
+        );
         loop {
-            let answer = self
-                .gateway
-                .call(priority, &ListNamespaces { page })
-                .await?;
-            found.extend(answer.items);
-            page = answer.next;
-            if page.is_none() {
-                // All at once, or the first of two namespaces of one name would be chosen.
-                self.add(found);
-                return Ok(());
+            let page = self.gateway.call(priority, &call).await?;
+            found.extend(page.items);
+            match page.next {
+                Some(token) => call.page.advance(token),
+                None => break,
             }
         }
+        // All at once, or the first of two namespaces of one name would be chosen.
+        self.add(found);
+        Ok(())
     }
 
     pub fn add(&self, namespaces: Vec<Namespace>) {

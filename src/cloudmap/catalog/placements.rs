@@ -4,36 +4,56 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 #[derive(Default)]
 pub struct Placements {
-    /// Namespace ids by service id; `None` for "in none of `searched`".
-    by_service: BTreeMap<String, Option<Arc<str>>>,
-    searched: BTreeSet<String>,
+    /// By service id.
+    services: BTreeMap<String, Placement>,
+    /// When the last complete listing of each namespace began.
+    searched: BTreeMap<String, Instant>,
+}
+
+enum Placement {
+    In(Arc<str>),
+    UnknownSince(Instant),
 }
 
 impl Placements {
-    /// `Some(None)` if the service is in none of the searched namespaces.
-    pub fn get(&self, service: &str) -> Option<Option<Arc<str>>> {
-        self.by_service.get(service).cloned()
+    /// The id of the service's namespace.
+    pub fn get(&self, service: &str) -> Option<Arc<str>> {
+        match self.services.get(service)? {
+            Placement::In(namespace) => Some(namespace.clone()),
+            Placement::UnknownSince(_) => None,
+        }
+    }
+
+    pub fn contains(&self, service: &str) -> bool {
+        self.services.contains_key(service)
+    }
+
+    /// Whether the service is unplaced, and no listing of the namespace has ruled it out.
+    pub fn may_be_in(&self, service: &str, namespace: &str) -> bool {
+        matches!(self.services.get(service), Some(Placement::UnknownSince(since))
+            if self.searched.get(namespace).is_none_or(|searched| searched < since))
     }
 
     pub fn insert(&mut self, service: String, namespace: Arc<str>) {
-        self.by_service.insert(service, Some(namespace));
+        self.services.insert(service, Placement::In(namespace));
     }
 
-    pub fn mark_not_found(&mut self, service: String) {
-        self.by_service.entry(service).or_insert(None);
+    pub fn add_unplaced(&mut self, service: String) {
+        self.services
+            .entry(service)
+            .or_insert_with(|| Placement::UnknownSince(Instant::now()));
     }
 
-    pub fn retain(&mut self, listed: &BTreeSet<String>) {
-        self.by_service.retain(|id, _| listed.contains(id));
+    pub fn record_search(&mut self, namespace: String, began: Instant) {
+        self.searched.insert(namespace, began);
     }
 
-    /// A service that was in none of the namespaces may be in a new one.
-    pub fn set_searched(&mut self, namespaces: BTreeSet<String>) {
-        if !namespaces.is_subset(&self.searched) {
-            self.by_service.retain(|_, namespace| namespace.is_some());
-        }
-        self.searched = namespaces;
+    pub fn retain(&mut self, services: &BTreeSet<String>, has_namespace: impl Fn(&str) -> bool) {
+        self.services.retain(|id, _| services.contains(id));
+        self.searched.retain(|id, _| has_namespace(id));
     }
 }

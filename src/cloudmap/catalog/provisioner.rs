@@ -133,7 +133,8 @@ impl Provisioner {
             {
                 Err(error) if error.kind == ErrorKind::Throttled => {}
                 Err(error)
-                    if tagged && matches!(error.kind, ErrorKind::Denied | ErrorKind::Invalid) =>
+                    if tagged
+                        && (error.is_permission_denied() || error.kind == ErrorKind::Invalid) =>
                 {
                     return self.create_untagged(&namespace, location, priority).await;
                 }
@@ -200,11 +201,17 @@ impl Provisioner {
             self.namespaces.record_found(namespace, false);
         }
         // A service that others manage may exist even though we may not create one.
-        if matches!(error.kind, ErrorKind::Conflict | ErrorKind::Denied) {
+        if error.kind == ErrorKind::Conflict || error.is_permission_denied() {
             self.request_lookup(location, true);
             return timeout(LISTING_WAIT, self.services.wait_for(location))
                 .await
-                .map_err(|_| error);
+                .map_err(|_| {
+                    // After a conflict the service is known to exist, so the listing is at fault.
+                    let listing = self.gateway.lasting_outage(Operation::ListServices);
+                    listing
+                        .filter(|_| error.kind == ErrorKind::Conflict)
+                        .unwrap_or(error)
+                });
         }
         Err(error)
     }
@@ -227,6 +234,7 @@ impl Provisioner {
         let pace = Pace {
             priority: Priority::First,
             pause: &Duration::default,
+            wanted: &|_| true,
             found: &|_| {},
         };
         loop {

@@ -1,7 +1,8 @@
 //! Lists services, and remembers their ids.
 //!
 //! A filtered listing costs every page of the account. So where several namespaces are wanted, one
-//! unfiltered pass places our services by their descriptions, and only the others cost more.
+//! unfiltered pass places our services by their descriptions, and only the others cost more: one
+//! filtered listing of each namespace in which the caller wants them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,14 +11,18 @@ use std::time::Duration;
 
 use moka::sync::Cache;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::namespaces::Namespaces;
 use super::placements::Placements;
-use crate::cloudmap::client::wire::{GetService, ListServices, Namespace, ServiceSummary};
-use crate::cloudmap::client::{Error, Gateway};
+use crate::cloudmap::client::wire::{Cursor, GetService, ListServices, Namespace, ServiceSummary};
+use crate::cloudmap::client::{Error, ErrorKind, Gateway};
 use crate::model::{Layout, Location, Priority, described_namespace, is_dns_label};
 use crate::tasks::watch;
+
+/// This many new services are always placed by `GetService`.
+const FEW: usize = 8;
+const RECENT_LISTING: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceRef {
@@ -32,8 +37,17 @@ pub struct Pace<'a> {
     pub priority: Priority,
     /// Between two pages.
     pub pause: &'a (dyn Fn() -> Duration + Sync),
+    /// Whether it would matter if a service that others created had this name.
+    pub wanted: &'a (dyn Fn(&Location) -> bool + Sync),
     /// Called with each service as soon as its page is in.
     pub found: &'a (dyn Fn(&Location) + Sync),
+}
+
+impl Pace<'_> {
+    /// Whether the service can be in the namespace, and would be wanted there.
+    fn would_want(&self, service: &ServiceSummary, namespace: &Namespace) -> bool {
+        !service.predates(namespace) && (self.wanted)(&locate(namespace, service))
+    }
 }
 
 pub struct ServiceIdCache {
@@ -119,8 +133,8 @@ impl ServiceIdCache {
         pace: &Pace<'_>,
     ) -> Result<(), Error> {
         let mut pages = Pages::new(Some(namespace.handle().into()));
-        let id: Arc<str> = namespace.id.as_str().into();
-        while let Some(services) = pages.next(self, pace).await? {
+        let (id, began) = (Arc::<str>::from(namespace.id.as_str()), Instant::now());
+        while let Some(services) = pages.next(&self.gateway, pace).await? {
             for service in services {
                 if !self.record(namespace, &service, pace) {
                     self.placements.lock().insert(service.id, id.clone());
@@ -128,6 +142,10 @@ impl ServiceIdCache {
             }
             self.progress.send_replace(());
         }
+        self.pages.store(pages.count, Ordering::Relaxed);
+        self.placements
+            .lock()
+            .record_search(namespace.id.clone(), began);
         Ok(())
     }
 
@@ -147,12 +165,7 @@ impl ServiceIdCache {
                 });
         }
         let (mut pages, mut foreign, mut listed) = (Pages::new(None), Vec::new(), BTreeSet::new());
-        let covered = self
-            .covered()
-            .into_iter()
-            .map(|namespace| namespace.id.clone());
-        self.placements.lock().set_searched(covered.collect());
-        while let Some(services) = pages.next(self, pace).await? {
+        while let Some(services) = pages.next(&self.gateway, pace).await? {
             for service in services {
                 match service.description.as_deref().and_then(described_namespace) {
                     Some(id) => self.place(id, &service, pace),
@@ -160,8 +173,7 @@ impl ServiceIdCache {
                         listed.insert(service.id.clone());
                         let placement = self.placements.lock().get(&service.id);
                         match placement {
-                            Some(Some(id)) => self.place(&id, &service, pace),
-                            Some(None) => {}
+                            Some(id) => self.place(&id, &service, pace),
                             None => foreign.push(service),
                         }
                     }
@@ -170,67 +182,87 @@ impl ServiceIdCache {
             }
             self.progress.send_replace(());
         }
-        self.placements.lock().retain(&listed);
-        self.place_foreign(foreign, pace).await
+        self.pages.store(pages.count, Ordering::Relaxed);
+        self.placements
+            .lock()
+            .retain(&listed, |id| self.namespaces.by_id(id).is_some());
+        self.place_new(&foreign, pace).await?;
+        self.search_wanted_namespaces(&foreign, pace).await
     }
 
-    /// Finds the namespaces of others' services, one by one or by listing, whichever takes fewer calls.
-    async fn place_foreign(
-        &self,
-        mut foreign: Vec<ServiceSummary>,
-        pace: &Pace<'_>,
-    ) -> Result<(), Error> {
-        let by_listing = (self.covered().len() * self.pages()).max(8);
-        while foreign.len() <= by_listing
-            && let Some(service) = foreign.last()
+    /// Asks for the namespace of each new service, unless a search takes fewer calls.
+    async fn place_new(&self, foreign: &[ServiceSummary], pace: &Pace<'_>) -> Result<(), Error> {
+        let mut new: Vec<_> = foreign
+            .iter()
+            .filter(|service| !self.placements.lock().contains(&service.id))
+            .collect();
+        let mut wanted = self.covered();
+        wanted.retain(|namespace| {
+            new.iter()
+                .any(|service| pace.would_want(service, namespace))
+        });
+        while new.len() <= FEW.max(wanted.len() * self.pages())
+            && let Some(service) = new.last()
         {
-            let request = GetService {
+            let call = GetService {
                 service: service.reference().into(),
             };
-            let Ok(answer) = self.gateway.call(pace.priority, &request).await else {
-                break;
-            };
-            let id = answer.namespace_id.rsplit('/').next().unwrap_or_default();
-            if self.namespaces.by_id(id).is_none() {
-                self.namespaces.list(pace.priority).await?;
+            match self.gateway.call(pace.priority, &call).await {
+                Ok(details) => {
+                    let id = details.namespace_id.rsplit('/').next().unwrap_or_default();
+                    if self.namespaces.by_id(id).is_none() {
+                        self.namespaces.list(pace.priority).await?;
+                    }
+                    self.placements.lock().insert(service.id.clone(), id.into());
+                    self.place(id, service, pace);
+                }
+                Err(error) if error.kind == ErrorKind::NotFound => {
+                    self.placements.lock().add_unplaced(service.id.clone())
+                }
+                // The gateway has logged it, and the search does without this operation.
+                Err(_) => break,
             }
-            self.placements.lock().insert(service.id.clone(), id.into());
-            self.place(id, service, pace);
-            foreign.pop();
+            new.pop();
         }
-        if foreign.is_empty() {
-            return Ok(());
-        }
-        if self
-            .namespaces
-            .listed()
-            .is_none_or(|listed| listed.elapsed() > Duration::from_secs(5))
+        // They may be in a namespace that is new to us.
+        if !new.is_empty()
+            && self
+                .namespaces
+                .listed()
+                .is_none_or(|listed| listed.elapsed() > RECENT_LISTING)
         {
             self.namespaces.list(pace.priority).await?;
         }
+        let mut placements = self.placements.lock();
+        new.iter()
+            .for_each(|service| placements.add_unplaced(service.id.clone()));
+        Ok(())
+    }
+
+    /// Lists each namespace in which one of these services may be, and would be wanted.
+    async fn search_wanted_namespaces(
+        &self,
+        foreign: &[ServiceSummary],
+        pace: &Pace<'_>,
+    ) -> Result<(), Error> {
+        let unpaused = Pace {
+            pause: &Duration::default,
+            ..*pace
+        };
         for namespace in self.covered() {
-            foreign.retain(|service| self.placements.lock().get(&service.id).is_none());
-            if foreign.is_empty() {
-                break;
+            let is_sought = |service: &ServiceSummary| {
+                let may_be_here = self.placements.lock().may_be_in(&service.id, &namespace.id);
+                may_be_here && pace.would_want(service, &namespace)
+            };
+            if !foreign.iter().any(is_sought) {
+                continue;
             }
-            match self
-                .list_namespace(
-                    &namespace,
-                    &Pace {
-                        pause: &Duration::default,
-                        ..*pace
-                    },
-                )
-                .await
-            {
+            match self.list_namespace(&namespace, &unpaused).await {
                 Err(error) if error.code == "NamespaceNotFound" => {
                     self.namespaces.record_found(&namespace, false)
                 }
                 result => result?,
             }
-        }
-        for service in foreign {
-            self.placements.lock().mark_not_found(service.id);
         }
         Ok(())
     }
@@ -247,10 +279,7 @@ impl ServiceIdCache {
 
     /// Returns whether the service is one of ours.
     fn record(&self, namespace: &Namespace, service: &ServiceSummary, pace: &Pace<'_>) -> bool {
-        let location = Location {
-            namespace: namespace.name.clone(),
-            service: service.name.as_str().into(),
-        };
+        let location = locate(namespace, service);
         let ours = service
             .description
             .as_deref()
@@ -268,40 +297,45 @@ impl ServiceIdCache {
     }
 }
 
-/// An empty page can have a successor, so only a missing token ends a listing.
+fn locate(namespace: &Namespace, service: &ServiceSummary) -> Location {
+    Location {
+        namespace: namespace.name.clone(),
+        service: service.name.as_str().into(),
+    }
+}
+
 struct Pages {
-    namespace: Option<String>,
-    token: Option<String>,
+    /// `None` after the last page.
+    call: Option<ListServices>,
     count: usize,
 }
 
 impl Pages {
     fn new(namespace: Option<String>) -> Self {
+        let page = Cursor::default();
         Self {
-            namespace,
-            token: None,
+            call: Some(ListServices { namespace, page }),
             count: 0,
         }
     }
 
     async fn next(
         &mut self,
-        catalog: &ServiceIdCache,
+        gateway: &Gateway,
         pace: &Pace<'_>,
     ) -> Result<Option<Vec<ServiceSummary>>, Error> {
+        let Some(call) = &mut self.call else {
+            return Ok(None);
+        };
         if self.count > 0 {
-            if self.token.is_none() {
-                catalog.pages.store(self.count, Ordering::Relaxed);
-                return Ok(None);
-            }
             sleep((pace.pause)()).await;
         }
-        let request = ListServices {
-            namespace: self.namespace.clone(),
-            page: self.token.take(),
-        };
-        let answer = catalog.gateway.call(pace.priority, &request).await?;
-        (self.token, self.count) = (answer.next, self.count + 1);
-        Ok(Some(answer.items))
+        let page = gateway.call(pace.priority, call).await?;
+        self.count += 1;
+        match page.next {
+            Some(token) => call.page.advance(token),
+            None => self.call = None,
+        }
+        Ok(Some(page.items))
     }
 }

@@ -8,18 +8,16 @@ use aws_config::retry::RetryConfig;
 use aws_config::sts::AssumeRoleProvider;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_servicediscovery::Client;
-use aws_sdk_servicediscovery::config::interceptors::BeforeSerializationInterceptorContextMut;
 use aws_sdk_servicediscovery::config::{
-    Builder, ConfigBag, Intercept, RuntimeComponents, SharedCredentialsProvider, SharedHttpClient,
+    Builder, IdentityCache, RuntimeComponents, SharedCredentialsProvider, SharedHttpClient,
 };
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::{ConnectorBuilder, tls};
-use aws_smithy_runtime_api::box_error::BoxError;
-use aws_smithy_runtime_api::client::endpoint::EndpointPrefix;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::sdk::Sdk;
+use super::credentials::CredentialsCache;
+use super::sdk::{NoHostPrefix, Sdk};
 use super::wire::Transport;
 use crate::api::marks;
 use crate::telemetry::logs::describe;
@@ -40,6 +38,10 @@ pub enum ConnectError {
     )]
     NoRegion,
     #[error(
+        "the AWS configuration has no source of credentials. Set up IRSA, EKS Pod Identity or another"
+    )]
+    NoCredentialsSource,
+    #[error(
         "AWS_CA_BUNDLE names {path:?}, which cannot be used: {cause}. Point it at a file of PEM certificates"
     )]
     CaBundle { path: String, cause: String },
@@ -49,6 +51,7 @@ pub enum ConnectError {
 pub struct Aws {
     pub region: String,
     config: SdkConfig,
+    credentials: CredentialsCache,
     settings: AwsSettings,
 }
 
@@ -58,7 +61,8 @@ fn variable(name: &str) -> Option<String> {
 
 impl Aws {
     pub async fn load(settings: AwsSettings) -> Result<Self, ConnectError> {
-        let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14());
+        let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
+            .identity_cache(IdentityCache::no_cache());
         // Credentials come from the pod's own region, if it has one, even when Cloud Map is in another.
         if let Some(region) = variable("AWS_REGION").or_else(|| settings.region.clone()) {
             loader = loader.region(Region::new(region));
@@ -68,7 +72,7 @@ impl Aws {
                 client_with_roots(&path).map_err(|cause| ConnectError::CaBundle { path, cause })?,
             );
         }
-        let mut config = loader.load().await;
+        let config = loader.load().await;
         let own_region = config
             .region()
             .map(ToString::to_string)
@@ -78,6 +82,9 @@ impl Aws {
             .clone()
             .or(own_region)
             .ok_or(ConnectError::NoRegion)?;
+        let mut source = config
+            .credentials_provider()
+            .ok_or(ConnectError::NoCredentialsSource)?;
         if let Some(role) = &settings.role_arn {
             let mut assume = AssumeRoleProvider::builder(role)
                 .session_name(marks::CONTROLLER)
@@ -85,15 +92,17 @@ impl Aws {
             if let Some(external_id) = &settings.external_id {
                 assume = assume.external_id(external_id);
             }
-            let credentials = SharedCredentialsProvider::new(assume.build().await);
-            config = config
-                .into_builder()
-                .credentials_provider(credentials)
-                .build();
+            source = SharedCredentialsProvider::new(assume.build().await);
         }
+        let credentials = CredentialsCache::new(source);
+        let config = config
+            .into_builder()
+            .credentials_provider(SharedCredentialsProvider::new(credentials.clone()))
+            .build();
         Ok(Self {
             region,
             config,
+            credentials,
             settings,
         })
     }
@@ -128,7 +137,11 @@ impl Aws {
         let discovery = discovery_endpoint
             .as_ref()
             .map_or_else(|| control.clone(), |url| client(Some(url), true));
-        Arc::new(Sdk { control, discovery })
+        Arc::new(Sdk {
+            control,
+            discovery,
+            credentials: self.credentials.clone(),
+        })
     }
 
     /// The account and ARN that the credentials belong to. This asks STS, not Cloud Map.
@@ -150,26 +163,6 @@ fn cannot_take_a_prefix(endpoint: &str) -> bool {
     url.as_ref().and_then(http::Uri::host).is_some_and(|host| {
         host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
     })
-}
-
-/// Keeps the SDK from putting `data-` before the host of a discovery call.
-#[derive(Debug)]
-struct NoHostPrefix;
-
-impl Intercept for NoHostPrefix {
-    fn name(&self) -> &'static str {
-        "NoHostPrefix"
-    }
-
-    fn modify_before_serialization(
-        &self,
-        _: &mut BeforeSerializationInterceptorContextMut<'_>,
-        _: &RuntimeComponents,
-        config: &mut ConfigBag,
-    ) -> Result<(), BoxError> {
-        config.interceptor_state().unset::<EndpointPrefix>();
-        Ok(())
-    }
 }
 
 /// The SDK's default client, with more roots. Unlike the other SDKs, Rust's ignores `AWS_CA_BUNDLE`.

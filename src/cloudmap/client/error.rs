@@ -55,7 +55,14 @@ impl ErrorKind {
             _ if code.starts_with("AccessDenied") || code.starts_with("ExpiredToken") => {
                 Self::Denied
             }
-            _ if code.ends_with("NotFound") || code.ends_with("NOT_FOUND") => Self::NotFound,
+            // Only Cloud Map's own codes: a proxy's "NotFound" must not read as an empty service.
+            "NamespaceNotFound"
+            | "ServiceNotFound"
+            | "InstanceNotFound"
+            | "OperationNotFound"
+            | "NAMESPACE_NOT_FOUND"
+            | "SERVICE_NOT_FOUND"
+            | "INSTANCE_NOT_FOUND" => Self::NotFound,
             _ => Self::Unavailable,
         }
     }
@@ -103,8 +110,18 @@ impl Error {
 
     /// A reply that claims success and lacks `member`, which a real one always has.
     pub fn incomplete(operation: Operation, member: &str) -> Self {
-        let detail = format!("its reply has no {member}");
-        Self::unanswered(operation, ErrorKind::Unavailable, &detail)
+        Self::bad_reply(operation, &format!("has no {member}"))
+    }
+
+    /// A reply that claims success and cannot be right. A write may have been applied or not.
+    pub fn bad_reply(operation: Operation, flaw: &str) -> Self {
+        let message = format!(
+            "The reply to {operation} {flaw}, so the call counts as failed. Check AWS's status, and any proxy on the way to Cloud Map"
+        );
+        Self {
+            uncertain: true,
+            ..Self::ours(operation, ErrorKind::Unavailable, &message)
+        }
     }
 
     /// An error that the controller raises itself. `message` has the cause and the remedy.
@@ -122,6 +139,17 @@ impl Error {
             self.kind,
             ErrorKind::Denied | ErrorKind::Quota | ErrorKind::Invalid
         )
+    }
+
+    /// The credentials are good, and IAM does not allow them this call.
+    pub fn is_permission_denied(&self) -> bool {
+        self.code.starts_with("AccessDenied")
+            || ["NotAuthorized", "ACCESS_DENIED"].contains(&&*self.code)
+    }
+
+    /// There are no credentials, or AWS does not accept them.
+    pub fn is_about_credentials(&self) -> bool {
+        self.kind == ErrorKind::Denied && !self.is_permission_denied()
     }
 
     pub fn is_outage(&self) -> bool {
@@ -154,14 +182,19 @@ impl fmt::Display for Error {
                 f,
                 "No AWS credentials for Cloud Map could be had ({detail}). Set up IRSA, EKS Pod Identity or another source of credentials"
             ),
+            ErrorKind::Denied if self.is_about_credentials() => write!(
+                f,
+                "AWS rejects the credentials for Cloud Map ({code}: {detail}). Renew them or repair their source, such as IRSA or \
+                 EKS Pod Identity, and check the node's clock"
+            ),
             ErrorKind::Denied => write!(
                 f,
-                "Cloud Map denied {operation} ({code}: {detail}). Check that the credentials are current, and allow them servicediscovery:{operation}"
+                "Cloud Map denied {operation} ({code}: {detail}). Allow servicediscovery:{operation} in the IAM policy"
             ),
             ErrorKind::Unavailable => write!(
                 f,
-                "Cloud Map is unavailable for {operation} ({}). Check AWS's status and the network path to its endpoint",
-                if code.is_empty() { detail } else { code }
+                "Cloud Map is unavailable for {operation} ({code}{}{detail}). Check AWS's status and the network path to its endpoint",
+                if code.is_empty() || detail.is_empty() { "" } else { ": " }
             ),
             ErrorKind::Timeout => write!(
                 f,
@@ -180,9 +213,59 @@ impl fmt::Display for Error {
                 f,
                 "Cloud Map rejected {operation} ({code}: {detail}). If the service has DNS records, they must suit its endpoints' addresses"
             ),
-            ErrorKind::NotFound | ErrorKind::Conflict => write!(f, "Cloud Map answers {operation} with {code}; the controller retries"),
+            ErrorKind::NotFound | ErrorKind::Conflict => write!(f, "Cloud Map answers {operation} with {code} ({detail}); the controller retries"),
         }
     }
 }
 
 impl std::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answered(code: &str) -> Error {
+        Error::answered(Operation::DiscoverInstances, code, "the reason")
+    }
+
+    #[test]
+    fn only_a_missing_permission_is_blamed_on_iam() {
+        for (code, iam) in [
+            ("AccessDeniedException", true),
+            ("ACCESS_DENIED", true),
+            ("ExpiredTokenException", false),
+            ("EXPIRED_TOKEN", false),
+            ("UnrecognizedClientException", false),
+            ("InvalidSignatureException", false),
+        ] {
+            let error = answered(code);
+            assert_eq!(error.to_string().contains("IAM"), iam, "{error}");
+            assert_eq!(error.is_about_credentials(), !iam, "{error}");
+        }
+    }
+
+    #[test]
+    fn a_message_keeps_what_cloud_map_said() {
+        for code in [
+            "InternalFailure",
+            "ResourceInUse",
+            "ServiceNotFound",
+            "InvalidInput",
+            "ExpiredToken",
+        ] {
+            let message = answered(code).to_string();
+            assert!(
+                message.contains(code) && message.contains("the reason"),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_cloud_map_can_say_that_something_does_not_exist() {
+        assert_eq!(answered("ServiceNotFound").kind, ErrorKind::NotFound);
+        for code in ["NotFound", "RouteNotFound", "NOT_FOUND"] {
+            assert_eq!(answered(code).kind, ErrorKind::Unavailable);
+        }
+    }
+}

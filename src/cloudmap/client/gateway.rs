@@ -111,13 +111,20 @@ impl Gateway {
         };
         let result = timeout(self.timeout, self.transport.send(request))
             .await
-            .unwrap_or_else(|_| Err(Error::unanswered(operation, ErrorKind::Timeout, "")));
+            .unwrap_or_else(|_| {
+                let timed_out = || Error::unanswered(operation, ErrorKind::Timeout, "");
+                Err(self
+                    .transport
+                    .explain_timeout(operation)
+                    .unwrap_or_else(timed_out))
+            })
+            .and_then(|response| request.check_paging(&response).map(|()| response));
         attempt.outcome = result
             .as_ref()
             .map_or_else(|error| error.kind.as_str(), |_| "success");
         debug!(%operation, subject = ?request.subject(), outcome = attempt.outcome, "called Cloud Map");
 
-        self.record(request, attempt.sent, result.as_ref().err());
+        self.record(request, attempt.sent, &result);
         result
     }
 
@@ -157,25 +164,27 @@ impl Gateway {
         self.health.lock().get(&operation)?.lasting_outage()
     }
 
-    fn record(&self, request: Request<'_>, sent: Instant, error: Option<&Error>) {
-        let (operation, mut health) = (request.operation(), self.health.lock());
-        let health = health.entry(operation).or_default();
-        let feedback = match error {
-            Some(error) if error.kind == ErrorKind::Throttled => {
-                health.record_failure(error);
-                Feedback::Throttled
+    fn record(&self, request: Request<'_>, sent: Instant, result: &Result<Response, Error>) {
+        let (operation, subject) = (request.operation(), request.subject());
+        let feedback = match result {
+            Err(error) if error.kind == ErrorKind::Throttled => Feedback::Throttled,
+            // IAM decides for each resource, so a denial says nothing about other services.
+            Err(error) if error.is_outage() && !error.is_permission_denied() => {
+                Feedback::Failed { subject }
             }
-            Some(error) if error.is_outage() => {
-                health.record_failure(error);
-                Feedback::Failed {
-                    subject: request.subject(),
-                }
-            }
-            _ => {
-                health.record_answer(operation);
-                Feedback::Answered
-            }
+            _ => Feedback::Answered { subject },
         };
         self.budget.report(operation, sent, feedback);
+
+        let mut health = self.health.lock();
+        let health = health.entry(operation).or_default();
+        match result {
+            Err(error) if error.is_outage() || error.kind == ErrorKind::Throttled => {
+                health.record_failure(error)
+            }
+            // A listing has recovered only when it reaches its last page.
+            Ok(response) if response.next_page().is_some() => {}
+            _ => health.record_answer(operation),
+        }
     }
 }

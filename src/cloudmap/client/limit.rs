@@ -2,8 +2,9 @@
 //!
 //! The whole account shares a rate, so it halves when a call is throttled and recovers step by step.
 //! When many services fail in a row the operation counts as down, and is only probed.
+//! Services that fail while others succeed do not count towards that.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -19,6 +20,8 @@ const RECOVERY_INTERVAL: Duration = Duration::from_millis(500);
 /// The rate falls no lower than the configured one divided by this.
 pub const DEEPEST_CUT: f64 = 64.0;
 pub const SERVICES_FOR_AN_OUTAGE: usize = 8;
+/// A service that fails by itself is forgotten after this long without a failure.
+const FORGET_FAILURE_AFTER: Duration = Duration::from_secs(600);
 const PROBES_A_SECOND: f64 = 1.0;
 
 pub struct Limit {
@@ -30,11 +33,13 @@ pub struct Limit {
     last_step: Instant,
     /// Services that have failed since the last success.
     failing: BTreeSet<String>,
+    /// Services that have not recovered although another has succeeded, and when each last failed.
+    failing_alone: BTreeMap<String, Instant>,
 }
 
 /// How an attempt ended.
 pub enum Feedback {
-    Answered,
+    Answered { subject: String },
     Throttled,
     Failed { subject: String },
 }
@@ -50,6 +55,7 @@ impl Limit {
             last_cut: None,
             last_step: Instant::now(),
             failing: BTreeSet::new(),
+            failing_alone: BTreeMap::new(),
         }
     }
 
@@ -119,32 +125,33 @@ impl Limit {
 
     pub fn report(&mut self, sent: Instant, feedback: Feedback, now: Instant) {
         self.recover(now);
-        let was_down = self.is_down();
+        let (was_down, throttled) = (self.is_down(), matches!(feedback, Feedback::Throttled));
         match feedback {
-            Feedback::Failed { .. } if was_down => {}
-            Feedback::Failed { subject } => {
-                self.failing.insert(subject);
-                if self.is_down() {
-                    self.cut_to(self.bucket.rate().min(PROBES_A_SECOND), now);
-                }
+            Feedback::Failed { subject } => match self.failing_alone.get_mut(&subject) {
+                Some(last_failure) => *last_failure = now,
+                None => _ = self.failing.insert(subject),
+            },
+            Feedback::Throttled => self.failing.clear(),
+            Feedback::Answered { subject } => {
+                let failed = std::mem::take(&mut self.failing).into_iter();
+                self.failing_alone.extend(failed.map(|other| (other, now)));
+                self.failing_alone.retain(|other, last_failure| {
+                    *other != subject && now - *last_failure < FORGET_FAILURE_AFTER
+                });
             }
+        }
+        match (was_down, self.is_down()) {
+            (false, true) => self.cut_to(self.bucket.rate().min(PROBES_A_SECOND), now),
             // Every cluster comes back at once, so each starts well below the limit.
-            _ if was_down => {
-                self.failing.clear();
-                self.cut_to(self.configured / 4.0, now);
-            }
+            (true, false) => self.cut_to(self.configured / 4.0, now),
             // Calls that were already on their way tell nothing about the new rate.
-            Feedback::Throttled if self.last_cut.is_none_or(|cut| sent > cut) => {
-                self.cut_to(
-                    (self.bucket.rate() / 2.0).max(
-                        (self.configured / DEEPEST_CUT)
-                            .max(0.1)
-                            .min(self.configured),
-                    ),
-                    now,
-                );
+            _ if throttled && self.last_cut.is_none_or(|cut| sent > cut) => {
+                let floor = (self.configured / DEEPEST_CUT)
+                    .max(0.1)
+                    .min(self.configured);
+                self.cut_to((self.bucket.rate() / 2.0).max(floor), now);
             }
-            Feedback::Throttled | Feedback::Answered => self.failing.clear(),
+            _ => {}
         }
     }
 }

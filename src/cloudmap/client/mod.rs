@@ -2,6 +2,7 @@
 
 mod budget;
 mod connect;
+mod credentials;
 mod error;
 mod gateway;
 mod health;

@@ -1,15 +1,22 @@
 //! The production transport: the AWS SDK, with its retries and paginators off.
 
+use std::error::Error as _;
+
 use aws_sdk_servicediscovery::Client;
+use aws_sdk_servicediscovery::config::interceptors::BeforeSerializationInterceptorContextMut;
+use aws_sdk_servicediscovery::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_servicediscovery::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_servicediscovery::operation::discover_instances::DiscoverInstancesOutput;
 use aws_sdk_servicediscovery::types::{
     HealthStatusFilter, NamespaceType, OperationStatus, OperationTargetType, ServiceFilter,
     ServiceFilterName, ServiceTypeOption, Tag,
 };
-use futures::FutureExt;
+use aws_smithy_runtime_api::box_error::BoxError;
+use aws_smithy_runtime_api::client::endpoint::EndpointPrefix;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 
+use super::credentials::{CredentialsCache, LoadError};
 use super::error::{Error, ErrorKind};
 use super::operation::Operation;
 use super::wire::{
@@ -22,38 +29,44 @@ use crate::telemetry::logs::describe;
 pub struct Sdk {
     pub control: Client,
     pub discovery: Client,
+    /// The same that both clients sign with.
+    pub credentials: CredentialsCache,
 }
 
 /// The SDK has two types, with the same fields, for a namespace and for a service.
 macro_rules! namespace {
-    ($found:expr) => {{
-        let found = $found;
-        let name = found.name().unwrap_or_default();
-        Namespace {
-            id: found.id().unwrap_or_default().into(),
-            arn: found.arn().map(Into::into),
-            name: name.into(),
-            http_name: found
+    () => {
+        |found| {
+            let name = required(found.name.clone(), "Name")?;
+            let http_name = found
                 .properties()
-                .and_then(|p| p.http_properties()?.http_name())
-                .unwrap_or(name)
-                .into(),
-            dns: found
-                .r#type()
-                .is_some_and(|kind| *kind != NamespaceType::Http),
-            owner: found.resource_owner().map(Into::into),
-            description: found.description().map(Into::into),
+                .and_then(|p| p.http_properties()?.http_name());
+            Ok(Namespace {
+                http_name: http_name.unwrap_or(&name).into(),
+                name: name.into(),
+                dns: found
+                    .r#type()
+                    .is_some_and(|kind| *kind != NamespaceType::Http),
+                id: required(found.id, "Id")?,
+                arn: found.arn,
+                owner: found.resource_owner,
+                description: found.description,
+                created: found.create_date.map(|date| date.secs()),
+            })
         }
-    }};
+    };
 }
 
 macro_rules! service {
-    ($found:expr) => {
-        ServiceSummary {
-            id: $found.id().unwrap_or_default().into(),
-            arn: $found.arn().map(Into::into),
-            name: $found.name().unwrap_or_default().into(),
-            description: $found.description().map(Into::into),
+    () => {
+        |found| {
+            Ok(ServiceSummary {
+                id: required(found.id, "Id")?,
+                arn: found.arn,
+                name: required(found.name, "Name")?,
+                description: found.description,
+                created: found.create_date.map(|date| date.secs()),
+            })
         }
     };
 }
@@ -75,11 +88,35 @@ macro_rules! send {
     };
 }
 
-/// The error is the name of a member that the reply lacks.
+/// The error is the name of a member that the reply lacks. The API model marks none as required, and
+/// the SDK reads even an empty body as success.
 type Converted<T> = Result<T, &'static str>;
 
 impl Transport for Sdk {
     fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Response, Error>> {
+        let call = self.call(request);
+        call.map_err(|error| self.report_rejection(error)).boxed()
+    }
+
+    fn explain_timeout(&self, operation: Operation) -> Option<Error> {
+        let cause = self.credentials.why_calls_wait()?;
+        Some(Error::unanswered(operation, ErrorKind::Denied, &cause))
+    }
+}
+
+impl Sdk {
+    /// Has rejected credentials replaced, and adds why that has not happened in time.
+    fn report_rejection(&self, mut error: Error) -> Error {
+        if error.is_about_credentials() && !error.code.is_empty() {
+            self.credentials.mark_rejected();
+            if let Some(cause) = self.credentials.last_failure() {
+                error.detail = format!("{}; refreshing them fails: {cause}", error.detail);
+            }
+        }
+        error
+    }
+
+    fn call<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Response, Error>> {
         let client = &self.control;
         match request {
             Request::CreateHttpNamespace(call) => send!(
@@ -102,7 +139,7 @@ impl Transport for Sdk {
                     .set_type(call.api_only.then_some(ServiceTypeOption::Http))
                     .set_tags(sdk_tags(&call.tags))
                     .creator_request_id(&call.token),
-                |out| out.service.map(|found| service!(found)).ok_or("Service")
+                |out| out.service.ok_or("Service").and_then(service!())
             ),
             Request::DeleteNamespace(call) => send!(
                 DeleteNamespace,
@@ -136,10 +173,7 @@ impl Transport for Sdk {
             Request::GetNamespace(call) => send!(
                 GetNamespace,
                 client.get_namespace().id(&call.namespace),
-                |out| out
-                    .namespace()
-                    .map(|found| namespace!(found))
-                    .ok_or("Namespace")
+                |out| out.namespace.ok_or("Namespace").and_then(namespace!())
             ),
             Request::GetOperation(call) => send!(
                 GetOperation,
@@ -147,38 +181,33 @@ impl Transport for Sdk {
                     .get_operation()
                     .operation_id(&call.id)
                     .set_owner_account(call.owner.clone()),
-                |out| Ok(out.operation.map_or(OperationProgress::Running, progress))
+                |out| out.operation.ok_or("Operation").and_then(progress)
             ),
             Request::GetService(call) => {
                 send!(GetService, client.get_service().id(&call.service), |out| {
-                    let namespace_id = out.service.and_then(|found| found.namespace_id);
-                    namespace_id
+                    let service = out.service.ok_or("Service")?;
+                    required(service.namespace_id, "NamespaceId")
                         .map(|namespace_id| ServiceDetails { namespace_id })
-                        .ok_or("NamespaceId")
                 })
             }
             Request::ListNamespaces(call) => send!(
                 ListNamespaces,
-                client.list_namespaces().set_next_token(call.page.clone()),
-                |out| Ok(Page {
-                    items: out
-                        .namespaces()
-                        .iter()
-                        .map(|found| namespace!(found))
-                        .collect(),
-                    next: out.next_token,
-                })
+                client
+                    .list_namespaces()
+                    .set_next_token(call.page.token().map(Into::into)),
+                |out| page(
+                    out.namespaces.ok_or("Namespaces")?,
+                    out.next_token,
+                    namespace!()
+                )
             ),
             Request::ListServices(call) => send!(
                 ListServices,
                 client
                     .list_services()
                     .set_filters(call.namespace.as_deref().and_then(namespace_filter))
-                    .set_next_token(call.page.clone()),
-                |out| Ok(Page {
-                    items: out.services().iter().map(|found| service!(found)).collect(),
-                    next: out.next_token,
-                })
+                    .set_next_token(call.page.token().map(Into::into)),
+                |out| page(out.services.ok_or("Services")?, out.next_token, service!())
             ),
             Request::RegisterInstance(call) => send!(
                 RegisterInstance,
@@ -194,21 +223,54 @@ impl Transport for Sdk {
     }
 }
 
+/// Keeps the SDK from putting `data-` before the host of a discovery call.
+#[derive(Debug)]
+pub struct NoHostPrefix;
+
+impl Intercept for NoHostPrefix {
+    fn name(&self) -> &'static str {
+        "NoHostPrefix"
+    }
+
+    fn modify_before_serialization(
+        &self,
+        _: &mut BeforeSerializationInterceptorContextMut<'_>,
+        _: &RuntimeComponents,
+        config: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        config.interceptor_state().unset::<EndpointPrefix>();
+        Ok(())
+    }
+}
+
+fn required(text: Option<String>, member: &'static str) -> Converted<String> {
+    text.filter(|text| !text.is_empty()).ok_or(member)
+}
+
 fn accepted(operation_id: Option<String>) -> Converted<Accepted> {
-    Ok(Accepted { operation_id })
+    required(operation_id, "OperationId").map(|operation_id| Accepted { operation_id })
+}
+
+fn page<T, U>(
+    items: Vec<T>,
+    next: Option<String>,
+    convert: fn(T) -> Converted<U>,
+) -> Converted<Page<U>> {
+    Ok(Page {
+        items: items.into_iter().map(convert).collect::<Converted<_>>()?,
+        next: next.filter(|token| !token.is_empty()),
+    })
 }
 
 fn instances(out: DiscoverInstancesOutput) -> Converted<Instances> {
-    let instances = out
-        .instances
-        .into_iter()
-        .flatten()
-        .map(|found| RawInstance {
-            id: found.instance_id.unwrap_or_default(),
-            attributes: found.attributes.into_iter().flatten().collect(),
-        });
+    let instances = out.instances.ok_or("Instances")?.into_iter().map(|found| {
+        Ok(RawInstance {
+            id: required(found.instance_id, "InstanceId")?,
+            attributes: found.attributes.ok_or("Attributes")?.into_iter().collect(),
+        })
+    });
     Ok(Instances {
-        instances: instances.collect(),
+        instances: instances.collect::<Converted<_>>()?,
         revision: out.instances_revision,
     })
 }
@@ -227,19 +289,19 @@ fn sdk_tags(tags: &Tags) -> Option<Vec<Tag>> {
     (!tags.is_empty()).then(|| built.collect())
 }
 
-fn progress(operation: aws_sdk_servicediscovery::types::Operation) -> OperationProgress {
-    match operation.status {
-        Some(OperationStatus::Success) => OperationProgress::Succeeded {
+fn progress(operation: aws_sdk_servicediscovery::types::Operation) -> Converted<OperationProgress> {
+    Ok(match operation.status.ok_or("Status")? {
+        OperationStatus::Success => OperationProgress::Succeeded {
             namespace_id: operation
                 .targets
                 .and_then(|mut targets| targets.remove(&OperationTargetType::Namespace)),
         },
-        Some(OperationStatus::Fail) => OperationProgress::Failed {
+        OperationStatus::Fail => OperationProgress::Failed {
             code: operation.error_code.unwrap_or_default(),
             message: operation.error_message.unwrap_or_default(),
         },
         _ => OperationProgress::Running,
-    }
+    })
 }
 
 fn classify<E>(operation: Operation, error: SdkError<E>) -> Error
@@ -259,14 +321,15 @@ where
         };
         return answered;
     }
-    let detail = describe(&error);
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    if let Some(LoadError(cause)) = causes.find_map(|cause| cause.downcast_ref()) {
+        return Error::unanswered(operation, ErrorKind::Denied, cause);
+    }
+    let detail = match error.raw_response() {
+        Some(reply) => format!("HTTP status {}: {}", reply.status(), describe(&error)),
+        None => describe(&error),
+    };
     let (kind, sent) = match &error {
-        // The SDK reports a failure to get credentials as one to dispatch, with no type of its own.
-        SdkError::DispatchFailure(failure)
-            if failure.is_other() && detail.contains("credential") =>
-        {
-            (ErrorKind::Denied, false)
-        }
         SdkError::DispatchFailure(_) => (ErrorKind::Unavailable, !detail.contains("(Connect)")),
         SdkError::ConstructionFailure(_) => (ErrorKind::Unavailable, false),
         SdkError::TimeoutError(_) => (ErrorKind::Timeout, true),
@@ -276,3 +339,6 @@ where
     unanswered.uncertain = sent;
     unanswered
 }
+
+#[cfg(test)]
+mod tests;

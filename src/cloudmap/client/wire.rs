@@ -14,6 +14,11 @@ pub type Tags = Vec<(String, String)>;
 /// Makes exactly one attempt. Only the gateway holds one.
 pub trait Transport: Send + Sync {
     fn send<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Response, Error>>;
+
+    /// Why a call that has run out of time was never sent, if the transport knows.
+    fn explain_timeout(&self, _: Operation) -> Option<Error> {
+        None
+    }
 }
 
 /// The input of one operation, which fixes the type of its answer.
@@ -92,8 +97,8 @@ calls! {
     GetNamespace { namespace: String } -> Namespace;
     GetOperation { id: String, owner: Option<String> } -> OperationProgress;
     GetService { service: String } -> ServiceDetails;
-    ListNamespaces { page: Option<String> } -> Page<Namespace>;
-    ListServices { namespace: Option<String>, page: Option<String> } -> Page<ServiceSummary>;
+    ListNamespaces { page: Cursor } -> Page<Namespace>;
+    ListServices { namespace: Option<String>, page: Cursor } -> Page<ServiceSummary>;
     RegisterInstance { service: String, id: String, attributes: Attributes, token: String } -> Accepted;
 }
 
@@ -109,6 +114,47 @@ impl Request<'_> {
             _ => String::new(),
         }
     }
+
+    /// Fails if the response would send a listing round in a circle.
+    pub fn check_paging(self, response: &Response) -> Result<(), Error> {
+        let (Self::ListNamespaces(ListNamespaces { page })
+        | Self::ListServices(ListServices { page, .. })) = self
+        else {
+            return Ok(());
+        };
+        if response
+            .next_page()
+            .is_some_and(|next| page.0.iter().any(|used| used == next))
+        {
+            return Err(Error::bad_reply(self.operation(), "repeats a paging token"));
+        }
+        Ok(())
+    }
+}
+
+impl Response {
+    pub fn next_page(&self) -> Option<&str> {
+        match self {
+            Self::ListNamespaces(Page { next, .. }) | Self::ListServices(Page { next, .. }) => {
+                next.as_deref()
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A position in a listing: every paging token that led to it. The default is the first page.
+#[derive(Clone, Debug, Default)]
+pub struct Cursor(Vec<String>);
+
+impl Cursor {
+    pub fn token(&self) -> Option<&str> {
+        self.0.last().map(String::as_str)
+    }
+
+    pub fn advance(&mut self, token: String) {
+        self.0.push(token);
+    }
 }
 
 /// A `CreatorRequestId`. It is never derived from the content: a reused one may drop a write.
@@ -117,14 +163,15 @@ pub fn new_token() -> String {
 }
 
 /// Cloud Map has taken a write, and applies it later.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Accepted {
-    pub operation_id: Option<String>,
+    pub operation_id: String,
 }
 
 #[derive(Clone, Debug)]
 pub struct Instances {
     pub instances: Vec<RawInstance>,
+    /// The API model's own example of a reply has none.
     pub revision: Option<i64>,
 }
 
@@ -153,6 +200,8 @@ pub struct Namespace {
     /// `ResourceOwner`. Where it is given, calls use ARNs and name it, as a shared namespace demands.
     pub owner: Option<String>,
     pub description: Option<String>,
+    /// In Unix seconds.
+    pub created: Option<i64>,
 }
 
 impl Namespace {
@@ -186,6 +235,8 @@ pub struct ServiceSummary {
     pub arn: Option<String>,
     pub name: String,
     pub description: Option<String>,
+    /// In Unix seconds.
+    pub created: Option<i64>,
 }
 
 /// What `GetService` tells and a listing leaves out.
@@ -195,6 +246,12 @@ pub struct ServiceDetails {
 }
 
 impl ServiceSummary {
+    /// Then it cannot be in that namespace. One second allows for AWS's own clocks.
+    pub fn predates(&self, namespace: &Namespace) -> bool {
+        let dates = self.created.zip(namespace.created);
+        dates.is_some_and(|(service, namespace)| service.saturating_add(1) < namespace)
+    }
+
     pub fn reference(&self) -> &str {
         self.arn.as_deref().unwrap_or(&self.id)
     }

@@ -17,7 +17,7 @@ use crate::cloudmap::client::{Error, ErrorKind, Operation};
 use crate::cloudmap::settings::Settings;
 use crate::model::export::Claim;
 use crate::model::format::beacon::{Beacon, MAX_FULL, interval_for, set_written};
-use crate::model::format::{Announcement, ChangeLog, Tag};
+use crate::model::format::{Announcement, ChangeLog, NamespaceFilter, Tag};
 use crate::model::peers::{FeedRead, OwnBeacons};
 use crate::model::{MAX_LAG, Priority, ServiceKey};
 use crate::tasks::Backoff;
@@ -42,6 +42,7 @@ const FULL_FOR: Duration = Duration::from_secs(60);
 struct Notices {
     drained: bool,
     blind: bool,
+    joined: NamespaceFilter,
     full_until: BTreeMap<Tag, Instant>,
 }
 
@@ -56,11 +57,13 @@ impl Notices {
 
     fn are_in(&self, beacon: &Beacon) -> bool {
         (self.drained, self.blind) == (beacon.drained, beacon.blind)
+            && beacon.joined.contains(self.joined)
             && self.full().take(MAX_FULL).eq(beacon.full.iter().copied())
     }
 
     fn put_in(&self, beacon: &mut Beacon) {
         (beacon.drained, beacon.blind) = (self.drained, self.blind);
+        beacon.joined = self.joined;
         beacon.full = self.full().take(MAX_FULL).collect();
     }
 }
@@ -186,6 +189,18 @@ impl Announcer {
         }
     }
 
+    pub fn add_joined(&self, namespaces: NamespaceFilter) {
+        let all = self.notices.lock().joined | namespaces;
+        self.set_joined(all);
+    }
+
+    /// An addition is written at once, and a removal with the next heartbeat.
+    pub fn set_joined(&self, namespaces: NamespaceFilter) {
+        if std::mem::replace(&mut self.notices.lock().joined, namespaces) != namespaces {
+            self.changed.notify_one();
+        }
+    }
+
     /// Why the beacon cannot be written.
     pub fn failure(&self) -> Option<Error> {
         self.failure.lock().clone()
@@ -234,6 +249,9 @@ impl Announcer {
     async fn keep_writing(&self) {
         let (identity, now) = (&self.settings.identity, self.settings.clock.now_millis());
         let previous = self.feed.own_beacons().latest;
+        if let Some((_, previous)) = &previous {
+            self.add_joined(previous.joined);
+        }
         let mut beacon = Beacon {
             cluster: identity.cluster.clone(),
             uid: identity.uid.clone(),
@@ -245,6 +263,7 @@ impl Announcer {
             forgotten: 0,
             drained: false,
             replaces: self.feed.claim() == Claim::Replacing,
+            joined: NamespaceFilter::default(),
             service: String::new(),
             brief: None,
             blind: false,
@@ -427,7 +446,9 @@ impl Announcer {
         for attempt in 1.. {
             match self.try_to_remove().await {
                 Ok(true) => return,
-                Err(error) if error.kind == ErrorKind::Denied && attempt > 3 => return,
+                Err(error) if error.is_permission_denied() && attempt > 3 => {
+                    return info!(cause = %error, "any beacon of this cluster stays in the feed");
+                }
                 _ => sleep(REMOVAL_RETRY.after(attempt)).await,
             }
         }

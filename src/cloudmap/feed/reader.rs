@@ -13,7 +13,7 @@ use crate::cloudmap::client::{Error, Operation};
 use crate::cloudmap::settings::Settings;
 use crate::cloudmap::skipped::Skipped;
 use crate::model::export::{Claim, Replace, explain_duplicate};
-use crate::model::format::{FeedTrust, Tag};
+use crate::model::format::{FeedTrust, NamespaceFilter, Tag};
 use crate::model::peers::{FeedRead, News, OwnBeacons, Peers};
 use crate::model::{Liveness, Location, PeerStatus, Priority, Source};
 use crate::tasks::Backoff;
@@ -102,6 +102,13 @@ impl FeedReader {
     /// This cluster's instances in the last read.
     pub fn own_beacons(&self) -> OwnBeacons {
         self.own.borrow().clone().unwrap_or_default()
+    }
+
+    /// Where this cluster's beacon says that it exports into services that others created.
+    pub fn own_joined(&self) -> NamespaceFilter {
+        let own = self.own.borrow();
+        let latest = own.as_ref().and_then(|own| own.latest.as_ref());
+        latest.map(|(_, beacon)| beacon.joined).unwrap_or_default()
     }
 
     pub async fn first_read(&self) {

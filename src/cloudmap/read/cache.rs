@@ -99,6 +99,7 @@ impl InstanceCache {
             let view = View {
                 shares: entry.reader.shares(),
                 total: read.total,
+                foreign: read.foreign(),
                 expecting: entry.reader.is_expecting(),
                 namespace_missing,
                 first_read,

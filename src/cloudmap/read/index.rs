@@ -116,6 +116,14 @@ impl ServiceIndex {
             .collect()
     }
 
+    /// Whether it has been evicted, or has never been read.
+    pub fn is_dormant(&self, key: &ServiceKey) -> bool {
+        let entries = self.0.lock();
+        entries
+            .get(key)
+            .is_none_or(|entry| entry.evicted || entry.state.last_attempt.is_none())
+    }
+
     pub fn keys(&self) -> Vec<ServiceKey> {
         self.0.lock().keys().cloned().collect()
     }

@@ -1,8 +1,10 @@
 //! The listings that find services: at the start, slowly in the background, and on request.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::debug;
@@ -14,7 +16,8 @@ use crate::cloudmap::catalog::{Pace, Provisioner};
 use crate::cloudmap::client::ErrorKind;
 use crate::cloudmap::feed::FeedReader;
 use crate::cloudmap::settings::Settings;
-use crate::model::{Location, Priority, REMOVAL_TIMEOUT};
+use crate::model::format::NamespaceFilter;
+use crate::model::{Location, Priority, REMOVAL_TIMEOUT, ServiceKey};
 use crate::tasks::{Backoff, jitter};
 
 /// Ten clusters at rest then take half of the account's `ListServices` rate.
@@ -31,6 +34,9 @@ pub struct Lister {
     feed: Arc<FeedReader>,
     polling: Arc<Polling>,
     requested: Notify,
+    everywhere: AtomicBool,
+    /// When the last complete background listing began.
+    last_complete: Mutex<Option<Instant>>,
 }
 
 impl Lister {
@@ -48,6 +54,8 @@ impl Lister {
             feed,
             polling,
             requested: Notify::new(),
+            everywhere: AtomicBool::new(false),
+            last_complete: Mutex::default(),
         }
     }
 
@@ -55,17 +63,55 @@ impl Lister {
         self.requested.notify_one();
     }
 
+    /// From now on, any service may hold instances of this cluster.
+    pub fn search_everywhere(&self) {
+        self.everywhere.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_listed_since(&self, time: Instant) -> bool {
+        *self.last_complete.lock() > Some(time)
+    }
+
     /// Runs until dropped. `provisioner` waits for the first listing before it creates services.
     pub async fn run(&self, provisioner: &Provisioner) {
         self.access.namespaces.first_listed().await;
+        self.feed.head_start().await;
         self.list_at_start().await;
         provisioner.finish_first_listing();
-        tokio::join!(biased; self.list_slowly(), self.list_on_request());
+        self.list_in_background().await;
+    }
+
+    /// Whether a service that others created is of interest, or may hold orphans of this cluster.
+    fn wants_foreign(&self, location: &Location) -> bool {
+        self.access.layout.key_at(location).is_some_and(|key| {
+            (self.settings.interest)(&key)
+                || self.settings.mode.exports() && self.may_have_joined(&key)
+        })
+    }
+
+    fn may_have_joined(&self, key: &ServiceKey) -> bool {
+        self.everywhere.load(Ordering::Relaxed)
+            || (self.settings.in_scope)(key.namespace())
+            || self
+                .feed
+                .own_joined()
+                .contains(NamespaceFilter::of(key.namespace()))
     }
 
     fn found(&self, location: &Location) {
-        if let Some(key) = self.access.layout.key_at(location) {
+        let Some(key) = self.access.layout.key_at(location) else {
+            return;
+        };
+        let ours = self
+            .access
+            .services
+            .get(location)
+            .is_some_and(|service| service.ours);
+        if ours && self.settings.mode.exports() || self.wants_foreign(location) {
             self.reader.learn(&key);
+        } else if ours {
+            // It is read if its namespace appears.
+            self.reader.index().add(&key);
         }
     }
 
@@ -73,10 +119,12 @@ impl Lister {
         let pace = Pace {
             priority: Priority::First,
             pause: &Duration::default,
+            wanted: &|location| self.wants_foreign(location),
             found: &|location| self.found(location),
         };
         let mut failures = 0;
         while let Err(error) = self.access.services.list_covered(&pace).await {
+            debug!("a listing failed: {error}");
             if error.kind == ErrorKind::NotFound {
                 self.access
                     .services
@@ -95,10 +143,14 @@ impl Lister {
         let pace = Pace {
             priority: Priority::Background,
             pause,
+            wanted: &|location| self.wants_foreign(location),
             found: &|location| self.found(location),
         };
         match self.access.services.list_all(&pace).await {
-            Ok(()) => self.forget_unlisted(began),
+            Ok(()) => {
+                *self.last_complete.lock() = Some(began);
+                self.forget_unlisted(began);
+            }
             Err(error) => {
                 debug!("a listing failed: {error}");
                 return false;
@@ -116,47 +168,63 @@ impl Lister {
         }
     }
 
-    async fn list_slowly(&self) {
-        let pause = || self.unless_polling(BETWEEN_PAGES);
+    /// One listing at a time: a request replaces a slow one.
+    async fn list_in_background(&self) {
         let mut began = Instant::now();
+        loop {
+            tokio::select! {
+                biased;
+                () = self.requested.notified() => {}
+                () = self.list_slowly(began) => {}
+            }
+            began = Instant::now();
+            self.list_as_requested().await;
+        }
+    }
+
+    /// Never ends. `began` is when the last listing did.
+    async fn list_slowly(&self, mut began: Instant) {
+        let pause = || self.unless_polling(BETWEEN_PAGES);
         loop {
             let period = self
                 .settings
                 .poll_interval
                 .mul_f64(2.5 - fastrand::f64() / 4.0);
             sleep_until((began + period).max(Instant::now() + pause())).await;
+            // A fast listing stands in for a slow one, for as long as that would have taken.
+            while began.elapsed() < pause().mul_f64(self.access.services.pages() as f64) {
+                sleep(period).await;
+            }
             began = Instant::now();
             self.list_all(&pause).await;
         }
     }
 
-    async fn list_on_request(&self) {
+    async fn list_as_requested(&self) {
         let pause = || {
             let clusters = self.feed.cluster_count();
             self.unless_polling(BETWEEN_PAGES_FOR_EACH_CLUSTER.mul_f64(clusters as f64))
         };
-        loop {
-            self.requested.notified().await;
-            let mut failures = 0;
-            while !self.list_all(&pause).await {
-                failures += 1;
-                sleep(RETRY.after(failures)).await;
-            }
-            sleep(jitter(BETWEEN_REQUESTED_LISTINGS)).await;
+        let mut failures = 0;
+        while !self.list_all(&pause).await {
+            failures += 1;
+            sleep(RETRY.after(failures)).await;
         }
+        sleep(jitter(BETWEEN_REQUESTED_LISTINGS)).await;
     }
 
-    /// Forgets the empty services that a whole listing did not show.
+    /// Forgets the empty and the unused services that a whole listing did not show.
     fn forget_unlisted(&self, listing_began: Instant) {
         let cache = self.reader.cache();
         for (key, state) in self.reader.index().all() {
+            let is_empty = state
+                .empty_since
+                .is_some_and(|since| since.elapsed() >= REMOVAL_TIMEOUT)
+                && cache.view(&key).is_some_and(|view| view.shares.is_empty());
             let is_gone = state.last_named < listing_began
                 && !state.writing
                 && state.recheck_at.is_none()
-                && state
-                    .empty_since
-                    .is_some_and(|since| since.elapsed() >= REMOVAL_TIMEOUT)
-                && cache.view(&key).is_some_and(|view| view.shares.is_empty());
+                && (is_empty || self.reader.is_unused(&key));
             if is_gone {
                 self.reader.forget(&key);
                 self.access.services.evict(&self.access.layout.locate(&key));

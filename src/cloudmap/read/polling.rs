@@ -103,7 +103,11 @@ impl Polling {
             return Some((FEED_OFF, "--change-feed is off".into()));
         }
         if let Some(cause) = self.feed.unavailable() {
-            let cause = match self.announcer.failure().filter(|error| !error.is_outage()) {
+            let cause = match self
+                .announcer
+                .failure()
+                .filter(|error| error.to_string() != cause)
+            {
                 Some(error) => format!("{cause}. {error}"),
                 None => cause,
             };

@@ -148,6 +148,11 @@ impl ServiceReader {
         }
     }
 
+    /// Nobody here needs the service, so only a request for its view has it read.
+    pub fn is_unused(&self, key: &ServiceKey) -> bool {
+        self.index.is_dormant(key) && !(self.settings.interest)(key)
+    }
+
     pub fn forget(&self, key: &ServiceKey) {
         self.index.remove(key);
         self.cache.evict(key);
@@ -348,6 +353,7 @@ impl FeedListener for ServiceReader {
                     }
                 }
                 News::Gap(source) | News::Status(source) if Some(&source) == own.as_ref() => {}
+                News::Change(_, key, _) if self.is_unused(&key) => _ = self.index.add(&key),
                 News::Change(source, key, change) => {
                     self.index.add(&key);
                     self.cache.announce(&key, &source, change, now.into_std());

@@ -42,7 +42,9 @@ impl Resync<'_> {
             self.access.gateway.metrics().resyncs_total.inc();
             let now = Instant::now();
             for key in self.reader.index().keys() {
-                self.reader.read_at(&key, Priority::Background, now);
+                if !self.reader.is_unused(&key) {
+                    self.reader.read_at(&key, Priority::Background, now);
+                }
             }
             self.lister.list_soon();
             // Where reads go backwards, these may be older than the gap.
@@ -79,6 +81,7 @@ impl Resync<'_> {
                 if let Some(guessed_right) = new.get(&self.access.layout.locate(&key).namespace)
                     && !(*guessed_right && was_read)
                     && !state.writing
+                    && !self.reader.is_unused(&key)
                 {
                     self.reader.read_at(&key, Priority::First, Instant::now());
                 }

@@ -1,4 +1,4 @@
-//! The sweep: a slow round of all services, which finds what somebody changed without the feed.
+//! The sweep: a slow round of the services in use, which finds what somebody changed without the feed.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ pub async fn sweep(reader: &ServiceReader) {
         sleep(BETWEEN_READS).await;
         let now = Instant::now();
         let candidates = reader.index().all().into_iter().filter_map(|(key, state)| {
-            let attempted = state.last_attempt?;
+            let attempted = state.last_attempt.filter(|_| !reader.is_unused(&key))?;
             let is_due = !state.failing && state.recheck_at.is_some_and(|due| due <= now);
             (is_due || now - attempted >= SHORTEST_ROUND).then_some((!is_due, attempted, key))
         });

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use tracing::info;
+use tracing::{debug, info};
 
 use crate::cloudmap::access::Access;
 use crate::cloudmap::client::wire::DeleteService;
@@ -69,7 +69,8 @@ async fn delete_if_due(access: &Access, reader: &ServiceReader, key: &ServiceKey
     match access.gateway.attempt(permit, &call).await {
         Ok(()) => info!(service = %key, "deleted an empty Cloud Map service"),
         Err(error) if error.kind == ErrorKind::NotFound => {}
-        Err(_) => {
+        Err(error) => {
+            debug!(service = %key, "an empty service stays: {error}");
             reader.index().reset_empty_since(key);
             return reader.read_at(key, Priority::Background, Instant::now());
         }

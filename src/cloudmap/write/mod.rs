@@ -6,6 +6,7 @@
 mod cleanup;
 mod context;
 mod desired;
+mod joined;
 mod publication;
 mod publisher;
 mod retry;
@@ -13,4 +14,5 @@ mod service_writes;
 
 pub use cleanup::delete_empty_services;
 pub use context::WriteContext;
+pub use joined::record_joined_namespaces;
 pub use publisher::Publisher;

@@ -136,7 +136,7 @@ async fn send(context: &WriteContext, permit: Permit, write: Write, call: WriteC
     };
     Event::Answered(
         Box::new(write),
-        answer.map(|accepted| accepted.operation_id),
+        answer.map(|accepted| Some(accepted.operation_id)),
     )
 }
 

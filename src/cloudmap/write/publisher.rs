@@ -65,7 +65,9 @@ impl Publisher {
         let of_writes = || {
             Lane::BOTH
                 .iter()
-                .find_map(|lane| gateway.lasting_outage(lane.operation()))
+                .filter_map(|lane| gateway.lasting_outage(lane.operation()))
+                // A denial may be about another service.
+                .find(|error| !error.is_permission_denied())
         };
         self.context.reader.read_error(key).or_else(of_writes)
     }

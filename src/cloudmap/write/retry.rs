@@ -55,6 +55,8 @@ pub struct RetryState {
     quota: Option<Quota>,
     /// The latest failure, and since when writes have failed.
     failure: Option<(Instant, Error)>,
+    /// Why the last `GetOperation` failed.
+    poll_error: Option<Error>,
     /// The service has DNS records, which need an address and a port of every instance.
     padding: bool,
     had_uncertain_write: bool,
@@ -227,6 +229,11 @@ impl RetryState {
         ));
     }
 
+    /// An operation that Cloud Map no longer knows is no failure.
+    pub fn record_poll(&mut self, error: Option<&Error>) {
+        self.poll_error = error.filter(|error| error.is_outage()).cloned();
+    }
+
     /// What the export's owner should be told.
     pub fn failure(
         &self,
@@ -248,7 +255,10 @@ impl RetryState {
                     .into(),
             ),
             _ => oldest_write.filter(|sent| Instant::from_std(*sent).elapsed() >= TOO_SLOW).map(|_| {
-                "Cloud Map has accepted a write but does not show it. Check AWS's status; the controller keeps trying".into()
+                match &self.poll_error {
+                    Some(error) => format!("Cloud Map has accepted a write but does not show it, and its operation cannot be checked. {error}"),
+                    None => "Cloud Map has accepted a write but does not show it. Check AWS's status; the controller keeps trying".into(),
+                }
             }),
         }
     }

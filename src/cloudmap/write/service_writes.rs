@@ -415,6 +415,7 @@ impl<'a> ServiceWrites<'a> {
         if !self.pending.is_operation(id, operation) {
             return;
         }
+        self.retries.record_poll(progress.as_ref().err());
         let succeeded = match progress {
             Ok(OperationProgress::Failed { code, message }) => {
                 let lane = match self.pending.get(id) {

@@ -135,7 +135,7 @@ impl Remote {
     pub fn credentials(&self) -> Finding {
         let accepted = self.namespaces.is_ok() || self.discovery.is_ok();
         match (
-            self.errors().find(|error| is_about_credentials(error)),
+            self.errors().find(|error| error.is_about_credentials()),
             &self.caller,
         ) {
             (Some(error), _) if error.code.is_empty() => Finding::fail(
@@ -221,10 +221,10 @@ impl Remote {
         } else {
             "config/iam/import-only.json"
         };
-        let refusals = self
+        let refusals: Vec<_> = self
             .errors()
-            .filter(|error| error.kind == ErrorKind::Denied && !is_about_credentials(error));
-        let refusals: Vec<_> = refusals.collect();
+            .filter(|error| error.is_permission_denied())
+            .collect();
         let mut denied: Vec<_> = refusals
             .iter()
             .map(|error| format!("servicediscovery:{}", error.operation))
@@ -250,13 +250,6 @@ impl Remote {
             Finding::ok("reading is allowed")
         }
     }
-}
-
-/// As opposed to good credentials that lack a permission.
-fn is_about_credentials(error: &Error) -> bool {
-    error.kind == ErrorKind::Denied
-        && !error.code.starts_with("AccessDenied")
-        && error.code != "NotAuthorized"
 }
 
 #[cfg(test)]

@@ -189,7 +189,7 @@ impl<'a> Remover<'a> {
                 .buffer_unordered(CONCURRENCY);
             while let Some((raw, answer)) = answers.next().await {
                 let operation = match answer {
-                    Ok(answer) => answer.operation_id,
+                    Ok(answer) => Some(answer.operation_id),
                     Err(error) if error.kind == ErrorKind::NotFound => None,
                     Err(error) if error.is_transient() && !error.is_outage() => {
                         self.note_retry(error);
@@ -273,7 +273,7 @@ impl<'a> Remover<'a> {
                 DeleteNamespace {
                     namespace: handle(),
                 },
-                |accepted| accepted.operation_id,
+                |accepted| Some(accepted.operation_id),
             )
         };
         let mut operation = delete().await?;

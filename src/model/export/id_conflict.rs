@@ -154,6 +154,7 @@ mod tests {
             let view = View {
                 total: shares.len(),
                 shares,
+                foreign: 0,
                 expecting: false,
                 namespace_missing: false,
                 first_read: Instant::now(),

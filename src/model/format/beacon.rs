@@ -9,6 +9,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 
 use super::attributes::{self, Attributes, Flaw};
 use super::digest::{Announcement, Digest, Tag};
+use super::namespace_filter::NamespaceFilter;
 use crate::model::names::stable_hash;
 use crate::model::{ClusterId, ClustersetId, ServiceKey, Source, Writer, is_label_value};
 
@@ -29,6 +30,7 @@ const SEQUENCE: &str = "MCS_SEQUENCE";
 const FORGOTTEN: &str = "MCS_FORGOTTEN";
 const DRAINED: &str = "MCS_DRAINED";
 const REPLACES: &str = "MCS_REPLACES";
+const JOINED: &str = "MCS_JOINED";
 const SERVICE: &str = "MCS_SERVICE";
 const CHANGES: &str = "MCS_CHANGES";
 const BRIEF: &str = "MCS_BRIEF";
@@ -55,6 +57,8 @@ pub struct Beacon {
     pub drained: bool,
     /// It exports in place of stale clusters with an older claim to its id.
     pub replaces: bool,
+    /// Where it exports into services that others created, so that the next leader looks there.
+    pub joined: NamespaceFilter,
     /// The feed service's own id, which saves the next leader a listing.
     pub service: String,
     /// The latest change of each service, oldest first.
@@ -140,6 +144,7 @@ impl Beacon {
         .map(|(key, value)| (key.to_owned(), value))
         .into();
         attributes.extend(self.replaces.then(|| (REPLACES.into(), "true".into())));
+        attributes.extend(self.joined.encode().map(|text| (JOINED.to_owned(), text)));
         let changes: Vec<_> = self
             .changes
             .iter()
@@ -194,6 +199,9 @@ impl Beacon {
                 forgotten,
                 drained: get(DRAINED) == Some("true"),
                 replaces: get(REPLACES) == Some("true"),
+                joined: get(JOINED)
+                    .and_then(NamespaceFilter::decode)
+                    .unwrap_or_default(),
                 service: get(SERVICE).unwrap_or_default().into(),
                 changes: changes
                     .split_terminator(',')

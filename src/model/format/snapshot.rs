@@ -73,6 +73,12 @@ impl Snapshot {
         snapshot
     }
 
+    /// The instances that no cluster of this clusterset wrote.
+    pub fn foreign(&self) -> usize {
+        let ours: usize = self.instances.values().map(Vec::len).sum();
+        self.total.saturating_sub(ours)
+    }
+
     /// What this one read shows of each source.
     pub fn shares(&self) -> Vec<Share> {
         let sources = self.instances.iter();

@@ -65,6 +65,7 @@ mod tests {
         View {
             shares: vec![share(&writer, records, max_stamp)],
             total: 2,
+            foreign: 0,
             expecting: false,
             namespace_missing: false,
             first_read: now,

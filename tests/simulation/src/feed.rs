@@ -154,7 +154,9 @@ impl Transport for Meddler {
                         && call.attributes.contains_key("MCS_BEACON")
                         && self.state.lock().strikes() =>
                 {
-                    Ok(Response::RegisterInstance(Accepted::default()))
+                    Ok(Response::RegisterInstance(Accepted {
+                        operation_id: "lost".into(),
+                    }))
                 }
                 Request::DiscoverInstances(call) if !losing && call.service == CLUSTERSET => {
                     let mut answer = self.line.send(request).await?;

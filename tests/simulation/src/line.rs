@@ -44,10 +44,13 @@ impl Transport for Line {
             }
             let answer = call
                 .await
-                .map(|output| response(operation, output))
-                .map_err(|e| error(operation, &e));
+                .map_err(|e| error(operation, &e))
+                .and_then(|output| {
+                    response(operation, output)
+                        .map_err(|member| Error::incomplete(operation, member))
+                });
             match (request, &answer) {
-                (_, Err(error)) => debug!("{name}'s {operation} fails: {}", error.code),
+                (_, Err(error)) => debug!("{name}'s {operation} fails: {error}"),
                 (Request::DiscoverInstances(call), Ok(Response::DiscoverInstances(found))) => {
                     let show = |one: &RawInstance| format!("{}: {}", one.id, gist(&one.attributes));
                     let all = || found.instances.iter().map(show).collect::<Vec<_>>();
@@ -111,10 +114,10 @@ fn input(request: Request<'_>) -> Value {
         Request::GetNamespace(call) => json!({"Id": call.namespace}),
         Request::GetOperation(call) => json!({"OperationId": call.id, "OwnerAccount": call.owner}),
         Request::GetService(call) => json!({"Id": call.service}),
-        Request::ListNamespaces(call) => json!({"NextToken": call.page}),
+        Request::ListNamespaces(call) => json!({"NextToken": call.page.token()}),
         Request::ListServices(call) => json!({
             "Filters": call.namespace.as_ref().map(|id| json!([{"Name": "NAMESPACE_ID", "Values": [id]}])),
-            "NextToken": call.page,
+            "NextToken": call.page.token(),
         }),
         Request::RegisterInstance(call) => json!({
             "ServiceId": call.service, "InstanceId": call.id, "Attributes": call.attributes,
@@ -127,89 +130,93 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().map(Into::into)
 }
 
-fn response(operation: Operation, mut output: Value) -> Response {
-    let accepted = Accepted {
-        operation_id: text(&output["OperationId"]),
-    };
-    match operation {
-        Operation::CreateHttpNamespace => Response::CreateHttpNamespace(accepted),
-        Operation::CreateService => Response::CreateService(service(&output["Service"])),
-        Operation::DeleteNamespace => Response::DeleteNamespace(accepted),
+/// The error is the name of a missing member, as in the transport that ships.
+type Parsed<T> = Result<T, &'static str>;
+
+fn required(object: &Value, member: &'static str) -> Parsed<String> {
+    text(&object[member]).ok_or(member)
+}
+
+fn list<T>(
+    output: &mut Value,
+    member: &'static str,
+    item: fn(Value) -> Parsed<T>,
+) -> Parsed<Vec<T>> {
+    let items = output[member].as_array_mut().ok_or(member)?;
+    items.drain(..).map(item).collect()
+}
+
+fn response(operation: Operation, mut output: Value) -> Parsed<Response> {
+    let accepted = required(&output, "OperationId").map(|operation_id| Accepted { operation_id });
+    let next = text(&output["NextToken"]);
+    Ok(match operation {
+        Operation::CreateHttpNamespace => Response::CreateHttpNamespace(accepted?),
+        Operation::CreateService => Response::CreateService(service(output["Service"].take())?),
+        Operation::DeleteNamespace => Response::DeleteNamespace(accepted?),
         Operation::DeleteService => Response::DeleteService(()),
-        Operation::DeregisterInstance => Response::DeregisterInstance(accepted),
+        Operation::DeregisterInstance => Response::DeregisterInstance(accepted?),
         Operation::DiscoverInstances => Response::DiscoverInstances(Instances {
             revision: output["InstancesRevision"].as_i64(),
-            instances: output["Instances"]
-                .as_array_mut()
-                .unwrap()
-                .drain(..)
-                .map(instance)
-                .collect(),
+            instances: list(&mut output, "Instances", instance)?,
         }),
-        Operation::GetNamespace => Response::GetNamespace(namespace(&output["Namespace"])),
-        Operation::GetOperation => Response::GetOperation(progress(&output["Operation"])),
+        Operation::GetNamespace => Response::GetNamespace(namespace(output["Namespace"].take())?),
+        Operation::GetOperation => Response::GetOperation(progress(&output["Operation"])?),
         Operation::GetService => Response::GetService(ServiceDetails {
-            namespace_id: text(&output["Service"]["NamespaceId"]).unwrap(),
+            namespace_id: required(&output["Service"], "NamespaceId")?,
         }),
-        Operation::ListNamespaces => {
-            Response::ListNamespaces(page(&output, "Namespaces", namespace))
-        }
-        Operation::ListServices => Response::ListServices(page(&output, "Services", service)),
-        Operation::RegisterInstance => Response::RegisterInstance(accepted),
-    }
+        Operation::ListNamespaces => Response::ListNamespaces(Page {
+            items: list(&mut output, "Namespaces", namespace)?,
+            next,
+        }),
+        Operation::ListServices => Response::ListServices(Page {
+            items: list(&mut output, "Services", service)?,
+            next,
+        }),
+        Operation::RegisterInstance => Response::RegisterInstance(accepted?),
+    })
 }
 
-fn page<T>(output: &Value, member: &str, item: fn(&Value) -> T) -> Page<T> {
-    Page {
-        items: output[member]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(item)
-            .collect(),
-        next: text(&output["NextToken"]),
-    }
-}
-
-fn progress(operation: &Value) -> OperationProgress {
-    match operation["Status"].as_str() {
-        Some("SUCCESS") => OperationProgress::Succeeded {
+fn progress(operation: &Value) -> Parsed<OperationProgress> {
+    Ok(match &*required(operation, "Status")? {
+        "SUCCESS" => OperationProgress::Succeeded {
             namespace_id: text(&operation["Targets"]["NAMESPACE"]),
         },
-        Some("FAIL") => OperationProgress::Failed {
+        "FAIL" => OperationProgress::Failed {
             code: text(&operation["ErrorCode"]).unwrap_or_default(),
             message: text(&operation["ErrorMessage"]).unwrap_or_default(),
         },
         _ => OperationProgress::Running,
-    }
+    })
 }
 
-fn instance(mut found: Value) -> RawInstance {
-    RawInstance {
-        id: text(&found["InstanceId"]).unwrap(),
-        attributes: serde_json::from_value(found["Attributes"].take()).unwrap(),
-    }
+fn instance(mut found: Value) -> Parsed<RawInstance> {
+    Ok(RawInstance {
+        id: required(&found, "InstanceId")?,
+        attributes: serde_json::from_value(found["Attributes"].take()).or(Err("Attributes"))?,
+    })
 }
 
-fn namespace(found: &Value) -> Namespace {
-    Namespace {
-        id: text(&found["Id"]).unwrap(),
+fn namespace(found: Value) -> Parsed<Namespace> {
+    Ok(Namespace {
+        id: required(&found, "Id")?,
         arn: text(&found["Arn"]),
-        name: text(&found["Name"]).unwrap().into(),
-        http_name: text(&found["Properties"]["HttpProperties"]["HttpName"]).unwrap(),
+        name: required(&found, "Name")?.into(),
+        http_name: required(&found["Properties"]["HttpProperties"], "HttpName")?,
         dns: found["Type"] != "HTTP",
         owner: text(&found["ResourceOwner"]),
         description: text(&found["Description"]),
-    }
+        created: found["CreateDate"].as_f64().map(|seconds| seconds as i64),
+    })
 }
 
-fn service(found: &Value) -> ServiceSummary {
-    ServiceSummary {
-        id: text(&found["Id"]).unwrap(),
+fn service(found: Value) -> Parsed<ServiceSummary> {
+    Ok(ServiceSummary {
+        id: required(&found, "Id")?,
         arn: text(&found["Arn"]),
-        name: text(&found["Name"]).unwrap(),
+        name: required(&found, "Name")?,
         description: text(&found["Description"]),
-    }
+        created: found["CreateDate"].as_f64().map(|seconds| seconds as i64),
+    })
 }
 
 fn error(operation: Operation, error: &ApiError) -> Error {

@@ -8,6 +8,7 @@ mod cache;
 mod clusterset;
 mod feed;
 mod figures;
+mod isolation;
 mod late_write;
 mod line;
 mod migration;

@@ -6,6 +6,8 @@ use std::time::Duration;
 use cloudmap_mcs::testing::REMOVAL_TIMEOUT;
 use cloudmap_sim::{Config, Effect, Fault, Simulator};
 
+use tokio::time::sleep;
+
 use crate::line::Line;
 use crate::peer::{Exports, Hosts, Peer, key, until};
 use crate::seeds;
@@ -27,6 +29,7 @@ fn reads_that_fail_for_minutes_neither_empty_a_view_nor_make_one() {
         Effect::AccessDenied,
         Effect::Disconnect,
         Effect::Hang,
+        Effect::EmptyReply,
     ] {
         seeds::paused(0, async {
             let simulator = Simulator::new(Config::default());
@@ -48,6 +51,52 @@ fn reads_that_fail_for_minutes_neither_empty_a_view_nor_make_one() {
             simulator.clear_faults();
             let caught_up = until(120, STEP, || sees_all(&west) && sees_all(&north));
             assert!(caught_up.await.is_some(), "{effect:?}");
+        });
+    }
+}
+
+#[test]
+fn a_listing_whose_token_repeats_fails_and_is_retried_with_backoff() {
+    for (operation, pages) in [
+        ("ListServices", 1),
+        ("ListServices", 3),
+        ("ListNamespaces", 1),
+        ("ListNamespaces", 3),
+    ] {
+        seeds::paused(0, async {
+            let simulator = Simulator::new(Config {
+                page_size: 1,
+                ..Config::default()
+            });
+            for n in 0..pages {
+                let namespace = format!("n{n}");
+                simulator.admin().create_namespace(&namespace);
+                simulator.admin().create_service(&namespace, "web");
+            }
+            simulator.inject(Fault::new(Effect::EndlessListing).operation(operation));
+            let east = start("east", &simulator, Exports::new());
+            sleep(Duration::from_secs(120)).await;
+            assert!(!east.cloud_map.has_read_all());
+            let failures = format!("{{operation=\"{operation}\",outcome=\"unavailable\"}}");
+            assert!(east.metrics.render().unwrap().contains(&failures));
+            if operation == "ListServices" {
+                // Its rate alone would allow 250.
+                let calls = simulator.calls().operation(operation).count();
+                assert!(calls < 100, "{calls} calls");
+            } else {
+                let error = east.cloud_map.read_error(&key("n0", "web")).unwrap();
+                assert!(
+                    error.to_string().contains("repeats a paging token"),
+                    "{error}"
+                );
+            }
+
+            simulator.clear_faults();
+            assert!(
+                until(60, STEP, || east.cloud_map.has_read_all())
+                    .await
+                    .is_some()
+            );
         });
     }
 }

@@ -108,6 +108,7 @@ impl Peer {
             tags: Vec::new(),
             clock,
             stamp_clock: clock,
+            in_scope: Box::new(|namespace| namespace != NOT_IMPORTED),
             interest: Box::new(|key| key.namespace() != NOT_IMPORTED),
         };
         let access = Access::new(transport, &access, Fence::default(), metrics.clone());

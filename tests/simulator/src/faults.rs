@@ -31,6 +31,12 @@ pub enum Effect {
     DelayResponse(Duration),
     /// The call has its effect, and then the connection closes.
     LoseResponse,
+    /// Status 200 and an empty body, as from a broken proxy. The call has no effect.
+    EmptyReply,
+    /// The call has its effect, and its answer lacks every member of this name, at any depth.
+    OmitMember(String),
+    /// The last page of a listing carries a token that leads back to the first.
+    EndlessListing,
     /// The call is accepted, and its operation ends in `FAIL` with this `ErrorCode`.
     FailOperation(String),
     /// The call is accepted, and its operation stays `PENDING` until the fault is cleared.
@@ -45,6 +51,9 @@ impl Effect {
     }
 
     fn can_strike(&self, operation: &str) -> bool {
+        if matches!(self, Self::EndlessListing) {
+            return operation.starts_with("List");
+        }
         let starts_operation = is_write(operation) && !operation.ends_with("Service");
         starts_operation || !matches!(self, Self::FailOperation(_) | Self::StallOperation)
     }

@@ -30,7 +30,7 @@ pub use config::{Config, DEFAULT_ACCOUNT, DEFAULT_REGION, Latency, Profile, Quot
 pub use error::{ApiError, CONNECTION_LOST};
 pub use faults::{Edit, Effect, Fault, FaultId};
 pub use identity::{Caller, Identity, Permissions, Role};
-pub use log::{Call, Calls, Mark, OK, RESPONSE_LOST};
+pub use log::{Call, Calls, EMPTY_REPLY, Mark, OK, RESPONSE_LOST};
 pub use rates::{Rate, Rates};
 pub use server::Server;
 pub use simulator::Simulator;

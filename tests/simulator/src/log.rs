@@ -11,6 +11,8 @@ use crate::action::is_write;
 pub const OK: &str = "OK";
 /// The result of a call that succeeded, but whose sender never heard so.
 pub const RESPONSE_LOST: &str = "ResponseLost";
+/// The result of a call that was answered with an empty body, and not served.
+pub const EMPTY_REPLY: &str = "EmptyReply";
 
 /// One attempt, whether it was served or refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +29,7 @@ pub struct Call {
     pub namespace: Option<String>,
     pub service: Option<String>,
     pub instance: Option<String>,
-    /// [`OK`], [`RESPONSE_LOST`] or the error code.
+    /// [`OK`], [`RESPONSE_LOST`], [`EMPTY_REPLY`] or the error code.
     pub result: String,
     /// A discovery call that was not refused at the door.
     pub billable: bool,

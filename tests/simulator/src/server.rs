@@ -132,6 +132,7 @@ async fn respond(
     };
     Ok(match answer {
         Err(error) if error.is_connection_lost() => return Err(error),
+        Ok(Value::Null) => response(200, JSON, String::new()),
         Ok(output) if is_sts => response(200, "text/xml", sts_wire::result(&operation, &output)),
         Err(error) if is_sts => response(error.status, "text/xml", sts_wire::error(&error)),
         Ok(output) => response(200, JSON, output.to_string()),

@@ -49,6 +49,15 @@ async fn throttle(budget: &Budget) {
     budget.report(RegisterInstance, Instant::now(), Feedback::Throttled);
 }
 
+fn succeed(budget: &Budget, service: usize) {
+    let subject = service.to_string();
+    budget.report(
+        RegisterInstance,
+        Instant::now(),
+        Feedback::Answered { subject },
+    );
+}
+
 fn fail(budget: &Budget, service: usize) {
     let subject = service.to_string();
     budget.report(
@@ -190,8 +199,25 @@ async fn an_outage_is_probed_once_a_second_and_left_at_a_quarter_of_the_rate() {
         calls(&budget, RegisterInstance, Priority::Urgent, 60).await,
         60
     );
-    budget.report(RegisterInstance, Instant::now(), Feedback::Answered);
+    succeed(&budget, 0);
     assert_eq!(budget.rate(RegisterInstance), 10.0);
     sleep(Duration::from_secs(15)).await;
     assert_eq!(budget.rate(RegisterInstance), 40.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn services_that_fail_while_another_succeeds_are_no_outage_until_they_have_recovered() {
+    let budget = budget(NO_CEILING, &["RegisterInstance=40/100"]);
+    let fail_all = || (0..100).for_each(|service| fail(&budget, service));
+    fail_all();
+    succeed(&budget, 100);
+    for _ in 0..100 {
+        sleep(Duration::from_secs(15)).await;
+        fail_all();
+        assert_eq!(budget.rate(RegisterInstance), 40.0);
+        succeed(&budget, 100);
+    }
+    (0..100).for_each(|service| succeed(&budget, service));
+    fail_all();
+    assert_eq!(budget.rate(RegisterInstance), 1.0);
 }

@@ -207,6 +207,7 @@ fn a_beacon() {
         forgotten: 0,
         drained: false,
         replaces: false,
+        joined: Default::default(),
         service: "srv-abcdefghijklmnop".into(),
         brief: None,
         blind: false,

@@ -57,11 +57,12 @@ fn any_beacon(random: &mut Rng, writer: &Identity) -> Beacon {
         sequence: 0,
         forgotten: 0,
         drained: random.bool(),
-replaces: random.bool(),
+        replaces: random.bool(),
+        joined: crate::model::format::NamespaceFilter::decode(&"f".repeat(32)).unwrap(),
         service: "arn:aws-us-gov:servicediscovery:us-gov-west-1:111122223333:service/srv-abcdefghijklmnop".into(),
-brief: None,
-blind: true,
-full: vec![Tag::of("shop"); beacon::MAX_FULL],
+        brief: None,
+        blind: true,
+        full: vec![Tag::of("shop"); beacon::MAX_FULL],
         changes: Vec::new(),
     };
     let mut log = ChangeLog::default();

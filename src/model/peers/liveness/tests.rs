@@ -18,6 +18,7 @@ fn beacon(cluster: &str) -> Beacon {
         forgotten: 0,
         drained: false,
         replaces: false,
+        joined: Default::default(),
         service: String::new(),
         brief: None,
         blind: false,

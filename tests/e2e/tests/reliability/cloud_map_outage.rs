@@ -68,6 +68,80 @@ async fn imports_stand_while_credentials_are_expired_or_denied() -> Result<()> {
     .await
 }
 
+#[tokio::test]
+async fn empty_replies_remove_no_endpoint_and_no_import() -> Result<()> {
+    let lab = Lab::start(2).await?;
+    let controllers = lab.start_controllers_with(&[]).await?;
+    let steady = Exported::create(&lab, lab.a(), WEB, 2).await?;
+    let mut changing = Exported::create(&lab, lab.a(), "shop/api", 2).await?;
+    await_converged(&lab, [&steady, &changing]).await?;
+    let sentry = Sentry::keeping(lab.clusters(), [&steady, &changing]).await?;
+
+    // With the feed intact, the change makes b read that service at once.
+    for service in ["web", "api"] {
+        let fault = Fault::new(Effect::EmptyReply).caller("b").service(service);
+        lab.cloud_map.inject(fault);
+    }
+    changing.grow(1).await?;
+    eventually("the log to name the cause", async || {
+        ensure_mentions(
+            &complaints(&controllers[1]).join("\n"),
+            &["DiscoverInstances has no Instances"],
+        )
+    })
+    .await?;
+    lab.cloud_map.inject(Fault::new(Effect::EmptyReply));
+    changing.grow(1).await?;
+    ensure_probes_stay_green(&controllers, 12).await?;
+
+    lab.cloud_map.clear_faults();
+    await_converged(&lab, [&steady, &changing]).await?;
+    sentry.finish().await
+}
+
+#[tokio::test]
+async fn a_failed_refresh_of_credentials_is_logged_with_its_cause_and_retried_promptly()
+-> Result<()> {
+    const ROLE: &str = "arn:aws:iam::111111111111:role/mcs";
+    let lab = Lab::start(1).await?;
+    lab.cloud_map
+        .configure(|config| config.role(ROLE).session_lifetime = Some(seconds(8)));
+    let launch = lab
+        .controller(lab.a())
+        .flag(format!("--cloud-map-role-arn={ROLE}"));
+    let controller = launch.start().await?;
+    let mut web = Exported::create(&lab, lab.a(), WEB, 2).await?;
+    await_converged(&lab, [&web]).await?;
+
+    lab.cloud_map
+        .inject(Fault::new(Effect::Outage).operation("AssumeRole"));
+    eventually(
+        "the log to name the cause, before and after the expiry",
+        async || {
+            let lines = complaints(&controller);
+            for words in [
+                ["cannot be refreshed", "ServiceUnavailable"],
+                ["ExpiredToken", "ServiceUnavailable"],
+            ] {
+                ensure!(
+                    lines
+                        .iter()
+                        .any(|line| ensure_mentions(line, &words).is_ok()),
+                    "no {words:?} in {lines:#?}"
+                );
+            }
+            Ok(())
+        },
+    )
+    .await?;
+    let log = controller.log();
+    ensure!(!log.contains("IAM policy"), "{log}");
+
+    lab.cloud_map.clear_faults();
+    web.roll().await?;
+    await_converged_within(seconds(30), &lab, [&web]).await
+}
+
 /// Both clusters change a shared service during each trouble.
 async fn ride_out(troubles: &[Trouble]) -> Result<()> {
     let lab = Lab::start(2).await?;

@@ -51,6 +51,15 @@ async fn instances_and_imports_of_others_are_never_changed() -> Result<()> {
     let controllers = lab.start_controllers().await?;
     let mut web = Exported::create(&lab, lab.a(), WEB, 2).await?;
     await_converged(&lab, [&web]).await?;
+    eventually("a warning that the service is shared", async || {
+        let events = lab.a().events(WEB).await?;
+        let warns = |event: &&serde_json::Value| {
+            event["reason"] == "SharedCloudMapService" && event["type"] == "Warning"
+        };
+        ensure!(events.iter().filter(warns).count() == 1, "{events:?}");
+        Ok(())
+    })
+    .await?;
     web.roll().await?;
     controllers[0].restart().await?;
     await_converged(&lab, [&web]).await?;

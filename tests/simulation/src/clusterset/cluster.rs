@@ -17,7 +17,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tracing::{Instrument, info_span};
 
 use super::meter::Meter;
-use super::workload::Workload;
+use super::workload::{Pod, Workload};
 use crate::api_server::{ApiServer, Author, Backup, Kind};
 use crate::line::Line;
 use crate::peer::{CLUSTERSET, time_of_day};
@@ -123,6 +123,22 @@ impl Cluster {
         let (objects, workloads, drained) = self.backup.clone().expect("a backup");
         self.api.restore(&objects, downtime);
         (self.workloads, self.drained) = (workloads, drained);
+    }
+
+    /// Exports a Service with one ready pod.
+    pub fn export(&self, key: &ServiceKey) {
+        let workload = Workload {
+            has_service: true,
+            exported: true,
+            pods: [(1, Pod::Ready)].into(),
+            ..Workload::default()
+        };
+        workload.apply(key, &mut self.api.objects());
+    }
+
+    pub fn has_import(&self, key: &ServiceKey) -> bool {
+        let name = Kind::ServiceImport.named(key.namespace(), key.name());
+        self.api.objects().get(&name).is_ok()
     }
 
     pub fn offers(&self, key: &ServiceKey) -> Option<&Workload> {

@@ -94,6 +94,15 @@ fn delay(rng: &mut Rng) -> Duration {
 
 fn upset_cloud_map(world: &mut World, cluster: usize) -> FaultId {
     let rng = &mut world.rng;
+    let members = [
+        "Instances",
+        "InstanceId",
+        "Attributes",
+        "OperationId",
+        "Status",
+        "Id",
+        "Name",
+    ];
     let effects = [
         Effect::Throttle,
         Effect::ServerError,
@@ -104,6 +113,9 @@ fn upset_cloud_map(world: &mut World, cluster: usize) -> FaultId {
         Effect::Delay(delay(rng)),
         Effect::DelayResponse(delay(rng)),
         Effect::LoseResponse,
+        Effect::EmptyReply,
+        Effect::OmitMember(rng.choice(members).unwrap().into()),
+        Effect::EndlessListing,
         Effect::FailOperation("INTERNAL_FAILURE".into()),
         Effect::StallOperation,
     ];

@@ -8,6 +8,7 @@ mod cluster;
 mod faults;
 mod kubernetes;
 mod meter;
+mod neighbours;
 mod referee;
 mod reference;
 mod routes;

@@ -19,7 +19,7 @@ use crate::action::{Plane, plane_of};
 use crate::error::{Answer, ApiError};
 use crate::faults::{Effect, FaultId};
 use crate::identity::{Caller, Permissions, split_action};
-use crate::log::{Call, OK, RESPONSE_LOST};
+use crate::log::{Call, EMPTY_REPLY, OK, RESPONSE_LOST};
 use crate::switches::Switch;
 use crate::world::{Failure, Home, Submission, World};
 use input::Input;
@@ -111,10 +111,25 @@ impl World {
     }
 
     pub fn serve(&mut self, request: Request) -> Answer {
+        let mut effects = request.effects.iter();
+        if effects.any(|(_, effect)| matches!(effect, Effect::EmptyReply)) {
+            self.log.push(Arc::new(Call {
+                at: self.now,
+                result: EMPTY_REPLY.to_owned(),
+                ..request.call
+            }));
+            return Ok(Value::Null);
+        }
         let admitted = self.admit(&request);
         let billable = admitted.is_ok() && request.plane() == Some(Plane::Discovery);
         let mut answer =
             admitted.and_then(|handler| handler(self, &request, Input::new(&request.input)?));
+        if let Ok(output) = &mut answer {
+            request
+                .effects
+                .iter()
+                .for_each(|(_, effect)| damage(output, effect));
+        }
         let mut result = answer
             .as_ref()
             .map_or_else(|error| error.code.clone(), |_| OK.to_owned());
@@ -261,6 +276,24 @@ impl Request {
             }
         }
         submission
+    }
+}
+
+fn damage(output: &mut Value, effect: &Effect) {
+    match (effect, output) {
+        (Effect::EndlessListing, Value::Object(members)) => {
+            members
+                .entry("NextToken")
+                .or_insert(paging::TOKEN_PREFIX.into());
+        }
+        (Effect::OmitMember(name), Value::Object(members)) => {
+            members.remove(name);
+            members.values_mut().for_each(|value| damage(value, effect));
+        }
+        (Effect::OmitMember(_), Value::Array(items)) => {
+            items.iter_mut().for_each(|item| damage(item, effect))
+        }
+        _ => {}
     }
 }
 

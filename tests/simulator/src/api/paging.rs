@@ -10,7 +10,8 @@ use super::without_nulls;
 use crate::error::{Answer, ApiError};
 use crate::world::World;
 
-const TOKEN_PREFIX: &str = "after:";
+/// By itself it names the first page.
+pub const TOKEN_PREFIX: &str = "after:";
 
 pub struct Page<'a> {
     pub after: &'a str,

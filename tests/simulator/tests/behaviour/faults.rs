@@ -97,6 +97,36 @@ async fn a_write_whose_response_is_lost_is_applied() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_empty_reply_has_no_effect_and_one_that_lacks_a_member_has() {
+    let east = Driver::fast();
+    east.sim.inject(Fault::new(Effect::EmptyReply).times(1));
+    assert_eq!(east.add("a").await, Ok(json!(null)));
+    for member in ["OperationId", "InstanceId"] {
+        east.sim
+            .inject(Fault::new(Effect::OmitMember(member.into())));
+    }
+    assert_eq!(east.add("b").await, Ok(json!({})));
+    assert_eq!(east.stored(), json!({ "b": {} }));
+    let found = &east.discover(json!({})).await.unwrap()["Instances"][0];
+    assert_eq!(
+        (found.get("InstanceId"), &found["Attributes"]),
+        (None, &json!({}))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endless_listing_starts_again_after_its_last_page() {
+    let east = Driver::fast();
+    east.sim.inject(Fault::new(Effect::EndlessListing));
+    let first = east.ok("ListServices", json!({})).await;
+    let token = first["NextToken"].as_str().unwrap();
+    assert_eq!(
+        east.ok("ListServices", json!({ "NextToken": token })).await,
+        first
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_delayed_write_lands_after_its_sender_gave_up_and_wrote_again() {
     let east = Driver::fast();
     east.sim

@@ -1,0 +1,54 @@
+//! Records in the beacon where this cluster exports into services that others created.
+//!
+//! A leader looks for orphaned instances in every service that a cloudmap-mcs created. Others'
+//! services can be thousands, so of those it reads only the ones that this record points to.
+
+use std::ops::BitOr;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::context::WriteContext;
+use crate::cloudmap::feed::FeedReader;
+use crate::cloudmap::read::Lister;
+use crate::model::ServiceKey;
+use crate::model::format::NamespaceFilter;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// By then, the last writes of an earlier leader have landed and the sweep has had time to see them.
+const KEEP_INHERITED: Duration = Duration::from_secs(600);
+
+/// Runs until dropped.
+pub async fn record_joined_namespaces(context: &WriteContext, feed: &FeedReader, lister: &Lister) {
+    feed.first_read().await;
+    let began = Instant::now();
+    loop {
+        let states = context.reader.index().all();
+        let is_foreign = |key: &ServiceKey| {
+            let service = context
+                .access
+                .services
+                .get(&context.access.layout.locate(key));
+            service.is_some_and(|service| !service.ours)
+        };
+        let joined = states
+            .iter()
+            .filter(|(key, state)| {
+                is_foreign(key) && (state.writing || !context.stored(key).is_empty())
+            })
+            .map(|(key, _)| NamespaceFilter::of(key.namespace()))
+            .fold(NamespaceFilter::default(), BitOr::bitor);
+        // What the last leader recorded stays until it has been searched.
+        let searched = began.elapsed() >= KEEP_INHERITED
+            && lister.has_listed_since(began)
+            && states
+                .iter()
+                .all(|(key, state)| state.was_read || !is_foreign(key));
+        if searched {
+            context.announcer.set_joined(joined);
+        } else {
+            context.announcer.add_joined(joined);
+        }
+        sleep(PERIOD).await;
+    }
+}
