@@ -165,10 +165,24 @@ async fn flags_can_be_given_in_the_environment_and_logs_can_be_plain_text() -> R
         .await?;
     lab.a().export_service(WEB, 1).await?;
     assert_eq!(cluster_ids(&lab.await_instances(WEB, 1).await?), ["east"]);
+    controller
+        .await_log(&format!("reconcile{{controller=\"export\" service={WEB}}}"))
+        .await?;
     let log = controller.log();
     assert!(
         log.contains(" INFO ") && !log.starts_with('{') && !log.contains('\u{1b}'),
         "{log}"
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_json_log_line_names_its_span_beside_its_own_fields() -> Result<()> {
+    let (lab, controllers) = clusterset(1).await?;
+    lab.a().export_service(WEB, 1).await?;
+    let line = controllers[0].await_log("\"imported\"").await?;
+    let entry: serde_json::Value = serde_json::from_str(&line)?;
+    let span = serde_json::json!({"name": "reconcile", "controller": "import", "service": WEB});
+    assert!(entry["span"] == span && entry["service"] == WEB, "{line}");
     Ok(())
 }
