@@ -86,13 +86,13 @@ fn require_complete<T>(survey: Survey<T>) -> Result<Survey<T>> {
 }
 
 fn item(kind: Kind, name: &impl ToString, instances: &[ClusterInstance]) -> Item {
+    // Cloud Map returns instances in any order.
+    let mut ids = Vec::from_iter(instances.iter().map(|instance| printable(&instance.id)));
+    ids.sort();
     Item {
         kind,
         name: printable(&name.to_string()),
-        instances: instances
-            .iter()
-            .map(|instance| printable(&instance.id))
-            .collect(),
+        instances: ids,
         removed: false,
     }
 }

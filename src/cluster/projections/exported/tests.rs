@@ -263,3 +263,16 @@ fn a_hint_follows_its_zones_id_and_is_not_stored_where_traffic_distribution_impl
     assert_eq!(implied.targets[0].endpoint.hint, None);
     assert_eq!(imported_hint(&implied).as_deref(), Some("north"));
 }
+
+#[test]
+fn only_a_headless_service_stores_that_it_publishes_unready_addresses() {
+    for (cluster_ip, stored) in [("None", true), ("172.20.0.1", false)] {
+        let service = json!({"clusterIP": cluster_ip, "publishNotReadyAddresses": true});
+        assert_eq!(
+            export(&service, &[], &ZoneMap::default())
+                .spec
+                .publish_not_ready,
+            stored
+        );
+    }
+}

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use mcs_e2e::rest::{await_rest, record_writes};
 use mcs_e2e::sentry::Sentry;
 use mcs_lab::{Cluster, Controller, Lab, controller_binary, previous_controller_binary, skip};
+use serde_json::json;
 
 use crate::scenario::{self, Layout};
 
@@ -114,5 +115,38 @@ async fn an_upgrade_and_a_rollback_lose_no_endpoint_and_rewrite_no_instance() ->
     for sentry in sentries {
         sentry.finish().await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_previous_release_imports_records_with_fields_that_it_does_not_know() -> Result<()> {
+    let Some(previous) = previous_controller_binary()? else {
+        return skip("it needs LAB_PREVIOUS_CONTROLLER, the binary of an older release");
+    };
+    let lab = Lab::start(2).await?;
+    lab.create_namespace("shop").await?;
+    let (a, key) = (lab.a(), "shop/db");
+    let _exporter = lab.controller(a).start().await?;
+    let importer = lab.controller(lab.b()).program(&previous).start().await?;
+    let spec = json!({"selector": null, "clusterIP": "None", "publishNotReadyAddresses": true});
+    a.create_service_with(key, spec).await?;
+    let hinted = json!({"addresses": ["10.1.0.1"], "hints": {"forZones": [{"name": "north"}]}});
+    a.write_slice_with(key, 0, &[], json!({"endpoints": [hinted]}))
+        .await?;
+    a.export(key).await?;
+
+    lab.await_ready(key, &[mcs_lab::Endpoint::ready("10.1.0.1")])
+        .await?;
+    let stored = format!("{:?}", lab.cloud_map.admin().instances("shop", "db"));
+    ensure!(
+        stored.contains("MCS_HINT") && stored.contains("publishNotReady"),
+        "{stored}"
+    );
+    let metrics = importer.metrics().await?;
+    let skipped = metrics.get("cloudmap_mcs_skipped_records_total", &[]);
+    ensure!(
+        skipped.unwrap_or(0.0) == 0.0,
+        "it skipped a record or its spec"
+    );
     Ok(())
 }
