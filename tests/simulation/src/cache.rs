@@ -1,12 +1,10 @@
 //! What stays in the cache in front of Cloud Map, and what an eviction looks like.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use cloudmap_sim::{Config, Simulator};
 use tokio::time::sleep;
 
-use crate::line::Line;
 use crate::peer::{Exports, Hosts, NOT_IMPORTED, Peer, key, until};
 use crate::seeds;
 
@@ -16,14 +14,7 @@ const STEP: Duration = Duration::from_secs(1);
 fn a_service_that_nobody_asks_about_is_evicted_and_is_then_unknown_rather_than_empty() {
     seeds::paused(0, async {
         let simulator = Simulator::new(Config::default());
-        let start = |name, exports| {
-            Peer::start(
-                name,
-                &simulator,
-                Arc::new(Line::new(&simulator, name)),
-                exports,
-            )
-        };
+        let start = |name, exports| Peer::direct(name, &simulator, exports);
         let (used, unused, hosts) = (
             key("shop", "web"),
             key(NOT_IMPORTED, "web"),

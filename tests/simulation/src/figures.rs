@@ -1,13 +1,11 @@
 //! The benchmark's figures that are counts, or times on the simulator's clock.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use cloudmap_mcs::testing::ServiceKey;
 use cloudmap_sim::{Calls, Config, Effect, Fault, Simulator};
 use tokio::time::sleep;
 
-use crate::line::Line;
 use crate::peer::{Exports, Hosts, Peer, key, until};
 use crate::seeds;
 
@@ -19,15 +17,6 @@ fn simulator(seed: u64) -> Simulator {
         seed,
         ..Config::default()
     })
-}
-
-fn start(name: &str, simulator: &Simulator, exports: Exports) -> Peer {
-    Peer::start(
-        name,
-        simulator,
-        Arc::new(Line::new(simulator, name)),
-        exports,
-    )
 }
 
 fn exports(keys: impl Iterator<Item = ServiceKey>, endpoints: u32) -> Exports {
@@ -119,7 +108,7 @@ fn two_clusters_start_together_in_29_namespaces() {
     seeds::for_each(0..1, |seed| async move {
         let simulator = simulator(seed);
         let exports = exports((0..29).map(|n| key(format!("n{n}"), "web")), 2);
-        let peers = ["east", "west"].map(|name| start(name, &simulator, exports.clone()));
+        let peers = ["east", "west"].map(|name| Peer::direct(name, &simulator, exports.clone()));
         at_most("cold start, in floors", in_sync(&peers).await / 50.0, 1.5);
         at_most(
             "percent throttled",
@@ -136,8 +125,8 @@ fn six_hundred_exports_start_rest_change_restart_and_leave() {
     seeds::for_each(0..1, |seed| async move {
         let simulator = simulator(seed);
         let peers = [
-            start("east", &simulator, exports(numbered(600), 3)),
-            start("west", &simulator, Exports::new()),
+            Peer::direct("east", &simulator, exports(numbered(600), 3)),
+            Peer::direct("west", &simulator, Exports::new()),
         ];
         at_most("cold start, in floors", in_sync(&peers).await / 110.0, 1.25);
         at_most(
@@ -155,7 +144,7 @@ fn six_hundred_exports_start_rest_change_restart_and_leave() {
         let kept = peers.map(|peer| (peer.name.clone(), peer.exports()));
         let mark = simulator.mark();
         let slow = simulator.inject(Fault::new(Effect::DelayResponse(Duration::from_secs(2))));
-        let peers = kept.map(|(name, exports)| start(&name, &simulator, exports));
+        let peers = kept.map(|(name, exports)| Peer::direct(&name, &simulator, exports));
         at_most("restart while calls take 2 s", in_sync(&peers).await, 60.0);
         simulator.clear_fault(slow);
         sleep(Duration::from_secs(45)).await;
@@ -191,7 +180,7 @@ fn ten_clusters_rest_within_one_accounts_limits() {
         let simulator = simulator(seed);
         let start = |n| {
             let keys = (0..6).map(|service| key(format!("n{n}"), format!("s{service}")));
-            start(&format!("c{n}"), &simulator, exports(keys, 1))
+            Peer::direct(&format!("c{n}"), &simulator, exports(keys, 1))
         };
         let peers: Vec<_> = (0..10).map(start).collect();
         in_sync(&peers).await;
@@ -211,7 +200,7 @@ fn ten_clusters_that_all_list_after_a_change_of_leader_share_the_accounts_rate()
         });
         let start = |n| {
             let keys = (0..3).map(|service| key("shop", format!("c{n}-s{service}")));
-            start(&format!("c{n}"), &simulator, exports(keys, 1))
+            Peer::direct(&format!("c{n}"), &simulator, exports(keys, 1))
         };
         let mut peers: Vec<_> = (0..10).map(start).collect();
         in_sync(&peers).await;
@@ -230,8 +219,8 @@ fn a_large_rollout_does_not_hold_up_other_services() {
         let mut exports = exports(numbered(4), 3);
         exports.insert(large.clone(), (1000..1500).collect());
         let peers = [
-            start("east", &simulator, exports),
-            start("west", &simulator, Exports::new()),
+            Peer::direct("east", &simulator, exports),
+            Peer::direct("west", &simulator, Exports::new()),
         ];
         in_sync(&peers).await;
         sleep(Duration::from_secs(5)).await;

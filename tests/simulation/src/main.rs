@@ -14,7 +14,10 @@ mod line;
 mod migration;
 mod outage;
 mod peer;
+mod removals;
+mod room;
 mod seeds;
+mod silence;
 
 /// Most of a story's time goes to building and dropping JSON.
 #[global_allocator]

@@ -1,6 +1,5 @@
 //! A failed read is no read. These outages outlast the doubt that would hide an empty one.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use cloudmap_mcs::testing::REMOVAL_TIMEOUT;
@@ -8,17 +7,11 @@ use cloudmap_sim::{Config, Effect, Fault, Simulator};
 
 use tokio::time::sleep;
 
-use crate::line::Line;
 use crate::peer::{Exports, Hosts, Peer, key, until};
 use crate::seeds;
 
 const STEP: Duration = Duration::from_secs(1);
 const OUTAGE_SECONDS: u64 = 4 * REMOVAL_TIMEOUT.as_secs();
-
-fn start(name: &str, simulator: &Simulator, exports: Exports) -> Peer {
-    let line = Arc::new(Line::new(simulator, name));
-    Peer::start(name, simulator, line, exports)
-}
 
 #[test]
 fn reads_that_fail_for_minutes_neither_empty_a_view_nor_make_one() {
@@ -34,15 +27,15 @@ fn reads_that_fail_for_minutes_neither_empty_a_view_nor_make_one() {
         seeds::paused(0, async {
             let simulator = Simulator::new(Config::default());
             let (web, hosts) = (key("shop", "web"), Hosts::from([1, 2]));
-            let east = start("east", &simulator, [(web.clone(), hosts.clone())].into());
+            let east = Peer::direct("east", &simulator, [(web.clone(), hosts.clone())].into());
             let sees_all = |peer: &Peer| peer.sees(&east, &web).as_ref() == Some(&hosts);
-            let west = start("west", &simulator, Exports::new());
+            let west = Peer::direct("west", &simulator, Exports::new());
             assert!(until(90, STEP, || sees_all(&west)).await.is_some());
 
             for caller in ["west", "north"] {
                 simulator.inject(Fault::new(effect.clone()).caller(caller));
             }
-            let north = start("north", &simulator, Exports::new());
+            let north = Peer::direct("north", &simulator, Exports::new());
             let misled = until(OUTAGE_SECONDS, STEP, || {
                 !sees_all(&west) || north.cloud_map.view_or_request(&web).is_some()
             });
@@ -74,7 +67,7 @@ fn a_listing_whose_token_repeats_fails_and_is_retried_with_backoff() {
                 simulator.admin().create_service(&namespace, "web");
             }
             simulator.inject(Fault::new(Effect::EndlessListing).operation(operation));
-            let east = start("east", &simulator, Exports::new());
+            let east = Peer::direct("east", &simulator, Exports::new());
             sleep(Duration::from_secs(120)).await;
             assert!(!east.cloud_map.has_read_all());
             let failures = format!("{{operation=\"{operation}\",outcome=\"unavailable\"}}");

@@ -18,10 +18,15 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use crate::line::Line;
+
 pub const CLUSTERSET: &str = "set";
 /// A namespace that no peer has an interest in.
 pub const NOT_IMPORTED: &str = "elsewhere";
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+/// Added to a host, it makes the endpoint not ready.
+pub const UNREADY: u32 = 1 << 31;
 
 /// Numbers that stand for addresses.
 pub type Hosts = BTreeSet<u32>;
@@ -64,6 +69,31 @@ pub async fn until(limit: u64, step: Duration, mut done: impl FnMut() -> bool) -
 }
 
 impl Peer {
+    /// On a line without faults of its own.
+    pub fn direct(name: &str, simulator: &Simulator, exports: Exports) -> Self {
+        Self::start(
+            name,
+            simulator,
+            Arc::new(Line::new(simulator, name)),
+            exports,
+        )
+    }
+
+    /// The value of one series, such as `polling{reason="feed_off"}`.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        let (text, prefix) = (
+            self.metrics.render().unwrap(),
+            format!("cloudmap_mcs_{series} "),
+        );
+        text.lines()
+            .find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+    }
+
+    /// Ends the controller, as a kill would.
+    pub fn kill(&self) {
+        *self.tasks.lock() = JoinSet::new();
+    }
+
     pub fn start(
         name: &str,
         simulator: &Simulator,
@@ -199,12 +229,34 @@ impl Peer {
     }
 }
 
+/// `services` services named by `name`, each with `endpoints` hosts of its own.
+pub fn numbered_exports(
+    services: u32,
+    endpoints: u32,
+    name: impl Fn(u32) -> ServiceKey,
+) -> Exports {
+    let hosts = |n: u32| (1..=endpoints).map(|host| n * endpoints + host).collect();
+    (0..services).map(|n| (name(n), hosts(n))).collect()
+}
+
+/// The exporter `a` and the importer `b`, once they agree and are at rest.
+pub async fn pair(simulator: &Simulator, exports: Exports) -> (Peer, Peer) {
+    let a = Peer::direct("a", simulator, exports.clone());
+    let b = Peer::direct("b", simulator, Exports::new());
+    let agree = || a.is_done() && b.sees_all(&a) == exports;
+    until(600, Duration::from_secs(5), agree)
+        .await
+        .expect("the clusters never agreed");
+    sleep(Duration::from_secs(45)).await;
+    (a, b)
+}
+
 fn local_export(hosts: &Hosts) -> LocalExport {
     let target = |host: &u32| Target {
         endpoint: Endpoint {
-            address: address(*host),
-            ready: true,
-            serving: true,
+            address: address(host & !UNREADY),
+            ready: host & UNREADY == 0,
+            serving: host & UNREADY == 0,
             terminating: false,
             hostname: None,
             node: None,
