@@ -121,6 +121,13 @@ groups:
         annotations:
           summary: "Cluster {{ $labels.peer }} is silent, and traffic has left it wherever others can serve."
 
+      - alert: CloudMapMcsPeerBlind
+        expr: max without (instance, pod) (cloudmap_mcs_peer_blind) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Cluster {{ $labels.peer }} cannot see its API server, so its endpoints may be out of date."
+
       - alert: CloudMapMcsPolling
         expr: max without (instance, pod) (cloudmap_mcs_polling{reason="feed_unavailable"}) == 1
         for: 15m

@@ -223,6 +223,18 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'cloudmap_mcs_peer_blind{cluster="ill", peer="b"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_peer_blind{cluster="well", peer="b"}', values: 1 1 0+0x58}
+    alert_rule_test:
+      - {alertname: CloudMapMcsPeerBlind, eval_time: 4m}
+      - alertname: CloudMapMcsPeerBlind
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, peer: b}
+            exp_annotations: {summary: "Cluster b cannot see its API server, so its endpoints may be out of date."}
+
+  - interval: 1m
+    input_series:
       - {series: 'cloudmap_mcs_polling{cluster="ill", reason="feed_unavailable"}', values: 1+0x60}
       - {series: 'cloudmap_mcs_polling{cluster="well", reason="feed_unavailable"}', values: 0+0x60}
       - {series: 'cloudmap_mcs_polling{cluster="well", reason="feed_off"}', values: 1+0x60}
