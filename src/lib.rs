@@ -2,6 +2,8 @@
 //!
 //! The product is the binary. Only [`api`] and [`cli::main`] are an interface.
 
+#![warn(unreachable_pub)]
+
 pub mod api;
 pub mod cli;
 #[doc(hidden)]

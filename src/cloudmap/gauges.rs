@@ -11,7 +11,7 @@ use super::write::WriteContext;
 use crate::model::Layout;
 
 /// Runs until dropped.
-pub async fn keep_current(context: &WriteContext, feed: &FeedReader) {
+pub(crate) async fn keep_current(context: &WriteContext, feed: &FeedReader) {
     loop {
         update(context);
         feed.update_gauges();

@@ -15,8 +15,10 @@ mod settings;
 mod skipped;
 mod write;
 
-pub use access::{Access, AccessSettings, Discovered};
-pub use catalog::Pace;
-pub use client::{Aws, AwsSettings, Error, ErrorKind, Limits, Operation, RateOverride, wire};
+pub(crate) use access::Discovered;
+pub use access::{Access, AccessSettings};
+pub(crate) use catalog::Pace;
+pub(crate) use client::{Aws, AwsSettings, RateOverride, wire};
+pub use client::{Error, ErrorKind, Limits, Operation};
 pub use facade::CloudMap;
 pub use settings::Settings;

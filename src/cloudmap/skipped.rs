@@ -7,10 +7,15 @@ use crate::telemetry::Metrics;
 
 /// Those of one Cloud Map service.
 #[derive(Default)]
-pub struct Skipped(Vec<(String, Flaw)>);
+pub(crate) struct Skipped(Vec<(String, Flaw)>);
 
 impl Skipped {
-    pub fn report(&mut self, service: &str, mut skipped: Vec<(String, Flaw)>, metrics: &Metrics) {
+    pub(crate) fn report(
+        &mut self,
+        service: &str,
+        mut skipped: Vec<(String, Flaw)>,
+        metrics: &Metrics,
+    ) {
         skipped.sort();
         for (id, flaw) in skipped
             .iter()

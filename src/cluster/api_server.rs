@@ -24,7 +24,7 @@ use crate::telemetry::Metrics;
 use crate::telemetry::logs::describe;
 
 #[derive(Clone, Debug)]
-pub struct ClientLimits {
+pub(crate) struct ClientLimits {
     pub qps: f64,
     pub burst: u32,
     pub timeout: Duration,
@@ -33,7 +33,7 @@ pub struct ClientLimits {
 }
 
 #[derive(Clone)]
-pub struct ApiServer {
+pub(crate) struct ApiServer {
     pub client: Client,
     pub page_size: u32,
     pub connection: Connection,
@@ -43,16 +43,16 @@ pub struct ApiServer {
 }
 
 /// Custom objects are read untyped, so that one which does not parse cannot fail a whole list.
-pub fn custom_resource<K: Resource<DynamicType = ()>>() -> ApiResource {
+pub(crate) fn custom_resource<K: Resource<DynamicType = ()>>() -> ApiResource {
     ApiResource::erase::<K>(&())
 }
 
-pub fn all_custom<K: Resource<DynamicType = ()>>(client: Client) -> Api<DynamicObject> {
+pub(crate) fn all_custom<K: Resource<DynamicType = ()>>(client: Client) -> Api<DynamicObject> {
     Api::all_with(client, &custom_resource::<K>())
 }
 
 impl ApiServer {
-    pub fn new(
+    pub(crate) fn new(
         connection: impl Into<Connection>,
         limits: &ClientLimits,
         fence: Fence,
@@ -81,7 +81,7 @@ impl ApiServer {
     }
 
     /// A client on the same connections, with a rate limit of its own and without the fence.
-    pub fn unfenced(&self, limits: &ClientLimits) -> Self {
+    pub(crate) fn unfenced(&self, limits: &ClientLimits) -> Self {
         let (connection, metrics) = (self.connection.clone(), self.metrics.clone());
         Self {
             freshness: self.freshness.clone(),
@@ -90,20 +90,23 @@ impl ApiServer {
     }
 
     /// The API server's time of day, once an answer has had a date.
-    pub fn clock(&self) -> Option<WallClock> {
+    pub(crate) fn clock(&self) -> Option<WallClock> {
         self.clock.reading()
     }
 
-    pub fn all_custom<K: Resource<DynamicType = ()>>(&self) -> Api<DynamicObject> {
+    pub(crate) fn all_custom<K: Resource<DynamicType = ()>>(&self) -> Api<DynamicObject> {
         all_custom::<K>(self.client.clone())
     }
 
-    pub fn custom<K: Resource<DynamicType = ()>>(&self, namespace: &str) -> Api<DynamicObject> {
+    pub(crate) fn custom<K: Resource<DynamicType = ()>>(
+        &self,
+        namespace: &str,
+    ) -> Api<DynamicObject> {
         Api::namespaced_with(self.client.clone(), namespace, &custom_resource::<K>())
     }
 
     /// Records a warning Event. Conditions and logs say the same, so losing one is no failure.
-    pub async fn warn<K: Resource<DynamicType = ()>>(
+    pub(crate) async fn warn<K: Resource<DynamicType = ()>>(
         &self,
         key: &ServiceKey,
         uid: Option<&str>,

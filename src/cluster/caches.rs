@@ -16,7 +16,7 @@ use crate::model::import::objects::{DerivedService, Existing, ImportObject, Impo
 use crate::model::{Mode, ServiceKey};
 
 /// The stores of a side that does not run stay empty.
-pub struct Caches {
+pub(crate) struct Caches {
     pub mode: Mode,
     pub namespaces: Store<NamespaceObject>,
     pub export: ExportCaches,
@@ -24,7 +24,7 @@ pub struct Caches {
 }
 
 #[derive(Default)]
-pub struct ExportCaches {
+pub(crate) struct ExportCaches {
     pub exports: Store<ExportObject>,
     pub services: Store<ServiceObject>,
     pub slices: Store<SliceObject>,
@@ -32,14 +32,14 @@ pub struct ExportCaches {
 }
 
 #[derive(Default)]
-pub struct ImportCaches {
+pub(crate) struct ImportCaches {
     pub imports: Store<ImportObject>,
     pub services: Store<DerivedService>,
     pub slices: Store<ImportedSlice>,
 }
 
 impl ImportCaches {
-    pub fn existing(&self, key: &ServiceKey) -> Existing {
+    pub(crate) fn existing(&self, key: &ServiceKey) -> Existing {
         Existing {
             import: self.imports.get(key),
             services: self.services.of_service(key),
@@ -49,7 +49,7 @@ impl ImportCaches {
 }
 
 impl Caches {
-    pub fn new(mode: Mode) -> Self {
+    pub(crate) fn new(mode: Mode) -> Self {
         Self {
             mode,
             namespaces: Store::default(),
@@ -59,7 +59,7 @@ impl Caches {
     }
 
     /// Runs until dropped. Where both sides need a kind, they share one watch.
-    pub async fn run(&self, api: &ApiServer) {
+    pub(crate) async fn run(&self, api: &ApiServer) {
         let Self {
             mode,
             export,
@@ -107,7 +107,7 @@ impl Caches {
         );
     }
 
-    pub async fn synced(&self) {
+    pub(crate) async fn synced(&self) {
         self.namespaces.synced().await;
         if self.mode.exports() {
             self.export.exports.synced().await;

@@ -44,21 +44,21 @@ fn is_ours(holder: &str) -> bool {
 }
 
 /// Whether the AWS controller has held this Lease.
-pub fn shows_aws_controller(lease: &Lease) -> bool {
+pub(crate) fn shows_aws_controller(lease: &Lease) -> bool {
     !lease.annotations().contains_key(marks::CREATED)
         || holder(lease).is_some_and(|holder| !is_ours(holder))
 }
 
 /// Why the lead was lost.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Loss {
+pub(crate) enum Loss {
     /// The API server did not answer, or failed. No other replica may be able to lead either.
     Unreachable,
     /// Another replica holds the Lease, or the API server refused to renew it.
     Refused,
 }
 
-pub struct Elector {
+pub(crate) struct Elector {
     api: Api<Lease>,
     server: ApiServer,
     key: ServiceKey,
@@ -71,7 +71,7 @@ pub struct Elector {
 
 impl Elector {
     /// Closes `fence`, and opens it only while this replica leads.
-    pub fn new(
+    pub(crate) fn new(
         api: &ApiServer,
         limits: &ClientLimits,
         namespace: &str,
@@ -100,14 +100,14 @@ impl Elector {
     }
 
     /// Watches the Lease, until dropped.
-    pub async fn run(&self) {
+    pub(crate) async fn run(&self) {
         let only_ours = Config::default().fields(&format!("metadata.name={}", marks::LEASE));
         let leases = |client| Api::namespaced(client, self.key.namespace());
         watch(&self.server, "Lease", leases, only_ours, &[&self.watched]).await;
     }
 
     /// Waits for the lead. Returns the deadline to pass to [`Self::hold`].
-    pub async fn acquire(&self) -> Instant {
+    pub(crate) async fn acquire(&self) -> Instant {
         self.watched.synced().await;
         let (mut free_at, mut logged_holder, mut logged_failure) = (Instant::now(), None, false);
         loop {
@@ -168,7 +168,7 @@ impl Elector {
     }
 
     /// Renews the Lease, and returns when the lead is lost.
-    pub async fn hold(&self, mut deadline: Instant) -> Loss {
+    pub(crate) async fn hold(&self, mut deadline: Instant) -> Loss {
         let cause = loop {
             sleep_until(deadline - RENEW_DEADLINE + RENEW_INTERVAL).await;
             let mut cause = Failure::Unavailable("the Lease was not renewed in time".into());
@@ -220,7 +220,7 @@ impl Elector {
     }
 
     /// Runs `work` until another replica is seen to hold the Lease.
-    pub async fn while_no_other_leads(&self, work: impl Future<Output = ()>) {
+    pub(crate) async fn while_no_other_leads(&self, work: impl Future<Output = ()>) {
         let is_others = |lease: &Lease| holder(lease).is_some_and(|holder| holder != self.name);
         // After a suspension the watch is behind.
         if self.read().await.flatten().as_ref().is_some_and(is_others) {
@@ -280,7 +280,7 @@ impl Elector {
     }
 
     /// Lets a standby take over at once. The holder stays, or a waiting AWS controller would join the race.
-    pub async fn release(&self) {
+    pub(crate) async fn release(&self) {
         self.fence.open_until(Instant::now());
         if self.held.lock().take().is_none() {
             return;

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::telemetry::logs::describe;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Failure {
+pub(crate) enum Failure {
     /// The cache was behind, or the namespace is terminating. The watch will catch up.
     Outdated(String),
     /// Validation, a webhook, a quota or RBAC refused this one object.

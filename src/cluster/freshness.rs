@@ -14,7 +14,7 @@ const STALE_AFTER: Duration = Duration::from_secs(60);
 /// Exports and imports follow their endpoints without these.
 const NOT_FOR_SERVICES: [&str; 2] = ["ClusterProperty", "Lease"];
 
-pub struct Freshness {
+pub(crate) struct Freshness {
     confirmed: Mutex<BTreeMap<&'static str, Instant>>,
     blind: watch::Sender<bool>,
 }
@@ -30,12 +30,12 @@ impl Default for Freshness {
 
 impl Freshness {
     /// Records that the cache of `kind` is current.
-    pub fn confirm(&self, kind: &'static str) {
+    pub(crate) fn confirm(&self, kind: &'static str) {
         self.confirmed.lock().insert(kind, Instant::now());
     }
 
     /// For how long the cache of `kind` may have missed changes. Zero before its first list.
-    pub fn age(&self, kind: &str) -> Duration {
+    pub(crate) fn age(&self, kind: &str) -> Duration {
         self.confirmed
             .lock()
             .get(kind)
@@ -44,7 +44,7 @@ impl Freshness {
     }
 
     /// Calls `report` now and at each change, with whether a cache that services depend on is stale.
-    pub async fn follow(&self, report: impl Fn(bool)) {
+    pub(crate) async fn follow(&self, report: impl Fn(bool)) {
         let mut changes = self.blind.subscribe();
         loop {
             report(*self.blind.borrow());
@@ -53,7 +53,7 @@ impl Freshness {
     }
 
     /// Publishes the state of the caches, until dropped.
-    pub async fn run(&self, metrics: &Metrics) {
+    pub(crate) async fn run(&self, metrics: &Metrics) {
         let mut stale = BTreeSet::new();
         loop {
             let confirmed = self.confirmed.lock().clone();

@@ -13,7 +13,7 @@ use crate::api::{CLUSTER_ID_PROPERTY, CLUSTERSET_ID_PROPERTY, ClusterProperty};
 use crate::model::{ClusterId, ClustersetId, Identity, InvalidName, printable};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unidentified {
+pub(crate) enum Unidentified {
     #[error(
         "the cluster's identity is missing. Create the ClusterProperty {property}, or pass {flag}"
     )]
@@ -34,7 +34,7 @@ pub enum Unidentified {
     NoSystemNamespace,
 }
 
-pub struct IdentitySource {
+pub(crate) struct IdentitySource {
     cluster: Option<ClusterId>,
     clusterset: Option<ClustersetId>,
     pub properties: Store<PropertyValue>,
@@ -42,7 +42,7 @@ pub struct IdentitySource {
 
 impl IdentitySource {
     /// What is given here overrides its property.
-    pub fn new(cluster: Option<ClusterId>, clusterset: Option<ClustersetId>) -> Self {
+    pub(crate) fn new(cluster: Option<ClusterId>, clusterset: Option<ClustersetId>) -> Self {
         Self {
             cluster,
             clusterset,
@@ -55,18 +55,18 @@ impl IdentitySource {
     }
 
     /// Keeps the properties current, if they are needed at all.
-    pub async fn run(&self, api: &ApiServer) {
+    pub(crate) async fn run(&self, api: &ApiServer) {
         if self.needs_properties() {
             let (properties, all) = (all_custom::<ClusterProperty>, Config::default());
             watch(api, "ClusterProperty", properties, all, &[&self.properties]).await;
         }
     }
 
-    pub fn cluster(&self) -> Result<ClusterId, Unidentified> {
+    pub(crate) fn cluster(&self) -> Result<ClusterId, Unidentified> {
         self.resolve(&self.cluster, CLUSTER_ID_PROPERTY, "--cluster-id")
     }
 
-    pub fn clusterset(&self) -> Result<ClustersetId, Unidentified> {
+    pub(crate) fn clusterset(&self) -> Result<ClustersetId, Unidentified> {
         self.resolve(&self.clusterset, CLUSTERSET_ID_PROPERTY, "--clusterset-id")
     }
 
@@ -104,7 +104,7 @@ impl IdentitySource {
     }
 
     /// Waits for an identity other than `known`. One that goes missing or bad is no change.
-    pub async fn next(
+    pub(crate) async fn next(
         &self,
         known: Option<&Identity>,
         namespaces: &Store<NamespaceObject>,

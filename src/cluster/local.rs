@@ -6,7 +6,7 @@ use super::Caches;
 use crate::model::export::local::{ExportContext, Invalid, assemble};
 use crate::model::{CurrentOrigin, LocalExport, NamespaceScope, ServiceKey, ZoneMap};
 
-pub struct LocalState {
+pub(crate) struct LocalState {
     pub caches: Caches,
     pub scope: NamespaceScope,
     pub zones: ZoneMap,
@@ -18,7 +18,7 @@ pub struct LocalState {
 }
 
 /// What this cluster has to export under one name.
-pub enum ExportState {
+pub(crate) enum ExportState {
     /// There is no ServiceExport, or it is being deleted.
     Absent,
     /// The watch of namespaces is behind that of exports.
@@ -28,7 +28,7 @@ pub enum ExportState {
 }
 
 impl LocalState {
-    pub fn is_drained(&self) -> bool {
+    pub(crate) fn is_drained(&self) -> bool {
         let system = self.caches.namespaces.named("kube-system");
         system
             .and_then(|system| system.drained)
@@ -36,24 +36,24 @@ impl LocalState {
     }
 
     /// `None` if the namespace does not exist.
-    pub fn in_scope(&self, namespace: &str) -> Option<bool> {
+    pub(crate) fn in_scope(&self, namespace: &str) -> Option<bool> {
         let object = self.caches.namespaces.named(namespace)?;
         Some(self.scope.admits(namespace, &object.labels))
     }
 
     /// Whether the namespace exists and is not terminating.
-    pub fn is_active(&self, namespace: &str) -> bool {
+    pub(crate) fn is_active(&self, namespace: &str) -> bool {
         let object = self.caches.namespaces.named(namespace);
         object.is_some_and(|object| !object.terminating)
     }
 
     /// Whether this cluster exports the service, or would import it.
-    pub fn is_interested_in(&self, key: &ServiceKey) -> bool {
+    pub(crate) fn is_interested_in(&self, key: &ServiceKey) -> bool {
         self.caches.export.exports.get(key).is_some()
             || self.caches.mode.imports() && self.in_scope(key.namespace()) == Some(true)
     }
 
-    pub fn export_state(&self, key: &ServiceKey) -> ExportState {
+    pub(crate) fn export_state(&self, key: &ServiceKey) -> ExportState {
         let caches = &self.caches.export;
         let Some(export) = caches.exports.get(key).filter(|export| !export.deleting) else {
             return ExportState::Absent;
@@ -78,7 +78,7 @@ impl LocalState {
     }
 
     /// Why the service must stay as it is: its import came from somewhere else than `place`.
-    pub fn frozen(&self, key: &ServiceKey, place: &CurrentOrigin) -> Option<String> {
+    pub(crate) fn frozen(&self, key: &ServiceKey, place: &CurrentOrigin) -> Option<String> {
         let import = self.caches.import.imports.get(key)?;
         let recorded = import.origin()?;
         let confirmed = self.confirmed_moves.iter().any(|origin| origin == recorded);

@@ -14,16 +14,16 @@ use crate::tasks::WallClock;
 const RESOLUTION: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct ServerClock(Mutex<Option<WallClock>>);
+pub(crate) struct ServerClock(Mutex<Option<WallClock>>);
 
 impl ServerClock {
     /// Up to about a second behind. `None` until an answer has had a date.
-    pub fn reading(&self) -> Option<WallClock> {
+    pub(crate) fn reading(&self) -> Option<WallClock> {
         *self.0.lock()
     }
 
     /// Records an answer that has just arrived, `took` after its request.
-    pub fn observe(&self, headers: &HeaderMap, took: Duration) {
+    pub(crate) fn observe(&self, headers: &HeaderMap, took: Duration) {
         let Some(Ok(date)) = headers
             .get(DATE)
             .map(|date| DateTimeParser::new().parse_timestamp(date))

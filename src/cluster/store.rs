@@ -22,7 +22,7 @@ use tokio::sync::futures::Notified;
 use crate::model::ServiceKey;
 
 /// The part of an object that the controller needs.
-pub trait Projection: PartialEq + Sized + Send + Sync + 'static {
+pub(crate) trait Projection: PartialEq + Sized + Send + Sync + 'static {
     type Object: Resource + Send + Sync;
 
     /// `None` for an object that is of no interest.
@@ -34,14 +34,14 @@ pub trait Projection: PartialEq + Sized + Send + Sync + 'static {
     }
 }
 
-pub struct Change<'a> {
+pub(crate) struct Change<'a> {
     pub key: &'a ServiceKey,
     /// It is the answer to a write of this process.
     pub by_us: bool,
 }
 
 /// Called for each change until it is dropped.
-pub type Subscriber = Arc<Callback>;
+pub(crate) type Subscriber = Arc<Callback>;
 type Callback = dyn Fn(Change) + Send + Sync;
 
 /// What the reflector holds for one object.
@@ -128,7 +128,7 @@ impl<T> reflector::Lookup for Entry<T> {
     }
 }
 
-pub struct Store<T: 'static> {
+pub(crate) struct Store<T: 'static> {
     /// Taken by the reflector when it starts.
     writer: Mutex<Option<Writer<Entry<T>>>>,
     state: Mutex<State<T>>,
@@ -280,22 +280,22 @@ impl<T: Projection> State<T> {
 }
 
 impl<T: Projection> Store<T> {
-    pub fn get(&self, name: &ServiceKey) -> Option<Arc<T>> {
+    pub(crate) fn get(&self, name: &ServiceKey) -> Option<Arc<T>> {
         self.state.lock().get(name)?.value
     }
 
     /// A cluster-scoped object.
-    pub fn named(&self, name: &str) -> Option<Arc<T>> {
+    pub(crate) fn named(&self, name: &str) -> Option<Arc<T>> {
         self.get(&ServiceKey::unchecked("", name))
     }
 
     /// With the resource version, for a write that must not overwrite what we have not seen.
-    pub fn versioned(&self, name: &ServiceKey) -> Option<(Arc<T>, u64)> {
+    pub(crate) fn versioned(&self, name: &ServiceKey) -> Option<(Arc<T>, u64)> {
         let entry = self.state.lock().get(name)?;
         Some((entry.value?, entry.version))
     }
 
-    pub fn of_service(&self, key: &ServiceKey) -> Vec<Arc<T>> {
+    pub(crate) fn of_service(&self, key: &ServiceKey) -> Vec<Arc<T>> {
         let state = self.state.lock();
         let members = state.index_from(key.clone());
         let members = members.take_while(|(service, _)| service == key);
@@ -304,7 +304,7 @@ impl<T: Projection> Store<T> {
     }
 
     /// Every projection, with its service.
-    pub fn all(&self) -> Vec<(ServiceKey, Arc<T>)> {
+    pub(crate) fn all(&self) -> Vec<(ServiceKey, Arc<T>)> {
         let state = self.state.lock();
         let index = state.index.iter();
         let all = index.filter_map(|(key, name)| Some((key.clone(), state.get(name)?.value?)));
@@ -312,7 +312,7 @@ impl<T: Projection> Store<T> {
     }
 
     /// The services that have objects, in one namespace or in all.
-    pub fn keys(&self, namespace: Option<&str>) -> Vec<ServiceKey> {
+    pub(crate) fn keys(&self, namespace: Option<&str>) -> Vec<ServiceKey> {
         let state = self.state.lock();
         let service = |(service, _): &(ServiceKey, _)| service.clone();
         let mut keys: Vec<_> = match namespace {
@@ -327,23 +327,23 @@ impl<T: Projection> Store<T> {
         keys
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.state.lock().index.is_empty()
     }
 
-    pub fn subscribe(&self, subscriber: &Subscriber) {
+    pub(crate) fn subscribe(&self, subscriber: &Subscriber) {
         let mut subscribers = self.subscribers.lock();
         subscribers.retain(|subscriber| subscriber.strong_count() > 0);
         subscribers.push(Arc::downgrade(subscriber));
     }
 
     /// Completes at the first change after this call.
-    pub fn changed(&self) -> Notified<'_> {
+    pub(crate) fn changed(&self) -> Notified<'_> {
         self.changed.notified()
     }
 
     /// Waits for the first whole list.
-    pub async fn synced(&self) {
+    pub(crate) async fn synced(&self) {
         loop {
             let changed = self.changed();
             if self.state.lock().synced {
@@ -354,7 +354,7 @@ impl<T: Projection> Store<T> {
     }
 
     /// Records the answer to a write, so that the next reconcile does not repeat the write.
-    pub fn written(&self, object: &T::Object) {
+    pub(crate) fn written(&self, object: &T::Object) {
         let mut state = self.state.lock();
         let entry = state.entry(object, true);
         if entry.version > state.watched {
@@ -365,7 +365,7 @@ impl<T: Projection> Store<T> {
     }
 
     /// Records that we have deleted an object, unless another has taken its name meanwhile.
-    pub fn deleted(&self, name: &ServiceKey, is_it: impl Fn(&T) -> bool) {
+    pub(crate) fn deleted(&self, name: &ServiceKey, is_it: impl Fn(&T) -> bool) {
         let mut state = self.state.lock();
         if let Some(mut entry) = state.get(name)
             && entry.value.take().is_some_and(|value| is_it(&value))
@@ -391,7 +391,7 @@ impl<T: Projection> Store<T> {
 }
 
 /// A store of any projection of `K`. One watch can feed several.
-pub trait Reflect<K>: Send + Sync {
+pub(crate) trait Reflect<K>: Send + Sync {
     /// Runs the store's reflector until `events` ends. A store has only one.
     fn reflect<'a>(&'a self, events: BoxStream<'a, Arc<Event<K>>>) -> BoxFuture<'a, ()>;
 }

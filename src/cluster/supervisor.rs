@@ -56,14 +56,14 @@ struct State {
     newest: Option<u64>,
 }
 
-pub struct Supervisor {
+pub(crate) struct Supervisor {
     kind: &'static str,
     server: ApiServer,
     state: Mutex<State>,
 }
 
 impl Supervisor {
-    pub fn new(kind: &'static str, server: &ApiServer) -> Arc<Self> {
+    pub(crate) fn new(kind: &'static str, server: &ApiServer) -> Arc<Self> {
         let state = State {
             next: Next::Resume,
             listed_in: server.connection.generation(),
@@ -77,13 +77,13 @@ impl Supervisor {
     }
 
     /// The client for the watcher. It answers 410 Gone to a watch that must not resume.
-    pub fn client(self: &Arc<Self>) -> Client {
+    pub(crate) fn client(self: &Arc<Self>) -> Client {
         let this = self.clone();
         let service = tower::service_fn(move |request| this.clone().send(request));
         Client::new(service, self.server.client.default_namespace())
     }
 
-    pub fn list_started(&self) {
+    pub(crate) fn list_started(&self) {
         *self.state.lock() = State {
             next: Next::Resume,
             listed_in: self.server.connection.generation(),
@@ -91,12 +91,12 @@ impl Supervisor {
         };
     }
 
-    pub fn list_finished(&self) {
+    pub(crate) fn list_finished(&self) {
         self.server.freshness.confirm(self.kind);
     }
 
     /// For each object in a list or an event.
-    pub fn received(&self, version: Option<String>) {
+    pub(crate) fn received(&self, version: Option<String>) {
         let newest = &mut self.state.lock().newest;
         *newest = version.and_then(|text| text.parse().ok()).max(*newest);
     }

@@ -30,7 +30,7 @@ const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(120);
 const BUFFER: usize = 16;
 
 /// Runs until dropped. A failure leaves the stores as they are.
-pub async fn watch<K>(
+pub(crate) async fn watch<K>(
     server: &ApiServer,
     kind: &'static str,
     api: impl FnOnce(Client) -> Api<K>,

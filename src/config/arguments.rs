@@ -9,7 +9,7 @@ use clap::{Command, CommandFactory, FromArgMatches, Parser};
 use super::flags::{CommonFlags, ControllerFlags};
 
 /// Go programs take `-leader-elect` too, and the AWS controller's arguments must keep working.
-pub fn with_double_dashes(
+pub(crate) fn with_double_dashes(
     command: &Command,
     arguments: impl Iterator<Item = OsString>,
 ) -> Vec<OsString> {
@@ -29,7 +29,7 @@ pub fn with_double_dashes(
 /// The flags of a controller that runs in a pod.
 #[derive(Parser, Clone, Debug)]
 #[command(no_binary_name = true, args_override_self = true)]
-pub struct PodFlags {
+pub(crate) struct PodFlags {
     #[command(flatten)]
     pub common: CommonFlags,
     #[command(flatten)]
@@ -39,7 +39,7 @@ pub struct PodFlags {
 impl PodFlags {
     /// Parses a container's settings, and ignores this process's variables. A setting that does
     /// not parse is skipped: it may belong to another release, or refer to a variable.
-    pub fn of_container(
+    pub(crate) fn of_container(
         variables: &BTreeMap<&str, String>,
         arguments: impl Iterator<Item = String>,
     ) -> Result<Self, clap::Error> {

@@ -12,12 +12,12 @@ use crate::model::Layout;
 const UNUSABLE: &str = "the kubeconfig's server or credentials cannot be used";
 
 /// A client without limits, for `ApiServer::new`.
-pub async fn kubernetes(flags: &KubernetesFlags) -> Result<Client> {
+pub(crate) async fn kubernetes(flags: &KubernetesFlags) -> Result<Client> {
     Client::try_from(kubernetes_config(flags).await?).context(UNUSABLE)
 }
 
 /// The same for the controller, which replaces connections that have died.
-pub async fn kubernetes_connection(flags: &KubernetesFlags) -> Result<Connection> {
+pub(crate) async fn kubernetes_connection(flags: &KubernetesFlags) -> Result<Connection> {
     let config = kubernetes_config(flags).await?;
     Connection::new(move || Client::try_from(config.clone())).context(UNUSABLE)
 }
@@ -43,7 +43,7 @@ async fn kubernetes_config(flags: &KubernetesFlags) -> Result<Config> {
     Ok(config)
 }
 
-pub fn client_limits(flags: &KubernetesFlags) -> ClientLimits {
+pub(crate) fn client_limits(flags: &KubernetesFlags) -> ClientLimits {
     ClientLimits {
         qps: flags.kube_api_qps,
         burst: flags.kube_api_burst,
@@ -53,7 +53,7 @@ pub fn client_limits(flags: &KubernetesFlags) -> ClientLimits {
     }
 }
 
-pub async fn aws(flags: &CloudMapFlags) -> Result<Aws> {
+pub(crate) async fn aws(flags: &CloudMapFlags) -> Result<Aws> {
     let settings = AwsSettings {
         region: flags.cloud_map_region.clone(),
         role_arn: flags.cloud_map_role_arn.clone(),
@@ -64,7 +64,7 @@ pub async fn aws(flags: &CloudMapFlags) -> Result<Aws> {
     Ok(Aws::load(settings).await?)
 }
 
-pub fn access_settings(flags: &CloudMapFlags) -> AccessSettings {
+pub(crate) fn access_settings(flags: &CloudMapFlags) -> AccessSettings {
     let single = flags.cloud_map_namespace.as_deref();
     AccessSettings {
         layout: single.map_or(Layout::PerNamespace, |name| Layout::Single(name.into())),

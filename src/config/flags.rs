@@ -13,8 +13,8 @@ use crate::telemetry::logs::LogFormat;
 use crate::telemetry::probes::BindAddress;
 
 /// AWS's default quotas.
-pub const DEFAULT_NAMESPACE_QUOTA: u32 = 50;
-pub const DEFAULT_INSTANCE_QUOTA: u32 = 2000;
+pub(crate) const DEFAULT_NAMESPACE_QUOTA: u32 = 50;
+pub(crate) const DEFAULT_INSTANCE_QUOTA: u32 = 2000;
 
 /// What the controller and the diagnostic subcommands have in common.
 #[derive(Args, Clone, Debug)]
@@ -222,7 +222,7 @@ pub struct ControllerFlags {
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Logs")]
-pub struct LogFlags {
+pub(crate) struct LogFlags {
     /// error, warn, info or debug. Default: info
     #[arg(long, env = "CLOUDMAP_MCS_LOG_LEVEL", value_name = "LEVEL", value_parser = values::log_level)]
     log_level: Option<LevelFilter>,
@@ -249,7 +249,7 @@ struct ZapFlags {
 }
 
 impl LogFlags {
-    pub fn level(&self) -> LevelFilter {
+    pub(crate) fn level(&self) -> LevelFilter {
         let default = if self.zap.zap_devel == Some(true) {
             LevelFilter::DEBUG
         } else {
@@ -258,7 +258,7 @@ impl LogFlags {
         self.log_level.or(self.zap.zap_log_level).unwrap_or(default)
     }
 
-    pub fn format(&self) -> Option<LogFormat> {
+    pub(crate) fn format(&self) -> Option<LogFormat> {
         self.log_format.or(
             match (self.zap.zap_encoder.as_deref(), self.zap.zap_devel) {
                 (Some("json"), _) => Some(LogFormat::Json),

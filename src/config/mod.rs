@@ -1,7 +1,7 @@
 //! The flags that the controller and the subcommands share, and the clients built from them.
 
-pub mod arguments;
-pub mod connect;
-pub mod flags;
-pub mod subcommands;
-pub mod values;
+pub(crate) mod arguments;
+pub(crate) mod connect;
+pub(crate) mod flags;
+pub(crate) mod subcommands;
+pub(crate) mod values;

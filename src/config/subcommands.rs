@@ -9,13 +9,13 @@ use super::values;
 use crate::model::{ClusterId, LabelSelector, Mode, ServiceKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum OutputFormat {
+pub(crate) enum OutputFormat {
     Text,
     Json,
 }
 
 #[derive(Args, Debug)]
-pub struct SharedFlags {
+pub(crate) struct SharedFlags {
     /// The form of the answer
     #[arg(short, long, default_value = "text")]
     pub output: OutputFormat,
@@ -29,7 +29,7 @@ pub struct SharedFlags {
 /// Those flags of the controller that change what is to be expected of it.
 #[derive(Args, Debug, Default)]
 #[command(next_help_heading = "How the controller runs, if its Deployment does not tell")]
-pub struct RunFlags {
+pub(crate) struct RunFlags {
     /// The sides that it runs
     #[arg(long, env = "CLOUDMAP_MCS_MODE", value_name = "both|export|import")]
     pub mode: Option<Mode>,
@@ -54,7 +54,7 @@ pub struct RunFlags {
 }
 
 #[derive(Args, Debug)]
-pub struct StatusFlags {
+pub(crate) struct StatusFlags {
     /// Show this service alone, and where Cloud Map and this cluster disagree on it
     #[arg(value_name = "NAMESPACE/NAME")]
     pub service: Option<ServiceKey>,
@@ -65,7 +65,7 @@ pub struct StatusFlags {
 }
 
 #[derive(Args, Debug)]
-pub struct DoctorFlags {
+pub(crate) struct DoctorFlags {
     /// Preview what replacing the AWS controller in this cluster would do
     #[arg(long)]
     pub takeover: bool,
@@ -77,7 +77,7 @@ pub struct DoctorFlags {
 
 #[derive(Args, Debug)]
 #[command(group = ArgGroup::new("what").required(true).args(["cluster", "empty"]))]
-pub struct PruneFlags {
+pub(crate) struct PruneFlags {
     /// Remove the instances and the beacon of the cluster with this id
     #[arg(long, value_name = "ID")]
     pub cluster: Option<ClusterId>,

@@ -15,7 +15,7 @@ fn checked(text: &str, valid: bool, remedy: &'static str) -> Parsed<String> {
     valid.then(|| text.to_owned()).ok_or(remedy)
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     const REMEDY: &str = "write a duration of at most a year, with its unit, such as 30s or 2m";
     match humantime::parse_duration(text) {
         Ok(duration) if duration <= LONGEST => Ok(duration),
@@ -24,35 +24,35 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-pub fn positive_duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
     Some(duration(text)?)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "write a duration above zero, such as 10s".into())
 }
 
-pub fn rate(text: &str) -> Parsed<f64> {
+pub(crate) fn rate(text: &str) -> Parsed<f64> {
     crate::tasks::parse_rate(text).ok_or("write a number from 0.001 to 1000000, such as 20 or 0.5")
 }
 
-pub fn count(text: &str) -> Parsed<u32> {
+pub(crate) fn count(text: &str) -> Parsed<u32> {
     text.parse()
         .ok()
         .filter(|count| *count > 0)
         .ok_or("write a whole number above zero")
 }
 
-pub fn share(text: &str) -> Parsed<f64> {
+pub(crate) fn share(text: &str) -> Parsed<f64> {
     text.parse()
         .ok()
         .filter(|share| (0.0..=1.0).contains(share))
         .ok_or("write a number from 0 to 1")
 }
 
-pub fn boolean(text: &str) -> Parsed<bool> {
+pub(crate) fn boolean(text: &str) -> Parsed<bool> {
     crate::model::parse_bool(text).ok_or("write true or false")
 }
 
-pub fn namespace(text: &str) -> Parsed<String> {
+pub(crate) fn namespace(text: &str) -> Parsed<String> {
     let text = text.trim();
     checked(
         text,
@@ -61,7 +61,7 @@ pub fn namespace(text: &str) -> Parsed<String> {
     )
 }
 
-pub fn slice_manager(text: &str) -> Parsed<String> {
+pub(crate) fn slice_manager(text: &str) -> Parsed<String> {
     let text = text.trim();
     checked(
         text,
@@ -70,7 +70,7 @@ pub fn slice_manager(text: &str) -> Parsed<String> {
     )
 }
 
-pub fn region(text: &str) -> Parsed<String> {
+pub(crate) fn region(text: &str) -> Parsed<String> {
     checked(
         text,
         is_dns_label(text),
@@ -78,7 +78,7 @@ pub fn region(text: &str) -> Parsed<String> {
     )
 }
 
-pub fn cloud_map_namespace(text: &str) -> Parsed<String> {
+pub(crate) fn cloud_map_namespace(text: &str) -> Parsed<String> {
     let valid = (1..=255).contains(&text.len())
         && text.bytes().all(|byte| byte.is_ascii_graphic())
         && !text.starts_with("arn:");
@@ -89,7 +89,7 @@ pub fn cloud_map_namespace(text: &str) -> Parsed<String> {
     )
 }
 
-pub fn role_arn(text: &str) -> Parsed<String> {
+pub(crate) fn role_arn(text: &str) -> Parsed<String> {
     let valid = text.starts_with("arn:") && text.contains(":role/");
     checked(
         text,
@@ -98,7 +98,7 @@ pub fn role_arn(text: &str) -> Parsed<String> {
     )
 }
 
-pub fn url(text: &str) -> Parsed<String> {
+pub(crate) fn url(text: &str) -> Parsed<String> {
     let valid = text.parse::<http::Uri>().is_ok_and(|url| {
         matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some()
     });
@@ -109,7 +109,7 @@ pub fn url(text: &str) -> Parsed<String> {
     )
 }
 
-pub fn zone_id(text: &str) -> Parsed<(String, String)> {
+pub(crate) fn zone_id(text: &str) -> Parsed<(String, String)> {
     text.trim()
         .split_once('=')
         .filter(|(name, id)| {
@@ -121,7 +121,7 @@ pub fn zone_id(text: &str) -> Parsed<(String, String)> {
         .ok_or("write a zone's name and id, such as us-west-2a=usw2-az1")
 }
 
-pub fn tag(text: &str) -> Parsed<(String, String)> {
+pub(crate) fn tag(text: &str) -> Parsed<(String, String)> {
     text.split_once('=')
         .filter(|(key, value)| {
             (1..=128).contains(&key.chars().count())
@@ -132,7 +132,7 @@ pub fn tag(text: &str) -> Parsed<(String, String)> {
         .ok_or("write KEY=VALUE, with at most 128 and 256 characters and no aws: prefix")
 }
 
-pub fn log_level(text: &str) -> Parsed<LevelFilter> {
+pub(crate) fn log_level(text: &str) -> Parsed<LevelFilter> {
     let named = text.starts_with(char::is_alphabetic);
     text.parse()
         .ok()
@@ -141,7 +141,7 @@ pub fn log_level(text: &str) -> Parsed<LevelFilter> {
 }
 
 /// zap takes a name, or a number that grows with the verbosity.
-pub fn zap_level(text: &str) -> Parsed<LevelFilter> {
+pub(crate) fn zap_level(text: &str) -> Parsed<LevelFilter> {
     match text.parse::<u32>() {
         Ok(0) => Ok(LevelFilter::INFO),
         Ok(_) => Ok(LevelFilter::DEBUG),

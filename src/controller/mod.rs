@@ -2,7 +2,7 @@
 
 mod connections;
 mod lifecycle;
-pub mod process;
+pub(crate) mod process;
 mod term;
 
 pub use connections::Connections;

@@ -16,7 +16,11 @@ use crate::tasks::WallClock;
 use crate::telemetry::probes::{BindAddress, Readiness, health_routes, metrics_routes};
 use crate::telemetry::{Metrics, logs};
 
-pub async fn run(common: &CommonFlags, flags: &ControllerFlags, log: &LogFlags) -> Result<()> {
+pub(crate) async fn run(
+    common: &CommonFlags,
+    flags: &ControllerFlags,
+    log: &LogFlags,
+) -> Result<()> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,

@@ -13,7 +13,7 @@ use crate::import::{self, Importer};
 use crate::model::{Identity, KeyFilter};
 use crate::worker::{Context, Reconciler, Worker};
 
-pub struct Term {
+pub(crate) struct Term {
     context: Context,
     exporter: Option<Arc<Worker<Exporter>>>,
     importer: Option<Arc<Worker<Importer>>>,
@@ -28,7 +28,7 @@ async fn run<R: Reconciler>(worker: &Option<Arc<Worker<R>>>) {
 }
 
 impl Term {
-    pub fn new(context: Context, flags: &ControllerFlags) -> Self {
+    pub(crate) fn new(context: Context, flags: &ControllerFlags) -> Self {
         let settings = import::Settings {
             metadata_filter: KeyFilter {
                 allow: flags.import_metadata_allow.clone(),
@@ -47,7 +47,7 @@ impl Term {
     }
 
     /// Works until the cluster has a new identity, withdraws the old one's exports, and returns the new one.
-    pub async fn run_until(&self, new_identity: impl Future<Output = Identity>) -> Identity {
+    pub(crate) async fn run_until(&self, new_identity: impl Future<Output = Identity>) -> Identity {
         let cloud_map = &self.context.cloud_map;
         let identity = cloud_map.identity();
         let exporting = async {

@@ -27,17 +27,17 @@ use crate::telemetry::Metrics;
 /// For the first calls to the cluster, so that time is left for Cloud Map.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A private network may have no way to STS, and nothing depends on it.
-pub const STS_TIMEOUT: Duration = Duration::from_secs(8);
+pub(crate) const STS_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// How much a command needs of the cluster.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Need {
+pub(crate) enum Need {
     /// Nothing, if the clusterset id is given.
     Clusterset,
     Cluster,
 }
 
-pub struct Context {
+pub(crate) struct Context {
     pub deadline: Deadline,
     pub kubernetes: ReadResult<Kubernetes>,
     pub installed: ReadResult<Option<ControllerDeployment>>,
@@ -53,7 +53,7 @@ pub struct Context {
 /// Where a command looked. Clusters that differ in any of this see nothing of each other.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Site {
+pub(crate) struct Site {
     pub clusterset: Option<ClustersetId>,
     pub cluster: Option<ClusterId>,
     pub account: Option<String>,
@@ -68,7 +68,7 @@ pub struct Site {
 
 /// The settings of the controller that change what to expect of it.
 #[derive(Clone, Debug)]
-pub struct ControllerSettings {
+pub(crate) struct ControllerSettings {
     pub mode: Mode,
     pub change_feed: bool,
     pub scope: NamespaceScope,
@@ -78,7 +78,7 @@ pub struct ControllerSettings {
 }
 
 impl Context {
-    pub async fn find(flags: &SharedFlags, need: Need) -> Result<Self> {
+    pub(crate) async fn find(flags: &SharedFlags, need: Need) -> Result<Self> {
         let (deadline, flags) = (Deadline::after(flags.timeout), &flags.common);
         let (given, metrics) = (&flags.identity, Arc::new(Metrics::new()?));
         let mut kubernetes = if need == Need::Clusterset && given.clusterset_id.is_some() {
@@ -136,16 +136,16 @@ impl Context {
         })
     }
 
-    pub fn deployment(&self) -> Option<&ControllerDeployment> {
+    pub(crate) fn deployment(&self) -> Option<&ControllerDeployment> {
         self.installed.as_ref().ok()?.as_ref()
     }
 
-    pub fn require_clusterset(&self) -> Result<&ClustersetId> {
+    pub(crate) fn require_clusterset(&self) -> Result<&ClustersetId> {
         self.clusterset.as_ref().map_err(|why| anyhow!("{why}"))
     }
 
     /// Makes no call to Cloud Map.
-    pub async fn connect(&self) -> Result<(Aws, Access)> {
+    pub(crate) async fn connect(&self) -> Result<(Aws, Access)> {
         let aws = self.deadline.run(connect::aws(&self.cloud_map)).await;
         let aws =
             aws.context("AWS's configuration could not be loaded in time. Set AWS_REGION")??;
@@ -159,7 +159,7 @@ impl Context {
         Ok((aws, access))
     }
 
-    pub fn site(&self, region: Option<&str>, account: Option<String>) -> Site {
+    pub(crate) fn site(&self, region: Option<&str>, account: Option<String>) -> Site {
         let role = self.deployment().and_then(|installed| {
             installed
                 .flags
@@ -185,7 +185,7 @@ impl Context {
     }
 
     /// Connects, and lists the namespaces.
-    pub async fn open(&self) -> Result<(Access, Site)> {
+    pub(crate) async fn open(&self) -> Result<(Access, Site)> {
         let clusterset = self.require_clusterset()?;
         let (aws, access) = self.connect().await?;
         let listing = access.namespaces.list(Priority::First);
@@ -209,7 +209,10 @@ impl Context {
     }
 }
 
-pub async fn read_properties(kubernetes: &Kubernetes, source: &IdentitySource) -> ReadResult<()> {
+pub(crate) async fn read_properties(
+    kubernetes: &Kubernetes,
+    source: &IdentitySource,
+) -> ReadResult<()> {
     let all = kubernetes.api.all_custom::<ClusterProperty>();
     let all = kubernetes.list("ClusterProperties", all, ListParams::default(), |one| {
         Some(one.clone())
@@ -221,7 +224,7 @@ pub async fn read_properties(kubernetes: &Kubernetes, source: &IdentitySource) -
 }
 
 /// The owner of the feed's namespace or, without one, the owners of the others.
-pub fn owning_account(access: &Access, clusterset: &ClustersetId) -> Option<String> {
+pub(crate) fn owning_account(access: &Access, clusterset: &ClustersetId) -> Option<String> {
     let feed = access
         .namespaces
         .lookup(&access.layout.feed(clusterset).namespace);
@@ -256,7 +259,7 @@ fn inherit(mut flags: CloudMapFlags, installed: Option<&ControllerDeployment>) -
 
 impl ControllerSettings {
     /// The command's own flags come first, then the Deployment's.
-    pub fn new(flags: &RunFlags, installed: Option<&ControllerDeployment>) -> Self {
+    pub(crate) fn new(flags: &RunFlags, installed: Option<&ControllerDeployment>) -> Self {
         let deployed = installed.map(|installed| &installed.flags.controller);
         let excluded = match deployed {
             Some(deployed) if flags.exclude_namespaces.is_empty() => &deployed.exclude_namespaces,
@@ -290,7 +293,7 @@ impl ControllerSettings {
 }
 
 impl Site {
-    pub fn lines(&self) -> Vec<String> {
+    pub(crate) fn lines(&self) -> Vec<String> {
         let known = |text: Option<&str>| text.unwrap_or("unknown").to_owned();
         let mut lines = vec![
             format!(

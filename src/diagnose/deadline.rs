@@ -8,13 +8,13 @@ use tokio::time::{Instant, timeout_at};
 use crate::cloudmap::{Access, Error, ErrorKind, Operation};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Deadline {
+pub(crate) struct Deadline {
     at: Instant,
     span: Duration,
 }
 
 impl Deadline {
-    pub fn after(span: Duration) -> Self {
+    pub(crate) fn after(span: Duration) -> Self {
         Self {
             at: Instant::now() + span,
             span,
@@ -22,7 +22,7 @@ impl Deadline {
     }
 
     /// For one step, which must leave time for the others.
-    pub fn capped(self, span: Duration) -> Self {
+    pub(crate) fn capped(self, span: Duration) -> Self {
         Self::after(span.min(self.span / 2)).min(self)
     }
 
@@ -30,16 +30,16 @@ impl Deadline {
         if self.at <= other.at { self } else { other }
     }
 
-    pub fn has_passed(self) -> bool {
+    pub(crate) fn has_passed(self) -> bool {
         Instant::now() >= self.at
     }
 
-    pub async fn run<T>(self, work: impl Future<Output = T>) -> Option<T> {
+    pub(crate) async fn run<T>(self, work: impl Future<Output = T>) -> Option<T> {
         timeout_at(self.at, work).await.ok()
     }
 
     /// If the deadline cuts retries short, the error is that of the last attempt.
-    pub async fn call<T>(
+    pub(crate) async fn call<T>(
         self,
         access: &Access,
         operation: Operation,

@@ -13,7 +13,7 @@ use crate::config::arguments::PodFlags;
 use crate::config::values;
 
 #[derive(Clone, Debug)]
-pub struct ControllerDeployment {
+pub(crate) struct ControllerDeployment {
     pub namespace: String,
     pub name: String,
     pub service_account: String,
@@ -25,7 +25,7 @@ pub struct ControllerDeployment {
 }
 
 impl ControllerDeployment {
-    pub async fn find(kubernetes: &Kubernetes) -> ReadResult<Option<Self>> {
+    pub(crate) async fn find(kubernetes: &Kubernetes) -> ReadResult<Option<Self>> {
         let ours = format!("app.kubernetes.io/name={}", marks::CONTROLLER);
         let all = kubernetes.list(
             "Deployments",
@@ -39,7 +39,7 @@ impl ControllerDeployment {
             .max_by_key(|one| (one.ready, one.replicas)))
     }
 
-    pub fn of(deployment: &Deployment) -> Option<Self> {
+    pub(crate) fn of(deployment: &Deployment) -> Option<Self> {
         let spec = deployment.spec.as_ref()?;
         let pod = spec.template.spec.as_ref()?;
         let mut containers = pod.containers.iter();

@@ -20,7 +20,7 @@ const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 
 /// Whose liveness a command needs.
 #[derive(Clone, Copy)]
-pub enum WaitFor<'a> {
+pub(crate) enum WaitFor<'a> {
     /// Every cluster's. Clocks decide the clear cases, which saves the wait.
     All,
     /// One cluster's, without trusting clocks.
@@ -30,7 +30,7 @@ pub enum WaitFor<'a> {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Feed {
+pub(crate) struct Feed {
     pub namespace_missing: bool,
     /// As last read, damaged ones too.
     pub instances: Vec<RawInstance>,
@@ -39,7 +39,12 @@ pub struct Feed {
 
 impl Feed {
     /// The feed after one more read, which began at `now`.
-    pub fn after(read: Discovered, probe: &mut Probe, now: Instant, unix_millis: u64) -> Self {
+    pub(crate) fn after(
+        read: Discovered,
+        probe: &mut Probe,
+        now: Instant,
+        unix_millis: u64,
+    ) -> Self {
         let decode = |raw: &RawInstance| {
             Some((
                 Beacon::decode(&raw.attributes).ok()?,
@@ -70,7 +75,7 @@ impl Feed {
 }
 
 /// Reads the feed until the liveness asked for is known, or until the deadline.
-pub async fn watch_feed(
+pub(crate) async fn watch_feed(
     access: &Access,
     clusterset: &ClustersetId,
     wait_for: WaitFor<'_>,

@@ -15,17 +15,17 @@ use crate::model::format::RawInstance;
 use crate::model::peers::Probe;
 use crate::model::{ClustersetId, Identity, Liveness, ServiceKey, Source, Writer};
 
-pub const NOW: u64 = 1_800_000_000_000;
+pub(crate) const NOW: u64 = 1_800_000_000_000;
 
-pub fn clusterset() -> ClustersetId {
+pub(crate) fn clusterset() -> ClustersetId {
     "prod".parse().unwrap()
 }
 
-pub fn web() -> ServiceKey {
+pub(crate) fn web() -> ServiceKey {
     "shop/web".parse().unwrap()
 }
 
-pub fn identity(cluster: &str, uid: &str) -> Identity {
+pub(crate) fn identity(cluster: &str, uid: &str) -> Identity {
     Identity {
         cluster: cluster.parse().unwrap(),
         clusterset: clusterset(),
@@ -34,7 +34,7 @@ pub fn identity(cluster: &str, uid: &str) -> Identity {
 }
 
 /// An empty UID stands for the AWS controller.
-pub fn source(cluster: &str, uid: &str) -> Source {
+pub(crate) fn source(cluster: &str, uid: &str) -> Source {
     Source {
         cluster: cluster.parse().unwrap(),
         writer: if uid.is_empty() {
@@ -45,7 +45,7 @@ pub fn source(cluster: &str, uid: &str) -> Source {
     }
 }
 
-pub fn with(mut raw: RawInstance, pairs: &[(&str, &str)]) -> RawInstance {
+pub(crate) fn with(mut raw: RawInstance, pairs: &[(&str, &str)]) -> RawInstance {
     raw.attributes.extend(
         pairs
             .iter()
@@ -64,7 +64,7 @@ fn instance(id: String, pairs: &[(&str, &str)]) -> RawInstance {
     )
 }
 
-pub fn beacon(cluster: &str, uid: &str, heartbeat: u64, written: u64) -> RawInstance {
+pub(crate) fn beacon(cluster: &str, uid: &str, heartbeat: u64, written: u64) -> RawInstance {
     instance(
         identity(cluster, uid).beacon_id(),
         &[
@@ -83,7 +83,7 @@ pub fn beacon(cluster: &str, uid: &str, heartbeat: u64, written: u64) -> RawInst
     )
 }
 
-pub fn feed(beacons: &[(&str, &str, Liveness)]) -> Feed {
+pub(crate) fn feed(beacons: &[(&str, &str, Liveness)]) -> Feed {
     let read = Discovered {
         instances: beacons
             .iter()
@@ -103,7 +103,7 @@ pub fn feed(beacons: &[(&str, &str, Liveness)]) -> Feed {
 }
 
 /// A ready pod at the port `http`. Without a UID, as the AWS controller writes it.
-pub fn record(cluster: &str, uid: &str, address: &str) -> RawInstance {
+pub(crate) fn record(cluster: &str, uid: &str, address: &str) -> RawInstance {
     let plain = instance(
         format!("{}{address}", identity(cluster, uid).id_prefix()),
         &[
@@ -130,25 +130,25 @@ pub fn record(cluster: &str, uid: &str, address: &str) -> RawInstance {
     with(plain, &[("MCS_SPEC", &format!("1;{uid};1;{spec}"))])
 }
 
-pub fn not_ready(mut raw: RawInstance) -> RawInstance {
+pub(crate) fn not_ready(mut raw: RawInstance) -> RawInstance {
     raw.attributes.remove("CLUSTERSET_ID");
     with(raw, &[("MCS_CLUSTERSET_ID", "prod"), ("READY", "false")])
 }
 
-pub fn decoded(instances: &[RawInstance]) -> StoredService {
+pub(crate) fn decoded(instances: &[RawInstance]) -> StoredService {
     StoredService::decode(instances, &clusterset())
 }
 
 /// A clusterset whose one service is `shop/web`.
-pub fn services(instances: &[RawInstance]) -> BTreeMap<ServiceKey, StoredService> {
+pub(crate) fn services(instances: &[RawInstance]) -> BTreeMap<ServiceKey, StoredService> {
     [(web(), decoded(instances))].into()
 }
 
-pub fn settings() -> ControllerSettings {
+pub(crate) fn settings() -> ControllerSettings {
     ControllerSettings::new(&RunFlags::default(), None)
 }
 
-pub fn installed(variables: &[(&str, &str)], arguments: &[&str]) -> ControllerDeployment {
+pub(crate) fn installed(variables: &[(&str, &str)], arguments: &[&str]) -> ControllerDeployment {
     let env: Vec<_> = variables
         .iter()
         .map(|(name, value)| json!({"name": name, "value": value}))

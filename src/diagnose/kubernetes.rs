@@ -19,7 +19,7 @@ use crate::telemetry::Metrics;
 use crate::telemetry::logs::describe;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ReadError {
+pub(crate) enum ReadError {
     #[error("these Kubernetes credentials may not read {0}")]
     Forbidden(&'static str),
     #[error("the API server knows no {0}")]
@@ -28,20 +28,20 @@ pub enum ReadError {
     Unavailable(String),
 }
 
-pub type ReadResult<T> = Result<T, ReadError>;
+pub(crate) type ReadResult<T> = Result<T, ReadError>;
 
 #[derive(Clone)]
-pub struct Kubernetes {
+pub(crate) struct Kubernetes {
     pub api: ApiServer,
     pub deadline: Deadline,
 }
 
-pub fn named(name: &str) -> ListParams {
+pub(crate) fn named(name: &str) -> ListParams {
     ListParams::default().fields(&format!("metadata.name={name}"))
 }
 
 /// A kind that the cluster does not serve has no objects.
-pub fn or_none<T>(read: ReadResult<Vec<T>>) -> ReadResult<Vec<T>> {
+pub(crate) fn or_none<T>(read: ReadResult<Vec<T>>) -> ReadResult<Vec<T>> {
     match read {
         Err(ReadError::Missing(_)) => Ok(Vec::new()),
         read => read,
@@ -49,7 +49,7 @@ pub fn or_none<T>(read: ReadResult<Vec<T>>) -> ReadResult<Vec<T>> {
 }
 
 /// For what a command can do without: `None` if it may not be read. Any other error is kept.
-pub fn if_allowed<T>(read: ReadResult<T>) -> ReadResult<Option<T>> {
+pub(crate) fn if_allowed<T>(read: ReadResult<T>) -> ReadResult<Option<T>> {
     match read {
         Err(ReadError::Forbidden(_)) => Ok(None),
         read => read.map(Some),
@@ -57,7 +57,7 @@ pub fn if_allowed<T>(read: ReadResult<T>) -> ReadResult<Option<T>> {
 }
 
 impl Kubernetes {
-    pub async fn connect(
+    pub(crate) async fn connect(
         flags: &KubernetesFlags,
         metrics: Arc<Metrics>,
         deadline: Deadline,
@@ -82,11 +82,11 @@ impl Kubernetes {
         })
     }
 
-    pub fn client(&self) -> Client {
+    pub(crate) fn client(&self) -> Client {
         self.api.client.clone()
     }
 
-    pub async fn call<T>(
+    pub(crate) async fn call<T>(
         &self,
         what: &'static str,
         request: impl Future<Output = kube::Result<T>>,
@@ -114,7 +114,7 @@ impl Kubernetes {
     }
 
     /// Lists page by page, and holds on to no more than what `keep` makes of each object.
-    pub async fn list<K: Clone + Debug + DeserializeOwned, T>(
+    pub(crate) async fn list<K: Clone + Debug + DeserializeOwned, T>(
         &self,
         what: &'static str,
         api: Api<K>,
@@ -133,7 +133,7 @@ impl Kubernetes {
     }
 
     /// Each projection with the service that it belongs to.
-    pub async fn project<P>(
+    pub(crate) async fn project<P>(
         &self,
         what: &'static str,
         api: Api<P::Object>,
@@ -154,7 +154,7 @@ impl Kubernetes {
     }
 
     /// By a list, since the controller's role allows no get.
-    pub async fn namespace(&self, name: &str) -> ReadResult<Option<NamespaceObject>> {
+    pub(crate) async fn namespace(&self, name: &str) -> ReadResult<Option<NamespaceObject>> {
         let found = self.project("Namespaces", Api::all(self.client()), named(name));
         Ok(found.await?.pop().map(|(_, namespace)| namespace))
     }

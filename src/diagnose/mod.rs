@@ -18,6 +18,6 @@ mod status;
 mod summary;
 mod survey;
 
-pub use doctor::doctor;
-pub use prune::prune;
-pub use status::status;
+pub(crate) use doctor::doctor;
+pub(crate) use prune::prune;
+pub(crate) use status::status;

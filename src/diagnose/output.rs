@@ -15,7 +15,7 @@ use crate::telemetry::logs::describe;
 /// How many names a sentence gives before it counts the rest.
 const MAX_NAMES: usize = 5;
 
-pub trait Report: Serialize {
+pub(crate) trait Report: Serialize {
     /// Tabs separate the cells of a table.
     fn lines(&self) -> Vec<String>;
 
@@ -23,7 +23,7 @@ pub trait Report: Serialize {
 }
 
 /// Prints the report and gives the exit code. With JSON output, an error is printed as JSON too.
-pub fn print(format: OutputFormat, report: Result<impl Report>) -> Result<ExitCode> {
+pub(crate) fn print(format: OutputFormat, report: Result<impl Report>) -> Result<ExitCode> {
     let report = report.inspect_err(|error| {
         if format == OutputFormat::Json {
             let answer = serde_json::json!({"errors": [describe(error.as_ref())]});
@@ -52,20 +52,20 @@ fn aligned(lines: &[String]) -> Result<String> {
         .collect())
 }
 
-pub fn progress(line: &str) {
+pub(crate) fn progress(line: &str) {
     writeln!(io::stderr(), "{line}").ok();
 }
 
-pub fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-pub fn joined(items: impl IntoIterator<Item: Display>) -> String {
+pub(crate) fn joined(items: impl IntoIterator<Item: Display>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     items.join(", ")
 }
 
-pub fn some_of(items: impl IntoIterator<Item: Display>) -> String {
+pub(crate) fn some_of(items: impl IntoIterator<Item: Display>) -> String {
     let mut items = items.into_iter();
     let first = joined(items.by_ref().take(MAX_NAMES));
     match items.count() {
@@ -75,7 +75,7 @@ pub fn some_of(items: impl IntoIterator<Item: Display>) -> String {
 }
 
 /// In the largest unit that fits twice.
-pub fn roughly(span: Duration) -> String {
+pub(crate) fn roughly(span: Duration) -> String {
     let seconds = span.as_secs();
     let units = [(86_400, "d"), (3600, "h"), (60, "m")];
     let unit = units.into_iter().find(|(length, _)| seconds >= 2 * length);

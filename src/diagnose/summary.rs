@@ -14,11 +14,11 @@ use crate::model::{ClusterId, Liveness, PeerStatus, Port, ServiceKey, Share, Sou
 
 const AWS_CONTROLLER: &str = "AWS controller";
 
-pub type Services = BTreeMap<ServiceKey, StoredService>;
+pub(crate) type Services = BTreeMap<ServiceKey, StoredService>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum State {
+pub(crate) enum State {
     Live,
     Silent,
     NoBeacon,
@@ -27,7 +27,7 @@ pub enum State {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ClusterSummary {
+pub(crate) struct ClusterSummary {
     pub id: ClusterId,
     pub uid: Option<String>,
     pub controller: &'static str,
@@ -42,14 +42,14 @@ pub struct ClusterSummary {
 }
 
 impl ClusterSummary {
-    pub fn is_aws_controller(&self) -> bool {
+    pub(crate) fn is_aws_controller(&self) -> bool {
         self.controller == AWS_CONTROLLER
     }
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ServiceSummary {
+pub(crate) struct ServiceSummary {
     pub name: ServiceKey,
     #[serde(rename = "type")]
     pub service_type: ServiceType,
@@ -63,7 +63,7 @@ pub struct ServiceSummary {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Exporter {
+pub(crate) struct Exporter {
     pub cluster: ClusterId,
     pub ready: BTreeSet<IpAddr>,
     pub not_ready: BTreeSet<IpAddr>,
@@ -72,7 +72,7 @@ pub struct Exporter {
 }
 
 #[derive(Debug, Serialize)]
-pub struct ConflictSummary {
+pub(crate) struct ConflictSummary {
     pub reason: &'static str,
     pub field: &'static str,
     pub oldest: ClusterId,
@@ -80,14 +80,14 @@ pub struct ConflictSummary {
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
-pub struct Polling {
+pub(crate) struct Polling {
     pub on: bool,
     /// As the label of the metric `cloudmap_mcs_polling`.
     pub reason: Option<&'static str>,
     pub message: String,
 }
 
-pub fn describe_port(port: &Port) -> String {
+pub(crate) fn describe_port(port: &Port) -> String {
     let separator = if port.name.is_empty() { "" } else { ":" };
     format!(
         "{}{separator}{}/{}",
@@ -106,7 +106,7 @@ fn ready_addresses(share: &Share) -> BTreeSet<IpAddr> {
 }
 
 /// Every writer of a beacon or an instance. Without the feed, their states are unknown.
-pub fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary> {
+pub(crate) fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary> {
     let beacons = feed.iter().flat_map(|feed| feed.beacons.keys());
     let mut by_source: BTreeMap<_, Vec<&Share>> =
         beacons.map(|source| (source, Vec::new())).collect();
@@ -149,7 +149,7 @@ pub fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary>
 }
 
 /// Each cluster's export, as an importer would read it.
-pub fn exports(shares: &[Share], feed: Option<&Feed>) -> Vec<Export> {
+pub(crate) fn exports(shares: &[Share], feed: Option<&Feed>) -> Vec<Export> {
     let mut shares = shares.to_vec();
     for share in &mut shares {
         share.status = feed
@@ -162,7 +162,7 @@ pub fn exports(shares: &[Share], feed: Option<&Feed>) -> Vec<Export> {
     Export::remote(&shares, |_| false)
 }
 
-pub fn addresses(export: &Export, ready: bool) -> BTreeSet<IpAddr> {
+pub(crate) fn addresses(export: &Export, ready: bool) -> BTreeSet<IpAddr> {
     let endpoints = export.members.iter().map(|member| &member.target.endpoint);
     endpoints
         .filter(|endpoint| endpoint.ready == ready)
@@ -171,7 +171,7 @@ pub fn addresses(export: &Export, ready: bool) -> BTreeSet<IpAddr> {
 }
 
 /// `None` if no cluster of this clusterset exports it.
-pub fn service(
+pub(crate) fn service(
     key: &ServiceKey,
     stored: &StoredService,
     feed: Option<&Feed>,
@@ -217,7 +217,11 @@ pub fn service(
 }
 
 /// Whether controllers poll, by the rule that they follow themselves.
-pub fn polling(change_feed: bool, feed: Option<&Feed>, clusters: &[ClusterSummary]) -> Polling {
+pub(crate) fn polling(
+    change_feed: bool,
+    feed: Option<&Feed>,
+    clusters: &[ClusterSummary],
+) -> Polling {
     let on = |reason, message: String| Polling {
         on: true,
         reason: Some(reason),

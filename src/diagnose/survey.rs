@@ -19,14 +19,14 @@ const CONCURRENCY: usize = 32;
 const MAX_FAILURES: usize = 8;
 
 #[derive(Clone, Debug, thiserror::Error)]
-pub enum SurveyError {
+pub(crate) enum SurveyError {
     #[error(transparent)]
     Failed(Error),
     #[error("Cloud Map was not read to the end within {0}, only {read}. If it is just large, raise --timeout", read = counted(*.1, "service"))]
     Unfinished(Deadline, usize),
 }
 
-pub struct Survey<T> {
+pub(crate) struct Survey<T> {
     pub services: BTreeMap<ServiceKey, T>,
     /// Every service whose namespace the listing could find out, exported or not.
     pub listed: BTreeSet<Location>,
@@ -34,7 +34,7 @@ pub struct Survey<T> {
     pub errors: Vec<SurveyError>,
 }
 
-pub fn pace(found: &(dyn Fn(&Location) + Sync)) -> Pace<'_> {
+pub(crate) fn pace(found: &(dyn Fn(&Location) + Sync)) -> Pace<'_> {
     Pace {
         priority: Priority::First,
         pause: &Duration::default,
@@ -44,7 +44,7 @@ pub fn pace(found: &(dyn Fn(&Location) + Sync)) -> Pace<'_> {
 }
 
 /// What one read shows of a service, whichever format it is stored in.
-pub struct StoredService {
+pub(crate) struct StoredService {
     pub shares: Vec<Share>,
     /// Every instance, other systems' too: all count against the quota.
     pub total: usize,
@@ -52,7 +52,7 @@ pub struct StoredService {
 }
 
 impl StoredService {
-    pub fn decode(instances: &[RawInstance], clusterset: &ClustersetId) -> Self {
+    pub(crate) fn decode(instances: &[RawInstance], clusterset: &ClustersetId) -> Self {
         let snapshot = Snapshot::decode(instances, None, clusterset, None);
         Self {
             shares: snapshot.shares(),
@@ -64,7 +64,7 @@ impl StoredService {
 
 /// The namespaces must have been listed. Only what `reduce` makes of each answer is kept, since this
 /// may run within the controller's memory limit.
-pub async fn survey<T>(
+pub(crate) async fn survey<T>(
     access: &Access,
     deadline: Deadline,
     reduce: impl Fn(Discovered) -> T,

@@ -22,7 +22,7 @@ use crate::model::view::View;
 use crate::model::{LocalExport, ServiceKey};
 use crate::worker::{Context, Outcome, Reconciler, Triggers};
 
-pub struct Exporter {
+pub(crate) struct Exporter {
     context: Context,
     writer: Writer,
     predecessor: PredecessorCheck,
@@ -144,7 +144,7 @@ impl Reconciler for Exporter {
 
 impl Exporter {
     /// Call this before the importer runs, which replaces the traces of the AWS controller.
-    pub fn new(context: Context) -> Self {
+    pub(crate) fn new(context: Context) -> Self {
         if !context.local.caches.export.aws_slices.is_empty() {
             context.cloud_map.adopt();
         }

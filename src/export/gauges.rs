@@ -5,18 +5,18 @@ use crate::model::conditions::{CONFLICT, FAILED, READY, VALID, find, is_true};
 use crate::telemetry::UnhealthyObjects;
 use crate::worker::Context;
 
-pub struct Gauges {
+pub(crate) struct Gauges {
     unhealthy: UnhealthyObjects,
 }
 
 impl Gauges {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             unhealthy: UnhealthyObjects::new("ServiceExport", &["Failed", "Conflict", "Invalid"]),
         }
     }
 
-    pub fn update(&mut self, context: &Context) {
+    pub(crate) fn update(&mut self, context: &Context) {
         let exports = context.local.caches.export.exports.all();
         for kind in [VALID, READY, CONFLICT] {
             for status in [True, False, Unknown] {

@@ -5,4 +5,4 @@ mod gauges;
 mod predecessor;
 mod writer;
 
-pub use exporter::Exporter;
+pub(crate) use exporter::Exporter;

@@ -16,13 +16,13 @@ use crate::cluster::{ApiServer, Caches, Failure, shows_aws_controller};
 const ABSENCE_TTL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub struct PredecessorCheck {
+pub(crate) struct PredecessorCheck {
     found_none: Mutex<Option<Instant>>,
 }
 
 impl PredecessorCheck {
     /// Called only once such instances are seen, so that other clusters never read these Leases.
-    pub async fn ran_here(&self, caches: &Caches, api: &ApiServer) -> Result<bool, Failure> {
+    pub(crate) async fn ran_here(&self, caches: &Caches, api: &ApiServer) -> Result<bool, Failure> {
         if !caches.export.aws_slices.is_empty() {
             return Ok(true);
         }

@@ -33,16 +33,20 @@ impl ExportPatch {
     }
 }
 
-pub struct Writer {
+pub(crate) struct Writer {
     context: Context,
 }
 
 impl Writer {
-    pub fn new(context: Context) -> Self {
+    pub(crate) fn new(context: Context) -> Self {
         Self { context }
     }
 
-    pub async fn set_finalizer(&self, key: &ServiceKey, present: bool) -> Result<(), Failure> {
+    pub(crate) async fn set_finalizer(
+        &self,
+        key: &ServiceKey,
+        present: bool,
+    ) -> Result<(), Failure> {
         let exports = &self.context.local.caches.export.exports;
         let Some((export, version)) = exports.versioned(key) else {
             return Ok(());
@@ -89,7 +93,7 @@ impl Writer {
     }
 
     /// Writes the conditions if they change, and records an Event for a new failure or conflict.
-    pub async fn set_conditions(
+    pub(crate) async fn set_conditions(
         &self,
         key: &ServiceKey,
         wanted: Vec<ConditionUpdate>,

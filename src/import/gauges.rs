@@ -17,18 +17,18 @@ const REASONS: &[&str] = &[
     "Foreign",
 ];
 
-pub struct Gauges {
+pub(crate) struct Gauges {
     unhealthy: UnhealthyObjects,
 }
 
 impl Gauges {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             unhealthy: UnhealthyObjects::new("ServiceImport", REASONS),
         }
     }
 
-    pub fn update(
+    pub(crate) fn update(
         &mut self,
         context: &Context,
         failed: BTreeSet<ServiceKey>,

@@ -30,7 +30,7 @@ struct Converged {
     held_back: Option<(String, bool)>,
 }
 
-pub struct Importer {
+pub(crate) struct Importer {
     context: Context,
     planner: Planner,
     writer: Writer,
@@ -127,7 +127,7 @@ impl Reconciler for Importer {
 }
 
 impl Importer {
-    pub fn new(context: Context, settings: Settings) -> Self {
+    pub(crate) fn new(context: Context, settings: Settings) -> Self {
         let services = Arc::new(DerivedServices::new(context.clone()));
         Self {
             planner: Planner::new(context.clone(), settings, services.clone()),

@@ -10,5 +10,5 @@ mod requests;
 mod services;
 mod writer;
 
-pub use importer::Importer;
-pub use planner::Settings;
+pub(crate) use importer::Importer;
+pub(crate) use planner::Settings;

@@ -27,7 +27,7 @@ const ANNOTATIONS: &[&str] = &["metadata", "annotations"];
 /// An object as a JSON merge patch. Such a patch keeps a field that it omits, and removes one that
 /// it sets to `null`, which the objects' types cannot express.
 #[derive(Debug)]
-pub struct MergePatch<K> {
+pub(crate) struct MergePatch<K> {
     object: K,
     /// Each field with the path of its parent.
     removable: Vec<(&'static [&'static str], String)>,
@@ -89,7 +89,7 @@ fn owned_by(key: &ServiceKey, uid: &str) -> Option<Vec<OwnerReference>> {
     }])
 }
 
-pub fn import(
+pub(crate) fn import(
     key: &ServiceKey,
     metadata: &ImportMetadata,
     spec: ServiceImportSpec,
@@ -100,7 +100,10 @@ pub fn import(
     import
 }
 
-pub fn import_patch(mut import: ServiceImport, old: &ImportObject) -> MergePatch<ServiceImport> {
+pub(crate) fn import_patch(
+    mut import: ServiceImport,
+    old: &ImportObject,
+) -> MergePatch<ServiceImport> {
     import.metadata.uid = Some(old.uid.to_string());
     let optional = [
         "ips",
@@ -115,15 +118,20 @@ pub fn import_patch(mut import: ServiceImport, old: &ImportObject) -> MergePatch
 }
 
 #[derive(Debug, Serialize)]
-pub struct StatusOnly {
+pub(crate) struct StatusOnly {
     status: ServiceImportStatus,
 }
 
-pub fn status_patch(status: ServiceImportStatus) -> MergePatch<StatusOnly> {
+pub(crate) fn status_patch(status: ServiceImportStatus) -> MergePatch<StatusOnly> {
     MergePatch::of(StatusOnly { status }).removing(&["status"], ["clusters"])
 }
 
-pub fn service(key: &ServiceKey, name: &str, content: &ServiceContent, headless: bool) -> Service {
+pub(crate) fn service(
+    key: &ServiceKey,
+    name: &str,
+    content: &ServiceContent,
+    headless: bool,
+) -> Service {
     let port = |port: &Port| ServicePort {
         name: Some(port.name.to_string()),
         protocol: Some(port.protocol.as_str().into()),
@@ -169,7 +177,7 @@ pub fn service(key: &ServiceKey, name: &str, content: &ServiceContent, headless:
 }
 
 /// `owns_distribution` is false if others may have set `trafficDistribution`.
-pub fn service_patch(
+pub(crate) fn service_patch(
     mut service: Service,
     uid: &str,
     owns_distribution: bool,
@@ -186,7 +194,7 @@ pub fn service_patch(
 }
 
 /// Only the first family is named, so that a single-stack cluster takes a dual-stack service.
-pub fn request_addresses(service: &mut Service, family: IpFamily, ips: &[IpAddr]) {
+pub(crate) fn request_addresses(service: &mut Service, family: IpFamily, ips: &[IpAddr]) {
     let spec = service.spec.get_or_insert_default();
     if ips.is_empty() {
         spec.ip_families = Some(vec![family.as_str().into()]);
@@ -197,7 +205,7 @@ pub fn request_addresses(service: &mut Service, family: IpFamily, ips: &[IpAddr]
 }
 
 /// A Service that only a cluster with this family accepts.
-pub fn family_probe(family: IpFamily) -> Service {
+pub(crate) fn family_probe(family: IpFamily) -> Service {
     let mut probe = Service::default();
     probe.metadata.generate_name = Some("derived-".into());
     let port = ServicePort {
@@ -229,7 +237,7 @@ fn endpoint(SliceEndpoint { endpoint, hint }: &SliceEndpoint) -> Endpoint {
     }
 }
 
-pub fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
+pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
     let port = |port: &Port| EndpointPort {
         name: Some(port.name.to_string()),
         protocol: Some(port.protocol.as_str().into()),
@@ -263,7 +271,7 @@ pub fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
     }
 }
 
-pub fn slice_patch(slice: &EndpointSlice) -> MergePatch<&EndpointSlice> {
+pub(crate) fn slice_patch(slice: &EndpointSlice) -> MergePatch<&EndpointSlice> {
     MergePatch::of(slice)
         .removing(LABELS, [marks::SOURCE_CLUSTER, marks::HEADLESS])
         .removing(ANNOTATIONS, [marks::STAMP, marks::STALE])

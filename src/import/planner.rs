@@ -26,14 +26,14 @@ use crate::worker::Context;
 /// A first read that keeps failing causes no reconcile, so it is checked on this often.
 const FIRST_READ_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-pub struct Settings {
+pub(crate) struct Settings {
     pub metadata_filter: KeyFilter,
     pub failover_min_share: f64,
     pub takeover_grace: Duration,
 }
 
 #[derive(Default)]
-pub struct Decision {
+pub(crate) struct Decision {
     pub steps: Vec<Step>,
     pub requeue_after: Option<Duration>,
     /// Whether the cluster has this family must be found out first.
@@ -50,7 +50,7 @@ impl Decision {
     }
 }
 
-pub struct Planner {
+pub(crate) struct Planner {
     context: Context,
     settings: Settings,
     services: Arc<DerivedServices>,
@@ -63,7 +63,11 @@ pub struct Planner {
 }
 
 impl Planner {
-    pub fn new(context: Context, settings: Settings, services: Arc<DerivedServices>) -> Self {
+    pub(crate) fn new(
+        context: Context,
+        settings: Settings,
+        services: Arc<DerivedServices>,
+    ) -> Self {
         Self {
             context,
             settings,
@@ -74,16 +78,16 @@ impl Planner {
         }
     }
 
-    pub fn is_foreign(&self, key: &ServiceKey) -> bool {
+    pub(crate) fn is_foreign(&self, key: &ServiceKey) -> bool {
         self.foreign.lock().contains(key)
     }
 
-    pub fn foreign(&self) -> Vec<ServiceKey> {
+    pub(crate) fn foreign(&self) -> Vec<ServiceKey> {
         self.foreign.lock().iter().cloned().collect()
     }
 
     /// `rejection` is why a write has just been refused, or does not last.
-    pub fn decide(&self, key: &ServiceKey, rejection: Option<&str>) -> Decision {
+    pub(crate) fn decide(&self, key: &ServiceKey, rejection: Option<&str>) -> Decision {
         let Context {
             local, cloud_map, ..
         } = &self.context;

@@ -11,12 +11,12 @@ use serde::de::DeserializeOwned;
 use crate::cluster::{Failure, Projection, Store};
 use crate::model::ServiceKey;
 
-pub trait Object: Resource + Clone + Debug + DeserializeOwned {}
+pub(crate) trait Object: Resource + Clone + Debug + DeserializeOwned {}
 
 impl<K: Resource + Clone + Debug + DeserializeOwned> Object for K {}
 
 /// `object` need not be a `K`, since custom objects are written typed and read untyped.
-pub async fn create<K: Object>(
+pub(crate) async fn create<K: Object>(
     api: &Api<K>,
     object: &impl Serialize,
     params: &PostParams,
@@ -29,7 +29,7 @@ pub async fn create<K: Object>(
         .await
 }
 
-pub async fn patch<K: Object>(
+pub(crate) async fn patch<K: Object>(
     api: &Api<K>,
     name: &str,
     patch: impl Serialize + Debug,
@@ -38,12 +38,12 @@ pub async fn patch<K: Object>(
         .await
 }
 
-pub fn already_exists(error: &kube::Error) -> bool {
+pub(crate) fn already_exists(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.is_already_exists())
 }
 
 /// Deletes the object if it has this UID, and records the answer in `store`.
-pub async fn delete<T>(
+pub(crate) async fn delete<T>(
     api: Api<T::Object>,
     store: &Store<T>,
     name: ServiceKey,

@@ -32,14 +32,14 @@ fn is_invalid(error: &kube::Error, field: &str) -> bool {
     matches!(error, kube::Error::Api(status) if status.is_invalid() && status.message.contains(field))
 }
 
-pub struct DerivedServices {
+pub(crate) struct DerivedServices {
     context: Context,
     capabilities: Mutex<Capabilities>,
     creations: Semaphore,
 }
 
 impl DerivedServices {
-    pub fn new(context: Context) -> Self {
+    pub(crate) fn new(context: Context) -> Self {
         Self {
             context,
             capabilities: Mutex::default(),
@@ -47,11 +47,11 @@ impl DerivedServices {
         }
     }
 
-    pub fn capabilities(&self) -> Capabilities {
+    pub(crate) fn capabilities(&self) -> Capabilities {
         self.capabilities.lock().clone()
     }
 
-    pub fn learn_from(&self, existing: &Existing) {
+    pub(crate) fn learn_from(&self, existing: &Existing) {
         self.capabilities.lock().learn_from(existing);
     }
 
@@ -60,7 +60,7 @@ impl DerivedServices {
     }
 
     /// `family` is absent for a headless one. `ips` are asked for, and given up if they are taken.
-    pub async fn create(
+    pub(crate) async fn create(
         &self,
         key: &ServiceKey,
         content: &ServiceContent,
@@ -73,7 +73,7 @@ impl DerivedServices {
         )
     }
 
-    pub async fn update(
+    pub(crate) async fn update(
         &self,
         key: &ServiceKey,
         old: &DerivedService,
@@ -90,7 +90,12 @@ impl DerivedServices {
         self.record(patch(&self.api(key), &old.name, service).await, content)
     }
 
-    pub async fn delete(&self, key: &ServiceKey, name: &str, uid: &str) -> Result<(), Failure> {
+    pub(crate) async fn delete(
+        &self,
+        key: &ServiceKey,
+        name: &str,
+        uid: &str,
+    ) -> Result<(), Failure> {
         let store = &self.context.local.caches.import.services;
         let name = ServiceKey::unchecked(key.namespace(), name);
         delete(self.api(key), store, name, uid, |service| &service.uid).await
@@ -189,7 +194,11 @@ impl DerivedServices {
     }
 
     /// Asks by a dry run whether the cluster has a family.
-    pub async fn probe_family(&self, key: &ServiceKey, family: IpFamily) -> Result<(), Failure> {
+    pub(crate) async fn probe_family(
+        &self,
+        key: &ServiceKey,
+        family: IpFamily,
+    ) -> Result<(), Failure> {
         let params = PostParams {
             dry_run: true,
             ..PostParams::default()

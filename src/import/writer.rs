@@ -16,17 +16,17 @@ use crate::model::ServiceKey;
 use crate::model::import::plan::Step;
 use crate::worker::Context;
 
-pub struct Writer {
+pub(crate) struct Writer {
     context: Context,
     services: Arc<DerivedServices>,
 }
 
 impl Writer {
-    pub fn new(context: Context, services: Arc<DerivedServices>) -> Self {
+    pub(crate) fn new(context: Context, services: Arc<DerivedServices>) -> Self {
         Self { context, services }
     }
 
-    pub async fn apply(&self, key: &ServiceKey, step: Step) -> Result<(), Failure> {
+    pub(crate) async fn apply(&self, key: &ServiceKey, step: Step) -> Result<(), Failure> {
         let (api, caches) = (&self.context.api, &self.context.local.caches.import);
         let imports = || api.custom::<ServiceImport>(key.namespace());
         let slices = || Api::<EndpointSlice>::namespaced(api.client.clone(), key.namespace());

@@ -5,17 +5,17 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::api::{Condition, ConditionStatus};
 
-pub const VALID: &str = "Valid";
-pub const READY: &str = "Ready";
-pub const CONFLICT: &str = "Conflict";
-pub const FROZEN: &str = "Frozen";
-pub const FAILED: &str = "Failed";
-pub const PENDING: &str = "Pending";
-pub const FAMILY_NOT_SUPPORTED: &str = "IPFamilyNotSupported";
+pub(crate) const VALID: &str = "Valid";
+pub(crate) const READY: &str = "Ready";
+pub(crate) const CONFLICT: &str = "Conflict";
+pub(crate) const FROZEN: &str = "Frozen";
+pub(crate) const FAILED: &str = "Failed";
+pub(crate) const PENDING: &str = "Pending";
+pub(crate) const FAMILY_NOT_SUPPORTED: &str = "IPFamilyNotSupported";
 
 /// The new value of a condition, without its transition time and generation.
 #[derive(Clone, Debug, PartialEq)]
-pub struct ConditionUpdate {
+pub(crate) struct ConditionUpdate {
     pub kind: &'static str,
     pub status: ConditionStatus,
     pub reason: String,
@@ -23,7 +23,7 @@ pub struct ConditionUpdate {
 }
 
 impl ConditionUpdate {
-    pub fn new(kind: &'static str, is_true: bool, reason: &str, message: &str) -> Self {
+    pub(crate) fn new(kind: &'static str, is_true: bool, reason: &str, message: &str) -> Self {
         let status = if is_true {
             ConditionStatus::True
         } else {
@@ -38,16 +38,16 @@ impl ConditionUpdate {
     }
 }
 
-pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+pub(crate) fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
     conditions.iter().find(|condition| condition.kind == kind)
 }
 
-pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
+pub(crate) fn is_true(conditions: &[Condition], kind: &str) -> bool {
     find(conditions, kind).is_some_and(|condition| condition.status == ConditionStatus::True)
 }
 
 /// Conditions of other kinds stay. A transition time moves only when the status does.
-pub fn apply(
+pub(crate) fn apply(
     existing: &[Condition],
     updates: Vec<ConditionUpdate>,
     generation: Option<i64>,

@@ -175,7 +175,7 @@ pub struct Target {
 
 /// Identifies a target: its address, and its port's name and number. `None` stands for an export
 /// that has no target.
-pub type EndpointKey = Option<(IpAddr, Option<(Arc<str>, u16)>)>;
+pub(crate) type EndpointKey = Option<(IpAddr, Option<(Arc<str>, u16)>)>;
 
 impl Target {
     pub fn key(&self) -> EndpointKey {

@@ -1,6 +1,6 @@
 //! Values for the model's tests.
 
-pub mod random;
+pub(crate) mod random;
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::spec::{Routing, Spec};
 use super::{Binding, Endpoint, Identity, IpFamily, LocalExport, Metadata, Port, Protocol, Target};
 use crate::api::ServiceType;
 
-pub fn identity(cluster: &str) -> Identity {
+pub(crate) fn identity(cluster: &str) -> Identity {
     Identity {
         cluster: cluster.parse().unwrap(),
         clusterset: "prod".parse().unwrap(),
@@ -16,7 +16,7 @@ pub fn identity(cluster: &str) -> Identity {
     }
 }
 
-pub fn endpoint(address: &str, ready: bool) -> Endpoint {
+pub(crate) fn endpoint(address: &str, ready: bool) -> Endpoint {
     Endpoint {
         address: address.parse().unwrap(),
         ready,
@@ -30,7 +30,7 @@ pub fn endpoint(address: &str, ready: bool) -> Endpoint {
     }
 }
 
-pub fn port(name: &str, number: u16) -> Port {
+pub(crate) fn port(name: &str, number: u16) -> Port {
     Port {
         name: name.into(),
         protocol: Protocol::Tcp,
@@ -40,7 +40,7 @@ pub fn port(name: &str, number: u16) -> Port {
 }
 
 /// An IPv4 ClusterSetIP service with these TCP ports.
-pub fn spec(created: i64, ports: &[(&str, u16)]) -> Spec {
+pub(crate) fn spec(created: i64, ports: &[(&str, u16)]) -> Spec {
     Spec {
         service_type: ServiceType::ClusterSetIp,
         created,
@@ -55,7 +55,7 @@ pub fn spec(created: i64, ports: &[(&str, u16)]) -> Spec {
     }
 }
 
-pub fn binding(port: &Port, endpoint_port: u16) -> Binding {
+pub(crate) fn binding(port: &Port, endpoint_port: u16) -> Binding {
     Binding {
         name: port.name.clone(),
         protocol: port.protocol,
@@ -66,7 +66,7 @@ pub fn binding(port: &Port, endpoint_port: u16) -> Binding {
 }
 
 /// The endpoint `10.0.0.<host>`, which serves the port `http` at 8080.
-pub fn target(host: u8, ready: bool) -> Target {
+pub(crate) fn target(host: u8, ready: bool) -> Target {
     Target {
         endpoint: endpoint(&format!("10.0.0.{host}"), ready),
         binding: Some(binding(&port("http", 80), 8080)),
@@ -74,7 +74,7 @@ pub fn target(host: u8, ready: bool) -> Target {
 }
 
 /// A service with the port `http`, and these [targets](target).
-pub fn export(ready: &[u8], unready: &[u8]) -> LocalExport {
+pub(crate) fn export(ready: &[u8], unready: &[u8]) -> LocalExport {
     let ready = ready.iter().map(|host| target(*host, true));
     let unready = unready.iter().map(|host| target(*host, false));
     LocalExport {

@@ -8,7 +8,7 @@ use super::{ClustersetId, ServiceKey, is_dns_label};
 
 const FEED_NAMESPACE: &str = "cloudmap-mcs.internal";
 /// Marks a Cloud Map namespace as ours, and starts the description of a service of ours.
-pub const NAMESPACE_DESCRIPTION: &str = "Managed by cloudmap-mcs";
+pub(crate) const NAMESPACE_DESCRIPTION: &str = "Managed by cloudmap-mcs";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -94,12 +94,12 @@ impl fmt::Display for Location {
 }
 
 /// A listing does not say which namespace a service is in, so our descriptions do.
-pub fn describe_service(namespace: &str, namespace_id: &str) -> String {
+pub(crate) fn describe_service(namespace: &str, namespace_id: &str) -> String {
     format!("{NAMESPACE_DESCRIPTION} in namespace {namespace} ({namespace_id})")
 }
 
 /// The id of the namespace, if the description is one of ours.
-pub fn described_namespace(description: &str) -> Option<&str> {
+pub(crate) fn described_namespace(description: &str) -> Option<&str> {
     let (_, id) = description
         .strip_prefix(NAMESPACE_DESCRIPTION)?
         .rsplit_once(" (")?;

@@ -5,13 +5,13 @@
 //!            LocalExport          writes         instances           Share
 //! ```
 
-pub mod conditions;
-pub mod export;
-pub mod format;
-pub mod import;
-pub mod peers;
-pub mod spec;
-pub mod view;
+pub(crate) mod conditions;
+pub(crate) mod export;
+pub(crate) mod format;
+pub(crate) mod import;
+pub(crate) mod peers;
+pub(crate) mod spec;
+pub(crate) mod view;
 
 mod endpoint;
 mod identity;
@@ -26,19 +26,25 @@ mod zones;
 #[cfg(test)]
 pub(crate) mod fixtures;
 
-pub use endpoint::{Binding, Endpoint, EndpointKey, IpFamily, Port, Protocol, Target, ZoneHint};
-pub use identity::{Identity, Source, Writer};
-pub use import::origin::{CurrentOrigin, Origin};
-pub use lag::{ABSENCE_TIMEOUT, MAX_LAG, REMOVAL_TIMEOUT};
-pub use layout::{Layout, Location, NAMESPACE_DESCRIPTION, describe_service, described_namespace};
-pub use names::{
-    ClusterId, ClustersetId, InvalidName, ServiceKey, is_dns_label, is_label_value, parse_bool,
-    printable,
+pub use endpoint::{Binding, Endpoint, IpFamily, Port, Protocol, Target};
+pub(crate) use endpoint::{EndpointKey, ZoneHint};
+pub use identity::Identity;
+pub(crate) use identity::{Source, Writer};
+pub(crate) use import::origin::{CurrentOrigin, Origin};
+pub use lag::REMOVAL_TIMEOUT;
+pub(crate) use lag::{ABSENCE_TIMEOUT, MAX_LAG};
+pub use layout::Layout;
+pub(crate) use layout::{Location, NAMESPACE_DESCRIPTION, describe_service, described_namespace};
+pub use names::ServiceKey;
+pub(crate) use names::{
+    ClusterId, ClustersetId, InvalidName, is_dns_label, is_label_value, parse_bool, printable,
 };
-pub use priority::Priority;
-pub use scope::{KeyFilter, KeyPattern, LabelSelector, Mode, NamespaceScope};
-pub use share::{Description, Liveness, LocalExport, PeerStatus, Share};
-pub use zones::ZoneMap;
+pub(crate) use priority::Priority;
+pub use scope::Mode;
+pub(crate) use scope::{KeyFilter, KeyPattern, LabelSelector, NamespaceScope};
+pub use share::LocalExport;
+pub(crate) use share::{Description, Liveness, PeerStatus, Share};
+pub(crate) use zones::ZoneMap;
 
 /// Labels or annotations.
-pub type Metadata = std::collections::BTreeMap<String, String>;
+pub(crate) type Metadata = std::collections::BTreeMap<String, String>;

@@ -19,7 +19,7 @@ pub enum InvalidName {
     Service,
 }
 
-pub fn is_dns_label(text: &str) -> bool {
+pub(crate) fn is_dns_label(text: &str) -> bool {
     (1..=63).contains(&text.len())
         && text
             .bytes()
@@ -28,11 +28,11 @@ pub fn is_dns_label(text: &str) -> bool {
         && !text.ends_with('-')
 }
 
-pub fn is_dns_subdomain(text: &str) -> bool {
+pub(crate) fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)
 }
 
-pub fn is_label_value(text: &str) -> bool {
+pub(crate) fn is_label_value(text: &str) -> bool {
     let alphanumeric = |c: char| c.is_ascii_alphanumeric();
     text.is_empty()
         || text.len() <= 63
@@ -44,7 +44,7 @@ pub fn is_label_value(text: &str) -> bool {
 }
 
 /// The form of label keys, annotation keys and `appProtocol`.
-pub fn is_qualified_name(text: &str) -> bool {
+pub(crate) fn is_qualified_name(text: &str) -> bool {
     let (prefix, name) = text
         .split_once('/')
         .map_or((None, text), |(p, name)| (Some(p), name));
@@ -52,7 +52,7 @@ pub fn is_qualified_name(text: &str) -> bool {
 }
 
 /// Go's spellings, which the AWS controller's flags and records use.
-pub fn parse_bool(text: &str) -> Option<bool> {
+pub(crate) fn parse_bool(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
         "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
@@ -61,7 +61,7 @@ pub fn parse_bool(text: &str) -> Option<bool> {
 }
 
 /// Outside text as one bounded line that cannot steer a terminal.
-pub fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     const LONGEST: usize = 900;
     let mut line = String::new();
     for c in text.chars() {
@@ -81,7 +81,7 @@ pub fn printable(text: &str) -> String {
 
 /// The first 64 bits of SHA-256 over the parts, each followed by a zero byte. Stored names and
 /// digests depend on it, so it never changes.
-pub fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
+pub(crate) fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
     let mut hasher = Sha256::new();
     for part in parts {
         hasher.update(part);
@@ -95,7 +95,7 @@ pub fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
 }
 
 /// Twelve hexadecimal digits of [`stable_hash`], for use in names.
-pub fn short_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+pub(crate) fn short_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     format!("{:012x}", stable_hash(parts) >> 16)
 }
 

@@ -38,13 +38,13 @@ impl FromStr for Mode {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct NamespaceScope {
+pub(crate) struct NamespaceScope {
     pub selector: Option<LabelSelector>,
     pub excluded: Vec<String>,
 }
 
 impl NamespaceScope {
-    pub fn admits(&self, name: &str, labels: &Metadata) -> bool {
+    pub(crate) fn admits(&self, name: &str, labels: &Metadata) -> bool {
         !self.excluded.iter().any(|excluded| excluded == name)
             && self
                 .selector
@@ -121,14 +121,14 @@ impl FromStr for KeyPattern {
 
 /// Which exported labels and annotations an importer takes.
 #[derive(Clone, Debug, Default)]
-pub struct KeyFilter {
+pub(crate) struct KeyFilter {
     /// Empty allows all.
     pub allow: Vec<KeyPattern>,
     pub deny: Vec<KeyPattern>,
 }
 
 impl KeyFilter {
-    pub fn admits(&self, key: &str) -> bool {
+    pub(crate) fn admits(&self, key: &str) -> bool {
         let matches = |KeyPattern(pattern): &KeyPattern| {
             pattern
                 .strip_suffix('*')

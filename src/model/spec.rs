@@ -62,11 +62,11 @@ pub struct Published {
     pub spec: Arc<Spec>,
 }
 
-pub fn is_label(key: &str, value: &str) -> bool {
+pub(crate) fn is_label(key: &str, value: &str) -> bool {
     is_qualified_name(key) && is_label_value(value)
 }
 
-pub fn is_annotation_key(key: &str) -> bool {
+pub(crate) fn is_annotation_key(key: &str) -> bool {
     is_qualified_name(&key.to_ascii_lowercase())
 }
 

@@ -4,10 +4,10 @@ use super::Endpoint;
 
 /// Zone names and the ids that they stand for in this cluster's account.
 #[derive(Clone, Debug, Default)]
-pub struct ZoneMap(Vec<(Arc<str>, Arc<str>)>);
+pub(crate) struct ZoneMap(Vec<(Arc<str>, Arc<str>)>);
 
 impl ZoneMap {
-    pub fn new(pairs: &[(String, String)]) -> Self {
+    pub(crate) fn new(pairs: &[(String, String)]) -> Self {
         Self(
             pairs
                 .iter()
@@ -16,7 +16,7 @@ impl ZoneMap {
         )
     }
 
-    pub fn id_of(&self, zone: &str) -> Option<Arc<str>> {
+    pub(crate) fn id_of(&self, zone: &str) -> Option<Arc<str>> {
         self.0
             .iter()
             .find(|(name, _)| **name == *zone)
@@ -25,13 +25,13 @@ impl ZoneMap {
 
     /// An endpoint's zone as our nodes call it. A zone that we have no name for keeps its id, since
     /// the exporter's name for it may mean another zone here.
-    pub fn local_name(&self, endpoint: &Endpoint) -> Option<Arc<str>> {
+    pub(crate) fn local_name(&self, endpoint: &Endpoint) -> Option<Arc<str>> {
         self.name_of(endpoint.zone_id.as_ref())
             .or_else(|| endpoint.zone.clone())
     }
 
     /// The same for the zone that the endpoint is hinted for.
-    pub fn local_hint(&self, endpoint: &Endpoint) -> Option<Arc<str>> {
+    pub(crate) fn local_hint(&self, endpoint: &Endpoint) -> Option<Arc<str>> {
         let hint = endpoint.hint.as_ref()?;
         self.name_of(hint.id.as_ref())
             .or_else(|| Some(hint.name.clone()))

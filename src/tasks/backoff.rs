@@ -9,10 +9,10 @@ const MAX_DOUBLINGS: u32 = 20;
 
 /// Delays that double up to a ceiling.
 #[derive(Clone, Copy, Debug)]
-pub struct Backoff(ExponentialBuilder);
+pub(crate) struct Backoff(ExponentialBuilder);
 
 impl Backoff {
-    pub const fn from_millis(first: u64, longest: u64) -> Self {
+    pub(crate) const fn from_millis(first: u64, longest: u64) -> Self {
         Self(
             ExponentialBuilder::new()
                 .with_min_delay(Duration::from_millis(first))
@@ -23,7 +23,7 @@ impl Backoff {
 
     /// The delay after `failures` failures in a row. backon's own jitter is off, since it would
     /// lengthen a delay to as much as twice the ceiling.
-    pub fn after(self, failures: u32) -> Duration {
+    pub(crate) fn after(self, failures: u32) -> Duration {
         let doublings = failures.saturating_sub(1).min(MAX_DOUBLINGS);
         let mut delays = self.0.with_jitter_seed(0).build();
         jitter(delays.nth(doublings as usize).unwrap_or_default())
@@ -31,7 +31,7 @@ impl Backoff {
 }
 
 /// Between three quarters of `delay` and all of it, so that clusters drift apart.
-pub fn jitter(delay: Duration) -> Duration {
+pub(crate) fn jitter(delay: Duration) -> Duration {
     delay.mul_f64(0.75 + fastrand::f64() / 4.0)
 }
 

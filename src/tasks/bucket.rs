@@ -3,7 +3,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// Calls a second, within bounds that keep every wait representable.
-pub fn parse_rate(text: &str) -> Option<f64> {
+pub(crate) fn parse_rate(text: &str) -> Option<f64> {
     text.trim()
         .parse()
         .ok()
@@ -12,7 +12,7 @@ pub fn parse_rate(text: &str) -> Option<f64> {
 
 /// A token bucket that starts full.
 #[derive(Clone, Debug)]
-pub struct Bucket {
+pub(crate) struct Bucket {
     rate: f64,
     burst: f64,
     tokens: f64,
@@ -20,7 +20,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn new(rate: f64, burst: f64) -> Self {
+    pub(crate) fn new(rate: f64, burst: f64) -> Self {
         let burst = burst.max(1.0);
         Self {
             rate,
@@ -30,17 +30,17 @@ impl Bucket {
         }
     }
 
-    pub fn rate(&self) -> f64 {
+    pub(crate) fn rate(&self) -> f64 {
         self.rate
     }
 
-    pub fn set_rate(&mut self, rate: f64, now: Instant) {
+    pub(crate) fn set_rate(&mut self, rate: f64, now: Instant) {
         self.add(0.0, now);
         self.rate = rate;
     }
 
     /// When a token will be there; not after `now` if one is.
-    pub fn ready_at(&self, now: Instant) -> Instant {
+    pub(crate) fn ready_at(&self, now: Instant) -> Instant {
         // Rounding must not leave a waiter a billionth of a token short when it wakes.
         match 1.0 - self.tokens_at(now) {
             missing if missing < 1e-6 => now,
@@ -48,15 +48,15 @@ impl Bucket {
         }
     }
 
-    pub fn take(&mut self, now: Instant) {
+    pub(crate) fn take(&mut self, now: Instant) {
         self.add(-1.0, now);
     }
 
-    pub fn give_back(&mut self, now: Instant) {
+    pub(crate) fn give_back(&mut self, now: Instant) {
         self.add(1.0, now);
     }
 
-    pub fn empty(&mut self, now: Instant) {
+    pub(crate) fn empty(&mut self, now: Instant) {
         self.add(-self.tokens_at(now).max(0.0), now);
     }
 

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-pub struct Queue<K, const LANES: usize> {
+pub(crate) struct Queue<K, const LANES: usize> {
     state: Mutex<State<K, LANES>>,
     changed: [Notify; LANES],
 }
@@ -24,13 +24,13 @@ struct State<K, const LANES: usize> {
 }
 
 /// A key's turn. It ends when this is dropped.
-pub struct Job<K: Ord + Clone, const LANES: usize> {
+pub(crate) struct Job<K: Ord + Clone, const LANES: usize> {
     pub key: K,
     queue: Arc<Queue<K, LANES>>,
 }
 
 impl<K: Ord + Clone, const LANES: usize> Queue<K, LANES> {
-    pub fn new() -> Arc<Self> {
+    pub(crate) fn new() -> Arc<Self> {
         let state = State {
             due: BTreeMap::new(),
             order: std::array::from_fn(|_| BTreeSet::new()),
@@ -42,7 +42,7 @@ impl<K: Ord + Clone, const LANES: usize> Queue<K, LANES> {
         })
     }
 
-    pub fn schedule(&self, key: &K, lane: usize, at: Instant) {
+    pub(crate) fn schedule(&self, key: &K, lane: usize, at: Instant) {
         let state = &mut *self.state.lock();
         let due = &mut state.due.entry(key.clone()).or_insert([None; LANES])[lane];
         if due.is_some_and(|due| due <= at) {
@@ -58,7 +58,7 @@ impl<K: Ord + Clone, const LANES: usize> Queue<K, LANES> {
     }
 
     /// Keys that are due and wait for a worker.
-    pub fn depth(&self) -> usize {
+    pub(crate) fn depth(&self) -> usize {
         let now = Instant::now();
         let state = self.state.lock();
         state
@@ -68,13 +68,13 @@ impl<K: Ord + Clone, const LANES: usize> Queue<K, LANES> {
             .sum()
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.depth() == 0 && self.state.lock().running.is_empty()
     }
 
     /// Works off one lane until dropped. `admit` is awaited before a key is chosen, so that the
     /// choice is made when its resource is there. A key's turn cancels all its earlier requests.
-    pub async fn serve<Ticket, Admission, Work>(
+    pub(crate) async fn serve<Ticket, Admission, Work>(
         self: &Arc<Self>,
         lane: usize,
         workers: usize,

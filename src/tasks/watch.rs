@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::sync::watch::error::RecvError;
 use tokio::sync::watch::{self, Ref};
 
-pub struct Sender<T> {
+pub(crate) struct Sender<T> {
     value: watch::Sender<T>,
     waiters: Arc<Notify>,
 }
@@ -20,23 +20,23 @@ pub struct Receiver<T> {
 }
 
 impl<T> Sender<T> {
-    pub fn new(value: T) -> Self {
+    pub(crate) fn new(value: T) -> Self {
         Self {
             value: watch::Sender::new(value),
             waiters: Arc::default(),
         }
     }
 
-    pub fn borrow(&self) -> Ref<'_, T> {
+    pub(crate) fn borrow(&self) -> Ref<'_, T> {
         self.value.borrow()
     }
 
-    pub fn send_replace(&self, value: T) {
+    pub(crate) fn send_replace(&self, value: T) {
         self.value.send_replace(value);
         self.waiters.notify_waiters();
     }
 
-    pub fn subscribe(&self) -> Receiver<T> {
+    pub(crate) fn subscribe(&self) -> Receiver<T> {
         Receiver {
             value: self.value.subscribe(),
             waiters: self.waiters.clone(),

@@ -10,12 +10,12 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, fmt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum LogFormat {
+pub(crate) enum LogFormat {
     Json,
     Text,
 }
 
-pub fn init(level: LevelFilter, format: Option<LogFormat>) {
+pub(crate) fn init(level: LevelFilter, format: Option<LogFormat>) {
     let terminal = io::stderr().is_terminal();
     // Libraries log each failed request, which we report ourselves, once. At their debug level
     // they would print credentials' headers, so even `trace` stops short of that.
@@ -48,7 +48,7 @@ pub fn init(level: LevelFilter, format: Option<LogFormat>) {
 }
 
 /// An error with its causes, as one line that is safe to print.
-pub fn describe(error: &dyn Error) -> String {
+pub(crate) fn describe(error: &dyn Error) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
         let cause = cause.to_string();

@@ -1,9 +1,9 @@
 //! Metrics, logs and probes.
 
-pub mod logs;
+pub(crate) mod logs;
 mod metrics;
-pub mod probes;
+pub(crate) mod probes;
 mod unhealthy;
 
 pub use metrics::Metrics;
-pub use unhealthy::UnhealthyObjects;
+pub(crate) use unhealthy::UnhealthyObjects;

@@ -76,14 +76,14 @@ impl BindAddress {
     }
 }
 
-pub fn health_routes(readiness: Readiness) -> Router {
+pub(crate) fn health_routes(readiness: Readiness) -> Router {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readyz))
         .with_state(readiness)
 }
 
-pub fn metrics_routes(metrics: Arc<Metrics>) -> Router {
+pub(crate) fn metrics_routes(metrics: Arc<Metrics>) -> Router {
     Router::new()
         .route("/metrics", get(scrape))
         .with_state(metrics)

@@ -9,14 +9,14 @@ use crate::model::ServiceKey;
 const MAX_NAMED_OBJECTS: usize = 100;
 
 /// The unhealthy objects of one kind, as last published.
-pub struct UnhealthyObjects {
+pub(crate) struct UnhealthyObjects {
     kind: &'static str,
     reasons: &'static [&'static str],
     named: BTreeSet<(&'static str, ServiceKey)>,
 }
 
 impl UnhealthyObjects {
-    pub fn new(kind: &'static str, reasons: &'static [&'static str]) -> Self {
+    pub(crate) fn new(kind: &'static str, reasons: &'static [&'static str]) -> Self {
         Self {
             kind,
             reasons,
@@ -25,7 +25,7 @@ impl UnhealthyObjects {
     }
 
     /// Where the cap cuts, objects with an earlier reason are named first.
-    pub fn publish(&mut self, metrics: &Metrics, objects: &[(&'static str, ServiceKey)]) {
+    pub(crate) fn publish(&mut self, metrics: &Metrics, objects: &[(&'static str, ServiceKey)]) {
         let mut named = BTreeSet::new();
         for reason in self.reasons {
             let affected = objects.iter().filter(|(why, _)| why == reason);

@@ -16,7 +16,7 @@ use queue::WorkQueue;
 
 /// What a reconciler reads from and writes to.
 #[derive(Clone)]
-pub struct Context {
+pub(crate) struct Context {
     pub local: Arc<LocalState>,
     pub cloud_map: Arc<CloudMap>,
     pub api: ApiServer,
@@ -25,9 +25,9 @@ pub struct Context {
 }
 
 /// When to reconcile again even if nothing changes, or why the reconcile failed.
-pub type Outcome = Result<Option<Duration>, Failure>;
+pub(crate) type Outcome = Result<Option<Duration>, Failure>;
 
-pub trait Reconciler: Send + Sync + Sized + 'static {
+pub(crate) trait Reconciler: Send + Sync + Sized + 'static {
     /// In metrics and logs.
     const NAME: &'static str;
 
@@ -48,23 +48,23 @@ pub trait Reconciler: Send + Sync + Sized + 'static {
     fn update_gauges(&self, rejected: Vec<ServiceKey>);
 }
 
-pub struct Worker<R> {
+pub(crate) struct Worker<R> {
     reconciler: R,
     queue: Arc<WorkQueue>,
 }
 
 impl<R: Reconciler> Worker<R> {
-    pub fn new(reconciler: R) -> Arc<Self> {
+    pub(crate) fn new(reconciler: R) -> Arc<Self> {
         let queue = WorkQueue::new(R::NAME, reconciler.context().metrics.clone());
         Arc::new(Self { reconciler, queue })
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.queue.is_idle()
     }
 
     /// Runs until dropped.
-    pub async fn run(self: &Arc<Self>) {
+    pub(crate) async fn run(self: &Arc<Self>) {
         let mut triggers = Triggers {
             worker: self.clone(),
             subscribers: Vec::new(),
@@ -96,14 +96,14 @@ impl<R: Reconciler> Worker<R> {
 }
 
 /// A worker's subscriptions to stores. They end when this is dropped.
-pub struct Triggers<R> {
+pub(crate) struct Triggers<R> {
     worker: Arc<Worker<R>>,
     subscribers: Vec<Subscriber>,
 }
 
 impl<R: Reconciler> Triggers<R> {
     /// On each change, reconciles the services that `affected` returns.
-    pub fn on<T: Projection>(
+    pub(crate) fn on<T: Projection>(
         &mut self,
         store: &Store<T>,
         affected: fn(&R, Change) -> Vec<ServiceKey>,
@@ -119,14 +119,14 @@ impl<R: Reconciler> Triggers<R> {
     }
 
     /// Reconciles an object's service, unless the change is a write of ours.
-    pub fn on_change_by_others<T: Projection>(&mut self, store: &Store<T>) {
+    pub(crate) fn on_change_by_others<T: Projection>(&mut self, store: &Store<T>) {
         self.on(store, |_, change| {
             Vec::from_iter((!change.by_us).then(|| change.key.clone()))
         });
     }
 
     /// Reconciles an object's service if it has a ServiceExport.
-    pub fn on_change_if_exported<T: Projection>(&mut self, store: &Store<T>) {
+    pub(crate) fn on_change_if_exported<T: Projection>(&mut self, store: &Store<T>) {
         self.on(store, |reconciler, change| {
             let exports = &reconciler.context().local.caches.export.exports;
             Vec::from_iter(exports.get(change.key).map(|_| change.key.clone()))

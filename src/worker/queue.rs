@@ -29,7 +29,7 @@ const MAX_CONFLICTS: u32 = 6;
 /// An outage fails every service alike, so it is logged for one.
 const OUTAGE_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
-pub struct WorkQueue {
+pub(crate) struct WorkQueue {
     name: &'static str,
     queue: Arc<Queue<ServiceKey, 3>>,
     metrics: Arc<Metrics>,
@@ -39,7 +39,7 @@ pub struct WorkQueue {
 }
 
 impl WorkQueue {
-    pub fn new(name: &'static str, metrics: Arc<Metrics>) -> Arc<Self> {
+    pub(crate) fn new(name: &'static str, metrics: Arc<Metrics>) -> Arc<Self> {
         Arc::new(Self {
             name,
             queue: Queue::new(),
@@ -50,7 +50,7 @@ impl WorkQueue {
         })
     }
 
-    pub fn request(&self, key: &ServiceKey, live: bool) {
+    pub(crate) fn request(&self, key: &ServiceKey, live: bool) {
         let (lane, delay) = match self.failures.lock().get(key) {
             Some((_, Failure::Rejected(_) | Failure::Unavailable(_))) => (FAILING, RETRY.after(1)),
             _ if live => (LIVE, COALESCE),
@@ -59,12 +59,12 @@ impl WorkQueue {
         self.queue.schedule(key, lane, Instant::now() + delay);
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.queue.is_idle()
     }
 
     /// The services whose last reconcile was refused.
-    pub fn rejected(&self) -> Vec<ServiceKey> {
+    pub(crate) fn rejected(&self) -> Vec<ServiceKey> {
         let failures = self.failures.lock();
         let rejected = failures
             .iter()
@@ -73,7 +73,7 @@ impl WorkQueue {
     }
 
     /// Runs until dropped. `reconcile` returns when to requeue. `update_gauges` is not called at rest.
-    pub async fn run<Reconcile>(
+    pub(crate) async fn run<Reconcile>(
         self: &Arc<Self>,
         reconcile: impl Fn(ServiceKey) -> Reconcile,
         mut update_gauges: impl FnMut(),

@@ -28,7 +28,7 @@ const OPERATION_TIMEOUT: Duration = Duration::from_secs(180);
 const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(20);
 const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(4);
 
-pub struct NamespaceCreator {
+pub(crate) struct NamespaceCreator {
     gateway: Arc<Gateway>,
     namespaces: Arc<Namespaces>,
     allowed: bool,
@@ -59,7 +59,7 @@ impl Drop for Waiting<'_> {
 }
 
 impl NamespaceCreator {
-    pub fn new(
+    pub(crate) fn new(
         gateway: Arc<Gateway>,
         namespaces: Arc<Namespaces>,
         allowed: bool,
@@ -78,7 +78,7 @@ impl NamespaceCreator {
     }
 
     /// Returns the namespace, once it exists.
-    pub async fn ensure(&self, name: &Arc<str>) -> Result<Arc<Namespace>, Error> {
+    pub(crate) async fn ensure(&self, name: &Arc<str>) -> Result<Arc<Namespace>, Error> {
         if let Some(namespace) = self.namespaces.lookup(name)? {
             return Ok(namespace);
         }
@@ -117,7 +117,7 @@ impl NamespaceCreator {
     }
 
     #[instrument(name = "create_namespaces", skip_all)]
-    pub async fn run(&self) {
+    pub(crate) async fn run(&self) {
         let mut creations = FuturesUnordered::new();
         loop {
             let mut next = std::pin::pin!(self.next());

@@ -6,6 +6,6 @@ mod placements;
 mod provisioner;
 mod services;
 
-pub use namespaces::Namespaces;
-pub use provisioner::{Provisioner, ProvisionerSettings};
-pub use services::{Pace, ServiceIdCache, ServiceRef};
+pub(crate) use namespaces::Namespaces;
+pub(crate) use provisioner::{Provisioner, ProvisionerSettings};
+pub(crate) use services::{Pace, ServiceIdCache, ServiceRef};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 #[derive(Default)]
-pub struct Placements {
+pub(crate) struct Placements {
     /// By service id.
     services: BTreeMap<String, Placement>,
     /// When the last complete listing of each namespace began.
@@ -21,38 +21,42 @@ enum Placement {
 
 impl Placements {
     /// The id of the service's namespace.
-    pub fn get(&self, service: &str) -> Option<Arc<str>> {
+    pub(crate) fn get(&self, service: &str) -> Option<Arc<str>> {
         match self.services.get(service)? {
             Placement::In(namespace) => Some(namespace.clone()),
             Placement::UnknownSince(_) => None,
         }
     }
 
-    pub fn contains(&self, service: &str) -> bool {
+    pub(crate) fn contains(&self, service: &str) -> bool {
         self.services.contains_key(service)
     }
 
     /// Whether the service is unplaced, and no listing of the namespace has ruled it out.
-    pub fn may_be_in(&self, service: &str, namespace: &str) -> bool {
+    pub(crate) fn may_be_in(&self, service: &str, namespace: &str) -> bool {
         matches!(self.services.get(service), Some(Placement::UnknownSince(since))
             if self.searched.get(namespace).is_none_or(|searched| searched < since))
     }
 
-    pub fn insert(&mut self, service: String, namespace: Arc<str>) {
+    pub(crate) fn insert(&mut self, service: String, namespace: Arc<str>) {
         self.services.insert(service, Placement::In(namespace));
     }
 
-    pub fn add_unplaced(&mut self, service: String) {
+    pub(crate) fn add_unplaced(&mut self, service: String) {
         self.services
             .entry(service)
             .or_insert_with(|| Placement::UnknownSince(Instant::now()));
     }
 
-    pub fn record_search(&mut self, namespace: String, began: Instant) {
+    pub(crate) fn record_search(&mut self, namespace: String, began: Instant) {
         self.searched.insert(namespace, began);
     }
 
-    pub fn retain(&mut self, services: &BTreeSet<String>, has_namespace: impl Fn(&str) -> bool) {
+    pub(crate) fn retain(
+        &mut self,
+        services: &BTreeSet<String>,
+        has_namespace: impl Fn(&str) -> bool,
+    ) {
         self.services.retain(|id, _| services.contains(id));
         self.searched.retain(|id, _| has_namespace(id));
     }

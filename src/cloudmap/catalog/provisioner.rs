@@ -22,14 +22,14 @@ use crate::tasks::watch;
 const LISTING_WAIT: Duration = Duration::from_secs(5);
 const BATCH_WINDOW: Duration = Duration::from_millis(500);
 
-pub struct ProvisionerSettings {
+pub(crate) struct ProvisionerSettings {
     pub create_namespaces: bool,
     pub tags: Tags,
     /// It is created before any other namespace.
     pub feed_namespace: Arc<str>,
 }
 
-pub struct Provisioner {
+pub(crate) struct Provisioner {
     gateway: Arc<Gateway>,
     namespaces: Arc<Namespaces>,
     services: Arc<ServiceIdCache>,
@@ -45,7 +45,7 @@ pub struct Provisioner {
 }
 
 impl Provisioner {
-    pub fn new(
+    pub(crate) fn new(
         gateway: Arc<Gateway>,
         namespaces: Arc<Namespaces>,
         services: Arc<ServiceIdCache>,
@@ -73,7 +73,7 @@ impl Provisioner {
     /// Returns the service's id or ARN.
     ///
     /// `exists` says that a read has shown instances there. A location has one writer, so misses never race.
-    pub async fn ensure(
+    pub(crate) async fn ensure(
         &self,
         location: &Location,
         exists: bool,
@@ -96,11 +96,11 @@ impl Provisioner {
     }
 
     /// Writes wait a little for the first listing, which saves them a `CreateService` each.
-    pub fn finish_first_listing(&self) {
+    pub(crate) fn finish_first_listing(&self) {
         self.listed.send_replace(true);
     }
 
-    pub fn is_first_listing_done(&self) -> bool {
+    pub(crate) fn is_first_listing_done(&self) -> bool {
         *self.listed.borrow()
     }
 
@@ -223,7 +223,7 @@ impl Provisioner {
         self.lookup_requested.notify_one();
     }
 
-    pub async fn run(&self) {
+    pub(crate) async fn run(&self) {
         tokio::join!(biased; self.creator.run(), self.list_for_waiters());
     }
 

@@ -14,7 +14,7 @@ use super::operation::{Operation, RateOverride};
 use crate::model::Priority;
 use crate::tasks::{Bucket, sleep_until};
 
-pub struct Budget {
+pub(crate) struct Budget {
     shared: Arc<Shared>,
     /// Dropping it ends the task.
     _dispatcher: JoinSet<()>,
@@ -44,7 +44,7 @@ pub struct Permit {
 }
 
 impl Budget {
-    pub fn new(ceiling: f64, overrides: &[RateOverride]) -> Self {
+    pub(crate) fn new(ceiling: f64, overrides: &[RateOverride]) -> Self {
         let limit = |operation: &Operation| {
             let given = overrides
                 .iter()
@@ -72,7 +72,7 @@ impl Budget {
         }
     }
 
-    pub async fn acquire(&self, operation: Operation, priority: Priority) -> Permit {
+    pub(crate) async fn acquire(&self, operation: Operation, priority: Priority) -> Permit {
         let (grant, granted) = oneshot::channel();
         {
             let state = &mut *self.shared.state.lock();
@@ -93,12 +93,12 @@ impl Budget {
     }
 
     /// How an attempt that was sent at `sent` went.
-    pub fn report(&self, operation: Operation, sent: Instant, feedback: Feedback) {
+    pub(crate) fn report(&self, operation: Operation, sent: Instant, feedback: Feedback) {
         self.shared.state.lock().limits[operation as usize].report(sent, feedback, Instant::now());
         self.shared.changed.notify_one();
     }
 
-    pub fn rate(&self, operation: Operation) -> f64 {
+    pub(crate) fn rate(&self, operation: Operation) -> f64 {
         self.shared.state.lock().limits[operation as usize].rate(Instant::now())
     }
 }

@@ -23,7 +23,7 @@ use crate::api::marks;
 use crate::telemetry::logs::describe;
 
 #[derive(Clone, Debug, Default)]
-pub struct AwsSettings {
+pub(crate) struct AwsSettings {
     pub region: Option<String>,
     pub role_arn: Option<String>,
     pub external_id: Option<String>,
@@ -32,7 +32,7 @@ pub struct AwsSettings {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum ConnectError {
+pub(crate) enum ConnectError {
     #[error(
         "no AWS region is set. Set AWS_REGION or pass --cloud-map-region (aws.region in the Helm chart)"
     )]
@@ -48,7 +48,7 @@ pub enum ConnectError {
 }
 
 /// AWS as configured. Building it makes no call.
-pub struct Aws {
+pub(crate) struct Aws {
     pub region: String,
     config: SdkConfig,
     credentials: CredentialsCache,
@@ -60,7 +60,7 @@ fn variable(name: &str) -> Option<String> {
 }
 
 impl Aws {
-    pub async fn load(settings: AwsSettings) -> Result<Self, ConnectError> {
+    pub(crate) async fn load(settings: AwsSettings) -> Result<Self, ConnectError> {
         let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
             .identity_cache(IdentityCache::no_cache());
         // Credentials come from the pod's own region, if it has one, even when Cloud Map is in another.
@@ -107,7 +107,7 @@ impl Aws {
         })
     }
 
-    pub fn transport(&self) -> Arc<dyn Transport> {
+    pub(crate) fn transport(&self) -> Arc<dyn Transport> {
         let client = |endpoint: Option<&String>, without_prefix: bool| {
             // Retries would bypass the budget. They stay on in the shared config, for STS.
             let mut config = Builder::from(&self.config)
@@ -145,7 +145,7 @@ impl Aws {
     }
 
     /// The account and ARN that the credentials belong to. This asks STS, not Cloud Map.
-    pub async fn caller(&self, timeout: Duration) -> Result<(String, String), String> {
+    pub(crate) async fn caller(&self, timeout: Duration) -> Result<(String, String), String> {
         let sts = aws_sdk_sts::Client::new(&self.config);
         let answer = tokio::time::timeout(timeout, sts.get_caller_identity().send()).await;
         let caller = answer

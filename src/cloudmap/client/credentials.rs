@@ -32,11 +32,11 @@ const NO_ANSWER: &str = "the source of credentials does not answer";
 /// Why there are no credentials at all.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct LoadError(pub String);
+pub(crate) struct LoadError(pub String);
 
 /// Calls drive it: it asks its source nothing while nobody calls. Clones share one state.
 #[derive(Clone, Debug)]
-pub struct CredentialsCache {
+pub(crate) struct CredentialsCache {
     source: SharedCredentialsProvider,
     state: Arc<Mutex<State>>,
 }
@@ -65,7 +65,7 @@ struct Failure {
 }
 
 impl CredentialsCache {
-    pub fn new(source: impl ProvideCredentials + 'static) -> Self {
+    pub(crate) fn new(source: impl ProvideCredentials + 'static) -> Self {
         Self {
             source: SharedCredentialsProvider::new(source),
             state: Arc::default(),
@@ -73,7 +73,7 @@ impl CredentialsCache {
     }
 
     /// AWS has rejected the credentials, so they are loaded again soon, whatever their expiry.
-    pub fn mark_rejected(&self) {
+    pub(crate) fn mark_rejected(&self) {
         let state = &mut *self.state.lock();
         if let (Some(current), None) = (&state.current, &state.failure) {
             state.next_load = state
@@ -83,12 +83,12 @@ impl CredentialsCache {
     }
 
     /// Why the last load failed, if it did.
-    pub fn last_failure(&self) -> Option<String> {
+    pub(crate) fn last_failure(&self) -> Option<String> {
         Some(self.state.lock().failure.as_ref()?.cause.clone())
     }
 
     /// `None` unless calls are waiting for a load.
-    pub fn why_calls_wait(&self) -> Option<String> {
+    pub(crate) fn why_calls_wait(&self) -> Option<String> {
         let waiting = self.state.lock().blocking_load().is_some();
         waiting.then(|| self.last_failure().unwrap_or_else(|| NO_ANSWER.into()))
     }

@@ -9,11 +9,11 @@ use super::error::Error;
 use super::operation::Operation;
 
 /// Shorter failures are not reported in conditions.
-pub const REPORT_FAILURE_AFTER: Duration = Duration::from_secs(5);
+pub(crate) const REPORT_FAILURE_AFTER: Duration = Duration::from_secs(5);
 const WARNING_INTERVAL: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
-pub struct Health {
+pub(crate) struct Health {
     /// Since when nothing has succeeded, and the latest error.
     failing: Option<(Instant, Error)>,
     last_warning: Option<Instant>,
@@ -22,14 +22,14 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn record_answer(&mut self, operation: Operation) {
+    pub(crate) fn record_answer(&mut self, operation: Operation) {
         self.failing = None;
         if std::mem::take(&mut self.log_recovery) {
             info!(%operation, "Cloud Map answers again");
         }
     }
 
-    pub fn record_failure(&mut self, error: &Error) {
+    pub(crate) fn record_failure(&mut self, error: &Error) {
         let now = Instant::now();
         let since = self.failing.take().map_or(now, |(since, _)| since);
         self.failing = Some((since, error.clone()));
@@ -42,11 +42,11 @@ impl Health {
         }
     }
 
-    pub fn latest_failure(&self) -> Option<Error> {
+    pub(crate) fn latest_failure(&self) -> Option<Error> {
         self.failing.as_ref().map(|(_, error)| error.clone())
     }
 
-    pub fn lasting_outage(&self) -> Option<Error> {
+    pub(crate) fn lasting_outage(&self) -> Option<Error> {
         let (since, error) = self.failing.as_ref()?;
         (since.elapsed() >= REPORT_FAILURE_AFTER && error.is_outage()).then(|| error.clone())
     }

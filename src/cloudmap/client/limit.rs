@@ -18,13 +18,13 @@ const RECOVERY_STEP: f64 = 1.05;
 /// A halved rate is back in about 7 s. Any slower, and clusters that share a limit leave much of it unused.
 const RECOVERY_INTERVAL: Duration = Duration::from_millis(500);
 /// The rate falls no lower than the configured one divided by this.
-pub const DEEPEST_CUT: f64 = 64.0;
-pub const SERVICES_FOR_AN_OUTAGE: usize = 8;
+pub(crate) const DEEPEST_CUT: f64 = 64.0;
+pub(crate) const SERVICES_FOR_AN_OUTAGE: usize = 8;
 /// A service that fails by itself is forgotten after this long without a failure.
 const FORGET_FAILURE_AFTER: Duration = Duration::from_secs(600);
 const PROBES_A_SECOND: f64 = 1.0;
 
-pub struct Limit {
+pub(crate) struct Limit {
     configured: f64,
     bucket: Bucket,
     /// A further limit on listings at background priority.
@@ -38,14 +38,14 @@ pub struct Limit {
 }
 
 /// How an attempt ended.
-pub enum Feedback {
+pub(crate) enum Feedback {
     Answered { subject: String },
     Throttled,
     Failed { subject: String },
 }
 
 impl Limit {
-    pub fn new(operation: Operation, (rate, burst): (f64, f64)) -> Self {
+    pub(crate) fn new(operation: Operation, (rate, burst): (f64, f64)) -> Self {
         Self {
             configured: rate,
             bucket: Bucket::new(rate, burst),
@@ -59,7 +59,7 @@ impl Limit {
         }
     }
 
-    pub fn ready_at(&self, priority: Priority, now: Instant) -> Instant {
+    pub(crate) fn ready_at(&self, priority: Priority, now: Instant) -> Instant {
         let background = self
             .background
             .iter()
@@ -69,7 +69,7 @@ impl Limit {
             .fold(self.bucket.ready_at(now), Instant::max)
     }
 
-    pub fn take(&mut self, priority: Priority, now: Instant) {
+    pub(crate) fn take(&mut self, priority: Priority, now: Instant) {
         self.bucket.take(now);
         if let Some(bucket) = self
             .background
@@ -98,12 +98,12 @@ impl Limit {
     }
 
     /// Returns an unused token.
-    pub fn give_back(&mut self, now: Instant) {
+    pub(crate) fn give_back(&mut self, now: Instant) {
         self.bucket.give_back(now);
     }
 
     /// Calls a second, with the recovery that is due by `now`.
-    pub fn rate(&self, now: Instant) -> f64 {
+    pub(crate) fn rate(&self, now: Instant) -> f64 {
         (self.bucket.rate() * RECOVERY_STEP.powf(self.steps_due(now))).min(self.configured)
     }
 
@@ -115,7 +115,7 @@ impl Limit {
         elapsed.div_duration_f64(RECOVERY_INTERVAL).floor()
     }
 
-    pub fn recover(&mut self, now: Instant) {
+    pub(crate) fn recover(&mut self, now: Instant) {
         let steps = self.steps_due(now);
         if steps >= 1.0 {
             self.set_rate(self.rate(now), now);
@@ -123,7 +123,7 @@ impl Limit {
         }
     }
 
-    pub fn report(&mut self, sent: Instant, feedback: Feedback, now: Instant) {
+    pub(crate) fn report(&mut self, sent: Instant, feedback: Feedback, now: Instant) {
         self.recover(now);
         let (was_down, throttled) = (self.is_down(), matches!(feedback, Feedback::Throttled));
         match feedback {

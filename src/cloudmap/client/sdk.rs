@@ -26,7 +26,7 @@ use super::wire::{
 use crate::model::format::{MAX_INSTANCES, RawInstance};
 use crate::telemetry::logs::describe;
 
-pub struct Sdk {
+pub(crate) struct Sdk {
     pub control: Client,
     pub discovery: Client,
     /// The same that both clients sign with.
@@ -225,7 +225,7 @@ impl Sdk {
 
 /// Keeps the SDK from putting `data-` before the host of a discovery call.
 #[derive(Debug)]
-pub struct NoHostPrefix;
+pub(crate) struct NoHostPrefix;
 
 impl Intercept for NoHostPrefix {
     fn name(&self) -> &'static str {

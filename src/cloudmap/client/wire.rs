@@ -158,7 +158,7 @@ impl Cursor {
 }
 
 /// A `CreatorRequestId`. It is never derived from the content: a reused one may drop a write.
-pub fn new_token() -> String {
+pub(crate) fn new_token() -> String {
     format!("{:032x}", fastrand::u128(..))
 }
 

@@ -68,7 +68,7 @@ impl Notices {
     }
 }
 
-pub struct Announcer {
+pub(crate) struct Announcer {
     access: Arc<Access>,
     settings: Arc<Settings>,
     feed: Arc<FeedReader>,
@@ -84,7 +84,7 @@ pub struct Announcer {
 }
 
 impl Announcer {
-    pub fn new(
+    pub(crate) fn new(
         access: Arc<Access>,
         settings: Arc<Settings>,
         feed: Arc<FeedReader>,
@@ -104,25 +104,25 @@ impl Announcer {
         }
     }
 
-    pub fn announce(&self, key: &ServiceKey, change: Announcement, is_new: bool) {
+    pub(crate) fn announce(&self, key: &ServiceKey, change: Announcement, is_new: bool) {
         if self.settings.change_feed {
             self.log.lock().push(key, change, is_new);
             self.changed.notify_one();
         }
     }
 
-    pub fn set_drained(&self, drained: bool) {
+    pub(crate) fn set_drained(&self, drained: bool) {
         self.notices.lock().drained = drained;
         self.changed.notify_one();
     }
 
-    pub fn set_blind(&self, blind: bool) {
+    pub(crate) fn set_blind(&self, blind: bool) {
         self.notices.lock().blind = blind;
         self.changed.notify_one();
     }
 
     /// The namespace's quota has refused an instance.
-    pub fn set_full(&self, namespace: Tag) {
+    pub(crate) fn set_full(&self, namespace: Tag) {
         self.notices
             .lock()
             .full_until
@@ -131,14 +131,14 @@ impl Announcer {
     }
 
     /// Whether this cluster or another has lately found the namespace full.
-    pub fn is_full(&self, namespace: Tag) -> bool {
+    pub(crate) fn is_full(&self, namespace: Tag) -> bool {
         self.notices.lock().full().any(|full| full == namespace) || self.feed.is_full(namespace)
     }
 
     /// Goes on with the last beacon, marked as blind, after this leader has lost its API server. The
     /// cluster's pods may be fine, and would lose their traffic if it fell silent. Returns once a
     /// later leader has written its own. `access` must not be fenced.
-    pub async fn keep_heartbeat(&self, access: &Access) {
+    pub(crate) async fn keep_heartbeat(&self, access: &Access) {
         let Some((id, mut beacon)) = self.last_sent.lock().take() else {
             return;
         };
@@ -189,30 +189,30 @@ impl Announcer {
         }
     }
 
-    pub fn add_joined(&self, namespaces: NamespaceFilter) {
+    pub(crate) fn add_joined(&self, namespaces: NamespaceFilter) {
         let all = self.notices.lock().joined | namespaces;
         self.set_joined(all);
     }
 
     /// An addition is written at once, and a removal with the next heartbeat.
-    pub fn set_joined(&self, namespaces: NamespaceFilter) {
+    pub(crate) fn set_joined(&self, namespaces: NamespaceFilter) {
         if std::mem::replace(&mut self.notices.lock().joined, namespaces) != namespaces {
             self.changed.notify_one();
         }
     }
 
     /// Why the beacon cannot be written.
-    pub fn failure(&self) -> Option<Error> {
+    pub(crate) fn failure(&self) -> Option<Error> {
         self.failure.lock().clone()
     }
 
     /// Stops the beacon for good, and takes it away.
-    pub async fn retire(&self) {
+    pub(crate) async fn retire(&self) {
         self.retired.send_replace(true);
         self.remove().await;
     }
 
-    pub async fn run(&self) {
+    pub(crate) async fn run(&self) {
         self.access.namespaces.first_listed().await;
         if !self.settings.change_feed {
             self.remove().await;

@@ -3,5 +3,5 @@
 mod announcer;
 mod reader;
 
-pub use announcer::Announcer;
-pub use reader::{FeedListener, FeedReader};
+pub(crate) use announcer::Announcer;
+pub(crate) use reader::{FeedListener, FeedReader};

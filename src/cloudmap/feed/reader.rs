@@ -26,14 +26,14 @@ const UNAVAILABLE_AFTER: Duration = Duration::from_secs(8);
 const HEAD_START: Duration = Duration::from_secs(3);
 
 /// The reader of services, as the feed sees it.
-pub trait FeedListener: Sync {
+pub(crate) trait FeedListener: Sync {
     fn on_news(&self, news: Vec<News>);
     fn on_claim_changed(&self);
     /// When a service was first read successfully.
     fn first_success(&self) -> Option<Instant>;
 }
 
-pub struct FeedReader {
+pub(crate) struct FeedReader {
     access: Arc<Access>,
     settings: Arc<Settings>,
     location: Location,
@@ -53,7 +53,7 @@ struct State {
 }
 
 impl FeedReader {
-    pub fn new(access: Arc<Access>, settings: Arc<Settings>) -> Self {
+    pub(crate) fn new(access: Arc<Access>, settings: Arc<Settings>) -> Self {
         Self {
             location: access.layout.feed(&settings.identity.clusterset),
             claim: watch::Sender::new(if settings.change_feed {
@@ -73,20 +73,20 @@ impl FeedReader {
         }
     }
 
-    pub fn location(&self) -> &Location {
+    pub(crate) fn location(&self) -> &Location {
         &self.location
     }
 
-    pub fn claim(&self) -> Claim {
+    pub(crate) fn claim(&self) -> Claim {
         self.claim.borrow().clone()
     }
 
-    pub fn watch_claim(&self) -> watch::Receiver<Claim> {
+    pub(crate) fn watch_claim(&self) -> watch::Receiver<Claim> {
         self.claim.subscribe()
     }
 
     /// Claims the id as of `now`, unless this cluster has before. Returns the time of its claim.
-    pub fn claim_id(&self, now: u64) -> u64 {
+    pub(crate) fn claim_id(&self, now: u64) -> u64 {
         let mut state = self.state.lock();
         // A clock that is behind must not make this claim older than those that are there.
         let others = state
@@ -100,37 +100,37 @@ impl FeedReader {
     }
 
     /// This cluster's instances in the last read.
-    pub fn own_beacons(&self) -> OwnBeacons {
+    pub(crate) fn own_beacons(&self) -> OwnBeacons {
         self.own.borrow().clone().unwrap_or_default()
     }
 
     /// Where this cluster's beacon says that it exports into services that others created.
-    pub fn own_joined(&self) -> NamespaceFilter {
+    pub(crate) fn own_joined(&self) -> NamespaceFilter {
         let own = self.own.borrow();
         let latest = own.as_ref().and_then(|own| own.latest.as_ref());
         latest.map(|(_, beacon)| beacon.joined).unwrap_or_default()
     }
 
-    pub async fn first_read(&self) {
+    pub(crate) async fn first_read(&self) {
         let _ = self.own.subscribe().wait_for(Option::is_some).await;
     }
 
     /// Waits briefly for the first read, which tells the reader of services what to expect.
-    pub async fn head_start(&self) {
+    pub(crate) async fn head_start(&self) {
         let mut claim = self.watch_claim();
         let _ = timeout(HEAD_START, claim.wait_for(|claim| *claim != Claim::Unknown)).await;
     }
 
     /// Why the feed cannot be used.
-    pub fn unavailable(&self) -> Option<String> {
+    pub(crate) fn unavailable(&self) -> Option<String> {
         self.state.lock().unavailable.clone()
     }
 
-    pub fn has_beacon(&self, source: &Source) -> bool {
+    pub(crate) fn has_beacon(&self, source: &Source) -> bool {
         self.state.lock().peers.get(source).is_some()
     }
 
-    pub fn has_current_beacon(&self, source: &Source) -> bool {
+    pub(crate) fn has_current_beacon(&self, source: &Source) -> bool {
         let peers = &self.state.lock().peers;
         peers
             .get(source)
@@ -138,21 +138,21 @@ impl FeedReader {
     }
 
     /// Whether some cluster's beacon says that the Cloud Map namespace is full.
-    pub fn is_full(&self, namespace: Tag) -> bool {
+    pub(crate) fn is_full(&self, namespace: Tag) -> bool {
         self.state.lock().peers.is_full(namespace)
     }
 
-    pub fn cluster_count(&self) -> usize {
+    pub(crate) fn cluster_count(&self) -> usize {
         self.state.lock().peers.iter().count()
     }
 
     /// For a service that was last read at `read`.
-    pub fn status(&self, source: &Source, read: Instant) -> Option<PeerStatus> {
+    pub(crate) fn status(&self, source: &Source, read: Instant) -> Option<PeerStatus> {
         let state = self.state.lock();
         Some(state.peers.get(source)?.status_as_of(read.into_std()))
     }
 
-    pub fn trust(&self, source: &Source) -> FeedTrust {
+    pub(crate) fn trust(&self, source: &Source) -> FeedTrust {
         self.state
             .lock()
             .peers
@@ -160,7 +160,7 @@ impl FeedReader {
     }
 
     /// When a read last showed an older beacon than an earlier read had.
-    pub fn went_backwards(&self) -> Option<Instant> {
+    pub(crate) fn went_backwards(&self) -> Option<Instant> {
         self.state
             .lock()
             .peers
@@ -168,7 +168,7 @@ impl FeedReader {
             .map(Instant::from_std)
     }
 
-    pub fn update_gauges(&self) {
+    pub(crate) fn update_gauges(&self) {
         let metrics = self.access.gateway.metrics();
         metrics.peer_beacon_age_seconds.reset();
         metrics.peer_stale.reset();
@@ -206,7 +206,7 @@ impl FeedReader {
     }
 
     /// Runs until dropped, unless the feed is off.
-    pub async fn run(&self, listener: &impl FeedListener) {
+    pub(crate) async fn run(&self, listener: &impl FeedListener) {
         self.access.namespaces.first_listed().await;
         if !self.settings.change_feed {
             return;

@@ -13,11 +13,11 @@ use crate::model::view::View;
 use crate::model::{EndpointKey, MAX_LAG, PeerStatus, ServiceKey, Source};
 
 /// A source's status, for a service that was last read at this time.
-pub type StatusOf<'a> = &'a dyn Fn(&Source, Instant) -> Option<PeerStatus>;
+pub(crate) type StatusOf<'a> = &'a dyn Fn(&Source, Instant) -> Option<PeerStatus>;
 
 /// moka's own expiry ignores tokio's clock, and would count the sweep's reads as use. So the reader
 /// decides when to evict.
-pub struct InstanceCache(Cache<ServiceKey, Arc<Mutex<Entry>>>);
+pub(crate) struct InstanceCache(Cache<ServiceKey, Arc<Mutex<Entry>>>);
 
 #[derive(Default)]
 struct Entry {
@@ -27,7 +27,7 @@ struct Entry {
 }
 
 impl InstanceCache {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Cache::builder().build())
     }
 
@@ -39,12 +39,12 @@ impl InstanceCache {
         change(&mut self.0.get_with_by_ref(key, Arc::default).lock())
     }
 
-    pub fn view(&self, key: &ServiceKey) -> Option<Arc<View>> {
+    pub(crate) fn view(&self, key: &ServiceKey) -> Option<Arc<View>> {
         self.get(key, |entry| entry.view.clone())?
     }
 
     /// Every view, by key. moka's own order differs from run to run.
-    pub fn views(&self) -> Vec<(ServiceKey, Arc<View>)> {
+    pub(crate) fn views(&self) -> Vec<(ServiceKey, Arc<View>)> {
         let entries = self.0.iter();
         let mut views: Vec<_> = entries
             .filter_map(|(key, entry)| Some((ServiceKey::clone(&key), entry.lock().view.clone()?)))
@@ -53,33 +53,39 @@ impl InstanceCache {
         views
     }
 
-    pub fn instances_of(&self, key: &ServiceKey, source: &Source) -> Vec<Arc<Instance>> {
+    pub(crate) fn instances_of(&self, key: &ServiceKey, source: &Source) -> Vec<Arc<Instance>> {
         self.get(key, |entry| entry.reader.instances_of(source))
             .unwrap_or_default()
     }
 
     /// This cluster's endpoints whose instances somebody else has lately deleted.
-    pub fn lost(&self, key: &ServiceKey) -> BTreeSet<EndpointKey> {
+    pub(crate) fn lost(&self, key: &ServiceKey) -> BTreeSet<EndpointKey> {
         self.get(key, |entry| entry.reader.lost())
             .unwrap_or_default()
     }
 
     /// The instance ids that may yet disappear.
-    pub fn uncertain_ids(&self, key: &ServiceKey) -> BTreeSet<Arc<str>> {
+    pub(crate) fn uncertain_ids(&self, key: &ServiceKey) -> BTreeSet<Arc<str>> {
         self.get(key, |entry| entry.reader.uncertain_ids())
             .unwrap_or_default()
     }
 
     /// Whether instances have been announced that no read has shown yet.
-    pub fn is_expecting(&self, key: &ServiceKey) -> bool {
+    pub(crate) fn is_expecting(&self, key: &ServiceKey) -> bool {
         self.get(key, |entry| entry.reader.is_expecting()) == Some(true)
     }
 
-    pub fn announce(&self, key: &ServiceKey, source: &Source, change: Announcement, now: Instant) {
+    pub(crate) fn announce(
+        &self,
+        key: &ServiceKey,
+        source: &Source,
+        change: Announcement,
+        now: Instant,
+    ) {
         self.upsert(key, |entry| entry.reader.announce(source, change, now));
     }
 
-    pub fn take_in(
+    pub(crate) fn take_in(
         &self,
         key: &ServiceKey,
         read: &Snapshot,
@@ -111,7 +117,7 @@ impl InstanceCache {
     }
 
     /// Returns whether any source's status has changed.
-    pub fn update_statuses(&self, key: &ServiceKey, status_of: StatusOf) -> bool {
+    pub(crate) fn update_statuses(&self, key: &ServiceKey, status_of: StatusOf) -> bool {
         self.0.get(key).is_some_and(|entry| {
             let mut entry = entry.lock();
             let view = entry.view.as_deref().cloned();
@@ -119,7 +125,7 @@ impl InstanceCache {
         })
     }
 
-    pub fn evict(&self, key: &ServiceKey) {
+    pub(crate) fn evict(&self, key: &ServiceKey) {
         self.0.invalidate(key);
     }
 }

@@ -18,11 +18,11 @@ use crate::telemetry::Metrics;
 const EVICT_AFTER: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Default)]
-pub struct ServiceIndex(Mutex<BTreeMap<ServiceKey, Entry>>);
+pub(crate) struct ServiceIndex(Mutex<BTreeMap<ServiceKey, Entry>>);
 
 /// What scheduling needs to know of a service.
 #[derive(Clone, Copy, Debug)]
-pub struct ReadState {
+pub(crate) struct ReadState {
     pub known_since: Instant,
     /// When a listing, the feed or a local object last named it.
     pub last_named: Instant,
@@ -104,11 +104,11 @@ impl ServiceIndex {
         change(entry)
     }
 
-    pub fn get(&self, key: &ServiceKey) -> Option<ReadState> {
+    pub(crate) fn get(&self, key: &ServiceKey) -> Option<ReadState> {
         self.0.lock().get(key).map(Entry::state)
     }
 
-    pub fn all(&self) -> Vec<(ServiceKey, ReadState)> {
+    pub(crate) fn all(&self) -> Vec<(ServiceKey, ReadState)> {
         let entries = self.0.lock();
         entries
             .iter()
@@ -117,26 +117,26 @@ impl ServiceIndex {
     }
 
     /// Whether it has been evicted, or has never been read.
-    pub fn is_dormant(&self, key: &ServiceKey) -> bool {
+    pub(crate) fn is_dormant(&self, key: &ServiceKey) -> bool {
         let entries = self.0.lock();
         entries
             .get(key)
             .is_none_or(|entry| entry.evicted || entry.state.last_attempt.is_none())
     }
 
-    pub fn keys(&self) -> Vec<ServiceKey> {
+    pub(crate) fn keys(&self) -> Vec<ServiceKey> {
         self.0.lock().keys().cloned().collect()
     }
 
     /// Why the service cannot be read, once that has lasted or cannot pass by itself.
-    pub fn lasting_failure(&self, key: &ServiceKey) -> Option<Error> {
+    pub(crate) fn lasting_failure(&self, key: &ServiceKey) -> Option<Error> {
         let entries = self.0.lock();
         let Failure { since, error, .. } = entries.get(key)?.failure.as_deref()?;
         (!error.is_transient() || since.elapsed() >= REPORT_FAILURE_AFTER).then(|| error.clone())
     }
 
     /// The instance ids that this cluster is deregistering.
-    pub fn removing(&self, key: &ServiceKey) -> BTreeSet<Arc<str>> {
+    pub(crate) fn removing(&self, key: &ServiceKey) -> BTreeSet<Arc<str>> {
         let entries = self.0.lock();
         let writer = entries.get(key).and_then(|entry| entry.writer.as_ref());
         writer
@@ -144,16 +144,16 @@ impl ServiceIndex {
             .unwrap_or_default()
     }
 
-    pub fn add(&self, key: &ServiceKey) -> ReadState {
+    pub(crate) fn add(&self, key: &ServiceKey) -> ReadState {
         self.upsert(key, |entry| entry.state())
     }
 
-    pub fn remove(&self, key: &ServiceKey) {
+    pub(crate) fn remove(&self, key: &ServiceKey) {
         self.0.lock().remove(key);
     }
 
     /// Notes that somebody here needs the service's instances. Returns whether that takes a read.
-    pub fn mark_used(&self, key: &ServiceKey) -> bool {
+    pub(crate) fn mark_used(&self, key: &ServiceKey) -> bool {
         self.upsert(key, |entry| {
             entry.last_used = Instant::now();
             std::mem::take(&mut entry.evicted) || entry.state.last_attempt.is_none()
@@ -162,7 +162,7 @@ impl ServiceIndex {
 
     /// Returns whether the service has gone unused for so long that it must leave the cache. An
     /// empty one stays: it takes no room, and may be due for deletion.
-    pub fn evict_if_unused(&self, key: &ServiceKey) -> bool {
+    pub(crate) fn evict_if_unused(&self, key: &ServiceKey) -> bool {
         self.upsert(key, |entry| {
             entry.evicted = entry.writer.is_none()
                 && entry.state.total > 0
@@ -171,12 +171,12 @@ impl ServiceIndex {
         })
     }
 
-    pub fn record_attempt(&self, key: &ServiceKey) {
+    pub(crate) fn record_attempt(&self, key: &ServiceKey) {
         self.upsert(key, |entry| entry.state.last_attempt = Some(Instant::now()));
     }
 
     /// Returns how many reads in a row have failed.
-    pub fn record_failure(&self, key: &ServiceKey, error: Error) -> u32 {
+    pub(crate) fn record_failure(&self, key: &ServiceKey, error: Error) -> u32 {
         self.upsert(key, |entry| {
             let earlier = entry.failure.take();
             let (since, count) =
@@ -191,7 +191,7 @@ impl ServiceIndex {
     }
 
     /// Wakes the service's writer. Returns whether the read ends a run of failures.
-    pub fn record_read(
+    pub(crate) fn record_read(
         &self,
         key: &ServiceKey,
         began: Instant,
@@ -219,7 +219,7 @@ impl ServiceIndex {
         )
     }
 
-    pub fn report_skipped(
+    pub(crate) fn report_skipped(
         &self,
         key: &ServiceKey,
         skipped: Vec<(String, Flaw)>,
@@ -231,19 +231,19 @@ impl ServiceIndex {
     }
 
     /// Has the sweep read the service at `at`, or later if it was to already.
-    pub fn recheck_at(&self, key: &ServiceKey, at: Instant) {
+    pub(crate) fn recheck_at(&self, key: &ServiceKey, at: Instant) {
         self.upsert(key, |entry| {
             entry.state.recheck_at = entry.state.recheck_at.max(Some(at))
         });
     }
 
     /// The service counts as empty again only from the next read that shows it so.
-    pub fn reset_empty_since(&self, key: &ServiceKey) {
+    pub(crate) fn reset_empty_since(&self, key: &ServiceKey) {
         self.upsert(key, |entry| entry.state.empty_since = None);
     }
 
     /// `on_read` is notified after each read, until [`Self::end_writing`].
-    pub fn begin_writing(&self, key: &ServiceKey, on_read: Arc<Notify>) {
+    pub(crate) fn begin_writing(&self, key: &ServiceKey, on_read: Arc<Notify>) {
         let writer = Writer {
             on_read,
             removing: BTreeSet::new(),
@@ -251,7 +251,7 @@ impl ServiceIndex {
         self.upsert(key, |entry| entry.writer = Some(Box::new(writer)));
     }
 
-    pub fn set_removing(&self, key: &ServiceKey, ids: BTreeSet<Arc<str>>) {
+    pub(crate) fn set_removing(&self, key: &ServiceKey, ids: BTreeSet<Arc<str>>) {
         self.upsert(key, |entry| {
             if let Some(writer) = &mut entry.writer {
                 writer.removing = ids;
@@ -259,7 +259,7 @@ impl ServiceIndex {
         });
     }
 
-    pub fn end_writing(&self, key: &ServiceKey) {
+    pub(crate) fn end_writing(&self, key: &ServiceKey) {
         self.upsert(key, |entry| entry.writer = None);
     }
 }

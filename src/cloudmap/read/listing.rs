@@ -27,7 +27,7 @@ const BETWEEN_PAGES_FOR_EACH_CLUSTER: Duration = Duration::from_millis(1250);
 const BETWEEN_REQUESTED_LISTINGS: Duration = Duration::from_secs(5);
 const RETRY: Backoff = Backoff::from_millis(1000, 15_000);
 
-pub struct Lister {
+pub(crate) struct Lister {
     access: Arc<Access>,
     settings: Arc<Settings>,
     reader: Arc<ServiceReader>,
@@ -40,7 +40,7 @@ pub struct Lister {
 }
 
 impl Lister {
-    pub fn new(
+    pub(crate) fn new(
         access: Arc<Access>,
         settings: Arc<Settings>,
         reader: Arc<ServiceReader>,
@@ -59,21 +59,21 @@ impl Lister {
         }
     }
 
-    pub fn list_soon(&self) {
+    pub(crate) fn list_soon(&self) {
         self.requested.notify_one();
     }
 
     /// From now on, any service may hold instances of this cluster.
-    pub fn search_everywhere(&self) {
+    pub(crate) fn search_everywhere(&self) {
         self.everywhere.store(true, Ordering::Relaxed);
     }
 
-    pub fn has_listed_since(&self, time: Instant) -> bool {
+    pub(crate) fn has_listed_since(&self, time: Instant) -> bool {
         *self.last_complete.lock() > Some(time)
     }
 
     /// Runs until dropped. `provisioner` waits for the first listing before it creates services.
-    pub async fn run(&self, provisioner: &Provisioner) {
+    pub(crate) async fn run(&self, provisioner: &Provisioner) {
         self.access.namespaces.first_listed().await;
         self.feed.head_start().await;
         self.list_at_start().await;

@@ -8,8 +8,8 @@ mod reader;
 mod resync;
 mod sweep;
 
-pub use listing::Lister;
-pub use polling::Polling;
-pub use reader::{Listener, ServiceReader, recheck_delay};
-pub use resync::Resync;
-pub use sweep::sweep;
+pub(crate) use listing::Lister;
+pub(crate) use polling::Polling;
+pub(crate) use reader::{Listener, ServiceReader, recheck_delay};
+pub(crate) use resync::Resync;
+pub(crate) use sweep::sweep;

@@ -24,7 +24,7 @@ const OTHERS_SLOWER_BY: u32 = 5;
 /// A new cluster's first instances may show before its beacon, and a first start creates the feed.
 const START_DELAY: Duration = Duration::from_secs(2);
 
-pub struct Polling {
+pub(crate) struct Polling {
     settings: Arc<Settings>,
     reader: Arc<ServiceReader>,
     feed: Arc<FeedReader>,
@@ -33,7 +33,7 @@ pub struct Polling {
 }
 
 impl Polling {
-    pub fn new(
+    pub(crate) fn new(
         settings: Arc<Settings>,
         reader: Arc<ServiceReader>,
         feed: Arc<FeedReader>,
@@ -48,12 +48,12 @@ impl Polling {
         }
     }
 
-    pub fn is_on(&self) -> bool {
+    pub(crate) fn is_on(&self) -> bool {
         self.on.load(Ordering::Relaxed)
     }
 
     /// Runs until dropped.
-    pub async fn run(&self, metrics: &Metrics) {
+    pub(crate) async fn run(&self, metrics: &Metrics) {
         let (mut needed_since, mut logged) = (None, None);
         loop {
             let need = self.need();

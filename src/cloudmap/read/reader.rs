@@ -30,9 +30,9 @@ const RETRY: Backoff = Backoff::from_millis(500, 10_000);
 /// How long one read that was out of order makes all reads suspect.
 const REMEMBER_REORDERING: Duration = Duration::from_secs(1800);
 
-pub type Listener = Box<dyn Fn(&ServiceKey) + Send + Sync>;
+pub(crate) type Listener = Box<dyn Fn(&ServiceKey) + Send + Sync>;
 
-pub struct ServiceReader {
+pub(crate) struct ServiceReader {
     access: Arc<Access>,
     settings: Arc<Settings>,
     feed: Arc<FeedReader>,
@@ -57,12 +57,12 @@ fn lane(priority: Priority) -> usize {
 }
 
 /// When to read again for something that has been awaited for `age`.
-pub fn recheck_delay(age: Duration) -> Duration {
+pub(crate) fn recheck_delay(age: Duration) -> Duration {
     (age / 3).clamp(Duration::from_millis(300), Duration::from_secs(8))
 }
 
 impl ServiceReader {
-    pub fn new(access: Arc<Access>, settings: Arc<Settings>, feed: Arc<FeedReader>) -> Self {
+    pub(crate) fn new(access: Arc<Access>, settings: Arc<Settings>, feed: Arc<FeedReader>) -> Self {
         Self {
             access,
             settings,
@@ -76,20 +76,20 @@ impl ServiceReader {
         }
     }
 
-    pub fn cache(&self) -> &InstanceCache {
+    pub(crate) fn cache(&self) -> &InstanceCache {
         &self.cache
     }
 
-    pub fn index(&self) -> &ServiceIndex {
+    pub(crate) fn index(&self) -> &ServiceIndex {
         &self.index
     }
 
-    pub fn backlog(&self) -> usize {
+    pub(crate) fn backlog(&self) -> usize {
         self.queue.depth()
     }
 
     /// Lately, in any service or in the feed.
-    pub fn saw_reordered_reads(&self) -> bool {
+    pub(crate) fn saw_reordered_reads(&self) -> bool {
         let latest = self
             .history
             .lock()
@@ -99,7 +99,7 @@ impl ServiceReader {
     }
 
     /// Why the service cannot be read, once that has lasted.
-    pub fn read_error(&self, key: &ServiceKey) -> Option<Error> {
+    pub(crate) fn read_error(&self, key: &ServiceKey) -> Option<Error> {
         let needed = match self.access.namespaces.listed() {
             Some(_) => Operation::DiscoverInstances,
             None => Operation::ListNamespaces,
@@ -110,27 +110,27 @@ impl ServiceReader {
     }
 
     /// Completes when the feed has had a gap, or damage was found. For one waiter.
-    pub async fn missed_changes(&self) {
+    pub(crate) async fn missed_changes(&self) {
         self.missed_changes.notified().await;
     }
 
-    pub fn listen(&self, listener: Listener) {
+    pub(crate) fn listen(&self, listener: Listener) {
         self.listeners.lock().push(listener);
     }
 
-    pub fn notify(&self, key: &ServiceKey) {
+    pub(crate) fn notify(&self, key: &ServiceKey) {
         self.listeners
             .lock()
             .iter()
             .for_each(|listener| listener(key));
     }
 
-    pub fn notify_all(&self) {
+    pub(crate) fn notify_all(&self) {
         self.index.keys().iter().for_each(|key| self.notify(key));
     }
 
     /// On a miss the service is read, and listeners are notified then.
-    pub fn view_or_request(&self, key: &ServiceKey) -> Option<Arc<View>> {
+    pub(crate) fn view_or_request(&self, key: &ServiceKey) -> Option<Arc<View>> {
         let view = self.cache.view(key);
         let result = if view.is_some() { "hit" } else { "miss" };
         let requests = &self.access.gateway.metrics().cache_requests_total;
@@ -142,35 +142,35 @@ impl ServiceReader {
     }
 
     /// Takes in a service that a listing has shown.
-    pub fn learn(&self, key: &ServiceKey) {
+    pub(crate) fn learn(&self, key: &ServiceKey) {
         if self.index.add(key).last_attempt.is_none() {
             self.read_at(key, Priority::First, Instant::now());
         }
     }
 
     /// Nobody here needs the service, so only a request for its view has it read.
-    pub fn is_unused(&self, key: &ServiceKey) -> bool {
+    pub(crate) fn is_unused(&self, key: &ServiceKey) -> bool {
         self.index.is_dormant(key) && !(self.settings.interest)(key)
     }
 
-    pub fn forget(&self, key: &ServiceKey) {
+    pub(crate) fn forget(&self, key: &ServiceKey) {
         self.index.remove(key);
         self.cache.evict(key);
     }
 
-    pub fn read_at(&self, key: &ServiceKey, priority: Priority, at: Instant) {
+    pub(crate) fn read_at(&self, key: &ServiceKey, priority: Priority, at: Instant) {
         self.queue.schedule(key, lane(priority), at);
     }
 
     /// Leaves a service whose reads are failing to its backoff.
-    pub fn read_unless_failing(&self, key: &ServiceKey, priority: Priority, at: Instant) {
+    pub(crate) fn read_unless_failing(&self, key: &ServiceKey, priority: Priority, at: Instant) {
         if !self.index.add(key).failing {
             self.read_at(key, priority, at);
         }
     }
 
     /// Runs until dropped.
-    pub async fn run(self: &Arc<Self>) {
+    pub(crate) async fn run(self: &Arc<Self>) {
         self.access.namespaces.first_listed().await;
         self.feed.head_start().await;
         self.history.lock().started = true;

@@ -14,7 +14,7 @@ use crate::model::{MAX_LAG, Priority};
 
 const BETWEEN_RESYNCS: Duration = Duration::from_secs(5);
 
-pub struct Resync<'a> {
+pub(crate) struct Resync<'a> {
     pub access: &'a Access,
     pub reader: &'a ServiceReader,
     pub lister: &'a Lister,
@@ -23,7 +23,7 @@ pub struct Resync<'a> {
 
 impl Resync<'_> {
     /// Runs until dropped.
-    pub async fn run(&self) {
+    pub(crate) async fn run(&self) {
         self.access.namespaces.first_listed().await;
         tokio::join!(biased; self.after_gaps(), self.after_new_namespaces());
     }

@@ -12,7 +12,7 @@ const BETWEEN_READS: Duration = Duration::from_millis(2500);
 const SHORTEST_ROUND: Duration = Duration::from_secs(20);
 
 /// Runs until dropped. A service that is due for a recheck goes first, then the least recently read.
-pub async fn sweep(reader: &ServiceReader) {
+pub(crate) async fn sweep(reader: &ServiceReader) {
     loop {
         sleep(BETWEEN_READS).await;
         let now = Instant::now();

@@ -16,7 +16,7 @@ use crate::model::{Priority, ServiceKey};
 use crate::tasks::jitter;
 
 /// Runs until dropped, unless `ttl` is zero.
-pub async fn delete_empty_services(access: &Access, reader: &ServiceReader, ttl: Duration) {
+pub(crate) async fn delete_empty_services(access: &Access, reader: &ServiceReader, ttl: Duration) {
     while !ttl.is_zero() {
         sleep(jitter(
             (ttl / 4).clamp(Duration::from_secs(1), Duration::from_secs(30)),

@@ -21,7 +21,7 @@ use crate::model::{ServiceKey, Source};
 /// How often all the services of a full namespace together try whether it has room again.
 const BETWEEN_QUOTA_PROBES: Duration = Duration::from_secs(2);
 
-pub struct WriteContext {
+pub(crate) struct WriteContext {
     pub access: Arc<Access>,
     pub settings: Arc<Settings>,
     pub reader: Arc<ServiceReader>,
@@ -38,7 +38,7 @@ pub struct WriteContext {
 }
 
 impl WriteContext {
-    pub fn new(
+    pub(crate) fn new(
         access: Arc<Access>,
         settings: Arc<Settings>,
         reader: Arc<ServiceReader>,
@@ -61,12 +61,12 @@ impl WriteContext {
     }
 
     /// Takes over the AWS controller's instances under this cluster's id. Returns whether that is new.
-    pub fn adopt(&self) -> bool {
+    pub(crate) fn adopt(&self) -> bool {
         !self.adopted.swap(true, Ordering::Relaxed)
     }
 
     /// The sources whose instances this process writes.
-    pub fn own_sources(&self) -> Vec<Source> {
+    pub(crate) fn own_sources(&self) -> Vec<Source> {
         let adopted = self.adopted.load(Ordering::Relaxed);
         let predecessor = adopted.then(|| self.settings.identity.predecessor());
         self.settings
@@ -77,7 +77,7 @@ impl WriteContext {
     }
 
     /// Their instances, as reads have shown them.
-    pub fn stored(&self, key: &ServiceKey) -> Vec<Arc<Instance>> {
+    pub(crate) fn stored(&self, key: &ServiceKey) -> Vec<Arc<Instance>> {
         let (cache, sources) = (self.reader.cache(), self.own_sources());
         sources
             .iter()
@@ -86,29 +86,29 @@ impl WriteContext {
     }
 
     /// The least that the next stamp can be.
-    pub fn peek_stamp(&self) -> u64 {
+    pub(crate) fn peek_stamp(&self) -> u64 {
         self.stamps
             .lock()
             .peek(self.settings.stamp_clock.now_millis())
     }
 
     /// A stamp above this leader's others and above those of `stored`.
-    pub fn take_stamp(&self, stored: &[Arc<Instance>]) -> u64 {
+    pub(crate) fn take_stamp(&self, stored: &[Arc<Instance>]) -> u64 {
         self.stamps
             .lock()
             .take(stored, self.settings.stamp_clock.now_millis())
     }
 
     /// Whether an earlier leader wrote it.
-    pub fn is_inherited(&self, instance: &Instance) -> bool {
+    pub(crate) fn is_inherited(&self, instance: &Instance) -> bool {
         self.stamps.lock().is_inherited(instance)
     }
 
-    pub fn full_until(&self, namespace: &str) -> Option<Instant> {
+    pub(crate) fn full_until(&self, namespace: &str) -> Option<Instant> {
         self.full_until.lock().get(namespace).copied()
     }
 
-    pub fn mark_full(&self, namespace: &Arc<str>) {
+    pub(crate) fn mark_full(&self, namespace: &Arc<str>) {
         let until = Instant::now() + BETWEEN_QUOTA_PROBES;
         self.full_until.lock().insert(namespace.clone(), until);
         let was_full = self.is_full(namespace);
@@ -119,11 +119,11 @@ impl WriteContext {
     }
 
     /// Whether any cluster has lately found the namespace full.
-    pub fn is_full(&self, namespace: &str) -> bool {
+    pub(crate) fn is_full(&self, namespace: &str) -> bool {
         self.announcer.is_full(Tag::of(namespace))
     }
 
-    pub fn mark_not_full(&self, namespace: &str) {
+    pub(crate) fn mark_not_full(&self, namespace: &str) {
         self.full_until.lock().remove(namespace);
     }
 }

@@ -12,7 +12,7 @@ use crate::model::export::Progress;
 use crate::model::{LocalExport, ServiceKey};
 
 #[derive(Default)]
-pub struct DesiredExports(Mutex<BTreeMap<ServiceKey, DesiredExport>>);
+pub(crate) struct DesiredExports(Mutex<BTreeMap<ServiceKey, DesiredExport>>);
 
 struct DesiredExport {
     /// `None` withdraws the export.
@@ -26,16 +26,16 @@ struct DesiredExport {
 }
 
 impl DesiredExports {
-    pub fn wanted(&self, key: &ServiceKey) -> Option<Arc<LocalExport>> {
+    pub(crate) fn wanted(&self, key: &ServiceKey) -> Option<Arc<LocalExport>> {
         self.0.lock().get(key)?.wanted.clone()
     }
 
     /// When the oldest change was made that has not been sent.
-    pub fn changed_at(&self, key: &ServiceKey) -> Option<Instant> {
+    pub(crate) fn changed_at(&self, key: &ServiceKey) -> Option<Instant> {
         self.0.lock().get(key)?.changed
     }
 
-    pub fn pending_writes(&self) -> usize {
+    pub(crate) fn pending_writes(&self) -> usize {
         self.0
             .lock()
             .values()
@@ -44,7 +44,12 @@ impl DesiredExports {
     }
 
     /// `wake` is notified at each [`Self::update`].
-    pub fn insert(&self, key: &ServiceKey, wanted: Option<Arc<LocalExport>>, wake: Arc<Notify>) {
+    pub(crate) fn insert(
+        &self,
+        key: &ServiceKey,
+        wanted: Option<Arc<LocalExport>>,
+        wake: Arc<Notify>,
+    ) {
         let now = Instant::now();
         let desired = DesiredExport {
             wanted,
@@ -58,7 +63,7 @@ impl DesiredExports {
     }
 
     /// Returns the progress and when the writing began, or `None` if the service is not being written.
-    pub fn update(
+    pub(crate) fn update(
         &self,
         key: &ServiceKey,
         wanted: &Option<Arc<LocalExport>>,
@@ -77,7 +82,7 @@ impl DesiredExports {
     }
 
     /// Returns whether the progress has changed.
-    pub fn report(
+    pub(crate) fn report(
         &self,
         key: &ServiceKey,
         progress: Progress,
@@ -91,7 +96,7 @@ impl DesiredExports {
         })
     }
 
-    pub fn remove(&self, key: &ServiceKey) {
+    pub(crate) fn remove(&self, key: &ServiceKey) {
         self.0.lock().remove(key);
     }
 }

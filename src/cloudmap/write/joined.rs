@@ -19,7 +19,11 @@ const PERIOD: Duration = Duration::from_secs(1);
 const KEEP_INHERITED: Duration = Duration::from_secs(600);
 
 /// Runs until dropped.
-pub async fn record_joined_namespaces(context: &WriteContext, feed: &FeedReader, lister: &Lister) {
+pub(crate) async fn record_joined_namespaces(
+    context: &WriteContext,
+    feed: &FeedReader,
+    lister: &Lister,
+) {
     feed.first_read().await;
     let began = Instant::now();
     loop {

@@ -12,7 +12,7 @@ mod publisher;
 mod retry;
 mod service_writes;
 
-pub use cleanup::delete_empty_services;
-pub use context::WriteContext;
-pub use joined::record_joined_namespaces;
-pub use publisher::Publisher;
+pub(crate) use cleanup::delete_empty_services;
+pub(crate) use context::WriteContext;
+pub(crate) use joined::record_joined_namespaces;
+pub(crate) use publisher::Publisher;

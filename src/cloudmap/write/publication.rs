@@ -56,7 +56,7 @@ impl<'a, T> Wait<'a, T> {
 }
 
 /// Returns once discovery shows what is wanted. `wake` signals a new wish or a new read.
-pub async fn publish(context: Arc<WriteContext>, key: ServiceKey, wake: Arc<Notify>) {
+pub(crate) async fn publish(context: Arc<WriteContext>, key: ServiceKey, wake: Arc<Notify>) {
     let context = &*context;
     let (gateway, location) = (&context.access.gateway, &context.access.layout.locate(&key));
     let mut writes = ServiceWrites::new(context, &key);

@@ -19,14 +19,14 @@ use crate::model::view::View;
 use crate::model::{LocalExport, ServiceKey};
 use crate::tasks::propagate;
 
-pub struct Publisher {
+pub(crate) struct Publisher {
     context: Arc<WriteContext>,
     unstarted: Mutex<Vec<(ServiceKey, Arc<Notify>)>>,
     has_unstarted: Notify,
 }
 
 impl Publisher {
-    pub fn new(context: Arc<WriteContext>) -> Self {
+    pub(crate) fn new(context: Arc<WriteContext>) -> Self {
         Self {
             context,
             unstarted: Mutex::default(),
@@ -35,7 +35,12 @@ impl Publisher {
     }
 
     ///  `None` withdraws the export.
-    pub fn publish(&self, key: &ServiceKey, wanted: Option<LocalExport>, view: &View) -> Progress {
+    pub(crate) fn publish(
+        &self,
+        key: &ServiceKey,
+        wanted: Option<LocalExport>,
+        view: &View,
+    ) -> Progress {
         let (context, wanted) = (&self.context, wanted.map(Arc::new));
         match context.desired.update(key, &wanted) {
             // In an outage most services only wait their turn, and have no error of their own.
@@ -105,7 +110,7 @@ impl Publisher {
     }
 
     /// Runs until dropped.
-    pub async fn run(&self) {
+    pub(crate) async fn run(&self) {
         let mut tasks = JoinSet::new();
         loop {
             for (key, wake) in std::mem::take(&mut *self.unstarted.lock()) {

@@ -23,22 +23,22 @@ const TOO_SLOW: Duration = Duration::from_secs(90);
 
 /// Registrations and deregistrations have separate rate limits, so neither waits for the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub(crate) enum Lane {
     Register,
     Deregister,
 }
 
 impl Lane {
-    pub const BOTH: [Self; 2] = [Self::Register, Self::Deregister];
+    pub(crate) const BOTH: [Self; 2] = [Self::Register, Self::Deregister];
 
-    pub fn of(write: &Write) -> Self {
+    pub(crate) fn of(write: &Write) -> Self {
         match write.content {
             Some(_) => Self::Register,
             None => Self::Deregister,
         }
     }
 
-    pub fn operation(self) -> Operation {
+    pub(crate) fn operation(self) -> Operation {
         match self {
             Self::Register => Operation::RegisterInstance,
             Self::Deregister => Operation::DeregisterInstance,
@@ -47,7 +47,7 @@ impl Lane {
 }
 
 #[derive(Default)]
-pub struct RetryState {
+pub(crate) struct RetryState {
     /// Failures in a row, and the pause that they earn: for each lane.
     lanes: [Pause; 2],
     instances: BTreeMap<Arc<str>, Pause>,
@@ -86,39 +86,39 @@ struct Quota {
 
 impl RetryState {
     /// Whether any write may or may not have been applied.
-    pub fn had_uncertain_write(&self) -> bool {
+    pub(crate) fn had_uncertain_write(&self) -> bool {
         self.had_uncertain_write
     }
 
-    pub fn needs_padding(&self) -> bool {
+    pub(crate) fn needs_padding(&self) -> bool {
         self.padding
     }
 
-    pub fn is_paused(&self, lane: Lane) -> bool {
+    pub(crate) fn is_paused(&self, lane: Lane) -> bool {
         self.lanes[lane as usize].until.is_some()
     }
 
-    pub fn is_probing(&self, lane: Lane) -> bool {
+    pub(crate) fn is_probing(&self, lane: Lane) -> bool {
         self.lanes[lane as usize].failures > 1
     }
 
-    pub fn blocks(&self, write: &Write) -> bool {
+    pub(crate) fn blocks(&self, write: &Write) -> bool {
         self.instances
             .get(&write.id)
             .is_some_and(|pause| pause.until.is_some())
     }
 
-    pub fn refused_keys(&self) -> BTreeSet<EndpointKey> {
+    pub(crate) fn refused_keys(&self) -> BTreeSet<EndpointKey> {
         self.refused.keys().cloned().collect()
     }
 
-    pub fn room(&self) -> usize {
+    pub(crate) fn room(&self) -> usize {
         self.quota.as_ref().map_or(usize::MAX, |quota| {
             usize::from(quota.closed_until.is_none())
         })
     }
 
-    pub fn next_expiry(&self) -> Option<Instant> {
+    pub(crate) fn next_expiry(&self) -> Option<Instant> {
         let pauses = self
             .lanes
             .iter()
@@ -132,7 +132,7 @@ impl RetryState {
     }
 
     /// Ends the waits that are over. `namespace_full_until` is another service's latest finding.
-    pub fn expire(&mut self, cleared: &Cleared, namespace_full_until: Option<Instant>) {
+    pub(crate) fn expire(&mut self, cleared: &Cleared, namespace_full_until: Option<Instant>) {
         let now = Instant::now();
         for pause in self.lanes.iter_mut().chain(self.instances.values_mut()) {
             pause.until.take_if(|until| *until <= now);
@@ -154,7 +154,7 @@ impl RetryState {
     }
 
     /// Returns whether this ends a shortage of quota.
-    pub fn accepted(&mut self, write: &Write) -> bool {
+    pub(crate) fn accepted(&mut self, write: &Write) -> bool {
         let lane = Lane::of(write);
         self.lanes[lane as usize].failures = 0;
         self.instances.remove(&write.id);
@@ -164,13 +164,13 @@ impl RetryState {
     }
 
     /// The service or its namespace could not be found or created.
-    pub fn pause_all(&mut self, error: Error) {
+    pub(crate) fn pause_all(&mut self, error: Error) {
         self.lanes.iter_mut().for_each(|lane| lane.lengthen(RETRY));
         self.record_failure(error);
     }
 
     /// `write` is absent if it was accepted, and its operation failed.
-    pub fn record_error(&mut self, lane: Lane, write: Option<&Write>, error: Error) {
+    pub(crate) fn record_error(&mut self, lane: Lane, write: Option<&Write>, error: Error) {
         let now = Instant::now();
         self.had_uncertain_write |= error.uncertain || write.is_none();
         let content = write.and_then(|write| write.content.as_ref());
@@ -230,12 +230,12 @@ impl RetryState {
     }
 
     /// An operation that Cloud Map no longer knows is no failure.
-    pub fn record_poll(&mut self, error: Option<&Error>) {
+    pub(crate) fn record_poll(&mut self, error: Option<&Error>) {
         self.poll_error = error.filter(|error| error.is_outage()).cloned();
     }
 
     /// What the export's owner should be told.
-    pub fn failure(
+    pub(crate) fn failure(
         &self,
         unplaced: usize,
         oldest_write: Option<std::time::Instant>,

@@ -28,12 +28,12 @@ const USUAL_LAG: Duration = Duration::from_millis(1600);
 /// A service that never stops changing counts as exported after this long, if its writes keep up.
 const KEEPING_UP: Duration = Duration::from_secs(10);
 
-pub enum WriteCall {
+pub(crate) enum WriteCall {
     Register(RegisterInstance),
     Deregister(DeregisterInstance),
 }
 
-pub struct ServiceWrites<'a> {
+pub(crate) struct ServiceWrites<'a> {
     context: &'a WriteContext,
     key: &'a ServiceKey,
     location: Location,
@@ -57,7 +57,7 @@ pub struct ServiceWrites<'a> {
 }
 
 impl<'a> ServiceWrites<'a> {
-    pub fn new(context: &'a WriteContext, key: &'a ServiceKey) -> Self {
+    pub(crate) fn new(context: &'a WriteContext, key: &'a ServiceKey) -> Self {
         let view = context.reader.cache().view(key);
         Self {
             context,
@@ -79,16 +79,16 @@ impl<'a> ServiceWrites<'a> {
         }
     }
 
-    pub fn is_located(&self) -> bool {
+    pub(crate) fn is_located(&self) -> bool {
         self.service.is_some()
     }
 
     /// Whether a read has shown instances in the service.
-    pub fn service_exists(&self) -> bool {
+    pub(crate) fn service_exists(&self) -> bool {
         self.view.as_ref().is_some_and(|view| view.total > 0)
     }
 
-    pub fn located(&mut self, service: Result<Arc<str>, Error>) {
+    pub(crate) fn located(&mut self, service: Result<Arc<str>, Error>) {
         match service {
             Ok(service) => self.service = Some(service),
             Err(error) => self.retries.pause_all(error),
@@ -96,14 +96,14 @@ impl<'a> ServiceWrites<'a> {
     }
 
     /// When a pause ends, or a write becomes overdue.
-    pub fn next_timer(&self) -> Option<Instant> {
+    pub(crate) fn next_timer(&self) -> Option<Instant> {
         let overdue = self.pending.next_to_ask().filter(|_| !self.polling);
         let overdue = overdue.map(|(at, ..)| Instant::from_std(at));
         overdue.into_iter().chain(self.retries.next_expiry()).min()
     }
 
     /// Plans anew, from the latest wish and the latest read.
-    pub fn plan(&mut self) {
+    pub(crate) fn plan(&mut self) {
         let (context, key) = (self.context, self.key);
         self.wanted = context.desired.wanted(key);
         let Some(view) = context.reader.view_or_request(key) else {
@@ -216,7 +216,7 @@ impl<'a> ServiceWrites<'a> {
     }
 
     /// Passes the progress on to the exporter, and returns whether the work is done.
-    pub fn report(&self) -> bool {
+    pub(crate) fn report(&self) -> bool {
         let WriteContext {
             desired, reader, ..
         } = self.context;
@@ -268,7 +268,7 @@ impl<'a> ServiceWrites<'a> {
     }
 
     /// The priority of the lane's next write, if one may be sent beside `calls` others.
-    pub fn priority(&self, lane: Lane, calls: usize) -> Option<Priority> {
+    pub(crate) fn priority(&self, lane: Lane, calls: usize) -> Option<Priority> {
         // After failures one call goes ahead as a probe, behind other services' work.
         let probing = self.retries.is_probing(lane);
         let at_once = if probing {
@@ -293,7 +293,7 @@ impl<'a> ServiceWrites<'a> {
     }
 
     /// Takes the lane's next write, and counts it as sent.
-    pub fn begin_write(&mut self, lane: Lane) -> Option<(Write, WriteCall)> {
+    pub(crate) fn begin_write(&mut self, lane: Lane) -> Option<(Write, WriteCall)> {
         let service = self.service.as_deref()?.to_owned();
         let index = self.next_in(lane)?;
         let write = self.unsent[lane as usize].remove(index)?;
@@ -350,7 +350,7 @@ impl<'a> ServiceWrites<'a> {
     }
 
     /// `answer` has the id of the write's operation.
-    pub fn answered(&mut self, write: &Write, answer: Result<Option<String>, Error>) {
+    pub(crate) fn answered(&mut self, write: &Write, answer: Result<Option<String>, Error>) {
         if write.content.is_none() && answer.as_ref().err().is_none_or(|error| error.uncertain) {
             let gone = self.stored.iter().filter(|stored| stored.id == write.id);
             self.announcing
@@ -396,7 +396,7 @@ impl<'a> ServiceWrites<'a> {
     }
 
     /// The instance and the operation of an overdue write. One is polled at a time.
-    pub fn begin_poll(&mut self) -> Option<(Arc<str>, String)> {
+    pub(crate) fn begin_poll(&mut self) -> Option<(Arc<str>, String)> {
         let (at, id, operation) = self.pending.next_to_ask()?;
         if self.polling || Instant::from_std(at) > Instant::now() {
             return None;
@@ -405,7 +405,7 @@ impl<'a> ServiceWrites<'a> {
         Some((id.clone(), operation.to_owned()))
     }
 
-    pub fn polled(
+    pub(crate) fn polled(
         &mut self,
         id: &Arc<str>,
         operation: &str,

@@ -14,7 +14,7 @@ use crate::cluster::Projection;
 use crate::model::Metadata;
 
 #[derive(Debug, PartialEq)]
-pub struct NamespaceObject {
+pub(crate) struct NamespaceObject {
     pub uid: Arc<str>,
     pub labels: Metadata,
     pub terminating: bool,
@@ -43,7 +43,7 @@ impl Projection for NamespaceObject {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct PropertyValue(pub String);
+pub(crate) struct PropertyValue(pub String);
 
 impl Projection for PropertyValue {
     type Object = DynamicObject;
@@ -57,7 +57,7 @@ impl Projection for PropertyValue {
 
 /// A slice that the AWS controller wrote, which shows that it ran in this cluster.
 #[derive(Debug, PartialEq)]
-pub struct AwsSlice;
+pub(crate) struct AwsSlice;
 
 impl Projection for AwsSlice {
     type Object = discovery::EndpointSlice;

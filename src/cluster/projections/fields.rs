@@ -12,15 +12,15 @@ use crate::api::{Condition, marks};
 use crate::model::spec::Routing;
 use crate::model::{Endpoint, Port, parse_bool};
 
-pub fn uid(object: &impl Resource) -> Arc<str> {
+pub(crate) fn uid(object: &impl Resource) -> Arc<str> {
     object.meta().uid.as_deref().unwrap_or_default().into()
 }
 
-pub fn label<'a>(object: &'a impl Resource, key: &str) -> Option<&'a str> {
+pub(crate) fn label<'a>(object: &'a impl Resource, key: &str) -> Option<&'a str> {
     object.meta().labels.as_ref()?.get(key).map(String::as_str)
 }
 
-pub fn annotation<'a>(object: &'a impl Resource, key: &str) -> Option<&'a str> {
+pub(crate) fn annotation<'a>(object: &'a impl Resource, key: &str) -> Option<&'a str> {
     object
         .meta()
         .annotations
@@ -29,7 +29,7 @@ pub fn annotation<'a>(object: &'a impl Resource, key: &str) -> Option<&'a str> {
         .map(String::as_str)
 }
 
-pub fn drain_annotation(object: &impl Resource) -> Result<Option<bool>, String> {
+pub(crate) fn drain_annotation(object: &impl Resource) -> Result<Option<bool>, String> {
     let fault = || {
         format!(
             "The annotation {} is ignored. Set it to \"true\" or \"false\"",
@@ -42,13 +42,13 @@ pub fn drain_annotation(object: &impl Resource) -> Result<Option<bool>, String> 
 }
 
 /// The conditions that parse.
-pub fn conditions(status: &Value) -> Vec<Condition> {
+pub(crate) fn conditions(status: &Value) -> Vec<Condition> {
     let all = status["conditions"].as_array().into_iter().flatten();
     all.filter_map(|condition| Condition::deserialize(condition).ok())
         .collect()
 }
 
-pub fn routing(spec: &ServiceSpec) -> Routing {
+pub(crate) fn routing(spec: &ServiceSpec) -> Routing {
     let config = spec.session_affinity_config.as_ref();
     Routing::from_fields(
         spec.session_affinity.as_deref(),
@@ -58,7 +58,7 @@ pub fn routing(spec: &ServiceSpec) -> Routing {
     )
 }
 
-pub fn service_port(port: &k8s_openapi::api::core::v1::ServicePort) -> Option<Port> {
+pub(crate) fn service_port(port: &k8s_openapi::api::core::v1::ServicePort) -> Option<Port> {
     Port::from_fields(
         port.name.as_deref(),
         port.protocol.as_deref(),
@@ -67,7 +67,7 @@ pub fn service_port(port: &k8s_openapi::api::core::v1::ServicePort) -> Option<Po
     )
 }
 
-pub fn slice_port(port: &discovery::EndpointPort) -> Option<Port> {
+pub(crate) fn slice_port(port: &discovery::EndpointPort) -> Option<Port> {
     Port::from_fields(
         port.name.as_deref(),
         port.protocol.as_deref(),
@@ -77,7 +77,7 @@ pub fn slice_port(port: &discovery::EndpointPort) -> Option<Port> {
 }
 
 /// Only the first address has a meaning. Absent conditions are read as kube-proxy reads them.
-pub fn endpoint(endpoint: &discovery::Endpoint) -> Option<Endpoint> {
+pub(crate) fn endpoint(endpoint: &discovery::Endpoint) -> Option<Endpoint> {
     let conditions = endpoint.conditions.clone().unwrap_or_default();
     let ready = conditions.ready.unwrap_or(true);
     let text = |text: &Option<String>| {

@@ -60,7 +60,7 @@ impl Projection for ImportObject {
 }
 
 /// `None` unless it is a derived Service.
-pub fn service_manager(service: &Service) -> Option<Manager> {
+pub(crate) fn service_manager(service: &Service) -> Option<Manager> {
     label(service, marks::MCS_SERVICE)?;
     if label(service, marks::MANAGED_BY) == Some(marks::CONTROLLER) {
         return Some(Manager::Us);

@@ -5,4 +5,4 @@ mod exported;
 mod fields;
 mod imported;
 
-pub use cluster::{AwsSlice, NamespaceObject, PropertyValue};
+pub(crate) use cluster::{AwsSlice, NamespaceObject, PropertyValue};

@@ -17,13 +17,18 @@ const NEARLY_FULL: f64 = 0.8;
 /// Time enough to create the feed's namespace and write a first beacon.
 const STARTUP_TIME: Duration = Duration::from_secs(180);
 
-pub struct Quotas {
+pub(crate) struct Quotas {
     pub namespaces: u32,
     pub instances: u32,
 }
 
 /// `namespaces` counts the account's own.
-pub fn quotas(namespaces: usize, services: &Services, layout: &Layout, quotas: &Quotas) -> Finding {
+pub(crate) fn quotas(
+    namespaces: usize,
+    services: &Services,
+    layout: &Layout,
+    quotas: &Quotas,
+) -> Finding {
     let mut by_namespace: BTreeMap<_, usize> = BTreeMap::new();
     for (key, stored) in services {
         *by_namespace
@@ -72,7 +77,7 @@ pub fn quotas(namespaces: usize, services: &Services, layout: &Layout, quotas: &
 }
 
 /// `own` is absent if the cluster's identity is unknown. `leading` is how long our controller has led.
-pub fn feed(
+pub(crate) fn feed(
     feed: &Feed,
     own: Option<&Source>,
     settings: &ControllerSettings,
@@ -127,7 +132,7 @@ pub fn feed(
     }
 }
 
-pub fn peers(clusters: &[ClusterSummary], feed: &Feed, own: Option<&ClusterId>) -> Finding {
+pub(crate) fn peers(clusters: &[ClusterSummary], feed: &Feed, own: Option<&ClusterId>) -> Finding {
     let others: Vec<_> = clusters
         .iter()
         .filter(|cluster| Some(&cluster.id) != own)
@@ -168,7 +173,7 @@ pub fn peers(clusters: &[ClusterSummary], feed: &Feed, own: Option<&ClusterId>) 
 }
 
 /// `aws_controller_ran` is what this cluster shows, if that could be read.
-pub fn duplicate_ids(
+pub(crate) fn duplicate_ids(
     clusters: &[ClusterSummary],
     own: Option<&Source>,
     aws_controller_ran: Option<bool>,
@@ -230,7 +235,10 @@ pub fn duplicate_ids(
 }
 
 /// Pod ranges are not known, and may rightly be shared, so only equal addresses count as an overlap.
-pub fn addresses(services: &Services, own: Option<(&ClusterId, &BTreeSet<IpAddr>)>) -> Finding {
+pub(crate) fn addresses(
+    services: &Services,
+    own: Option<(&ClusterId, &BTreeSet<IpAddr>)>,
+) -> Finding {
     let mut users: BTreeMap<IpAddr, (BTreeSet<&ClusterId>, bool)> = BTreeMap::new();
     for Share {
         source, targets, ..

@@ -112,7 +112,7 @@ fn judge(image: &str, corefile: &str) -> Finding {
     }
 }
 
-pub async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
+pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
     let deployments = Api::<Deployment>::namespaced(kubernetes.client(), NAMESPACE);
     let config_maps = Api::<ConfigMap>::namespaced(kubernetes.client(), NAMESPACE);
     let read = tokio::try_join!(

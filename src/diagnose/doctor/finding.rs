@@ -6,7 +6,7 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Outcome {
+pub(crate) enum Outcome {
     Ok,
     /// It could not be checked, or does not apply.
     Skip,
@@ -16,7 +16,7 @@ pub enum Outcome {
 
 /// A warning or a failure cannot be made without a remedy.
 #[derive(Clone, Debug, Serialize)]
-pub struct Finding {
+pub(crate) struct Finding {
     pub result: Outcome,
     pub message: String,
     pub remedy: Option<String>,
@@ -31,24 +31,24 @@ impl Finding {
         }
     }
 
-    pub fn ok(message: impl Display) -> Self {
+    pub(crate) fn ok(message: impl Display) -> Self {
         Self::new(Outcome::Ok, message, None)
     }
 
-    pub fn skip(message: impl Display) -> Self {
+    pub(crate) fn skip(message: impl Display) -> Self {
         Self::new(Outcome::Skip, message, None)
     }
 
-    pub fn warn(message: impl Display, remedy: impl Display) -> Self {
+    pub(crate) fn warn(message: impl Display, remedy: impl Display) -> Self {
         Self::new(Outcome::Warn, message, Some(remedy.to_string()))
     }
 
-    pub fn fail(message: impl Display, remedy: impl Display) -> Self {
+    pub(crate) fn fail(message: impl Display, remedy: impl Display) -> Self {
         Self::new(Outcome::Fail, message, Some(remedy.to_string()))
     }
 
     /// For what is expected at this point, such as before an installation.
-    pub fn only_warn_if(mut self, expected: bool) -> Self {
+    pub(crate) fn only_warn_if(mut self, expected: bool) -> Self {
         if expected && self.result == Outcome::Fail {
             self.result = Outcome::Warn;
         }

@@ -19,14 +19,14 @@ use crate::model::{Layout, Mode, ServiceKey, printable};
 /// The holder of a Lease that was renewed longer ago has stopped.
 const LEASE_EXPIRY: Duration = Duration::from_secs(60);
 
-pub struct Leader {
+pub(crate) struct Leader {
     pub namespace: String,
     pub is_ours: bool,
     pub since: Duration,
 }
 
 /// Whoever holds one of these Leases now.
-pub fn leaders(leases: &[Lease], now: Timestamp) -> Vec<Leader> {
+pub(crate) fn leaders(leases: &[Lease], now: Timestamp) -> Vec<Leader> {
     let leader = |lease: &Lease| {
         let age =
             |time: Timestamp| Duration::try_from(now.duration_since(time)).unwrap_or_default();
@@ -48,7 +48,7 @@ pub fn leaders(leases: &[Lease], now: Timestamp) -> Vec<Leader> {
     leases.iter().filter_map(leader).collect()
 }
 
-pub fn crds(current: &BTreeSet<String>, old: &BTreeSet<String>, mode: Mode) -> Finding {
+pub(crate) fn crds(current: &BTreeSet<String>, old: &BTreeSet<String>, mode: Mode) -> Finding {
     let kinds = [
         (mode.exports(), "ServiceExport", "serviceexports"),
         (mode.imports(), "ServiceImport", "serviceimports"),
@@ -121,7 +121,7 @@ fn differences(installed: &ControllerDeployment, site: &Site) -> Vec<String> {
 }
 
 /// `installed` is `None` if Deployments cannot be read, as from within the pod.
-pub fn controller(
+pub(crate) fn controller(
     installed: Option<Option<&ControllerDeployment>>,
     leaders: &[Leader],
     site: &Site,
@@ -206,7 +206,7 @@ fn problem(export: &ExportObject) -> Option<&Condition> {
 }
 
 /// What the controller has reported of a call that IAM refused.
-pub fn denial(exports: &[(ServiceKey, ExportObject)]) -> Option<String> {
+pub(crate) fn denial(exports: &[(ServiceKey, ExportObject)]) -> Option<String> {
     let troubles = exports
         .iter()
         .filter_map(|(key, export)| Some((key, &problem(export)?.message)));
@@ -216,7 +216,7 @@ pub fn denial(exports: &[(ServiceKey, ExportObject)]) -> Option<String> {
         .map(|(key, message)| printable(&format!("the export {key} reports: {message}")))
 }
 
-pub fn exports(exports: &[(ServiceKey, ExportObject)]) -> Finding {
+pub(crate) fn exports(exports: &[(ServiceKey, ExportObject)]) -> Finding {
     let unhealthy = exports
         .iter()
         .filter_map(|(key, export)| match problem(export) {

@@ -18,9 +18,9 @@ use crate::model::ServiceKey;
 use crate::model::export::local::{ExportObject, SliceObject};
 
 /// The version that the AWS controller's CRDs have, and that CoreDNS reads.
-pub const OLD_API: &str = "multicluster.x-k8s.io/v1alpha1";
+pub(crate) const OLD_API: &str = "multicluster.x-k8s.io/v1alpha1";
 
-pub struct Local {
+pub(crate) struct Local {
     pub version: ReadResult<String>,
     pub uid: ReadResult<Arc<str>>,
     /// The resources and subresources of the controller's API version, and of the old one.
@@ -32,14 +32,14 @@ pub struct Local {
 }
 
 #[derive(Default)]
-pub struct Slices {
+pub(crate) struct Slices {
     /// Of the ready pods behind any Service here, exported or not.
     pub pod_addresses: BTreeSet<IpAddr>,
     pub by_aws_controller: usize,
 }
 
 impl Local {
-    pub async fn read(kubernetes: &Kubernetes, settings: &ControllerSettings) -> Self {
+    pub(crate) async fn read(kubernetes: &Kubernetes, settings: &ControllerSettings) -> Self {
         let client = kubernetes.client();
         let uid = async {
             let system = kubernetes.namespace("kube-system").await?;
@@ -78,7 +78,7 @@ impl Local {
         }
     }
 
-    pub fn unread(why: &ReadError) -> Self {
+    pub(crate) fn unread(why: &ReadError) -> Self {
         Self {
             version: Err(why.clone()),
             uid: Err(why.clone()),
@@ -90,7 +90,7 @@ impl Local {
     }
 
     /// By the evidence that the controller accepts. An error if some of it is unknown.
-    pub fn aws_controller_ran(&self, settings: &ControllerSettings) -> ReadResult<bool> {
+    pub(crate) fn aws_controller_ran(&self, settings: &ControllerSettings) -> ReadResult<bool> {
         if self
             .slices
             .as_ref()

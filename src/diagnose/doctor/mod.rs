@@ -45,7 +45,7 @@ struct Observations<'a> {
     takeover: bool,
 }
 
-pub async fn doctor(flags: &DoctorFlags) -> Result<ExitCode> {
+pub(crate) async fn doctor(flags: &DoctorFlags) -> Result<ExitCode> {
     print(flags.shared.output, run_checks(flags).await)
 }
 

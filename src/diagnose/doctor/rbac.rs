@@ -18,13 +18,13 @@ use crate::diagnose::deployment::ControllerDeployment;
 use crate::diagnose::kubernetes::{Kubernetes, ReadResult};
 use crate::diagnose::output::joined;
 
-pub const MCS: &str = "multicluster.x-k8s.io";
-pub const WATCH: &[&str] = &["list", "watch"];
+pub(crate) const MCS: &str = "multicluster.x-k8s.io";
+pub(crate) const WATCH: &[&str] = &["list", "watch"];
 
 /// A service account's namespace and name.
-pub type Account<'a> = (&'a str, &'a str);
+pub(crate) type Account<'a> = (&'a str, &'a str);
 
-pub fn rights(group: &str, resource: &str, verbs: &[&str]) -> Vec<ResourceAttributes> {
+pub(crate) fn rights(group: &str, resource: &str, verbs: &[&str]) -> Vec<ResourceAttributes> {
     let (resource, subresource) = resource
         .split_once('/')
         .map_or((resource, None), |(require_complete, part)| {
@@ -94,7 +94,7 @@ fn needed(
 
 /// The rights that an account lacks, in words; without an account, those that the caller lacks. A
 /// review stores nothing.
-pub async fn lacking(
+pub(crate) async fn lacking(
     kubernetes: &Kubernetes,
     account: Option<Account<'_>>,
     rights: &[ResourceAttributes],
@@ -163,7 +163,7 @@ pub async fn lacking(
 }
 
 /// Checks the Deployment's service account. Without a Deployment, it checks the caller's.
-pub async fn check(
+pub(crate) async fn check(
     kubernetes: &Kubernetes,
     installed: Option<&ControllerDeployment>,
     settings: &ControllerSettings,

@@ -11,7 +11,7 @@ use crate::diagnose::output::joined;
 use crate::diagnose::survey::{StoredService, Survey, SurveyError, survey};
 use crate::model::{Layout, Location, Priority, printable};
 
-pub struct Remote {
+pub(crate) struct Remote {
     pub region: String,
     pub account: Option<String>,
     pub layout: Layout,
@@ -27,7 +27,7 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub async fn read(context: &Context, aws: &Aws, access: &Access) -> Self {
+    pub(crate) async fn read(context: &Context, aws: &Aws, access: &Access) -> Self {
         let (deadline, clusterset) = (context.deadline, context.clusterset.as_ref().ok());
         let caller = async {
             let answer = deadline
@@ -121,7 +121,7 @@ impl Remote {
     }
 
     /// What kept something from being read, and is not about credentials, endpoints or permissions.
-    pub fn other_error(&self) -> Option<String> {
+    pub(crate) fn other_error(&self) -> Option<String> {
         let mut errors = self.errors();
         let error = errors.find(|error| !error.is_outage() && error.kind != ErrorKind::Throttled);
         let mut errors = self.survey.iter().flat_map(|survey| &survey.errors);
@@ -132,7 +132,7 @@ impl Remote {
             .or(slow.map(SurveyError::to_string))
     }
 
-    pub fn credentials(&self) -> Finding {
+    pub(crate) fn credentials(&self) -> Finding {
         let accepted = self.namespaces.is_ok() || self.discovery.is_ok();
         match (
             self.errors().find(|error| error.is_about_credentials()),
@@ -202,11 +202,11 @@ impl Remote {
         }
     }
 
-    pub fn control_endpoint(&self) -> Finding {
+    pub(crate) fn control_endpoint(&self) -> Finding {
         self.endpoint(false, "servicediscovery", "--cloud-map-endpoint")
     }
 
-    pub fn discovery_endpoint(&self) -> Finding {
+    pub(crate) fn discovery_endpoint(&self) -> Finding {
         self.endpoint(
             true,
             "data-servicediscovery",
@@ -215,7 +215,7 @@ impl Remote {
     }
 
     /// `reported` is a denial that the controller has met, which is the only evidence about writes.
-    pub fn permissions(&self, reported: Option<String>, exports: bool) -> Finding {
+    pub(crate) fn permissions(&self, reported: Option<String>, exports: bool) -> Finding {
         let policy = if exports {
             "config/iam/full.json"
         } else {

@@ -8,14 +8,14 @@ use crate::diagnose::context::Site;
 use crate::diagnose::output::{Report, counted, joined};
 
 #[derive(Serialize)]
-pub struct Check {
+pub(crate) struct Check {
     pub name: &'static str,
     #[serde(flatten)]
     pub finding: Finding,
 }
 
 #[derive(Serialize)]
-pub struct DoctorReport {
+pub(crate) struct DoctorReport {
     #[serde(flatten)]
     pub site: Site,
     pub checks: Vec<Check>,

@@ -21,7 +21,7 @@ use crate::model::{ClusterId, ClustersetId, Layout, ServiceKey, Source, Writer};
 
 /// What the AWS controller has in the cluster.
 #[derive(Default)]
-pub struct AwsControllerObjects {
+pub(crate) struct AwsControllerObjects {
     /// From the ClusterProperty objects, its only source of ids.
     identity: Option<(ClusterId, ClustersetId)>,
     exports: BTreeSet<ServiceKey>,
@@ -31,7 +31,7 @@ pub struct AwsControllerObjects {
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Preview {
+pub(crate) struct Preview {
     pub exports: usize,
     /// The AWS controller's instances under this cluster's id, by service.
     pub adopted_instances: BTreeMap<ServiceKey, usize>,
@@ -46,7 +46,7 @@ pub struct Preview {
 
 #[derive(Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Adoption {
+pub(crate) struct Adoption {
     pub name: ServiceKey,
     /// Absent for a headless import.
     pub kept_ip: Option<IpAddr>,
@@ -63,7 +63,7 @@ fn at_old_version<K: Resource<DynamicType = ()>>(kubernetes: &Kubernetes) -> Api
 }
 
 impl AwsControllerObjects {
-    pub async fn read(kubernetes: &Kubernetes) -> ReadResult<Self> {
+    pub(crate) async fn read(kubernetes: &Kubernetes) -> ReadResult<Self> {
         let (all, source) = (ListParams::default, IdentitySource::new(None, None));
         let (properties, exports, imports, services) = tokio::join!(
             read_properties(kubernetes, &source),
@@ -93,7 +93,12 @@ impl AwsControllerObjects {
     }
 
     /// Whether a takeover with these settings would find what the AWS controller wrote.
-    pub fn judge(&self, site: &Site, ran_here: bool, lease_namespace: Option<&str>) -> Finding {
+    pub(crate) fn judge(
+        &self,
+        site: &Site,
+        ran_here: bool,
+        lease_namespace: Option<&str>,
+    ) -> Finding {
         if let Some((cluster, clusterset)) = &self.identity
             && (site.cluster.as_ref() != Some(cluster)
                 || site.clusterset.as_ref() != Some(clusterset))
@@ -123,7 +128,12 @@ impl AwsControllerObjects {
         })
     }
 
-    pub fn preview(&self, cluster: &ClusterId, services: &Services, ran_here: bool) -> Preview {
+    pub(crate) fn preview(
+        &self,
+        cluster: &ClusterId,
+        services: &Services,
+        ran_here: bool,
+    ) -> Preview {
         let mut preview = Preview {
             exports: self.exports.len(),
             ..Preview::default()
@@ -182,7 +192,7 @@ impl AwsControllerObjects {
 }
 
 impl Preview {
-    pub fn lines(&self) -> Vec<String> {
+    pub(crate) fn lines(&self) -> Vec<String> {
         let instances = |all: &BTreeMap<ServiceKey, usize>| {
             format!(
                 "{} in {}",

@@ -35,7 +35,7 @@ struct Pruner<'a> {
     flags: &'a PruneFlags,
 }
 
-pub async fn prune(flags: &PruneFlags) -> Result<ExitCode> {
+pub(crate) async fn prune(flags: &PruneFlags) -> Result<ExitCode> {
     print(flags.shared.output, run(flags).await)
 }
 

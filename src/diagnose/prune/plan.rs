@@ -16,7 +16,7 @@ use crate::model::{
 
 /// An instance under the cluster's id, whether or not it can be imported.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ClusterInstance {
+pub(crate) struct ClusterInstance {
     pub id: String,
     pub writer: Writer,
     /// The AWS controller cannot see it.
@@ -24,7 +24,7 @@ pub struct ClusterInstance {
 }
 
 /// What `prune --cluster` was asked to remove.
-pub struct Selection<'a> {
+pub(crate) struct Selection<'a> {
     pub cluster: &'a ClusterId,
     pub clusterset: &'a ClustersetId,
     pub for_rollback: bool,
@@ -32,7 +32,7 @@ pub struct Selection<'a> {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Plan {
+pub(crate) struct Plan {
     pub instances: BTreeMap<ServiceKey, Vec<ClusterInstance>>,
     pub beacons: Vec<ClusterInstance>,
     pub notes: Vec<String>,
@@ -40,7 +40,7 @@ pub struct Plan {
 
 impl Selection<'_> {
     /// `None` if the instance is not the cluster's.
-    pub fn select(&self, raw: &RawInstance) -> Option<ClusterInstance> {
+    pub(crate) fn select(&self, raw: &RawInstance) -> Option<ClusterInstance> {
         let beacon = Beacon::decode(&raw.attributes)
             .ok()
             .map(|beacon| beacon.source());
@@ -72,7 +72,7 @@ impl Selection<'_> {
     }
 
     /// Several clusters may have had the id, so each writer is judged by its own beacon.
-    pub fn plan(
+    pub(crate) fn plan(
         &self,
         mut instances: BTreeMap<ServiceKey, Vec<ClusterInstance>>,
         feed: &Feed,
@@ -150,7 +150,7 @@ impl Selection<'_> {
 }
 
 /// The namespaces of ours that hold nothing but `to_delete`.
-pub fn emptied(
+pub(crate) fn emptied(
     namespaces: &[Arc<Namespace>],
     listed: &BTreeSet<Location>,
     to_delete: &BTreeSet<Location>,

@@ -29,7 +29,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const IN_USE_TIMEOUT: Duration = Duration::from_secs(20);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
-pub struct Remover<'a> {
+pub(crate) struct Remover<'a> {
     access: &'a Access,
     /// How long it goes on without progress.
     timeout: Duration,
@@ -40,7 +40,7 @@ pub struct Remover<'a> {
 }
 
 impl<'a> Remover<'a> {
-    pub fn new(access: &'a Access, timeout: Duration) -> Self {
+    pub(crate) fn new(access: &'a Access, timeout: Duration) -> Self {
         Self {
             access,
             timeout,
@@ -61,7 +61,7 @@ impl<'a> Remover<'a> {
     }
 
     /// Runs `remove` for each item and shows progress. Returns each item's outcome, in order.
-    pub async fn each<T>(
+    pub(crate) async fn each<T>(
         &self,
         what: &str,
         items: &[T],
@@ -147,7 +147,7 @@ impl<'a> Remover<'a> {
     }
 
     /// Each instance is read again first: the AWS controller may have taken its id since the plan.
-    pub async fn instances(
+    pub(crate) async fn instances(
         &self,
         location: &Location,
         planned: &[ClusterInstance],
@@ -259,14 +259,14 @@ impl<'a> Remover<'a> {
         }
     }
 
-    pub async fn service(&self, location: &Location) -> Result<()> {
+    pub(crate) async fn service(&self, location: &Location) -> Result<()> {
         let service = self.handle(location).await?;
         self.delete(DeleteService { service }, |()| None)
             .await
             .map(drop)
     }
 
-    pub async fn namespace(&self, namespace: &Namespace) -> Result<()> {
+    pub(crate) async fn namespace(&self, namespace: &Namespace) -> Result<()> {
         let handle = || namespace.handle().to_owned();
         let delete = || {
             self.delete(

@@ -9,7 +9,7 @@ use crate::diagnose::output::{Report, counted, joined};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Kind {
+pub(crate) enum Kind {
     Instances,
     Beacon,
     Service,
@@ -17,7 +17,7 @@ pub enum Kind {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Item {
+pub(crate) struct Item {
     pub kind: Kind,
     /// The name in Cloud Map: of a namespace, or of a namespace and a service.
     pub name: String,
@@ -28,7 +28,7 @@ pub struct Item {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct PruneReport {
+pub(crate) struct PruneReport {
     #[serde(flatten)]
     pub site: Site,
     pub dry_run: bool,
@@ -39,7 +39,7 @@ pub struct PruneReport {
 
 impl PruneReport {
     /// Records how the removal of the items of one kind went. Each cause of failure is reported once.
-    pub fn record_outcomes(&mut self, kind: Kind, outcomes: Vec<Result<(), String>>) {
+    pub(crate) fn record_outcomes(&mut self, kind: Kind, outcomes: Vec<Result<(), String>>) {
         let mut reported = BTreeSet::new();
         for (item, outcome) in self
             .items

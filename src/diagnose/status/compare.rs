@@ -19,7 +19,7 @@ use crate::model::import::routes::{Policy, groups};
 use crate::model::{ClusterId, LocalExport, Port, Writer, ZoneMap, printable};
 
 #[derive(Debug, Default, Serialize)]
-pub struct Comparison {
+pub(crate) struct Comparison {
     /// What this cluster has, in words.
     pub export: String,
     pub import: String,
@@ -32,7 +32,11 @@ pub struct Comparison {
 
 type Addresses = BTreeMap<ClusterId, BTreeSet<IpAddr>>;
 
-pub fn compare(here: &LocalObjects, stored: &StoredService, feed: Option<&Feed>) -> Comparison {
+pub(crate) fn compare(
+    here: &LocalObjects,
+    stored: &StoredService,
+    feed: Option<&Feed>,
+) -> Comparison {
     let mut comparison = Comparison::default();
     let local_export = here.export.as_ref().filter(|(object, _)| !object.deleting);
     let local_export = local_export.and_then(|(_, local_export)| local_export.as_ref().ok());

@@ -14,7 +14,7 @@ use crate::model::export::local::{
 use crate::model::import::objects::{ImportObject, ImportedSlice};
 use crate::model::{ClusterId, LocalExport, Mode, ServiceKey, Source, Writer, ZoneMap};
 
-pub struct LocalObjects {
+pub(crate) struct LocalObjects {
     pub source: Source,
     pub mode: Mode,
     /// `None` if the namespace does not exist.
@@ -29,7 +29,7 @@ fn values<T>(found: Vec<(ServiceKey, T)>) -> Vec<T> {
 }
 
 impl LocalObjects {
-    pub async fn read(
+    pub(crate) async fn read(
         kubernetes: &Kubernetes,
         cluster: ClusterId,
         settings: &ControllerSettings,

@@ -19,7 +19,7 @@ use crate::model::{Priority, ServiceKey};
 use local::LocalObjects;
 use report::{Detail, Overview};
 
-pub async fn status(flags: &StatusFlags) -> Result<ExitCode> {
+pub(crate) async fn status(flags: &StatusFlags) -> Result<ExitCode> {
     match &flags.service {
         Some(key) => print(flags.shared.output, detail(flags, key).await),
         None => print(flags.shared.output, overview(flags).await),

@@ -11,7 +11,7 @@ use crate::diagnose::summary::{ClusterSummary, Exporter, Polling, ServiceSummary
 use crate::model::ServiceKey;
 
 #[derive(Serialize)]
-pub struct Overview {
+pub(crate) struct Overview {
     #[serde(flatten)]
     pub site: Site,
     pub polling: Polling,
@@ -21,7 +21,7 @@ pub struct Overview {
 }
 
 #[derive(Serialize)]
-pub struct Detail {
+pub(crate) struct Detail {
     #[serde(flatten)]
     pub site: Site,
     pub name: ServiceKey,

@@ -14,7 +14,7 @@ const NAMED_FOR: Duration = Duration::from_secs(10);
 const MAX_NAMED: usize = 150;
 
 /// Where the writing stands.
-pub struct Remaining<'a> {
+pub(crate) struct Remaining<'a> {
     /// This cluster's instances, once the writes that were sent have landed.
     pub outcome: Vec<&'a Arc<Instance>>,
     pub has_pending: bool,
@@ -28,7 +28,7 @@ pub struct Remaining<'a> {
 }
 
 #[derive(Debug, Default)]
-pub struct Announcing {
+pub(crate) struct Announcing {
     /// An earlier leader may have registered instances that our reads do not show.
     may_miss_earlier_writes: bool,
     /// Wanted endpoints that importers may hold, and that Cloud Map lacks.
@@ -38,7 +38,7 @@ pub struct Announcing {
 }
 
 impl Announcing {
-    pub fn new(within_startup_lag: bool) -> Self {
+    pub(crate) fn new(within_startup_lag: bool) -> Self {
         Self {
             may_miss_earlier_writes: within_startup_lag,
             ..Self::default()
@@ -46,7 +46,7 @@ impl Announcing {
     }
 
     /// A deregistration of an instance with these endpoints was accepted, or may have been.
-    pub fn deregistered(&mut self, keys: impl Iterator<Item = EndpointKey>, now: Instant) {
+    pub(crate) fn deregistered(&mut self, keys: impl Iterator<Item = EndpointKey>, now: Instant) {
         // Importers of release 0.1.0 would otherwise keep them for as long as anything is being added.
         self.may_miss_earlier_writes = false;
         keys.for_each(|key| self.withdraw(key, now));
@@ -58,7 +58,7 @@ impl Announcing {
     }
 
     /// The announcement to make, if there is news.
-    pub fn next(
+    pub(crate) fn next(
         &mut self,
         remaining: Remaining,
         now: Instant,

@@ -9,7 +9,7 @@ use crate::model::conditions::{
 };
 use crate::model::import::merge::Conflict;
 
-pub fn invalid_export(invalid: Invalid) -> Vec<ConditionUpdate> {
+pub(crate) fn invalid_export(invalid: Invalid) -> Vec<ConditionUpdate> {
     let (reason, message) = match invalid {
         Invalid::NoService => (
             "NoService",
@@ -37,7 +37,7 @@ pub fn invalid_export(invalid: Invalid) -> Vec<ConditionUpdate> {
 }
 
 /// `conflicts` is `None` while the other clusters' exports are unknown.
-pub fn valid_export(
+pub(crate) fn valid_export(
     existing: &[Condition],
     progress: &Progress,
     local: &LocalExport,

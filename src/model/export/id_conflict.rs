@@ -92,7 +92,7 @@ impl IdConflict {
     }
 }
 
-pub fn explain_duplicate(id: &ClusterId, uid: &str) -> String {
+pub(crate) fn explain_duplicate(id: &ClusterId, uid: &str) -> String {
     format!(
         "Duplicate cluster id: \"{id}\" is already used by the cluster whose kube-system namespace has the UID {uid}, so \
          nothing is exported from here. Give this cluster another id or, if it replaces that one, run \

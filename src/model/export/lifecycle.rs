@@ -11,12 +11,12 @@ use crate::model::view::View;
 use crate::model::{ClusterId, LocalExport};
 
 /// Progress in Cloud Map causes a reconcile, but an outage that keeps a service waiting does not.
-pub const PROGRESS_CHECK_INTERVAL: Duration = Duration::from_secs(10);
+pub(crate) const PROGRESS_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 const FAILURE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// After this a namespace may go without its instances; they are then withdrawn as orphans.
 const MAX_NAMESPACE_DELAY: Duration = Duration::from_secs(30);
 
-pub fn requeue_after(progress: &Progress, deleting: bool) -> Option<Duration> {
+pub(crate) fn requeue_after(progress: &Progress, deleting: bool) -> Option<Duration> {
     match progress {
         Progress::Done => None,
         Progress::Failed(_) if !deleting => Some(FAILURE_CHECK_INTERVAL),
@@ -26,7 +26,7 @@ pub fn requeue_after(progress: &Progress, deleting: bool) -> Option<Duration> {
 
 /// What to do with the finalizer of a deleted export.
 #[derive(Debug, PartialEq)]
-pub enum Finalize {
+pub(crate) enum Finalize {
     /// Remove it: the instances are gone.
     Withdrawn,
     /// Remove it, although instances may be left, so that the namespace can be deleted.
@@ -37,7 +37,7 @@ pub enum Finalize {
 }
 
 /// `namespace_blocked` is for how long the export has blocked the deletion of its namespace.
-pub fn finalize(progress: &Progress, namespace_blocked: Duration) -> Finalize {
+pub(crate) fn finalize(progress: &Progress, namespace_blocked: Duration) -> Finalize {
     match progress {
         Progress::Done => Finalize::Withdrawn,
         _ if namespace_blocked >= MAX_NAMESPACE_DELAY => Finalize::GiveUp,
@@ -50,7 +50,7 @@ pub fn finalize(progress: &Progress, namespace_blocked: Duration) -> Finalize {
 }
 
 /// The conflicts between this cluster's export and the others. `None` while it is too early to say.
-pub fn conflicts(
+pub(crate) fn conflicts(
     cluster: &ClusterId,
     local: &LocalExport,
     view: &View,
@@ -70,7 +70,10 @@ pub fn conflicts(
 }
 
 /// Those of `new` whose status or message is not in `old`.
-pub fn changed_conditions<'a>(old: &[Condition], new: &'a [Condition]) -> Vec<&'a Condition> {
+pub(crate) fn changed_conditions<'a>(
+    old: &[Condition],
+    new: &'a [Condition],
+) -> Vec<&'a Condition> {
     let changed = new.iter().filter(|new| {
         find(old, &new.kind)
             .is_none_or(|old| (old.status, &old.message) != (new.status, &new.message))
@@ -79,7 +82,7 @@ pub fn changed_conditions<'a>(old: &[Condition], new: &'a [Condition]) -> Vec<&'
 }
 
 /// Whether a condition deserves a warning Event.
-pub fn needs_attention(condition: &Condition) -> bool {
+pub(crate) fn needs_attention(condition: &Condition) -> bool {
     match (
         condition.kind.as_str(),
         condition.status == ConditionStatus::True,

@@ -13,7 +13,7 @@ use crate::model::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct ExportObject {
+pub(crate) struct ExportObject {
     pub uid: Arc<str>,
     pub generation: Option<i64>,
     pub created_millis: i64,
@@ -28,7 +28,7 @@ pub struct ExportObject {
 }
 
 impl ExportObject {
-    pub fn has_finalizer(&self) -> bool {
+    pub(crate) fn has_finalizer(&self) -> bool {
         self.finalizers
             .iter()
             .any(|finalizer| finalizer == marks::FINALIZER)
@@ -36,7 +36,7 @@ impl ExportObject {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum ServiceObject {
+pub(crate) enum ServiceObject {
     Exportable(Exportable),
     ExternalName,
     /// It is the derived Service of an import.
@@ -44,7 +44,7 @@ pub enum ServiceObject {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Exportable {
+pub(crate) struct Exportable {
     pub service_type: ServiceType,
     /// Each with its target port.
     pub ports: Box<[(Port, Arc<str>)]>,
@@ -54,10 +54,10 @@ pub struct Exportable {
 }
 
 /// A name, a protocol and, if it is valid, a number.
-pub type SlicePort = (Arc<str>, Protocol, Option<u16>);
+pub(crate) type SlicePort = (Arc<str>, Protocol, Option<u16>);
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct SliceObject {
+pub(crate) struct SliceObject {
     pub ports: Box<[SlicePort]>,
     pub endpoints: Box<[Endpoint]>,
     pub omissions: Omissions,
@@ -76,7 +76,7 @@ const COPYING_MANAGERS: [&str; 5] = [
 
 impl SliceObject {
     /// The tool that copied it from another cluster. Exported, its endpoints would outlive a drain there.
-    pub fn copied_by(&self, more_managers: &[String]) -> Option<&Arc<str>> {
+    pub(crate) fn copied_by(&self, more_managers: &[String]) -> Option<&Arc<str>> {
         self.manager.as_ref().filter(|manager| {
             let mut all = COPYING_MANAGERS
                 .into_iter()
@@ -88,7 +88,7 @@ impl SliceObject {
 
 /// Why a ServiceExport exports nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Invalid {
+pub(crate) enum Invalid {
     NoService,
     ExternalName,
     Derived,
@@ -96,7 +96,7 @@ pub enum Invalid {
 }
 
 /// What an export depends on besides its own objects.
-pub struct ExportContext<'a> {
+pub(crate) struct ExportContext<'a> {
     pub in_scope: bool,
     pub drained: bool,
     pub zones: &'a ZoneMap,
@@ -105,7 +105,7 @@ pub struct ExportContext<'a> {
 }
 
 /// Builds the export from a ServiceExport, its Service and that Service's slices.
-pub fn assemble<'a>(
+pub(crate) fn assemble<'a>(
     export: &ExportObject,
     service: Option<&ServiceObject>,
     slices: impl IntoIterator<Item = &'a SliceObject>,

@@ -12,7 +12,7 @@ use crate::model::{Endpoint, IpFamily, is_dns_label, is_label_value, printable};
 
 /// One part of an export that is left out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Omission {
+pub(crate) enum Omission {
     /// A slice of host names, by its name.
     FqdnSlice(Arc<str>),
     Address(Arc<str>),
@@ -101,10 +101,10 @@ impl fmt::Display for Omission {
 
 /// One example of each kind: the least, so that a message does not depend on the order of slices.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Omissions(Vec<Omission>);
+pub(crate) struct Omissions(Vec<Omission>);
 
 impl Omissions {
-    pub fn add(&mut self, new: Omission) {
+    pub(crate) fn add(&mut self, new: Omission) {
         match self
             .0
             .iter_mut()
@@ -116,12 +116,12 @@ impl Omissions {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Omission> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Omission> {
         self.0.iter()
     }
 
     /// The endpoint without its unusable details, or `None` if its address is unusable.
-    pub fn check_endpoint(&mut self, mut endpoint: Endpoint) -> Option<Endpoint> {
+    pub(crate) fn check_endpoint(&mut self, mut endpoint: Endpoint) -> Option<Endpoint> {
         if !Endpoint::is_routable(endpoint.address) {
             self.add(Omission::Address(endpoint.address.to_string().into()));
             return None;
@@ -136,7 +136,7 @@ impl Omissions {
     }
 
     /// Drops the ports and settings for which a reader would refuse the whole spec.
-    pub fn check_spec(&mut self, spec: &mut Spec) {
+    pub(crate) fn check_spec(&mut self, spec: &mut Spec) {
         for mut port in std::mem::take(&mut spec.ports) {
             if let Some(value) = port.app_protocol.take_if(|value| !is_qualified_name(value)) {
                 self.add(Omission::AppProtocol(value));

@@ -16,7 +16,7 @@ const MARGIN: Duration = Duration::from_secs(10);
 const STUCK: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum State {
+pub(crate) enum State {
     InFlight,
     /// With its operation's id, until that is known to have succeeded.
     Accepted(Option<String>),
@@ -25,7 +25,7 @@ pub enum State {
 }
 
 #[derive(Clone, Debug)]
-pub struct Pending {
+pub(crate) struct Pending {
     /// Absent for a deregistration.
     pub instance: Option<Arc<Instance>>,
     /// Its `CreatorRequestId`, for repeating it.
@@ -41,7 +41,7 @@ pub struct Pending {
 }
 
 #[derive(Debug, Default)]
-pub struct PendingWrites {
+pub(crate) struct PendingWrites {
     pending: BTreeMap<Arc<str>, Pending>,
     /// Ids whose operation never ended.
     abandoned: BTreeSet<Arc<str>>,
@@ -50,30 +50,30 @@ pub struct PendingWrites {
 }
 
 #[derive(Debug, Default)]
-pub struct Cleared {
+pub(crate) struct Cleared {
     /// The times of the local changes that discovery now shows.
     pub confirmed: Vec<Instant>,
     pub expired: usize,
 }
 
 impl PendingWrites {
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.pending.len()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.pending.is_empty()
     }
 
-    pub fn get(&self, id: &str) -> Option<&Pending> {
+    pub(crate) fn get(&self, id: &str) -> Option<&Pending> {
         self.pending.get(id)
     }
 
-    pub fn first_sent(&self) -> Option<Instant> {
+    pub(crate) fn first_sent(&self) -> Option<Instant> {
         self.pending.values().map(|pending| pending.sent).min()
     }
 
-    pub fn send(
+    pub(crate) fn send(
         &mut self,
         id: &Arc<str>,
         instance: Option<Arc<Instance>>,
@@ -101,14 +101,14 @@ impl PendingWrites {
         self.pending.insert(id.clone(), pending);
     }
 
-    pub fn answered(&mut self, id: &str, state: State) {
+    pub(crate) fn answered(&mut self, id: &str, state: State) {
         if let Some(pending) = self.pending.get_mut(id) {
             pending.state = state;
         }
     }
 
     /// The write was refused, or its operation failed.
-    pub fn failed(&mut self, id: &Arc<str>) {
+    pub(crate) fn failed(&mut self, id: &Arc<str>) {
         if let Some(failed) = self.pending.remove(id)
             && let Some(earlier) = failed.replaces
         {
@@ -117,7 +117,7 @@ impl PendingWrites {
     }
 
     /// Drops what `shown`, the instances of a read made at `read`, confirm or prove lost.
-    pub fn clear(&mut self, shown: &[Arc<Instance>], read: Instant) -> Cleared {
+    pub(crate) fn clear(&mut self, shown: &[Arc<Instance>], read: Instant) -> Cleared {
         let stamps: BTreeMap<&str, u64> = shown
             .iter()
             .map(|instance| (&*instance.id, instance.stamp))
@@ -149,7 +149,7 @@ impl PendingWrites {
     }
 
     /// The write whose operation should be asked about next, and when.
-    pub fn next_to_ask(&self) -> Option<(Instant, &Arc<str>, &str)> {
+    pub(crate) fn next_to_ask(&self) -> Option<(Instant, &Arc<str>, &str)> {
         let running = self
             .pending
             .iter()
@@ -160,14 +160,14 @@ impl PendingWrites {
         running.min()
     }
 
-    pub fn is_operation(&self, id: &str, operation: &str) -> bool {
+    pub(crate) fn is_operation(&self, id: &str, operation: &str) -> bool {
         self.get(id).is_some_and(
             |pending| matches!(&pending.state, State::Accepted(Some(own)) if own == operation),
         )
     }
 
     /// `succeeded` is `None` if Cloud Map could not tell.
-    pub fn asked(&mut self, id: &str, succeeded: Option<bool>, now: Instant) {
+    pub(crate) fn asked(&mut self, id: &str, succeeded: Option<bool>, now: Instant) {
         let Some(pending) = self.pending.get_mut(id) else {
             return;
         };
@@ -188,12 +188,12 @@ impl PendingWrites {
     }
 
     /// Endpoints whose registration may yet land, although it is no longer waited for.
-    pub fn given_up(&self) -> impl Iterator<Item = &EndpointKey> {
+    pub(crate) fn given_up(&self) -> impl Iterator<Item = &EndpointKey> {
         self.given_up.keys()
     }
 
     /// Ids that no new instance may take.
-    pub fn unusable_ids(&self) -> BTreeSet<Arc<str>> {
+    pub(crate) fn unusable_ids(&self) -> BTreeSet<Arc<str>> {
         self.deregistrations()
             .map(|(id, _)| id)
             .chain(&self.abandoned)
@@ -201,21 +201,21 @@ impl PendingWrites {
             .collect()
     }
 
-    pub fn accepted_deregistrations(&self) -> BTreeSet<Arc<str>> {
+    pub(crate) fn accepted_deregistrations(&self) -> BTreeSet<Arc<str>> {
         self.deregistrations()
             .filter(|(_, state)| matches!(state, State::Accepted(_)))
             .map(|(id, _)| id.clone())
             .collect()
     }
 
-    pub fn uncertain_deregistrations(&self) -> impl Iterator<Item = &Arc<str>> {
+    pub(crate) fn uncertain_deregistrations(&self) -> impl Iterator<Item = &Arc<str>> {
         self.deregistrations()
             .filter(|(_, state)| **state == State::Uncertain)
             .map(|(id, _)| id)
     }
 
     /// The instances that there will be once every write has landed.
-    pub fn outcome<'a>(
+    pub(crate) fn outcome<'a>(
         &'a self,
         shown: &'a [Arc<Instance>],
     ) -> impl Iterator<Item = &'a Arc<Instance>> {
@@ -229,7 +229,7 @@ impl PendingWrites {
         )
     }
 
-    pub fn owned<'a>(
+    pub(crate) fn owned<'a>(
         &'a self,
         shown: &'a [Arc<Instance>],
         suspect: impl Fn(&Instance) -> bool,

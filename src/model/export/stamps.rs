@@ -8,24 +8,24 @@ use crate::model::format::Instance;
 const HEAD_START_MILLIS: u64 = 2000;
 
 #[derive(Debug)]
-pub struct Stamps {
+pub(crate) struct Stamps {
     first: u64,
     last: u64,
 }
 
 impl Stamps {
-    pub fn starting_at(now: u64) -> Self {
+    pub(crate) fn starting_at(now: u64) -> Self {
         let first = now + HEAD_START_MILLIS;
         Self { first, last: first }
     }
 
     /// The least that the next stamp can be.
-    pub fn peek(&self, now: u64) -> u64 {
+    pub(crate) fn peek(&self, now: u64) -> u64 {
         self.last.saturating_add(1).max(now)
     }
 
     /// A stamp above this leader's others and above those of `stored`, whatever the clocks say.
-    pub fn take(&mut self, stored: &[Arc<Instance>], now: u64) -> u64 {
+    pub(crate) fn take(&mut self, stored: &[Arc<Instance>], now: u64) -> u64 {
         // `last` ignores `stored`, so that one damaged stamp does not raise every other service's.
         self.last = self.peek(now);
         let above = stored
@@ -35,7 +35,7 @@ impl Stamps {
     }
 
     /// Whether an earlier leader wrote it.
-    pub fn is_inherited(&self, instance: &Instance) -> bool {
+    pub(crate) fn is_inherited(&self, instance: &Instance) -> bool {
         (1..self.first).contains(&instance.stamp)
     }
 }

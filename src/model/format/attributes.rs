@@ -98,7 +98,7 @@ pub(super) fn controller_version() -> String {
 }
 
 /// Adds what others had put on the instance, as far as Cloud Map's limits allow.
-pub fn keep_foreign(attributes: &mut Attributes, foreign: &[(String, String)]) {
+pub(crate) fn keep_foreign(attributes: &mut Attributes, foreign: &[(String, String)]) {
     for (key, value) in foreign {
         if attributes.len() < MAX_ATTRIBUTES
             && size(attributes) + key.len() + value.len() <= MAX_TOTAL
@@ -108,7 +108,7 @@ pub fn keep_foreign(attributes: &mut Attributes, foreign: &[(String, String)]) {
     }
 }
 
-pub fn foreign(attributes: &Attributes) -> Vec<(String, String)> {
+pub(crate) fn foreign(attributes: &Attributes) -> Vec<(String, String)> {
     let added = attributes
         .iter()
         .filter(|(key, _)| !is_digested(key) && *key != CONTROLLER);
@@ -122,20 +122,20 @@ fn is_digested(key: &str) -> bool {
 }
 
 /// Over the attributes as stored, so that releases which understand different fields agree on it.
-pub fn fingerprint(id: &str, attributes: &Attributes) -> u64 {
+pub(crate) fn fingerprint(id: &str, attributes: &Attributes) -> u64 {
     let digested = attributes.iter().filter(|(key, _)| is_digested(key));
     stable_hash(std::iter::once(id).chain(digested.flat_map(|(key, value)| [key.as_str(), value])))
 }
 
 /// 0 for an instance without one.
-pub fn stamp(attributes: &Attributes) -> u64 {
+pub(crate) fn stamp(attributes: &Attributes) -> u64 {
     attributes
         .get(STAMP)
         .and_then(|stamp| stamp.parse().ok())
         .unwrap_or(0)
 }
 
-pub fn belongs_to(attributes: &Attributes, clusterset: &ClustersetId) -> bool {
+pub(crate) fn belongs_to(attributes: &Attributes, clusterset: &ClustersetId) -> bool {
     let named = attributes
         .get(CLUSTERSET)
         .or_else(|| attributes.get(HIDDEN_CLUSTERSET));
@@ -143,7 +143,7 @@ pub fn belongs_to(attributes: &Attributes, clusterset: &ClustersetId) -> bool {
 }
 
 /// Whether the AWS controller's queries pass over the instance.
-pub fn is_hidden(attributes: &Attributes) -> bool {
+pub(crate) fn is_hidden(attributes: &Attributes) -> bool {
     !attributes.contains_key(CLUSTERSET)
 }
 

@@ -17,8 +17,8 @@ const FORMAT: &str = "1";
 /// What remains of an instance's 5,000 characters beside the longest other attributes.
 pub(super) const CHANGES_ROOM: usize = 4000;
 /// The most full namespaces that a beacon names.
-pub const MAX_FULL: usize = 4;
-pub const HEARTBEAT: Duration = Duration::from_secs(15);
+pub(crate) const MAX_FULL: usize = 4;
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(15);
 
 const FORMAT_KEY: &str = "MCS_BEACON";
 const UID: &str = "MCS_UID";
@@ -89,7 +89,7 @@ impl ServiceHash {
 }
 
 /// The heartbeat of a cluster that has this TTL.
-pub fn interval_for(cluster_ttl: Duration) -> Duration {
+pub(crate) fn interval_for(cluster_ttl: Duration) -> Duration {
     if cluster_ttl.is_zero() {
         HEARTBEAT
     } else {
@@ -99,11 +99,11 @@ pub fn interval_for(cluster_ttl: Duration) -> Duration {
 
 /// Adds the writer's time, in Unix milliseconds. It spares `status` and `doctor` the wait for a
 /// heartbeat. No controller reads it, and nothing is removed by it.
-pub fn set_written(attributes: &mut Attributes, now: u64) {
+pub(crate) fn set_written(attributes: &mut Attributes, now: u64) {
     attributes.insert(WRITTEN.into(), now.to_string());
 }
 
-pub fn written(attributes: &Attributes) -> Option<u64> {
+pub(crate) fn written(attributes: &Attributes) -> Option<u64> {
     attributes.get(WRITTEN)?.parse().ok()
 }
 

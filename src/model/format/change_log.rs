@@ -12,7 +12,7 @@ use crate::model::ServiceKey;
 const FEW_WITHDRAWALS: usize = 8;
 
 #[derive(Debug, Default)]
-pub struct ChangeLog {
+pub(crate) struct ChangeLog {
     waiting: VecDeque<Change>,
     /// With their numbers.
     recent: VecDeque<(u64, Change)>,
@@ -42,7 +42,7 @@ impl Change {
 
 impl ChangeLog {
     /// `is_new` says that this cluster had no instance in the service before.
-    pub fn push(&mut self, key: &ServiceKey, announcement: Announcement, is_new: bool) {
+    pub(crate) fn push(&mut self, key: &ServiceKey, announcement: Announcement, is_new: bool) {
         let waiting = self.waiting.iter().position(|change| change.key == *key);
         let is_new = is_new || waiting.is_some_and(|index| self.waiting[index].is_new);
         let replaces_new = self
@@ -65,13 +65,13 @@ impl ChangeLog {
         }
     }
 
-    pub fn has_waiting(&self) -> bool {
+    pub(crate) fn has_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
 
     /// Moves waiting changes into the beacon. They take at most half of its room, so that a reader
     /// who misses one write has no gap. If they do not all fit, they go without their names.
-    pub fn fill(&mut self, beacon: &mut Beacon) {
+    pub(crate) fn fill(&mut self, beacon: &mut Beacon) {
         let mut room = CHANGES_ROOM / 2;
         if self.waiting.iter().map(Change::length).sum::<usize>() > room {
             self.waiting

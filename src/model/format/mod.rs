@@ -1,8 +1,8 @@
 //! What is stored in Cloud Map. docs/formats.md specifies it. Only this folder knows how endpoints
 //! map to instances; start at `seam`.
 
-pub mod attributes;
-pub mod beacon;
+pub(crate) mod attributes;
+pub(crate) mod beacon;
 
 mod change_log;
 mod digest;
@@ -18,13 +18,15 @@ mod spec_text;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub use change_log::ChangeLog;
-pub use digest::{Announcement, Digest, Tag};
-pub use instance::{Content, Instance, MAX_INSTANCES, RawInstance};
-pub use instances::record::claimed_source;
-pub use namespace_filter::NamespaceFilter;
-pub use plan::{Limits, Owned, Write};
-pub use read_context::{FeedTrust, Outcome, ReadContext};
-pub use seam::{Format, Reader};
-pub use snapshot::Snapshot;
-pub use spec_text::make_exportable;
+pub(crate) use change_log::ChangeLog;
+pub use digest::Announcement;
+pub(crate) use digest::{Digest, Tag};
+pub(crate) use instance::{Content, Instance};
+pub use instance::{MAX_INSTANCES, RawInstance};
+pub(crate) use instances::record::claimed_source;
+pub(crate) use namespace_filter::NamespaceFilter;
+pub(crate) use plan::{Limits, Owned, Write};
+pub(crate) use read_context::{FeedTrust, Outcome, ReadContext};
+pub(crate) use seam::{Format, Reader};
+pub(crate) use snapshot::Snapshot;
+pub(crate) use spec_text::make_exportable;

@@ -9,7 +9,7 @@ use crate::model::{EndpointKey, Priority};
 
 /// An instance of ours, as it will be once the writes under way have landed.
 #[derive(Clone, Copy, Debug)]
-pub struct Owned<'a> {
+pub(crate) struct Owned<'a> {
     pub id: &'a Arc<str>,
     /// Absent if it is damaged.
     pub content: Option<&'a Content>,
@@ -23,7 +23,7 @@ pub struct Owned<'a> {
     pub suspect: bool,
 }
 
-pub struct Limits<'a> {
+pub(crate) struct Limits<'a> {
     pub id_prefix: &'a str,
     /// How many more instances the quotas allow.
     pub room: usize,
@@ -40,7 +40,7 @@ pub struct Limits<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Write {
+pub(crate) struct Write {
     pub priority: Priority,
     pub id: Arc<str>,
     /// Absent for a deregistration.
@@ -50,7 +50,7 @@ pub struct Write {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Plan {
+pub(crate) struct Plan {
     /// Most urgent first.
     pub writes: Vec<Write>,
     /// Endpoints that the quotas leave no room for.
@@ -60,7 +60,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 }

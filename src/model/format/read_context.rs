@@ -17,7 +17,7 @@ pub enum FeedTrust {
     Silent,
 }
 
-pub struct ReadContext<'a> {
+pub(crate) struct ReadContext<'a> {
     /// When the read was sent. A slow answer is that much older than `now`.
     pub began: Instant,
     pub now: Instant,
@@ -29,7 +29,7 @@ pub struct ReadContext<'a> {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Outcome {
+pub(crate) struct Outcome {
     pub changed: bool,
     /// The read is older than an earlier one, or its revision is not that of its instances.
     pub out_of_order: bool,

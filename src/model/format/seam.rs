@@ -16,13 +16,18 @@ use crate::model::{EndpointKey, LocalExport, Share, Source};
 
 /// The format that this cluster writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub(crate) enum Format {
     Instances,
 }
 
 impl Format {
     /// The writes that turn `stored` into `wanted`, which is `None` to withdraw the export.
-    pub fn plan(self, wanted: Option<&LocalExport>, stored: &[Owned], limits: &Limits) -> Plan {
+    pub(crate) fn plan(
+        self,
+        wanted: Option<&LocalExport>,
+        stored: &[Owned],
+        limits: &Limits,
+    ) -> Plan {
         match self {
             Self::Instances => diff::plan(wanted, stored, limits),
         }
@@ -31,7 +36,7 @@ impl Format {
 
 /// Combines the successive reads of one Cloud Map service.
 #[derive(Clone, Debug)]
-pub enum Reader {
+pub(crate) enum Reader {
     Instances(Settled),
 }
 
@@ -42,46 +47,46 @@ impl Default for Reader {
 }
 
 impl Reader {
-    pub fn take_in(&mut self, read: &Snapshot, context: &ReadContext) -> Outcome {
+    pub(crate) fn take_in(&mut self, read: &Snapshot, context: &ReadContext) -> Outcome {
         let Self::Instances(settled) = self;
         settled.take_in(read, context)
     }
 
-    pub fn announce(&mut self, source: &Source, announcement: Announcement, now: Instant) {
+    pub(crate) fn announce(&mut self, source: &Source, announcement: Announcement, now: Instant) {
         let Self::Instances(settled) = self;
         settled.announce(source, announcement, now);
     }
 
     /// Forgets clusters that left long enough ago.
-    pub fn forget_departed(&mut self) {
+    pub(crate) fn forget_departed(&mut self) {
         let Self::Instances(settled) = self;
         settled.forget_departed();
     }
 
-    pub fn shares(&self) -> Vec<Share> {
+    pub(crate) fn shares(&self) -> Vec<Share> {
         let Self::Instances(settled) = self;
         settled.shares()
     }
 
-    pub fn instances_of(&self, source: &Source) -> Vec<Arc<Instance>> {
+    pub(crate) fn instances_of(&self, source: &Source) -> Vec<Arc<Instance>> {
         let Self::Instances(settled) = self;
         settled.instances_of(source).cloned().collect()
     }
 
     /// Whether instances have been announced that no read has shown yet.
-    pub fn is_expecting(&self) -> bool {
+    pub(crate) fn is_expecting(&self) -> bool {
         let Self::Instances(settled) = self;
         settled.is_expecting()
     }
 
     /// This cluster's endpoints whose instances somebody else has lately deleted.
-    pub fn lost(&self) -> BTreeSet<EndpointKey> {
+    pub(crate) fn lost(&self) -> BTreeSet<EndpointKey> {
         let Self::Instances(settled) = self;
         settled.lost().into_iter().cloned().collect()
     }
 
     /// The ids that may yet disappear.
-    pub fn uncertain_ids(&self) -> BTreeSet<Arc<str>> {
+    pub(crate) fn uncertain_ids(&self) -> BTreeSet<Arc<str>> {
         let Self::Instances(settled) = self;
         settled.uncertain_ids()
     }

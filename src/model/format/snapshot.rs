@@ -9,7 +9,7 @@ use super::instances::record::{Decoder, Record};
 use crate::model::{ClustersetId, Identity, Share, Source, Writer};
 
 #[derive(Clone, Debug, Default)]
-pub struct Snapshot {
+pub(crate) struct Snapshot {
     pub revision: Option<i64>,
     /// Each source's instances, by id.
     pub instances: BTreeMap<Source, Vec<Arc<Instance>>>,
@@ -20,7 +20,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// `own` lets this cluster recognise damaged instances of its own, so that it can mend them.
-    pub fn decode(
+    pub(crate) fn decode(
         raw: &[RawInstance],
         revision: Option<i64>,
         clusterset: &ClustersetId,
@@ -74,13 +74,13 @@ impl Snapshot {
     }
 
     /// The instances that no cluster of this clusterset wrote.
-    pub fn foreign(&self) -> usize {
+    pub(crate) fn foreign(&self) -> usize {
         let ours: usize = self.instances.values().map(Vec::len).sum();
         self.total.saturating_sub(ours)
     }
 
     /// What this one read shows of each source.
-    pub fn shares(&self) -> Vec<Share> {
+    pub(crate) fn shares(&self) -> Vec<Share> {
         let sources = self.instances.iter();
         sources
             .map(|(source, instances)| share_of(source, instances))

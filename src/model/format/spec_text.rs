@@ -16,7 +16,7 @@ const MAX_DECODED: usize = 64 * 1024;
 /// Up to here a spec stays readable in the AWS console.
 const LONGEST_PLAIN: usize = 900;
 
-pub fn encode(uid: &str, published: &Published) -> String {
+pub(crate) fn encode(uid: &str, published: &Published) -> String {
     format!(
         "{FORMAT};{uid};{};{}",
         published.counter,
@@ -34,7 +34,7 @@ fn payload(spec: &Spec) -> String {
 }
 
 /// The writer's UID, which every format keeps in second place, and the spec if it can be read.
-pub fn decode(text: &str) -> (Option<&str>, Option<Published>) {
+pub(crate) fn decode(text: &str) -> (Option<&str>, Option<Published>) {
     let mut fields = text.splitn(4, ';');
     let format = fields.next().filter(|format| format.parse::<u32>().is_ok());
     let uid = format
@@ -73,7 +73,7 @@ fn fits(spec: &Spec) -> bool {
 }
 
 /// Drops what cannot be exported, and says so. The rest goes out, so that endpoints stay current.
-pub fn make_exportable(spec: &mut Spec) -> Option<String> {
+pub(crate) fn make_exportable(spec: &mut Spec) -> Option<String> {
     let mut invalid = Vec::new();
     invalid.extend(
         spec.labels

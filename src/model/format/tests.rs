@@ -1,5 +1,5 @@
 //! Tests of what clusters and releases exchange through Cloud Map. docs/formats.md specifies it.
 
-pub mod fixtures;
+pub(crate) mod fixtures;
 mod golden;
 mod properties;

@@ -7,7 +7,7 @@ use super::objects::Existing;
 use crate::model::IpFamily;
 
 #[derive(Clone, Default)]
-pub struct Capabilities {
+pub(crate) struct Capabilities {
     pub accepted_families: BTreeSet<IpFamily>,
     pub refused_families: BTreeSet<IpFamily>,
     /// Values of `trafficDistribution` that are newer than this cluster.
@@ -17,7 +17,7 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    pub fn learn_from(&mut self, existing: &Existing) {
+    pub(crate) fn learn_from(&mut self, existing: &Existing) {
         let ips = existing.services.iter().flat_map(|service| &service.ips);
         self.accepted_families
             .extend(ips.map(|ip| IpFamily::of(*ip)));
@@ -27,7 +27,7 @@ impl Capabilities {
     }
 
     /// A family to probe for, unless one of these is known to work.
-    pub fn untried(&self, families: &[IpFamily]) -> Option<IpFamily> {
+    pub(crate) fn untried(&self, families: &[IpFamily]) -> Option<IpFamily> {
         let mut families = families.iter().copied();
         if families
             .clone()

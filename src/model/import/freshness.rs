@@ -20,13 +20,17 @@ fn max_stamp(view: &View, cluster: &ClusterId) -> Option<u64> {
 }
 
 /// Whether `view` may be older than an import that has `cluster`'s writes up to `stamp`.
-pub fn may_predate(view: &View, cluster: &ClusterId, stamp: u64) -> bool {
+pub(crate) fn may_predate(view: &View, cluster: &ClusterId, stamp: u64) -> bool {
     view.within_startup_lag() && max_stamp(view, cluster).is_none_or(|newest| newest < stamp)
 }
 
 /// Whether `cluster`'s `slice` may have a write that `view` lacks, although the stamps agree: one
 /// that landed after a later one.
-pub fn may_miss_a_late_write(view: &View, cluster: &ClusterId, slice: &ImportedSlice) -> bool {
+pub(crate) fn may_miss_a_late_write(
+    view: &View,
+    cluster: &ClusterId,
+    slice: &ImportedSlice,
+) -> bool {
     let content = &slice.content;
     if !view.within_startup_lag()
         || slice.stamp == 0

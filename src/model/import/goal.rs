@@ -13,7 +13,7 @@ use crate::model::view::View;
 use crate::model::{ClusterId, KeyFilter, Liveness, LocalExport, Origin, Port, Share, Source};
 
 /// What is known of one service, apart from the import's own objects.
-pub struct ImportInputs<'a> {
+pub(crate) struct ImportInputs<'a> {
     pub cluster: &'a ClusterId,
     /// What this cluster exports. It replaces our instances, so it stays current without Cloud Map.
     pub local: Option<&'a LocalExport>,
@@ -30,7 +30,7 @@ pub struct ImportInputs<'a> {
 }
 
 #[derive(Debug)]
-pub enum Goal {
+pub(crate) enum Goal {
     /// Too little is known to change anything.
     Wait,
     /// No cluster exports the service.
@@ -78,7 +78,7 @@ fn remote_sources(inputs: &ImportInputs, existing: &Existing) -> Vec<(ClusterId,
 }
 
 /// Whether the view may be older than what an earlier leader made of the import.
-pub fn is_behind(inputs: &ImportInputs, existing: &Existing) -> bool {
+pub(crate) fn is_behind(inputs: &ImportInputs, existing: &Existing) -> bool {
     let sources = remote_sources(inputs, existing);
     let misses_a_late_write = |view: &View, slice: &ImportedSlice| {
         let is_its_source =
@@ -98,7 +98,7 @@ pub fn is_behind(inputs: &ImportInputs, existing: &Existing) -> bool {
 }
 
 /// What the import should be now.
-pub fn goal(
+pub(crate) fn goal(
     inputs: &ImportInputs,
     existing: &Existing,
     filter: &KeyFilter,

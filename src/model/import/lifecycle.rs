@@ -12,10 +12,10 @@ const DELETION_DELAY: Duration = Duration::from_secs(5);
 /// A namespace that Cloud Map reports missing may only be lagging.
 const DELETION_DELAY_WITHOUT_NAMESPACE: Duration = Duration::from_secs(15);
 /// A read that changes nothing causes no reconcile, so waiting for one means checking this often.
-pub const READ_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+pub(crate) const READ_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// An import that has lost all our labels and annotations is still ours if it owns a Service of ours.
-pub fn reclaim(mut existing: Existing) -> Existing {
+pub(crate) fn reclaim(mut existing: Existing) -> Existing {
     let services = &existing.services;
     if let Some(import) = &mut existing.import
         && import.manager == Manager::Other
@@ -28,7 +28,7 @@ pub fn reclaim(mut existing: Existing) -> Existing {
     existing
 }
 
-pub fn only_ours(mut existing: Existing) -> Existing {
+pub(crate) fn only_ours(mut existing: Existing) -> Existing {
     existing
         .import
         .take_if(|import| import.manager != Manager::Us);
@@ -40,7 +40,10 @@ pub fn only_ours(mut existing: Existing) -> Existing {
 }
 
 /// The time until the first of these spare Services is due for deletion.
-pub fn next_retirement(times: impl Iterator<Item = Timestamp>, now: Timestamp) -> Option<Duration> {
+pub(crate) fn next_retirement(
+    times: impl Iterator<Item = Timestamp>,
+    now: Timestamp,
+) -> Option<Duration> {
     let wait = Duration::try_from(times.min()?.duration_since(now)).unwrap_or_default();
     // An edit can put that time beyond what a timer holds.
     Some(wait.clamp(READ_CHECK_INTERVAL, Duration::from_secs(3600)))
@@ -48,7 +51,7 @@ pub fn next_retirement(times: impl Iterator<Item = Timestamp>, now: Timestamp) -
 
 /// An import whose service no cluster exports. Its endpoints are removed at once.
 #[derive(Clone, Copy)]
-pub struct Unexported {
+pub(crate) struct Unexported {
     pub since: Instant,
     /// Instances are announced but not visible yet, or ours are still being withdrawn.
     pub writes_pending: bool,
@@ -58,7 +61,7 @@ pub struct Unexported {
 
 /// What becomes of the ServiceImport and its Service.
 #[derive(Debug, PartialEq)]
-pub enum WindDown {
+pub(crate) enum WindDown {
     /// Keep them, and start the delay anew.
     AwaitWrites,
     /// Keep them for this long.
@@ -68,7 +71,7 @@ pub enum WindDown {
     Delete,
 }
 
-pub fn wind_down(import: &Unexported, now: Instant) -> WindDown {
+pub(crate) fn wind_down(import: &Unexported, now: Instant) -> WindDown {
     let due = match import.namespace_missing {
         true => import.since + DELETION_DELAY_WITHOUT_NAMESPACE,
         false => import.since + DELETION_DELAY,
@@ -85,7 +88,7 @@ pub fn wind_down(import: &Unexported, now: Instant) -> WindDown {
 }
 
 /// Why an import with these slices is unhealthy, as a label of the `unhealthy_objects` metric.
-pub fn endpoint_problem(slices: &[Arc<ImportedSlice>]) -> Option<&'static str> {
+pub(crate) fn endpoint_problem(slices: &[Arc<ImportedSlice>]) -> Option<&'static str> {
     let contents = slices.iter().map(|slice| &slice.content);
     let mut serving = contents
         .filter(|slice| slice.endpoints.iter().any(|held| held.endpoint.ready))

@@ -11,7 +11,7 @@ use crate::model::{
 
 /// One cluster's export.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Export {
+pub(crate) struct Export {
     pub cluster: ClusterId,
     pub spec: Arc<Spec>,
     /// False if `spec` is inferred from plain attributes, which say nothing of routing or labels.
@@ -24,7 +24,7 @@ pub struct Export {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Member {
+pub(crate) struct Member {
     pub target: Target,
     /// Its cluster is stale or drained.
     pub stale_or_drained: bool,
@@ -33,7 +33,7 @@ pub struct Member {
 }
 
 impl Export {
-    pub fn local(cluster: &ClusterId, export: &LocalExport) -> Self {
+    pub(crate) fn local(cluster: &ClusterId, export: &LocalExport) -> Self {
         let stale_or_drained = export.spec.drained || export.spec.cluster_drained;
         Self {
             cluster: cluster.clone(),
@@ -56,7 +56,7 @@ impl Export {
 
     /// One export for each cluster id. `was_stale` is the previous leader's verdict, which holds
     /// until the cluster's beacon is seen to change.
-    pub fn remote<'a>(
+    pub(crate) fn remote<'a>(
         shares: impl IntoIterator<Item = &'a Share>,
         was_stale: impl Fn(&ClusterId) -> bool,
     ) -> Vec<Self> {
@@ -186,7 +186,7 @@ fn union_of_ports<'a>(ports: impl IntoIterator<Item = &'a Port>) -> Vec<Port> {
 
 /// What clients see of a service, in every cluster.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Shape {
+pub(crate) struct Shape {
     pub service_type: ServiceType,
     pub ports: Vec<Port>,
     pub families: Vec<IpFamily>,
@@ -194,7 +194,7 @@ pub struct Shape {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Conflict {
+pub(crate) struct Conflict {
     pub reason: &'static str,
     pub field: &'static str,
     pub winner: ClusterId,
@@ -203,7 +203,7 @@ pub struct Conflict {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Merged {
+pub(crate) struct Merged {
     pub shape: Shape,
     pub labels: Metadata,
     pub annotations: Metadata,
@@ -212,7 +212,7 @@ pub struct Merged {
 }
 
 /// `None` if nobody exports the service.
-pub fn merge(exports: &[Export]) -> Option<Merged> {
+pub(crate) fn merge(exports: &[Export]) -> Option<Merged> {
     let mut by_age: Vec<&Export> = exports.iter().collect();
     by_age.sort_by_key(|export| (export.spec.created, &export.cluster));
     let oldest = by_age.first()?;

@@ -1,14 +1,14 @@
 //! Decides what an import's objects should be.
 
-pub mod capabilities;
+pub(crate) mod capabilities;
 mod freshness;
-pub mod goal;
-pub mod lifecycle;
-pub mod merge;
-pub mod objects;
-pub mod optional_fields;
-pub mod origin;
-pub mod plan;
-pub mod routes;
-pub mod slices;
-pub mod write_backoff;
+pub(crate) mod goal;
+pub(crate) mod lifecycle;
+pub(crate) mod merge;
+pub(crate) mod objects;
+pub(crate) mod optional_fields;
+pub(crate) mod origin;
+pub(crate) mod plan;
+pub(crate) mod routes;
+pub(crate) mod slices;
+pub(crate) mod write_backoff;

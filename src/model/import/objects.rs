@@ -12,14 +12,14 @@ use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 /// Who made an object, by its labels.
-pub enum Manager {
+pub(crate) enum Manager {
     Us,
     AwsController,
     Other,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct ImportObject {
+pub(crate) struct ImportObject {
     pub uid: Arc<str>,
     pub manager: Manager,
     pub deleting: bool,
@@ -32,14 +32,14 @@ pub struct ImportObject {
 }
 
 impl ImportObject {
-    pub fn origin(&self) -> Option<&str> {
+    pub(crate) fn origin(&self) -> Option<&str> {
         self.annotations
             .iter()
             .find(|(key, _)| key == marks::ORIGIN)
             .map(|(_, origin)| origin.as_str())
     }
 
-    pub fn ips(&self) -> Vec<IpAddr> {
+    pub(crate) fn ips(&self) -> Vec<IpAddr> {
         self.spec
             .iter()
             .flat_map(|spec| &spec.ips)
@@ -50,7 +50,7 @@ impl ImportObject {
 
 /// The fields of a derived Service that we decide.
 #[derive(Clone, Debug, PartialEq)]
-pub struct ServiceContent {
+pub(crate) struct ServiceContent {
     /// The UID of the import.
     pub owner: Arc<str>,
     pub ports: Vec<Port>,
@@ -61,7 +61,7 @@ pub struct ServiceContent {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct DerivedService {
+pub(crate) struct DerivedService {
     pub name: Arc<str>,
     pub uid: Arc<str>,
     pub manager: Manager,
@@ -76,7 +76,7 @@ pub struct DerivedService {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SliceEndpoint {
+pub(crate) struct SliceEndpoint {
     pub endpoint: Endpoint,
     /// The zone that it is hinted for, by this cluster's name.
     pub hint: Option<Arc<str>>,
@@ -84,7 +84,7 @@ pub struct SliceEndpoint {
 
 /// The fields of an imported slice that we decide.
 #[derive(Clone, Debug, PartialEq)]
-pub struct SliceContent {
+pub(crate) struct SliceContent {
     /// The UID of the import.
     pub owner: Arc<str>,
     /// The derived Service's name.
@@ -99,7 +99,7 @@ pub struct SliceContent {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct ImportedSlice {
+pub(crate) struct ImportedSlice {
     pub name: Arc<str>,
     pub uid: Arc<str>,
     pub manager: Manager,
@@ -112,19 +112,19 @@ pub struct ImportedSlice {
 
 /// Everything that this cluster has of one import. Services and slices of other managers are left out.
 #[derive(Clone, Debug, Default)]
-pub struct Existing {
+pub(crate) struct Existing {
     pub import: Option<Arc<ImportObject>>,
     pub services: Vec<Arc<DerivedService>>,
     pub slices: Vec<Arc<ImportedSlice>>,
 }
 
 impl Existing {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.import.is_none() && self.services.is_empty() && self.slices.is_empty()
     }
 
     /// The clusters that the import has endpoints from, each with a stamp that it is known to reflect.
-    pub fn sources(&self) -> Vec<(ClusterId, u64)> {
+    pub(crate) fn sources(&self) -> Vec<(ClusterId, u64)> {
         let listed = self
             .import
             .iter()
@@ -140,7 +140,7 @@ impl Existing {
     }
 
     /// Whether the slices mark the cluster as stale.
-    pub fn was_stale(&self, cluster: &ClusterId) -> bool {
+    pub(crate) fn was_stale(&self, cluster: &ClusterId) -> bool {
         self.slices
             .iter()
             .any(|slice| slice.content.stale && slice.content.cluster.as_ref() == Some(cluster))
@@ -148,7 +148,7 @@ impl Existing {
 }
 
 impl Shape {
-    pub fn from_spec(spec: &ServiceImportSpec) -> Self {
+    pub(crate) fn from_spec(spec: &ServiceImportSpec) -> Self {
         let port = |port: &ServiceImportPort| {
             Port::from_fields(
                 port.name.as_deref(),
@@ -178,7 +178,7 @@ impl Shape {
         }
     }
 
-    pub fn to_spec(&self, ips: &[IpAddr], families: &[IpFamily]) -> ServiceImportSpec {
+    pub(crate) fn to_spec(&self, ips: &[IpAddr], families: &[IpFamily]) -> ServiceImportSpec {
         let port = |port: &Port| ServiceImportPort {
             name: Some(port.name.to_string()).filter(|name| !name.is_empty()),
             protocol: Some(port.protocol.as_str().into()),
@@ -203,14 +203,14 @@ impl Shape {
 
 /// The labels and annotations that we set on an import.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct ImportMetadata {
+pub(crate) struct ImportMetadata {
     pub labels: Metadata,
     pub annotations: Metadata,
 }
 
 impl ImportMetadata {
     /// Exported keys never replace the labels and annotations that show who manages the import.
-    pub fn new(
+    pub(crate) fn new(
         labels: &Metadata,
         annotations: &Metadata,
         admits: impl Fn(&str) -> bool,
@@ -261,7 +261,7 @@ impl ImportMetadata {
     }
 
     /// Picks what we set out of everything that an import has.
-    pub fn ours_among(mut labels: Metadata, mut annotations: Metadata) -> Self {
+    pub(crate) fn ours_among(mut labels: Metadata, mut annotations: Metadata) -> Self {
         let list = |mark: &str| annotations.get(mark).cloned().unwrap_or_default();
         let (label_keys, annotation_keys) = (
             list(marks::EXPORTED_LABELS),
@@ -276,7 +276,7 @@ impl ImportMetadata {
         }
     }
 
-    pub fn of(import: &ImportObject) -> Self {
+    pub(crate) fn of(import: &ImportObject) -> Self {
         Self {
             labels: import.labels.iter().cloned().collect(),
             annotations: import.annotations.iter().cloned().collect(),

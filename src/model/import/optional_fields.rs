@@ -20,7 +20,7 @@ fn app_protocol_in<'a>(shape: &'a Shape, port: &Port) -> Option<&'a Arc<str>> {
 }
 
 /// The value of the annotation, unless no optional field is set.
-pub fn set_fields(content: &ServiceContent) -> Option<String> {
+pub(crate) fn set_fields(content: &ServiceContent) -> Option<String> {
     let distribution = content.routing.traffic_distribution.iter();
     let ports = content
         .ports
@@ -32,7 +32,7 @@ pub fn set_fields(content: &ServiceContent) -> Option<String> {
 }
 
 /// `existing` without the values that others have given to fields which `desired` leaves unset.
-pub fn without_foreign_values(existing: &Existing, desired: &Shape) -> Existing {
+pub(crate) fn without_foreign_values(existing: &Existing, desired: &Shape) -> Existing {
     let mut existing = existing.clone();
     // Release 0.1.0 wrote no annotation, but it set the same values on the import.
     let spec = existing

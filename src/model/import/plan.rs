@@ -26,7 +26,7 @@ use crate::model::{ClusterId, IpFamily, Port, ServiceKey, conditions};
 const UNNAMED_PORT: &str = "mcs-unnamed";
 
 #[derive(Clone, Debug)]
-pub struct DesiredImport {
+pub(crate) struct DesiredImport {
     pub shape: Shape,
     pub metadata: ImportMetadata,
     pub clusters: Vec<ClusterId>,
@@ -38,7 +38,7 @@ pub struct DesiredImport {
 }
 
 /// The time, the settings, and what this cluster's API server accepts.
-pub struct PlanContext<'a> {
+pub(crate) struct PlanContext<'a> {
     pub now: Timestamp,
     pub takeover_grace: Duration,
     /// Families that this cluster has refused.
@@ -50,7 +50,7 @@ pub struct PlanContext<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub(crate) enum Step {
     /// Creates the import, or changes `old`.
     PutImport {
         old: Option<Arc<ImportObject>>,
@@ -86,7 +86,7 @@ pub enum Step {
 }
 
 /// `attempt` rises while a user's Service has the name.
-pub fn derived_name(key: &ServiceKey, attempt: u32) -> String {
+pub(crate) fn derived_name(key: &ServiceKey, attempt: u32) -> String {
     format!(
         "derived-{}",
         short_hash([key.as_str(), &attempt.to_string()])
@@ -107,7 +107,7 @@ fn delete_service(service: &DerivedService) -> Option<Step> {
     })
 }
 
-pub fn remove_endpoints(existing: &Existing) -> Vec<Step> {
+pub(crate) fn remove_endpoints(existing: &Existing) -> Vec<Step> {
     existing
         .slices
         .iter()
@@ -116,7 +116,7 @@ pub fn remove_endpoints(existing: &Existing) -> Vec<Step> {
 }
 
 /// The import goes last, so that a crash leaves nothing that the next start cannot find.
-pub fn remove_all(existing: &Existing) -> Vec<Step> {
+pub(crate) fn remove_all(existing: &Existing) -> Vec<Step> {
     let mut steps = remove_endpoints(existing);
     steps.extend(
         existing
@@ -132,7 +132,11 @@ pub fn remove_all(existing: &Existing) -> Vec<Step> {
 }
 
 /// The next writes, in order. The status is written once no other write is left, or one was refused.
-pub fn plan(desired: &DesiredImport, existing: &Existing, context: &PlanContext) -> Vec<Step> {
+pub(crate) fn plan(
+    desired: &DesiredImport,
+    existing: &Existing,
+    context: &PlanContext,
+) -> Vec<Step> {
     let shape = &desired.shape;
     let headless = shape.service_type == ServiceType::Headless;
     let published_ips = existing

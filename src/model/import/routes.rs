@@ -11,7 +11,7 @@ use crate::model::{ClusterId, Endpoint, IpFamily, Port, ZoneMap};
 
 /// Endpoints that can share a slice.
 #[derive(Clone, Debug, PartialEq)]
-pub struct EndpointGroup {
+pub(crate) struct EndpointGroup {
     pub cluster: ClusterId,
     pub family: IpFamily,
     /// With the endpoints' port numbers.
@@ -21,7 +21,7 @@ pub struct EndpointGroup {
     pub stamp: u64,
 }
 
-pub struct Policy<'a> {
+pub(crate) struct Policy<'a> {
     pub failover_min_share: f64,
     pub zones: &'a ZoneMap,
 }
@@ -50,7 +50,7 @@ impl Route<'_> {
 /// where other clusters can take their traffic.
 ///
 /// `kept` are slices that stay as they are. Their ready endpoints count too.
-pub fn groups(
+pub(crate) fn groups(
     shape: &Shape,
     exports: &[Export],
     kept: &[&ImportedSlice],

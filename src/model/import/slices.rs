@@ -8,10 +8,10 @@ use super::objects::{ImportedSlice, SliceContent, SliceEndpoint};
 use super::routes::EndpointGroup;
 use crate::model::names::short_hash;
 
-pub const MAX_ENDPOINTS: usize = 100;
+pub(crate) const MAX_ENDPOINTS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct SliceWrite {
+pub(crate) struct SliceWrite {
     pub name: Arc<str>,
     /// Absent for a new slice.
     pub uid: Option<Arc<str>>,
@@ -20,13 +20,13 @@ pub struct SliceWrite {
 }
 
 #[derive(Debug, Default)]
-pub struct SlicePlan<'a> {
+pub(crate) struct SlicePlan<'a> {
     pub writes: Vec<SliceWrite>,
     pub obsolete: Vec<&'a ImportedSlice>,
 }
 
 /// The import that owns the slices, and the derived Services that each get a copy of them.
-pub struct Parents<'a> {
+pub(crate) struct Parents<'a> {
     pub owner: &'a Arc<str>,
     pub services: &'a [Arc<str>],
     pub headless: bool,
@@ -34,7 +34,7 @@ pub struct Parents<'a> {
 
 /// The writes are independent: in whatever order they land or fail, no endpoint is missing
 /// meanwhile. One that moves stays in its old slice until a later plan finds it in the new one.
-pub fn plan<'a>(
+pub(crate) fn plan<'a>(
     parents: &Parents,
     groups: &[EndpointGroup],
     existing: &[&'a ImportedSlice],

@@ -25,13 +25,13 @@ const FORGET_AFTER: Duration = Duration::from_secs(30);
 
 /// Identifies a write by its object, the state that it starts from and the state that it asks for.
 #[derive(Clone)]
-pub struct WriteId {
+pub(crate) struct WriteId {
     object: String,
     fingerprint: u64,
 }
 
 impl WriteId {
-    pub fn of(step: &Step, existing: &Existing) -> Self {
+    pub(crate) fn of(step: &Step, existing: &Existing) -> Self {
         let (object, states) = match step {
             Step::PutImport {
                 old,
@@ -90,7 +90,7 @@ struct Attempts {
 
 /// The last write to each object, for as long as it may turn out not to last.
 #[derive(Default)]
-pub struct WriteBackoff(BTreeMap<(ServiceKey, String), Attempts>);
+pub(crate) struct WriteBackoff(BTreeMap<(ServiceKey, String), Attempts>);
 
 impl WriteBackoff {
     fn attempts(&self, key: &ServiceKey, write: &WriteId, now: Instant) -> Option<&Attempts> {
@@ -99,13 +99,18 @@ impl WriteBackoff {
     }
 
     /// How long the write must wait, if at all.
-    pub fn delay(&self, key: &ServiceKey, write: &WriteId, now: Instant) -> Option<Duration> {
+    pub(crate) fn delay(
+        &self,
+        key: &ServiceKey,
+        write: &WriteId,
+        now: Instant,
+    ) -> Option<Duration> {
         let next_at = self.attempts(key, write, now)?.next_at;
         (next_at > now).then(|| next_at - now)
     }
 
     /// Records a write that the API server has accepted.
-    pub fn record(&mut self, key: &ServiceKey, write: WriteId, now: Instant) {
+    pub(crate) fn record(&mut self, key: &ServiceKey, write: WriteId, now: Instant) {
         let count = self.attempts(key, &write, now).map_or(0, |last| last.count) + 1;
         let delay = count.checked_sub(ATTEMPTS_WITHOUT_DELAY);
         let delay = delay.map_or(Duration::ZERO, |index| DELAYS[index.min(DELAYS.len() - 1)]);
@@ -117,13 +122,13 @@ impl WriteBackoff {
         self.0.insert((key.clone(), write.object), attempts);
     }
 
-    pub fn forget_old(&mut self, now: Instant) {
+    pub(crate) fn forget_old(&mut self, now: Instant) {
         self.0.retain(|_, last| now < last.next_at + FORGET_AFTER);
     }
 }
 
 /// The message for the import's condition and Event.
-pub fn explain(step: &Step, write: &WriteId) -> String {
+pub(crate) fn explain(step: &Step, write: &WriteId) -> String {
     let fields = match step {
         Step::UpdateService { old, content } => service_fields(old, content),
         Step::PutImport {

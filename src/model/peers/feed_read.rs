@@ -9,13 +9,13 @@ use crate::model::{Identity, Source};
 
 /// This cluster's instances in the feed.
 #[derive(Clone, Debug, Default)]
-pub struct OwnBeacons {
+pub(crate) struct OwnBeacons {
     pub ids: Vec<String>,
     /// The newest that can be read, with its id.
     pub latest: Option<(String, Beacon)>,
 }
 
-pub struct FeedRead {
+pub(crate) struct FeedRead {
     pub own: OwnBeacons,
     /// The newest beacon of each cluster, this one included.
     pub beacons: Vec<Beacon>,
@@ -23,7 +23,7 @@ pub struct FeedRead {
 }
 
 impl FeedRead {
-    pub fn decode(instances: &[RawInstance], identity: &Identity) -> Self {
+    pub(crate) fn decode(instances: &[RawInstance], identity: &Identity) -> Self {
         let mut skipped = Vec::new();
         let mut newest: BTreeMap<Source, (&String, Beacon)> = BTreeMap::new();
         for RawInstance { id, attributes } in instances {

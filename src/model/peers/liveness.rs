@@ -300,7 +300,7 @@ fn changes_since(old: Option<&Beacon>, new: &Beacon) -> Vec<News> {
 }
 
 /// How long a beacon may stay unchanged. A cluster with a longer TTL than `ttl` writes it less often.
-pub fn silence_limit(beacon: &Beacon, ttl: Duration) -> Duration {
+pub(crate) fn silence_limit(beacon: &Beacon, ttl: Duration) -> Duration {
     ttl.max(2 * beacon.interval)
 }
 

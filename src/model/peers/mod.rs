@@ -4,6 +4,6 @@ mod feed_read;
 mod liveness;
 mod probe;
 
-pub use feed_read::{FeedRead, OwnBeacons};
-pub use liveness::{News, Peers};
-pub use probe::{Probe, ProbedPeer, watch_time};
+pub(crate) use feed_read::{FeedRead, OwnBeacons};
+pub(crate) use liveness::{News, Peers};
+pub(crate) use probe::{Probe, ProbedPeer, watch_time};

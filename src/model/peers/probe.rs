@@ -20,12 +20,12 @@ const MAX_SKEW: Duration = Duration::from_secs(30 * 60);
 const MAX_SKEW_OF_PEER: Duration = Duration::from_secs(90);
 
 /// How long a beacon must be seen unchanged to count as stale.
-pub fn watch_time(beacon: &Beacon) -> Duration {
+pub(crate) fn watch_time(beacon: &Beacon) -> Duration {
     silence_limit(beacon, Duration::ZERO) + MARGIN
 }
 
 #[derive(Clone, Debug)]
-pub struct ProbedPeer {
+pub(crate) struct ProbedPeer {
     pub beacon: Beacon,
     pub liveness: Liveness,
     /// Since its last write, by its writer's clock and ours.
@@ -33,7 +33,7 @@ pub struct ProbedPeer {
 }
 
 #[derive(Debug)]
-pub struct Probe {
+pub(crate) struct Probe {
     peers: Peers,
     trust_clocks: bool,
     results: BTreeMap<Source, ProbedPeer>,
@@ -41,7 +41,7 @@ pub struct Probe {
 
 impl Probe {
     /// With `trust_clocks`, the time of a beacon's last write decides the clear cases at once.
-    pub fn new(trust_clocks: bool) -> Self {
+    pub(crate) fn new(trust_clocks: bool) -> Self {
         Self {
             peers: Peers::new(Duration::ZERO),
             trust_clocks,
@@ -49,12 +49,12 @@ impl Probe {
         }
     }
 
-    pub fn results(&self) -> &BTreeMap<Source, ProbedPeer> {
+    pub(crate) fn results(&self) -> &BTreeMap<Source, ProbedPeer> {
         &self.results
     }
 
     /// Takes in one read: each beacon with the time of its write, in Unix milliseconds.
-    pub fn observe(
+    pub(crate) fn observe(
         &mut self,
         mut read: Vec<(Beacon, Option<u64>)>,
         now: Instant,

@@ -9,13 +9,13 @@ use crate::model::format::read_context::FeedTrust;
 use crate::model::{ABSENCE_TIMEOUT, MAX_LAG};
 
 /// Where reads come in order, an absence that lasts this long is not lag.
-pub const RECHECK_DELAY: Duration = Duration::from_secs(1);
+pub(crate) const RECHECK_DELAY: Duration = Duration::from_secs(1);
 /// Writes whose stamps are this close may land in either order.
 const TOGETHER_MILLIS: u64 = 1000;
 
 /// An instance that counts as present.
 #[derive(Clone, Debug)]
-pub struct Held {
+pub(crate) struct Held {
     pub instance: Arc<Instance>,
     /// When a read first showed it.
     pub since: Instant,
@@ -28,7 +28,7 @@ pub struct Held {
 }
 
 /// What is known about one instance that a read lacks.
-pub struct Absence {
+pub(crate) struct Absence {
     pub trust: FeedTrust,
     /// When the read was sent.
     pub read: Instant,
@@ -41,7 +41,7 @@ pub struct Absence {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub(crate) enum Verdict {
     Removed,
     /// It stays until its writer announces something.
     Kept,
@@ -49,7 +49,7 @@ pub enum Verdict {
     Undecided,
 }
 
-pub fn judge(held: &Held, absence: &Absence) -> Verdict {
+pub(crate) fn judge(held: &Held, absence: &Absence) -> Verdict {
     let missing_since = held.missing_since.unwrap_or(absence.read);
     let has_passed = |span: Duration, since: Instant| absence.read >= since + span;
     let is_removed = match absence.trust {
@@ -81,7 +81,7 @@ pub fn judge(held: &Held, absence: &Absence) -> Verdict {
 /// Whether `shown` has a newer write than `held`, but one that must count as an absence. Only a
 /// ready endpoint is ever given another's instance. So this one was marked as not ready by a new
 /// leader whose read did not show `held`, and which is about to register `held` again.
-pub fn is_blind_write(shown: &Instance, held: &Instance) -> bool {
+pub(crate) fn is_blind_write(shown: &Instance, held: &Instance) -> bool {
     held.record()
         .zip(shown.record())
         .is_some_and(|(before, after)| {

@@ -13,7 +13,7 @@ use crate::model::spec::{Published, Spec};
 use crate::model::{EndpointKey, IpFamily, LocalExport, Priority, Target};
 
 /// `wanted` is `None` to withdraw the export.
-pub fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> Plan {
+pub(crate) fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> Plan {
     let records = wanted
         .map(|export| records(export, owned, limits))
         .unwrap_or_default();

@@ -4,7 +4,7 @@ use super::record::Record;
 
 /// How many ready records each family has.
 #[derive(Clone, Copy, Default)]
-pub struct Families([usize; 2]);
+pub(crate) struct Families([usize; 2]);
 
 /// `None` unless it is a ready endpoint.
 fn family(record: &Record) -> Option<usize> {
@@ -13,33 +13,33 @@ fn family(record: &Record) -> Option<usize> {
 }
 
 impl Families {
-    pub fn of<'a>(records: impl Iterator<Item = &'a Record>) -> Self {
+    pub(crate) fn of<'a>(records: impl Iterator<Item = &'a Record>) -> Self {
         let mut families = Self::default();
         records.for_each(|record| families.add(record));
         families
     }
 
-    pub fn add(&mut self, record: &Record) {
+    pub(crate) fn add(&mut self, record: &Record) {
         if let Some(family) = family(record) {
             self.0[family] += 1;
         }
     }
 
-    pub fn remove(&mut self, record: &Record) {
+    pub(crate) fn remove(&mut self, record: &Record) {
         if let Some(family) = family(record) {
             self.0[family] -= 1;
         }
     }
 
     /// Whether replacing `old` with `new` would bring the families closer to even.
-    pub fn outnumbers(&self, old: &Record, new: &Record) -> bool {
+    pub(crate) fn outnumbers(&self, old: &Record, new: &Record) -> bool {
         family(old)
             .zip(family(new))
             .is_some_and(|(old, new)| self.0[old] > self.0[new] + 1)
     }
 
     /// Sorts records so that the family with fewer always comes next.
-    pub fn take_turns(mut self, records: Vec<Record>) -> impl Iterator<Item = Record> {
+    pub(crate) fn take_turns(mut self, records: Vec<Record>) -> impl Iterator<Item = Record> {
         let with_turn = |record: Record| {
             self.add(&record);
             (family(&record).map(|family| self.0[family]), record)

@@ -1,7 +1,7 @@
 //! The format with one Cloud Map instance for each address and port.
 
 mod absence;
-pub mod diff;
+pub(crate) mod diff;
 mod families;
-pub mod record;
-pub mod settle;
+pub(crate) mod record;
+pub(crate) mod settle;

@@ -52,7 +52,7 @@ impl Record {
 }
 
 /// `stamp` orders this write among the cluster's others.
-pub fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attributes {
+pub(crate) fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attributes {
     let mut attributes = Attributes::new();
     let mut put =
         |key: &str, value: &dyn ToString| attributes.insert(key.into(), value.to_string());
@@ -117,7 +117,7 @@ pub fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attributes {
 
 /// A service with DNS records refuses an instance without an address or a port. These are reserved
 /// for documentation, and readers of the record ignore them.
-pub fn pad_for_dns(attributes: &mut Attributes) {
+pub(crate) fn pad_for_dns(attributes: &mut Attributes) {
     if attributes.contains_key(PLACEHOLDER) {
         attributes.insert(IPV4.into(), "192.0.2.1".into());
         attributes.insert(IPV6.into(), "2001:db8::1".into());
@@ -128,7 +128,7 @@ pub fn pad_for_dns(attributes: &mut Attributes) {
 }
 
 /// Who an instance says wrote it, however damaged the rest of it is.
-pub fn claimed_source(attributes: &Attributes) -> Option<Source> {
+pub(crate) fn claimed_source(attributes: &Attributes) -> Option<Source> {
     let writer = match get_long(attributes, SPEC) {
         Some(text) => read_spec(&text).0,
         None if is_hidden(attributes) => Writer::Unknown,
@@ -140,12 +140,12 @@ pub fn claimed_source(attributes: &Attributes) -> Option<Source> {
 
 /// Decodes the instances of one service, reading each distinct spec once.
 #[derive(Default)]
-pub struct Decoder {
+pub(crate) struct Decoder {
     specs: BTreeMap<String, (Writer, Option<Arc<Published>>)>,
 }
 
 impl Decoder {
-    pub fn decode(&mut self, attributes: &Attributes) -> Result<(Source, Record), Flaw> {
+    pub(crate) fn decode(&mut self, attributes: &Attributes) -> Result<(Source, Record), Flaw> {
         if is_oversized(attributes) {
             return Err(Flaw::Size);
         }

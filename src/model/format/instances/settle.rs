@@ -16,7 +16,7 @@ use crate::model::{EndpointKey, MAX_LAG, REMOVAL_TIMEOUT, Share, Source};
 
 /// What the reads of one service add up to.
 #[derive(Clone, Debug, Default)]
-pub struct Settled {
+pub(crate) struct Settled {
     sources: Vec<SourceState>,
     /// The last read's revision, and how many instances it had.
     last: Option<(i64, usize)>,
@@ -67,7 +67,7 @@ impl Settled {
         &mut self.sources[index]
     }
 
-    pub fn announce(&mut self, source: &Source, announcement: Announcement, now: Instant) {
+    pub(crate) fn announce(&mut self, source: &Source, announcement: Announcement, now: Instant) {
         let (
             state,
             Announcement {
@@ -91,7 +91,7 @@ impl Settled {
             .extend(withdrawn.into_iter().map(|tag| (tag, (up_to, now))));
     }
 
-    pub fn take_in(&mut self, read: &Snapshot, context: &ReadContext) -> Outcome {
+    pub(crate) fn take_in(&mut self, read: &Snapshot, context: &ReadContext) -> Outcome {
         for source in read.instances.keys() {
             self.state(source);
         }
@@ -122,7 +122,7 @@ impl Settled {
         outcome
     }
 
-    pub fn shares(&self) -> Vec<Share> {
+    pub(crate) fn shares(&self) -> Vec<Share> {
         let share = |state: &SourceState| Share {
             max_stamp: state.max_stamp,
             has_shrunk: !state.tombstones.is_empty(),
@@ -131,7 +131,7 @@ impl Settled {
         self.sources.iter().map(share).collect()
     }
 
-    pub fn instances_of(&self, source: &Source) -> impl Iterator<Item = &Arc<Instance>> {
+    pub(crate) fn instances_of(&self, source: &Source) -> impl Iterator<Item = &Arc<Instance>> {
         let states = self
             .sources
             .iter()
@@ -140,18 +140,18 @@ impl Settled {
     }
 
     /// Whether instances have been announced that no read has shown yet.
-    pub fn is_expecting(&self) -> bool {
+    pub(crate) fn is_expecting(&self) -> bool {
         self.sources.iter().any(SourceState::is_expected)
     }
 
     /// This cluster's endpoints whose instances somebody else has lately deleted.
-    pub fn lost(&self) -> BTreeSet<&EndpointKey> {
+    pub(crate) fn lost(&self) -> BTreeSet<&EndpointKey> {
         let lost = self.sources.iter().flat_map(|state| &state.lost);
         lost.map(|(slot, _)| slot).collect()
     }
 
     /// The ids that may yet go: this cluster has lately deregistered them, or the last read differed.
-    pub fn uncertain_ids(&self) -> BTreeSet<Arc<str>> {
+    pub(crate) fn uncertain_ids(&self) -> BTreeSet<Arc<str>> {
         let deregistered = self.sources.iter().flat_map(|state| &state.deregistered);
         let held = self.sources.iter().flat_map(|state| &state.held);
         held.filter(|held| held.missing_since.is_some())
@@ -161,7 +161,7 @@ impl Settled {
     }
 
     /// Forgets clusters that left long enough ago.
-    pub fn forget_departed(&mut self) {
+    pub(crate) fn forget_departed(&mut self) {
         self.sources.retain(|state| {
             !state.held.is_empty()
                 || !state.tombstones.is_empty()

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-pub use crate::model::format::instances::record::Record;
+pub(crate) use crate::model::format::instances::record::Record;
 use crate::model::format::instances::record::encode;
 use crate::model::format::snapshot::share_of;
 use crate::model::format::{Content, Instance, RawInstance, Snapshot};
 use crate::model::spec::{Published, Spec};
 use crate::model::{Identity, LocalExport, Share, Target};
 
-pub fn record(spec: &Spec, counter: u64, target: Option<Target>) -> Record {
+pub(crate) fn record(spec: &Spec, counter: u64, target: Option<Target>) -> Record {
     Record {
         spec: Some(Arc::new(Published {
             counter,
@@ -24,7 +24,7 @@ pub fn record(spec: &Spec, counter: u64, target: Option<Target>) -> Record {
     }
 }
 
-pub fn instance(writer: &Identity, id: &str, record: Record, stamp: u64) -> Arc<Instance> {
+pub(crate) fn instance(writer: &Identity, id: &str, record: Record, stamp: u64) -> Arc<Instance> {
     let attributes = encode(writer, &record, stamp);
     Arc::new(Instance::new(
         id,
@@ -34,7 +34,11 @@ pub fn instance(writer: &Identity, id: &str, record: Record, stamp: u64) -> Arc<
 }
 
 /// Each record is written with this stamp.
-pub fn share(writer: &Identity, records: impl IntoIterator<Item = Record>, stamp: u64) -> Share {
+pub(crate) fn share(
+    writer: &Identity,
+    records: impl IntoIterator<Item = Record>,
+    stamp: u64,
+) -> Share {
     let one = |(id, record): (usize, Record)| instance(writer, &id.to_string(), record, stamp);
     share_of(
         &writer.source(),
@@ -43,7 +47,7 @@ pub fn share(writer: &Identity, records: impl IntoIterator<Item = Record>, stamp
 }
 
 /// What a reader makes of an export once all of it is stored.
-pub fn through_cloud_map(writer: &Identity, export: &LocalExport) -> Snapshot {
+pub(crate) fn through_cloud_map(writer: &Identity, export: &LocalExport) -> Snapshot {
     let targets = export.targets.iter().cloned().map(Some).chain([None]);
     let raw = targets.enumerate().map(|(id, target)| RawInstance {
         id: id.to_string(),

@@ -3,12 +3,12 @@
 use super::*;
 use crate::model::import::slices::MAX_ENDPOINTS;
 
-pub const GRACE: Duration = Duration::from_secs(600);
+pub(crate) const GRACE: Duration = Duration::from_secs(600);
 /// A change of type needs the most.
 const MAX_ROUNDS: usize = 5;
 
 #[derive(Default)]
-pub struct Cluster {
+pub(crate) struct Cluster {
     pub existing: Existing,
     pub unsupported: BTreeSet<IpFamily>,
     pub now: Timestamp,
@@ -16,7 +16,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn plan(&self, desired: &DesiredImport) -> Vec<Step> {
+    pub(crate) fn plan(&self, desired: &DesiredImport) -> Vec<Step> {
         let context = PlanContext {
             now: self.now,
             takeover_grace: GRACE,
@@ -28,7 +28,7 @@ impl Cluster {
     }
 
     /// Applies plans until one is empty, and returns what was written.
-    pub fn converge(&mut self, desired: &DesiredImport) -> Vec<&'static str> {
+    pub(crate) fn converge(&mut self, desired: &DesiredImport) -> Vec<&'static str> {
         let mut written = Vec::new();
         for _ in 0..=MAX_ROUNDS {
             let steps = self.plan(desired);
@@ -40,7 +40,7 @@ impl Cluster {
         panic!("it never ends: {written:?}");
     }
 
-    pub fn apply(&mut self, step: Step) -> &'static str {
+    pub(crate) fn apply(&mut self, step: Step) -> &'static str {
         self.serial += 1;
         let (serial, existing) = (self.serial, &mut self.existing);
         let new_uid: Arc<str> = serial.to_string().into();
@@ -134,15 +134,15 @@ impl Cluster {
         }
     }
 
-    pub fn import(&self) -> &ImportObject {
+    pub(crate) fn import(&self) -> &ImportObject {
         self.existing.import.as_ref().unwrap()
     }
 
-    pub fn reason(&self, condition: &str) -> Option<&str> {
+    pub(crate) fn reason(&self, condition: &str) -> Option<&str> {
         conditions::find(&self.import().status.conditions, condition).map(|found| &*found.reason)
     }
 
-    pub fn ready_addresses(&self) -> Vec<String> {
+    pub(crate) fn ready_addresses(&self) -> Vec<String> {
         let slices = self.existing.slices.iter();
         let endpoints = slices.flat_map(|slice| &slice.content.endpoints);
         let ready = endpoints.filter(|entry| entry.endpoint.ready);
@@ -151,7 +151,7 @@ impl Cluster {
     }
 
     /// Where kube-proxy would send each port of the Service. It matches ports by name.
-    pub fn routes(&self) -> BTreeSet<(crate::model::Protocol, u16, (IpAddr, u16))> {
+    pub(crate) fn routes(&self) -> BTreeSet<(crate::model::Protocol, u16, (IpAddr, u16))> {
         let mut routes = BTreeSet::new();
         let service = &self.existing.services[0];
         // It leaves a headless one to DNS, which takes the names of the import's ports.
