@@ -13,7 +13,7 @@ const NAMED_FOR: Duration = Duration::from_secs(10);
 /// The latest ones. They take under half of the room that one beacon has for new changes.
 const MAX_NAMED: usize = 150;
 
-/// Where the writing stands.
+/// What has been written of a service, and what has not.
 pub(crate) struct Remaining<'a> {
     /// This cluster's instances, once the writes that were sent have landed.
     pub outcome: Vec<&'a Arc<Instance>>,

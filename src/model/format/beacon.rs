@@ -24,7 +24,7 @@ const FORMAT_KEY: &str = "MCS_BEACON";
 const UID: &str = "MCS_UID";
 const CLAIMED: &str = "MCS_CLAIMED";
 const EPOCH: &str = "MCS_EPOCH";
-const BEAT: &str = "MCS_HEARTBEAT";
+const HEARTBEAT_KEY: &str = "MCS_HEARTBEAT";
 const INTERVAL: &str = "MCS_INTERVAL";
 const SEQUENCE: &str = "MCS_SEQUENCE";
 const FORGOTTEN: &str = "MCS_FORGOTTEN";
@@ -128,7 +128,7 @@ impl Beacon {
             (UID, self.uid.to_string()),
             (CLAIMED, self.claimed.to_string()),
             (EPOCH, self.epoch.to_string()),
-            (BEAT, self.heartbeat.to_string()),
+            (HEARTBEAT_KEY, self.heartbeat.to_string()),
             (INTERVAL, self.interval.as_millis().to_string()),
             (SEQUENCE, self.sequence.to_string()),
             (
@@ -193,7 +193,7 @@ impl Beacon {
                     .into(),
                 claimed: number(CLAIMED)?,
                 epoch: number(EPOCH)?,
-                heartbeat: number(BEAT)?,
+                heartbeat: number(HEARTBEAT_KEY)?,
                 interval: Duration::from_millis(number(INTERVAL)?).min(HEARTBEAT),
                 sequence: number(SEQUENCE)?,
                 forgotten,

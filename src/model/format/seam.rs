@@ -82,7 +82,7 @@ impl Reader {
     /// This cluster's endpoints whose instances somebody else has lately deleted.
     pub(crate) fn lost(&self) -> BTreeSet<EndpointKey> {
         let Self::Instances(settled) = self;
-        settled.lost().into_iter().cloned().collect()
+        settled.lost()
     }
 
     /// The ids that may yet disappear.

@@ -79,6 +79,12 @@ impl Snapshot {
         self.total.saturating_sub(ours)
     }
 
+    pub(super) fn has_id(&self, id: &str) -> bool {
+        let has =
+            |sorted: &Vec<Arc<Instance>>| sorted.binary_search_by(|one| (*one.id).cmp(id)).is_ok();
+        self.instances.values().any(has)
+    }
+
     /// What this one read shows of each source.
     pub(crate) fn shares(&self) -> Vec<Share> {
         let sources = self.instances.iter();

@@ -25,18 +25,19 @@ pub(crate) struct Held {
     pub missing_since: Option<Instant>,
     /// It was still its writer's [`MAX_LAG`] before this time, so a later removal will be announced.
     pub confirmed: Option<Instant>,
+    /// An announcement has named its endpoint as withdrawn.
+    pub withdrawn: bool,
 }
 
-/// What is known about one instance that a read lacks.
-pub(crate) struct Absence {
+/// What one read shows of one writer.
+pub(crate) struct Evidence {
     pub trust: FeedTrust,
     /// When the read was sent.
     pub read: Instant,
-    /// Its writer has said that it is gone.
-    pub announced: bool,
-    /// It looks like a removal, rather than like a deleted service or a write that landed late.
-    pub plausible: bool,
-    /// If reads come in order: when the read's newest instance was first shown, and its highest stamp.
+    pub revision: Option<i64>,
+    /// The stamp of an announcement whose digest it matches.
+    pub matched_stamp: Option<u64>,
+    /// If reads come in order: when its newest instance was first shown, and its highest stamp.
     pub newest: Option<(Instant, u64)>,
 }
 
@@ -49,26 +50,35 @@ pub(crate) enum Verdict {
     Undecided,
 }
 
-pub(crate) fn judge(held: &Held, absence: &Absence) -> Verdict {
-    let missing_since = held.missing_since.unwrap_or(absence.read);
-    let has_passed = |span: Duration, since: Instant| absence.read >= since + span;
-    let is_removed = match absence.trust {
-        // The writer's word.
-        _ if absence.announced => true,
-        // A live beacon would have announced it.
+/// `shown` is what the read has under the same id, if anything.
+pub(crate) fn judge(held: &Held, shown: Option<&Instance>, evidence: &Evidence) -> Verdict {
+    let stamp = held.instance.stamp;
+    let missing_since = held.missing_since.unwrap_or(evidence.read);
+    let has_passed = |span: Duration, since: Instant| evidence.read >= since + span;
+    let is_removed = match evidence.trust {
+        // 1. Its writer has announced it.
+        _ if evidence.matched_stamp >= Some(stamp.max(1)) => true,
+        _ if held.withdrawn && shown.is_none() => true,
+        // 2. A live beacon would have.
         FeedTrust::Followed(since) if held.confirmed >= Some(since + MAX_LAG) => {
             return Verdict::Kept;
         }
-        // The announcement may have been lost.
+        // 3. The announcement may have been lost.
         FeedTrust::Followed(since) => has_passed(ABSENCE_TIMEOUT, missing_since.max(since)),
-        // Nobody will announce it, so a read that cannot be older than the instance must do.
+        // 4. Nobody will announce it, so a read that cannot be older than the instance must do.
         FeedTrust::Own | FeedTrust::Silent => {
-            let is_as_new = absence.newest.is_some_and(|(since, stamp)| {
-                since >= held.since && stamp.saturating_add(TOGETHER_MILLIS) >= held.instance.stamp
+            // A deregistration raises the revision, and the AWS controller's writes have no stamp.
+            let looks_intended = match shown {
+                _ if evidence.trust == FeedTrust::Own => true,
+                None => evidence.revision.is_none() || evidence.revision > held.revision,
+                Some(shown) => shown.stamp == 0 || shown.stamp == stamp,
+            };
+            let is_as_new = evidence.newest.is_some_and(|(since, newest)| {
+                since >= held.since && newest.saturating_add(TOGETHER_MILLIS) >= stamp
             });
             let is_current = has_passed(MAX_LAG, held.since)
                 || is_as_new && has_passed(RECHECK_DELAY, missing_since);
-            absence.plausible && is_current || has_passed(ABSENCE_TIMEOUT, missing_since)
+            looks_intended && is_current || has_passed(ABSENCE_TIMEOUT, missing_since)
         }
     };
     if is_removed {

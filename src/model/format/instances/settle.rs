@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::absence::{Absence, Held, Verdict, is_blind_write, judge};
+use super::absence::{Evidence, Held, Verdict, is_blind_write, judge};
 use crate::model::format::digest::{Announcement, Digest, Tag};
 use crate::model::format::instance::Instance;
 use crate::model::format::read_context::{FeedTrust, Outcome, ReadContext};
@@ -17,190 +17,154 @@ use crate::model::{EndpointKey, MAX_LAG, REMOVAL_TIMEOUT, Share, Source};
 /// What the reads of one service add up to.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settled {
-    sources: Vec<SourceState>,
+    sources: Vec<(Source, SourceState)>,
     /// The last read's revision, and how many instances it had.
-    last: Option<(i64, usize)>,
-    /// When a read was last empty, with a revision that had fallen: the service had been deleted.
-    wiped: Option<Instant>,
+    last: Option<(Option<i64>, usize)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct SourceState {
-    source: Source,
     /// The newest stamp that it is known to reflect, once a read has shown anything of it.
     max_stamp: Option<u64>,
     held: Vec<Held>,
     /// Fingerprints of instances that are gone, so that an old read does not bring them back.
     tombstones: Vec<(u64, Instant)>,
-    /// What this cluster had, and did not deregister itself. Importers still hold it.
-    lost: Vec<(EndpointKey, Instant)>,
-    /// Ids that this cluster deregistered. The read without them may only have been an old one.
-    deregistered: Vec<(Arc<str>, Instant)>,
-    /// Endpoints announced as withdrawn, up to which stamp, and when.
-    withdrawn: BTreeMap<Tag, (u64, Instant)>,
+    /// This cluster's instances that are gone, whether it deregistered them, and when.
+    own_gone: Vec<(Arc<Instance>, bool, Instant)>,
     /// The last announcement's digest and stamp, and when it came.
     announced: Option<(Digest, u64, Instant)>,
     /// No read has matched that digest yet.
     awaited: bool,
 }
 
-/// What one read says of the whole service.
+/// One read, for one source.
 struct Reading<'a> {
     context: &'a ReadContext<'a>,
+    read: &'a Snapshot,
+    shown: &'a [Arc<Instance>],
+    trust: FeedTrust,
     is_first: bool,
     in_order: bool,
-    revision: Option<i64>,
-    wiped: Option<Instant>,
-    ids: BTreeSet<&'a str>,
 }
 
 impl Settled {
     fn state(&mut self, source: &Source) -> &mut SourceState {
-        let found = self
-            .sources
-            .binary_search_by(|state| state.source.cmp(source));
-        let index = found.unwrap_or_else(|index| {
+        let index = self.sources.partition_point(|(other, _)| other < source);
+        if self.sources.get(index).is_none_or(|(at, _)| at != source) {
             self.sources.reserve_exact(1);
-            self.sources.insert(index, SourceState::new(source));
-            index
-        });
-        &mut self.sources[index]
+            self.sources
+                .insert(index, (source.clone(), SourceState::default()));
+        }
+        &mut self.sources[index].1
     }
 
-    pub(crate) fn announce(&mut self, source: &Source, announcement: Announcement, now: Instant) {
-        let (
-            state,
-            Announcement {
-                digest,
-                stamp,
-                withdrawn,
-            },
-        ) = (self.state(source), announcement);
-        (state.announced, state.awaited) = (Some((digest, stamp, now)), true);
-        let mut up_to = stamp;
-        if stamp == 0 {
-            // The writer is rebuilding the service, and will announce what becomes of each endpoint.
-            state
-                .held
-                .iter_mut()
-                .for_each(|held| held.confirmed = Some(now + MAX_LAG));
-            up_to = state.max_stamp.unwrap_or(0);
+    fn states(&self) -> impl Iterator<Item = &SourceState> {
+        self.sources.iter().map(|(_, state)| state)
+    }
+
+    pub(crate) fn announce(&mut self, source: &Source, change: Announcement, now: Instant) {
+        let state = self.state(source);
+        (state.announced, state.awaited) = (Some((change.digest, change.stamp, now)), true);
+        let rebuilding = change.stamp == 0;
+        for held in &mut state.held {
+            // A writer that is rebuilding the service will announce what becomes of each endpoint.
+            held.confirmed = held.confirmed.max(rebuilding.then(|| now + MAX_LAG));
+            held.withdrawn |= (rebuilding || held.instance.stamp <= change.stamp)
+                && !change.withdrawn.is_empty()
+                && (held.instance.keys())
+                    .any(|key| change.withdrawn.contains(&Tag::of_endpoint(&key)));
         }
-        state
-            .withdrawn
-            .extend(withdrawn.into_iter().map(|tag| (tag, (up_to, now))));
     }
 
     pub(crate) fn take_in(&mut self, read: &Snapshot, context: &ReadContext) -> Outcome {
-        for source in read.instances.keys() {
-            self.state(source);
-        }
-        let this = (read.revision.unwrap_or(0), read.total);
-        let last = self.last.replace(this);
-        let out_of_order = read.revision.is_some()
-            && last.is_some_and(|last| last.0 == this.0 && last.1 != this.1);
-        if read.instances.is_empty() && last.is_some_and(|last| this.0 < last.0) {
-            self.wiped = Some(context.began);
-        }
-        let instances = read.instances.values().flatten();
-        let reading = Reading {
-            context,
-            is_first: last.is_none(),
-            in_order: !context.saw_reordered_reads && !out_of_order,
-            revision: read.revision,
-            wiped: self.wiped,
-            ids: instances.map(|instance| &*instance.id).collect(),
-        };
-        let mut outcome = Outcome {
-            out_of_order,
-            ..Outcome::default()
-        };
-        for state in &mut self.sources {
-            let shown = read.instances.get(&state.source);
-            state.take_in(shown.map_or(&[], Vec::as_slice), &reading, &mut outcome);
+        read.instances
+            .keys()
+            .for_each(|source| _ = self.state(source));
+        let last = self.last.replace((read.revision, read.total));
+        let (revision, total) = last.unwrap_or_default();
+        let is_deleted = read.instances.is_empty() && read.revision < revision;
+        let mut outcome = Outcome::default();
+        let out_of_step = revision.is_some() && read.revision == revision && read.total != total;
+        outcome.out_of_order = out_of_step;
+        for (source, state) in &mut self.sources {
+            // A service that was deleted counts from zero again, so no revision proves a removal.
+            for held in state.held.iter_mut().filter(|_| is_deleted) {
+                held.revision = Some(i64::MAX);
+            }
+            let reading = Reading {
+                context,
+                read,
+                shown: read.instances.get(source).map_or(&[], Vec::as_slice),
+                trust: (context.trust)(source),
+                is_first: last.is_none(),
+                in_order: !context.saw_reordered_reads && !out_of_step,
+            };
+            let before = state.summary();
+            state.expire(context.now);
+            state.take_in(&reading, &mut outcome);
+            outcome.changed |= before != state.summary();
         }
         outcome
     }
 
     pub(crate) fn shares(&self) -> Vec<Share> {
-        let share = |state: &SourceState| Share {
+        let share = |(source, state): &(Source, SourceState)| Share {
             max_stamp: state.max_stamp,
             has_shrunk: !state.tombstones.is_empty(),
-            ..share_of(&state.source, state.instances())
+            ..share_of(source, state.instances())
         };
         self.sources.iter().map(share).collect()
     }
 
     pub(crate) fn instances_of(&self, source: &Source) -> impl Iterator<Item = &Arc<Instance>> {
-        let states = self
-            .sources
-            .iter()
-            .filter(move |state| state.source == *source);
-        states.flat_map(SourceState::instances)
+        let found = self.sources.iter().filter(move |(at, _)| at == source);
+        found.flat_map(|(_, state)| state.instances())
     }
 
     /// Whether instances have been announced that no read has shown yet.
     pub(crate) fn is_expecting(&self) -> bool {
-        self.sources.iter().any(SourceState::is_expected)
+        self.states().any(SourceState::is_expected)
+    }
+
+    fn own_gone(&self, by_us: bool) -> impl Iterator<Item = &Arc<Instance>> {
+        let all = self.states().flat_map(|state| &state.own_gone);
+        all.filter_map(move |(gone, ours, _)| (*ours == by_us).then_some(gone))
     }
 
     /// This cluster's endpoints whose instances somebody else has lately deleted.
-    pub(crate) fn lost(&self) -> BTreeSet<&EndpointKey> {
-        let lost = self.sources.iter().flat_map(|state| &state.lost);
-        lost.map(|(slot, _)| slot).collect()
+    pub(crate) fn lost(&self) -> BTreeSet<EndpointKey> {
+        self.own_gone(false).flat_map(|gone| gone.keys()).collect()
     }
 
     /// The ids that may yet go: this cluster has lately deregistered them, or the last read differed.
     pub(crate) fn uncertain_ids(&self) -> BTreeSet<Arc<str>> {
-        let deregistered = self.sources.iter().flat_map(|state| &state.deregistered);
-        let held = self.sources.iter().flat_map(|state| &state.held);
-        held.filter(|held| held.missing_since.is_some())
-            .map(|held| held.instance.id.clone())
-            .chain(deregistered.map(|(id, _)| id.clone()))
-            .collect()
+        let held = self.states().flat_map(|state| &state.held);
+        let missing = held.filter_map(|held| held.missing_since.map(|_| &held.instance));
+        let all = missing.chain(self.own_gone(true));
+        all.map(|instance| instance.id.clone()).collect()
     }
 
     /// Forgets clusters that left long enough ago.
     pub(crate) fn forget_departed(&mut self) {
-        self.sources.retain(|state| {
-            !state.held.is_empty()
-                || !state.tombstones.is_empty()
-                || !state.lost.is_empty()
-                || !state.deregistered.is_empty()
-                || state.awaited
+        self.sources.retain(|(_, state)| {
+            state.awaited || state.held.len() + state.tombstones.len() + state.own_gone.len() > 0
         });
     }
 }
 
 impl SourceState {
-    fn new(source: &Source) -> Self {
-        Self {
-            source: source.clone(),
-            max_stamp: None,
-            held: Vec::new(),
-            tombstones: Vec::new(),
-            lost: Vec::new(),
-            deregistered: Vec::new(),
-            withdrawn: BTreeMap::new(),
-            announced: None,
-            awaited: false,
-        }
-    }
-
     fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
         self.held.iter().map(|held| &held.instance)
     }
 
-    /// Whether instances have been announced that no read has shown yet.
     fn is_expected(&self) -> bool {
         self.awaited && self.announced.is_some_and(|(digest, ..)| digest.count > 0)
     }
 
-    fn find(&self, id: &str) -> Option<&Held> {
-        let found = self
-            .held
-            .binary_search_by(|held| (*held.instance.id).cmp(id));
-        self.held.get(found.ok()?)
+    /// It changes whenever listeners have something to do.
+    fn summary(&self) -> (Digest, Option<u64>, bool) {
+        let digest = Digest::of(self.instances());
+        (digest, self.max_stamp, self.is_expected())
     }
 
     fn tombstone_of(&self, instance: &Instance) -> Option<Instant> {
@@ -208,162 +172,99 @@ impl SourceState {
         tombstones.find_map(|(print, since)| (*print == instance.fingerprint).then_some(*since))
     }
 
-    fn is_withdrawn(&self, instance: &Instance) -> bool {
-        let up_to = |key| {
-            self.withdrawn
-                .get(&Tag::of_endpoint(&key))
-                .map(|(stamp, _)| *stamp)
-        };
-        !self.withdrawn.is_empty()
-            && instance
-                .keys()
-                .any(|key| up_to(key) >= Some(instance.stamp))
-    }
-
-    /// When the newest of `shown` was first shown, and their highest stamp. `None` if the read is
-    /// provably old: it has something that was replaced or removed.
-    fn newest(&self, shown: &[Arc<Instance>], now: Instant) -> Option<(Instant, u64)> {
-        let mut newest = (None, 0);
-        for instance in shown {
-            let held = self.find(&instance.id);
-            if held.is_some_and(|held| held.instance.stamp > instance.stamp)
-                || self.tombstone_of(instance).is_some()
-            {
+    /// When the read's newest instance was first shown, and its highest stamp. `None` if the read
+    /// has something that was replaced or removed.
+    fn newest(&self, reading: &Reading) -> Option<(Instant, u64)> {
+        let now = reading.context.now;
+        // Registering our own instance again does no harm, and the AWS controller has no stamps.
+        if reading.trust == FeedTrust::Own || self.max_stamp == Some(0) {
+            return Some((now, u64::MAX));
+        }
+        let (mut since, mut stamp) = (None, 0);
+        for shown in reading.shown {
+            let found = (self.held).binary_search_by(|held| held.instance.id.cmp(&shown.id));
+            let held = found.ok().and_then(|index| self.held.get(index));
+            let is_replaced = held.is_some_and(|held| held.instance.stamp > shown.stamp);
+            if is_replaced || self.tombstone_of(shown).is_some() {
                 return None;
             }
-            newest = (
-                newest.0.max(Some(held.map_or(now, |held| held.since))),
-                newest.1.max(instance.stamp),
-            );
+            since = since.max(Some(held.map_or(now, |held| held.since)));
+            stamp = stamp.max(shown.stamp);
         }
-        // The AWS controller has no stamps, and no placeholder: its last instance goes like any other.
-        if self.max_stamp == Some(0) {
-            return Some((now, 0));
-        }
-        Some((newest.0?, newest.1))
+        Some((since?, stamp))
     }
 
     fn expire(&mut self, now: Instant) {
-        let is_recent = |since: &Instant| now.duration_since(*since) < REMOVAL_TIMEOUT;
-        self.tombstones
-            .retain(|(_, since)| now.duration_since(*since) < MAX_LAG);
-        self.lost.retain(|(_, since)| is_recent(since));
-        self.deregistered.retain(|(_, since)| is_recent(since));
-        self.withdrawn.retain(|_, (_, since)| is_recent(since));
-        if let Some((_, stamp, _)) = self
-            .announced
-            .filter(|(.., heard)| self.awaited && !is_recent(heard))
+        self.tombstones.retain(|(_, at)| now < *at + MAX_LAG);
+        self.own_gone.retain(|(.., at)| now < *at + REMOVAL_TIMEOUT);
+        if let Some((_, stamp, at)) = self.announced
+            && now >= at + REMOVAL_TIMEOUT
+            && std::mem::take(&mut self.awaited)
         {
             // No read has matched the announcement, so what it meant to remove is unknown.
-            self.awaited = false;
-            let missing = self
-                .held
-                .iter_mut()
-                .filter(|held| held.missing_since.is_some() && stamp > 0);
-            missing.for_each(|held| held.confirmed = None);
+            for held in &mut self.held {
+                (held.confirmed).take_if(|_| held.missing_since.is_some() && stamp > 0);
+            }
         }
     }
 
-    fn take_in(&mut self, shown: &[Arc<Instance>], reading: &Reading, outcome: &mut Outcome) {
-        let ReadContext {
-            began,
-            now,
-            removing,
-            ..
-        } = *reading.context;
-        let summary = |state: &Self| {
-            (
-                Digest::of(state.instances()),
-                state.max_stamp,
-                state.is_expected(),
-            )
+    fn take_in(&mut self, reading: &Reading, outcome: &mut Outcome) {
+        let (context, shown) = (reading.context, reading.shown);
+        let is_own = reading.trust == FeedTrust::Own;
+        let matched = (self.announced).filter(|(digest, ..)| *digest == Digest::of(shown));
+        let evidence = Evidence {
+            trust: reading.trust,
+            read: context.began,
+            revision: reading.read.revision,
+            matched_stamp: matched.map(|(_, stamp, _)| stamp),
+            newest: self.newest(reading).filter(|_| reading.in_order),
         };
-        let before = summary(self);
-        self.expire(now);
-        let trust = (reading.context.trust)(&self.source);
-        let is_own = trust == FeedTrust::Own;
-        let newest = self.newest(shown, now).filter(|_| reading.in_order);
-        let matched = self
-            .announced
-            .filter(|(digest, ..)| *digest == Digest::of(shown));
-        let matched_stamp = matched.map(|(_, stamp, _)| stamp);
         // A first read is taken as the writer's. Later, only a digest shows that an instance is.
-        let confirmed = |earlier: Option<Instant>| {
-            let by_read = (reading.is_first || earlier.is_some()).then_some(began);
-            earlier
-                .max(by_read)
-                .max(matched.map(|(.., heard)| heard + MAX_LAG))
+        let confirm = |earlier: Option<Instant>| {
+            let by_read = (reading.is_first || earlier.is_some()).then_some(context.began);
+            let by_digest = matched.map(|(.., at)| at + MAX_LAG);
+            earlier.max(by_read).max(by_digest)
         };
         let hold = |instance: &Arc<Instance>| Held {
             instance: instance.clone(),
-            since: now,
-            revision: reading.revision,
+            since: context.now,
+            revision: evidence.revision,
             missing_since: None,
-            confirmed: confirmed(None),
+            confirmed: confirm(None),
+            withdrawn: false,
         };
-
         let mut unmatched: BTreeMap<&str, _> = shown.iter().map(|one| (&*one.id, one)).collect();
         let mut kept = Vec::with_capacity(shown.len());
         for mut held in std::mem::take(&mut self.held) {
-            let (old, new) = (&*held.instance, unmatched.remove(&*held.instance.id));
-            match new {
+            let old = held.instance.clone();
+            match unmatched.remove(&*old.id) {
                 Some(new) if new.fingerprint == old.fingerprint => {
                     outcome.out_of_order |= held.missing_since.take().is_some();
                     outcome.changed |= new.foreign != old.foreign;
-                    (held.instance, held.confirmed) = (new.clone(), confirmed(held.confirmed));
+                    (held.instance, held.confirmed) = (new.clone(), confirm(held.confirmed));
                     kept.push(held);
-                    continue;
                 }
-                Some(new) if new.stamp > old.stamp && (is_own || !is_blind_write(new, old)) => {
+                Some(new) if new.stamp > old.stamp && (is_own || !is_blind_write(new, &old)) => {
                     kept.push(hold(new));
-                    continue;
                 }
                 // A takeover or a rollback has moved the id to another writer.
-                None if reading.ids.contains(&*old.id) => continue,
-                _ => outcome.out_of_order |= new.is_some_and(|new| new.stamp < old.stamp),
-            }
-            let is_deregistered = new.is_none() && removing.contains(&old.id);
-            let absence = Absence {
-                trust,
-                read: began,
-                announced: matched_stamp >= Some(old.stamp.max(1))
-                    || is_deregistered
-                    || new.is_none() && self.is_withdrawn(old),
-                plausible: is_own
-                    || match new {
-                        // A deregistration raises the revision.
-                        None => {
-                            reading.wiped < Some(held.since)
-                                && (reading.revision.is_none() || reading.revision > held.revision)
+                None if reading.read.has_id(&old.id) => {}
+                None if context.removing.contains(&old.id) => self.remove(old, reading),
+                new => {
+                    outcome.out_of_order |= new.is_some_and(|new| new.stamp < old.stamp);
+                    let since = *held.missing_since.get_or_insert(context.began);
+                    match (judge(&held, new.map(Arc::as_ref), &evidence), new) {
+                        (Verdict::Removed, Some(new)) => kept.push(hold(new)),
+                        (Verdict::Removed, None) => {
+                            outcome.damaged |= is_own;
+                            self.remove(old, reading);
                         }
-                        // The AWS controller's writes have no stamps.
-                        Some(new) => new.stamp == 0 || new.stamp == old.stamp,
-                    },
-                // Registering our own instance again does no harm, so we need less proof.
-                newest: if is_own && reading.in_order {
-                    Some((now, u64::MAX))
-                } else {
-                    newest
-                },
-            };
-            let since = *held.missing_since.get_or_insert(began);
-            match (judge(&held, &absence), new) {
-                (Verdict::Removed, Some(new)) => kept.push(hold(new)),
-                (Verdict::Removed, None) => {
-                    let gone = held.instance;
-                    self.tombstones
-                        .extend((gone.stamp > 0).then_some((gone.fingerprint, now)));
-                    if is_deregistered {
-                        self.deregistered.push((gone.id.clone(), now));
-                    } else if is_own {
-                        self.lost.extend(gone.keys().map(|key| (key, now)));
-                        outcome.damaged = true;
+                        (Verdict::Kept, _) => kept.push(held),
+                        (Verdict::Undecided, _) => {
+                            outcome.unsettled_since = outcome.unsettled_since.max(Some(since));
+                            kept.push(held);
+                        }
                     }
-                }
-                (verdict, _) => {
-                    let undecided = (verdict == Verdict::Undecided).then_some(since);
-                    outcome.unsettled_since = outcome.unsettled_since.max(undecided);
-                    kept.push(held);
                 }
             }
         }
@@ -378,16 +279,21 @@ impl SourceState {
         }
         kept.sort_by(|a, b| a.instance.id.cmp(&b.instance.id));
         self.held = kept;
-
-        let stamps = shown.iter().map(|instance| instance.stamp);
-        self.max_stamp = stamps.chain(matched_stamp).chain(self.max_stamp).max();
+        let newest_stamp = shown.iter().map(|instance| instance.stamp).max();
+        self.max_stamp = self.max_stamp.max(newest_stamp).max(evidence.matched_stamp);
         self.awaited &= matched.is_none();
-        let awaited = self
-            .announced
-            .filter(|_| self.awaited)
-            .map(|(.., heard)| heard);
+        let awaited = self.announced.filter(|_| self.awaited).map(|(.., at)| at);
         outcome.unsettled_since = outcome.unsettled_since.max(awaited);
-        outcome.changed |= before != summary(self);
+    }
+
+    fn remove(&mut self, gone: Arc<Instance>, Reading { context, trust, .. }: &Reading) {
+        if gone.stamp > 0 {
+            self.tombstones.push((gone.fingerprint, context.now));
+        }
+        let by_us = context.removing.contains(&gone.id);
+        if by_us || *trust == FeedTrust::Own {
+            self.own_gone.push((gone, by_us, context.now));
+        }
     }
 }
 

@@ -90,7 +90,7 @@ impl Reader {
     }
 
     fn ready(&self) -> Vec<u8> {
-        let held = self.settled.sources.iter().flat_map(SourceState::instances);
+        let held = self.settled.states().flat_map(SourceState::instances);
         held.filter(|instance| instance.record().unwrap().is_ready())
             .map(|instance| instance.id.parse().unwrap())
             .collect()
@@ -101,7 +101,7 @@ impl Reader {
         let (began, wanted) = (self.now, Digest::of(&instances(written)));
         loop {
             let outcome = self.read(written);
-            if Digest::of(self.settled.sources[0].instances()) == wanted {
+            if Digest::of(self.settled.sources[0].1.instances()) == wanted {
                 assert!(outcome.changed);
                 return self.now - began;
             }
@@ -266,13 +266,13 @@ fn without_a_beacon_a_loss_that_an_old_read_would_explain_is_waited_out() {
         (&[ONE], &[ONE, later], &[later], RECHECK_DELAY),
         (&unstamped[..1], &unstamped, &[], RECHECK_DELAY),
     ];
-    for (first, second, remaining, doubt) in cases {
+    for (first, second, remaining, wait) in cases {
         let mut reader = Reader::holding(FeedTrust::Silent, first);
         reader.now += Duration::from_secs(6);
         reader.revision += 1;
         reader.read(second);
         reader.revision += 1;
-        assert_eq!(reader.time_to_accept(remaining), doubt, "{second:?}");
+        assert_eq!(reader.time_to_accept(remaining), wait, "{second:?}");
     }
 }
 
@@ -305,7 +305,7 @@ fn an_exporter_tells_what_it_lost_from_what_it_deregistered() {
     let mut reader = Reader::holding(FeedTrust::Own, &[ONE, TWO]);
     reader.removing.insert("2".into());
     reader.time_to_accept(&[]);
-    assert_eq!(reader.settled.lost(), [&target(1, true).key()].into());
+    assert_eq!(reader.settled.lost(), [target(1, true).key()].into());
     assert_eq!(reader.settled.uncertain_ids(), reader.removing);
     reader.now += REMOVAL_TIMEOUT;
     reader.read(&[]);
@@ -315,7 +315,7 @@ fn an_exporter_tells_what_it_lost_from_what_it_deregistered() {
 #[test]
 fn a_ready_endpoint_outlasts_a_write_that_withdraws_another_under_its_id() {
     let (writer, spec) = (identity("a"), spec(1, &[("http", 80)]));
-    for (trust, successor, doubt) in [
+    for (trust, successor, wait) in [
         (followed(), Some(target(2, false)), ABSENCE_TIMEOUT),
         (FeedTrust::Silent, Some(target(2, false)), ABSENCE_TIMEOUT),
         (FeedTrust::Own, Some(target(2, false)), Duration::ZERO),
@@ -326,12 +326,12 @@ fn a_ready_endpoint_outlasts_a_write_that_withdraws_another_under_its_id() {
         let rewritten = vec![instance(&writer, "1", record(&spec, 1, successor), 20)];
         let began = reader.now;
         while !reader.take_in(writer.source(), rewritten.clone()).changed
-            || Digest::of(reader.settled.sources[0].instances()) != Digest::of(&rewritten)
+            || Digest::of(reader.settled.sources[0].1.instances()) != Digest::of(&rewritten)
         {
             reader.now += Duration::from_secs(1);
             assert!(reader.now - began < REMOVAL_TIMEOUT);
         }
-        assert_eq!(reader.now - began, doubt, "{trust:?} {rewritten:?}");
+        assert_eq!(reader.now - began, wait, "{trust:?} {rewritten:?}");
     }
 }
 
@@ -367,7 +367,7 @@ fn an_announcement_that_no_read_matches_is_given_up() {
     let mut reader = Reader::holding(followed(), &[]);
     reader.announce(&[ONE], 11);
     assert!(reader.read(&[]).unsettled_since.is_some());
-    assert!(reader.settled.sources[0].is_expected());
+    assert!(reader.settled.sources[0].1.is_expected());
     reader.now += REMOVAL_TIMEOUT;
     assert_eq!(reader.read(&[]).unsettled_since, None);
     reader.settled.forget_departed();
@@ -379,7 +379,7 @@ fn an_instance_that_another_writer_took_over_is_not_held_twice() {
     let mut reader = Reader::holding(followed(), &[ONE]);
     reader.take_in(identity("a").predecessor(), instances(&[(1, true, 0)]));
     assert_eq!(reader.ready(), [1]);
-    assert!(reader.settled.sources[0].held.is_empty());
+    assert!(reader.settled.sources[0].1.held.is_empty());
 }
 
 #[test]
@@ -403,7 +403,7 @@ fn however_reads_and_announcements_lag_no_live_endpoint_is_dropped_and_the_dead_
         let ids = |instances: &mut dyn Iterator<Item = &Arc<Instance>>| -> BTreeSet<Arc<str>> {
             instances.map(|instance| instance.id.clone()).collect()
         };
-        let held = |reader: &Reader| ids(&mut reader.settled.sources[0].instances());
+        let held = |reader: &Reader| ids(&mut reader.settled.sources[0].1.instances());
         for second in 1..=CHANGES + 2 * LAG {
             reader.now += Duration::from_secs(1);
             let mut past = || second.saturating_sub(random.usize(..=LAG)).min(CHANGES);
