@@ -71,7 +71,7 @@ cargo test --workspace --locked --no-run --message-format=json-render-diagnostic
 for name in "${SLOWEST_FIRST[@]}" '[^/]*'; do
   grep "/deps/$name-" "$RESULTS/suites" | sort || true
 done | awk '!seen[$0]++' |
-  xargs -d '\n' -n 1 -P "${TEST_SUITES:-3}" bash -c 'run_executable "$@"' suite "$@"
+  xargs -d '\n' -n 1 -P "${TEST_SUITES:-2}" bash -c 'run_executable "$@"' suite "$@"
 run_suite "examples in comments" cargo test --workspace --locked --doc -- "$@"
 
 printf '\n%d tests passed.\n' "$(awk '{ sum += $1 } END { print sum }' "$RESULTS/passed")"

@@ -31,10 +31,13 @@ use super::api_server::ApiServer;
 use super::connection::Generation;
 
 /// A watch is asked to end this long after the cache was last known to be current.
-const WATCH_SECONDS: u64 = 48;
+const WATCH_SECONDS: u64 = 30;
 const MIN_WATCH_SECONDS: u64 = 2;
-/// How late that end may come. With it, a dead watch is replaced before its cache counts as stale.
-const END_GRACE: Duration = Duration::from_secs(8);
+/// How late that end may come: behind a backlog of events, or from a busy API server. With it, a dead
+/// watch is still replaced before its cache counts as stale.
+const END_GRACE: Duration = Duration::from_secs(20);
+/// A replay that takes longer is taken for a silent watch.
+const REPLAY_TIMEOUT: Duration = Duration::from_secs(5);
 /// Allows for the API server's clock running faster than ours.
 const END_TOLERANCE: Duration = Duration::from_millis(500);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -200,7 +203,15 @@ impl Supervisor {
         Ok(match (next, newest) {
             (Next::List(reason), _) => Some(reason),
             _ if listed_in.restores != generation.restores => Some("restored"),
-            (Next::Verify, Some(version)) if !self.can_replay(head, version).await? => {
+            (Next::Verify, Some(version)) => {
+                let Ok(replayed) = timeout(REPLAY_TIMEOUT, self.can_replay(head, version)).await
+                else {
+                    self.server.connection.reconnect(generation);
+                    return Ok(Some("silent"));
+                };
+                if replayed? {
+                    return Ok(None);
+                }
                 if self.server.connection.report_restore(generation) {
                     warn!(
                         "the API server lacks a change that it delivered earlier, as after a restore of etcd. Everything is listed again"

@@ -136,7 +136,7 @@ pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     items
 }
 
-/// For a period under 48 s, after which a watch is renewed.
+/// For a period under 30 s, after which a watch is renewed.
 pub fn ensure_only_renewed_watches(requests: &[mcs_lab::AuditedRequest]) -> Result<()> {
     let mut renewed = std::collections::BTreeSet::new();
     let is_first_renewal = |request: &mcs_lab::AuditedRequest| {

@@ -93,8 +93,8 @@ fn at_rest_nothing_is_listed_and_no_cache_is_stale() {
 
 #[test]
 fn a_change_behind_dead_connections_arrives_within_a_minute() {
-    // Watches are renewed every 48 s, so these are the best and the worst moment.
-    for quiet in [95, 98] {
+    // Watches are renewed every 30 s, so these are the best and the worst moment.
+    for quiet in [89, 92] {
         seeds::paused(0, async {
             let [mut a, b] = start("");
             export(&mut a, 1);
