@@ -136,12 +136,14 @@ pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     items
 }
 
-/// For a period under 30 s, after which a watch is renewed.
+/// Each kind's watch is renewed every 30 s, and nothing else may be asked.
 pub fn ensure_only_renewed_watches(requests: &[mcs_lab::AuditedRequest]) -> Result<()> {
-    let mut renewed = std::collections::BTreeSet::new();
-    let is_first_renewal = |request: &mcs_lab::AuditedRequest| {
-        request.is_watch() && renewed.insert(request.resource.clone())
+    let mut renewed = std::collections::BTreeMap::new();
+    let is_renewal = |request: &mcs_lab::AuditedRequest| {
+        let last = renewed.insert(request.resource.clone(), request.received);
+        let is_due = last.is_none_or(|last| request.received.duration_since(last).as_secs() >= 28);
+        request.is_watch() && is_due
     };
-    anyhow::ensure!(requests.iter().all(is_first_renewal), "{requests:#?}");
+    anyhow::ensure!(requests.iter().all(is_renewal), "{requests:#?}");
     Ok(())
 }
