@@ -130,7 +130,8 @@ fn a_restored_etcd_is_followed_even_if_no_request_fails() {
         seeds::paused(0, async {
             let [mut a, b] = start("");
             export(&mut a, 1);
-            wait(60).await;
+            // The restore must fall within a watch, and not on the instant at which it ends anyway.
+            wait(70).await;
             a.back_up();
             for pods in 2..8 {
                 export(&mut a, pods);
