@@ -55,7 +55,7 @@ pub struct Routing {
     pub traffic_distribution: Option<Arc<str>>,
 }
 
-/// A spec with its version. Among one cluster's, the highest counter is current.
+/// A spec with its version. The counter rises with each change.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Published {
     pub counter: u64,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::attributes::{self, Flaw};
 use super::instance::{Content, Instance, MAX_INSTANCES, RawInstance};
-use super::instances::record::{Decoder, Record};
+use super::instances::record::Decoder;
 use crate::model::{ClustersetId, Identity, Share, Source, Writer};
 
 #[derive(Clone, Debug, Default)]
@@ -105,15 +105,38 @@ pub(super) fn share_of<'a>(
         .filter_map(|record| record.target.clone())
         .collect();
     targets.shrink_to_fit();
+    // The last write has the current spec. An earlier leader's that lands late can have a higher counter.
+    let newest = instances.iter().filter_map(|instance| {
+        let record = instance.record()?;
+        Some((record.spec.is_some(), instance.stamp, record.description()))
+    });
     let stamp = instances.iter().map(|instance| instance.stamp).max();
     Share {
         source: source.clone(),
-        description: records().map(Record::description).max(),
+        description: newest.max().map(|(.., description)| description),
         targets,
         instances: instances.len(),
         stamp: stamp.unwrap_or(0),
         max_stamp: stamp,
         has_shrunk: false,
         status: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::{identity, spec};
+    use crate::model::format::tests::fixtures::{instance, record};
+
+    #[test]
+    fn the_spec_of_the_last_write_counts_whatever_lands_after_it() {
+        let (writer, current) = (identity("a"), spec(1, &[("http", 80), ("admin", 90)]));
+        let last = instance(&writer, "1", record(&current, 7, None), 50);
+        let late = instance(&writer, "2", record(&spec(1, &[("http", 80)]), 8, None), 20);
+        assert_eq!(
+            share_of(&writer.source(), [&last, &late]).spec(),
+            Some(&current)
+        );
     }
 }

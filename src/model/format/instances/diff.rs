@@ -190,7 +190,7 @@ fn match_keys<'a>(records: Vec<Record>, owned: &'a [Owned<'a>]) -> Matching<'a> 
 }
 
 fn updates(kept: Vec<(&Owned, Record)>) -> Vec<Write> {
-    // Readers take the highest counter, so one instance carries a new spec; the rest can follow.
+    // Readers take the newest, so one instance carries a new spec; the rest can follow.
     let mut spec_is_sent = kept
         .iter()
         .any(|(held, record)| held.record().is_some_and(|old| old.spec == record.spec));

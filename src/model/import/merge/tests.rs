@@ -118,7 +118,7 @@ fn what_plain_attributes_cannot_say_neither_wins_nor_conflicts() {
 }
 
 #[test]
-fn of_one_clusters_specs_the_highest_counter_counts() {
+fn of_specs_with_one_stamp_the_highest_counter_counts() {
     let (old, new) = (spec(1, &[("http", 80)]), spec(1, &[("http", 70)]));
     let records = [(&old, 1), (&new, 2), (&old, 1)];
     let mixed = share(
@@ -129,7 +129,7 @@ fn of_one_clusters_specs_the_highest_counter_counts() {
 }
 
 #[test]
-fn endpoints_are_sidelined_by_staleness_or_a_drain() {
+fn endpoints_are_withheld_for_staleness_or_a_drain() {
     use Liveness::{Live, Stale, Unproven};
     // The beacon, the last leader's verdict of stale, the export's drain and the cluster's in the spec.
     for (beacon, was_stale, drained, cluster_drained, stale_or_drained) in [

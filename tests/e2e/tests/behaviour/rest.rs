@@ -21,6 +21,10 @@ async fn at_rest_and_probed_it_only_watches_logs_nothing_and_makes_two_calls_a_s
     await_many(lab.b(), &services).await?;
     await_rest(&lab, &controllers).await?;
 
+    // The other cluster's first heartbeat is news, and can come after the exports.
+    for controller in &controllers {
+        controller.await_log("a cluster is live").await?;
+    }
     let logs: Vec<String> = controllers.iter().map(Controller::log).collect();
     let audit_marks = [lab.a().audit_mark()?, lab.b().audit_mark()?];
     let mark = lab.cloud_map.mark();
