@@ -75,6 +75,8 @@ async fn a_leader_without_its_api_server_keeps_its_heartbeat_and_no_traffic_move
         1.0
     );
     ensure_only_heartbeats(&lab.cloud_map.calls_since(mark).by("first").writes())?;
+    let status = lab.controller(lab.b()).run(&["status"]).await?.stdout;
+    assert!(status.contains("cannot see its API server"), "{status}");
 
     lab.a().start_api_server().await?;
     web_a.grow(1).await?;
