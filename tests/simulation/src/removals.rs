@@ -56,9 +56,13 @@ impl Stopwatch {
 fn a_service_that_keeps_losing_endpoints_loses_each_within_5_s() {
     seeds::paused(0, async {
         let (simulator, web) = (Simulator::new(Config::default()), key("shop", "web"));
-        let (a, b) = pair(&simulator, numbered_exports(1, 300, |_| web.clone())).await;
+        let (a, b) = pair(
+            &simulator,
+            numbered_exports(1, seeds::size(300), |_| web.clone()),
+        )
+        .await;
         let (mut hosts, mut stopwatch) = (a.exported(&web).unwrap(), Stopwatch::default());
-        for _ in 0..150 {
+        for _ in 0..seeds::size(150) {
             hosts.pop_first();
             a.export(&web, Some(hosts.clone()));
             sleep(STEP).await;
@@ -76,7 +80,7 @@ fn a_change_in_each_of_hundreds_of_services_arrives_within_5_s() {
         seeds::paused(0, async {
             let simulator = Simulator::new(Config::default());
             let name = |n| key("n".repeat(digits + 1), format!("s{n:0digits$}"));
-            let mut exports = numbered_exports(services, 2, name);
+            let mut exports = numbered_exports(seeds::size(services), 2, name);
             let (a, b) = pair(&simulator, exports.clone()).await;
             for ((key, hosts), new) in exports.iter_mut().zip(1 << 20..) {
                 hosts.pop_first();
@@ -111,7 +115,7 @@ fn delete_instances(simulator: &Simulator, key: &ServiceKey) {
 fn instances_that_somebody_deletes_at_600_services_are_kept_and_mended() {
     seeds::paused(0, async {
         let simulator = Simulator::new(Config::default());
-        let exports = numbered_exports(600, 1, |n| key("shop", format!("s{n}")));
+        let exports = numbered_exports(seeds::size(600), 1, |n| key("shop", format!("s{n}")));
         let (a, b) = pair(&simulator, exports.clone()).await;
         let dropped = |b: &Peer| b.sees_all(&a) != exports;
         // The mending is held up for longer than any timer.
@@ -129,10 +133,14 @@ fn instances_that_somebody_deletes_at_600_services_are_kept_and_mended() {
                 |key: &&ServiceKey| !simulator.admin().instances("shop", key.name()).is_empty();
             exports.keys().filter(has_one).count()
         };
-        assert_eq!(stored(), 599);
+        assert_eq!(stored(), exports.len() - 1);
         assert_eq!(until(240, 25 * STEP, || dropped(&b)).await, None);
         simulator.clear_fault(denied);
-        assert!(until(60, 25 * STEP, || stored() == 600).await.is_some());
+        assert!(
+            until(60, 25 * STEP, || stored() == exports.len())
+                .await
+                .is_some()
+        );
     });
 }
 

@@ -11,6 +11,10 @@ use crate::seeds;
 #[test]
 fn endpoints_that_are_not_ready_keep_no_ready_one_out_of_a_full_service_or_namespace() {
     for (stored, namespace_quota, name) in [(1000, 2000, "web"), (10, 10, "cart")] {
+        // Cloud Map fixes the limit of a service, so a smaller story fills only a namespace.
+        if stored > seeds::size(1000) {
+            continue;
+        }
         seeds::paused(0, async {
             let mut config = Config::default();
             config.quotas.instances_per_namespace = namespace_quota;

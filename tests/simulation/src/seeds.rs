@@ -49,6 +49,15 @@ pub fn paused<T>(seed: u64, story: impl Future<Output = T>) -> T {
     })
 }
 
+/// How many services or endpoints a large story has: `full`, or a tenth of that if `SMALL` is set.
+pub fn size(full: u32) -> u32 {
+    if env::var_os("SMALL").is_some() {
+        full / 10
+    } else {
+        full
+    }
+}
+
 fn asked_for() -> Option<Range<u64>> {
     let text = env::var("SEEDS").ok().filter(|text| !text.is_empty())?;
     let seeds = match text.split_once("..") {

@@ -53,7 +53,7 @@ fn assert_ecs_was_never_read(simulator: &Simulator) {
 #[test]
 fn two_thousand_services_of_others_cost_few_listings_and_no_discovery() {
     seeds::for_each(0..2, |seed| async move {
-        let (simulator, web) = (account(seed, 20, 100), key("shop", "web"));
+        let (simulator, web) = (account(seed, 20, seeds::size(100) as _), key("shop", "web"));
         // A namespace that is as old as the services must be searched for them.
         if seed % 2 == 1 {
             simulator.admin().create_namespace("shop");
