@@ -80,6 +80,10 @@ failoverMinShare: 0.1
 replaceSilentCluster: false
 # `--drained`: start with this cluster drained.
 drained: false
+# `--weight`: the percentage of each export's ready endpoints that this cluster offers.
+weight: 100
+# `--prefer`: the clusters that get this cluster's traffic first, in order, as `[SameCluster]`.
+prefer: []
 # `--confirm-move-from`: origins whose imports may go, as the `Frozen` condition prints them.
 confirmMoveFrom: []
 # `--takeover-grace-period`: how long the AWS controller's spare cluster IPs keep serving.

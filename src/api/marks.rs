@@ -17,6 +17,39 @@ pub const HEADLESS: &str = "service.kubernetes.io/headless";
 pub const PREFIX: &str = "cloudmap-mcs.internal/";
 /// Set by users, on a ServiceExport or on the `kube-system` namespace.
 pub const DRAIN: &str = "cloudmap-mcs.internal/drain";
+/// On either of those: the percentage of the ready endpoints that are offered.
+pub const WEIGHT: &str = "cloudmap-mcs.internal/weight";
+/// On `kube-system`: the clusters that this one sends no traffic to.
+pub const AVOID: &str = "cloudmap-mcs.internal/avoid";
+/// On a ServiceExport: the clusters that get its traffic first.
+pub const PREFER: &str = "cloudmap-mcs.internal/prefer";
+/// On a ServiceExport: the only other clusters that import it.
+pub const IMPORT_CLUSTERS: &str = "cloudmap-mcs.internal/import-clusters";
+/// On a ServiceExport: importers get a Service for each exporter.
+pub const PER_CLUSTER_SERVICES: &str = "cloudmap-mcs.internal/per-cluster-services";
+/// On a ServiceExport: how it is stored.
+pub const FORMAT: &str = "cloudmap-mcs.internal/format";
+/// On a ServiceExport: custom attributes for its instances.
+pub const ATTRIBUTES: &str = "cloudmap-mcs.internal/attributes";
+/// On a ServiceExport: what is exported in place of the pods.
+pub const VIA: &str = "cloudmap-mcs.internal/via";
+/// On a ServiceExport: the only ports that are exported.
+pub const PORTS: &str = "cloudmap-mcs.internal/ports";
+/// The annotations of ours that a ServiceExport may have. Any other is reported.
+pub const EXPORT_KEYS: &[&str] = &[
+    DRAIN,
+    WEIGHT,
+    PREFER,
+    IMPORT_CLUSTERS,
+    PER_CLUSTER_SERVICES,
+    FORMAT,
+    ATTRIBUTES,
+    VIA,
+    PORTS,
+];
+/// The same for `kube-system`.
+pub const CLUSTER_KEYS: &[&str] = &[DRAIN, WEIGHT, AVOID];
+
 /// On an import: the clusterset, region, account and layout that it came from.
 pub const ORIGIN: &str = "cloudmap-mcs.internal/origin";
 /// On an import: the exported label keys, so that labels which others add are left alone.

@@ -1,8 +1,10 @@
 //! Cloud Map as the exporter and the importer see it, for one term as the leader.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, info, info_span, warn};
 
@@ -14,7 +16,10 @@ use super::gauges;
 use super::read::{Listener, Lister, Polling, Resync, ServiceReader, sweep};
 use super::settings::Settings;
 use super::write::{Publisher, WriteContext, delete_empty_services, record_joined_namespaces};
+use crate::model::export::settings::LastPublished;
 use crate::model::export::{Claim, IdConflict, Progress};
+use crate::model::policy::{ClusterPolicy, ClusterTraffic};
+use crate::model::spec::Spec;
 use crate::model::view::View;
 use crate::model::{
     CurrentOrigin, Identity, LocalExport, MAX_LAG, Origin, Priority, ServiceKey, Source,
@@ -34,6 +39,8 @@ pub struct CloudMap {
     lister: Lister,
     writes: Arc<WriteContext>,
     publisher: Publisher,
+    /// As last passed to [`Self::publish`]. Reads show them only later.
+    last_specs: Mutex<BTreeMap<ServiceKey, Arc<Spec>>>,
 }
 
 impl CloudMap {
@@ -93,6 +100,7 @@ impl CloudMap {
             lister,
             writes,
             publisher,
+            last_specs: Mutex::default(),
         }
     }
 
@@ -200,11 +208,38 @@ impl CloudMap {
                 .index()
                 .recheck_at(key, Instant::from_std(view.first_read) + MAX_LAG);
         }
+        match &wanted {
+            Some(export) => self
+                .last_specs
+                .lock()
+                .insert(key.clone(), export.spec.clone()),
+            None => self.last_specs.lock().remove(key),
+        };
         self.publisher.publish(key, wanted, &view)
     }
 
-    pub fn set_drained(&self, drained: bool) {
-        self.announcer.set_drained(drained);
+    /// `None` until the service and the feed have been read.
+    pub(crate) fn last_published(&self, key: &ServiceKey) -> Option<LastPublished> {
+        let view = self.reader.cache().view(key);
+        let view = view.filter(|_| self.feed.claim() != Claim::Unknown)?;
+        let own = self.identity().source();
+        let stored = || {
+            let share = view.present().find(|share| share.source == own)?;
+            share.spec().cloned().map(Arc::new)
+        };
+        Some(LastPublished {
+            spec: self.last_specs.lock().get(key).cloned().or_else(stored),
+            cluster: self.announcer.last_traffic(),
+        })
+    }
+
+    /// What this cluster's beacon says, if it has one.
+    pub(crate) fn last_traffic(&self) -> Option<ClusterTraffic> {
+        self.announcer.last_traffic()
+    }
+
+    pub(crate) fn set_policy(&self, policy: ClusterPolicy) {
+        self.announcer.set_policy(policy);
     }
 
     /// Says in the beacon that this cluster's view of its API server is out of date.

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use super::Caches;
 use crate::model::export::local::{ExportContext, Invalid, assemble};
+use crate::model::export::settings::LastPublished;
+use crate::model::policy::{Annotations, ClusterFlags, ClusterPolicy};
 use crate::model::{CurrentOrigin, LocalExport, NamespaceScope, ServiceKey, ZoneMap};
 
 pub(crate) struct LocalState {
@@ -11,8 +13,7 @@ pub(crate) struct LocalState {
     pub scope: NamespaceScope,
     pub zones: ZoneMap,
     pub ignored_slice_managers: Vec<String>,
-    /// Applies unless `kube-system` has the annotation.
-    pub starts_drained: bool,
+    pub flags: ClusterFlags,
     /// Origins whose imports may be removed: `--confirm-move-from`.
     pub confirmed_moves: Vec<String>,
 }
@@ -21,18 +22,24 @@ pub(crate) struct LocalState {
 pub(crate) enum ExportState {
     /// There is no ServiceExport, or it is being deleted.
     Absent,
-    /// The watch of namespaces is behind that of exports.
+    /// The watch of namespaces is behind that of exports, or the last value of a bad annotation is
+    /// yet to be read.
     Unknown,
     Invalid(Invalid),
     Valid(LocalExport),
 }
 
 impl LocalState {
-    pub(crate) fn is_drained(&self) -> bool {
+    /// The annotations of `kube-system`.
+    pub(crate) fn settings(&self) -> Annotations {
         let system = self.caches.namespaces.named("kube-system");
         system
-            .and_then(|system| system.drained)
-            .unwrap_or(self.starts_drained)
+            .map(|system| system.settings.clone())
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn policy(&self) -> ClusterPolicy {
+        ClusterPolicy::new(self.flags, &self.settings())
     }
 
     /// `None` if the namespace does not exist.
@@ -53,7 +60,11 @@ impl LocalState {
             || self.caches.mode.imports() && self.in_scope(key.namespace()) == Some(true)
     }
 
-    pub(crate) fn export_state(&self, key: &ServiceKey) -> ExportState {
+    pub(crate) fn export_state(
+        &self,
+        key: &ServiceKey,
+        last: impl FnOnce() -> Option<LastPublished>,
+    ) -> ExportState {
         let caches = &self.caches.export;
         let Some(export) = caches.exports.get(key).filter(|export| !export.deleting) else {
             return ExportState::Absent;
@@ -61,20 +72,21 @@ impl LocalState {
         let Some(in_scope) = self.in_scope(key.namespace()) else {
             return ExportState::Unknown;
         };
+        let last = last();
         let facts = ExportContext {
             in_scope,
-            drained: self.is_drained(),
+            policy: &self.policy(),
+            last: last.as_ref(),
             zones: &self.zones,
             ignored_managers: &self.ignored_slice_managers,
         };
         let (service, slices) = (caches.services.get(key), caches.slices.of_service(key));
-        assemble(
-            &export,
-            service.as_deref(),
-            slices.iter().map(Arc::as_ref),
-            &facts,
-        )
-        .map_or_else(ExportState::Invalid, ExportState::Valid)
+        let slices = slices.iter().map(Arc::as_ref);
+        match assemble(&export, service.as_deref(), slices, &facts) {
+            Ok(export) => ExportState::Valid(export),
+            Err(Invalid::LastUnknown) => ExportState::Unknown,
+            Err(invalid) => ExportState::Invalid(invalid),
+        }
     }
 
     /// Why the service must stay as it is: its import came from somewhere else than `place`.

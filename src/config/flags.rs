@@ -8,6 +8,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::values;
 use crate::cloudmap::RateOverride;
+use crate::model::policy::{Preference, Weight};
 use crate::model::{ClusterId, ClustersetId, KeyPattern, LabelSelector, Mode};
 use crate::telemetry::logs::LogFormat;
 use crate::telemetry::probes::BindAddress;
@@ -181,6 +182,17 @@ pub struct ControllerFlags {
     /// Start drained. The annotation cloudmap-mcs.internal/drain on the kube-system namespace overrides this
     #[arg(long, env = "CLOUDMAP_MCS_DRAINED", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = values::boolean)]
     pub drained: bool,
+    /// Offer this percentage of each export's ready endpoints. The annotation cloudmap-mcs.internal/weight on kube-system overrides this
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_WEIGHT",
+        value_name = "PERCENT",
+        default_value = "100"
+    )]
+    pub weight: Weight,
+    /// Send traffic to these clusters first, in order, where no export says otherwise: SameCluster or cluster ids, with commas
+    #[arg(long, env = "CLOUDMAP_MCS_PREFER", value_name = "CLUSTERS")]
+    pub prefer: Option<Preference>,
     /// Let go of imports that came from this origin, as the Frozen condition prints it. Repeatable
     #[arg(long, env = "CLOUDMAP_MCS_CONFIRM_MOVE_FROM", value_name = "ORIGIN")]
     pub confirm_move_from: Vec<String>,

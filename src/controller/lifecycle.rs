@@ -15,6 +15,7 @@ use crate::cluster::{ApiServer, Caches, Elector, IdentitySource, LocalState, Los
 use crate::config::connect::{access_settings, client_limits};
 use crate::config::flags::{CommonFlags, ControllerFlags, Switch};
 use crate::model::format::MAX_INSTANCES;
+use crate::model::policy::ClusterFlags;
 use crate::model::{Identity, NamespaceScope, ZoneMap};
 use crate::tasks::Fence;
 use crate::worker::Context;
@@ -102,7 +103,10 @@ impl<'a> Controller<'a> {
             },
             zones: ZoneMap::new(&flags.zone_id),
             ignored_slice_managers: flags.ignore_slice_managers.clone(),
-            starts_drained: flags.drained,
+            flags: ClusterFlags {
+                drained: flags.drained,
+                weight: flags.weight,
+            },
             confirmed_moves: flags.confirm_move_from.clone(),
         };
         Self {

@@ -1,5 +1,6 @@
 //! Wires the parts together, and runs them while this replica leads.
 
+mod annotations;
 mod connections;
 mod lifecycle;
 pub(crate) mod process;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
+use super::annotations;
 use crate::config::flags::ControllerFlags;
 use crate::export::Exporter;
 use crate::import::{self, Importer};
@@ -70,7 +71,8 @@ impl Term {
             .freshness
             .follow(|stale| cloud_map.set_api_server_lost(stale));
         let rest = async {
-            tokio::join!(biased; staleness, run(&self.importer), cloud_map.run(), self.time_first_sync())
+            let annotations = annotations::report_problems(&self.context);
+            tokio::join!(biased; annotations, staleness, run(&self.importer), cloud_map.run(), self.time_first_sync())
         };
         tokio::select! {
             biased;

@@ -157,6 +157,7 @@ pub(crate) fn exports(shares: &[Share], feed: Option<&Feed>) -> Vec<Export> {
             .map(|peer| PeerStatus {
                 liveness: peer.liveness,
                 drained: peer.beacon.drained,
+                weight: peer.beacon.weight,
             });
     }
     Export::remote(&shares, |_| false)

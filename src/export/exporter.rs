@@ -14,7 +14,7 @@ use super::writer::Writer;
 use crate::api::ServiceExport;
 use crate::cluster::{ExportState, Failure};
 use crate::model::conditions::{READY, is_true};
-use crate::model::export::conditions::{invalid_export, valid_export};
+use crate::model::export::conditions::{invalid_export, note_unknown, valid_export};
 use crate::model::export::lifecycle::{Finalize, PROGRESS_CHECK_INTERVAL};
 use crate::model::export::local::ExportObject;
 use crate::model::export::{Progress, lifecycle};
@@ -45,16 +45,18 @@ impl Reconciler for Exporter {
         triggers.on_change_if_exported(&caches.export.slices);
         triggers.on_change_if_exported(&caches.import.imports);
         triggers.on(&caches.namespaces, |this, change| match change.key.name() {
-            // Its drain annotation concerns every export.
+            // Its annotations concern every export.
             "kube-system" => this.start(),
             name => this.context.local.caches.export.exports.keys(Some(name)),
         });
     }
 
     fn start(&self) -> Vec<ServiceKey> {
-        let drained = self.context.local.is_drained();
-        self.context.cloud_map.set_drained(drained);
-        self.context.metrics.drained.set(drained.into());
+        let Context {
+            local, cloud_map, ..
+        } = &self.context;
+        cloud_map.set_policy(local.policy());
+        self.show_policy();
         self.context.local.caches.export.exports.keys(None)
     }
 
@@ -65,6 +67,7 @@ impl Reconciler for Exporter {
 
     fn update_gauges(&self, _: Vec<ServiceKey>) {
         self.gauges.lock().update(&self.context);
+        self.show_policy();
     }
 
     async fn reconcile(&self, key: &ServiceKey) -> Outcome {
@@ -85,13 +88,13 @@ impl Reconciler for Exporter {
             cloud_map.adopt();
         }
         let exports = &local.caches.export.exports;
-        let mut state = local.export_state(key);
+        let mut state = self.context.export_state(key);
         if matches!(state, ExportState::Valid(_))
             && exports.get(key).is_some_and(|e| !e.has_finalizer())
         {
             // Instances that exist already must follow their endpoints, whatever the API server says.
             let protected = self.writer.set_finalizer(key, true).await;
-            state = local.export_state(key);
+            state = self.context.export_state(key);
             if let (Err(_), Some(view), ExportState::Valid(local)) = (&protected, view(), &state)
                 && view.has_instances_of(&cloud_map.identity().source())
             {
@@ -122,17 +125,16 @@ impl Reconciler for Exporter {
                 let conflicts = view
                     .as_ref()
                     .and_then(|view| lifecycle::conflicts(cluster, local, view, import.as_deref()));
-                let updates =
+                let mut updates =
                     valid_export(&export.conditions, &progress, local, conflicts.as_deref());
+                note_unknown(&mut updates, &export.settings);
                 self.writer.set_conditions(key, updates).await?;
                 if let Some(view) = view.filter(|_| progress == Progress::Done) {
                     self.warn_if_shared(key, &export, view.foreign).await;
                 }
             }
             ExportState::Invalid(why) => {
-                self.writer
-                    .set_conditions(key, invalid_export(*why))
-                    .await?
+                self.writer.set_conditions(key, invalid_export(why)).await?
             }
             ExportState::Absent | ExportState::Unknown => {
                 self.finalize(key, &export, &progress).await?
@@ -148,7 +150,7 @@ impl Exporter {
         if !context.local.caches.export.aws_slices.is_empty() {
             context.cloud_map.adopt();
         }
-        context.cloud_map.set_drained(context.local.is_drained());
+        context.cloud_map.set_policy(context.local.policy());
         Self {
             writer: Writer::new(context.clone()),
             predecessor: PredecessorCheck::default(),
@@ -156,6 +158,20 @@ impl Exporter {
             blocking_since: Mutex::default(),
             context,
         }
+    }
+
+    fn show_policy(&self) {
+        let Context {
+            local,
+            cloud_map,
+            metrics,
+            ..
+        } = &self.context;
+        let traffic = local.policy().resolve(cloud_map.last_traffic());
+        metrics.drained.set(traffic.drained.into());
+        metrics
+            .weight
+            .set(traffic.weight.map_or(0, |weight| weight.percent().into()));
     }
 
     fn publish(

@@ -146,7 +146,7 @@ impl Importer {
         let Context {
             local, cloud_map, ..
         } = &self.context;
-        // The drain annotation there concerns every export.
+        // The annotations there concern every service.
         let mut keys = self.services_with_objects(Some(name).filter(|name| *name != "kube-system"));
         if !local.is_active(name) || local.in_scope(name) != Some(true) {
             return keys;

@@ -106,8 +106,9 @@ impl Planner {
             .is_some();
 
         let view = cloud_map.view_or_request(key);
-        let export = match local.export_state(key) {
+        let export = match self.context.export_state(key) {
             ExportState::Valid(export) => Some(export),
+            ExportState::Unknown => return Decision::of(Vec::new(), Some(READ_CHECK_INTERVAL)),
             _ => None,
         };
         let (place, own) = (cloud_map.origin(key), cloud_map.own_sources());

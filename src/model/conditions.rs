@@ -11,6 +11,7 @@ pub(crate) const CONFLICT: &str = "Conflict";
 pub(crate) const FROZEN: &str = "Frozen";
 pub(crate) const FAILED: &str = "Failed";
 pub(crate) const PENDING: &str = "Pending";
+pub(crate) const UNKNOWN_ANNOTATION: &str = "UnknownAnnotation";
 pub(crate) const FAMILY_NOT_SUPPORTED: &str = "IPFamilyNotSupported";
 
 /// The new value of a condition, without its transition time and generation.

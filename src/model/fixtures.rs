@@ -52,6 +52,7 @@ pub(crate) fn spec(created: i64, ports: &[(&str, u16)]) -> Spec {
         drained: false,
         cluster_drained: false,
         publish_not_ready: false,
+        traffic: Default::default(),
     }
 }
 

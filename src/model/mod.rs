@@ -10,6 +10,7 @@ pub(crate) mod export;
 pub(crate) mod format;
 pub(crate) mod import;
 pub(crate) mod peers;
+pub(crate) mod policy;
 pub(crate) mod spec;
 pub(crate) mod view;
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::policy::Weight;
 use super::spec::{Published, Spec};
 use super::{Source, Target};
 use crate::api::ServiceType;
@@ -53,6 +54,8 @@ pub enum Description {
 pub struct PeerStatus {
     pub liveness: Liveness,
     pub drained: bool,
+    /// Absent if the beacon does not tell.
+    pub weight: Option<Weight>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

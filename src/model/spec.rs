@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::names::{is_label_value, is_qualified_name};
+use super::policy::Traffic;
 use super::{IpFamily, Metadata, Port};
 use crate::api::{ClientIpConfig, ServiceType, SessionAffinityConfig};
 
@@ -39,6 +40,8 @@ pub struct Spec {
     /// A headless Service with `publishNotReadyAddresses`: its members find each other by name.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub publish_not_ready: bool,
+    #[serde(default, skip_serializing_if = "Traffic::is_default")]
+    pub traffic: Traffic,
 }
 
 /// How a Service chooses among its endpoints.

@@ -86,6 +86,7 @@ metrics! {
     leader: IntGauge, [], "1 while this replica does the work, 0 on a standby.";
     first_sync_seconds: Gauge, [], "Time from taking the lead until every known service had been read and reconciled; 0 until then.";
     drained: IntGauge, [], "1 while this whole cluster is drained.";
+    weight: IntGauge, [], "This whole cluster's weight, from 0 to 100.";
     duplicate_cluster_id: IntGauge, [], "1 while this cluster exports nothing because another has an older claim to its id.";
 
     exports: IntGaugeVec, ["condition", "status"], "ServiceExports by condition (Valid, Ready, Conflict) and its status (True, False, Unknown).";
@@ -117,6 +118,7 @@ metrics! {
     peer_beacon_age_seconds: GaugeVec, ["peer"], "Time since another cluster's beacon last moved.";
     peer_stale: IntGaugeVec, ["peer"], "1 while another cluster counts as lost.";
     peer_drained: IntGaugeVec, ["peer"], "1 while another cluster is drained.";
+    peer_weight: IntGaugeVec, ["peer"], "Another cluster's weight, from 0 to 100.";
 
     peer_blind: IntGaugeVec, ["peer"], "1 while another cluster says that it cannot see its API server.";
     kubernetes_requests_total: IntCounterVec, ["verb", "code"], "Requests to the API server by verb and HTTP status; the code is `error` where no answer came.";
@@ -159,6 +161,7 @@ impl Metrics {
         for gauge in [
             &self.leader,
             &self.drained,
+            &self.weight,
             &self.duplicate_cluster_id,
             &self.imports,
             &self.pending_writes,
@@ -178,6 +181,7 @@ impl Metrics {
             &self.polling,
             &self.peer_stale,
             &self.peer_drained,
+            &self.peer_weight,
             &self.peer_blind,
         ] {
             family.reset();

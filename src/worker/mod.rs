@@ -8,7 +8,9 @@ use std::time::Duration;
 use tracing::{Instrument, info_span};
 
 use crate::cloudmap::CloudMap;
-use crate::cluster::{ApiServer, Change, Failure, LocalState, Projection, Store, Subscriber};
+use crate::cluster::{
+    ApiServer, Change, ExportState, Failure, LocalState, Projection, Store, Subscriber,
+};
 use crate::model::ServiceKey;
 use crate::tasks::WallClock;
 use crate::telemetry::Metrics;
@@ -22,6 +24,13 @@ pub(crate) struct Context {
     pub api: ApiServer,
     pub clock: WallClock,
     pub metrics: Arc<Metrics>,
+}
+
+impl Context {
+    pub(crate) fn export_state(&self, key: &ServiceKey) -> ExportState {
+        let last = || self.cloud_map.last_published(key);
+        self.local.export_state(key, last)
+    }
 }
 
 /// When to reconcile again even if nothing changes, or why the reconcile failed.

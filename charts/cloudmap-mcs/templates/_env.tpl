@@ -33,6 +33,8 @@
   "CLOUDMAP_MCS_FAILOVER_MIN_SHARE" $v.failoverMinShare
   "CLOUDMAP_MCS_REPLACE_SILENT_CLUSTER" $v.replaceSilentCluster
   "CLOUDMAP_MCS_DRAINED" $v.drained
+  "CLOUDMAP_MCS_WEIGHT" $v.weight
+  "CLOUDMAP_MCS_PREFER" $v.prefer
   "CLOUDMAP_MCS_TAKEOVER_GRACE_PERIOD" $v.takeoverGracePeriod
   "CLOUDMAP_MCS_LEADER_ELECT" $v.leaderElection.enabled
   "CLOUDMAP_MCS_LEADER_ELECTION_NAMESPACE" $v.leaderElection.namespace

@@ -1,6 +1,5 @@
 //! Keeps this cluster's beacon: its heartbeat, and its latest changes.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
+use super::notices::Notices;
 use super::reader::FeedReader;
 use crate::cloudmap::access::Access;
 use crate::cloudmap::catalog::{Provisioner, ServiceRef};
@@ -16,9 +16,10 @@ use crate::cloudmap::client::wire::{DeregisterInstance, RegisterInstance, new_to
 use crate::cloudmap::client::{Error, ErrorKind, Operation};
 use crate::cloudmap::settings::Settings;
 use crate::model::export::Claim;
-use crate::model::format::beacon::{Beacon, MAX_FULL, interval_for, set_written};
+use crate::model::format::beacon::{Beacon, interval_for, set_written};
 use crate::model::format::{Announcement, ChangeLog, NamespaceFilter, Tag};
 use crate::model::peers::{FeedRead, OwnBeacons};
+use crate::model::policy::{ClusterPolicy, ClusterTraffic};
 use crate::model::{MAX_LAG, Priority, ServiceKey};
 use crate::tasks::Backoff;
 
@@ -36,37 +37,6 @@ const SHARE_OF_WRITES: f64 = 0.25;
 
 /// A namespace counts as full for this long after its quota refused an instance.
 const FULL_FOR: Duration = Duration::from_secs(60);
-
-/// What the beacon says of the whole cluster.
-#[derive(Default)]
-struct Notices {
-    drained: bool,
-    blind: bool,
-    joined: NamespaceFilter,
-    full_until: BTreeMap<Tag, Instant>,
-}
-
-impl Notices {
-    fn full(&self) -> impl Iterator<Item = Tag> {
-        let current = self
-            .full_until
-            .iter()
-            .filter(|(_, until)| **until > Instant::now());
-        current.map(|(namespace, _)| *namespace)
-    }
-
-    fn are_in(&self, beacon: &Beacon) -> bool {
-        (self.drained, self.blind) == (beacon.drained, beacon.blind)
-            && beacon.joined.contains(self.joined)
-            && self.full().take(MAX_FULL).eq(beacon.full.iter().copied())
-    }
-
-    fn put_in(&self, beacon: &mut Beacon) {
-        (beacon.drained, beacon.blind) = (self.drained, self.blind);
-        beacon.joined = self.joined;
-        beacon.full = self.full().take(MAX_FULL).collect();
-    }
-}
 
 pub(crate) struct Announcer {
     access: Arc<Access>,
@@ -111,9 +81,15 @@ impl Announcer {
         }
     }
 
-    pub(crate) fn set_drained(&self, drained: bool) {
-        self.notices.lock().drained = drained;
+    pub(crate) fn set_policy(&self, policy: ClusterPolicy) {
+        self.notices.lock().policy = policy;
         self.changed.notify_one();
+    }
+
+    /// What this cluster's last beacon says, whichever leader wrote it.
+    pub(crate) fn last_traffic(&self) -> Option<ClusterTraffic> {
+        let sent = self.last_sent.lock().as_ref().map(|(_, b)| b.traffic());
+        sent.or_else(|| self.feed.own_traffic())
     }
 
     pub(crate) fn set_blind(&self, blind: bool) {
@@ -252,6 +228,8 @@ impl Announcer {
         if let Some((_, previous)) = &previous {
             self.add_joined(previous.joined);
         }
+        let last = self.last_traffic();
+        let traffic = self.notices.lock().policy.resolve(last);
         let mut beacon = Beacon {
             cluster: identity.cluster.clone(),
             uid: identity.uid.clone(),
@@ -261,7 +239,8 @@ impl Announcer {
             interval: interval_for(self.settings.cluster_ttl),
             sequence: 0,
             forgotten: 0,
-            drained: false,
+            drained: traffic.drained,
+            weight: traffic.weight,
             replaces: self.feed.claim() == Claim::Replacing,
             joined: NamespaceFilter::default(),
             service: String::new(),
@@ -340,8 +319,14 @@ impl Announcer {
                 () = self.changed.notified() => continue,
                 () = sleep_until(deadline) => {}
             }
-            let news =
-                |beacon: &Beacon| (beacon.epoch, beacon.sequence, beacon.drained, beacon.blind);
+            let news = |beacon: &Beacon| {
+                (
+                    beacon.epoch,
+                    beacon.sequence,
+                    beacon.traffic(),
+                    beacon.blind,
+                )
+            };
             let shown = self
                 .feed
                 .own_beacons()

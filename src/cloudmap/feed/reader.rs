@@ -15,6 +15,7 @@ use crate::cloudmap::skipped::Skipped;
 use crate::model::export::{Claim, Replace, explain_duplicate};
 use crate::model::format::{FeedTrust, NamespaceFilter, Tag};
 use crate::model::peers::{FeedRead, News, OwnBeacons, Peers};
+use crate::model::policy::ClusterTraffic;
 use crate::model::{Liveness, Location, PeerStatus, Priority, Source};
 use crate::tasks::Backoff;
 
@@ -111,6 +112,11 @@ impl FeedReader {
         latest.map(|(_, beacon)| beacon.joined).unwrap_or_default()
     }
 
+    /// The drain and the weight in this cluster's beacon.
+    pub(crate) fn own_traffic(&self) -> Option<ClusterTraffic> {
+        Some(self.own.borrow().as_ref()?.latest.as_ref()?.1.traffic())
+    }
+
     pub(crate) async fn first_read(&self) {
         let _ = self.own.subscribe().wait_for(Option::is_some).await;
     }
@@ -174,6 +180,7 @@ impl FeedReader {
         metrics.peer_stale.reset();
         metrics.peer_drained.reset();
         metrics.peer_blind.reset();
+        metrics.peer_weight.reset();
         let (own, state) = (self.settings.own_source(), self.state.lock());
         let mut peers = Vec::from_iter(
             state
@@ -202,6 +209,11 @@ impl FeedReader {
                 .peer_blind
                 .with_label_values(&labels)
                 .set(peer.beacon.blind.into());
+            let weight = peer
+                .beacon
+                .weight
+                .map_or(0, |weight| weight.percent().into());
+            metrics.peer_weight.with_label_values(&labels).set(weight);
         }
     }
 

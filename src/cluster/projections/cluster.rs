@@ -6,20 +6,20 @@ use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::discovery::v1 as discovery;
 use kube::ResourceExt;
 use kube::api::{DynamicObject, PartialObjectMeta};
-use tracing::warn;
 
-use super::fields::{drain_annotation, label, uid};
+use super::fields::{label, uid};
 use crate::api::marks;
 use crate::cluster::Projection;
 use crate::model::Metadata;
+use crate::model::policy::Annotations;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct NamespaceObject {
     pub uid: Arc<str>,
     pub labels: Metadata,
     pub terminating: bool,
-    /// The drain annotation, which is read only on `kube-system`.
-    pub drained: Option<bool>,
+    /// Read only on `kube-system`.
+    pub settings: Annotations,
 }
 
 impl Projection for NamespaceObject {
@@ -27,17 +27,12 @@ impl Projection for NamespaceObject {
 
     fn project(namespace: &Self::Object) -> Option<Self> {
         let is_system = namespace.metadata.name.as_deref() == Some("kube-system");
-        let drained = is_system
-            .then(|| drain_annotation(namespace))
-            .and_then(|mark| {
-                mark.inspect_err(|fault| warn!("kube-system: {fault}"))
-                    .ok()?
-            });
+        let settings = is_system.then(|| Annotations::ours_among(namespace.annotations()));
         Some(Self {
             uid: uid(namespace),
             labels: namespace.labels().clone(),
             terminating: namespace.metadata.deletion_timestamp.is_some(),
-            drained,
+            settings: settings.unwrap_or_default(),
         })
     }
 }

@@ -7,14 +7,13 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 
-use super::fields::{
-    conditions, drain_annotation, endpoint, label, routing, service_port, slice_port, uid,
-};
+use super::fields::{conditions, endpoint, label, routing, service_port, slice_port, uid};
 use super::imported::service_manager;
 use crate::api::{ServiceExportSpec, ServiceType, marks};
 use crate::cluster::Projection;
 use crate::model::export::local::{ExportObject, Exportable, ServiceObject, SliceObject};
 use crate::model::export::omissions::{Omission, Omissions};
+use crate::model::policy::Annotations;
 use crate::model::{Endpoint, IpFamily, Protocol, ZoneHint, printable};
 
 const KUBERNETES_CONTROLLER: &str = "endpointslice-controller.k8s.io";
@@ -27,8 +26,7 @@ impl Projection for ExportObject {
             let error = printable(&error.to_string());
             format!("The spec cannot be read, so no labels or annotations are exported: {error}. Correct it")
         });
-        let drained = drain_annotation(export);
-        let parse_error = spec.as_ref().err().or(drained.as_ref().err()).cloned();
+        let parse_error = spec.as_ref().err().cloned();
         let (labels, annotations) = spec.ok().flatten().map_or_else(Default::default, |spec| {
             (spec.exported_labels, spec.exported_annotations)
         });
@@ -42,7 +40,7 @@ impl Projection for ExportObject {
             finalizers: export.finalizers().to_vec(),
             labels,
             annotations,
-            drained: drained == Ok(Some(true)),
+            settings: Annotations::ours_among(export.annotations()),
             parse_error,
             conditions: conditions(&export.data["status"]),
         })

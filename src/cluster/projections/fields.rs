@@ -8,9 +8,9 @@ use kube::Resource;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::{Condition, marks};
+use crate::api::Condition;
 use crate::model::spec::Routing;
-use crate::model::{Endpoint, Port, parse_bool};
+use crate::model::{Endpoint, Port};
 
 pub(crate) fn uid(object: &impl Resource) -> Arc<str> {
     object.meta().uid.as_deref().unwrap_or_default().into()
@@ -27,18 +27,6 @@ pub(crate) fn annotation<'a>(object: &'a impl Resource, key: &str) -> Option<&'a
         .as_ref()?
         .get(key)
         .map(String::as_str)
-}
-
-pub(crate) fn drain_annotation(object: &impl Resource) -> Result<Option<bool>, String> {
-    let fault = || {
-        format!(
-            "The annotation {} is ignored. Set it to \"true\" or \"false\"",
-            marks::DRAIN
-        )
-    };
-    annotation(object, marks::DRAIN)
-        .map(|text| parse_bool(text).ok_or_else(fault))
-        .transpose()
 }
 
 /// The conditions that parse.

@@ -126,6 +126,9 @@ impl Comparison {
             Some((_, Err(Invalid::Derived))) => {
                 "not valid: the Service stands in for an import".into()
             }
+            Some((_, Err(Invalid::BadAnnotation(_) | Invalid::LastUnknown))) => {
+                "an annotation does not parse".into()
+            }
             Some((_, Err(Invalid::OutOfScope))) => {
                 "not valid: the controller leaves this namespace out".into()
             }

@@ -12,6 +12,7 @@ use crate::model::export::local::{
     ExportContext, ExportObject, Invalid, ServiceObject, SliceObject, assemble,
 };
 use crate::model::import::objects::{ImportObject, ImportedSlice};
+use crate::model::policy::ClusterPolicy;
 use crate::model::{ClusterId, LocalExport, Mode, ServiceKey, Source, Writer, ZoneMap};
 
 pub(crate) struct LocalObjects {
@@ -73,7 +74,8 @@ impl LocalObjects {
             let slices: Vec<SliceObject> = values(slices.await?);
             let context = ExportContext {
                 in_scope: here.in_scope == Some(true),
-                drained: system.drained.unwrap_or(false),
+                policy: &ClusterPolicy::new(Default::default(), &system.settings),
+                last: None,
                 zones: &ZoneMap::default(),
                 ignored_managers: &settings.ignored_slice_managers,
             };

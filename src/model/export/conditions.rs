@@ -2,14 +2,16 @@
 
 use super::Progress;
 use super::local::Invalid;
-use crate::api::{Condition, ConditionStatus};
+use crate::api::{Condition, ConditionStatus, marks};
 use crate::model::LocalExport;
 use crate::model::conditions::{
-    CONFLICT, ConditionUpdate, FAILED, PENDING, READY, VALID, find, is_true,
+    CONFLICT, ConditionUpdate, FAILED, PENDING, READY, UNKNOWN_ANNOTATION, VALID, find, is_true,
 };
 use crate::model::import::merge::Conflict;
+use crate::model::policy::Annotations;
 
-pub(crate) fn invalid_export(invalid: Invalid) -> Vec<ConditionUpdate> {
+pub(crate) fn invalid_export(invalid: &Invalid) -> Vec<ConditionUpdate> {
+    let explained;
     let (reason, message) = match invalid {
         Invalid::NoService => (
             "NoService",
@@ -28,12 +30,26 @@ pub(crate) fn invalid_export(invalid: Invalid) -> Vec<ConditionUpdate> {
             "The controller's --namespace-selector or --exclude-namespaces leaves this namespace out. Label the \
              namespace or change the flag",
         ),
+        Invalid::BadAnnotation(fault) => {
+            explained = format!("{fault}. Until then nothing is exported");
+            ("InvalidAnnotation", explained.as_str())
+        }
+        Invalid::LastUnknown => return Vec::new(),
     };
     vec![
         ConditionUpdate::new(VALID, false, reason, message),
         ConditionUpdate::new(READY, false, FAILED, message),
         ConditionUpdate::new(CONFLICT, false, "NoConflicts", "Nothing is exported"),
     ]
+}
+
+/// An annotation that is unknown stops nothing, so `Valid` stays true and names it.
+pub(crate) fn note_unknown(updates: &mut [ConditionUpdate], annotations: &Annotations) {
+    let unknown = annotations.unknown(marks::EXPORT_KEYS);
+    let valid = updates.iter_mut().find(|update| update.kind == VALID);
+    if let Some(valid) = valid.filter(|_| !unknown.is_empty()) {
+        (valid.reason, valid.message) = (UNKNOWN_ANNOTATION.into(), unknown.join(". "));
+    }
 }
 
 /// `conflicts` is `None` while the other clusters' exports are unknown.

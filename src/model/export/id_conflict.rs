@@ -128,6 +128,7 @@ mod tests {
             status: has_beacon.then_some(PeerStatus {
                 liveness: Liveness::Live,
                 drained: false,
+                weight: None,
             }),
             ..ours.clone()
         };

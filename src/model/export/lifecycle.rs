@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use super::Progress;
 use crate::api::{Condition, ConditionStatus};
-use crate::model::conditions::{CONFLICT, ConditionUpdate, FAILED, READY, find};
+use crate::model::conditions::{
+    CONFLICT, ConditionUpdate, FAILED, READY, UNKNOWN_ANNOTATION, VALID, find,
+};
 use crate::model::import::merge::{Conflict, Export, merge};
 use crate::model::import::objects::{ImportObject, Manager};
 use crate::model::view::View;
@@ -88,6 +90,7 @@ pub(crate) fn needs_attention(condition: &Condition) -> bool {
         condition.status == ConditionStatus::True,
     ) {
         (READY, false) => condition.reason == FAILED,
+        (VALID, true) => condition.reason == UNKNOWN_ANNOTATION,
         (kind, is_true) => kind == CONFLICT && is_true,
     }
 }

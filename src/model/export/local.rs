@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub(crate) use super::invalid::Invalid;
 use super::omissions::{Omission, Omissions};
+use super::settings::{LastPublished, Settings};
 use crate::api::{Condition, ServiceType, marks};
 use crate::model::LocalExport;
 use crate::model::format::make_exportable;
+use crate::model::policy::{Annotations, ClusterPolicy, Traffic};
 use crate::model::spec::{Routing, Spec};
 use crate::model::{
     Binding, Endpoint, IpFamily, Metadata, Port, Protocol, Target, ZoneHint, ZoneMap,
@@ -21,7 +24,8 @@ pub(crate) struct ExportObject {
     pub finalizers: Vec<String>,
     pub labels: Metadata,
     pub annotations: Metadata,
-    pub drained: bool,
+    /// Its own annotations, as opposed to those that it exports.
+    pub settings: Annotations,
     /// Why a part of the object could not be read. It is exported without that part.
     pub parse_error: Option<String>,
     pub conditions: Vec<Condition>,
@@ -86,19 +90,12 @@ impl SliceObject {
     }
 }
 
-/// Why a ServiceExport exports nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Invalid {
-    NoService,
-    ExternalName,
-    Derived,
-    OutOfScope,
-}
-
 /// What an export depends on besides its own objects.
 pub(crate) struct ExportContext<'a> {
     pub in_scope: bool,
-    pub drained: bool,
+    pub policy: &'a ClusterPolicy,
+    /// Absent until Cloud Map has been read.
+    pub last: Option<&'a LastPublished>,
     pub zones: &'a ZoneMap,
     /// `--ignore-slice-managers`.
     pub ignored_managers: &'a [String],
@@ -126,11 +123,14 @@ pub(crate) fn assemble<'a>(
         routing: service.routing.clone(),
         labels: export.labels.clone(),
         annotations: export.annotations.clone(),
-        drained: export.drained,
-        cluster_drained: cluster.drained,
+        drained: false,
+        cluster_drained: false,
+        traffic: Traffic::default(),
         publish_not_ready: service.publish_not_ready
             && service.service_type == ServiceType::Headless,
     };
+    let mut settings = Settings::new(&export.settings, cluster.last);
+    settings.steer(&mut spec, cluster.policy)?;
     let mut omissions = Omissions::default();
     omissions.check_spec(&mut spec);
     let metadata_error = make_exportable(&mut spec);
@@ -173,6 +173,7 @@ pub(crate) fn assemble<'a>(
     let sentences: Vec<_> = sentences
         .chain(metadata_error)
         .chain(export.parse_error.clone())
+        .chain(settings.faults)
         .collect();
     Ok(LocalExport {
         spec: Arc::new(spec),

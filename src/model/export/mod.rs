@@ -5,9 +5,11 @@ pub(crate) mod lifecycle;
 pub(crate) mod local;
 pub(crate) mod omissions;
 pub(crate) mod pending;
+pub(crate) mod settings;
 
 mod announce;
 mod id_conflict;
+mod invalid;
 mod progress;
 mod stamps;
 

@@ -11,6 +11,7 @@ use super::attributes::{self, Attributes, Flaw};
 use super::digest::{Announcement, Digest, Tag};
 use super::namespace_filter::NamespaceFilter;
 use crate::model::names::stable_hash;
+use crate::model::policy::{ClusterTraffic, Weight};
 use crate::model::{ClusterId, ClustersetId, ServiceKey, Source, Writer, is_label_value};
 
 const FORMAT: &str = "1";
@@ -29,6 +30,7 @@ const INTERVAL: &str = "MCS_INTERVAL";
 const SEQUENCE: &str = "MCS_SEQUENCE";
 const FORGOTTEN: &str = "MCS_FORGOTTEN";
 const DRAINED: &str = "MCS_DRAINED";
+const WEIGHT: &str = "MCS_WEIGHT";
 const REPLACES: &str = "MCS_REPLACES";
 const JOINED: &str = "MCS_JOINED";
 const SERVICE: &str = "MCS_SERVICE";
@@ -55,6 +57,8 @@ pub struct Beacon {
     /// The last change that no longer fits. A reader that is further behind has a gap.
     pub forgotten: u64,
     pub drained: bool,
+    /// Absent if its annotation has never parsed. The weight in its specs then counts.
+    pub weight: Option<Weight>,
     /// It exports in place of stale clusters with an older claim to its id.
     pub replaces: bool,
     /// Where it exports into services that others created, so that the next leader looks there.
@@ -115,6 +119,13 @@ impl Beacon {
         }
     }
 
+    pub(crate) fn traffic(&self) -> ClusterTraffic {
+        ClusterTraffic {
+            drained: self.drained,
+            weight: self.weight,
+        }
+    }
+
     pub fn position(&self) -> (u64, u64) {
         (self.epoch, self.heartbeat)
     }
@@ -143,6 +154,10 @@ impl Beacon {
         ]
         .map(|(key, value)| (key.to_owned(), value))
         .into();
+        if self.weight != Some(Weight::FULL) {
+            let weight = self.weight.map(|weight| weight.to_string());
+            attributes.insert(WEIGHT.into(), weight.unwrap_or_else(|| "unknown".into()));
+        }
         attributes.extend(self.replaces.then(|| (REPLACES.into(), "true".into())));
         attributes.extend(self.joined.encode().map(|text| (JOINED.to_owned(), text)));
         let changes: Vec<_> = self
@@ -198,6 +213,7 @@ impl Beacon {
                 sequence: number(SEQUENCE)?,
                 forgotten,
                 drained: get(DRAINED) == Some("true"),
+                weight: get(WEIGHT).map_or(Some(Weight::FULL), |text| text.parse().ok()),
                 replaces: get(REPLACES) == Some("true"),
                 joined: get(JOINED)
                     .and_then(NamespaceFilter::decode)

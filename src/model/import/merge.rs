@@ -167,6 +167,7 @@ fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Arc
         drained: false,
         cluster_drained: false,
         publish_not_ready: false,
+        traffic: Default::default(),
     })
 }
 

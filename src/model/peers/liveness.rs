@@ -21,7 +21,7 @@ pub enum News {
     Full,
     /// Changes of this source may have been missed.
     Gap(Source),
-    /// Its liveness, drain or blindness may have changed.
+    /// Its liveness, drain, weight or blindness may have changed.
     Status(Source),
 }
 
@@ -70,6 +70,7 @@ impl Peer {
         PeerStatus {
             liveness,
             drained: self.beacon.drained,
+            weight: self.beacon.weight,
         }
     }
 

@@ -288,6 +288,7 @@ fn local_export(hosts: &Hosts) -> LocalExport {
         drained: false,
         cluster_drained: false,
         publish_not_ready: false,
+        traffic: Default::default(),
     };
     LocalExport {
         spec: Arc::new(spec),

@@ -23,7 +23,8 @@ fn export(service: &Value, slices: &[Value], zones: &ZoneMap) -> LocalExport {
     let slices: Vec<_> = slices.iter().filter_map(project).collect();
     let context = ExportContext {
         in_scope: true,
-        drained: false,
+        policy: &Default::default(),
+        last: None,
         zones,
         ignored_managers: &["mirror".into()],
     };

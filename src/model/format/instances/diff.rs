@@ -9,6 +9,7 @@ use crate::model::format::digest::endpoint_name;
 use crate::model::format::instance::Content;
 use crate::model::format::plan::{Limits, Owned, Plan, Write};
 use crate::model::names::short_hash;
+use crate::model::policy::Traffic;
 use crate::model::spec::{Published, Spec};
 use crate::model::{EndpointKey, IpFamily, LocalExport, Priority, Target};
 
@@ -222,7 +223,7 @@ fn updates(kept: Vec<(&Owned, Record)>) -> Vec<Write> {
         .collect()
 }
 
-/// An adoption, or a drain of the whole cluster: each rewrites every service, and neither is urgent.
+/// An adoption, or a drain or weight of the whole cluster: each rewrites every service, and none is urgent.
 fn is_adoption_or_cluster_drain(old: &Record, new: &Record) -> bool {
     old.spec
         .as_ref()
@@ -230,6 +231,10 @@ fn is_adoption_or_cluster_drain(old: &Record, new: &Record) -> bool {
         .is_none_or(|(old, new)| {
             Spec {
                 cluster_drained: new.spec.cluster_drained,
+                traffic: Traffic {
+                    cluster_weight: new.spec.traffic.cluster_weight,
+                    ..old.spec.traffic.clone()
+                },
                 ..Spec::clone(&old.spec)
             } == *new.spec
         })

@@ -206,6 +206,7 @@ fn a_beacon() {
         sequence: 5,
         forgotten: 0,
         drained: false,
+        weight: Some(Default::default()),
         replaces: false,
         joined: Default::default(),
         service: "srv-abcdefghijklmnop".into(),

@@ -24,7 +24,11 @@ fn plain(cluster: &str, created: i64) -> Share {
 
 fn with_status(share: Share, liveness: Liveness, drained: bool) -> Share {
     Share {
-        status: Some(PeerStatus { liveness, drained }),
+        status: Some(PeerStatus {
+            liveness,
+            drained,
+            weight: None,
+        }),
         ..share
     }
 }
@@ -149,7 +153,11 @@ fn endpoints_are_withheld_for_staleness_or_a_drain() {
             ..spec(1, &[("http", 80)])
         };
         let mut share = described("a", &spec);
-        share.status = beacon.map(|(liveness, drained)| PeerStatus { liveness, drained });
+        share.status = beacon.map(|(liveness, drained)| PeerStatus {
+            liveness,
+            drained,
+            weight: None,
+        });
         let exports = Export::remote([&share], |_| was_stale);
         assert_eq!(
             exports[0].members[0].stale_or_drained, stale_or_drained,

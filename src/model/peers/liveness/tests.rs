@@ -17,6 +17,7 @@ fn beacon(cluster: &str) -> Beacon {
         sequence: 0,
         forgotten: 0,
         drained: false,
+        weight: None,
         replaces: false,
         joined: Default::default(),
         service: String::new(),

@@ -30,6 +30,8 @@ clusterTtl: 0
 failoverMinShare: 0
 replaceSilentCluster: true
 drained: true
+weight: 0
+prefer: [SameCluster, west]
 confirmMoveFrom: ["old,one us-west-2 - per-namespace", "old us-east-1 111122223333 single:mesh"]
 takeoverGracePeriod: 1h
 leaderElection: {enabled: false, namespace: cloud-map-mcs-system}

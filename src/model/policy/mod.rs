@@ -1,0 +1,13 @@
+//! What users ask for in annotations and flags. `import::steer` decides what follows from it.
+
+mod annotations;
+mod cluster;
+mod lists;
+mod traffic;
+mod weight;
+
+pub(crate) use annotations::{Annotations, Setting, boolean};
+pub(crate) use cluster::{ClusterFlags, ClusterPolicy, ClusterTraffic};
+pub(crate) use lists::{Clusters, Preference};
+pub(crate) use traffic::Traffic;
+pub(crate) use weight::Weight;
