@@ -1,6 +1,6 @@
 //! From flags to clients. Nothing here makes a call.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
@@ -12,20 +12,49 @@ use crate::model::Layout;
 const UNUSABLE: &str = "the kubeconfig's server or credentials cannot be used";
 
 /// A client without limits, for `ApiServer::new`.
-pub(crate) async fn kubernetes(flags: &KubernetesFlags) -> Result<Client> {
-    Client::try_from(kubernetes_config(flags).await?).context(UNUSABLE)
+pub(crate) async fn kubernetes(flags: &KubernetesFlags, context: Option<&str>) -> Result<Client> {
+    Client::try_from(kubernetes_config(flags, context).await?).context(UNUSABLE)
 }
 
 /// The same for the controller, which replaces connections that have died.
 pub(crate) async fn kubernetes_connection(flags: &KubernetesFlags) -> Result<Connection> {
-    let config = kubernetes_config(flags).await?;
+    let config = kubernetes_config(flags, None).await?;
     Connection::new(move || Client::try_from(config.clone())).context(UNUSABLE)
 }
 
-async fn kubernetes_config(flags: &KubernetesFlags) -> Result<Config> {
+fn kubeconfig(flags: &KubernetesFlags) -> Result<Kubeconfig> {
+    let named = flags.kubeconfig.as_ref();
+    Ok(named.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?)
+}
+
+/// The namespace that a context sets, if it sets one.
+pub(crate) fn context_namespace(flags: &KubernetesFlags, context: Option<&str>) -> Option<String> {
+    let file = kubeconfig(flags).ok()?;
+    let name = context.or(file.current_context.as_deref())?;
+    let found = file.contexts.iter().find(|one| one.name == name)?;
+    found.context.as_ref()?.namespace.clone()
+}
+
+async fn config_of_context(flags: &KubernetesFlags, name: &str) -> Result<Config> {
+    let file = kubeconfig(flags).context("--context needs a kubeconfig")?;
+    let names: Vec<_> = file.contexts.iter().map(|one| &*one.name).collect();
+    ensure!(
+        names.contains(&name),
+        "the kubeconfig has no context {name:?}. Pass one of {names:?} to --context"
+    );
+    let options = KubeConfigOptions {
+        context: Some(name.into()),
+        ..KubeConfigOptions::default()
+    };
+    let config = Config::from_custom_kubeconfig(file, &options).await;
+    config.with_context(|| format!("the context {name:?} cannot be used"))
+}
+
+async fn kubernetes_config(flags: &KubernetesFlags, context: Option<&str>) -> Result<Config> {
     let named = std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
     let options = KubeConfigOptions::default();
     let mut config = match (&flags.kubeconfig, named) {
+        _ if let Some(name) = context => config_of_context(flags, name).await?,
         (Some(path), _) => {
             let load = async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
             load.await.with_context(|| format!("--kubeconfig names {path:?}, which cannot be used"))?

@@ -3,5 +3,6 @@
 pub(crate) mod arguments;
 pub(crate) mod connect;
 pub(crate) mod flags;
+pub(crate) mod service_name;
 pub(crate) mod subcommands;
 pub(crate) mod values;

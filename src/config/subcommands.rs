@@ -5,7 +5,8 @@ use std::time::Duration;
 use clap::{ArgAction, ArgGroup, Args, ValueEnum};
 
 use super::flags::{CommonFlags, Switch};
-use super::values;
+use super::service_name::ServiceName;
+use super::{connect, values};
 use crate::model::{ClusterId, LabelSelector, Mode, ServiceKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -22,6 +23,9 @@ pub(crate) struct SharedFlags {
     /// Give up after this long. While prune removes things, it counts from the last progress
     #[arg(long, value_name = "DURATION", default_value = "55s", value_parser = values::positive_duration)]
     pub timeout: Duration,
+    /// The kubeconfig's context to use. Default: its current one
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
     #[command(flatten)]
     pub common: CommonFlags,
 }
@@ -55,17 +59,39 @@ pub(crate) struct RunFlags {
 
 #[derive(Args, Debug)]
 pub(crate) struct StatusFlags {
-    /// Show this service alone, and where Cloud Map and this cluster disagree on it
+    /// Say whether traffic can flow from this cluster to this service. Also NAME.NAMESPACE.svc.clusterset.local, or NAME with -n
     #[arg(value_name = "NAMESPACE/NAME")]
-    pub service: Option<ServiceKey>,
+    service: Option<ServiceName>,
+    /// The service's namespace or, without a service, the only one to show
+    #[arg(short, long, value_name = "NAME", value_parser = values::namespace)]
+    pub namespace: Option<String>,
+    /// Show only what needs attention
+    #[arg(long, conflicts_with = "service")]
+    pub problems: bool,
+    /// Exit with 1 if traffic cannot flow to the service or, without one, if --problems shows any
+    #[arg(long)]
+    pub check: bool,
     #[command(flatten)]
     pub shared: SharedFlags,
     #[command(flatten)]
     pub controller: RunFlags,
 }
 
+impl StatusFlags {
+    /// The error is one of usage.
+    pub(crate) fn service(&self) -> Result<Option<ServiceKey>, String> {
+        let (flags, context) = (&self.shared.common.kubernetes, &self.shared.context);
+        let of_context = || connect::context_namespace(flags, context.as_deref());
+        let resolve = |name: &ServiceName| name.resolve(self.namespace.as_deref(), of_context);
+        self.service.as_ref().map(resolve).transpose()
+    }
+}
+
 #[derive(Args, Debug)]
 pub(crate) struct DoctorFlags {
+    /// Of this cluster's exports, check only those in this namespace
+    #[arg(short, long, value_name = "NAME", value_parser = values::namespace)]
+    pub namespace: Option<String>,
     /// Preview what replacing the AWS controller in this cluster would do
     #[arg(long)]
     pub takeover: bool,
@@ -93,6 +119,13 @@ pub(crate) struct PruneFlags {
     /// Do it. Without this, prune only shows what it would remove
     #[arg(long)]
     pub yes: bool,
+    /// Refused by name, since whoever passes it expects less to be removed.
+    #[arg(short, long, hide = true, value_name = "NAME", value_parser = no_namespace)]
+    namespace: Option<String>,
     #[command(flatten)]
     pub shared: SharedFlags,
+}
+
+fn no_namespace(_: &str) -> Result<String, &'static str> {
+    Err("prune acts on every namespace of the clusterset. Leave -n out, and read the preview")
 }

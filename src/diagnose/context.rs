@@ -79,13 +79,14 @@ pub(crate) struct ControllerSettings {
 
 impl Context {
     pub(crate) async fn find(flags: &SharedFlags, need: Need) -> Result<Self> {
-        let (deadline, flags) = (Deadline::after(flags.timeout), &flags.common);
+        let (deadline, context) = (Deadline::after(flags.timeout), flags.context.clone());
+        let flags = &flags.common;
         let (given, metrics) = (&flags.identity, Arc::new(Metrics::new()?));
         let mut kubernetes = if need == Need::Clusterset && given.clusterset_id.is_some() {
             Err(ReadError::Unavailable("the cluster was not asked".into()))
         } else {
             let first = deadline.capped(CONNECT_TIMEOUT);
-            Kubernetes::connect(&flags.kubernetes, metrics.clone(), first).await
+            Kubernetes::connect(&flags.kubernetes, context, metrics.clone(), first).await
         };
         let installed =
             async { ControllerDeployment::find(kubernetes.as_ref().map_err(Clone::clone)?).await };

@@ -59,13 +59,14 @@ pub(crate) fn if_allowed<T>(read: ReadResult<T>) -> ReadResult<Option<T>> {
 impl Kubernetes {
     pub(crate) async fn connect(
         flags: &KubernetesFlags,
+        context: Option<String>,
         metrics: Arc<Metrics>,
         deadline: Deadline,
     ) -> ReadResult<Self> {
         let (limits, flags) = (connect::client_limits(flags), flags.clone());
         // A kubeconfig's credential command blocks its thread, and may hang.
         let client = tokio::task::spawn_blocking(move || {
-            Handle::current().block_on(connect::kubernetes(&flags))
+            Handle::current().block_on(connect::kubernetes(&flags, context.as_deref()))
         });
         let client = deadline.run(client).await.ok_or_else(|| {
             ReadError::Unavailable(format!(

@@ -112,27 +112,14 @@ fn judge(image: &str, corefile: &str) -> Finding {
     }
 }
 
-pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
+/// What CoreDNS's image and Corefile say, and its service account.
+async fn read(kubernetes: &Kubernetes) -> ReadResult<(Finding, String)> {
     let deployments = Api::<Deployment>::namespaced(kubernetes.client(), NAMESPACE);
     let config_maps = Api::<ConfigMap>::namespaced(kubernetes.client(), NAMESPACE);
-    let read = tokio::try_join!(
+    let (deployment, config) = tokio::try_join!(
         kubernetes.call("CoreDNS's Deployment", deployments.get(NAME)),
         kubernetes.call("CoreDNS's ConfigMap", config_maps.get(NAME)),
-    );
-    let (deployment, config) = match read {
-        Err(ReadError::Missing(_)) => {
-            return Ok(Finding::warn(
-                format!("there is no Deployment with a ConfigMap named {NAMESPACE}/{NAME}"),
-                format!("Make sure that the cluster's DNS server serves {ZONE} (docs/dns.md)"),
-            ));
-        }
-        Err(forbidden @ ReadError::Forbidden(_)) => {
-            return Ok(Finding::skip(format!(
-                "{forbidden}. Run doctor with a kubeconfig that may"
-            )));
-        }
-        read => read?,
-    };
+    )?;
     let pod = deployment
         .spec
         .and_then(|spec| spec.template.spec)
@@ -150,15 +137,38 @@ pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
         .unwrap_or_default()
         .remove("Corefile")
         .unwrap_or_default();
-    let finding = judge(image, &corefile);
+    let account = pod.service_account_name.as_deref().unwrap_or("default");
+    Ok((judge(image, &corefile), account.into()))
+}
+
+/// Why names in `clusterset.local` do not resolve, if that is certain.
+pub(crate) async fn unserved(kubernetes: &Kubernetes) -> Option<Finding> {
+    let (finding, _) = read(kubernetes).await.ok()?;
+    (finding.result == Outcome::Fail).then_some(finding)
+}
+
+pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
+    let (finding, account) = match read(kubernetes).await {
+        Err(ReadError::Missing(_)) => {
+            return Ok(Finding::warn(
+                format!("there is no Deployment with a ConfigMap named {NAMESPACE}/{NAME}"),
+                format!("Make sure that the cluster's DNS server serves {ZONE} (docs/dns.md)"),
+            ));
+        }
+        Err(forbidden @ ReadError::Forbidden(_)) => {
+            return Ok(Finding::skip(format!(
+                "{forbidden}. Run doctor with a kubeconfig that may"
+            )));
+        }
+        read => read?,
+    };
     if finding.result == Outcome::Fail {
         return Ok(finding);
     }
-    let account = pod.service_account_name.as_deref().unwrap_or("default");
     // Only an administrator may ask about another account.
     let lacking = rbac::lacking(
         kubernetes,
-        Some((NAMESPACE, account)),
+        Some((NAMESPACE, &account)),
         &rbac::rights(MCS, "serviceimports", WATCH),
     )
     .await;

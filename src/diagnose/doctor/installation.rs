@@ -216,7 +216,9 @@ pub(crate) fn denial(exports: &[(ServiceKey, ExportObject)]) -> Option<String> {
         .map(|(key, message)| printable(&format!("the export {key} reports: {message}")))
 }
 
-pub(crate) fn exports(exports: &[(ServiceKey, ExportObject)]) -> Finding {
+pub(crate) fn exports(exports: &[(ServiceKey, ExportObject)], namespace: Option<&str>) -> Finding {
+    let is_asked = |key: &ServiceKey| namespace.is_none_or(|name| name == key.namespace());
+    let exports: Vec<_> = exports.iter().filter(|(key, _)| is_asked(key)).collect();
     let unhealthy = exports
         .iter()
         .filter_map(|(key, export)| match problem(export) {
@@ -229,7 +231,10 @@ pub(crate) fn exports(exports: &[(ServiceKey, ExportObject)]) -> Finding {
         });
     let unhealthy: Vec<_> = unhealthy.collect();
     match unhealthy.first() {
-        None if exports.is_empty() => Finding::ok("this cluster has no ServiceExport"),
+        None if exports.is_empty() => Finding::ok(match namespace {
+            Some(name) => format!("the namespace {name} has no ServiceExport"),
+            None => "this cluster has no ServiceExport".into(),
+        }),
         None => Finding::ok(format!(
             "{}, all ready and without conflict",
             counted(exports.len(), "ServiceExport")

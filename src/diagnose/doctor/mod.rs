@@ -25,7 +25,8 @@ use crate::cluster::shows_aws_controller;
 use crate::config::subcommands::DoctorFlags;
 use crate::model::{Source, Writer, printable};
 use crate::telemetry::logs::describe;
-use finding::Finding;
+pub(super) use coredns::unserved;
+pub(super) use finding::Finding;
 use installation::Leader;
 use local::Local;
 use remote::Remote;
@@ -43,6 +44,8 @@ struct Observations<'a> {
     leaders: Vec<Leader>,
     /// Before a takeover, it is no failure that the installation is missing.
     takeover: bool,
+    /// The only namespace whose exports are checked.
+    namespace: Option<&'a str>,
 }
 
 pub(crate) async fn doctor(flags: &DoctorFlags) -> Result<ExitCode> {
@@ -104,6 +107,7 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
         local,
         remote,
         takeover: flags.takeover,
+        namespace: flags.namespace.as_deref(),
     };
     let mut findings = observations.cluster_findings(rbac, coredns);
     findings.extend(observations.aws_findings());
@@ -205,7 +209,9 @@ impl Observations<'_> {
         if settings.mode.exports() && !self.takeover {
             findings.push((
                 "Exports",
-                self.judge(&local.exports, |exports| installation::exports(exports)),
+                self.judge(&local.exports, |exports| {
+                    installation::exports(exports, self.namespace)
+                }),
             ));
         }
         findings

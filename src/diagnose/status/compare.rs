@@ -5,13 +5,12 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::local::LocalObjects;
-use crate::api::{Condition, ConditionStatus, ServiceType};
+use super::local::{LocalObjects, troubles};
+use crate::api::{Condition, ServiceType};
 use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, joined, some_of};
 use crate::diagnose::summary::{addresses, describe_port, exports};
 use crate::diagnose::survey::StoredService;
-use crate::model::conditions::{READY, VALID};
 use crate::model::export::local::Invalid;
 use crate::model::import::merge::{Export, Shape, merge};
 use crate::model::import::objects::Manager;
@@ -81,24 +80,7 @@ fn shape(service_type: ServiceType, ports: &[Port]) -> String {
 
 impl Comparison {
     fn add_conditions(&mut self, kind: &str, conditions: &[Condition]) {
-        let is_problem = |condition: &&Condition| {
-            [VALID, READY].contains(&condition.kind.as_str())
-                != (condition.status == ConditionStatus::True)
-                && (condition.status != ConditionStatus::Unknown || condition.kind == READY)
-        };
-        self.conditions
-            .extend(conditions.iter().filter(is_problem).map(|condition| {
-                let Condition {
-                    kind: name,
-                    reason,
-                    message,
-                    ..
-                } = condition;
-                printable(&format!(
-                    "{kind} {name}={} ({reason}): {message}",
-                    condition.status.as_str()
-                ))
-            }));
+        self.conditions.extend(troubles(kind, conditions));
     }
 
     fn differ(&mut self, more: &BTreeSet<IpAddr>, fewer: &BTreeSet<IpAddr>, what: &str) {
@@ -323,7 +305,7 @@ impl Comparison {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use serde_json::json;
 
     use super::*;
@@ -333,7 +315,7 @@ mod tests {
     use crate::model::import::objects::{ImportObject, ImportedSlice};
     use crate::model::{Liveness, Mode};
 
-    fn here(mode: Mode) -> LocalObjects {
+    pub(crate) fn here(mode: Mode) -> LocalObjects {
         LocalObjects {
             source: source("a", "u"),
             mode,

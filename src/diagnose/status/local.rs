@@ -5,15 +5,16 @@ use std::sync::Arc;
 use kube::Api;
 use kube::api::ListParams;
 
-use crate::api::{ServiceExport, ServiceImport, marks};
+use crate::api::{Condition, ConditionStatus, ServiceExport, ServiceImport, marks};
 use crate::diagnose::context::ControllerSettings;
 use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult, named, or_none};
+use crate::model::conditions::{READY, VALID};
 use crate::model::export::local::{
     ExportContext, ExportObject, Invalid, ServiceObject, SliceObject, assemble,
 };
 use crate::model::import::objects::{ImportObject, ImportedSlice};
 use crate::model::policy::ClusterPolicy;
-use crate::model::{ClusterId, LocalExport, Mode, ServiceKey, Source, Writer, ZoneMap};
+use crate::model::{ClusterId, LocalExport, Mode, ServiceKey, Source, Writer, ZoneMap, printable};
 
 pub(crate) struct LocalObjects {
     pub source: Source,
@@ -27,6 +28,22 @@ pub(crate) struct LocalObjects {
 
 fn values<T>(found: Vec<(ServiceKey, T)>) -> Vec<T> {
     found.into_iter().map(|(_, value)| value).collect()
+}
+
+/// The conditions of an object of this kind that show a problem, in words.
+pub(crate) fn troubles(kind: &str, conditions: &[Condition]) -> impl Iterator<Item = String> {
+    let is_problem = |condition: &&Condition| {
+        [VALID, READY].contains(&condition.kind.as_str())
+            != (condition.status == ConditionStatus::True)
+            && (condition.status != ConditionStatus::Unknown || condition.kind == READY)
+    };
+    conditions.iter().filter(is_problem).map(move |one| {
+        let (name, status) = (&one.kind, one.status.as_str());
+        printable(&format!(
+            "{kind} {name}={status} ({}): {}",
+            one.reason, one.message
+        ))
+    })
 }
 
 impl LocalObjects {

@@ -2,7 +2,10 @@
 
 mod compare;
 mod local;
+mod problems;
 mod report;
+mod surroundings;
+mod verdict;
 
 use std::process::ExitCode;
 
@@ -16,18 +19,49 @@ use super::survey::{StoredService, survey};
 use crate::cloudmap::Operation;
 use crate::config::subcommands::StatusFlags;
 use crate::model::{Priority, ServiceKey};
+use crate::telemetry::logs::describe;
 use local::LocalObjects;
-use report::{Detail, Overview};
+use problems::{OwnObjects, Problems};
+use report::{Detail, LocalVerdict, Overview};
+use surroundings::Surroundings;
+use verdict::{Evidence, InCloudMap, Verdict};
 
-pub(crate) async fn status(flags: &StatusFlags) -> Result<ExitCode> {
-    match &flags.service {
-        Some(key) => print(flags.shared.output, detail(flags, key).await),
-        None => print(flags.shared.output, overview(flags).await),
+pub(crate) async fn status(flags: &StatusFlags, service: Option<&ServiceKey>) -> Result<ExitCode> {
+    let (output, only_problems) = (flags.shared.output, flags.problems || flags.check);
+    let need = if service.is_some() || only_problems {
+        Need::Cluster
+    } else {
+        Need::Clusterset
+    };
+    let context = Context::find(&flags.shared, need).await?;
+    match service {
+        Some(key) => one_service(flags, &context, key).await,
+        None if only_problems => print(output, problems(flags, &context).await),
+        None => print(output, overview(flags, &context).await),
     }
 }
 
-async fn overview(flags: &StatusFlags) -> Result<Overview> {
-    let context = Context::find(&flags.shared, Need::Clusterset).await?;
+async fn problems(flags: &StatusFlags, context: &Context) -> Result<Problems> {
+    let settings = &ControllerSettings::new(&flags.controller, context.deployment());
+    let own = async {
+        match &context.kubernetes {
+            Ok(kubernetes) => {
+                Some(OwnObjects::read(kubernetes, settings, flags.namespace.as_deref()).await)
+            }
+            // A cluster that was asked for by name must answer.
+            Err(why) => flags.shared.context.as_ref().map(|_| Err(why.clone())),
+        }
+    };
+    let (overview, own) = tokio::join!(overview(flags, context), own);
+    let (mut overview, own) = (overview?, own.transpose());
+    let unread = own.as_ref().err();
+    let unread = unread.map(|why| format!("this cluster's side is unknown: {why}"));
+    overview.errors.extend(unread);
+    let own = own.ok().flatten();
+    Ok(Problems::among(overview, own.as_ref(), flags.check))
+}
+
+async fn overview(flags: &StatusFlags, context: &Context) -> Result<Overview> {
     let settings = &ControllerSettings::new(&flags.controller, context.deployment());
     let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
     let (feed, found) = tokio::join!(
@@ -50,6 +84,12 @@ async fn overview(flags: &StatusFlags) -> Result<Overview> {
     let services = found
         .services
         .iter()
+        .filter(|(key, _)| {
+            flags
+                .namespace
+                .as_ref()
+                .is_none_or(|name| name == key.namespace())
+        })
         .filter_map(|(key, stored)| summary::service(key, stored, feed));
     Ok(Overview {
         site,
@@ -60,16 +100,49 @@ async fn overview(flags: &StatusFlags) -> Result<Overview> {
     })
 }
 
-async fn detail(flags: &StatusFlags, key: &ServiceKey) -> Result<Detail> {
-    let context = Context::find(&flags.shared, Need::Cluster).await?;
+type Here = Result<(LocalObjects, Surroundings), String>;
+
+async fn read_here(flags: &StatusFlags, context: &Context, key: &ServiceKey) -> Here {
+    let settings = &ControllerSettings::new(&flags.controller, context.deployment());
+    let kubernetes = context.kubernetes.as_ref().map_err(ToString::to_string)?;
+    let here = tokio::try_join!(
+        LocalObjects::read(kubernetes, context.cluster.clone()?, settings, key),
+        Surroundings::read(kubernetes, key),
+    );
+    here.map_err(|unread| unread.to_string())
+}
+
+fn judge(key: &ServiceKey, here: &Here, cloud_map: Option<InCloudMap>) -> Verdict {
+    match here {
+        Ok((here, around)) => Evidence {
+            key,
+            here,
+            around,
+            cloud_map,
+        }
+        .verdict(),
+        Err(_) => Verdict::unknown(key, "the cluster cannot be read", "See the error below"),
+    }
+}
+
+/// Traffic outlives an outage of Cloud Map, which may take the whole deadline to show. So the
+/// cluster is also read at once, for a verdict of its own.
+async fn one_service(flags: &StatusFlags, context: &Context, key: &ServiceKey) -> Result<ExitCode> {
+    let output = flags.shared.output;
+    match tokio::join!(detail(flags, context, key), read_here(flags, context, key)) {
+        (Err(error), here @ Ok(_)) => {
+            let verdict = judge(key, &here, None);
+            let errors = vec![describe(error.as_ref())];
+            print(output, Ok(LocalVerdict { verdict, errors }))
+        }
+        (detail, _) => print(output, detail),
+    }
+}
+
+async fn detail(flags: &StatusFlags, context: &Context, key: &ServiceKey) -> Result<Detail> {
     let settings = &ControllerSettings::new(&flags.controller, context.deployment());
     let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
     let (deadline, location) = (context.deadline, access.layout.locate(key));
-    let here = async {
-        let kubernetes = context.kubernetes.as_ref().map_err(ToString::to_string)?;
-        let here = LocalObjects::read(kubernetes, context.cluster.clone()?, settings, key);
-        here.await.map_err(|unread| unread.to_string())
-    };
     // Both sides are read at one moment, so that a change between them is rare.
     let (feed, found, here) = tokio::join!(
         watch_feed(&access, clusterset, WaitFor::All, deadline),
@@ -78,7 +151,7 @@ async fn detail(flags: &StatusFlags, key: &ServiceKey) -> Result<Detail> {
             Operation::DiscoverInstances,
             access.discover(&location, Priority::First)
         ),
-        here,
+        read_here(flags, context, key),
     );
     let stored = StoredService::decode(&found?.instances, clusterset);
     let errors = [
@@ -91,11 +164,21 @@ async fn detail(flags: &StatusFlags, key: &ServiceKey) -> Result<Detail> {
             .map(|error| format!("the change feed cannot be read: {error}")),
     ];
     let feed = feed.as_ref().ok();
+    let service = summary::service(key, &stored, feed);
+    let objects = here.as_ref().ok().map(|(objects, _)| objects);
+    let comparison = objects.map(|objects| compare::compare(objects, &stored, feed));
+    let cloud_map = InCloudMap {
+        service: service.as_ref(),
+        instances: stored.total,
+        agrees: comparison.iter().all(|one| one.disagreements.is_empty()),
+    };
     Ok(Detail {
         site,
         name: key.clone(),
-        service: summary::service(key, &stored, feed),
-        here: here.ok().map(|here| compare::compare(&here, &stored, feed)),
+        verdict: judge(key, &here, Some(cloud_map)),
+        service,
+        here: comparison,
         errors: errors.into_iter().flatten().collect(),
+        check: flags.check,
     })
 }

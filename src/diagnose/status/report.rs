@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::compare::Comparison;
+use super::verdict::Verdict;
 use crate::diagnose::context::Site;
 use crate::diagnose::output::{Report, counted, joined, roughly, some_of};
 use crate::diagnose::summary::{ClusterSummary, Exporter, Polling, ServiceSummary, State};
@@ -25,11 +26,33 @@ pub(crate) struct Detail {
     #[serde(flatten)]
     pub site: Site,
     pub name: ServiceKey,
+    pub verdict: Verdict,
     /// Absent if nobody exports it.
     pub service: Option<ServiceSummary>,
     /// Absent if the cluster could not be read.
     pub here: Option<Comparison>,
     pub errors: Vec<String>,
+    /// Whether the verdict decides the exit code.
+    #[serde(skip)]
+    pub check: bool,
+}
+
+/// What is left to say of a service when Cloud Map cannot be read.
+#[derive(Serialize)]
+pub(crate) struct LocalVerdict {
+    pub verdict: Verdict,
+    pub errors: Vec<String>,
+}
+
+impl Report for LocalVerdict {
+    fn lines(&self) -> Vec<String> {
+        let verdict = [self.verdict.to_string()].into_iter();
+        verdict.chain(error_lines(&self.errors)).collect()
+    }
+
+    fn succeeded(&self) -> bool {
+        false
+    }
 }
 
 fn or_dash(text: String) -> String {
@@ -43,7 +66,7 @@ fn state_words(exporter: &Exporter) -> Vec<&'static str> {
         .collect()
 }
 
-fn error_lines(errors: &[String]) -> impl Iterator<Item = String> {
+pub(super) fn error_lines(errors: &[String]) -> impl Iterator<Item = String> {
     let blank = errors.first().map(|_| String::new());
     blank
         .into_iter()
@@ -189,7 +212,8 @@ fn section(title: &str, items: &[String]) -> Vec<String> {
 
 impl Report for Detail {
     fn lines(&self) -> Vec<String> {
-        let mut lines = self.site.lines();
+        let mut lines = vec![self.verdict.to_string(), String::new()];
+        lines.extend(self.site.lines());
         lines.push(String::new());
         match &self.service {
             Some(service) => lines.extend(service_lines(service)),
@@ -204,18 +228,12 @@ impl Report for Detail {
             lines.extend(section("Conditions", &here.conditions));
             lines.extend(section("Notes", &here.notes));
             lines.extend(section("Disagreements", &here.disagreements));
-            let summary = if here.disagreements.is_empty() {
-                "Cloud Map and this cluster agree."
-            } else {
-                "A change takes some seconds to arrive. If this lasts, run `cloudmap-mcs doctor`."
-            };
-            lines.extend([String::new(), summary.into()]);
         }
         lines.extend(error_lines(&self.errors));
         lines
     }
 
     fn succeeded(&self) -> bool {
-        self.errors.is_empty()
+        self.errors.is_empty() && (!self.check || self.verdict.flows == Some(true))
     }
 }

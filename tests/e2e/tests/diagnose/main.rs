@@ -5,3 +5,4 @@ mod prune;
 mod removal;
 mod status;
 mod support;
+mod verdict;

@@ -73,7 +73,7 @@ async fn one_service_shows_where_cloud_map_and_the_cluster_disagree() -> Result<
     let agreed = [
         "This cluster: east",
         "Export here: 2 ready endpoints",
-        "Cloud Map and this cluster agree",
+        "Traffic can flow from this cluster to shop/web: 2 endpoints in cluster east. Clusterset:",
     ];
     eventually("agreement", async || {
         expect(&launch, "status shop/web", 0, &agreed).await

@@ -1,0 +1,419 @@
+//! Whether traffic can flow from this cluster to one service and, if not, why and what to do.
+//!
+//! The import here decides, since that is what kube-proxy and DNS act on. Cloud Map only explains it.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+use std::net::IpAddr;
+
+use serde::Serialize;
+
+use super::local::LocalObjects;
+use super::surroundings::Surroundings;
+use crate::api::{Condition, ConditionStatus, ServiceType};
+use crate::diagnose::output::{counted, joined, some_of};
+use crate::diagnose::summary::{ServiceSummary, describe_port};
+use crate::model::conditions::READY;
+use crate::model::export::local::Invalid;
+use crate::model::import::merge::Shape;
+use crate::model::import::objects::{ImportObject, Manager, SliceContent};
+use crate::model::{ClusterId, Endpoint, IpFamily, LocalExport, ServiceKey, printable};
+
+const IF_IT_LASTS: &str = "If this lasts more than some seconds, run `cloudmap-mcs doctor`";
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Verdict {
+    /// `None` if that cannot be told.
+    pub flows: Option<bool>,
+    /// A fixed word, for scripts.
+    pub reason: &'static str,
+    pub message: String,
+    pub remedy: Option<String>,
+}
+
+impl Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.", self.message)?;
+        self.remedy
+            .iter()
+            .try_for_each(|text| write!(f, " {text}."))
+    }
+}
+
+impl Verdict {
+    pub(crate) fn unknown(key: &ServiceKey, why: impl Display, remedy: impl Display) -> Self {
+        Self {
+            flows: None,
+            reason: "Unknown",
+            message: format!(
+                "Whether traffic can flow from this cluster to {key} is unknown: {why}"
+            ),
+            remedy: Some(remedy.to_string()),
+        }
+    }
+}
+
+/// What Cloud Map holds under the service's name.
+#[derive(Clone, Copy)]
+pub(crate) struct InCloudMap<'a> {
+    pub service: Option<&'a ServiceSummary>,
+    /// Other systems' too.
+    pub instances: usize,
+    pub agrees: bool,
+}
+
+pub(crate) struct Evidence<'a> {
+    pub key: &'a ServiceKey,
+    pub here: &'a LocalObjects,
+    pub around: &'a Surroundings,
+    /// `None` if it cannot be read.
+    pub cloud_map: Option<InCloudMap<'a>>,
+}
+
+/// A reason, its cause in words, and the remedy.
+struct Obstacle(&'static str, String, String);
+
+fn obstacle(reason: &'static str, cause: impl Display, remedy: impl Display) -> Obstacle {
+    Obstacle(reason, cause.to_string(), remedy.to_string())
+}
+
+/// An endpoint that gets traffic, with its slice.
+type Route<'a> = (&'a SliceContent, &'a Endpoint);
+
+fn clusters_of(routes: &[Route]) -> String {
+    let ids = routes
+        .iter()
+        .filter_map(|(slice, _)| slice.cluster.as_ref());
+    clusters(ids)
+}
+
+fn clusters<'a>(ids: impl Iterator<Item = &'a ClusterId>) -> String {
+    let ids: BTreeSet<_> = ids.collect();
+    let noun = if ids.len() == 1 {
+        "cluster"
+    } else {
+        "clusters"
+    };
+    format!("{noun} {}", some_of(ids))
+}
+
+/// The controller's own account of why an object is not ready.
+fn complaint(conditions: &[Condition]) -> Option<String> {
+    let mut all = conditions.iter();
+    let found = all.find(|one| one.kind == READY && one.status == ConditionStatus::False)?;
+    Some(printable(found.message.trim_end_matches('.')))
+}
+
+impl Evidence<'_> {
+    pub(crate) fn verdict(&self) -> Verdict {
+        let key = self.key;
+        let routes = match &self.here.import {
+            None => Err(self.why_no_import()),
+            Some(import) if import.manager == Manager::Other => {
+                let why = "its ServiceImport is another controller's";
+                return Verdict::unknown(key, why, "Ask that controller, or delete the import");
+            }
+            Some(import) => self.open_routes(import),
+        };
+        let (shape, routes) = match routes {
+            Ok(open) => open,
+            Err(Obstacle(reason, cause, remedy)) => {
+                return Verdict {
+                    flows: Some(false),
+                    reason,
+                    message: format!("Traffic cannot flow from this cluster to {key}: {cause}"),
+                    remedy: Some(remedy),
+                };
+            }
+        };
+        let addresses: BTreeSet<_> = routes.iter().map(|(_, one)| one.address).collect();
+        let message = format!(
+            "Traffic can flow from this cluster to {key}: {} in {}",
+            counted(addresses.len(), "endpoint"),
+            clusters_of(&routes)
+        );
+        let (reason, message, remedy) = match self.caveat(&shape, &routes) {
+            Some(Obstacle(reason, cause, remedy)) => {
+                (reason, format!("{message}, but {cause}"), Some(remedy))
+            }
+            None => ("Ready", message, None),
+        };
+        Verdict {
+            flows: Some(true),
+            reason,
+            message,
+            remedy,
+        }
+    }
+
+    fn service(&self) -> Option<&ServiceSummary> {
+        self.cloud_map?.service
+    }
+
+    fn local_export(&self) -> Option<&LocalExport> {
+        let (object, export) = self.here.export.as_ref()?;
+        export.as_ref().ok().filter(|_| !object.deleting)
+    }
+
+    fn why_no_import(&self) -> Obstacle {
+        let (here, namespace) = (self.here, self.key.namespace());
+        match self.cloud_map {
+            Some(stored) if stored.service.is_none() && self.local_export().is_none() => {
+                self.why_not_exported(stored.instances)
+            }
+            _ if !here.mode.imports() => obstacle(
+                "ExportOnly",
+                "the controller runs with --mode=export, and imports nothing",
+                "Set the mode to both",
+            ),
+            _ if here.in_scope.is_none() => obstacle(
+                "NoNamespace",
+                format!("this cluster has no namespace {namespace}"),
+                format!("Run `kubectl create namespace {namespace}`"),
+            ),
+            _ if here.in_scope == Some(false) => self.out_of_scope(),
+            _ => obstacle("NoImport", "this cluster has no ServiceImport", IF_IT_LASTS),
+        }
+    }
+
+    fn out_of_scope(&self) -> Obstacle {
+        obstacle(
+            "NamespaceExcluded",
+            format!(
+                "the controller leaves the namespace {} out",
+                self.key.namespace()
+            ),
+            "Change the namespace's labels, --namespace-selector or --exclude-namespaces",
+        )
+    }
+
+    fn why_not_exported(&self, instances: usize) -> Obstacle {
+        let invalid = |cause: &str, remedy| {
+            let cause = format!("the ServiceExport here {cause}");
+            obstacle("InvalidExport", cause, remedy)
+        };
+        match (&self.here.export, &self.around.selector) {
+            (Some((_, Err(Invalid::OutOfScope))), _) => self.out_of_scope(),
+            (Some((_, Err(Invalid::NoService))), _) => invalid(
+                "has no Service of its name",
+                "Create the Service, or give the export the Service's name",
+            ),
+            (Some((_, Err(_))), _) => invalid(
+                "is for an ExternalName or a derived Service",
+                "Export a Service that has endpoints of its own",
+            ),
+            (_, Some(_)) if !self.here.mode.exports() => obstacle(
+                "NotExported",
+                "no cluster exports it, and the controller here runs with --mode=import",
+                "Set the mode to both, and create a ServiceExport",
+            ),
+            (_, Some(_)) => obstacle(
+                "NotExported",
+                "this cluster has the Service, but no cluster exports it",
+                format!(
+                    "Create a ServiceExport {} in the namespace {}",
+                    self.key.name(),
+                    self.key.namespace()
+                ),
+            ),
+            _ if instances > 0 => obstacle(
+                "ForeignInstances",
+                format!(
+                    "no cluster exports it. Cloud Map has {} of ECS, another system or another clusterset there, which no import takes",
+                    counted(instances, "instance")
+                ),
+                "Reach ECS through a Service with the annotation cloudmap-mcs.internal/endpoints-from, or compare the clusterset ids",
+            ),
+            _ => obstacle(
+                "NotExported",
+                "no cluster exports it",
+                "Check the name, and that the exporting cluster has the same clusterset, account, region and layout",
+            ),
+        }
+    }
+
+    /// The endpoints that a client here reaches. Never empty.
+    fn open_routes(&self, import: &ImportObject) -> Result<(Shape, Vec<Route<'_>>), Obstacle> {
+        let incomplete = |cause| {
+            let remedy = complaint(&import.status.conditions).unwrap_or(IF_IT_LASTS.into());
+            obstacle("ImportIncomplete", cause, remedy)
+        };
+        let shape = import.spec.as_ref().map(Shape::from_spec);
+        let shape = shape.ok_or_else(|| incomplete("the ServiceImport cannot be read"))?;
+        let headless = shape.service_type == ServiceType::Headless;
+        let mut ips = import.ips();
+        ips.retain(|ip| self.around.derived_ips.contains(ip));
+        if !headless && ips.is_empty() {
+            return Err(incomplete("the import has no derived Service with an IP"));
+        }
+
+        let slices = self.here.slices.iter().map(|slice| &slice.content);
+        let mut routes: Vec<Route> = slices
+            .filter(|slice| headless || ips.iter().any(|ip| IpFamily::of(*ip) == slice.family))
+            .flat_map(|slice| {
+                slice
+                    .endpoints
+                    .iter()
+                    .map(move |one| (slice, &one.endpoint))
+            })
+            // kube-proxy falls back on endpoints that are shutting down. DNS does not.
+            .filter(|(_, one)| one.ready || (!headless && one.serving && one.terminating))
+            .collect();
+        if routes.is_empty() {
+            let exporters = self.service().iter().flat_map(|one| &one.exporters).count();
+            let ready = self.service().map_or(0, |one| one.ready_endpoints);
+            return Err(match self.why_no_pods() {
+                Some(no_pods) if ready == 0 => no_pods,
+                _ if exporters > 0 && ready == 0 => self.no_remote_pods(),
+                _ => incomplete("the import has no ready endpoint"),
+            });
+        }
+        if !headless && shape.routing.node_local {
+            let all = clusters_of(&routes);
+            routes.retain(|(_, one)| one.node.is_some());
+            if routes.is_empty() {
+                return Err(obstacle(
+                    "NodeLocal",
+                    format!(
+                        "internalTrafficPolicy is Local, which reaches only pods on the client's node, and all are in {all}"
+                    ),
+                    "Set it to Cluster in the exported Service",
+                ));
+            }
+        }
+        if routes.iter().any(|(_, one)| one.ready) {
+            routes.retain(|(_, one)| one.ready);
+            if self.service().is_some() && !routes.iter().any(|route| self.is_current(route)) {
+                return Err(obstacle(
+                    "ImportOutdated",
+                    "the import has only endpoints that their clusters no longer report as ready",
+                    IF_IT_LASTS,
+                ));
+            }
+        }
+        if let Some(dns) = &self.around.dns {
+            let by_ip = if headless {
+                String::new()
+            } else {
+                format!(". Only its IP works, {}", joined(ips))
+            };
+            let remedy = dns.remedy.as_deref().unwrap_or(IF_IT_LASTS);
+            return Err(obstacle("NoDns", format!("{}{by_ip}", dns.message), remedy));
+        }
+        Ok((shape, routes))
+    }
+
+    /// Whether the endpoint's own cluster still calls it ready.
+    fn is_current(&self, (slice, endpoint): &Route) -> bool {
+        let is_local = slice.cluster.as_ref() == Some(&self.here.source.cluster);
+        match self.local_export() {
+            Some(export) if is_local => export.targets.iter().any(|one| one.endpoint.ready),
+            _ => {
+                let mut exporters = self.service().into_iter().flat_map(|one| &one.exporters);
+                exporters.any(|exporter| exporter.ready.contains(&endpoint.address))
+            }
+        }
+    }
+
+    /// Why this cluster's own export has no ready endpoint, if it has an export without one.
+    fn why_no_pods(&self) -> Option<Obstacle> {
+        let (targets, namespace) = (&self.local_export()?.targets, self.key.namespace());
+        if targets.iter().any(|one| one.endpoint.ready) {
+            return None;
+        }
+        let addresses: BTreeSet<IpAddr> = targets.iter().map(|one| one.endpoint.address).collect();
+        let (cause, remedy) = match self.around.selector.as_deref().unwrap_or_default() {
+            "" => (
+                "the Service here has no selector, and no ready endpoint".into(),
+                "Check whatever writes its EndpointSlices".into(),
+            ),
+            selector if addresses.is_empty() => (
+                format!(
+                    "the selector {selector} of the Service here finds no running pod with its target port"
+                ),
+                format!("Compare it with `kubectl -n {namespace} get pods --show-labels`"),
+            ),
+            selector => (
+                format!(
+                    "the Service here has {}, and none is ready",
+                    counted(addresses.len(), "endpoint")
+                ),
+                format!("See why: `kubectl -n {namespace} describe pods -l {selector}`"),
+            ),
+        };
+        Some(Obstacle("NoEndpoints", cause, remedy))
+    }
+
+    fn no_remote_pods(&self) -> Obstacle {
+        let exporters = self.service().into_iter().flat_map(|one| &one.exporters);
+        let ids = clusters(exporters.map(|exporter| &exporter.cluster));
+        obstacle(
+            "NoEndpoints",
+            format!("it is exported by {ids}, with no ready endpoint"),
+            "There, check the Service's selector and its pods, or run this command",
+        )
+    }
+
+    /// What keeps some of the traffic from flowing, or may.
+    fn caveat(&self, shape: &Shape, routes: &[Route]) -> Option<Obstacle> {
+        let headless = shape.service_type == ServiceType::Headless;
+        let is_silent = |(slice, _): &Route| {
+            let mut exporters = self.service().into_iter().flat_map(|one| &one.exporters);
+            slice.stale
+                || exporters.any(|one| one.silent && slice.cluster.as_ref() == Some(&one.cluster))
+        };
+        let silent: Vec<_> = routes.iter().copied().filter(is_silent).collect();
+        let ports = || routes.iter().flat_map(|(slice, _)| &slice.ports);
+        let unserved = shape.ports.iter();
+        let unserved = unserved.filter(|port| ports().all(|served| served.name != port.name));
+        let unserved: Vec<_> = unserved.map(describe_port).collect();
+        let nodes: BTreeSet<_> = routes.iter().flat_map(|(_, one)| &one.node).collect();
+
+        Some(if !routes.iter().any(|(_, one)| one.ready) {
+            let remedy = "Start new pods, or see why they are not ready";
+            obstacle("Terminating", "all are shutting down", remedy)
+        } else if !headless && shape.routing.node_local {
+            let nodes = some_of(nodes.into_iter().map(|node| printable(node)));
+            obstacle(
+                "NodeLocal",
+                format!("internalTrafficPolicy is Local, so only from pods on {nodes}"),
+                "If others need it, set it to Cluster in the exported Service",
+            )
+        } else if !headless && !unserved.is_empty() {
+            obstacle(
+                "PortWithoutEndpoints",
+                format!("none at the port {}", some_of(unserved)),
+                "Check that port's targetPort, and the clusters that export it",
+            )
+        } else if !silent.is_empty() {
+            obstacle(
+                "SilentCluster",
+                format!(
+                    "no heartbeat comes from {}, whose pods may be gone",
+                    clusters_of(&silent)
+                ),
+                "Check the controller there",
+            )
+        } else if let Some(no_pods) = self.why_no_pods() {
+            Obstacle("NoLocalEndpoints", no_pods.1, no_pods.2)
+        } else if let Some(why) = self
+            .here
+            .export
+            .as_ref()
+            .and_then(|(export, _)| complaint(&export.conditions))
+        {
+            obstacle("ExportNotReady", "this cluster's export is not ready", why)
+        } else if self.cloud_map.is_none() {
+            let cause = "Cloud Map cannot be read, so they may be out of date";
+            obstacle("CloudMapUnread", cause, "Run `cloudmap-mcs doctor`")
+        } else if self.cloud_map.is_some_and(|stored| !stored.agrees) {
+            let cause = "Cloud Map and this cluster disagree";
+            obstacle("Disagreement", cause, IF_IT_LASTS)
+        } else {
+            return None;
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;
