@@ -15,6 +15,7 @@ mod config;
 mod controller;
 mod diagnose;
 mod export;
+mod external;
 mod import;
 mod model;
 mod tasks;

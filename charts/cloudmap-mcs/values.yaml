@@ -118,6 +118,19 @@ probes:
   # `--health-probe-bind-address`: the port of `/healthz` and `/readyz`.
   port: 8081
 
+## Integrations
+
+# `--external-namespaces`: the Cloud Map namespaces from which a Service may take its endpoints, as from ECS.
+externalNamespaces: []
+# `--auto-export-selector`: export each Service that matches, as `mesh=on`.
+autoExportSelector: ""
+# `--derived-service-label`: labels for every derived Service.
+derivedServiceLabels: {}
+# `--derived-service-annotation`: annotations for every derived Service.
+derivedServiceAnnotations: {}
+# `--derived-service-inherit`: the keys of exported labels and annotations that a derived Service gets too.
+derivedServiceInherit: []
+
 ## Pods
 
 image:

@@ -275,6 +275,8 @@ spec:
               value: "false"
             - name: CLOUDMAP_MCS_TAKEOVER_GRACE_PERIOD
               value: 10m
+            - name: CLOUDMAP_MCS_WEIGHT
+              value: "100"
           ports:
             - name: metrics
               containerPort: 8080

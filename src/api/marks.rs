@@ -50,6 +50,16 @@ pub const EXPORT_KEYS: &[&str] = &[
 /// The same for `kube-system`.
 pub const CLUSTER_KEYS: &[&str] = &[DRAIN, WEIGHT, AVOID];
 
+/// Set by users on a Service: the Cloud Map service that its endpoints come from.
+pub const ENDPOINTS_FROM: &str = "cloudmap-mcs.internal/endpoints-from";
+/// The `managed-by` label of such a Service's slices.
+pub const EXTERNAL_MANAGER: &str = "cloudmap-mcs-external";
+/// A label on a ServiceExport that we created. Its value is the export's name, so a copy is not ours.
+pub const AUTO_EXPORT: &str = "cloudmap-mcs.internal/auto-export";
+/// On a derived Service: the keys of the labels that the operator's flags put there.
+pub const SET_LABELS: &str = "cloudmap-mcs.internal/set-labels";
+/// On a derived Service: the same for annotations.
+pub const SET_ANNOTATIONS: &str = "cloudmap-mcs.internal/set-annotations";
 /// On an import: the clusterset, region, account and layout that it came from.
 pub const ORIGIN: &str = "cloudmap-mcs.internal/origin";
 /// On an import: the exported label keys, so that labels which others add are left alone.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::catalog::{Namespaces, ServiceIdCache};
 use super::client::wire::{DiscoverInstances, Instances, Namespace, Transport};
-use super::client::{Error, ErrorKind, Gateway, Limits, Permit};
+use super::client::{Error, ErrorKind, Gateway, Limits, Operation, Permit};
 use crate::model::format::RawInstance;
 use crate::model::{Layout, Location, Priority};
 use crate::tasks::Fence;
@@ -81,6 +81,28 @@ impl Access {
             namespace.as_deref(),
             self.gateway.attempt(permit, &request).await,
         )
+    }
+
+    /// Reads a service, with one attempt. Each instance comes with whether its health check fails.
+    pub async fn discover_health(
+        &self,
+        location: &Location,
+    ) -> Result<Vec<(RawInstance, bool)>, Error> {
+        let (namespace, request) = self.discovery(location)?;
+        let permit = self
+            .gateway
+            .admit(Operation::DiscoverInstances, Priority::First);
+        let answer = self.gateway.attempt(permit.await, &request).await;
+        let unhealthy = answer
+            .as_ref()
+            .map(|answer| answer.unhealthy.clone())
+            .unwrap_or_default();
+        let instances = self.interpret(namespace.as_deref(), answer)?.instances;
+        let with_health = |instance: RawInstance| {
+            let fails = unhealthy.contains(&instance.id);
+            (instance, fails)
+        };
+        Ok(instances.into_iter().map(with_health).collect())
     }
 
     /// A namespace that no listing has shown is tried by its name, which is usually its `HttpName`.

@@ -148,6 +148,11 @@ impl CloudMap {
         );
     }
 
+    /// For reads of services outside the clusterset, under the same budget.
+    pub fn access(&self) -> Arc<Access> {
+        self.access.clone()
+    }
+
     pub fn identity(&self) -> &Identity {
         &self.settings.identity
     }

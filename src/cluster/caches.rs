@@ -3,6 +3,7 @@
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::Api;
+use kube::api::DynamicObject;
 use kube_runtime::watcher::Config;
 
 use super::api_server::all_custom;
@@ -12,8 +13,10 @@ use super::watch::watch;
 use super::{ApiServer, Store};
 use crate::api::{ServiceExport, ServiceImport, marks};
 use crate::model::export::local::{ExportObject, ServiceObject, SliceObject};
+use crate::model::external::{ExternalService, ExternalSlice};
 use crate::model::import::objects::{DerivedService, Existing, ImportObject, ImportedSlice};
-use crate::model::{Mode, ServiceKey};
+use crate::model::integrations::automatic::{Candidate, ExportOwner};
+use crate::model::{Integrations, Mode, ServiceKey};
 
 /// The stores of a side that does not run stay empty.
 pub(crate) struct Caches {
@@ -21,6 +24,21 @@ pub(crate) struct Caches {
     pub namespaces: Store<NamespaceObject>,
     pub export: ExportCaches,
     pub import: ImportCaches,
+    pub integrations: Integrations,
+    pub external: ExternalCaches,
+    pub automatic: AutoExportCaches,
+}
+
+#[derive(Default)]
+pub(crate) struct ExternalCaches {
+    pub services: Store<ExternalService>,
+    pub slices: Store<ExternalSlice>,
+}
+
+#[derive(Default)]
+pub(crate) struct AutoExportCaches {
+    pub services: Store<Candidate>,
+    pub exports: Store<ExportOwner>,
 }
 
 #[derive(Default)]
@@ -49,12 +67,15 @@ impl ImportCaches {
 }
 
 impl Caches {
-    pub(crate) fn new(mode: Mode) -> Self {
+    pub(crate) fn new(mode: Mode, integrations: Integrations) -> Self {
         Self {
             mode,
             namespaces: Store::default(),
             export: ExportCaches::default(),
             import: ImportCaches::default(),
+            integrations,
+            external: ExternalCaches::default(),
+            automatic: AutoExportCaches::default(),
         }
     }
 
@@ -77,11 +98,22 @@ impl Caches {
             services.push(&import.services);
             slices.push(&import.slices);
         }
+        if self.integrations.external {
+            services.push(&self.external.services);
+            slices.push(&self.external.slices);
+        }
+        let mut export_stores: Vec<&dyn Reflect<DynamicObject>> = vec![&export.exports];
+        if self.integrations.auto_export {
+            services.push(&self.automatic.services);
+            export_stores.push(&self.automatic.exports);
+        }
         let all = Config::default;
         let not_ours = format!("{}!={}", marks::SLICE_MANAGED_BY, marks::CONTROLLER);
         let (which_services, which_slices) = match mode {
             Mode::Both => (all(), all()),
             Mode::Export => (all(), all().labels(&not_ours)),
+            // No selector can ask for an annotation.
+            Mode::Import if self.integrations.external => (all(), all()),
             Mode::Import => (
                 all().labels(marks::MCS_SERVICE),
                 all().labels(marks::MCS_SERVICE),
@@ -95,7 +127,7 @@ impl Caches {
             async {
                 if mode.exports() {
                     let exports = all_custom::<ServiceExport>;
-                    watch(api, "ServiceExport", exports, all(), &[&export.exports]).await;
+                    watch(api, "ServiceExport", exports, all(), &export_stores).await;
                 }
             },
             async {
@@ -109,6 +141,14 @@ impl Caches {
 
     pub(crate) async fn synced(&self) {
         self.namespaces.synced().await;
+        if self.integrations.external {
+            self.external.services.synced().await;
+            self.external.slices.synced().await;
+        }
+        if self.integrations.auto_export {
+            self.automatic.services.synced().await;
+            self.automatic.exports.synced().await;
+        }
         if self.mode.exports() {
             self.export.exports.synced().await;
             self.export.services.synced().await;

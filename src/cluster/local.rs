@@ -5,12 +5,14 @@ use std::sync::Arc;
 use super::Caches;
 use crate::model::export::local::{ExportContext, Invalid, assemble};
 use crate::model::export::settings::LastPublished;
+use crate::model::external::parse_source;
 use crate::model::policy::{Annotations, ClusterFlags, ClusterPolicy};
-use crate::model::{CurrentOrigin, LocalExport, NamespaceScope, ServiceKey, ZoneMap};
+use crate::model::{CurrentOrigin, Layout, LocalExport, NamespaceScope, ServiceKey, ZoneMap};
 
 pub(crate) struct LocalState {
     pub caches: Caches,
     pub scope: NamespaceScope,
+    pub layout: Layout,
     pub zones: ZoneMap,
     pub ignored_slice_managers: Vec<String>,
     pub flags: ClusterFlags,
@@ -72,6 +74,12 @@ impl LocalState {
         let Some(in_scope) = self.in_scope(key.namespace()) else {
             return ExportState::Unknown;
         };
+        let external = self.caches.external.services.get(key);
+        if external
+            .is_some_and(|service| parse_source(&service.source) == Some(self.layout.locate(key)))
+        {
+            return ExportState::Invalid(Invalid::ExportsToItsSource);
+        }
         let last = last();
         let facts = ExportContext {
             in_scope,

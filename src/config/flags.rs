@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args, ValueEnum};
 use tracing::level_filters::LevelFilter;
 
+use super::integrations::IntegrationFlags;
 use super::values;
 use crate::cloudmap::RateOverride;
 use crate::model::policy::{Preference, Weight};
@@ -230,6 +231,8 @@ pub struct ControllerFlags {
         default_value = ":8081"
     )]
     pub health_probe_bind_address: BindAddress,
+    #[command(flatten)]
+    pub integrations: IntegrationFlags,
 }
 
 #[derive(Args, Clone, Debug)]

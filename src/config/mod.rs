@@ -3,6 +3,7 @@
 pub(crate) mod arguments;
 pub(crate) mod connect;
 pub(crate) mod flags;
+mod integrations;
 pub(crate) mod service_name;
 pub(crate) mod subcommands;
 pub(crate) mod values;

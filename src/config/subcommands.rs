@@ -6,7 +6,7 @@ use clap::{ArgAction, ArgGroup, Args, ValueEnum};
 
 use super::flags::{CommonFlags, Switch};
 use super::service_name::ServiceName;
-use super::{connect, values};
+use super::{connect, integrations, values};
 use crate::model::{ClusterId, LabelSelector, Mode, ServiceKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -49,6 +49,12 @@ pub(crate) struct RunFlags {
     /// The managers whose EndpointSlices it does not export
     #[arg(long, env = "CLOUDMAP_MCS_IGNORE_SLICE_MANAGERS", value_name = "NAMES", value_delimiter = ',', value_parser = values::slice_manager)]
     pub ignore_slice_managers: Vec<String>,
+    /// The Cloud Map namespaces from which it takes endpoints
+    #[arg(long, env = "CLOUDMAP_MCS_EXTERNAL_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = integrations::external_namespace)]
+    pub external_namespaces: Vec<String>,
+    /// The Services that it exports by their labels
+    #[arg(long, env = "CLOUDMAP_MCS_AUTO_EXPORT_SELECTOR", value_name = "SELECTOR", value_parser = integrations::auto_export_selector)]
+    pub auto_export_selector: Option<LabelSelector>,
     /// Whether it needs the Lease
     #[arg(long, env = "CLOUDMAP_MCS_LEADER_ELECT", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = values::boolean)]
     pub leader_elect: Option<bool>,

@@ -96,7 +96,8 @@ impl<'a> Controller<'a> {
                 .set(value);
         }
         let local = LocalState {
-            caches: Caches::new(flags.mode),
+            caches: Caches::new(flags.mode, flags.integrations.running(flags.mode)),
+            layout: access_settings(&common.cloud_map).layout,
             scope: NamespaceScope {
                 selector: flags.namespace_selector.clone(),
                 excluded: flags.exclude_namespaces.clone(),

@@ -9,7 +9,8 @@ use tracing::{info, warn};
 
 use super::annotations;
 use crate::config::flags::ControllerFlags;
-use crate::export::Exporter;
+use crate::export::{AutoExporter, Exporter};
+use crate::external::ExternalEndpoints;
 use crate::import::{self, Importer};
 use crate::model::{Identity, KeyFilter};
 use crate::worker::{Context, Reconciler, Worker};
@@ -18,6 +19,8 @@ pub(crate) struct Term {
     context: Context,
     exporter: Option<Arc<Worker<Exporter>>>,
     importer: Option<Arc<Worker<Importer>>>,
+    external: Option<Arc<Worker<ExternalEndpoints>>>,
+    auto_exporter: Option<Arc<Worker<AutoExporter>>>,
 }
 
 /// Runs until dropped, even for a side that is switched off.
@@ -37,10 +40,26 @@ impl Term {
             },
             failover_min_share: flags.failover_min_share,
             takeover_grace: flags.takeover_grace_period,
+            service_metadata: flags.integrations.service_metadata(),
         };
         let exporter = || Worker::new(Exporter::new(context.clone()));
         let importer = || Worker::new(Importer::new(context.clone(), settings));
+        let external = || {
+            let allowed = flags.integrations.external_namespaces.clone();
+            Worker::new(ExternalEndpoints::new(
+                context.clone(),
+                allowed,
+                flags.poll_interval,
+            ))
+        };
+        let mut selector = flags.integrations.auto_export_selector.clone();
+        if selector.take_if(|_| !flags.mode.exports()).is_some() {
+            warn!("--auto-export-selector does nothing with --mode=import");
+        }
         Self {
+            external: context.local.caches.integrations.external.then(external),
+            auto_exporter: selector
+                .map(|selector| Worker::new(AutoExporter::new(context.clone(), selector))),
             exporter: flags.mode.exports().then(exporter),
             importer: flags.mode.imports().then(importer),
             context,
@@ -72,7 +91,7 @@ impl Term {
             .follow(|stale| cloud_map.set_api_server_lost(stale));
         let rest = async {
             let annotations = annotations::report_problems(&self.context);
-            tokio::join!(biased; annotations, staleness, run(&self.importer), cloud_map.run(), self.time_first_sync())
+            tokio::join!(biased; annotations, staleness, run(&self.importer), run(&self.external), run(&self.auto_exporter), cloud_map.run(), self.time_first_sync())
         };
         tokio::select! {
             biased;

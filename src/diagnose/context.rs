@@ -20,7 +20,9 @@ use crate::config::flags::{
     CloudMapFlags, DEFAULT_INSTANCE_QUOTA, DEFAULT_NAMESPACE_QUOTA, Switch,
 };
 use crate::config::subcommands::{RunFlags, SharedFlags};
-use crate::model::{ClusterId, ClustersetId, Mode, NamespaceScope, Priority, printable};
+use crate::model::{
+    ClusterId, ClustersetId, Integrations, Mode, NamespaceScope, Priority, printable,
+};
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;
 
@@ -73,6 +75,7 @@ pub(crate) struct ControllerSettings {
     pub change_feed: bool,
     pub scope: NamespaceScope,
     pub ignored_slice_managers: Vec<String>,
+    pub integrations: Integrations,
     pub leader_elect: bool,
     pub lease_namespace: Option<String>,
 }
@@ -277,8 +280,16 @@ impl ControllerSettings {
         let leader_elect = flags.leader_elect.or_else(|| Some(deployed?.leader_elect));
         let selector = flags.namespace_selector.clone();
         let lease_namespace = flags.leader_election_namespace.clone();
+        let mode = mode.unwrap_or(Mode::Both);
+        let running = deployed.map(|deployed| deployed.integrations.running(mode));
         Self {
-            mode: mode.unwrap_or(Mode::Both),
+            mode,
+            integrations: Integrations {
+                external: !flags.external_namespaces.is_empty()
+                    || running.is_some_and(|running| running.external),
+                auto_export: flags.auto_export_selector.is_some() && mode.exports()
+                    || running.is_some_and(|running| running.auto_export),
+            },
             change_feed: change_feed != Some(Switch::Off),
             scope: NamespaceScope {
                 selector: selector.or_else(|| deployed?.namespace_selector.clone()),

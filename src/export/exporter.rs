@@ -43,6 +43,7 @@ impl Reconciler for Exporter {
         triggers.on_change_by_others(&caches.export.exports);
         triggers.on_change_if_exported(&caches.export.services);
         triggers.on_change_if_exported(&caches.export.slices);
+        triggers.on_change_if_exported(&caches.external.services);
         triggers.on_change_if_exported(&caches.import.imports);
         triggers.on(&caches.namespaces, |this, change| match change.key.name() {
             // Its annotations concern every export.

@@ -6,7 +6,6 @@ mod gauges;
 mod importer;
 mod objects;
 mod planner;
-mod requests;
 mod services;
 mod writer;
 

@@ -9,8 +9,8 @@ use k8s_openapi::api::discovery::v1::{
     Endpoint, EndpointConditions, EndpointHints, EndpointPort, EndpointSlice, ForZone,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::Resource;
 use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
 use serde::ser::Error;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -19,6 +19,7 @@ use crate::api::{ServiceImport, ServiceImportSpec, ServiceImportStatus, marks};
 use crate::model::import::objects::{ImportMetadata, ImportObject, ServiceContent, SliceEndpoint};
 use crate::model::import::optional_fields::set_fields;
 use crate::model::import::slices::SliceWrite;
+use crate::model::integrations::service_metadata::ServiceMetadata;
 use crate::model::{IpFamily, Metadata, Port, ServiceKey};
 
 const LABELS: &[&str] = &["metadata", "labels"];
@@ -147,7 +148,7 @@ pub(crate) fn service(
                 timeout_seconds: Some(seconds),
             }),
         });
-    Service {
+    let mut service = Service {
         metadata: ObjectMeta {
             name: Some(name.into()),
             labels: map([
@@ -173,18 +174,33 @@ pub(crate) fn service(
             ..ServiceSpec::default()
         }),
         status: None,
+    };
+    if let Some(metadata) = &content.metadata {
+        service.labels_mut().extend(metadata.labels.clone());
+        service
+            .annotations_mut()
+            .extend(metadata.annotations_with_lists());
     }
+    service
 }
 
-/// `owns_distribution` is false if others may have set `trafficDistribution`.
+/// `owns_distribution` is false if others may have set `trafficDistribution`. `had` is what the
+/// operator's flags had put on the Service.
 pub(crate) fn service_patch(
     mut service: Service,
     uid: &str,
     owns_distribution: bool,
+    had: Option<&ServiceMetadata>,
 ) -> MergePatch<Service> {
     service.metadata.uid = Some(uid.into());
     MergePatch::of(service)
         .removing(ANNOTATIONS, [marks::RETIRE_AT, marks::SET_FIELDS])
+        .removing(ANNOTATIONS, [marks::SET_LABELS, marks::SET_ANNOTATIONS])
+        .removing(LABELS, had.iter().flat_map(|had| had.labels.keys()))
+        .removing(
+            ANNOTATIONS,
+            had.iter().flat_map(|had| had.annotations.keys()),
+        )
         .removing(&["spec"], ["sessionAffinityConfig"])
         .removing(
             &["spec"],

@@ -19,6 +19,7 @@ use crate::model::import::plan::{
     DesiredImport, PlanContext, Step, plan, remove_all, remove_endpoints,
 };
 use crate::model::import::routes::Policy;
+use crate::model::integrations::service_metadata::MetadataRules;
 use crate::model::view::View;
 use crate::model::{IpFamily, KeyFilter, ServiceKey};
 use crate::worker::Context;
@@ -30,6 +31,7 @@ pub(crate) struct Settings {
     pub metadata_filter: KeyFilter,
     pub failover_min_share: f64,
     pub takeover_grace: Duration,
+    pub service_metadata: MetadataRules,
 }
 
 #[derive(Default)]
@@ -182,6 +184,7 @@ impl Planner {
         let context = PlanContext {
             now,
             takeover_grace: self.settings.takeover_grace,
+            service_metadata: &self.settings.service_metadata,
             unsupported_families: &capabilities.refused_families,
             keeps_slice_objects: capabilities.keeps_slice_objects,
             rejection,

@@ -11,7 +11,6 @@ use tokio::sync::Semaphore;
 use tracing::warn;
 
 use super::objects;
-use super::requests::{already_exists, create, delete, patch};
 use crate::cluster::Failure;
 use crate::model::import::capabilities::Capabilities;
 use crate::model::import::objects::{DerivedService, Existing, ServiceContent};
@@ -19,6 +18,7 @@ use crate::model::import::plan::derived_name;
 use crate::model::{IpFamily, ServiceKey};
 use crate::telemetry::logs::describe;
 use crate::worker::Context;
+use crate::worker::requests::{already_exists, create, delete, patch};
 
 /// The API server allocates addresses one at a time, and goes on with requests that have timed
 /// out. A longer queue there would only time out, and grow with the retries.
@@ -86,7 +86,12 @@ impl DerivedServices {
         }
         let service = objects::service(key, &old.name, content, old.ips.is_empty());
         let owns_distribution = old.content.routing.traffic_distribution.is_some();
-        let service = objects::service_patch(service, &old.uid, owns_distribution);
+        let service = objects::service_patch(
+            service,
+            &old.uid,
+            owns_distribution,
+            old.content.metadata.as_deref(),
+        );
         self.record(patch(&self.api(key), &old.name, service).await, content)
     }
 
@@ -148,7 +153,12 @@ impl DerivedServices {
                         .is_some_and(|ip| ip == "None");
                     let restored = objects::service(key, &name, content, headless);
                     let uid = holder.metadata.uid.unwrap_or_default();
-                    return patch(&api, &name, objects::service_patch(restored, &uid, true)).await;
+                    return patch(
+                        &api,
+                        &name,
+                        objects::service_patch(restored, &uid, true, None),
+                    )
+                    .await;
                 }
                 Some(_) if attempt < MAX_NAME_ATTEMPTS => attempt += 1,
                 None if ip_refused && ip_retries < MAX_IP_RETRIES => {

@@ -8,13 +8,13 @@ use kube::api::{Patch, PatchParams, PostParams};
 use tracing::info;
 
 use super::objects;
-use super::requests::{already_exists, create, delete, patch};
 use super::services::DerivedServices;
 use crate::api::ServiceImport;
 use crate::cluster::Failure;
 use crate::model::ServiceKey;
 use crate::model::import::plan::Step;
 use crate::worker::Context;
+use crate::worker::requests::{already_exists, create, delete, patch};
 
 pub(crate) struct Writer {
     context: Context,

@@ -7,8 +7,10 @@
 
 pub(crate) mod conditions;
 pub(crate) mod export;
+pub(crate) mod external;
 pub(crate) mod format;
 pub(crate) mod import;
+pub(crate) mod integrations;
 pub(crate) mod peers;
 pub(crate) mod policy;
 pub(crate) mod spec;
@@ -42,7 +44,7 @@ pub(crate) use names::{
 };
 pub(crate) use priority::Priority;
 pub use scope::Mode;
-pub(crate) use scope::{KeyFilter, KeyPattern, LabelSelector, NamespaceScope};
+pub(crate) use scope::{Integrations, KeyFilter, KeyPattern, LabelSelector, NamespaceScope};
 pub use share::LocalExport;
 pub(crate) use share::{Description, Liveness, PeerStatus, Share};
 pub(crate) use zones::ZoneMap;

@@ -37,6 +37,15 @@ impl FromStr for Mode {
     }
 }
 
+/// The optional reconcilers that run. Each needs watches or rights of its own.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Integrations {
+    /// `--external-namespaces`.
+    pub external: bool,
+    /// `--auto-export-selector`.
+    pub auto_export: bool,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NamespaceScope {
     pub selector: Option<LabelSelector>,
@@ -49,13 +58,23 @@ impl NamespaceScope {
             && self
                 .selector
                 .as_ref()
-                .is_none_or(|selector| selector.0.matches(labels))
+                .is_none_or(|selector| selector.matches(labels))
     }
 }
 
 /// A selector in kubectl's syntax.
 #[derive(Clone, Debug)]
 pub struct LabelSelector(Selector);
+
+impl LabelSelector {
+    pub(crate) fn matches(&self, labels: &Metadata) -> bool {
+        self.0.matches(labels)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.selects_all()
+    }
+}
 
 impl FromStr for LabelSelector {
     type Err = String;
@@ -105,6 +124,13 @@ fn expression(term: &str) -> Option<Expression> {
 #[derive(Clone, Debug)]
 pub struct KeyPattern(String);
 
+impl KeyPattern {
+    pub(crate) fn matches(&self, key: &str) -> bool {
+        let prefix = self.0.strip_suffix('*');
+        prefix.map_or(self.0 == key, |prefix| key.starts_with(prefix))
+    }
+}
+
 impl FromStr for KeyPattern {
     type Err = &'static str;
 
@@ -129,11 +155,7 @@ pub(crate) struct KeyFilter {
 
 impl KeyFilter {
     pub(crate) fn admits(&self, key: &str) -> bool {
-        let matches = |KeyPattern(pattern): &KeyPattern| {
-            pattern
-                .strip_suffix('*')
-                .map_or(pattern == key, |prefix| key.starts_with(prefix))
-        };
+        let matches = |pattern: &KeyPattern| pattern.matches(key);
         (self.allow.is_empty() || self.allow.iter().any(matches)) && !self.deny.iter().any(matches)
     }
 }

@@ -92,10 +92,10 @@ metrics! {
     exports: IntGaugeVec, ["condition", "status"], "ServiceExports by condition (Valid, Ready, Conflict) and its status (True, False, Unknown).";
     imports: IntGauge, [], "ServiceImports that this controller maintains.";
     imported_endpoints: IntGaugeVec, ["source_cluster", "ready"], "Imported endpoints by source cluster and readiness (true, false).";
-    unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed or in Conflict; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, or is Failed, Frozen or Foreign.";
+    unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed or in Conflict; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, or is Failed, Frozen or Foreign; a Service with endpoints-from has the reason of its Event.";
     unhealthy_object: IntGaugeVec, ["kind", "reason", "object_namespace", "object_name"], "1 for each unhealthy object, at most 100 of each kind.";
 
-    reconcile_duration_seconds: HistogramVec, ["controller"], "Duration of one reconcile (export, import).";
+    reconcile_duration_seconds: HistogramVec, ["controller"], "Duration of one reconcile (export, import, external, auto-export).";
     reconcile_errors_total: IntCounterVec, ["controller"], "Reconciles that failed and will be repeated.";
     queue_depth: IntGaugeVec, ["queue"], "Services that are due and waiting (export, import, read).";
     pending_writes: IntGauge, [], "Instance writes that are planned, or sent and not yet seen in discovery.";

@@ -1,6 +1,7 @@
-//! The loop that `export` and `import` share: subscriptions, the work queue and gauges.
+//! The loop that the reconcilers share: subscriptions, the work queue and gauges.
 
 mod queue;
+pub(crate) mod requests;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,10 +40,12 @@ pub(crate) type Outcome = Result<Option<Duration>, Failure>;
 pub(crate) trait Reconciler: Send + Sync + Sized + 'static {
     /// In metrics and logs.
     const NAME: &'static str;
+    /// Whether each change of a service in Cloud Map causes a reconcile.
+    const FOLLOWS_CLUSTERSET: bool = true;
 
     fn context(&self) -> &Context;
 
-    /// Says which local changes cause a reconcile. Every change in Cloud Map causes one.
+    /// Says which local changes cause a reconcile.
     fn subscribe(&self, triggers: &mut Triggers<Self>);
 
     /// The services to reconcile at the start, besides those in Cloud Map.
@@ -80,10 +83,14 @@ impl<R: Reconciler> Worker<R> {
         };
         self.reconciler.subscribe(&mut triggers);
         let (cloud_map, worker) = (&self.reconciler.context().cloud_map, Arc::downgrade(self));
-        cloud_map.listen(Box::new(move |key| {
-            worker.upgrade().inspect(|worker| worker.enqueue(key));
-        }));
-        for key in self.reconciler.start().iter().chain(&cloud_map.keys()) {
+        let mut keys = Vec::new();
+        if R::FOLLOWS_CLUSTERSET {
+            cloud_map.listen(Box::new(move |key| {
+                worker.upgrade().inspect(|worker| worker.enqueue(key));
+            }));
+            keys = cloud_map.keys();
+        }
+        for key in self.reconciler.start().iter().chain(&keys) {
             self.enqueue(key);
         }
         let reconcile = |key| {

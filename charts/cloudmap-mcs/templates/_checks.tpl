@@ -51,6 +51,10 @@
   "failoverMinShare" $share
   "takeoverGracePeriod" $duration
   "leaderElection.namespace" $label
+  "externalNamespaces" $namespace
+  "autoExportSelector" $selector
+  "derivedServiceLabels" (list `^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$` "a label value, such as platform")
+  "derivedServiceInherit" $key
   "kubeApi.qps" $rate
   "kubeApi.timeout" $timeout
   "kubeApi.listTimeout" $timeout

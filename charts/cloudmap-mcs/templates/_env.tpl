@@ -38,6 +38,10 @@
   "CLOUDMAP_MCS_TAKEOVER_GRACE_PERIOD" $v.takeoverGracePeriod
   "CLOUDMAP_MCS_LEADER_ELECT" $v.leaderElection.enabled
   "CLOUDMAP_MCS_LEADER_ELECTION_NAMESPACE" $v.leaderElection.namespace
+  "CLOUDMAP_MCS_EXTERNAL_NAMESPACES" $v.externalNamespaces
+  "CLOUDMAP_MCS_AUTO_EXPORT_SELECTOR" $v.autoExportSelector
+  "CLOUDMAP_MCS_DERIVED_SERVICE_LABEL" $v.derivedServiceLabels
+  "CLOUDMAP_MCS_DERIVED_SERVICE_INHERIT" $v.derivedServiceInherit
   "CLOUDMAP_MCS_KUBE_API_QPS" $v.kubeApi.qps
   "CLOUDMAP_MCS_KUBE_API_BURST" $v.kubeApi.burst
   "CLOUDMAP_MCS_KUBE_API_TIMEOUT" $v.kubeApi.timeout
@@ -66,11 +70,14 @@
 {{- concat $env ($v.extraEnv | default list) | toYaml }}
 {{- end }}
 
-{{/* An origin may hold a comma, so each is an argument of its own. */}}
+{{/* An origin or an annotation may hold a comma, so each is an argument of its own. */}}
 {{- define "cloudmap-mcs.args" -}}
 {{- $args := list }}
 {{- range .Values.confirmMoveFrom }}
   {{- $args = append $args (printf "--confirm-move-from=%s" (include "cloudmap-mcs.text" .) | replace "$" "$$") }}
+{{- end }}
+{{- range $key, $value := .Values.derivedServiceAnnotations }}
+  {{- $args = append $args (printf "--derived-service-annotation=%s=%s" $key (include "cloudmap-mcs.text" $value) | replace "$" "$$") }}
 {{- end }}
 {{- with concat $args (.Values.extraArgs | default list) }}{{ toYaml . }}{{ end }}
 {{- end }}

@@ -26,10 +26,15 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: {{ $verbs }}
+  {{- if and .Values.externalNamespaces (eq (toString .Values.mode) "export") }}
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [create, patch, delete]
+  {{- end }}
   {{- if ne (toString .Values.mode) "import" }}
   - apiGroups: [multicluster.x-k8s.io]
     resources: [serviceexports]
-    verbs: [list, watch, patch]
+    verbs: [list, watch, patch{{ if .Values.autoExportSelector }}, create, delete{{ end }}]
   - apiGroups: [multicluster.x-k8s.io]
     resources: [serviceexports/status]
     verbs: [patch]

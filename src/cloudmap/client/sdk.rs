@@ -8,8 +8,8 @@ use aws_sdk_servicediscovery::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_servicediscovery::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_servicediscovery::operation::discover_instances::DiscoverInstancesOutput;
 use aws_sdk_servicediscovery::types::{
-    HealthStatusFilter, NamespaceType, OperationStatus, OperationTargetType, ServiceFilter,
-    ServiceFilterName, ServiceTypeOption, Tag,
+    HealthStatus, HealthStatusFilter, NamespaceType, OperationStatus, OperationTargetType,
+    ServiceFilter, ServiceFilterName, ServiceTypeOption, Tag,
 };
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_runtime_api::client::endpoint::EndpointPrefix;
@@ -263,6 +263,13 @@ fn page<T, U>(
 }
 
 fn instances(out: DiscoverInstancesOutput) -> Converted<Instances> {
+    let unhealthy = out
+        .instances()
+        .iter()
+        .filter(|found| found.health_status == Some(HealthStatus::Unhealthy));
+    let unhealthy = unhealthy
+        .filter_map(|found| found.instance_id.clone())
+        .collect();
     let instances = out.instances.ok_or("Instances")?.into_iter().map(|found| {
         Ok(RawInstance {
             id: required(found.instance_id, "InstanceId")?,
@@ -271,6 +278,7 @@ fn instances(out: DiscoverInstancesOutput) -> Converted<Instances> {
     });
     Ok(Instances {
         instances: instances.collect::<Converted<_>>()?,
+        unhealthy,
         revision: out.instances_revision,
     })
 }

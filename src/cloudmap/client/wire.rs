@@ -171,6 +171,8 @@ pub struct Accepted {
 #[derive(Clone, Debug)]
 pub struct Instances {
     pub instances: Vec<RawInstance>,
+    /// The ids of those whose health check fails.
+    pub unhealthy: Vec<String>,
     /// The API model's own example of a reply has none.
     pub revision: Option<i64>,
 }

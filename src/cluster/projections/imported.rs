@@ -18,6 +18,7 @@ use crate::model::import::objects::{
     DerivedService, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
     SliceContent, SliceEndpoint,
 };
+use crate::model::integrations::service_metadata::ServiceMetadata;
 
 /// The UID of the import that owns the object; empty if none does.
 fn owner(object: &impl Resource) -> Arc<str> {
@@ -100,6 +101,7 @@ impl Projection for DerivedService {
                         .ip_family_policy
                         .as_deref()
                         .is_some_and(|policy| policy != "SingleStack"),
+                metadata: ServiceMetadata::ours_among(service.labels(), service.annotations()),
                 retire_at: annotation(service, marks::RETIRE_AT).and_then(|time| time.parse().ok()),
             },
             ips,

@@ -2,6 +2,7 @@
 
 mod clusterset;
 mod coredns;
+mod deploys;
 mod finding;
 mod installation;
 mod local;
@@ -59,8 +60,12 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
     let kubernetes = || context.kubernetes.as_ref().map_err(Clone::clone);
     let local = async {
         match &context.kubernetes {
-            Ok(kubernetes) => Local::read(kubernetes, &settings).await,
-            Err(why) => Local::unread(why),
+            Ok(kubernetes) => {
+                let local = Local::read(kubernetes, &settings).await;
+                let deploys = deploys::check(kubernetes, &local, flags.namespace.as_deref()).await;
+                (local, deploys)
+            }
+            Err(why) => (Local::unread(why), None),
         }
     };
     let rbac = async {
@@ -89,8 +94,13 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
             .map_err(|error| describe(error.as_ref()))?;
         Ok(Remote::read(&context, &aws, &access).await)
     };
-    let (local, rbac, coredns, aws_objects, remote): (_, _, _, _, Result<Remote, String>) =
-        tokio::join!(local, rbac, coredns, aws_objects, remote);
+    let ((local, deploys), rbac, coredns, aws_objects, remote): (
+        _,
+        _,
+        _,
+        _,
+        Result<Remote, String>,
+    ) = tokio::join!(local, rbac, coredns, aws_objects, remote);
 
     let reached = remote.as_ref().ok();
     let observations = Observations {
@@ -110,6 +120,13 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
         namespace: flags.namespace.as_deref(),
     };
     let mut findings = observations.cluster_findings(rbac, coredns);
+    let judge = |read| {
+        (
+            "Deploys",
+            observations.judge(read, |(finding, _): &(Finding, _)| finding.clone()),
+        )
+    };
+    findings.extend(deploys.iter().map(judge));
     findings.extend(observations.aws_findings());
     findings.extend(observations.clusterset_findings());
     let (finding, takeover) = aws_objects
@@ -121,6 +138,11 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
         checks: findings
             .into_iter()
             .map(|(name, finding)| Check { name, finding })
+            .collect(),
+        unsafe_workloads: deploys
+            .into_iter()
+            .flatten()
+            .flat_map(|(_, all)| all)
             .collect(),
         takeover: takeover.flatten(),
     })

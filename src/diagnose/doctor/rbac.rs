@@ -47,7 +47,7 @@ fn needed(
 ) -> Vec<ResourceAttributes> {
     let (exports, imports) = (settings.mode.exports(), settings.mode.imports());
     let change: &[&str] = &["get", "create", "patch", "delete"];
-    let table: [(bool, &str, &str, &[&str]); 11] = [
+    let table: [(bool, &str, &str, &[&str]); 13] = [
         (true, "", "namespaces", WATCH),
         (true, "", "services", WATCH),
         (true, "discovery.k8s.io", "endpointslices", WATCH),
@@ -64,6 +64,18 @@ fn needed(
             &["list", "watch", "create", "patch", "delete"],
         ),
         (imports, MCS, "serviceimports/status", &["patch"]),
+        (
+            settings.integrations.auto_export,
+            MCS,
+            "serviceexports",
+            &["create", "delete"],
+        ),
+        (
+            settings.integrations.external && !imports,
+            "discovery.k8s.io",
+            "endpointslices",
+            &["create", "patch", "delete"],
+        ),
     ];
     let applying = table.into_iter().filter(|(applies, ..)| *applies);
     let mut all: Vec<_> = applying

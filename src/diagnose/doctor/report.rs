@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::deploys::UnsafeWorkload;
 use super::finding::{Finding, Outcome};
 use super::takeover::Preview;
 use crate::diagnose::context::Site;
@@ -19,6 +20,8 @@ pub(crate) struct DoctorReport {
     #[serde(flatten)]
     pub site: Site,
     pub checks: Vec<Check>,
+    #[serde(rename = "unsafeWorkloads", skip_serializing_if = "Vec::is_empty")]
+    pub unsafe_workloads: Vec<UnsafeWorkload>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub takeover: Option<Preview>,
 }
@@ -52,6 +55,7 @@ impl Report for DoctorReport {
                     .map(|remedy| format!("\t\t-> {remedy}")),
             );
         }
+        lines.extend(self.unsafe_workloads.iter().flat_map(UnsafeWorkload::lines));
         lines.extend(self.takeover.iter().flat_map(Preview::lines));
         let summary = match &self.names(Outcome::Fail)[..] {
             [] => "No check failed".into(),

@@ -111,6 +111,9 @@ impl Comparison {
             Some((_, Err(Invalid::BadAnnotation(_) | Invalid::LastUnknown))) => {
                 "an annotation does not parse".into()
             }
+            Some((_, Err(Invalid::ExportsToItsSource))) => {
+                "not valid: its endpoints come from this Cloud Map service".into()
+            }
             Some((_, Err(Invalid::OutOfScope))) => {
                 "not valid: the controller leaves this namespace out".into()
             }

@@ -25,6 +25,11 @@ pub(crate) fn invalid_export(invalid: &Invalid) -> Vec<ConditionUpdate> {
             "InvalidServiceType",
             "This Service stands in for an import. Export the original Service in its own cluster",
         ),
+        Invalid::ExportsToItsSource => (
+            "ExportsToItsSource",
+            "The export would be written to the Cloud Map service that the Service's endpoints come from. Give the \
+             Service another name",
+        ),
         Invalid::OutOfScope => (
             "NamespaceExcluded",
             "The controller's --namespace-selector or --exclude-namespaces leaves this namespace out. Label the \

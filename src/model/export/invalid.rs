@@ -6,6 +6,8 @@ pub(crate) enum Invalid {
     ExternalName,
     Derived,
     OutOfScope,
+    /// It would be written to the Cloud Map service that its endpoints come from.
+    ExportsToItsSource,
     /// An annotation that limits the export does not parse, and nothing has been published. With the
     /// fault and its remedy.
     BadAnnotation(String),

@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::merge::Shape;
 use crate::api::{ServiceImportPort, ServiceImportSpec, ServiceImportStatus, marks};
+use crate::model::integrations::service_metadata::ServiceMetadata;
 use crate::model::spec::Routing;
 use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port};
 
@@ -56,6 +57,7 @@ pub(crate) struct ServiceContent {
     pub ports: Vec<Port>,
     pub routing: Routing,
     pub dual_stack: bool,
+    pub metadata: Option<Arc<ServiceMetadata>>,
     /// When to delete a Service that the AWS controller left and that the import no longer names.
     pub retire_at: Option<Timestamp>,
 }
@@ -201,6 +203,18 @@ impl Shape {
     }
 }
 
+/// Whether a label or annotation shows who manages an object.
+pub(crate) fn is_mark(key: &str) -> bool {
+    key.starts_with(marks::PREFIX)
+        || [
+            marks::MANAGED_BY,
+            marks::MCS_SERVICE,
+            marks::SOURCE_CLUSTER,
+            marks::AWS_DERIVED_SERVICES,
+        ]
+        .contains(&key)
+}
+
 /// The labels and annotations that we set on an import.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ImportMetadata {
@@ -216,16 +230,6 @@ impl ImportMetadata {
         admits: impl Fn(&str) -> bool,
         origin: String,
     ) -> Self {
-        let is_mark = |key: &str| {
-            key.starts_with(marks::PREFIX)
-                || [
-                    marks::MANAGED_BY,
-                    marks::MCS_SERVICE,
-                    marks::SOURCE_CLUSTER,
-                    marks::AWS_DERIVED_SERVICES,
-                ]
-                .contains(&key)
-        };
         let admitted = |exported: &Metadata| -> Metadata {
             let admitted = exported
                 .iter()

@@ -98,6 +98,7 @@ mod tests {
             ports,
             routing,
             dual_stack: false,
+            metadata: None,
             retire_at: None,
         }
     }

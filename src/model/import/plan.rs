@@ -19,6 +19,7 @@ use crate::api::{
     ClusterStatus, EndpointSliceObjects, ServiceImportSpec, ServiceImportStatus, ServiceType,
 };
 use crate::model::conditions::{ConditionUpdate, FAMILY_NOT_SUPPORTED, FROZEN, PENDING, READY};
+use crate::model::integrations::service_metadata::MetadataRules;
 use crate::model::names::short_hash;
 use crate::model::{ClusterId, IpFamily, Port, ServiceKey, conditions};
 
@@ -41,6 +42,7 @@ pub(crate) struct DesiredImport {
 pub(crate) struct PlanContext<'a> {
     pub now: Timestamp,
     pub takeover_grace: Duration,
+    pub service_metadata: &'a MetadataRules,
     /// Families that this cluster has refused.
     pub unsupported_families: &'a BTreeSet<IpFamily>,
     /// Older CRDs prune `status.endpointSliceObjects`.
@@ -215,6 +217,7 @@ pub(crate) fn plan(
         ports: service_ports(&shape.ports),
         routing: shape.routing.clone(),
         dual_stack: false,
+        metadata: context.service_metadata.apply(&desired.metadata),
         retire_at: None,
     };
     let portless = !headless && shape.ports.is_empty();

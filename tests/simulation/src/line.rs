@@ -157,6 +157,8 @@ fn response(operation: Operation, mut output: Value) -> Parsed<Response> {
         Operation::DeregisterInstance => Response::DeregisterInstance(accepted?),
         Operation::DiscoverInstances => Response::DiscoverInstances(Instances {
             revision: output["InstancesRevision"].as_i64(),
+            // No service of the simulation has a health check.
+            unhealthy: Vec::new(),
             instances: list(&mut output, "Instances", instance)?,
         }),
         Operation::GetNamespace => Response::GetNamespace(namespace(output["Namespace"].take())?),

@@ -28,6 +28,7 @@ pub const OPERATIONS: &[&str] = &[
     "ListServices",
     "ListTagsForResource",
     "RegisterInstance",
+    "UpdateInstanceCustomHealthStatus",
 ];
 
 pub(crate) const STS_OPERATIONS: &[&str] = &["AssumeRole", "GetCallerIdentity"];

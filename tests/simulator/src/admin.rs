@@ -24,7 +24,8 @@ pub struct ServiceSpec {
     pub description: Option<String>,
     /// Record types (`A`, `AAAA`, `SRV`, `CNAME`) with their TTLs. None makes it API-only.
     pub dns_records: BTreeMap<String, u64>,
-    /// With one, an instance's health is its `AWS_INIT_HEALTH_STATUS`, and discovery filters on it.
+    /// With one, an instance's health is the last one reported, else its `AWS_INIT_HEALTH_STATUS`.
+    /// Discovery filters on it.
     pub custom_health_check: bool,
     pub tags: Tags,
 }
@@ -237,6 +238,46 @@ impl Admin {
                 world.write_instance(namespace_id, service, id, None, stamp);
             }
             present
+        })
+    }
+
+    /// Registers a task as ECS's service discovery does: unhealthy, until [`Self::set_health`].
+    pub fn put_ecs_task(
+        &self,
+        namespace: &str,
+        service: &str,
+        id: &str,
+        address: &str,
+        port: Option<u16>,
+    ) {
+        let spec = ServiceSpec {
+            custom_health_check: true,
+            ..ServiceSpec::default()
+        };
+        self.create_service_with(namespace, service, spec);
+        let (zone, port) = (
+            format!("{}a", self.home.region),
+            port.map(|port| port.to_string()),
+        );
+        let attributes = [
+            ("AWS_INSTANCE_IPV4", address),
+            ("AWS_INIT_HEALTH_STATUS", "UNHEALTHY"),
+            ("AVAILABILITY_ZONE", &zone),
+            ("REGION", &self.home.region),
+            ("ECS_CLUSTER_NAME", "default"),
+            ("ECS_SERVICE_NAME", service),
+            ("ECS_TASK_DEFINITION_FAMILY", service),
+        ];
+        let port = port.as_deref().map(|port| ("AWS_INSTANCE_PORT", port));
+        self.put_instance(namespace, service, id, attributes.into_iter().chain(port));
+    }
+
+    /// Reports the result of a custom health check. Returns whether the instance is there.
+    pub fn set_health(&self, namespace: &str, service: &str, id: &str, healthy: bool) -> bool {
+        self.edit(namespace, |world, namespace_id, _| {
+            world.edit_roster(namespace_id, service, |roster| {
+                roster.set_health(id, healthy)
+            })
         })
     }
 

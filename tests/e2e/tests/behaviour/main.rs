@@ -10,6 +10,7 @@ mod lifecycle;
 mod metadata;
 mod modes;
 mod namespaces;
+mod reach;
 mod rest;
 mod restore;
 mod routing;

@@ -1,5 +1,6 @@
 //! `status`, `doctor` and `prune`: the real binary, as an operator runs it.
 
+mod deploys;
 mod doctor;
 mod prune;
 mod removal;

@@ -140,6 +140,17 @@ async fn each_mode_gets_only_its_own_rights() -> Result<()> {
         );
     }
 
+    let integrated = "mode=export,clusterId=0,clustersetId=prod,externalNamespaces={ecs},autoExportSelector=mesh";
+    let mut more = rights_with(integrated).await?;
+    more.retain(|right| !exporting.contains(right));
+    assert_eq!(
+        more,
+        [
+            "endpointslices: create patch delete",
+            "serviceexports: list watch patch create delete"
+        ]
+    );
+
     for role in render(&[]).await? {
         for rule in elements(&role["rules"]) {
             let rule_text = rule.to_string();
@@ -169,7 +180,9 @@ async fn each_mode_works_under_its_service_account_and_its_policy_with_nothing_r
         (
             exporter,
             "full",
-            format!("mode=export,clusterId=b,clustersetId={CLUSTERSET}"),
+            format!(
+                "mode=export,clusterId=b,clustersetId={CLUSTERSET},externalNamespaces={{ecs}},autoExportSelector=mesh"
+            ),
         ),
         (
             importer,
@@ -210,6 +223,27 @@ async fn each_mode_works_under_its_service_account_and_its_policy_with_nothing_r
     for cluster in [both, importer] {
         cluster.await_ready("shop/web", &pods).await?;
     }
+
+    // The optional reconcilers create, change and delete their objects too.
+    let admin = lab.cloud_map.admin();
+    admin.put_ecs_task("ecs", "orders", "one", "10.9.0.1", None);
+    let annotations = json!({"cloudmap-mcs.internal/endpoints-from": "ecs/orders"});
+    let metadata = json!({"name": "orders", "labels": {"mesh": "on"}, "annotations": annotations});
+    exporter
+        .create(
+            Kind::SERVICE,
+            "shop",
+            &json!({"metadata": metadata, "spec": {"ports": [{"port": 80}]}}),
+        )
+        .await?;
+    importer.await_import("shop/orders").await?;
+    admin.set_health("ecs", "orders", "one", true);
+    importer.await_ready("shop/orders", ["10.9.0.1"]).await?;
+    let plain = json!({"metadata": {"labels": null, "annotations": null}});
+    exporter
+        .patch(Kind::SERVICE, "shop", "orders", &plain)
+        .await?;
+    exporter.await_no_export("shop/orders").await?;
 
     // A handover, an Event, and an update of each imported object.
     controllers[0].terminate().await?;

@@ -36,6 +36,11 @@ confirmMoveFrom: ["old,one us-west-2 - per-namespace", "old us-east-1 1111222233
 takeoverGracePeriod: 1h
 leaderElection: {enabled: false, namespace: cloud-map-mcs-system}
 kubeApi: {qps: 20, burst: 40, timeout: 5s, listTimeout: 2m, pageSize: 100, kubeconfig: /etc/extra/kubeconfig}
+externalNamespaces: [ecs.local, vms]
+autoExportSelector: mesh in (on,yes)
+derivedServiceLabels: {team: platform, tier: 2}
+derivedServiceAnnotations: {networking.istio.io/exportTo: "~", note: "a, b"}
+derivedServiceInherit: [example.com/*]
 log: {level: debug, format: text}
 metrics: {port: 9090}
 probes: {port: 9091}

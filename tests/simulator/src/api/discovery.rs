@@ -87,16 +87,17 @@ pub fn instances(world: &mut World, request: &Request, input: Input) -> Answer {
         return Ok(json!({ "Instances": [], "InstancesRevision": 0 }));
     };
 
+    let health = |id: &str, instance: &Instance| health(service, roster, id, instance);
     let mut found: Vec<_> = roster.instances_through(lens).into_iter().collect();
     found.retain(|(_, instance)| has_all(instance, &required));
     match health_filter.unwrap_or("HEALTHY") {
         wanted if wanted == "ALL" || !service.spec.custom_health_check => {}
-        "HEALTHY_OR_ELSE_ALL" => prefer(&mut found, |instance| {
-            health(service, instance) == "HEALTHY"
-        }),
-        wanted => found.retain(|(_, instance)| health(service, instance) == wanted),
+        "HEALTHY_OR_ELSE_ALL" => {
+            prefer(&mut found, |id, instance| health(id, instance) == "HEALTHY")
+        }
+        wanted => found.retain(|(id, instance)| health(id, instance) == wanted),
     }
-    prefer(&mut found, |instance| has_all(instance, &optional));
+    prefer(&mut found, |_, instance| has_all(instance, &optional));
     rng.shuffle(&mut found);
 
     let summaries = found.into_iter().take(limit).map(|(id, instance)| {
@@ -104,7 +105,7 @@ pub fn instances(world: &mut World, request: &Request, input: Input) -> Answer {
             "InstanceId": id,
             "NamespaceName": http_name,
             "ServiceName": service.name,
-            "HealthStatus": health(service, instance),
+            "HealthStatus": health(id, instance),
             "Attributes": instance.attributes,
         })
     });
@@ -126,19 +127,18 @@ fn has_all(instance: &Instance, wanted: &Attributes) -> bool {
 }
 
 /// Narrows the list, unless nothing would remain.
-fn prefer(found: &mut Vec<(&str, &Instance)>, keep: impl Fn(&Instance) -> bool) {
-    if found.iter().any(|(_, instance)| keep(instance)) {
-        found.retain(|(_, instance)| keep(instance));
+fn prefer(found: &mut Vec<(&str, &Instance)>, keep: impl Fn(&str, &Instance) -> bool) {
+    if found.iter().any(|(id, instance)| keep(id, instance)) {
+        found.retain(|(id, instance)| keep(id, instance));
     }
 }
 
-fn health<'a>(service: &Service, instance: &'a Instance) -> &'a str {
-    if service.spec.custom_health_check {
-        instance
-            .attributes
-            .get(formats::INITIAL_HEALTH)
-            .map_or("HEALTHY", String::as_str)
-    } else {
-        "UNKNOWN"
+fn health(service: &Service, roster: &Roster, id: &str, instance: &Instance) -> &'static str {
+    let initial = instance.attributes.get(formats::INITIAL_HEALTH);
+    let initial = initial.is_none_or(|status| status == "HEALTHY");
+    match roster.healthy.get(id).unwrap_or(&initial) {
+        _ if !service.spec.custom_health_check => "UNKNOWN",
+        true => "HEALTHY",
+        false => "UNHEALTHY",
     }
 }

@@ -206,3 +206,23 @@ pub fn list(world: &mut World, request: &Request, input: Input) -> Answer {
     output["ResourceOwner"] = json!(service.home.account);
     Ok(output)
 }
+
+pub fn update_health(world: &mut World, request: &Request, input: Input) -> Answer {
+    let id = input.required("InstanceId", MAX_ID)?;
+    let status = input.one_of("Status", &["HEALTHY", "UNHEALTHY"])?;
+    let healthy = status.ok_or_else(|| missing("Status"))? == "HEALTHY";
+    let service =
+        references::writable_service(world, request, input.required("ServiceId", MAX_REFERENCE)?)?;
+    if !service.spec.custom_health_check {
+        let message = "The service has no custom health check";
+        return Err(ApiError::new("CustomHealthNotFound", message));
+    }
+    let (namespace_id, name) = (service.namespace_id.clone(), service.name.clone());
+    if world.edit_roster(&namespace_id, &name, |roster| {
+        roster.set_health(id, healthy)
+    }) {
+        Ok(json!({}))
+    } else {
+        Err(ApiError::not_found("Instance", id))
+    }
+}

@@ -71,6 +71,7 @@ fn handler(operation: &str) -> Option<Handler> {
         "ListServices" => services::list,
         "ListTagsForResource" => services::list_tags,
         "RegisterInstance" => instances::register,
+        "UpdateInstanceCustomHealthStatus" => instances::update_health,
         _ => return None,
     })
 }

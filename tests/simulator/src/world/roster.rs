@@ -34,6 +34,8 @@ pub struct Roster {
     pub last_deregistration: Option<Duration>,
     /// New instances whose registration is in flight. They already count against the quotas.
     pub arriving: BTreeSet<String>,
+    /// The last reported health, by instance id. It moves no revision.
+    pub healthy: BTreeMap<String, bool>,
     instances: BTreeMap<String, Instance>,
     revision: u64,
     history: VecDeque<Change>,
@@ -63,7 +65,10 @@ impl Roster {
         let exists = instance.is_some();
         let before = match instance {
             Some(instance) => self.instances.insert(id.to_owned(), instance),
-            None => self.instances.remove(id),
+            None => {
+                self.healthy.remove(id);
+                self.instances.remove(id)
+            }
         };
         let moved_revision = exists != before.is_some() || (exists && upsert_moves_revision);
         self.revision += u64::from(moved_revision);
@@ -80,6 +85,15 @@ impl Roster {
         {
             self.history.pop_front();
         }
+    }
+
+    /// Returns whether the instance exists.
+    pub fn set_health(&mut self, id: &str, healthy: bool) -> bool {
+        let exists = self.instances.contains_key(id);
+        if exists {
+            self.healthy.insert(id.to_owned(), healthy);
+        }
+        exists
     }
 
     pub fn restart_revision(&mut self) {

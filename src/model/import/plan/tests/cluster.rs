@@ -20,6 +20,7 @@ impl Cluster {
         let context = PlanContext {
             now: self.now,
             takeover_grace: GRACE,
+            service_metadata: &Default::default(),
             unsupported_families: &self.unsupported,
             keeps_slice_objects: true,
             rejection: None,

@@ -1,0 +1,36 @@
+//! What `--auto-export-selector` needs of Services and ServiceExports.
+
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+
+use super::fields::{label, uid};
+use crate::api::marks;
+use crate::cluster::Projection;
+use crate::model::integrations::automatic::{Candidate, ExportOwner};
+
+impl Projection for Candidate {
+    type Object = Service;
+
+    fn project(service: &Service) -> Option<Self> {
+        // Other implementations of the MCS API mark their derived Services with the first label too.
+        let is_derived = label(service, marks::MCS_SERVICE).is_some()
+            || label(service, marks::MANAGED_BY) == Some(marks::CONTROLLER);
+        let is_alias = service.spec.as_ref()?.type_.as_deref() == Some("ExternalName");
+        (!is_derived && !is_alias).then(|| Self {
+            labels: service.labels().clone(),
+        })
+    }
+}
+
+impl Projection for ExportOwner {
+    type Object = DynamicObject;
+
+    fn project(export: &DynamicObject) -> Option<Self> {
+        Some(Self {
+            uid: uid(export),
+            is_automatic: label(export, marks::AUTO_EXPORT) == export.metadata.name.as_deref(),
+            deleting: export.metadata.deletion_timestamp.is_some(),
+        })
+    }
+}

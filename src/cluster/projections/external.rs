@@ -1,0 +1,79 @@
+//! A Service whose endpoints come from Cloud Map, and the slices that we write for it.
+
+use k8s_openapi::api::core::v1::{Service, ServicePort};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
+
+use super::fields::{annotation, endpoint, label, service_port, slice_port, uid};
+use super::imported::service_manager;
+use crate::api::marks;
+use crate::cluster::Projection;
+use crate::model::IpFamily;
+use crate::model::external::{ExternalService, ExternalSlice, SliceContent, TargetPort};
+
+impl Projection for ExternalService {
+    type Object = Service;
+
+    fn project(service: &Service) -> Option<Self> {
+        let source = annotation(service, marks::ENDPOINTS_FROM)?;
+        let spec = service.spec.as_ref()?;
+        let with_target = |given: &ServicePort| {
+            let port = service_port(given)?;
+            let target = match &given.target_port {
+                Some(IntOrString::String(_)) => TargetPort::Named,
+                Some(IntOrString::Int(number)) => TargetPort::Number((*number).try_into().ok()?),
+                None => TargetPort::Number(port.port),
+            };
+            Some((port, target))
+        };
+        let families = spec.ip_families.iter().flatten();
+        Some(Self {
+            uid: uid(service),
+            source: source.into(),
+            has_own_endpoints: spec.selector.iter().any(|selector| !selector.is_empty())
+                || spec.type_.as_deref() == Some("ExternalName")
+                || service_manager(service).is_some(),
+            headless: spec.cluster_ip.as_deref() == Some("None"),
+            ports: spec
+                .ports
+                .iter()
+                .flatten()
+                .filter_map(with_target)
+                .collect(),
+            families: families.filter_map(|name| IpFamily::parse(name)).collect(),
+            wants_hints: spec.traffic_distribution.is_some(),
+        })
+    }
+}
+
+impl Projection for ExternalSlice {
+    type Object = EndpointSlice;
+
+    fn project(slice: &EndpointSlice) -> Option<Self> {
+        Self::service(slice)?;
+        label(slice, marks::SLICE_MANAGED_BY).filter(|by| *by == marks::EXTERNAL_MANAGER)?;
+        let owner = slice.owner_references().first();
+        Some(Self {
+            name: slice.name_any().into(),
+            uid: uid(slice),
+            content: SliceContent {
+                owner: owner.map_or("", |owner| &owner.uid).into(),
+                family: IpFamily::parse(&slice.address_type)?,
+                headless: label(slice, marks::HEADLESS).is_some(),
+                ports: slice
+                    .ports
+                    .iter()
+                    .flatten()
+                    .filter_map(slice_port)
+                    .collect(),
+                endpoints: slice.endpoints.iter().filter_map(endpoint).collect(),
+                hinted: slice.endpoints.iter().any(|one| one.hints.is_some()),
+            },
+        })
+    }
+
+    fn service(slice: &EndpointSlice) -> Option<&str> {
+        label(slice, marks::SLICE_SERVICE)
+    }
+}

@@ -1,0 +1,114 @@
+//! Creates and deletes the ServiceExport of a Service that matches `--auto-export-selector`.
+
+use k8s_openapi::api::core::v1::Service;
+use kube::api::{DynamicObject, PostParams};
+use parking_lot::Mutex;
+use tracing::info;
+
+use crate::api::{ServiceExport, marks};
+use crate::cluster::{Failure, custom_resource};
+use crate::model::integrations::automatic::{Action, decide};
+use crate::model::{LabelSelector, ServiceKey};
+use crate::worker::requests::delete;
+use crate::worker::{Context, Outcome, Reconciler, Triggers};
+
+pub(crate) struct AutoExporter {
+    context: Context,
+    selector: LabelSelector,
+    /// The Services whose export was refused, which have had their Event.
+    rejected: Mutex<Vec<ServiceKey>>,
+}
+
+impl AutoExporter {
+    pub(crate) fn new(context: Context, selector: LabelSelector) -> Self {
+        Self {
+            context,
+            selector,
+            rejected: Mutex::default(),
+        }
+    }
+
+    fn keys(&self, namespace: Option<&str>) -> Vec<ServiceKey> {
+        let caches = &self.context.local.caches.automatic;
+        [
+            caches.services.keys(namespace),
+            caches.exports.keys(namespace),
+        ]
+        .concat()
+    }
+
+    async fn create(&self, key: &ServiceKey) -> Result<(), Failure> {
+        let Context { local, api, .. } = &self.context;
+        let mut export = DynamicObject::new(key.name(), &custom_resource::<ServiceExport>());
+        export.metadata.labels = Some([(marks::AUTO_EXPORT.into(), key.name().into())].into());
+        let exports = api.custom::<ServiceExport>(key.namespace());
+        let created = exports.create(&PostParams::default(), &export).await;
+        let created = created.map_err(Failure::from);
+        if let Err(Failure::Rejected(cause)) = &created
+            && !self.rejected.lock().contains(key)
+        {
+            let message = format!(
+                "The Service matches --auto-export-selector, but its ServiceExport was refused: {cause}"
+            );
+            api.warn::<Service>(key, None, "AutoExportFailed", &message)
+                .await;
+        }
+        local.caches.automatic.exports.written(&created?);
+        info!(service = %key, "created a ServiceExport for --auto-export-selector");
+        Ok(())
+    }
+}
+
+impl Reconciler for AutoExporter {
+    const NAME: &'static str = "auto-export";
+    const FOLLOWS_CLUSTERSET: bool = false;
+
+    fn context(&self) -> &Context {
+        &self.context
+    }
+
+    fn subscribe(&self, triggers: &mut Triggers<Self>) {
+        let caches = &self.context.local.caches;
+        triggers.on_change_by_others(&caches.automatic.services);
+        triggers.on_change_by_others(&caches.automatic.exports);
+        triggers.on(&caches.namespaces, |this, change| {
+            this.keys(Some(change.key.name()))
+        });
+    }
+
+    fn start(&self) -> Vec<ServiceKey> {
+        self.keys(None)
+    }
+
+    fn carries_traffic(&self, _: &ServiceKey) -> bool {
+        false
+    }
+
+    fn update_gauges(&self, rejected: Vec<ServiceKey>) {
+        *self.rejected.lock() = rejected;
+    }
+
+    async fn reconcile(&self, key: &ServiceKey) -> Outcome {
+        let Context { local, api, .. } = &self.context;
+        if !local.is_active(key.namespace()) {
+            return Ok(None);
+        }
+        let caches = &local.caches.automatic;
+        let in_scope = local.in_scope(key.namespace()) == Some(true);
+        let service = caches.services.get(key).filter(|_| in_scope);
+        let export = caches.exports.get(key);
+        match decide(&self.selector, service.as_deref(), export.as_deref()) {
+            Some(Action::Create) => self.create(key).await?,
+            Some(Action::Delete { uid }) => {
+                let exports = api.custom::<ServiceExport>(key.namespace());
+                delete(exports, &caches.exports, key.clone(), uid, |known| {
+                    &known.uid
+                })
+                .await?;
+                info!(service = %key, "deleted the ServiceExport, since no Service matches --auto-export-selector");
+            }
+            None => {}
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,157 @@
+//! Decides what a workload lacks of the settings in docs/deploys.md, and the patch that gives them.
+
+use k8s_openapi::api::core::v1::{Container, PodSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::{Value, json};
+
+/// The page's starting point, for the sleep, for `minReadySeconds` and for the program's own shutdown.
+const ADVISED_SECONDS: i64 = 30;
+/// The least that its sizing can give. Anything from here on may have been measured.
+const LEAST_SECONDS: i64 = 10;
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Advice {
+    /// The names of the settings that are missing or too short.
+    pub lacks: Vec<&'static str>,
+    /// A strategic merge patch.
+    pub patch: Value,
+}
+
+/// `targets` are the target ports of the exported Services that select these pods. `can_sleep` is
+/// whether the cluster has the `sleep` action.
+pub(crate) fn advise(
+    pod: &PodSpec,
+    min_ready_seconds: i64,
+    targets: &[IntOrString],
+    can_sleep: bool,
+) -> Option<Advice> {
+    let (mut lacks, mut patch) = (Vec::new(), json!({}));
+    let (mut containers, mut longest_sleep) = (Vec::new(), 0);
+    for container in serving(pod, targets) {
+        let mut seconds = sleep_seconds(container);
+        if seconds.is_some_and(|seconds| seconds < LEAST_SECONDS) {
+            seconds = Some(ADVISED_SECONDS);
+            let hook = sleep_hook(container, can_sleep);
+            containers.push(json!({"name": container.name, "lifecycle": {"preStop": hook}}));
+        }
+        longest_sleep = longest_sleep.max(seconds.unwrap_or(LEAST_SECONDS));
+    }
+    if !containers.is_empty() {
+        lacks.push("preStop");
+        patch["spec"]["template"]["spec"]["containers"] = containers.into();
+    }
+    if min_ready_seconds < LEAST_SECONDS {
+        lacks.push("minReadySeconds");
+        patch["spec"]["minReadySeconds"] = ADVISED_SECONDS.into();
+    }
+    let grace = pod.termination_grace_period_seconds;
+    if grace.unwrap_or(DEFAULT_GRACE_SECONDS) <= longest_sleep {
+        const GRACE: &str = "terminationGracePeriodSeconds";
+        lacks.push(GRACE);
+        let enough = longest_sleep.saturating_add(ADVISED_SECONDS);
+        patch["spec"]["template"]["spec"][GRACE] = enough.into();
+    }
+    (!lacks.is_empty()).then_some(Advice { lacks, patch })
+}
+
+/// The containers that declare a target port. Declaring is optional, so without one it is all.
+fn serving<'a>(pod: &'a PodSpec, targets: &[IntOrString]) -> Vec<&'a Container> {
+    let declares = |container: &&Container| {
+        container.ports.iter().flatten().any(|port| {
+            targets.iter().any(|target| match target {
+                IntOrString::Int(number) => port.container_port == *number,
+                IntOrString::String(name) => port.name.as_ref() == Some(name),
+            })
+        })
+    };
+    let declaring: Vec<_> = pod.containers.iter().filter(declares).collect();
+    if declaring.is_empty() {
+        pod.containers.iter().collect()
+    } else {
+        declaring
+    }
+}
+
+/// 0 without a hook. `None` for a hook that does more than sleep, which is trusted and never replaced.
+fn sleep_seconds(container: &Container) -> Option<i64> {
+    let lifecycle = container.lifecycle.as_ref();
+    let Some(hook) = lifecycle.and_then(|lifecycle| lifecycle.pre_stop.as_ref()) else {
+        return Some(0);
+    };
+    if let Some(sleep) = &hook.sleep {
+        return Some(sleep.seconds);
+    }
+    let command = hook.exec.as_ref()?.command.as_ref()?.join(" ");
+    let words: Vec<_> = command.split_whitespace().collect();
+    match words[..] {
+        [program, seconds] | [_, "-c", program, seconds]
+            if program.rsplit('/').next() == Some("sleep") =>
+        {
+            seconds.trim_end_matches('s').parse().ok()
+        }
+        _ => None,
+    }
+}
+
+/// Keeps the kind of action that the container has, since a hook takes only one.
+fn sleep_hook(container: &Container, can_sleep: bool) -> Value {
+    let lifecycle = container.lifecycle.as_ref();
+    let hook = lifecycle.and_then(|lifecycle| lifecycle.pre_stop.as_ref());
+    if hook.map_or(can_sleep, |hook| hook.sleep.is_some()) {
+        json!({"sleep": {"seconds": ADVISED_SECONDS}})
+    } else {
+        json!({"exec": {"command": ["sleep", ADVISED_SECONDS.to_string()]}})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_setting_is_judged_by_itself() {
+        let sleep = |seconds: i64| json!({"sleep": {"seconds": seconds}});
+        let exec = |script: &str| json!({"exec": {"command": ["/bin/sh", "-c", script]}});
+        for (hook, min_ready, grace, expected) in [
+            (sleep(30), 30, Some(60), ""),
+            (sleep(15), 10, None, ""),
+            (exec("sleep 20s"), 30, None, ""),
+            (exec("nginx -s quit"), 30, None, ""),
+            (sleep(30), 0, Some(60), "minReadySeconds"),
+            (sleep(30), 30, None, "terminationGracePeriodSeconds"),
+            (exec("/bin/sleep 5"), 30, Some(60), "preStop"),
+            (Value::Null, 30, Some(120), "preStop"),
+            (
+                Value::Null,
+                5,
+                None,
+                "preStop minReadySeconds terminationGracePeriodSeconds",
+            ),
+        ] {
+            let containers = json!([{"name": "web", "lifecycle": {"preStop": hook}}]);
+            let pod = json!({"terminationGracePeriodSeconds": grace, "containers": containers});
+            let advice = advise(&serde_json::from_value(pod).unwrap(), min_ready, &[], true);
+            let lacks = advice.map(|advice| advice.lacks.join(" "));
+            assert_eq!(lacks.unwrap_or_default(), expected, "{hook}");
+        }
+    }
+
+    #[test]
+    fn only_the_serving_container_is_patched_and_an_old_cluster_gets_a_command() {
+        let web = json!({"name": "web", "ports": [{"name": "http", "containerPort": 8080}]});
+        let pod =
+            json!({"terminationGracePeriodSeconds": 60, "containers": [{"name": "logs"}, web]});
+        let (pod, targets) = (
+            serde_json::from_value(pod).unwrap(),
+            [IntOrString::Int(8080)],
+        );
+        let patch = advise(&pod, 30, &targets, false).unwrap().patch;
+        let hook = json!({"exec": {"command": ["sleep", "30"]}});
+        let containers = json!([{"name": "web", "lifecycle": {"preStop": hook}}]);
+        assert_eq!(
+            patch,
+            json!({"spec": {"template": {"spec": {"containers": containers}}}})
+        );
+    }
+}

@@ -1,0 +1,36 @@
+//! What lies beyond a flat Kubernetes network: ECS, load balancers, meshes, and exports by label.
+
+mod automatic;
+mod derived;
+mod external;
+
+use anyhow::{Context, Result};
+use mcs_lab::api::text;
+use mcs_lab::{Cluster, Kind, eventually, split_key};
+use serde_json::{Value, json};
+
+/// Sets one of our annotations, or with `null` removes it.
+async fn annotate(
+    cluster: &Cluster,
+    kind: Kind,
+    key: &str,
+    annotation: &str,
+    value: impl Into<Value>,
+) -> Result<()> {
+    let (namespace, name) = split_key(key)?;
+    let annotations = json!({format!("cloudmap-mcs.internal/{annotation}"): value.into()});
+    let patch = json!({"metadata": {"annotations": annotations}});
+    cluster.patch(kind, namespace, name, &patch).await.map(drop)
+}
+
+async fn await_event(cluster: &Cluster, key: &str, words: &str) -> Result<()> {
+    eventually(&format!("an Event on {key} with {words:?}"), async || {
+        let events = cluster.events(key).await?;
+        let notes: Vec<_> = events.iter().map(|event| text(&event["note"])).collect();
+        let found = notes.iter().find(|note| note.contains(words));
+        found
+            .map(drop)
+            .with_context(|| format!("there are {notes:?}"))
+    })
+    .await
+}
