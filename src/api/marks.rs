@@ -70,6 +70,10 @@ pub const EXPORTED_ANNOTATIONS: &str = "cloudmap-mcs.internal/exported-annotatio
 pub const STAMP: &str = "cloudmap-mcs.internal/stamp";
 /// On a slice: its source cluster was stale.
 pub const STALE: &str = "cloudmap-mcs.internal/stale";
+/// On a slice: its endpoints that are ready in their own cluster and get no traffic here, by reason.
+pub const WITHHELD: &str = "cloudmap-mcs.internal/withheld";
+/// The label of a per-cluster Service and of its slices, with the name of their import.
+pub const PER_CLUSTER_OF: &str = "cloudmap-mcs.internal/per-cluster-of";
 /// On a spare derived Service of the AWS controller: when it will be deleted.
 pub const RETIRE_AT: &str = "cloudmap-mcs.internal/retire-at";
 /// On a derived Service: the optional fields that we set, so that defaults from others are left alone.

@@ -58,10 +58,18 @@ pub(crate) struct ImportCaches {
 
 impl ImportCaches {
     pub(crate) fn existing(&self, key: &ServiceKey) -> Existing {
+        let (services, slices) = (self.services.of_service(key), self.slices.of_service(key));
+        let (per_cluster_services, services) = services
+            .into_iter()
+            .partition(|one| one.content.per_cluster);
+        let (per_cluster_slices, slices) =
+            slices.into_iter().partition(|one| one.content.per_cluster);
         Existing {
             import: self.imports.get(key),
-            services: self.services.of_service(key),
-            slices: self.slices.of_service(key),
+            services,
+            slices,
+            per_cluster_services,
+            per_cluster_slices,
         }
     }
 }
@@ -109,15 +117,18 @@ impl Caches {
         }
         let all = Config::default;
         let not_ours = format!("{}!={}", marks::SLICE_MANAGED_BY, marks::CONTROLLER);
+        let imported = format!(
+            "{} in ({},{})",
+            marks::SLICE_MANAGED_BY,
+            marks::CONTROLLER,
+            marks::AWS_CONTROLLER
+        );
         let (which_services, which_slices) = match mode {
             Mode::Both => (all(), all()),
             Mode::Export => (all(), all().labels(&not_ours)),
             // No selector can ask for an annotation.
             Mode::Import if self.integrations.external => (all(), all()),
-            Mode::Import => (
-                all().labels(marks::MCS_SERVICE),
-                all().labels(marks::MCS_SERVICE),
-            ),
+            Mode::Import => (all().labels(marks::MCS_SERVICE), all().labels(&imported)),
         };
         tokio::join!(
             biased;

@@ -39,6 +39,7 @@ impl Term {
                 deny: flags.import_metadata_deny.clone(),
             },
             failover_min_share: flags.failover_min_share,
+            prefer: flags.prefer.clone(),
             takeover_grace: flags.takeover_grace_period,
             service_metadata: flags.integrations.service_metadata(),
         };

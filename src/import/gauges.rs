@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::ServiceKey;
-use crate::model::conditions::{FROZEN, is_true};
+use crate::model::conditions::{FROZEN, SERVICE_SKIPPED, is_true};
 use crate::model::import::lifecycle::endpoint_problem;
 use crate::model::import::objects::Manager;
+use crate::model::policy::Reason;
+use crate::model::{ClusterId, ServiceKey};
 use crate::telemetry::UnhealthyObjects;
 use crate::worker::Context;
 
@@ -15,6 +16,8 @@ const REASONS: &[&str] = &[
     "OnlyStaleEndpoints",
     "NoReadyEndpoints",
     "Foreign",
+    "TrafficOverridden",
+    SERVICE_SKIPPED,
 ];
 
 pub(crate) struct Gauges {
@@ -33,6 +36,7 @@ impl Gauges {
         context: &Context,
         failed: BTreeSet<ServiceKey>,
         foreign: Vec<ServiceKey>,
+        overrides: Vec<(ServiceKey, ClusterId, Reason)>,
     ) {
         let (caches, metrics) = (&context.local.caches.import, &context.metrics);
         let mut imports = caches.imports.all();
@@ -41,9 +45,16 @@ impl Gauges {
 
         let mut unhealthy: Vec<_> = failed.into_iter().map(|key| ("Failed", key)).collect();
         unhealthy.extend(foreign.into_iter().map(|key| ("Foreign", key)));
+        metrics.overridden_imports.reset();
+        for (_, cluster, asked) in &overrides {
+            let labels = [cluster.as_str(), asked.as_str()];
+            metrics.overridden_imports.with_label_values(&labels).inc();
+        }
+        let overridden: BTreeSet<_> = overrides.into_iter().map(|(key, ..)| key).collect();
+        unhealthy.extend(overridden.into_iter().map(|key| ("TrafficOverridden", key)));
         let mut counts = BTreeMap::new();
         for (key, import) in imports {
-            let slices = caches.slices.of_service(&key);
+            let slices = caches.existing(&key).slices;
             // An address is in several slices if its ports differ, and during a takeover.
             let endpoints: BTreeSet<_> = slices
                 .iter()
@@ -58,6 +69,9 @@ impl Gauges {
                 }
             }
             unhealthy.extend(endpoint_problem(&slices).map(|reason| (reason, key.clone())));
+            if is_true(&import.status.conditions, SERVICE_SKIPPED) {
+                unhealthy.push((SERVICE_SKIPPED, key.clone()));
+            }
             if is_true(&import.status.conditions, FROZEN) {
                 unhealthy.push(("Frozen", key));
             }

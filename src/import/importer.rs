@@ -15,6 +15,7 @@ use super::writer::Writer;
 use crate::api::ServiceImport;
 use crate::cluster::Failure;
 use crate::model::ServiceKey;
+use crate::model::conditions::{SERVICE_SKIPPED, find};
 use crate::model::import::plan::Step;
 use crate::model::import::write_backoff::{self, WriteBackoff, WriteId};
 use crate::worker::{Context, Outcome, Reconciler, Triggers};
@@ -75,9 +76,12 @@ impl Reconciler for Importer {
         self.backoff.lock().forget_old(Instant::now().into_std());
         let mut failed = self.held_back.lock().clone();
         failed.extend(rejected);
-        self.gauges
-            .lock()
-            .update(&self.context, failed, self.planner.foreign());
+        self.gauges.lock().update(
+            &self.context,
+            failed,
+            self.planner.foreign(),
+            self.planner.traffic.overrides(),
+        );
     }
 
     async fn reconcile(&self, key: &ServiceKey) -> Outcome {
@@ -119,7 +123,14 @@ impl Reconciler for Importer {
                     warn!(service = %key, "{key}: {message}");
                 }
             }
-            Ok(_) => drop(self.last_events.lock().remove(key)),
+            Ok(_) => match self.notice(key) {
+                Some((reason, message)) => {
+                    if self.record_event(key, reason, &message).await {
+                        warn!(service = %key, "{key}: {message}");
+                    }
+                }
+                None => drop(self.last_events.lock().remove(key)),
+            },
             Err(_) => {}
         }
         outcome.map(|converged| converged.requeue_after)
@@ -173,6 +184,18 @@ impl Importer {
         .concat()
     }
 
+    /// The reason and message of an Event, if the import does otherwise than users have asked.
+    fn notice(&self, key: &ServiceKey) -> Option<(&'static str, String)> {
+        let overridden = self.planner.traffic.explain_overrides(key);
+        overridden
+            .map(|message| ("TrafficOverridden", message))
+            .or_else(|| {
+                let import = self.context.local.caches.import.imports.get(key)?;
+                let skipped = find(&import.status.conditions, SERVICE_SKIPPED)?;
+                Some((SERVICE_SKIPPED, skipped.message.clone()))
+            })
+    }
+
     /// Records a warning Event unless it would repeat the last one. Returns whether it did.
     async fn record_event(&self, key: &ServiceKey, reason: &str, message: &str) -> bool {
         let last = self.last_events.lock().insert(key.clone(), message.into());
@@ -223,6 +246,10 @@ impl Importer {
             let decision = self.planner.decide(key, None);
             if let Some(family) = decision.untried_family {
                 self.services.probe_family(key, family).await?;
+                continue;
+            }
+            if let Some(name) = decision.name_to_check {
+                self.services.check_name(key, name).await?;
                 continue;
             }
             let existing = self.context.local.caches.import.existing(key);

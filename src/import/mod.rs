@@ -7,6 +7,8 @@ mod importer;
 mod objects;
 mod planner;
 mod services;
+mod taken;
+mod traffic;
 mod writer;
 
 pub(crate) use importer::Importer;

@@ -20,6 +20,7 @@ use crate::model::import::objects::{ImportMetadata, ImportObject, ServiceContent
 use crate::model::import::optional_fields::set_fields;
 use crate::model::import::slices::SliceWrite;
 use crate::model::integrations::service_metadata::ServiceMetadata;
+use crate::model::policy::Reason;
 use crate::model::{IpFamily, Metadata, Port, ServiceKey};
 
 const LABELS: &[&str] = &["metadata", "labels"];
@@ -154,6 +155,10 @@ pub(crate) fn service(
             labels: map([
                 (marks::MANAGED_BY, Some(marks::CONTROLLER.into())),
                 (marks::MCS_SERVICE, Some(key.name().into())),
+                (
+                    marks::PER_CLUSTER_OF,
+                    content.per_cluster.then(|| key.name().into()),
+                ),
             ]),
             annotations: map([
                 (marks::RETIRE_AT, text(&content.retire_at)),
@@ -194,6 +199,7 @@ pub(crate) fn service_patch(
 ) -> MergePatch<Service> {
     service.metadata.uid = Some(uid.into());
     MergePatch::of(service)
+        .removing(LABELS, [marks::PER_CLUSTER_OF])
         .removing(ANNOTATIONS, [marks::RETIRE_AT, marks::SET_FIELDS])
         .removing(ANNOTATIONS, [marks::SET_LABELS, marks::SET_ANNOTATIONS])
         .removing(LABELS, had.iter().flat_map(|had| had.labels.keys()))
@@ -233,7 +239,7 @@ pub(crate) fn family_probe(family: IpFamily) -> Service {
     probe
 }
 
-fn endpoint(SliceEndpoint { endpoint, hint }: &SliceEndpoint) -> Endpoint {
+fn endpoint(SliceEndpoint { endpoint, hint, .. }: &SliceEndpoint) -> Endpoint {
     let hints = text(hint).map(|name| EndpointHints {
         for_zones: Some(vec![ForZone { name }]),
         ..EndpointHints::default()
@@ -261,14 +267,25 @@ pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
         app_protocol: text(&port.app_protocol),
     };
     let content = &write.content;
+    // DNS would take a per-cluster Service's slices for the import's, by the standard labels.
+    let import_label = if content.per_cluster {
+        marks::PER_CLUSTER_OF
+    } else {
+        marks::MCS_SERVICE
+    };
+    let withheld = content.endpoints.iter();
+    let withheld = withheld.filter_map(|entry| Some((entry.endpoint.address, entry.withheld?)));
     EndpointSlice {
         metadata: ObjectMeta {
             name: Some(write.name.to_string()),
             labels: map([
                 (marks::SLICE_MANAGED_BY, Some(marks::CONTROLLER.into())),
                 (marks::SLICE_SERVICE, Some(content.service.to_string())),
-                (marks::MCS_SERVICE, Some(key.name().into())),
-                (marks::SOURCE_CLUSTER, text(&content.cluster)),
+                (import_label, Some(key.name().into())),
+                (
+                    marks::SOURCE_CLUSTER,
+                    text(&content.cluster).filter(|_| !content.per_cluster),
+                ),
                 (marks::HEADLESS, content.headless.then(String::new)),
             ]),
             annotations: map([
@@ -277,6 +294,7 @@ pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
                     (write.stamp > 0).then(|| write.stamp.to_string()),
                 ),
                 (marks::STALE, content.stale.then(|| "true".into())),
+                (marks::WITHHELD, Reason::encode(withheld)),
             ]),
             owner_references: owned_by(key, &content.owner),
             ..ObjectMeta::default()
@@ -290,7 +308,8 @@ pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
 pub(crate) fn slice_patch(slice: &EndpointSlice) -> MergePatch<&EndpointSlice> {
     MergePatch::of(slice)
         .removing(LABELS, [marks::SOURCE_CLUSTER, marks::HEADLESS])
-        .removing(ANNOTATIONS, [marks::STAMP, marks::STALE])
+        .removing(LABELS, [marks::MCS_SERVICE, marks::PER_CLUSTER_OF])
+        .removing(ANNOTATIONS, [marks::STAMP, marks::STALE, marks::WITHHELD])
 }
 
 #[cfg(test)]

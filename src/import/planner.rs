@@ -9,17 +9,19 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::services::DerivedServices;
+use super::traffic::TrafficState;
 use crate::api::ServiceType;
 use crate::cluster::ExportState;
-use crate::model::import::goal::{Goal, ImportInputs, goal, is_behind};
+use crate::model::import::goal::{Goal, ImportInputs, Policy, goal, is_behind};
 use crate::model::import::lifecycle::{self, READ_CHECK_INTERVAL, Unexported, WindDown, only_ours};
 use crate::model::import::objects::{Existing, Manager};
 use crate::model::import::optional_fields::without_foreign_values;
 use crate::model::import::plan::{
     DesiredImport, PlanContext, Step, plan, remove_all, remove_endpoints,
 };
-use crate::model::import::routes::Policy;
+use crate::model::import::steer::Viewpoint;
 use crate::model::integrations::service_metadata::MetadataRules;
+use crate::model::policy::Preference;
 use crate::model::view::View;
 use crate::model::{IpFamily, KeyFilter, ServiceKey};
 use crate::worker::Context;
@@ -30,6 +32,7 @@ const FIRST_READ_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 pub(crate) struct Settings {
     pub metadata_filter: KeyFilter,
     pub failover_min_share: f64,
+    pub prefer: Option<Preference>,
     pub takeover_grace: Duration,
     pub service_metadata: MetadataRules,
 }
@@ -40,6 +43,8 @@ pub(crate) struct Decision {
     pub requeue_after: Option<Duration>,
     /// Whether the cluster has this family must be found out first.
     pub untried_family: Option<IpFamily>,
+    /// So must whether this name of a per-cluster Service is still taken.
+    pub name_to_check: Option<Arc<str>>,
 }
 
 impl Decision {
@@ -47,7 +52,7 @@ impl Decision {
         Self {
             steps,
             requeue_after,
-            untried_family: None,
+            ..Self::default()
         }
     }
 }
@@ -56,6 +61,7 @@ pub(crate) struct Planner {
     context: Context,
     settings: Settings,
     services: Arc<DerivedServices>,
+    pub traffic: TrafficState,
     /// Since when no cluster has exported a service that still has an import.
     unexported_since: Mutex<BTreeMap<ServiceKey, Instant>>,
     /// Exported services whose ServiceImport belongs to another controller.
@@ -74,6 +80,7 @@ impl Planner {
             context,
             settings,
             services,
+            traffic: TrafficState::default(),
             unexported_since: Mutex::default(),
             foreign: Mutex::default(),
             logged_frozen: Mutex::default(),
@@ -95,6 +102,7 @@ impl Planner {
         } = &self.context;
         self.foreign.lock().remove(key);
         let unexported_since = self.unexported_since.lock().remove(key);
+        let (last, mut taken) = (self.traffic.take(key), self.services.taken.take(key));
         if !key.is_valid() || !local.is_active(key.namespace()) {
             return Decision::default();
         }
@@ -115,6 +123,7 @@ impl Planner {
         };
         let (place, own) = (cloud_map.origin(key), cloud_map.own_sources());
         let inputs = ImportInputs {
+            name: key.name(),
             cluster: &cloud_map.identity().cluster,
             local: export.as_ref(),
             own_sources: &own,
@@ -139,8 +148,15 @@ impl Planner {
         };
 
         let policy = Policy {
-            failover_min_share: self.settings.failover_min_share,
+            viewpoint: Viewpoint {
+                cluster: inputs.cluster,
+                failover_min_share: self.settings.failover_min_share,
+                prefer: self.settings.prefer.as_ref(),
+                avoid: &self.traffic.avoid(local),
+            },
             zones: &local.zones,
+            history: &last.history,
+            now: Instant::now().into_std(),
         };
         match (
             goal(&inputs, &existing, &self.settings.metadata_filter, &policy),
@@ -153,7 +169,16 @@ impl Planner {
                 Decision::of(remove_all(&only_ours(existing)), read_check)
             }
             (Goal::Import(desired), _) => {
-                self.plan_import(*desired, &existing, rejection, read_check)
+                self.traffic.keep(key, &desired.steering);
+                taken.retain(|name, _| {
+                    desired
+                        .per_cluster
+                        .iter()
+                        .any(|wanted| wanted.name == *name)
+                });
+                let decision = self.plan_import(*desired, &existing, &taken, rejection, read_check);
+                self.services.taken.put_back(key, taken);
+                decision
             }
             (Goal::Nothing, Some(view)) if !existing.is_empty() => {
                 self.wind_down(key, &existing, &view, unexported_since)
@@ -166,6 +191,7 @@ impl Planner {
         &self,
         mut desired: DesiredImport,
         existing: &Existing,
+        taken: &BTreeMap<Arc<str>, Instant>,
         rejection: Option<&str>,
         read_check: Option<Duration>,
     ) -> Decision {
@@ -187,19 +213,33 @@ impl Planner {
             service_metadata: &self.settings.service_metadata,
             unsupported_families: &capabilities.refused_families,
             keeps_slice_objects: capabilities.keeps_slice_objects,
+            taken_names: &taken.keys().cloned().collect(),
             rejection,
         };
         let services = existing.services.iter();
         let retirements = services.filter_map(|service| service.content.retire_at);
         let retirement = lifecycle::next_retirement(retirements, now);
+        let now = Instant::now();
+        let returns = desired
+            .steering
+            .history
+            .next_return()
+            .map(Instant::from_std);
+        let timer = returns
+            .iter()
+            .chain(taken.values())
+            .min()
+            .map(|at| at.saturating_duration_since(now));
+        let due = taken.iter().find(|(_, at)| **at <= now);
         Decision {
             steps: plan(
                 &desired,
                 &without_foreign_values(existing, &desired.shape),
                 &context,
             ),
-            requeue_after: retirement.into_iter().chain(read_check).min(),
+            requeue_after: [retirement, read_check, timer].into_iter().flatten().min(),
             untried_family,
+            name_to_check: due.map(|(name, _)| name.clone()),
         }
     }
 

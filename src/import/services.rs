@@ -1,6 +1,7 @@
 //! Writes derived Services, and learns from refusals what this cluster's Services can be.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Service;
@@ -11,6 +12,7 @@ use tokio::sync::Semaphore;
 use tracing::warn;
 
 use super::objects;
+use super::taken::TakenNames;
 use crate::cluster::Failure;
 use crate::model::import::capabilities::Capabilities;
 use crate::model::import::objects::{DerivedService, Existing, ServiceContent};
@@ -36,6 +38,7 @@ pub(crate) struct DerivedServices {
     context: Context,
     capabilities: Mutex<Capabilities>,
     creations: Semaphore,
+    pub taken: TakenNames,
 }
 
 impl DerivedServices {
@@ -44,6 +47,7 @@ impl DerivedServices {
             context,
             capabilities: Mutex::default(),
             creations: Semaphore::new(MAX_CONCURRENT_CREATIONS),
+            taken: TakenNames::default(),
         }
     }
 
@@ -71,6 +75,45 @@ impl DerivedServices {
             self.create_under_free_name(key, content, family, ips).await,
             content,
         )
+    }
+
+    /// Creates a per-cluster Service, or notes that another Service has its name.
+    pub(crate) async fn create_named(
+        &self,
+        key: &ServiceKey,
+        name: Arc<str>,
+        content: &ServiceContent,
+        family: Option<IpFamily>,
+    ) -> Result<(), Failure> {
+        let api = self.api(key);
+        let mut new = objects::service(key, &name, content, family.is_none());
+        let written = match api.get_opt(&name).await? {
+            None => {
+                if let Some(family) = family {
+                    objects::request_addresses(&mut new, family, &[]);
+                }
+                let _permit = self.creations.acquire().await;
+                create(&api, &new, &PostParams::default()).await
+            }
+            Some(holder) if has_lost_its_labels(&holder, key, &[]) => {
+                // It keeps its addresses, or its lack of them.
+                new.spec.get_or_insert_default().cluster_ip = None;
+                let uid = holder.metadata.uid.unwrap_or_default();
+                patch(&api, &name, objects::service_patch(new, &uid, true, None)).await
+            }
+            Some(_) => {
+                self.taken.set(key, name, true);
+                return Ok(());
+            }
+        };
+        self.record(written, content)
+    }
+
+    /// Looks whether another Service still has the name of a per-cluster one.
+    pub(crate) async fn check_name(&self, key: &ServiceKey, name: Arc<str>) -> Result<(), Failure> {
+        let holder = self.api(key).get_opt(&name).await?;
+        self.taken.set(key, name, holder.is_some());
+        Ok(())
     }
 
     pub(crate) async fn update(

@@ -65,6 +65,15 @@ impl Writer {
                     .create(key, &content, families.first().copied(), ips)
                     .await?;
             }
+            Step::CreatePerClusterService {
+                name,
+                content,
+                family,
+            } => {
+                self.services
+                    .create_named(key, name, &content, family)
+                    .await?
+            }
             Step::UpdateService { old, content } => {
                 self.services.update(key, &old, &content).await?
             }

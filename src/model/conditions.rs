@@ -9,6 +9,7 @@ pub(crate) const VALID: &str = "Valid";
 pub(crate) const READY: &str = "Ready";
 pub(crate) const CONFLICT: &str = "Conflict";
 pub(crate) const FROZEN: &str = "Frozen";
+pub(crate) const SERVICE_SKIPPED: &str = "PerClusterServiceSkipped";
 pub(crate) const FAILED: &str = "Failed";
 pub(crate) const PENDING: &str = "Pending";
 pub(crate) const UNKNOWN_ANNOTATION: &str = "UnknownAnnotation";

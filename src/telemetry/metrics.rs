@@ -92,7 +92,8 @@ metrics! {
     exports: IntGaugeVec, ["condition", "status"], "ServiceExports by condition (Valid, Ready, Conflict) and its status (True, False, Unknown).";
     imports: IntGauge, [], "ServiceImports that this controller maintains.";
     imported_endpoints: IntGaugeVec, ["source_cluster", "ready"], "Imported endpoints by source cluster and readiness (true, false).";
-    unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed or in Conflict; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, or is Failed, Frozen or Foreign; a Service with endpoints-from has the reason of its Event.";
+    overridden_imports: IntGaugeVec, ["source_cluster", "request"], "Imports that send traffic to a cluster against a request (drained, zero_weight, avoided), since the others cannot take it.";
+    unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed or in Conflict; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, is Failed, Frozen or Foreign, or has TrafficOverridden or a PerClusterServiceSkipped; a Service with endpoints-from has the reason of its Event.";
     unhealthy_object: IntGaugeVec, ["kind", "reason", "object_namespace", "object_name"], "1 for each unhealthy object, at most 100 of each kind.";
 
     reconcile_duration_seconds: HistogramVec, ["controller"], "Duration of one reconcile (export, import, external, auto-export).";
@@ -174,6 +175,7 @@ impl Metrics {
         for family in [
             &self.exports,
             &self.imported_endpoints,
+            &self.overridden_imports,
             &self.unhealthy_objects,
             &self.unhealthy_object,
             &self.queue_depth,

@@ -142,6 +142,13 @@ groups:
         annotations:
           summary: This cluster has been drained for 12 hours.
 
+      - alert: CloudMapMcsTrafficOverridden
+        expr: max without (instance, pod) (cloudmap_mcs_overridden_imports) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} imports still send traffic to cluster {{ $labels.source_cluster }}, against the request: {{ $labels.request }}."
+
       - alert: CloudMapMcsNamespaceQuota
         expr: |
           max without (instance, pod) (cloudmap_mcs_cloud_map_namespaces
@@ -195,7 +202,7 @@ groups:
           summary: "No live cluster serves {{ $labels.object_namespace }}/{{ $labels.object_name }}: {{ $labels.reason }}."
 
       - alert: CloudMapMcsImportNotUpdated
-        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceImport", reason!~"NoReadyEndpoints|OnlyStaleEndpoints"})
+        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceImport", reason!~"NoReadyEndpoints|OnlyStaleEndpoints|TrafficOverridden"})
         for: 10m
         labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
         annotations:

@@ -13,12 +13,14 @@ use super::fields::{
 };
 use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
 use crate::cluster::Projection;
-use crate::model::IpFamily;
 use crate::model::import::objects::{
     DerivedService, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
     SliceContent, SliceEndpoint,
 };
+use crate::model::import::plan::per_cluster::PerCluster;
 use crate::model::integrations::service_metadata::ServiceMetadata;
+use crate::model::policy::Reason;
+use crate::model::{ClusterId, IpFamily};
 
 /// The UID of the import that owns the object; empty if none does.
 fn owner(object: &impl Resource) -> Arc<str> {
@@ -102,6 +104,7 @@ impl Projection for DerivedService {
                         .as_deref()
                         .is_some_and(|policy| policy != "SingleStack"),
                 metadata: ServiceMetadata::ours_among(service.labels(), service.annotations()),
+                per_cluster: label(service, marks::PER_CLUSTER_OF).is_some(),
                 retire_at: annotation(service, marks::RETIRE_AT).and_then(|time| time.parse().ok()),
             },
             ips,
@@ -132,7 +135,18 @@ fn slice_endpoint(held: &Endpoint) -> Option<SliceEndpoint> {
     let plain = held.addresses.len() == 1 && hints.for_nodes.is_none();
     endpoint(held)
         .filter(|_| plain)
-        .map(|endpoint| SliceEndpoint { endpoint, hint })
+        .map(|endpoint| SliceEndpoint {
+            endpoint,
+            hint,
+            withheld: None,
+        })
+}
+
+fn source_cluster(slice: &EndpointSlice) -> Option<ClusterId> {
+    match label(slice, marks::PER_CLUSTER_OF) {
+        Some(import) => PerCluster::cluster_of(import, label(slice, marks::SLICE_SERVICE)?),
+        None => label(slice, marks::SOURCE_CLUSTER)?.parse().ok(),
+    }
 }
 
 impl Projection for ImportedSlice {
@@ -154,11 +168,18 @@ impl Projection for ImportedSlice {
                 endpoint(held).map(|endpoint| SliceEndpoint {
                     endpoint,
                     hint: None,
+                    withheld: None,
                 })
             })
         });
         let mut endpoints: Vec<_> = endpoints.collect();
         endpoints.shrink_to_fit();
+        let withheld = Reason::decode(annotation(slice, marks::WITHHELD).unwrap_or_default());
+        for entry in &mut endpoints {
+            entry.withheld = withheld.get(&entry.endpoint.address).copied();
+        }
+        let per_cluster = label(slice, marks::PER_CLUSTER_OF).is_some();
+        intact &= !per_cluster || label(slice, marks::MCS_SERVICE).is_none();
         Some(Self {
             name: slice.name_any().into(),
             uid: uid(slice),
@@ -168,12 +189,13 @@ impl Projection for ImportedSlice {
                 service: label(slice, marks::SLICE_SERVICE)
                     .unwrap_or_default()
                     .into(),
-                cluster: label(slice, marks::SOURCE_CLUSTER).and_then(|id| id.parse().ok()),
+                cluster: source_cluster(slice),
                 family: IpFamily::parse(&slice.address_type)?,
                 headless: label(slice, marks::HEADLESS).is_some(),
                 ports,
                 endpoints,
                 stale: annotation(slice, marks::STALE).is_some(),
+                per_cluster,
             },
             stamp: annotation(slice, marks::STAMP)
                 .and_then(|stamp| stamp.parse().ok())
@@ -183,6 +205,6 @@ impl Projection for ImportedSlice {
     }
 
     fn service(slice: &EndpointSlice) -> Option<&str> {
-        label(slice, marks::MCS_SERVICE)
+        label(slice, marks::PER_CLUSTER_OF).or(label(slice, marks::MCS_SERVICE))
     }
 }

@@ -14,7 +14,7 @@ use crate::diagnose::survey::StoredService;
 use crate::model::export::local::Invalid;
 use crate::model::import::merge::{Export, Shape, merge};
 use crate::model::import::objects::Manager;
-use crate::model::import::routes::{Policy, groups};
+use crate::model::import::routes::{groups, routes};
 use crate::model::{ClusterId, LocalExport, Port, Writer, ZoneMap, printable};
 
 #[derive(Debug, Default, Serialize)]
@@ -55,9 +55,10 @@ pub(crate) fn compare(
         local
             .members
             .iter_mut()
-            .for_each(|member| member.stale_or_drained |= drained);
+            .for_each(|member| member.drained |= drained);
         all.push(local);
     }
+    all.retain(|export| export.is_imported_by(&here.source.cluster));
     comparison.compare_import(here, all);
 
     let skipped = stored
@@ -176,7 +177,7 @@ impl Comparison {
         }
     }
 
-    fn compare_import(&mut self, here: &LocalObjects, mut exports: Vec<Export>) {
+    fn compare_import(&mut self, here: &LocalObjects, exports: Vec<Export>) {
         let why_no_import = match here.in_scope {
             _ if !here.mode.imports() => Some("the controller runs with --mode=export"),
             None => Some("this cluster does not have the namespace"),
@@ -195,13 +196,21 @@ impl Comparison {
             );
             return;
         };
-        let (mut present, mut ready, mut stale) =
-            (Addresses::new(), Addresses::new(), BTreeSet::new());
+        let (mut present, mut ready) = (Addresses::new(), Addresses::new());
+        let (mut withheld, mut stale) = (Addresses::new(), BTreeSet::new());
         for content in here.slices.iter().map(|slice| &slice.content) {
             let Some(cluster) = &content.cluster else {
                 continue;
             };
             stale.extend(content.stale.then(|| cluster.clone()));
+            let marked = content
+                .endpoints
+                .iter()
+                .filter(|actual| actual.withheld.is_some());
+            withheld
+                .entry(cluster.clone())
+                .or_default()
+                .extend(marked.map(|actual| actual.endpoint.address));
             for endpoint in content.endpoints.iter().map(|actual| &actual.endpoint) {
                 present
                     .entry(cluster.clone())
@@ -254,19 +263,16 @@ impl Comparison {
 
         // Whether a drained or stale cluster gets traffic is the controller's choice, by its settings.
         let mut stale_or_drained = stale;
-        for export in &mut exports {
-            for member in &mut export.members {
-                stale_or_drained.extend(
-                    std::mem::take(&mut member.stale_or_drained).then(|| export.cluster.clone()),
-                );
-            }
+        for export in &exports {
+            let applies = export
+                .members
+                .iter()
+                .any(|member| member.stale || member.drained);
+            stale_or_drained.extend(applies.then(|| export.cluster.clone()));
         }
-        let policy = Policy {
-            failover_min_share: 0.0,
-            zones: &ZoneMap::default(),
-        };
+        let routes = routes(&merged.shape, &exports);
         let mut offered = Addresses::new();
-        for group in groups(&merged.shape, &exports, &[], &policy) {
+        for group in groups(&merged.shape, &routes, &ZoneMap::default()) {
             let addresses = group
                 .endpoints
                 .values()
@@ -281,13 +287,10 @@ impl Comparison {
                 .extend(addresses.filter(has_family));
         }
         for cluster in offered.keys().chain(ready.keys()).collect::<BTreeSet<_>>() {
-            let [offered, ready, present] = [&offered, &ready, &present]
+            let [offered, ready, present, withheld] = [&offered, &ready, &present, &withheld]
                 .map(|all| all.get(cluster).cloned().unwrap_or_default());
-            let expected = if stale_or_drained.contains(cluster) {
-                &present
-            } else {
-                &ready
-            };
+            let is_out = stale_or_drained.contains(cluster);
+            let expected = &if is_out { present } else { &ready | &withheld };
             self.differ(
                 &offered,
                 expected,
@@ -298,7 +301,7 @@ impl Comparison {
                 &offered,
                 &format!("Ready in the import, but not in cluster {cluster}"),
             );
-            if !(&offered & expected).is_subset(&ready) {
+            if is_out && !(&offered & expected).is_subset(&ready) {
                 self.notes.push(format!(
                     "The import withholds traffic from cluster {cluster}, which is drained or stale"
                 ));

@@ -63,11 +63,13 @@ pub(crate) fn conflicts(
     let mut exports = Export::remote(others, |_| false);
     exports.push(Export::local(cluster, local));
     let merged = merge(&exports)?;
+    exports.retain(|export| export.is_imported_by(cluster));
+    let imported_type = merge(&exports)?.shape.service_type;
     // Whoever sees the conflict expects the import to show its outcome.
     let import_lags = import
         .filter(|import| import.manager == Manager::Us)
         .and_then(|import| import.spec.as_ref())
-        .is_some_and(|spec| spec.service_type != merged.shape.service_type);
+        .is_some_and(|spec| spec.service_type != imported_type);
     (merged.conflicts.is_empty() || !import_lags).then_some(merged.conflicts)
 }
 

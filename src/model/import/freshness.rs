@@ -81,6 +81,7 @@ mod tests {
         let endpoint = |host: &u8| SliceEndpoint {
             endpoint: target(*host, true).endpoint,
             hint: None,
+            withheld: None,
         };
         ImportedSlice {
             name: "slice".into(),
@@ -95,6 +96,7 @@ mod tests {
                 ports: vec![port("http", number)],
                 endpoints: hosts.iter().map(endpoint).collect(),
                 stale: false,
+                per_cluster: false,
             },
             stamp,
             intact: true,

@@ -2,18 +2,25 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::freshness::{may_miss_a_late_write, may_predate};
 use super::merge::{Export, Shape, merge};
 use super::objects::{DerivedService, Existing, ImportMetadata, ImportedSlice, Manager};
 use super::plan::DesiredImport;
-use super::routes::{Policy, groups};
+use super::plan::per_cluster::PerCluster;
+use super::routes::{groups, routes};
+use super::steer::{History, Steering, Viewpoint, steer, steer_unread};
 use crate::api::ServiceType;
+use crate::model::ZoneMap;
+use crate::model::policy::Reason;
 use crate::model::view::View;
 use crate::model::{ClusterId, KeyFilter, Liveness, LocalExport, Origin, Port, Share, Source};
 
 /// What is known of one service, apart from the import's own objects.
 pub(crate) struct ImportInputs<'a> {
+    /// The service's name.
+    pub name: &'a str,
     pub cluster: &'a ClusterId,
     /// What this cluster exports. It replaces our instances, so it stays current without Cloud Map.
     pub local: Option<&'a LocalExport>,
@@ -29,6 +36,14 @@ pub(crate) struct ImportInputs<'a> {
     pub frozen: Option<String>,
 }
 
+/// How this importer chooses among endpoints.
+pub(crate) struct Policy<'a> {
+    pub viewpoint: Viewpoint<'a>,
+    pub zones: &'a ZoneMap,
+    pub history: &'a History,
+    pub now: Instant,
+}
+
 #[derive(Debug)]
 pub(crate) enum Goal {
     /// Too little is known to change anything.
@@ -38,7 +53,7 @@ pub(crate) enum Goal {
     Import(Box<DesiredImport>),
 }
 
-/// Every cluster's export, with this cluster's from local state.
+/// Every export that this cluster may import, with this cluster's from local state.
 fn exports(inputs: &ImportInputs, view: Option<&View>, existing: &Existing) -> Vec<Export> {
     // Another cluster with our id may be the dead one that this replaces. It is used only if it is
     // known to be live, or if we have no ready pod.
@@ -58,12 +73,44 @@ fn exports(inputs: &ImportInputs, view: Option<&View>, existing: &Existing) -> V
                     .is_none_or(|local| uses_duplicate(local, share))
         });
     let mut exports = Export::remote(remote, |cluster| existing.was_stale(cluster));
-    exports.extend(
-        inputs
-            .local
-            .map(|local| Export::local(inputs.cluster, local)),
-    );
+    exports.retain(|export| export.is_imported_by(inputs.cluster));
+    if let Some(local) = inputs.local {
+        let mut local = Export::local(inputs.cluster, local);
+        let own = view.iter().flat_map(|view| &view.shares);
+        let own = own.filter(|share| inputs.own_sources.contains(&share.source));
+        let stored = own.flat_map(|share| &share.targets);
+        let stored: BTreeSet<_> = stored.map(|target| target.endpoint.address).collect();
+        for member in &mut local.members {
+            member.has_been_ready |= stored.contains(&member.target.endpoint.address);
+        }
+        exports.push(local);
+    }
     exports
+}
+
+/// The Services that lead to each of `clusters`. No policy withholds anything from those.
+fn per_cluster(
+    name: &str,
+    clusters: impl IntoIterator<Item = ClusterId>,
+    shape: &Shape,
+    exports: &[Export],
+    zones: &ZoneMap,
+) -> Vec<PerCluster> {
+    let service = |cluster: ClusterId| {
+        let mut routes = routes(shape, exports);
+        routes.retain(|route| route.export.cluster == cluster);
+        // A cluster that was rebuilt leaves endpoints that are dead.
+        if routes
+            .iter()
+            .any(|route| route.is_offered() && !route.member.stale)
+        {
+            for route in routes.iter_mut().filter(|route| route.member.stale) {
+                route.withheld = Some(Reason::Stale);
+            }
+        }
+        PerCluster::new(name, cluster, groups(shape, &routes, zones))
+    };
+    clusters.into_iter().map(service).collect()
 }
 
 /// The clusters in the import whose endpoints can only be learned from Cloud Map.
@@ -134,6 +181,18 @@ pub(crate) fn goal(
         }
         _ => inputs.origin.to_string(),
     };
+    let (shape, zones) = (&merged.shape, policy.zones);
+    let (routes, steering) = steer(
+        shape,
+        &exports,
+        &policy.viewpoint,
+        policy.history,
+        policy.now,
+    );
+    let has_own_services = exports
+        .iter()
+        .any(|export| export.spec.traffic.per_cluster_services);
+    let addressed = merged.clusters.iter().filter(|_| has_own_services).cloned();
     Goal::Import(Box::new(DesiredImport {
         metadata: ImportMetadata::new(
             &merged.labels,
@@ -141,7 +200,10 @@ pub(crate) fn goal(
             |key| filter.admits(key),
             origin,
         ),
-        groups: groups(&merged.shape, &exports, &[], policy),
+        groups: groups(shape, &routes, zones),
+        per_cluster: per_cluster(inputs.name, addressed, shape, &exports, zones),
+        steering,
+        released: BTreeSet::new(),
         shape: merged.shape,
         clusters: merged.clusters,
         unread_clusters: BTreeSet::new(),
@@ -177,6 +239,26 @@ fn keep_remote_endpoints(
                 .is_some_and(|id| unread_clusters.contains(id))
         })
         .collect();
+    let gave_way = existing
+        .slices
+        .iter()
+        .map(|slice| &slice.content)
+        .any(|content| {
+            let mut reasons = content.endpoints.iter().map(|entry| entry.withheld);
+            content.cluster.as_ref() == Some(inputs.cluster)
+                && reasons.any(|why| why == Some(Reason::NotPreferred))
+        });
+    let (routes, released) = steer_unread(
+        &shape,
+        local,
+        &remote,
+        gave_way,
+        &policy.viewpoint,
+        policy.now,
+    );
+    let addressed = existing.per_cluster_services.iter();
+    let addressed =
+        addressed.filter_map(|service| PerCluster::cluster_of(inputs.name, &service.name));
     Some(DesiredImport {
         metadata: ImportMetadata::of(import),
         clusters: import
@@ -185,7 +267,10 @@ fn keep_remote_endpoints(
             .iter()
             .filter_map(|status| status.cluster.parse().ok())
             .collect(),
-        groups: groups(&shape, local, &remote, policy),
+        groups: groups(&shape, &routes, policy.zones),
+        per_cluster: per_cluster(inputs.name, addressed, &shape, local, policy.zones),
+        steering: Steering::default(),
+        released,
         shape,
         unread_clusters,
         frozen: inputs.frozen.clone(),

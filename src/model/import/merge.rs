@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::api::ServiceType;
+use crate::model::policy::{Preference, Weight};
 use crate::model::spec::{Routing, Spec};
 use crate::model::{
     ClusterId, Description, IpFamily, Liveness, LocalExport, Metadata, Port, Share, Target,
@@ -26,15 +27,19 @@ pub(crate) struct Export {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Member {
     pub target: Target,
-    /// Its cluster is stale or drained.
-    pub stale_or_drained: bool,
+    /// Its cluster is stale.
+    pub stale: bool,
+    /// Its export or its cluster is drained.
+    pub drained: bool,
     /// In a headless import it stays ready even so, since its name would go otherwise.
     pub keeps_name: bool,
+    pub cluster_weight: Weight,
+    /// An endpoint is first stored when it is ready, so only a local one may never have been.
+    pub has_been_ready: bool,
 }
 
 impl Export {
     pub(crate) fn local(cluster: &ClusterId, export: &LocalExport) -> Self {
-        let stale_or_drained = export.spec.drained || export.spec.cluster_drained;
         Self {
             cluster: cluster.clone(),
             spec: export.spec.clone(),
@@ -44,8 +49,11 @@ impl Export {
                 .iter()
                 .map(|target| Member {
                     target: target.clone(),
-                    stale_or_drained,
+                    stale: false,
+                    drained: export.spec.drained || export.spec.cluster_drained,
                     keeps_name: keeps_names(&export.spec),
+                    cluster_weight: export.spec.traffic.cluster_weight,
+                    has_been_ready: target.endpoint.ready,
                 })
                 .collect(),
             local: true,
@@ -73,6 +81,12 @@ impl Export {
             .collect()
     }
 
+    /// By its `import-clusters`.
+    pub(crate) fn is_imported_by(&self, importer: &ClusterId) -> bool {
+        let allowed = self.spec.traffic.import_clusters.as_ref();
+        self.cluster == *importer || allowed.is_none_or(|allowed| allowed.contains(importer))
+    }
+
     /// A cluster has several shares during a takeover or a rollback, and after it was rebuilt.
     fn of_cluster(cluster: &ClusterId, shares: &[&Share], was_stale: bool) -> Option<Self> {
         // After a rebuild, `was_stale` is about the old cluster, not the one that wrote last.
@@ -98,16 +112,19 @@ impl Export {
                 Some(status) => status.drained,
                 None => spec.is_some_and(|spec| spec.cluster_drained),
             };
-            let stale_or_drained =
-                is_stale(share) || cluster_drained || spec.is_some_and(|spec| spec.drained);
+            let cluster_weight = share.status.and_then(|status| status.weight);
+            let cluster_weight = cluster_weight.or(spec.map(|spec| spec.traffic.cluster_weight));
             // The rebuilt cluster's pods have the same names as the dead ones.
             let is_replaced = is_stale(share) && with_beacon().any(|other| !is_stale(other));
             let keeps_name = spec.is_some_and(keeps_names) && !is_replaced;
             let targets = share.targets.iter().cloned();
             members.extend(targets.map(|target| Member {
                 target,
-                stale_or_drained,
+                stale: is_stale(share),
+                drained: cluster_drained || spec.is_some_and(|spec| spec.drained),
                 keeps_name,
+                cluster_weight: cluster_weight.unwrap_or_default(),
+                has_been_ready: true,
             }));
         }
         let present = || {
@@ -340,7 +357,27 @@ fn conflicts(by_age: &[&Export]) -> Vec<Conflict> {
             loser: loser.cluster.clone(),
         })
     };
-    RULES.iter().filter_map(find).collect()
+    let mut stated = preferences(by_age.iter().copied()).into_iter();
+    let prefer = stated.next().and_then(|(winner, first)| {
+        let (loser, _) = stated.find(|(_, other)| *other != first)?;
+        Some(Conflict {
+            reason: "PreferConflict",
+            field: "prefer",
+            winner: winner.cluster.clone(),
+            loser: loser.cluster.clone(),
+        })
+    });
+    RULES.iter().filter_map(find).chain(prefer).collect()
+}
+
+/// The exports that state a preference, oldest first.
+pub(crate) fn preferences<'a>(
+    exports: impl IntoIterator<Item = &'a Export>,
+) -> Vec<(&'a Export, &'a Preference)> {
+    let stated = |export: &'a Export| Some((export, export.spec.traffic.prefer.as_ref()?));
+    let mut stated: Vec<_> = exports.into_iter().filter_map(stated).collect();
+    stated.sort_by_key(|(export, _)| (export.spec.created, &export.cluster));
+    stated
 }
 
 #[cfg(test)]

@@ -11,4 +11,5 @@ pub(crate) mod origin;
 pub(crate) mod plan;
 pub(crate) mod routes;
 pub(crate) mod slices;
+pub(crate) mod steer;
 pub(crate) mod write_backoff;

@@ -8,6 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::merge::Shape;
 use crate::api::{ServiceImportPort, ServiceImportSpec, ServiceImportStatus, marks};
 use crate::model::integrations::service_metadata::ServiceMetadata;
+use crate::model::policy::Reason;
 use crate::model::spec::Routing;
 use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port};
 
@@ -58,6 +59,8 @@ pub(crate) struct ServiceContent {
     pub routing: Routing,
     pub dual_stack: bool,
     pub metadata: Option<Arc<ServiceMetadata>>,
+    /// It leads to one cluster, and is not the import's own Service.
+    pub per_cluster: bool,
     /// When to delete a Service that the AWS controller left and that the import no longer names.
     pub retire_at: Option<Timestamp>,
 }
@@ -82,6 +85,8 @@ pub(crate) struct SliceEndpoint {
     pub endpoint: Endpoint,
     /// The zone that it is hinted for, by this cluster's name.
     pub hint: Option<Arc<str>>,
+    /// Present if it is ready in its own cluster, and not here.
+    pub withheld: Option<Reason>,
 }
 
 /// The fields of an imported slice that we decide.
@@ -98,6 +103,8 @@ pub(crate) struct SliceContent {
     pub ports: Vec<Port>,
     pub endpoints: Vec<SliceEndpoint>,
     pub stale: bool,
+    /// Its Service is a per-cluster one.
+    pub per_cluster: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -118,11 +125,23 @@ pub(crate) struct Existing {
     pub import: Option<Arc<ImportObject>>,
     pub services: Vec<Arc<DerivedService>>,
     pub slices: Vec<Arc<ImportedSlice>>,
+    pub per_cluster_services: Vec<Arc<DerivedService>>,
+    pub per_cluster_slices: Vec<Arc<ImportedSlice>>,
 }
 
 impl Existing {
     pub(crate) fn is_empty(&self) -> bool {
-        self.import.is_none() && self.services.is_empty() && self.slices.is_empty()
+        self.import.is_none()
+            && self.all_services().next().is_none()
+            && self.all_slices().next().is_none()
+    }
+
+    pub(crate) fn all_services(&self) -> impl Iterator<Item = &Arc<DerivedService>> {
+        self.services.iter().chain(&self.per_cluster_services)
+    }
+
+    pub(crate) fn all_slices(&self) -> impl Iterator<Item = &Arc<ImportedSlice>> {
+        self.slices.iter().chain(&self.per_cluster_slices)
     }
 
     /// The clusters that the import has endpoints from, each with a stamp that it is known to reflect.

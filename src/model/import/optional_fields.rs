@@ -40,7 +40,11 @@ pub(crate) fn without_foreign_values(existing: &Existing, desired: &Shape) -> Ex
         .as_ref()
         .and_then(|import| import.spec.as_ref());
     let imported = spec.map(Shape::from_spec);
-    for service in &mut existing.services {
+    for service in existing
+        .services
+        .iter_mut()
+        .chain(&mut existing.per_cluster_services)
+    {
         let listed = service.set_fields.as_deref().unwrap_or_default();
         let is_listed = |field: &str| listed.split(',').any(|listed| listed == field);
         let mut content = service.content.clone();
@@ -99,6 +103,7 @@ mod tests {
             routing,
             dual_stack: false,
             metadata: None,
+            per_cluster: false,
             retire_at: None,
         }
     }
@@ -136,7 +141,7 @@ mod tests {
             let existing = Existing {
                 import: Some(import.into()),
                 services: vec![service.into()],
-                slices: Vec::new(),
+                ..Existing::default()
             };
             let seen = without_foreign_values(&existing, &shape(desired));
             assert_eq!(

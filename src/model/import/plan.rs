@@ -1,6 +1,9 @@
 //! The next writes that take an import's objects towards the desired state. Some depend on the result
 //! of others, so the caller plans again until nothing is left.
 
+pub(crate) mod per_cluster;
+mod status;
+
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,13 +18,14 @@ use super::objects::{
 use super::routes::EndpointGroup;
 use super::slices;
 use super::slices::{Parents, SliceWrite};
-use crate::api::{
-    ClusterStatus, EndpointSliceObjects, ServiceImportSpec, ServiceImportStatus, ServiceType,
-};
-use crate::model::conditions::{ConditionUpdate, FAMILY_NOT_SUPPORTED, FROZEN, PENDING, READY};
+use super::steer::Steering;
+use crate::api::{ServiceImportSpec, ServiceImportStatus, ServiceType};
+use crate::model::conditions::{ConditionUpdate, FAMILY_NOT_SUPPORTED, PENDING, READY};
 use crate::model::integrations::service_metadata::MetadataRules;
 use crate::model::names::short_hash;
-use crate::model::{ClusterId, IpFamily, Port, ServiceKey, conditions};
+use crate::model::{ClusterId, IpFamily, Port, ServiceKey};
+use per_cluster::PerCluster;
+use status::status;
 
 /// A Service may have an unnamed port only if it is the only one; merged exports may have more.
 const UNNAMED_PORT: &str = "mcs-unnamed";
@@ -34,6 +38,10 @@ pub(crate) struct DesiredImport {
     pub groups: Vec<EndpointGroup>,
     /// Clusters whose endpoints are unknown. Their slices stay as they are.
     pub unread_clusters: BTreeSet<ClusterId>,
+    /// Those of their slices whose withheld endpoints must serve all the same.
+    pub released: BTreeSet<Arc<str>>,
+    pub per_cluster: Vec<PerCluster>,
+    pub steering: Steering,
     /// Why the import no longer follows Cloud Map.
     pub frozen: Option<String>,
 }
@@ -47,6 +55,8 @@ pub(crate) struct PlanContext<'a> {
     pub unsupported_families: &'a BTreeSet<IpFamily>,
     /// Older CRDs prune `status.endpointSliceObjects`.
     pub keeps_slice_objects: bool,
+    /// Names of per-cluster Services that other Services have.
+    pub taken_names: &'a BTreeSet<Arc<str>>,
     /// Why a write has just been refused.
     pub rejection: Option<&'a str>,
 }
@@ -64,6 +74,12 @@ pub(crate) enum Step {
         content: ServiceContent,
         families: Vec<IpFamily>,
         ips: Vec<IpAddr>,
+    },
+    /// `family` is absent for a headless one.
+    CreatePerClusterService {
+        name: Arc<str>,
+        content: ServiceContent,
+        family: Option<IpFamily>,
     },
     UpdateService {
         old: Arc<DerivedService>,
@@ -111,8 +127,7 @@ fn delete_service(service: &DerivedService) -> Option<Step> {
 
 pub(crate) fn remove_endpoints(existing: &Existing) -> Vec<Step> {
     existing
-        .slices
-        .iter()
+        .all_slices()
         .map(|slice| delete_slice(slice))
         .collect()
 }
@@ -122,8 +137,7 @@ pub(crate) fn remove_all(existing: &Existing) -> Vec<Step> {
     let mut steps = remove_endpoints(existing);
     steps.extend(
         existing
-            .services
-            .iter()
+            .all_services()
             .filter_map(|service| delete_service(service)),
     );
     let import = existing.import.iter().filter(|import| !import.deleting);
@@ -218,12 +232,16 @@ pub(crate) fn plan(
         routing: shape.routing.clone(),
         dual_stack: false,
         metadata: context.service_metadata.apply(&desired.metadata),
+        per_cluster: false,
         retire_at: None,
     };
     let portless = !headless && shape.ports.is_empty();
     if primary.is_some() && !portless {
         steps.extend(update_services_and_slices(
             desired, &usable, &content, &families, existing, context,
+        ));
+        steps.extend(per_cluster::plan(
+            desired, &content, &families, existing, context,
         ));
     } else if primary.is_none() && unusable.is_empty() && !unsupported && !portless {
         let families = if headless {
@@ -345,54 +363,28 @@ fn update_services_and_slices(
         serving.push(old.name.clone());
     }
 
-    // While a Service has the alias or is about to get it, slices have both names.
-    let has_alias = |ports: &[Port]| ports.iter().any(|port| &*port.name == UNNAMED_PORT);
-    let alias = !headless
-        && (has_alias(&content.ports) || services.iter().any(|old| has_alias(&old.content.ports)));
-    let mut groups: Vec<EndpointGroup> = desired
-        .groups
-        .iter()
-        .filter(|group| headless || families.contains(&group.family))
-        .cloned()
-        .collect();
-    for group in groups
-        .iter_mut()
-        .filter(|group| alias && !has_alias(&group.ports))
-    {
-        group.ports.extend(
-            group
-                .ports
-                .iter()
-                .find(|port| port.name.is_empty())
-                .map(aliased),
-        );
-    }
-    let is_unread = |slice: &ImportedSlice| {
-        slice
-            .content
-            .cluster
-            .as_ref()
-            .is_some_and(|id| desired.unread_clusters.contains(id))
-    };
-    let movable: Vec<_> = existing
-        .slices
-        .iter()
-        .map(Arc::as_ref)
-        .filter(|slice| !is_unread(slice))
-        .collect();
+    let groups = servable(&desired.groups, headless, families, content, services);
     let plan = slices::plan(
         &Parents {
             owner: &content.owner,
             services: &serving,
             headless,
+            per_cluster: false,
         },
         &groups,
-        &movable,
+        &movable(desired, &existing.slices),
     );
 
     // Slices come first: kube-proxy drops a renamed port's traffic until one has the new name.
     let slices_are_current = plan.writes.is_empty();
-    let mut steps: Vec<_> = plan.writes.into_iter().map(Step::PutSlice).collect();
+    let released = existing
+        .slices
+        .iter()
+        .filter(|slice| desired.released.contains(&slice.name));
+    let writes = released
+        .map(|slice| slices::release(slice))
+        .chain(plan.writes);
+    let mut steps: Vec<_> = writes.map(Step::PutSlice).collect();
     steps.extend(updates);
     steps.extend(plan.obsolete.into_iter().map(delete_slice));
     // Deleting an AWS controller's Service takes its slices along.
@@ -404,42 +396,42 @@ fn update_services_and_slices(
     steps
 }
 
-fn status(
+/// The groups that `services` can use, which have or are about to get `content`.
+fn servable(
+    groups: &[EndpointGroup],
+    headless: bool,
+    families: &[IpFamily],
+    content: &ServiceContent,
+    services: &[&Arc<DerivedService>],
+) -> Vec<EndpointGroup> {
+    // While a Service has the alias or is about to get it, slices have both names.
+    let has_alias = |ports: &[Port]| ports.iter().any(|port| &*port.name == UNNAMED_PORT);
+    let alias = !headless
+        && (has_alias(&content.ports) || services.iter().any(|old| has_alias(&old.content.ports)));
+    let groups = groups
+        .iter()
+        .filter(|group| headless || families.contains(&group.family));
+    let mut groups: Vec<EndpointGroup> = groups.cloned().collect();
+    for group in groups
+        .iter_mut()
+        .filter(|group| alias && !has_alias(&group.ports))
+    {
+        let unnamed = group.ports.iter().find(|port| port.name.is_empty());
+        group.ports.extend(unnamed.map(aliased));
+    }
+    groups
+}
+
+/// The slices that are not of an unread cluster.
+fn movable<'a>(
     desired: &DesiredImport,
-    import: &ImportObject,
-    ready: ConditionUpdate,
-    context: &PlanContext,
-) -> Option<Step> {
-    let frozen = desired
-        .frozen
-        .as_deref()
-        .map(|why| ConditionUpdate::new(FROZEN, true, "OriginChanged", why));
-    let mut old = import.status.conditions.clone();
-    old.retain(|condition| condition.kind != FROZEN || frozen.is_some());
-    let status = ServiceImportStatus {
-        clusters: desired
-            .clusters
-            .iter()
-            .map(|id| ClusterStatus {
-                cluster: id.to_string(),
-            })
-            .collect(),
-        conditions: conditions::apply(
-            &old,
-            [Some(ready), frozen].into_iter().flatten().collect(),
-            None,
-            context.now,
-        ),
-        endpoint_slice_objects: Some(EndpointSliceObjects::Present),
+    slices: &'a [Arc<ImportedSlice>],
+) -> Vec<&'a ImportedSlice> {
+    let is_read = |slice: &&ImportedSlice| {
+        let cluster = slice.content.cluster.as_ref();
+        cluster.is_none_or(|id| !desired.unread_clusters.contains(id))
     };
-    let current = import.status.clusters == status.clusters
-        && import.status.conditions == status.conditions
-        && (!context.keeps_slice_objects
-            || import.status.endpoint_slice_objects == status.endpoint_slice_objects);
-    (!current).then(|| Step::SetStatus {
-        uid: import.uid.clone(),
-        status,
-    })
+    slices.iter().map(Arc::as_ref).filter(is_read).collect()
 }
 
 #[cfg(test)]

@@ -30,6 +30,7 @@ pub(crate) struct Parents<'a> {
     pub owner: &'a Arc<str>,
     pub services: &'a [Arc<str>],
     pub headless: bool,
+    pub per_cluster: bool,
 }
 
 /// The writes are independent: in whatever order they land or fail, no endpoint is missing
@@ -75,6 +76,7 @@ pub(crate) fn plan<'a>(
                 ports: group.ports.clone(),
                 endpoints,
                 stale: group.stale,
+                per_cluster: parents.per_cluster,
             };
             match old {
                 Some(old) if content.endpoints.is_empty() => plan.obsolete.push(old),
@@ -88,11 +90,35 @@ pub(crate) fn plan<'a>(
             }
         }
     }
+    // Traffic gets its new endpoints before it loses the old ones.
+    plan.writes.sort_by_key(|write| {
+        !write
+            .content
+            .endpoints
+            .iter()
+            .any(|entry| entry.endpoint.ready)
+    });
     let vacated = unclaimed
         .into_values()
         .filter(|slice| !addresses(slice).any(|address| unplaced.contains(&address)));
     plan.obsolete.extend(vacated);
     plan
+}
+
+/// The slice with its withheld endpoints ready.
+pub(crate) fn release(slice: &ImportedSlice) -> SliceWrite {
+    let mut content = slice.content.clone();
+    for entry in &mut content.endpoints {
+        if entry.withheld.take().is_some() {
+            (entry.endpoint.ready, entry.endpoint.serving) = (true, true);
+        }
+    }
+    SliceWrite {
+        name: slice.name.clone(),
+        uid: Some(slice.uid.clone()),
+        content,
+        stamp: slice.stamp,
+    }
 }
 
 fn addresses(slice: &ImportedSlice) -> impl Iterator<Item = IpAddr> {

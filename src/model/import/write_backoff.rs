@@ -57,12 +57,15 @@ impl WriteId {
                 )
             }
             Step::CreateService { .. } => ("the derived Service".into(), format!("{step:?}")),
+            Step::CreatePerClusterService { name, .. } => {
+                (format!("the Service {name}"), format!("{step:?}"))
+            }
             Step::UpdateService { old, .. } => {
                 (format!("the Service {}", old.name), format!("{step:?}"))
             }
             Step::DeleteService { name, uid } => (format!("the Service {name}"), uid.to_string()),
             Step::PutSlice(write) => {
-                let old = existing.slices.iter().find(|old| old.name == write.name);
+                let old = existing.all_slices().find(|old| old.name == write.name);
                 let old = old.map(|old| (&old.content, old.intact));
                 (
                     format!("the EndpointSlice {}", write.name),

@@ -12,7 +12,8 @@ use crate::model::fixtures::identity;
 use crate::model::fixtures::random::{for_seeds, pick};
 use crate::model::format::tests::fixtures::through_cloud_map;
 use crate::model::import::merge::{Export, merge};
-use crate::model::import::routes::{EndpointGroup, Policy, groups};
+use crate::model::import::routes::EndpointGroup;
+use crate::model::import::steer::tests::groups;
 use crate::model::{LocalExport, ZoneMap};
 
 fn export(service: &Value, slices: &[Value], zones: &ZoneMap) -> LocalExport {
@@ -48,11 +49,7 @@ fn import(export: &LocalExport, zones: &ZoneMap) -> Vec<EndpointGroup> {
         BTreeSet::from_iter(&export.targets)
     );
     let exports = Export::remote(&shares, |_| false);
-    let policy = Policy {
-        failover_min_share: 0.1,
-        zones,
-    };
-    groups(&merge(&exports).unwrap().shape, &exports, &[], &policy)
+    groups(&merge(&exports).unwrap().shape, &exports, zones)
 }
 
 fn service() -> Value {

@@ -15,7 +15,7 @@ use crate::model::format::{
     Announcement, ChangeLog, Digest, RawInstance, Snapshot, Tag, make_exportable,
 };
 use crate::model::import::merge::{Export, merge};
-use crate::model::import::routes::{Policy, groups};
+use crate::model::import::steer::tests::groups;
 use crate::model::names::{is_label_value, is_qualified_name};
 use crate::model::peers::Peers;
 use crate::model::{Endpoint, Identity, Port, ServiceKey, ZoneMap, is_dns_label};
@@ -243,11 +243,7 @@ fn garbled_records_spoil_no_other_and_give_only_what_kubernetes_accepts() {
         for (key, value) in &merged.labels {
             assert!(is_qualified_name(key) && is_label_value(value));
         }
-        let policy = Policy {
-            failover_min_share: 0.1,
-            zones: &ZoneMap::default(),
-        };
-        for group in groups(&merged.shape, &exports, &[], &policy) {
+        for group in groups(&merged.shape, &exports, &ZoneMap::default()) {
             assert!(is_dns_label(group.cluster.as_str()));
             assert_valid_ports(&group.ports);
             for endpoint in group.endpoints.values().map(|held| &held.endpoint) {

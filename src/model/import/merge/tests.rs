@@ -2,7 +2,7 @@ use super::*;
 use crate::model::fixtures::random::{self, for_seeds};
 use crate::model::fixtures::{identity, port, spec, target};
 use crate::model::format::tests::fixtures::{self as stored, Record, record};
-use crate::model::import::routes::{Policy, groups};
+use crate::model::import::steer::tests::groups;
 use crate::model::{PeerStatus, Writer, ZoneMap};
 
 fn share(cluster: &str, records: impl IntoIterator<Item = Record>) -> Share {
@@ -160,7 +160,8 @@ fn endpoints_are_withheld_for_staleness_or_a_drain() {
         });
         let exports = Export::remote([&share], |_| was_stale);
         assert_eq!(
-            exports[0].members[0].stale_or_drained, stale_or_drained,
+            exports[0].members[0].stale || exports[0].members[0].drained,
+            stale_or_drained,
             "{beacon:?} {was_stale} {drained} {cluster_drained}"
         );
     }
@@ -182,17 +183,12 @@ fn a_rebuilt_cluster_is_described_by_its_live_share() {
         panic!("one cluster id makes one export");
     };
     assert_eq!(export.spec.ports, [port("http", 80)]);
-    let stale_or_drained =
-        Vec::from_iter(export.members.iter().map(|member| member.stale_or_drained));
+    let stale_or_drained = Vec::from_iter(export.members.iter().map(|member| member.stale));
     assert_eq!(stale_or_drained, [true, false]);
 }
 
 #[test]
 fn the_result_does_not_depend_on_the_order_of_clusters_or_instances() {
-    let policy = Policy {
-        failover_min_share: 0.3,
-        zones: &ZoneMap::default(),
-    };
     for_seeds(150, |random| {
         let mut shares = Vec::new();
         for _ in 0..random.usize(1..5) {
@@ -219,7 +215,7 @@ fn the_result_does_not_depend_on_the_order_of_clusters_or_instances() {
             let mut exports = Export::remote(&shares, |_| false);
             random.shuffle(&mut exports);
             let merged = merge(&exports).unwrap();
-            (groups(&merged.shape, &exports, &[], &policy), merged)
+            (groups(&merged.shape, &exports, &ZoneMap::default()), merged)
         };
         let first = outcome();
         for _ in 0..3 {
@@ -231,11 +227,11 @@ fn the_result_does_not_depend_on_the_order_of_clusters_or_instances() {
 /// The last byte of each ready address.
 fn ready_hosts(shares: &[Share], was_stale: bool) -> Vec<String> {
     let exports = Export::remote(shares, |cluster| was_stale && cluster.as_str() == "a");
-    let policy = Policy {
-        failover_min_share: 0.1,
-        zones: &ZoneMap::default(),
-    };
-    let groups = groups(&merge(&exports).unwrap().shape, &exports, &[], &policy);
+    let groups = groups(
+        &merge(&exports).unwrap().shape,
+        &exports,
+        &ZoneMap::default(),
+    );
     let endpoints = groups.iter().flat_map(|group| group.endpoints.values());
     let ready = endpoints.filter(|entry| entry.endpoint.ready);
     ready

@@ -4,11 +4,13 @@ use fastrand::Rng;
 
 use self::cluster::Cluster;
 use super::*;
+use crate::model::conditions::{self, FROZEN};
 use crate::model::fixtures::random::for_seeds;
 use crate::model::fixtures::{export, identity, port, random};
+use crate::model::import::goal::Policy;
 use crate::model::import::goal::{Goal, ImportInputs, goal};
 use crate::model::import::merge::{Export, merge};
-use crate::model::import::routes::{Policy, groups};
+use crate::model::import::steer::tests::groups;
 use crate::model::{KeyFilter, LocalExport, Metadata, Origin, ZoneMap};
 
 /// The exports are those of the clusters `c0`, `c1` and so on.
@@ -18,16 +20,15 @@ fn desired(exports: &[LocalExport]) -> DesiredImport {
         .map(|(number, export)| Export::local(&identity(&format!("c{number}")).cluster, export))
         .collect();
     let merged = merge(&exports).unwrap();
-    let policy = Policy {
-        failover_min_share: 0.1,
-        zones: &ZoneMap::default(),
-    };
     DesiredImport {
         metadata: ImportMetadata::new(&merged.labels, &Metadata::new(), |_| true, "here".into()),
-        groups: groups(&merged.shape, &exports, &[], &policy),
+        groups: groups(&merged.shape, &exports, &ZoneMap::default()),
         shape: merged.shape,
         clusters: merged.clusters,
         unread_clusters: BTreeSet::new(),
+        released: BTreeSet::new(),
+        per_cluster: Vec::new(),
+        steering: Default::default(),
         frozen: None,
     }
 }
@@ -92,6 +93,7 @@ fn what_is_deleted_or_edited_is_restored_with_the_same_ip() {
 #[test]
 fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
     let inputs = ImportInputs {
+        name: "web",
         cluster: &identity("c0").cluster,
         local: Some(&export(&[1], &[])),
         own_sources: &[],
@@ -111,8 +113,15 @@ fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
         deny: Vec::new(),
     };
     let policy = Policy {
-        failover_min_share: 0.1,
+        viewpoint: crate::model::import::steer::Viewpoint {
+            cluster: inputs.cluster,
+            failover_min_share: 0.1,
+            prefer: None,
+            avoid: &Default::default(),
+        },
         zones: &ZoneMap::default(),
+        history: &Default::default(),
+        now: std::time::Instant::now(),
     };
     let waits_after = |edit: fn(&mut ServiceImportSpec)| {
         let mut existing = importing(&hosts([1])).existing;

@@ -16,5 +16,6 @@ mod restore;
 mod routing;
 mod services;
 mod startup;
+mod steering;
 mod support;
 mod validity;

@@ -261,6 +261,20 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'cloudmap_mcs_overridden_imports{cluster="ill", source_cluster="b", request="drained"}', values: 3+0x60}
+      - {series: 'cloudmap_mcs_overridden_imports{cluster="well", source_cluster="b", request="drained"}', values: 1+0x2 stale}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", kind="ServiceImport", reason="TrafficOverridden", object_namespace="shop", object_name="web"}', values: 1+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsTrafficOverridden, eval_time: 4m}
+      - {alertname: CloudMapMcsImportNotUpdated, eval_time: 30m}
+      - alertname: CloudMapMcsTrafficOverridden
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, source_cluster: b, request: drained}
+            exp_annotations: {summary: "3 imports still send traffic to cluster b, against the request: drained."}
+
+  - interval: 1m
+    input_series:
       - {series: 'cloudmap_mcs_cloud_map_namespaces{cluster="ill"}', values: 45+0x60}
       - {series: 'cloudmap_mcs_cloud_map_quota{cluster="ill", quota="namespaces"}', values: 50+0x60}
       - {series: 'cloudmap_mcs_cloud_map_namespaces{cluster="well"}', values: 40+0x60}

@@ -4,6 +4,7 @@ mod aws_controller;
 mod ecs;
 mod names;
 mod rollout;
+mod steering;
 mod tls_front;
 
 use std::collections::BTreeSet;

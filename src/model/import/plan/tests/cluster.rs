@@ -23,6 +23,7 @@ impl Cluster {
             service_metadata: &Default::default(),
             unsupported_families: &self.unsupported,
             keeps_slice_objects: true,
+            taken_names: &BTreeSet::new(),
             rejection: None,
         };
         plan(desired, &self.existing, &context)
@@ -93,6 +94,7 @@ impl Cluster {
                 }));
                 "new service"
             }
+            Step::CreatePerClusterService { .. } => unreachable!("none is asked for"),
             Step::UpdateService { old, content } => {
                 let mut services = existing.services.iter_mut();
                 let service =

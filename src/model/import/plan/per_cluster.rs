@@ -1,0 +1,137 @@
+//! The Services `<name>-<cluster id>`, each of which leads to one exporter.
+
+use std::sync::Arc;
+
+use super::{DesiredImport, PlanContext, Step, delete_service, delete_slice, movable, servable};
+use crate::api::ServiceType;
+use crate::model::conditions::{ConditionUpdate, SERVICE_SKIPPED};
+use crate::model::import::objects::{Existing, ServiceContent};
+use crate::model::import::routes::EndpointGroup;
+use crate::model::import::slices::{self, Parents};
+use crate::model::{ClusterId, IpFamily, is_dns_label};
+
+#[derive(Clone, Debug)]
+pub(crate) struct PerCluster {
+    pub name: Arc<str>,
+    groups: Vec<EndpointGroup>,
+}
+
+impl PerCluster {
+    pub(crate) fn new(import: &str, cluster: ClusterId, groups: Vec<EndpointGroup>) -> Self {
+        let name = format!("{import}-{cluster}").into();
+        Self { name, groups }
+    }
+
+    pub(crate) fn cluster_of(import: &str, service: &str) -> Option<ClusterId> {
+        service
+            .strip_prefix(import)?
+            .strip_prefix('-')?
+            .parse()
+            .ok()
+    }
+
+    /// Why it cannot be created: the reason of a condition, and the rest of a sentence.
+    fn obstacle(&self, context: &PlanContext) -> Option<(&'static str, &'static str)> {
+        if !is_dns_label(&self.name) {
+            Some((
+                "NameTooLong",
+                "its name has over 63 characters. Export the service under a shorter name",
+            ))
+        } else if context.taken_names.contains(&self.name) {
+            Some((
+                "NameTaken",
+                "another Service has that name. Delete that one",
+            ))
+        } else {
+            None
+        }
+    }
+}
+
+/// `content` and `families` are those of the import's own Service.
+pub(super) fn plan(
+    desired: &DesiredImport,
+    content: &ServiceContent,
+    families: &[IpFamily],
+    existing: &Existing,
+    context: &PlanContext,
+) -> Vec<Step> {
+    let headless = desired.shape.service_type == ServiceType::Headless;
+    let mut content = ServiceContent {
+        per_cluster: true,
+        dual_stack: !headless && families.len() > 1,
+        ..content.clone()
+    };
+    // Another cluster's endpoints are on no node of this one.
+    content.routing.node_local = false;
+
+    let mut steps = Vec::new();
+    let mut unwanted: Vec<_> = existing.per_cluster_services.iter().collect();
+    let mut orphans: Vec<_> = existing.per_cluster_slices.iter().collect();
+    for wanted in &desired.per_cluster {
+        let Some(index) = unwanted.iter().position(|old| old.name == wanted.name) else {
+            let family = families.first().copied().unwrap_or(IpFamily::V4);
+            steps.extend(wanted.obstacle(context).is_none().then(|| {
+                Step::CreatePerClusterService {
+                    name: wanted.name.clone(),
+                    content: content.clone(),
+                    family: (!headless).then_some(family),
+                }
+            }));
+            continue;
+        };
+        // Neither can change, so the Service is deleted, and created in the next round.
+        let old = unwanted[index];
+        let has_family = |ip: &_| families.is_empty() || families.contains(&IpFamily::of(*ip));
+        if old.deleting
+            || old.ips.is_empty() != headless
+            || !headless && !old.ips.iter().any(has_family)
+        {
+            continue;
+        }
+        unwanted.remove(index);
+        let own = orphans.extract_if(.., |slice| slice.content.service == wanted.name);
+        let own: Vec<_> = own.cloned().collect();
+        let parents = Parents {
+            owner: &content.owner,
+            services: std::slice::from_ref(&wanted.name),
+            headless,
+            per_cluster: true,
+        };
+        let groups = servable(&wanted.groups, headless, families, &content, &[old]);
+        let plan = slices::plan(&parents, &groups, &movable(desired, &own));
+        steps.extend(plan.writes.into_iter().map(Step::PutSlice));
+        let content = ServiceContent {
+            dual_stack: content.dual_stack || old.content.dual_stack,
+            ..content.clone()
+        };
+        if !old.intact || old.content != content {
+            let old = old.clone();
+            steps.push(Step::UpdateService { old, content });
+        }
+        steps.extend(plan.obsolete.into_iter().map(delete_slice));
+    }
+    // Slices go first: a user's Service that took the name would get their endpoints.
+    let removals = orphans.into_iter().map(|slice| delete_slice(slice));
+    let removals = removals.chain(unwanted.into_iter().filter_map(|old| delete_service(old)));
+    removals.chain(steps).collect()
+}
+
+/// The import's condition, if a Service cannot be created.
+pub(super) fn skipped(desired: &DesiredImport, context: &PlanContext) -> Option<ConditionUpdate> {
+    let explain = |wanted: &PerCluster| {
+        let (reason, why) = wanted.obstacle(context)?;
+        Some((
+            reason,
+            format!("The Service {} is skipped: {why}", wanted.name),
+        ))
+    };
+    let (reasons, sentences): (Vec<_>, Vec<_>) =
+        desired.per_cluster.iter().filter_map(explain).unzip();
+    Some(ConditionUpdate::new(
+        SERVICE_SKIPPED,
+        true,
+        reasons.first()?,
+        &sentences.join(". "),
+    ))
+}

@@ -1,0 +1,52 @@
+//! The status of a ServiceImport.
+
+use super::{DesiredImport, PlanContext, Step, per_cluster};
+use crate::api::{ClusterStatus, EndpointSliceObjects, ServiceImportStatus};
+use crate::model::conditions::{self, ConditionUpdate, FROZEN, SERVICE_SKIPPED};
+use crate::model::import::objects::ImportObject;
+
+/// `None` if it is current.
+pub(super) fn status(
+    desired: &DesiredImport,
+    import: &ImportObject,
+    ready: ConditionUpdate,
+    context: &PlanContext,
+) -> Option<Step> {
+    let frozen = desired
+        .frozen
+        .as_deref()
+        .map(|why| ConditionUpdate::new(FROZEN, true, "OriginChanged", why));
+    let skipped = per_cluster::skipped(desired, context);
+    let mut old = import.status.conditions.clone();
+    // Without a read it is unknown which Services are wanted.
+    let is_unread = !desired.unread_clusters.is_empty();
+    old.retain(|condition| condition.kind != SERVICE_SKIPPED || skipped.is_some() || is_unread);
+    old.retain(|condition| condition.kind != FROZEN || frozen.is_some());
+    let status = ServiceImportStatus {
+        clusters: desired
+            .clusters
+            .iter()
+            .map(|id| ClusterStatus {
+                cluster: id.to_string(),
+            })
+            .collect(),
+        conditions: conditions::apply(
+            &old,
+            [Some(ready), frozen, skipped]
+                .into_iter()
+                .flatten()
+                .collect(),
+            None,
+            context.now,
+        ),
+        endpoint_slice_objects: Some(EndpointSliceObjects::Present),
+    };
+    let current = import.status.clusters == status.clusters
+        && import.status.conditions == status.conditions
+        && (!context.keeps_slice_objects
+            || import.status.endpoint_slice_objects == status.endpoint_slice_objects);
+    (!current).then(|| Step::SetStatus {
+        uid: import.uid.clone(),
+        status,
+    })
+}

@@ -1,0 +1,121 @@
+//! Steers while Cloud Map has not been read, by what the slices say of the last decision.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::history::{Gates, History};
+use super::pool::{self, Candidate, Health};
+use super::{Viewpoint, by_port_and_family, candidate};
+use crate::model::import::merge::{Export, Shape};
+use crate::model::import::objects::ImportedSlice;
+use crate::model::import::routes::{PortAndFamily, Route, routes};
+use crate::model::policy::{Preference, Reason};
+
+/// Returns the routes of the `local` export, and the names of those `remote` slices whose withheld
+/// endpoints must serve, since nothing else does. `gave_way` says that the local endpoints were not
+/// preferred.
+pub(crate) fn steer_unread<'a>(
+    shape: &'a Shape,
+    local: &'a [Export],
+    remote: &[&ImportedSlice],
+    gave_way: bool,
+    viewpoint: &Viewpoint,
+    now: Instant,
+) -> (Vec<Route<'a>>, BTreeSet<Arc<str>>) {
+    let mut slices_of: BTreeMap<PortAndFamily, Vec<&ImportedSlice>> = BTreeMap::new();
+    for slice in remote {
+        let names = slice
+            .content
+            .ports
+            .iter()
+            .map(|port| Some(port.name.clone()));
+        for name in names.chain(slice.content.ports.is_empty().then_some(None)) {
+            slices_of
+                .entry((name, slice.content.family))
+                .or_default()
+                .push(slice);
+        }
+    }
+    // A slice may have a second name for the unnamed port.
+    slices_of.retain(|(name, _), _| {
+        name.as_ref()
+            .is_none_or(|name| shape.ports.iter().any(|port| port.name == *name))
+    });
+
+    let (mut routes, history) = (routes(shape, local), History::default());
+    let mut gates = Gates::new(
+        &history,
+        local,
+        viewpoint.avoid,
+        &Preference::default(),
+        now,
+    );
+    for (key, routes) in by_port_and_family(&mut routes) {
+        let own = routes.iter().map(|route| Candidate {
+            tier: usize::from(gave_way),
+            ..candidate(shape, route, viewpoint)
+        });
+        let others = slices_of
+            .get(&key)
+            .into_iter()
+            .flatten()
+            .copied()
+            .flat_map(serving);
+        let mut pool: Vec<_> = own.chain(others).collect();
+        pool::decide(
+            &mut pool,
+            usize::from(gave_way),
+            viewpoint,
+            &mut gates.of(key.clone()),
+        );
+        if pool.iter().any(Candidate::is_offered) {
+            slices_of.remove(&key);
+        }
+        for (route, candidate) in routes.into_iter().zip(pool) {
+            route.withheld = candidate.withheld;
+        }
+    }
+
+    let mut released = BTreeSet::new();
+    for slices in slices_of.into_values() {
+        if slices.iter().copied().flat_map(serving).next().is_none() {
+            // Those of the last rule that applied go first, as they would with Cloud Map.
+            let last = slices.iter().copied().filter_map(last_rule).max();
+            let first = slices
+                .iter()
+                .filter(|slice| last.is_some() && last_rule(slice) == last);
+            released.extend(first.map(|slice| slice.name.clone()));
+        }
+    }
+    (routes, released)
+}
+
+/// Whether the slice is of a live cluster, and the last rule that withholds an endpoint of it.
+fn last_rule(slice: &ImportedSlice) -> Option<(bool, Reason)> {
+    let reasons = slice
+        .content
+        .endpoints
+        .iter()
+        .filter_map(|entry| entry.withheld);
+    Some((!slice.content.stale, reasons.max()?))
+}
+
+fn serving(slice: &ImportedSlice) -> impl Iterator<Item = Candidate<'_>> {
+    let content = &slice.content;
+    let ready = content
+        .endpoints
+        .iter()
+        .filter(|entry| entry.endpoint.ready);
+    ready.filter_map(|entry| {
+        Some(Candidate {
+            health: if content.stale {
+                Health::Stale
+            } else {
+                Health::Live
+            },
+            pinned: true,
+            ..Candidate::new(content.cluster.as_ref()?, entry.endpoint.address)
+        })
+    })
+}
