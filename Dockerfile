@@ -1,6 +1,6 @@
-# Both bases are Debian 12, so the binary finds the C library that it was linked against.
-ARG BUILD_BASE=docker.io/library/rust:1.95-bookworm
-ARG RUN_BASE=gcr.io/distroless/cc-debian12:nonroot
+# Both bases are Debian 13, so the binary finds the C library that it was linked against.
+ARG BUILD_BASE=docker.io/library/rust:1.95-trixie
+ARG RUN_BASE=gcr.io/distroless/cc-debian13:nonroot
 
 # This stage runs natively and cross-compiles, since Rust under emulation is very slow.
 FROM --platform=$BUILDPLATFORM ${BUILD_BASE} AS build
