@@ -22,11 +22,9 @@ fn allowed_by(policy: &str) -> Result<BTreeSet<String>> {
             let operation = action
                 .strip_prefix("servicediscovery:")
                 .context(action.clone())?;
-            // IAM gives these no resource, so anything narrower would deny them.
-            let unscoped = operation.starts_with("List")
-                || ["CreateHttpNamespace", "TagResource"].contains(&operation);
+            // Many take no resource, and AWS's guides differ on which.
             ensure!(
-                !unscoped || statement["Resource"] == "*",
+                statement["Resource"] == "*",
                 "{action} needs the resource *"
             );
             operations.insert(operation.to_owned());
