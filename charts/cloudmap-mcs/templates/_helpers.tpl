@@ -38,6 +38,14 @@ argocd.argoproj.io/sync-options: Delete=false,Prune=false
 kustomize.toolkit.fluxcd.io/prune: disabled
 {{- end }}
 
+{{/* Takes the root context and an object that was looked up. Empty for false. */}}
+{{- define "cloudmap-mcs.isAnotherReleases" -}}
+{{- $release := (first .).Release }}
+{{- $name := dig "metadata" "annotations" "meta.helm.sh/release-name" "" (last .) }}
+{{- $namespace := dig "metadata" "annotations" "meta.helm.sh/release-namespace" "" (last .) }}
+{{- if and $name (or (ne $name $release.Name) (ne $namespace $release.Namespace)) }}true{{ end }}
+{{- end }}
+
 {{/* A value as a flag takes it. JSON writes a long number in full, where toString gives 1.2e+11. */}}
 {{- define "cloudmap-mcs.text" -}}
 {{- if kindIs "string" . }}

@@ -1,9 +1,17 @@
-{{- /* Kept on uninstall: a CoreDNS that serves clusterset.local never becomes ready without it. */}}
+{{- /*
+Kept on uninstall, since CoreDNS cannot serve clusterset.local without them. Helm refuses objects
+that a release of another name left behind, so those serve on as they are.
+*/}}
 {{- if and .Values.rbac.create .Values.coredns.rbac (ne (toString .Values.mode) "export") }}
+{{- $name := printf "%s-coredns" (include "cloudmap-mcs.name" .) }}
+{{- $subject := dict "kind" "ServiceAccount" "name" (toString .Values.coredns.serviceAccount) "namespace" (toString .Values.coredns.namespace) }}
+{{- $role := lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" $name }}
+{{- $binding := lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" $name }}
+{{- if not (include "cloudmap-mcs.isAnotherReleases" (list . $role)) }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ include "cloudmap-mcs.name" . }}-coredns
+  name: {{ $name }}
   labels:
     {{- include "cloudmap-mcs.labels" . | nindent 4 }}
   annotations:
@@ -12,11 +20,13 @@ rules:
   - apiGroups: [multicluster.x-k8s.io]
     resources: [serviceimports]
     verbs: [list, watch]
+{{- end }}
+{{- if not (include "cloudmap-mcs.isAnotherReleases" (list . $binding)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ include "cloudmap-mcs.name" . }}-coredns
+  name: {{ $name }}
   labels:
     {{- include "cloudmap-mcs.labels" . | nindent 4 }}
   annotations:
@@ -24,9 +34,13 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: {{ include "cloudmap-mcs.name" . }}-coredns
+  name: {{ $name }}
 subjects:
   - kind: ServiceAccount
-    name: {{ .Values.coredns.serviceAccount | quote }}
-    namespace: {{ .Values.coredns.namespace | quote }}
+    name: {{ $subject.name | quote }}
+    namespace: {{ $subject.namespace | quote }}
+{{- else if not (has $subject ($binding.subjects | default list)) }}
+  {{- fail (printf "an earlier release bound the role %s to another account than %s/%s: run `kubectl delete clusterrolebinding %s` and try again"
+    $name $subject.namespace $subject.name $name) }}
+{{- end }}
 {{- end }}

@@ -13,9 +13,10 @@ use anyhow::{Context, Result, bail};
 
 use crate::process::{self, Output};
 
-struct Package {
+#[derive(Clone, Copy)]
+struct Package<'a> {
     name: &'static str,
-    version: &'static str,
+    version: &'a str,
     programs: &'static [&'static str],
 }
 
@@ -72,16 +73,38 @@ pub fn repository() -> &'static Path {
 }
 
 /// The path of `program`: from `LAB_TOOLS`, else from `PATH`, else a pinned conda-forge build.
+/// `LAB_KUBERNETES` comes before all three for the programs of a cluster.
 pub async fn find(program: &str) -> Result<PathBuf> {
-    if let Some(path) = find_installed(program) {
-        return Ok(path);
+    let mut packages = PACKAGES.iter();
+    let package = packages.find(|package| package.programs.contains(&program));
+    let chosen = env::var("LAB_KUBERNETES").unwrap_or_default();
+    match (package, find_installed(program)) {
+        (Some(server), _) if server.name == "kubernetes-server" && !chosen.is_empty() => {
+            let version = &chosen;
+            from_conda(&Package { version, ..*server }, program).await
+        }
+        (_, Some(path)) => Ok(path),
+        (Some(package), None) => from_conda(package, program).await,
+        (None, None) => {
+            bail!("{program} is missing: put it on PATH, or in the folder that LAB_TOOLS names")
+        }
     }
-    let Some(package) = PACKAGES
-        .iter()
-        .find(|package| package.programs.contains(&program))
-    else {
-        bail!("{program} is missing: put it on PATH, or in the folder that LAB_TOOLS names");
+}
+
+/// The chart supports this major version too. It is `helm3` if that is installed.
+pub async fn helm_3() -> Result<PathBuf> {
+    let package = Package {
+        name: "kubernetes-helm",
+        version: "3.19.0",
+        programs: &["helm"],
     };
+    match find_installed("helm3") {
+        Some(path) => Ok(path),
+        None => from_conda(&package, "helm").await,
+    }
+}
+
+async fn from_conda(package: &Package<'_>, program: &str) -> Result<PathBuf> {
     let path = install(package, program).await?.join("bin").join(program);
     anyhow::ensure!(
         is_executable(&path),
@@ -139,7 +162,7 @@ pub async fn run_against(
     process::run(&command, Duration::from_secs(300)).await
 }
 
-async fn install(package: &Package, program: &str) -> Result<PathBuf> {
+async fn install(package: &Package<'_>, program: &str) -> Result<PathBuf> {
     let folder = cache_folder()?.join("tools");
     let name = format!("{}-{}", package.name, package.version);
     let prefix = folder.join(&name);

@@ -153,7 +153,7 @@ async fn the_chart_waits_for_the_aws_controller_and_then_takes_over_its_crds() -
         refusal.to_string().contains("invalid ownership metadata"),
         "{refusal}"
     );
-    let command = documented("install.md", "If the cluster runs the AWS controller")?;
+    let command = documented("migrating.md", "2. Install beside it")?;
     shell(cluster.kubeconfig(), &command.replace("-f values.yaml", ""))
         .await?
         .success()?;

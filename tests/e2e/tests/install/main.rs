@@ -4,6 +4,7 @@ mod access;
 mod chart;
 mod crds;
 mod generated;
+mod helm;
 mod monitoring;
 mod packaging;
 mod pods;

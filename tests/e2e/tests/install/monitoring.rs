@@ -133,6 +133,38 @@ async fn the_alerts_pass_their_unit_tests() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_leaders_tile_counts_the_clusters_without_exactly_one() -> Result<()> {
+    if debian_tool("promtool", "prometheus")?.is_none() {
+        return Ok(());
+    }
+    let query = dashboard_queries()?.remove(0);
+    // The samples of each cluster's two replicas, a minute apart.
+    let case = |clusters: &[[&str; 2]], wrong: u8| {
+        let series = clusters.iter().enumerate().flat_map(|(cluster, pods)| {
+            pods.iter().enumerate().map(move |(pod, values)| {
+                let series = format!(r#"cloudmap_mcs_leader{{cluster="{cluster}",pod="{pod}"}}"#);
+                json!({"series": series, "values": values})
+            })
+        });
+        let check = json!({"expr": query, "eval_time": "10m", "exp_samples": [{"labels": "{}", "value": wrong}]});
+        json!({"interval": "1m", "input_series": series.collect::<Vec<_>>(), "promql_expr_test": [check]})
+    };
+    let [sound, none, two] = [["1x10", "0x10"], ["0x10", "0x10"], ["1x10", "1x10"]];
+    let cases = [
+        case(&[sound, sound], 0),
+        case(&[sound, none], 1),
+        case(&[two], 1),
+        case(&[two, none], 2),
+        case(&[sound, ["1 stale", "0 stale"]], 1),
+    ];
+    let folder = scratch_folder("leaders")?;
+    let file = folder.path().join("tests.json");
+    fs::write(&file, json!({"tests": cases}).to_string())?;
+    let output = tools::run("promtool", &["test", "rules", &file.to_string_lossy()]).await?;
+    output.success().map(drop)
+}
+
+#[tokio::test]
 async fn the_chart_delivers_the_alerts_the_dashboard_and_a_monitor_that_finds_the_pods()
 -> Result<()> {
     let objects = render(&[EVERY_VALUE]).await?;

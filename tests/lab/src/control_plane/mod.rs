@@ -354,7 +354,8 @@ async fn controller_manager_command(folder: &Path, kubeconfig: &Path) -> Result<
         "--leader-elect=false",
         "--kube-api-qps=200",
         "--kube-api-burst=400",
-        "--controllers=endpointslice-controller,garbage-collector-controller,namespace-controller,serviceaccount-controller",
+        // Every version knows these names.
+        "--controllers=endpointslice,garbagecollector,namespace,serviceaccount",
     ]);
     Ok(command)
 }
