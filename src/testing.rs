@@ -14,7 +14,9 @@ pub use crate::controller::{Connections, run as run_controller};
 pub use crate::model::export::Progress;
 pub use crate::model::format::attributes::Attributes;
 pub use crate::model::format::beacon::Beacon;
-pub use crate::model::format::{Announcement, MAX_INSTANCES, RawInstance};
+pub use crate::model::format::pages::{Cover, Page as PackedPage};
+pub use crate::model::format::{Announcement, Format, MAX_INSTANCES, RawInstance};
+pub use crate::model::peers::PAGES_TIMEOUT;
 pub use crate::model::spec::Spec;
 pub use crate::model::{
     Binding, Endpoint, Identity, IpFamily, Layout, LocalExport, Mode, Port, Protocol,

@@ -24,6 +24,8 @@ cloudMap:
   region: ""
   # `--cloud-map-namespace`: one Cloud Map namespace for the whole clusterset. Empty uses one for each Kubernetes namespace.
   namespace: ""
+  # `--cloud-map-format`: `instances` stores one for each address and port, and `packed` the whole cluster in a few.
+  format: instances
   # `--prefer-namespace`: ids, ARNs or owner accounts that decide between namespaces of one name.
   preferNamespaces: []
   # `--create-namespaces`: false never creates a Cloud Map namespace.

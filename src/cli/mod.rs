@@ -68,6 +68,9 @@ pub fn main() -> ExitCode {
             Some(command) => block_on(run(command, whole)),
             None => {
                 drop(whole);
+                if let Some(conflict) = cli.controller.conflict() {
+                    clap::Error::raw(ErrorKind::ArgumentConflict, format!("{conflict}\n")).exit();
+                }
                 block_on(async {
                     controller::process::run(&cli.common, &cli.controller, &cli.logs).await?;
                     Ok(ExitCode::SUCCESS)

@@ -6,6 +6,7 @@ use super::catalog::{Namespaces, ServiceIdCache};
 use super::client::wire::{DiscoverInstances, Instances, Namespace, Transport};
 use super::client::{Error, ErrorKind, Gateway, Limits, Operation, Permit};
 use crate::model::format::RawInstance;
+use crate::model::format::pages::Group;
 use crate::model::{Layout, Location, Priority};
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;
@@ -70,13 +71,15 @@ impl Access {
         )
     }
 
-    /// Reads a service, with one attempt.
+    /// Reads a service, or one group of its pages, with one attempt.
     pub async fn discover_once(
         &self,
         location: &Location,
+        group: Option<Group>,
         permit: Permit,
     ) -> Result<Discovered, Error> {
-        let (namespace, request) = self.discovery(location)?;
+        let (namespace, mut request) = self.discovery(location)?;
+        request.query = group.map(Group::query);
         self.interpret(
             namespace.as_deref(),
             self.gateway.attempt(permit, &request).await,
@@ -105,6 +108,21 @@ impl Access {
         Ok(instances.into_iter().map(with_health).collect())
     }
 
+    /// Reads one group of a cluster's pages, with a few attempts.
+    pub async fn discover_group(
+        &self,
+        location: &Location,
+        group: Group,
+        priority: Priority,
+    ) -> Result<Discovered, Error> {
+        let (namespace, mut request) = self.discovery(location)?;
+        request.query = Some(group.query());
+        self.interpret(
+            namespace.as_deref(),
+            self.gateway.call(priority, &request).await,
+        )
+    }
+
     /// A namespace that no listing has shown is tried by its name, which is usually its `HttpName`.
     /// Listings lag, and their rate is low.
     fn discovery(
@@ -121,6 +139,7 @@ impl Access {
             owner: namespace
                 .as_ref()
                 .and_then(|namespace| namespace.owner.clone()),
+            query: None,
         };
         Ok((namespace, request))
     }

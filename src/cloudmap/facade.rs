@@ -1,11 +1,11 @@
 //! Cloud Map as the exporter and the importer see it, for one term as the leader.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{Instrument, info, info_span, warn};
 
 use super::access::Access;
@@ -13,16 +13,17 @@ use super::catalog::{Provisioner, ProvisionerSettings};
 use super::client::{Error, Operation};
 use super::feed::{Announcer, FeedReader};
 use super::gauges;
-use super::read::{Listener, Lister, Polling, Resync, ServiceReader, sweep};
+use super::read::{Listener, Lister, PageReader, Polling, Resync, ServiceReader, Views, sweep};
 use super::settings::Settings;
 use super::write::{Publisher, WriteContext, delete_empty_services, record_joined_namespaces};
 use crate::model::export::settings::LastPublished;
 use crate::model::export::{Claim, IdConflict, Progress};
+use crate::model::format::beacon::Beacon;
 use crate::model::policy::{ClusterPolicy, ClusterTraffic};
 use crate::model::spec::Spec;
 use crate::model::view::View;
 use crate::model::{
-    CurrentOrigin, Identity, LocalExport, MAX_LAG, Origin, Priority, ServiceKey, Source,
+    CurrentOrigin, Identity, LocalExport, Location, Origin, Priority, ServiceKey, Source,
 };
 
 /// How long [`CloudMap::leave`] waits for services that fail while Cloud Map works.
@@ -35,6 +36,7 @@ pub struct CloudMap {
     feed: Arc<FeedReader>,
     announcer: Arc<Announcer>,
     reader: Arc<ServiceReader>,
+    views: Views,
     polling: Arc<Polling>,
     lister: Lister,
     writes: Arc<WriteContext>,
@@ -68,6 +70,20 @@ impl CloudMap {
             settings.clone(),
             feed.clone(),
         ));
+        let pages = Arc::new(PageReader::new(
+            access.clone(),
+            settings.clone(),
+            feed.clone(),
+            reader.clone(),
+        ));
+        let views = Views {
+            access: access.clone(),
+            settings: settings.clone(),
+            provisioner: provisioner.clone(),
+            services: reader.clone(),
+            pages: pages.clone(),
+            start: Mutex::default(),
+        };
         let polling = Arc::new(Polling::new(
             settings.clone(),
             reader.clone(),
@@ -85,6 +101,8 @@ impl CloudMap {
             access.clone(),
             settings.clone(),
             reader.clone(),
+            pages,
+            feed.clone(),
             provisioner.clone(),
             announcer.clone(),
         ));
@@ -96,6 +114,7 @@ impl CloudMap {
             feed,
             announcer,
             reader,
+            views,
             polling,
             lister,
             writes,
@@ -121,13 +140,16 @@ impl CloudMap {
                 tokio::join!(
                     biased;
                     self.provisioner.run(),
-                    self.announcer.run().instrument(info_span!("beacon")),
+                    // It decides on the format before the first beacon is written.
                     self.publisher.run().instrument(info_span!("publisher")),
+                    self.announcer.run().instrument(info_span!("beacon")),
                     cleanup.instrument(info_span!("cleanup")),
                     joined.instrument(info_span!("joined_namespaces")),
                 );
             }
         };
+        let pages = &self.views.pages;
+        let on_beacons = |beacons: &[Beacon]| pages.on_beacons(beacons);
         let resync = Resync {
             access,
             reader,
@@ -137,14 +159,16 @@ impl CloudMap {
         tokio::join!(
             biased;
             access.namespaces.run(),
-            self.feed.run(&**reader).instrument(info_span!("feed")),
+            self.feed.run(&**reader, &on_beacons).instrument(info_span!("feed")),
             reader.run().instrument(info_span!("reader")),
+            pages.run().instrument(info_span!("pages")),
+            self.views.follow_start(),
             writing,
             lister.run(&self.provisioner).instrument(info_span!("listing")),
             sweep(reader).instrument(info_span!("sweep")),
             resync.run().instrument(info_span!("resync")),
             polling.run(access.gateway.metrics()).instrument(info_span!("polling")),
-            gauges::keep_current(&self.writes, &self.feed).instrument(info_span!("gauges")),
+            gauges::keep_current(&self.writes, &self.publisher).instrument(info_span!("gauges")),
         );
     }
 
@@ -164,12 +188,12 @@ impl CloudMap {
 
     /// Every service that is known.
     pub fn keys(&self) -> Vec<ServiceKey> {
-        self.reader.index().keys()
+        self.views.keys()
     }
 
     /// `None` if the service is not in the cache. It is then read, and listeners are called.
     pub fn view_or_request(&self, key: &ServiceKey) -> Option<Arc<View>> {
-        self.reader.view_or_request(key)
+        self.views.get(key)
     }
 
     /// Why the service cannot be read, once that has lasted a few seconds.
@@ -181,6 +205,13 @@ impl CloudMap {
         self.reader.read_unless_failing(key, Priority::First, at);
     }
 
+    /// Reads the service's instances soon, if it is known to have had any.
+    pub fn refresh(&self, key: &ServiceKey) {
+        if self.reader.index().get(key).is_some() {
+            self.read_at(key, Instant::now());
+        }
+    }
+
     /// Looks for services that the feed has not announced.
     pub fn list_soon(&self) {
         self.lister.list_soon();
@@ -189,6 +220,7 @@ impl CloudMap {
     /// Whether everything that existed at the start has been read.
     pub fn has_read_all(&self) -> bool {
         self.provisioner.is_first_listing_done()
+            && self.views.is_started()
             && self
                 .reader
                 .index()
@@ -200,19 +232,7 @@ impl CloudMap {
     /// Makes Cloud Map hold `wanted` for this cluster, or nothing. Listeners are called when the
     /// progress changes.
     pub fn publish(&self, key: &ServiceKey, wanted: Option<LocalExport>) -> Progress {
-        let view = self.view_or_request(key);
-        let Some(view) = view.filter(|_| self.feed.claim() != Claim::Unknown) else {
-            let error = self.read_error(key);
-            return error.map_or(Progress::Underway, |error| {
-                Progress::ReadsFailing(error.to_string())
-            });
-        };
-        // An earlier leader's last registrations may not show yet.
-        if wanted.is_none() && view.within_startup_lag() {
-            self.reader
-                .index()
-                .recheck_at(key, Instant::from_std(view.first_read) + MAX_LAG);
-        }
+        let is_read = self.view_or_request(key).is_some();
         match &wanted {
             Some(export) => self
                 .last_specs
@@ -220,13 +240,24 @@ impl CloudMap {
                 .insert(key.clone(), export.spec.clone()),
             None => self.last_specs.lock().remove(key),
         };
-        self.publisher.publish(key, wanted, &view)
+        self.publisher.publish(key, wanted, is_read)
+    }
+
+    /// Names the services that an earlier leader may have exported. No page is written until each
+    /// has been published or kept, since a page withdraws whatever it lacks.
+    pub fn expect(&self, keys: impl IntoIterator<Item = ServiceKey>) {
+        self.publisher.expect(keys.into_iter().collect());
+    }
+
+    /// What the service should export cannot be told, so it stays as it is.
+    pub fn keep(&self, key: &ServiceKey) {
+        self.publisher.keep(key);
     }
 
     /// `None` until the service and the feed have been read.
     pub(crate) fn last_published(&self, key: &ServiceKey) -> Option<LastPublished> {
-        let view = self.reader.cache().view(key);
-        let view = view.filter(|_| self.feed.claim() != Claim::Unknown)?;
+        let is_read = self.feed.claim() != Claim::Unknown && self.views.pages.lock().has_read_own();
+        let view = self.view_or_request(key).filter(|_| is_read)?;
         let own = self.identity().source();
         let stored = || {
             let share = view.present().find(|share| share.source == own)?;
@@ -289,22 +320,27 @@ impl CloudMap {
         let Access {
             namespaces, layout, ..
         } = &*self.access;
-        let namespace = namespaces
-            .lookup(&layout.locate(key).namespace)
-            .ok()
+        let account = |location: &Location| {
+            let namespace = namespaces.lookup(&location.namespace).ok().flatten()?;
+            namespace.account().map(String::from)
+        };
+        let pages_account = self
+            .views
+            .uses_pages()
+            .then(|| account(self.feed.location()))
             .flatten();
         let origin = Origin {
             clusterset: self.settings.identity.clusterset.to_string(),
             region: self.settings.region.clone(),
             layout: layout.to_string(),
-            account: namespace.and_then(|namespace| namespace.account().map(Into::into)),
+            account: account(&layout.locate(key)).or_else(|| pages_account.clone()),
         };
         CurrentOrigin {
-            accounts: origin
-                .account
+            accounts: account(&layout.locate(key))
                 .is_none()
                 .then(|| namespaces.accounts())
                 .flatten(),
+            pages_account,
             origin,
         }
     }
@@ -318,10 +354,11 @@ impl CloudMap {
         if !self.settings.mode.exports() {
             return;
         }
+        self.publisher.begin_leaving();
         let mut stuck_for = Duration::ZERO;
         let failed = loop {
             let (mut underway, mut failed) = (false, Vec::new());
-            for key in self.keys() {
+            for key in BTreeSet::from_iter([self.keys(), self.publisher.paged()].concat()) {
                 match self.publish(&key, None) {
                     Progress::Done => {}
                     Progress::Underway => underway = true,
@@ -353,6 +390,7 @@ impl CloudMap {
         }
         if !may_hold_instances {
             self.announcer.retire().await;
+            let _ = timeout(LEAVE_TIMEOUT, self.publisher.pages_removed()).await;
         }
     }
 

@@ -6,15 +6,16 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::client::Operation;
-use super::feed::FeedReader;
-use super::write::WriteContext;
+use super::write::{Publisher, WriteContext};
 use crate::model::Layout;
 
 /// Runs until dropped.
-pub(crate) async fn keep_current(context: &WriteContext, feed: &FeedReader) {
+pub(crate) async fn keep_current(context: &WriteContext, publisher: &Publisher) {
     loop {
         update(context);
-        feed.update_gauges();
+        context.feed.update_gauges();
+        let pending = &context.access.gateway.metrics().pending_writes;
+        pending.set(publisher.pending_writes() as i64);
         sleep(Duration::from_secs(1)).await;
     }
 }
@@ -23,7 +24,8 @@ fn update(
     WriteContext {
         access,
         reader,
-        desired,
+        pages,
+        feed,
         ..
     }: &WriteContext,
 ) {
@@ -38,7 +40,6 @@ fn update(
         .queue_depth
         .with_label_values(&["read"])
         .set(reader.backlog() as i64);
-    metrics.pending_writes.set(desired.pending_writes() as i64);
 
     let services = reader.index().all();
     let mut instances: BTreeMap<&str, usize> = BTreeMap::new();
@@ -48,6 +49,9 @@ fn update(
             Layout::Single(namespace) => namespace,
         };
         *instances.entry(namespace).or_default() += state.total;
+    }
+    if let paged @ 1.. = pages.update_gauges() {
+        *instances.entry(&feed.location().namespace).or_default() += paged;
     }
     metrics.cloud_map_instances.reset();
     for (namespace, count) in instances {

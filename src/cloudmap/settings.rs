@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::client::wire;
+use crate::model::format::Format;
 use crate::model::{Identity, Mode, ServiceKey, Source};
 use crate::tasks::WallClock;
 
@@ -10,6 +11,7 @@ pub struct Settings {
     pub identity: Identity,
     pub mode: Mode,
     pub region: String,
+    pub format: Format,
     pub change_feed: bool,
     pub poll_interval: Duration,
     pub cluster_ttl: Duration,

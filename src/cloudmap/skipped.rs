@@ -29,6 +29,12 @@ impl Skipped {
                 Flaw::Spec => {
                     "a record's MCS_SPEC is damaged or of a later format, so only its plain attributes count"
                 }
+                Flaw::Page => {
+                    "a page is damaged, so its range keeps what it had until its cluster writes it again"
+                }
+                Flaw::PageVersion => {
+                    "a page is of a later release, so its range keeps what it had. Upgrade this controller"
+                }
                 _ => "skipped a Cloud Map record that is not valid. Correct or deregister it",
             };
             warn!(service, instance = id, reason = flaw.as_str(), "{what}");

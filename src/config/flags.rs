@@ -9,6 +9,7 @@ use tracing::level_filters::LevelFilter;
 use super::integrations::IntegrationFlags;
 use super::values;
 use crate::cloudmap::RateOverride;
+use crate::model::format::Format;
 use crate::model::policy::{Preference, Weight};
 use crate::model::{ClusterId, ClustersetId, KeyPattern, LabelSelector, Mode};
 use crate::telemetry::logs::LogFormat;
@@ -165,6 +166,14 @@ pub struct ControllerFlags {
     /// What a zone's name means in this account, such as us-west-2a=usw2-az1. Repeatable
     #[arg(long, env = "CLOUDMAP_MCS_ZONE_ID", value_name = "NAME=ID", value_delimiter = ',', value_parser = values::zone_id)]
     pub zone_id: Vec<(String, String)>,
+    /// How this cluster stores its exports. packed needs the change feed. Importers read both
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_CLOUD_MAP_FORMAT",
+        value_name = "FORMAT",
+        default_value = "instances"
+    )]
+    pub cloud_map_format: Format,
     /// off polls instead, and takes this cluster's beacon away
     #[arg(long, env = "CLOUDMAP_MCS_CHANGE_FEED", default_value = "on")]
     pub change_feed: Switch,
@@ -233,6 +242,17 @@ pub struct ControllerFlags {
     pub health_probe_bind_address: BindAddress,
     #[command(flatten)]
     pub integrations: IntegrationFlags,
+}
+
+impl ControllerFlags {
+    /// Why these flags cannot go together, if they cannot.
+    pub(crate) fn conflict(&self) -> Option<&'static str> {
+        let writes_pages = self.cloud_map_format == Format::Packed && self.mode.exports();
+        (writes_pages && self.change_feed == Switch::Off).then_some(
+            "--cloud-map-format=packed cannot be used with --change-feed=off, since the feed tells other clusters of \
+             the pages. Turn the feed on, or export with --cloud-map-format=instances",
+        )
+    }
 }
 
 #[derive(Args, Clone, Debug)]

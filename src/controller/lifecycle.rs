@@ -223,6 +223,7 @@ impl<'a> Controller<'a> {
             identity: identity.clone(),
             mode: flags.mode,
             region: connections.region.clone(),
+            format: flags.cloud_map_format,
             change_feed: flags.change_feed == Switch::On,
             poll_interval: flags.poll_interval,
             cluster_ttl: flags.cluster_ttl,

@@ -72,6 +72,14 @@ impl Reconciler for Exporter {
     }
 
     async fn reconcile(&self, key: &ServiceKey) -> Outcome {
+        // One export that cannot be reconciled must not hold up the pages of all others.
+        let outcome = self.export(key).await;
+        outcome.inspect_err(|_| self.context.cloud_map.keep(key))
+    }
+}
+
+impl Exporter {
+    async fn export(&self, key: &ServiceKey) -> Outcome {
         let Context {
             local,
             cloud_map,
@@ -110,6 +118,7 @@ impl Reconciler for Exporter {
                 Some(local)
             }
             ExportState::Valid(_) | ExportState::Unknown => {
+                cloud_map.keep(key);
                 return Ok(Some(PROGRESS_CHECK_INTERVAL));
             }
             ExportState::Invalid(_) | ExportState::Absent => None,
@@ -143,15 +152,21 @@ impl Reconciler for Exporter {
         }
         Ok(lifecycle::requeue_after(&progress, export.deleting))
     }
-}
 
-impl Exporter {
     /// Call this before the importer runs, which replaces the traces of the AWS controller.
     pub(crate) fn new(context: Context) -> Self {
         if !context.local.caches.export.aws_slices.is_empty() {
             context.cloud_map.adopt();
         }
         context.cloud_map.set_policy(context.local.policy());
+        let exports = &context.local.caches.export.exports;
+        let was_exported = |key: &ServiceKey| {
+            let export = exports.get(key).filter(|_| key.is_valid());
+            export.is_some_and(|export| export.has_finalizer() || !export.conditions.is_empty())
+        };
+        context
+            .cloud_map
+            .expect(exports.keys(None).into_iter().filter(was_exported));
         Self {
             writer: Writer::new(context.clone()),
             predecessor: PredecessorCheck::default(),
@@ -188,6 +203,7 @@ impl Exporter {
             return Progress::Done;
         }
         if let Some(why) = local.frozen(key, &cloud_map.origin(key)) {
+            cloud_map.keep(key);
             return Progress::Failed(why);
         }
         match cloud_map

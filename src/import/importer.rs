@@ -166,7 +166,7 @@ impl Importer {
         for key in cloud_map.keys() {
             if key.namespace() == name && local.caches.import.imports.get(&key).is_none() {
                 // It was of no interest, so it was not polled.
-                cloud_map.read_at(&key, Instant::now());
+                cloud_map.refresh(&key);
                 keys.push(key);
             }
         }

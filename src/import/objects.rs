@@ -293,6 +293,7 @@ pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
                     marks::STAMP,
                     (write.stamp > 0).then(|| write.stamp.to_string()),
                 ),
+                (marks::PAGES, write.pages.as_ref().map(ToString::to_string)),
                 (marks::STALE, content.stale.then(|| "true".into())),
                 (marks::WITHHELD, Reason::encode(withheld)),
             ]),
@@ -309,7 +310,10 @@ pub(crate) fn slice_patch(slice: &EndpointSlice) -> MergePatch<&EndpointSlice> {
     MergePatch::of(slice)
         .removing(LABELS, [marks::SOURCE_CLUSTER, marks::HEADLESS])
         .removing(LABELS, [marks::MCS_SERVICE, marks::PER_CLUSTER_OF])
-        .removing(ANNOTATIONS, [marks::STAMP, marks::STALE, marks::WITHHELD])
+        .removing(
+            ANNOTATIONS,
+            [marks::STAMP, marks::PAGES, marks::STALE, marks::WITHHELD],
+        )
 }
 
 #[cfg(test)]

@@ -12,7 +12,8 @@ use super::services::DerivedServices;
 use super::traffic::TrafficState;
 use crate::api::ServiceType;
 use crate::cluster::ExportState;
-use crate::model::import::goal::{Goal, ImportInputs, Policy, goal, is_behind};
+use crate::model::import::freshness::pages::record_deletions;
+use crate::model::import::goal::{Goal, ImportInputs, Policy, awaited_pages, goal, is_behind};
 use crate::model::import::lifecycle::{self, READ_CHECK_INTERVAL, Unexported, WindDown, only_ours};
 use crate::model::import::objects::{Existing, Manager};
 use crate::model::import::optional_fields::without_foreign_values;
@@ -144,7 +145,8 @@ impl Planner {
             cloud_map.read_at(key, Instant::now() + READ_CHECK_INTERVAL);
             Some(READ_CHECK_INTERVAL * 2)
         } else {
-            None
+            // Pages that catch up without a change cause no reconcile.
+            (!awaited_pages(&inputs, &existing).is_empty()).then_some(READ_CHECK_INTERVAL * 2)
         };
 
         let policy = Policy {
@@ -158,15 +160,15 @@ impl Planner {
             history: &last.history,
             now: Instant::now().into_std(),
         };
-        match (
+        let mut decision = match (
             goal(&inputs, &existing, &self.settings.metadata_filter, &policy),
-            view,
+            &view,
         ) {
             (goal, _) if foreign => {
                 if matches!(goal, Goal::Import(_)) {
                     self.foreign.lock().insert(key.clone());
                 }
-                Decision::of(remove_all(&only_ours(existing)), read_check)
+                return Decision::of(remove_all(&only_ours(existing)), read_check);
             }
             (Goal::Import(desired), _) => {
                 self.traffic.keep(key, &desired.steering);
@@ -181,10 +183,14 @@ impl Planner {
                 decision
             }
             (Goal::Nothing, Some(view)) if !existing.is_empty() => {
-                self.wind_down(key, &existing, &view, unexported_since)
+                self.wind_down(key, &existing, view, unexported_since)
             }
             (Goal::Nothing | Goal::Wait, _) => Decision::of(Vec::new(), read_check),
+        };
+        if let Some(view) = &view {
+            decision.steps = record_deletions(decision.steps, view, &existing);
         }
+        decision
     }
 
     fn plan_import(

@@ -83,5 +83,6 @@ pub(crate) fn export(ready: &[u8], unready: &[u8]) -> LocalExport {
         targets: ready.chain(unready).collect(),
         left_out: None,
         copied_by: None,
+        needs_instances: false,
     }
 }

@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::names::short_hash;
-use super::{ClustersetId, ServiceKey, is_dns_label};
+use super::{ClustersetId, ServiceKey, Source, Writer, is_dns_label};
 
 const FEED_NAMESPACE: &str = "cloudmap-mcs.internal";
+const PAGES_PREFIX: &str = "_pages.";
 /// Marks a Cloud Map namespace as ours, and starts the description of a service of ours.
 pub(crate) const NAMESPACE_DESCRIPTION: &str = "Managed by cloudmap-mcs";
 
@@ -74,6 +75,19 @@ impl Layout {
                 namespace: namespace.clone(),
                 service: format!("_feed.{label}").into(),
             },
+        }
+    }
+
+    /// Where a cluster's pages are. No release takes a name with an underscore for an export's.
+    pub fn pages(&self, clusterset: &ClustersetId, source: &Source) -> Location {
+        let uid = match &source.writer {
+            Writer::Uid(uid) => uid,
+            Writer::AwsController | Writer::Unknown => "",
+        };
+        let hash = short_hash([clusterset.as_str(), source.cluster.as_str(), uid]);
+        Location {
+            namespace: self.feed(clusterset).namespace,
+            service: format!("{PAGES_PREFIX}{hash}").into(),
         }
     }
 }

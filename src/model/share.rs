@@ -17,6 +17,8 @@ pub struct LocalExport {
     pub left_out: Option<String>,
     /// A multi-cluster tool whose slices were ignored.
     pub copied_by: Option<Arc<str>>,
+    /// Programs other than this controller read it, so it has instances in either format.
+    pub needs_instances: bool,
 }
 
 /// What Cloud Map holds of one source's export of a service.

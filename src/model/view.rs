@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use super::{MAX_LAG, Share, Source};
+use super::format::pages::Versions;
+use super::{ClusterId, MAX_LAG, Share, Source};
 
 #[derive(Clone, Debug)]
 pub struct View {
@@ -17,9 +18,41 @@ pub struct View {
     pub namespace_missing: bool,
     pub first_read: Instant,
     pub last_read: Instant,
+    /// One for each cluster that has pages, whether or not they hold the service.
+    pub pages: Vec<PagesOf>,
+    /// A cluster that has none may only have been missing from the reads so far.
+    pub pages_unknown: bool,
+}
+
+/// How current a cluster's pages are, where the service's keys lie.
+#[derive(Clone, Debug)]
+pub struct PagesOf {
+    pub cluster: ClusterId,
+    pub known: Versions,
+    /// For the import to record. Absent if the cluster's instances count instead.
+    pub written: Option<Versions>,
+    /// Higher versions are mistakes.
+    pub horizon: u64,
+    /// No newer pages are to be waited for.
+    pub is_final: bool,
 }
 
 impl View {
+    /// Of a service without instances.
+    pub fn empty(first_read: Instant, last_read: Instant) -> Self {
+        Self {
+            shares: Vec::new(),
+            total: 0,
+            foreign: 0,
+            expecting: false,
+            namespace_missing: false,
+            first_read,
+            last_read,
+            pages: Vec::new(),
+            pages_unknown: false,
+        }
+    }
+
     /// The shares that have instances.
     pub fn present(&self) -> impl Iterator<Item = &Share> {
         self.shares.iter().filter(|share| share.instances > 0)

@@ -120,8 +120,12 @@ metrics! {
     peer_stale: IntGaugeVec, ["peer"], "1 while another cluster counts as lost.";
     peer_drained: IntGaugeVec, ["peer"], "1 while another cluster is drained.";
     peer_weight: IntGaugeVec, ["peer"], "Another cluster's weight, from 0 to 100.";
-
     peer_blind: IntGaugeVec, ["peer"], "1 while another cluster says that it cannot see its API server.";
+    peer_needs_instances: IntGaugeVec, ["peer"], "1 for each cluster that may be unable to read pages, so that this one writes instances too.";
+    pages: IntGauge, [], "Instances that this cluster's pages take; 0 in the instances format.";
+    peer_pages_behind_seconds: GaugeVec, ["peer"], "For how long reads of another cluster's pages have neither matched its beacon nor advanced.";
+    peer_pages_unreadable: IntGaugeVec, ["peer"], "A cluster's pages that are damaged or of a later release. Their ranges keep what they had.";
+
     kubernetes_requests_total: IntCounterVec, ["verb", "code"], "Requests to the API server by verb and HTTP status; the code is `error` where no answer came.";
     kubernetes_request_duration_seconds: HistogramVec, ["verb"], "Duration of one request to the API server, watches excepted.";
     kubernetes_cache_stale: IntGaugeVec, ["kind"], "1 while the cached objects of a kind may be over 60 s behind the API server.";

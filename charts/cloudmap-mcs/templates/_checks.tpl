@@ -100,6 +100,9 @@
 {{- if and $v.cloudMap.externalId (not $v.cloudMap.roleArn) }}
   {{- $mistakes = append $mistakes "cloudMap.externalId needs cloudMap.roleArn" }}
 {{- end }}
+{{- if and (eq (toString $v.cloudMap.format) "packed") (eq (toString $v.changeFeed) "false") (ne (toString $v.mode) "import") }}
+  {{- $mistakes = append $mistakes "cloudMap.format=packed needs the change feed: set changeFeed=true, or cloudMap.format=instances" }}
+{{- end }}
 {{- if eq (int $v.metrics.port) (int $v.probes.port) }}
   {{- $mistakes = append $mistakes "metrics.port and probes.port must differ" }}
 {{- end }}

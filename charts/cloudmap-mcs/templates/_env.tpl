@@ -7,6 +7,7 @@
   "CLOUDMAP_MCS_CLUSTERSET_ID" $v.clustersetId
   "CLOUDMAP_MCS_CLOUD_MAP_REGION" $v.cloudMap.region
   "CLOUDMAP_MCS_CLOUD_MAP_NAMESPACE" $v.cloudMap.namespace
+  "CLOUDMAP_MCS_CLOUD_MAP_FORMAT" $v.cloudMap.format
   "CLOUDMAP_MCS_PREFER_NAMESPACE" $v.cloudMap.preferNamespaces
   "CLOUDMAP_MCS_CREATE_NAMESPACES" $v.cloudMap.createNamespaces
   "CLOUDMAP_MCS_CLOUD_MAP_TAG" $v.cloudMap.tags

@@ -166,6 +166,7 @@ impl Sdk {
                     .namespace_name(&call.http_name)
                     .service_name(&call.service)
                     .set_owner_account(call.owner.clone())
+                    .set_query_parameters(call.query.clone().map(|pair| [pair].into()))
                     .health_status(HealthStatusFilter::All)
                     .max_results(MAX_INSTANCES as i32),
                 instances

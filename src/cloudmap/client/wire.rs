@@ -92,8 +92,8 @@ calls! {
     DeleteNamespace { namespace: String } -> Accepted;
     DeleteService { service: String } -> ();
     DeregisterInstance { service: String, id: String } -> Accepted;
-    /// Asks for up to 1,000 instances, whatever their health.
-    DiscoverInstances { http_name: String, service: String, owner: Option<String> } -> Instances;
+    /// Asks for up to 1,000 instances, whatever their health. `query` is an attribute that they must have.
+    DiscoverInstances { http_name: String, service: String, owner: Option<String>, query: Option<(String, String)> } -> Instances;
     GetNamespace { namespace: String } -> Namespace;
     GetOperation { id: String, owner: Option<String> } -> OperationProgress;
     GetService { service: String } -> ServiceDetails;

@@ -17,6 +17,7 @@ use crate::cloudmap::client::{Error, ErrorKind, Operation};
 use crate::cloudmap::settings::Settings;
 use crate::model::export::Claim;
 use crate::model::format::beacon::{Beacon, interval_for, set_written};
+use crate::model::format::pages::PageIndex;
 use crate::model::format::{Announcement, ChangeLog, NamespaceFilter, Tag};
 use crate::model::peers::{FeedRead, OwnBeacons};
 use crate::model::policy::{ClusterPolicy, ClusterTraffic};
@@ -90,6 +91,11 @@ impl Announcer {
     pub(crate) fn last_traffic(&self) -> Option<ClusterTraffic> {
         let sent = self.last_sent.lock().as_ref().map(|(_, b)| b.traffic());
         sent.or_else(|| self.feed.own_traffic())
+    }
+
+    pub(crate) fn set_pages(&self, pages: Option<PageIndex>) {
+        self.notices.lock().pages = Some(pages);
+        self.changed.notify_one();
     }
 
     pub(crate) fn set_blind(&self, blind: bool) {
@@ -247,6 +253,10 @@ impl Announcer {
             brief: None,
             blind: false,
             full: Vec::new(),
+            reads_pages: true,
+            pages: previous
+                .as_ref()
+                .and_then(|(_, previous)| previous.pages.clone()),
             changes: Vec::new(),
         };
         let mut id = previous
@@ -327,11 +337,10 @@ impl Announcer {
                     beacon.blind,
                 )
             };
-            let shown = self
-                .feed
-                .own_beacons()
-                .latest
-                .is_some_and(|(_, seen)| news(&seen) == news(beacon));
+            let shown = self.feed.own_beacons().latest.is_some_and(|(_, seen)| {
+                news(&seen) == news(beacon)
+                    && !PageIndex::has_news(beacon.pages.as_ref(), seen.pages.as_ref())
+            });
             if !shown || deadline >= written + beacon.interval {
                 return;
             }

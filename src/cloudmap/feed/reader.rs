@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{error, info, warn};
 
 use crate::cloudmap::access::{Access, Discovered};
@@ -13,6 +13,7 @@ use crate::cloudmap::client::{Error, Operation};
 use crate::cloudmap::settings::Settings;
 use crate::cloudmap::skipped::Skipped;
 use crate::model::export::{Claim, Replace, explain_duplicate};
+use crate::model::format::beacon::Beacon;
 use crate::model::format::{FeedTrust, NamespaceFilter, Tag};
 use crate::model::peers::{FeedRead, News, OwnBeacons, Peers};
 use crate::model::policy::ClusterTraffic;
@@ -25,6 +26,9 @@ const RETRY: Backoff = Backoff::from_millis(1000, 4000);
 const UNAVAILABLE_AFTER: Duration = Duration::from_secs(8);
 /// Other reads wait no longer than this for the feed's first.
 const HEAD_START: Duration = Duration::from_secs(3);
+const AFTER_A_DENIAL: Duration = Duration::from_secs(600);
+
+type OnBeacons<'a> = &'a (dyn Fn(&[Beacon]) + Sync);
 
 /// The reader of services, as the feed sees it.
 pub(crate) trait FeedListener: Sync {
@@ -217,11 +221,11 @@ impl FeedReader {
         }
     }
 
-    /// Runs until dropped, unless the feed is off.
-    pub(crate) async fn run(&self, listener: &impl FeedListener) {
+    /// Runs until dropped. `on_beacons` is called with each read, also while the feed is off.
+    pub(crate) async fn run(&self, listener: &impl FeedListener, on_beacons: OnBeacons<'_>) {
         self.access.namespaces.first_listed().await;
         if !self.settings.change_feed {
-            return;
+            return self.poll_beacons(on_beacons).await;
         }
         let (mut failures, mut last_success) = (0, Instant::now());
         loop {
@@ -230,10 +234,14 @@ impl FeedReader {
                 .admit(Operation::DiscoverInstances, Priority::Feed)
                 .await;
             let began = Instant::now();
-            match self.access.discover_once(&self.location, permit).await {
+            match self
+                .access
+                .discover_once(&self.location, None, permit)
+                .await
+            {
                 Ok(discovered) => {
                     (failures, last_success) = (0, Instant::now());
-                    self.take_in(&discovered, listener);
+                    self.take_in(&discovered, listener, on_beacons);
                 }
                 Err(error) => {
                     failures += 1;
@@ -243,6 +251,24 @@ impl FeedReader {
                 }
             }
             sleep_until(began + PERIOD.max(RETRY.after(failures))).await;
+        }
+    }
+
+    /// Without the feed, beacons still lead to their clusters' pages.
+    async fn poll_beacons(&self, on_beacons: OnBeacons<'_>) {
+        loop {
+            let pause = match self.access.discover(&self.location, Priority::Feed).await {
+                Ok(found) => {
+                    on_beacons(
+                        &FeedRead::decode(&found.instances, &self.settings.identity).beacons,
+                    );
+                    self.settings.poll_interval
+                }
+                // The feed may be off because this role is not allowed to read it.
+                Err(error) if error.is_permission_denied() => AFTER_A_DENIAL,
+                Err(_) => self.settings.poll_interval,
+            };
+            sleep(pause).await;
         }
     }
 
@@ -257,7 +283,12 @@ impl FeedReader {
         }
     }
 
-    fn take_in(&self, discovered: &Discovered, listener: &impl FeedListener) {
+    fn take_in(
+        &self,
+        discovered: &Discovered,
+        listener: &impl FeedListener,
+        on_beacons: OnBeacons,
+    ) {
         let identity = &self.settings.identity;
         let FeedRead {
             own,
@@ -278,7 +309,9 @@ impl FeedReader {
         });
         let stored_claim = own.latest.iter().map(|(_, beacon)| beacon.claimed);
         state.claimed = stored_claim.chain(state.claimed).min();
-        let news = state.peers.observe(beacons, Instant::now().into_std());
+        let news = state
+            .peers
+            .observe(beacons.clone(), Instant::now().into_std());
         let replaced_before = own
             .latest
             .as_ref()
@@ -306,6 +339,7 @@ impl FeedReader {
         }
         drop(state);
         listener.on_news(news);
+        on_beacons(&beacons);
         self.own.send_replace(Some(own));
         self.set_claim(claim, listener);
     }

@@ -108,8 +108,7 @@ impl InstanceCache {
                 foreign: read.foreign(),
                 expecting: entry.reader.is_expecting(),
                 namespace_missing,
-                first_read,
-                last_read: context.began,
+                ..View::empty(first_read, context.began)
             };
             outcome.changed |= entry.set_view(view, status_of);
             outcome

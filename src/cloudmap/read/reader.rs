@@ -198,7 +198,7 @@ impl ServiceReader {
         let (key, began) = (&job.key, Instant::now());
         self.index.record_attempt(key);
         let location = self.access.layout.locate(key);
-        let is_news = match self.access.discover_once(&location, permit).await {
+        let is_news = match self.access.discover_once(&location, None, permit).await {
             Ok(discovered) => self.take_in(key, &discovered, began),
             Err(error) => self.fail(key, &error, priority),
         };

@@ -11,11 +11,11 @@ use tokio::time::Instant;
 use super::desired::DesiredExports;
 use crate::cloudmap::access::Access;
 use crate::cloudmap::catalog::Provisioner;
-use crate::cloudmap::feed::Announcer;
-use crate::cloudmap::read::ServiceReader;
+use crate::cloudmap::feed::{Announcer, FeedReader};
+use crate::cloudmap::read::{PageReader, ServiceReader};
 use crate::cloudmap::settings::Settings;
 use crate::model::export::Stamps;
-use crate::model::format::{Format, Instance, Tag};
+use crate::model::format::{Instance, Tag, pages};
 use crate::model::{ServiceKey, Source};
 
 /// How often all the services of a full namespace together try whether it has room again.
@@ -25,10 +25,11 @@ pub(crate) struct WriteContext {
     pub access: Arc<Access>,
     pub settings: Arc<Settings>,
     pub reader: Arc<ServiceReader>,
+    pub pages: Arc<PageReader>,
+    pub feed: Arc<FeedReader>,
     pub provisioner: Arc<Provisioner>,
     pub announcer: Arc<Announcer>,
     pub desired: DesiredExports,
-    pub format: Format,
     pub id_prefix: String,
     /// The AWS controller's instances under this cluster's id are ours.
     adopted: AtomicBool,
@@ -42,12 +43,13 @@ impl WriteContext {
         access: Arc<Access>,
         settings: Arc<Settings>,
         reader: Arc<ServiceReader>,
+        pages: Arc<PageReader>,
+        feed: Arc<FeedReader>,
         provisioner: Arc<Provisioner>,
         announcer: Arc<Announcer>,
     ) -> Self {
         Self {
             desired: DesiredExports::default(),
-            format: Format::Instances,
             id_prefix: settings.identity.id_prefix(),
             adopted: AtomicBool::new(false),
             stamps: Mutex::new(Stamps::starting_at(settings.stamp_clock.now_millis())),
@@ -55,6 +57,8 @@ impl WriteContext {
             access,
             settings,
             reader,
+            pages,
+            feed,
             provisioner,
             announcer,
         }
@@ -97,6 +101,18 @@ impl WriteContext {
         self.stamps
             .lock()
             .take(stored, self.settings.stamp_clock.now_millis())
+    }
+
+    /// The highest version that can be meant now.
+    pub(crate) fn horizon(&self) -> u64 {
+        pages::horizon(self.settings.stamp_clock.now_millis())
+    }
+
+    /// From now on every stamp is above these, unless they are far in the future.
+    pub(crate) fn outbid(&self, stamps: impl IntoIterator<Item = u64>) {
+        let horizon = self.horizon();
+        let highest = stamps.into_iter().filter(|stamp| *stamp <= horizon).max();
+        self.stamps.lock().pass(highest.unwrap_or(0));
     }
 
     /// Whether an earlier leader wrote it.

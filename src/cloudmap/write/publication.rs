@@ -1,32 +1,58 @@
-//! The task that takes one service into Cloud Map. It only waits and calls: `service_writes`
-//! decides what to send, and takes in the answers.
+//! The task that takes writes into one Cloud Map service. It only waits and calls: its `Writes`
+//! decide what to send, and take in the answers.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::context::WriteContext;
+use super::outbox::{Outbox, Polled, WriteCall};
 use super::retry::Lane;
-use super::service_writes::{ServiceWrites, WriteCall};
 use crate::cloudmap::client::wire::{GetOperation, OperationProgress};
 use crate::cloudmap::client::{Error, Operation, Permit};
+use crate::model::Priority;
 use crate::model::format::Write;
-use crate::model::{MAX_LAG, Priority, ServiceKey};
 use crate::tasks::sleep_until;
 
-/// About how long a read takes, unless Cloud Map is in trouble.
-const READ_TIME: Duration = Duration::from_millis(250);
+/// What a format writes to one Cloud Map service.
+pub(crate) trait Writes<'a> {
+    fn outbox(&mut self) -> &mut Outbox<'a>;
+
+    /// Whether a read has shown instances in the service.
+    fn service_exists(&self) -> bool;
+
+    /// Plans anew, from the latest wish and the latest read.
+    fn plan(&mut self);
+
+    /// Passes the progress on to the exporter, and returns whether the work is done.
+    fn report(&mut self) -> bool;
+
+    /// The priority of the lane's next write, if one may be sent now.
+    fn next(&self, lane: Lane) -> Option<Priority>;
+
+    /// When to plan again, whatever happens.
+    fn next_timer(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Takes the lane's next write, and counts it as sent.
+    fn begin_write(&mut self, lane: Lane) -> Option<(Write, WriteCall)>;
+
+    /// `answer` has the id of the write's operation.
+    fn answered(&mut self, write: &Write, answer: Result<String, Error>);
+
+    fn polled(&mut self, id: &Arc<str>, polled: Polled);
+}
 
 enum Event {
     Woken,
     Located(Result<Arc<str>, Error>),
     Admitted(Lane, Permit),
-    Answered(Box<Write>, Result<Option<String>, Error>),
+    Answered(Box<Write>, Result<String, Error>),
     Polled(Arc<str>, String, Result<OperationProgress, Error>),
 }
 
@@ -56,17 +82,18 @@ impl<'a, T> Wait<'a, T> {
 }
 
 /// Returns once discovery shows what is wanted. `wake` signals a new wish or a new read.
-pub(crate) async fn publish(context: Arc<WriteContext>, key: ServiceKey, wake: Arc<Notify>) {
-    let context = &*context;
-    let (gateway, location) = (&context.access.gateway, &context.access.layout.locate(&key));
-    let mut writes = ServiceWrites::new(context, &key);
-    read_again_if_inherited(context, &key, &wake).await;
+pub(crate) async fn publish<'a>(mut writes: impl Writes<'a>, wake: &Notify) {
+    let (context, location) = (writes.outbox().context, &writes.outbox().location.clone());
+    let gateway = &context.access.gateway;
     let mut calls = FuturesUnordered::new();
     let (mut locating, mut admissions) = (Wait(None), [Wait(None), Wait(None)]);
     writes.plan();
     while !writes.report() {
-        let priorities = Lane::BOTH.map(|lane| writes.priority(lane, calls.len()));
-        let (located, exists) = (writes.is_located(), writes.service_exists());
+        let priorities = Lane::BOTH.map(|lane| {
+            let next = writes.next(lane)?;
+            writes.outbox().admit(lane, next, calls.len())
+        });
+        let (located, exists) = (writes.outbox().service.is_some(), writes.service_exists());
         let most_urgent = priorities.into_iter().flatten().min().filter(|_| !located);
         locating.set(
             most_urgent.map(|priority| priority.max(Priority::Change)),
@@ -83,48 +110,33 @@ pub(crate) async fn publish(context: Arc<WriteContext>, key: ServiceKey, wake: A
                 gateway.admit(lane.operation(), priority).boxed()
             });
         }
-        if let Some((id, operation)) = writes.begin_poll() {
+        if let Some((id, operation)) = writes.outbox().begin_poll() {
             calls.push(poll(context, &location.namespace, id, operation).boxed());
         }
+        let timers = [writes.outbox().next_timer(), writes.next_timer()];
         let [registering, deregistering] = &mut admissions;
         let event = tokio::select! {
             biased;
             () = wake.notified() => Event::Woken,
             Some(event) = calls.next() => event,
-            () = sleep_until(writes.next_timer()) => Event::Woken,
+            () = sleep_until(timers.into_iter().flatten().min()) => Event::Woken,
             service = locating.end() => Event::Located(service),
             permit = deregistering.end() => Event::Admitted(Lane::Deregister, permit),
             permit = registering.end() => Event::Admitted(Lane::Register, permit),
         };
         match event {
             Event::Woken => writes.plan(),
-            Event::Located(service) => writes.located(service),
+            Event::Located(service) => writes.outbox().located(service),
             Event::Admitted(lane, permit) => {
                 let next = writes.begin_write(lane);
                 calls.extend(next.map(|(write, call)| send(context, permit, write, call).boxed()));
             }
             Event::Answered(write, answer) => writes.answered(&write, answer),
-            Event::Polled(id, operation, progress) => writes.polled(&id, &operation, progress),
+            Event::Polled(id, operation, progress) => {
+                let polled = writes.outbox().polled(&id, &operation, progress);
+                writes.polled(&id, polled);
+            }
         }
-    }
-}
-
-/// An earlier leader's instances are not removed until a read is late enough to show that leader's
-/// last writes. If a read made now would be, waiting for it is the quicker way.
-async fn read_again_if_inherited(context: &WriteContext, key: &ServiceKey, on_read: &Notify) {
-    let would_be_late_enough = context.reader.cache().view(key).is_some_and(|view| {
-        view.within_startup_lag() && Instant::from_std(view.first_read).elapsed() >= MAX_LAG
-    });
-    if would_be_late_enough
-        && context
-            .stored(key)
-            .iter()
-            .any(|instance| context.is_inherited(instance))
-    {
-        context
-            .reader
-            .read_at(key, Priority::Change, Instant::now());
-        let _ = timeout(READ_TIME, on_read.notified()).await;
     }
 }
 
@@ -136,7 +148,7 @@ async fn send(context: &WriteContext, permit: Permit, write: Write, call: WriteC
     };
     Event::Answered(
         Box::new(write),
-        answer.map(|accepted| Some(accepted.operation_id)),
+        answer.map(|accepted| accepted.operation_id),
     )
 }
 

@@ -102,9 +102,9 @@ impl RetryState {
         self.lanes[lane as usize].failures > 1
     }
 
-    pub(crate) fn blocks(&self, write: &Write) -> bool {
+    pub(crate) fn blocks(&self, id: &str) -> bool {
         self.instances
-            .get(&write.id)
+            .get(id)
             .is_some_and(|pause| pause.until.is_some())
     }
 
@@ -280,10 +280,10 @@ mod tests {
         let full = Error::answered(Operation::RegisterInstance, "ResourceLimitExceeded", "");
         let mut retries = RetryState::default();
         retries.record_error(Lane::Register, Some(&write), full);
-        assert!(retries.blocks(&write));
+        assert!(retries.blocks(&write.id));
         tokio::time::sleep_until(retries.next_expiry().unwrap()).await;
         retries.expire(&Cleared::default(), None);
-        assert!(!retries.blocks(&write));
+        assert!(!retries.blocks(&write.id));
         assert_eq!(retries.room(), 0);
     }
 }

@@ -13,6 +13,7 @@ use super::fields::{
 };
 use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
 use crate::cluster::Projection;
+use crate::model::format::pages::Versions;
 use crate::model::import::objects::{
     DerivedService, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
     SliceContent, SliceEndpoint,
@@ -200,6 +201,7 @@ impl Projection for ImportedSlice {
             stamp: annotation(slice, marks::STAMP)
                 .and_then(|stamp| stamp.parse().ok())
                 .unwrap_or(0),
+            pages: annotation(slice, marks::PAGES).and_then(Versions::parse),
             intact,
         })
     }

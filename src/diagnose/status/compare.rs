@@ -347,6 +347,7 @@ pub(super) mod tests {
                 .collect(),
             left_out: None,
             copied_by: None,
+            needs_instances: false,
         };
         LocalObjects {
             export: Some((ExportObject::default(), Ok(local_export))),

@@ -155,11 +155,7 @@ mod tests {
             let view = View {
                 total: shares.len(),
                 shares,
-                foreign: 0,
-                expecting: false,
-                namespace_missing: false,
-                first_read: Instant::now(),
-                last_read: Instant::now(),
+                ..View::empty(Instant::now(), Instant::now())
             };
             let found = IdConflict::find(&a.cluster, &claim, &[a.source()], Some(&view));
             assert_eq!(

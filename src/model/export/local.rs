@@ -131,6 +131,8 @@ pub(crate) fn assemble<'a>(
     };
     let mut settings = Settings::new(&export.settings, cluster.last);
     settings.steer(&mut spec, cluster.policy)?;
+    // A typing error must not take instances away from the programs that read them.
+    let needs_instances = settings.optional(marks::FORMAT, instances_format, |_| Some(()))?;
     let mut omissions = Omissions::default();
     omissions.check_spec(&mut spec);
     let metadata_error = make_exportable(&mut spec);
@@ -180,7 +182,15 @@ pub(crate) fn assemble<'a>(
         targets,
         left_out: (!sentences.is_empty()).then(|| sentences.join(". ")),
         copied_by: copied_by.cloned(),
+        needs_instances: needs_instances.is_some(),
     })
+}
+
+fn instances_format(text: &str) -> Result<(), &'static str> {
+    let is_instances = text.trim().eq_ignore_ascii_case("instances");
+    is_instances
+        .then_some(())
+        .ok_or("write instances, or remove the annotation to follow --cloud-map-format")
 }
 
 fn with_zone_ids(

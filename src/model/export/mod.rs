@@ -1,6 +1,7 @@
 //! Decides what this cluster exports, and keeps track of its writes.
 
 pub(crate) mod conditions;
+pub(crate) mod handover;
 pub(crate) mod lifecycle;
 pub(crate) mod local;
 pub(crate) mod omissions;

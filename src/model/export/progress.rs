@@ -9,3 +9,13 @@ pub enum Progress {
     ReadsFailing(String),
     Failed(String),
 }
+
+impl Progress {
+    /// Of an export that is written in two formats.
+    pub(crate) fn and(self, other: Self) -> Self {
+        match (&self, &other) {
+            (Self::Done, _) | (Self::Underway, Self::ReadsFailing(_) | Self::Failed(_)) => other,
+            _ => self,
+        }
+    }
+}

@@ -34,6 +34,11 @@ impl Stamps {
         above.fold(self.last, u64::max)
     }
 
+    /// From now on every stamp is above this one.
+    pub(crate) fn pass(&mut self, stamp: u64) {
+        self.last = self.last.max(stamp);
+    }
+
     /// Whether an earlier leader wrote it.
     pub(crate) fn is_inherited(&self, instance: &Instance) -> bool {
         (1..self.first).contains(&instance.stamp)

@@ -53,6 +53,8 @@ const AWS_KEYS: [&str; 16] = [
 const OUR_PREFIX: &str = "MCS_";
 /// In place of `CLUSTERSET_ID`, to stay out of the AWS controller's queries.
 pub(super) const HIDDEN_CLUSTERSET: &str = "MCS_CLUSTERSET_ID";
+/// Of a beacon or a page: the UID of its cluster's `kube-system`.
+pub(super) const UID: &str = "MCS_UID";
 pub(super) const SPEC: &str = "MCS_SPEC";
 pub(super) const STAMP: &str = "MCS_STAMP";
 pub(super) const PLACEHOLDER: &str = "MCS_PLACEHOLDER";
@@ -75,6 +77,9 @@ pub enum Flaw {
     /// Only the spec is skipped: the plain attributes count.
     Spec,
     Beacon,
+    Page,
+    /// A later release wrote the page.
+    PageVersion,
 }
 
 impl Flaw {
@@ -89,6 +94,8 @@ impl Flaw {
             Self::Size => "size",
             Self::Spec => "spec",
             Self::Beacon => "beacon",
+            Self::Page => "page",
+            Self::PageVersion => "page_version",
         }
     }
 }

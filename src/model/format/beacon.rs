@@ -7,22 +7,24 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 
-use super::attributes::{self, Attributes, Flaw};
+use super::attributes::{self, Attributes, Flaw, UID};
 use super::digest::{Announcement, Digest, Tag};
 use super::namespace_filter::NamespaceFilter;
+use super::pages::PageIndex;
 use crate::model::names::stable_hash;
 use crate::model::policy::{ClusterTraffic, Weight};
-use crate::model::{ClusterId, ClustersetId, ServiceKey, Source, Writer, is_label_value};
+use crate::model::{
+    ClusterId, ClustersetId, Liveness, PeerStatus, ServiceKey, Source, Writer, is_label_value,
+};
 
 const FORMAT: &str = "1";
 /// What remains of an instance's 5,000 characters beside the longest other attributes.
-pub(super) const CHANGES_ROOM: usize = 4000;
+const CHANGES_ROOM: usize = 4000;
 /// The most full namespaces that a beacon names.
 pub(crate) const MAX_FULL: usize = 4;
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(15);
 
 const FORMAT_KEY: &str = "MCS_BEACON";
-const UID: &str = "MCS_UID";
 const CLAIMED: &str = "MCS_CLAIMED";
 const EPOCH: &str = "MCS_EPOCH";
 const HEARTBEAT_KEY: &str = "MCS_HEARTBEAT";
@@ -38,6 +40,8 @@ const CHANGES: &str = "MCS_CHANGES";
 const BRIEF: &str = "MCS_BRIEF";
 const BLIND: &str = "MCS_BLIND";
 const FULL: &str = "MCS_FULL";
+const READS: &str = "MCS_READS";
+const PAGES: &str = "MCS_PAGES";
 const WRITTEN: &str = "MCS_WRITTEN";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +77,10 @@ pub struct Beacon {
     pub blind: bool,
     /// Cloud Map namespaces whose quota has lately refused it an instance.
     pub full: Vec<Tag>,
+    /// Its release can read pages, which 0.1.0 cannot.
+    pub reads_pages: bool,
+    /// Present while its pages count. Without it, its instances do.
+    pub pages: Option<PageIndex>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -126,6 +134,23 @@ impl Beacon {
         }
     }
 
+    pub(crate) fn status(&self, liveness: Liveness) -> PeerStatus {
+        PeerStatus {
+            liveness,
+            drained: self.drained,
+            weight: self.weight,
+        }
+    }
+
+    /// The characters that its changes may take.
+    pub(super) fn changes_room(&self) -> usize {
+        let pages = self
+            .pages
+            .as_ref()
+            .map(|index| PAGES.len() + index.encode().len());
+        CHANGES_ROOM - pages.unwrap_or(0)
+    }
+
     pub fn position(&self) -> (u64, u64) {
         (self.epoch, self.heartbeat)
     }
@@ -176,6 +201,8 @@ impl Beacon {
         }
         attributes.extend(self.blind.then(|| (BLIND.into(), "true".into())));
         attributes.extend((!self.full.is_empty()).then(|| (FULL.into(), Tag::join(&self.full))));
+        attributes.extend(self.reads_pages.then(|| (READS.into(), "pages".into())));
+        attributes.extend((self.pages.as_ref()).map(|index| (PAGES.into(), index.encode())));
         attributes
     }
 
@@ -200,6 +227,8 @@ impl Beacon {
             };
             Some(Self {
                 brief,
+                reads_pages: get(READS).is_some_and(|all| all.split(',').any(|one| one == "pages")),
+                pages: get(PAGES).map(PageIndex::decode),
                 blind: get(BLIND) == Some("true"),
                 full: get(FULL).and_then(Tag::split).unwrap_or_default(),
                 cluster: get(attributes::CLUSTER)?.parse().ok()?,

@@ -2,9 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::beacon::{
-    BRIEF_LENGTH, Beacon, BriefChanges, CHANGES_ROOM, MAX_BRIEF_STAMP, ServiceHash, entry,
-};
+use super::beacon::{BRIEF_LENGTH, Beacon, BriefChanges, MAX_BRIEF_STAMP, ServiceHash, entry};
 use super::digest::Announcement;
 use crate::model::ServiceKey;
 
@@ -72,7 +70,8 @@ impl ChangeLog {
     /// Moves waiting changes into the beacon. They take at most half of its room, so that a reader
     /// who misses one write has no gap. If they do not all fit, they go without their names.
     pub(crate) fn fill(&mut self, beacon: &mut Beacon) {
-        let mut room = CHANGES_ROOM / 2;
+        let whole = beacon.changes_room();
+        let mut room = whole / 2;
         if self.waiting.iter().map(Change::length).sum::<usize>() > room {
             self.waiting
                 .iter_mut()
@@ -85,7 +84,7 @@ impl ChangeLog {
             self.recent.push_back((self.sequence, change));
         }
         let mut used: usize = self.recent.iter().map(|(_, change)| change.length()).sum();
-        while used > CHANGES_ROOM
+        while used > whole
             && let Some((number, change)) = self.recent.pop_front()
         {
             used -= change.length();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::attributes::{self, Attributes};
 use super::instances::record::{self, Record};
+use super::pages::Page;
 use crate::model::{EndpointKey, Identity};
 
 /// Cloud Map's fixed limit for one service.
@@ -42,6 +43,13 @@ impl Instance {
         self.content.as_ref()?.record()
     }
 
+    pub(super) fn page(&self) -> Option<&Arc<Page>> {
+        match self.content.as_ref()? {
+            Content::Page(page) => Some(page),
+            Content::Record(_) => None,
+        }
+    }
+
     /// The endpoints that it holds.
     pub fn keys(&self) -> impl Iterator<Item = EndpointKey> {
         self.content.iter().flat_map(Content::keys)
@@ -52,29 +60,28 @@ impl Instance {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
     Record(Record),
+    Page(Arc<Page>),
 }
 
 impl Content {
     pub(super) fn record(&self) -> Option<&Record> {
         match self {
             Self::Record(record) => Some(record),
+            Self::Page(_) => None,
         }
     }
 
-    /// The endpoints that it holds.
-    pub fn keys(&self) -> impl Iterator<Item = EndpointKey> {
-        match self {
-            Self::Record(record) => std::iter::once(record.key()),
-        }
+    /// The endpoints that it holds. A page stands or falls as a whole, so it names none.
+    pub fn keys(&self) -> impl Iterator<Item = EndpointKey> + use<> {
+        std::iter::once(self.record().and_then(Record::key))
     }
 
     /// Whether a Cloud Map service with DNS records refuses it without padding.
     pub fn needs_dns_padding(&self) -> bool {
-        match self {
-            Self::Record(Record { target, .. }) => target
-                .as_ref()
-                .is_none_or(|target| target.binding.is_none()),
-        }
+        self.record().is_some_and(|record| {
+            let target = record.target.as_ref();
+            target.is_none_or(|target| target.binding.is_none())
+        })
     }
 
     /// Keeps the attributes that others added to `replaced`.
@@ -87,6 +94,7 @@ impl Content {
     ) -> Attributes {
         let mut attributes = match self {
             Self::Record(record) => record::encode(identity, record, stamp),
+            Self::Page(page) => page.encode(identity, stamp),
         };
         if dns_padding {
             record::pad_for_dns(&mut attributes);

@@ -3,6 +3,7 @@
 
 pub(crate) mod attributes;
 pub(crate) mod beacon;
+pub(crate) mod pages;
 
 mod change_log;
 mod digest;
@@ -27,6 +28,7 @@ pub(crate) use instances::record::claimed_source;
 pub(crate) use namespace_filter::NamespaceFilter;
 pub(crate) use plan::{Limits, Owned, Write};
 pub(crate) use read_context::{FeedTrust, Outcome, ReadContext};
-pub(crate) use seam::{Format, Reader};
+pub use seam::Format;
+pub(crate) use seam::{Reader, plan_instances};
 pub(crate) use snapshot::Snapshot;
 pub(crate) use spec_text::make_exportable;

@@ -1,5 +1,6 @@
-//! The seam between formats. Reading turns instances into shares; writing turns the wanted export
-//! and the stored instances into puts and deletes. A new format is a new variant of each enum.
+//! The seam between formats. In both, writing turns wanted exports into puts and deletes of instances,
+//! and reading turns instances into shares. `instances` does so for each service, through this file;
+//! `pages` does so for a whole cluster.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,23 +16,21 @@ use super::snapshot::Snapshot;
 use crate::model::{EndpointKey, LocalExport, Share, Source};
 
 /// The format that this cluster writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// One Cloud Map instance for each address and port, as the AWS controller has it
     Instances,
+    /// The whole cluster in a few instances, which only this controller can read
+    Packed,
 }
 
-impl Format {
-    /// The writes that turn `stored` into `wanted`, which is `None` to withdraw the export.
-    pub(crate) fn plan(
-        self,
-        wanted: Option<&LocalExport>,
-        stored: &[Owned],
-        limits: &Limits,
-    ) -> Plan {
-        match self {
-            Self::Instances => diff::plan(wanted, stored, limits),
-        }
-    }
+/// The writes that turn a service's `stored` into `wanted`, which is `None` to withdraw them.
+pub(crate) fn plan_instances(
+    wanted: Option<&LocalExport>,
+    stored: &[Owned],
+    limits: &Limits,
+) -> Plan {
+    diff::plan(wanted, stored, limits)
 }
 
 /// Combines the successive reads of one Cloud Map service.

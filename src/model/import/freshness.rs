@@ -1,5 +1,7 @@
 //! Whether a new leader's first reads are older than what the last leader wrote into an import.
 
+pub(crate) mod pages;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -69,15 +71,11 @@ mod tests {
         View {
             shares: vec![share(&writer, records, max_stamp)],
             total: 2,
-            foreign: 0,
-            expecting: false,
-            namespace_missing: false,
-            first_read: now,
-            last_read: now,
+            ..View::empty(now, now)
         }
     }
 
-    fn slice(hosts: &[u8], number: u16, stamp: u64) -> ImportedSlice {
+    pub(super) fn slice(hosts: &[u8], number: u16, stamp: u64) -> ImportedSlice {
         let endpoint = |host: &u8| SliceEndpoint {
             endpoint: target(*host, true).endpoint,
             hint: None,
@@ -99,6 +97,7 @@ mod tests {
                 per_cluster: false,
             },
             stamp,
+            pages: None,
             intact: true,
         }
     }

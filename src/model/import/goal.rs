@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::freshness::{may_miss_a_late_write, may_predate};
+use super::freshness::{may_miss_a_late_write, may_predate, pages};
 use super::merge::{Export, Shape, merge};
 use super::objects::{DerivedService, Existing, ImportMetadata, ImportedSlice, Manager};
 use super::plan::DesiredImport;
@@ -74,6 +74,11 @@ fn exports(inputs: &ImportInputs, view: Option<&View>, existing: &Existing) -> V
         });
     let mut exports = Export::remote(remote, |cluster| existing.was_stale(cluster));
     exports.retain(|export| export.is_imported_by(inputs.cluster));
+    for export in &mut exports {
+        export.pages = view
+            .and_then(|view| pages::written(view, &export.cluster))
+            .cloned();
+    }
     if let Some(local) = inputs.local {
         let mut local = Export::local(inputs.cluster, local);
         let own = view.iter().flat_map(|view| &view.shares);
@@ -124,9 +129,26 @@ fn remote_sources(inputs: &ImportInputs, existing: &Existing) -> Vec<(ClusterId,
     sources
 }
 
-/// Whether the view may be older than what an earlier leader made of the import.
+/// The clusters whose pages, as read, may be older than what an earlier leader made of the import.
+pub(crate) fn awaited_pages(inputs: &ImportInputs, existing: &Existing) -> BTreeSet<ClusterId> {
+    let listed = remote_sources(inputs, existing)
+        .into_iter()
+        .map(|(cluster, _)| cluster)
+        .collect();
+    let behind = inputs
+        .view
+        .map(|view| pages::behind(view, existing, &listed));
+    behind.unwrap_or_default()
+}
+
+/// Whether the same may be true of instances.
 pub(crate) fn is_behind(inputs: &ImportInputs, existing: &Existing) -> bool {
-    let sources = remote_sources(inputs, existing);
+    let mut sources = remote_sources(inputs, existing);
+    sources.retain(|(cluster, _)| {
+        !inputs
+            .view
+            .is_some_and(|view| pages::is_paged(view, existing, cluster))
+    });
     let misses_a_late_write = |view: &View, slice: &ImportedSlice| {
         let is_its_source =
             |(cluster, _): &&(ClusterId, u64)| Some(cluster) == slice.content.cluster.as_ref();
@@ -154,16 +176,21 @@ pub(crate) fn goal(
     let view = inputs
         .view
         .filter(|_| inputs.frozen.is_none() && !is_behind(inputs, existing));
-    let unread_clusters: BTreeSet<_> = remote_sources(inputs, existing)
+    let mut unread_clusters: BTreeSet<_> = remote_sources(inputs, existing)
         .into_iter()
         .map(|(cluster, _)| cluster)
         .collect();
-    let exports = exports(inputs, view, existing);
+    let mut exports = exports(inputs, view, existing);
+    if view.is_some() {
+        let awaited = awaited_pages(inputs, existing);
+        exports.retain(|export| export.local || !awaited.contains(&export.cluster));
+        unread_clusters.retain(|cluster| awaited.contains(cluster));
+    }
     let only_local_exports = inputs.reads_failing
         && inputs.frozen.is_none()
         && unread_clusters.is_empty()
         && !exports.is_empty();
-    if view.is_none() && !only_local_exports {
+    if view.is_none() && !only_local_exports || !unread_clusters.is_empty() {
         return keep_remote_endpoints(inputs, existing, &exports, unread_clusters, policy)
             .map_or(Goal::Wait, |desired| Goal::Import(desired.into()));
     }
@@ -193,13 +220,15 @@ pub(crate) fn goal(
         .iter()
         .any(|export| export.spec.traffic.per_cluster_services);
     let addressed = merged.clusters.iter().filter(|_| has_own_services).cloned();
+    let mut metadata = ImportMetadata::new(
+        &merged.labels,
+        &merged.annotations,
+        |key| filter.admits(key),
+        origin,
+    );
+    metadata.annotations.extend(pages::annotation(existing));
     Goal::Import(Box::new(DesiredImport {
-        metadata: ImportMetadata::new(
-            &merged.labels,
-            &merged.annotations,
-            |key| filter.admits(key),
-            origin,
-        ),
+        metadata,
         groups: groups(shape, &routes, zones),
         per_cluster: per_cluster(inputs.name, addressed, shape, &exports, zones),
         steering,
@@ -211,11 +240,11 @@ pub(crate) fn goal(
     }))
 }
 
-/// Keeps the import as it is, and updates only this cluster's own endpoints.
+/// Keeps the import and the endpoints of `unread_clusters` as they are, and updates those of `known`.
 fn keep_remote_endpoints(
     inputs: &ImportInputs,
     existing: &Existing,
-    local: &[Export],
+    known: &[Export],
     unread_clusters: BTreeSet<ClusterId>,
     policy: &Policy,
 ) -> Option<DesiredImport> {
@@ -243,16 +272,19 @@ fn keep_remote_endpoints(
         .slices
         .iter()
         .map(|slice| &slice.content)
-        .any(|content| {
-            let mut reasons = content.endpoints.iter().map(|entry| entry.withheld);
-            content.cluster.as_ref() == Some(inputs.cluster)
-                && reasons.any(|why| why == Some(Reason::NotPreferred))
-        });
+        .filter(|content| {
+            content
+                .endpoints
+                .iter()
+                .any(|entry| entry.withheld == Some(Reason::NotPreferred))
+        })
+        .filter_map(|content| content.cluster.as_ref())
+        .collect();
     let (routes, released) = steer_unread(
         &shape,
-        local,
+        known,
         &remote,
-        gave_way,
+        &gave_way,
         &policy.viewpoint,
         policy.now,
     );
@@ -268,7 +300,7 @@ fn keep_remote_endpoints(
             .filter_map(|status| status.cluster.parse().ok())
             .collect(),
         groups: groups(&shape, &routes, policy.zones),
-        per_cluster: per_cluster(inputs.name, addressed, &shape, local, policy.zones),
+        per_cluster: per_cluster(inputs.name, addressed, &shape, known, policy.zones),
         steering: Steering::default(),
         released,
         shape,

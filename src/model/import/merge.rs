@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::api::ServiceType;
+use crate::model::format::pages::Versions;
 use crate::model::policy::{Preference, Weight};
 use crate::model::spec::{Routing, Spec};
 use crate::model::{
@@ -22,6 +23,8 @@ pub(crate) struct Export {
     pub stale: bool,
     /// The newest write among its instances.
     pub stamp: u64,
+    /// For its slices to record, if it came from pages.
+    pub pages: Option<Versions>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +62,7 @@ impl Export {
             local: true,
             stale: false,
             stamp: 0,
+            pages: None,
         }
     }
 
@@ -152,6 +156,7 @@ impl Export {
             local: false,
             stale: present().any(is_stale),
             stamp: shares.iter().map(|share| share.stamp).max().unwrap_or(0),
+            pages: None,
         })
     }
 }

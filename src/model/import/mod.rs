@@ -1,7 +1,7 @@
 //! Decides what an import's objects should be.
 
 pub(crate) mod capabilities;
-mod freshness;
+pub(crate) mod freshness;
 pub(crate) mod goal;
 pub(crate) mod lifecycle;
 pub(crate) mod merge;

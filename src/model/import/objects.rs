@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::merge::Shape;
 use crate::api::{ServiceImportPort, ServiceImportSpec, ServiceImportStatus, marks};
+use crate::model::format::pages::Versions;
 use crate::model::integrations::service_metadata::ServiceMetadata;
 use crate::model::policy::Reason;
 use crate::model::spec::Routing;
@@ -115,6 +116,8 @@ pub(crate) struct ImportedSlice {
     pub content: SliceContent,
     /// The newest Cloud Map write that the slice reflects. A new stamp alone causes no write.
     pub stamp: u64,
+    /// The same, if it came from pages.
+    pub pages: Option<Versions>,
     /// Nothing outside `content` has been edited.
     pub intact: bool,
 }

@@ -36,8 +36,10 @@ impl fmt::Display for Origin {
 #[derive(Clone, Debug)]
 pub struct CurrentOrigin {
     pub origin: Origin,
-    /// The owners of all namespaces that have been visible; `None` before the first listing.
+    /// If the service has no namespace: the owners of all that have been visible, once listed.
     pub accounts: Option<BTreeSet<String>>,
+    /// The owner of the feed's namespace, if clusters have pages there.
+    pub pages_account: Option<String>,
 }
 
 impl CurrentOrigin {
@@ -49,9 +51,10 @@ impl CurrentOrigin {
             return false;
         };
         let other_account = account != "-"
-            && match (&here.account, &self.accounts) {
-                (Some(owner), _) => owner != account,
-                (None, Some(accounts)) => !accounts.contains(account),
+            && self.pages_account.as_deref() != Some(account)
+            && match (&self.accounts, &here.account) {
+                (Some(accounts), _) => !accounts.contains(account),
+                (None, Some(owner)) => owner != account,
                 (None, None) => false,
             };
         other_account || !here.matches_settings(recorded)
@@ -80,6 +83,7 @@ mod tests {
             account: account.map(Into::into),
         };
         CurrentOrigin {
+            pages_account: None,
             origin,
             accounts: accounts.map(|all| all.iter().map(|a| a.to_string()).collect()),
         }

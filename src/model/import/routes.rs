@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::merge::{Export, Member, Shape};
 use super::objects::SliceEndpoint;
 use crate::api::ServiceType;
+use crate::model::format::pages::Versions;
 use crate::model::policy::Reason;
 use crate::model::{ClusterId, Endpoint, IpFamily, Port, ZoneMap};
 
@@ -20,6 +21,8 @@ pub(crate) struct EndpointGroup {
     pub endpoints: BTreeMap<IpAddr, SliceEndpoint>,
     pub stale: bool,
     pub stamp: u64,
+    /// Present if the endpoints came from pages.
+    pub pages: Option<Versions>,
 }
 
 /// One endpoint at one port of the import.
@@ -110,6 +113,7 @@ pub(crate) fn groups(shape: &Shape, routes: &[Route], zones: &ZoneMap) -> Vec<En
                     endpoints: BTreeMap::new(),
                     stale: export.stale,
                     stamp: export.stamp,
+                    pages: export.pages.clone(),
                 });
             // Of two copies of an address, the ready one sorts last and so stays.
             group

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::objects::{ImportedSlice, SliceContent, SliceEndpoint};
 use super::routes::EndpointGroup;
+use crate::model::format::pages::Versions;
 use crate::model::names::short_hash;
 
 pub(crate) const MAX_ENDPOINTS: usize = 100;
@@ -17,6 +18,7 @@ pub(crate) struct SliceWrite {
     pub uid: Option<Arc<str>>,
     pub content: SliceContent,
     pub stamp: u64,
+    pub pages: Option<Versions>,
 }
 
 #[derive(Debug, Default)]
@@ -80,12 +82,16 @@ pub(crate) fn plan<'a>(
             };
             match old {
                 Some(old) if content.endpoints.is_empty() => plan.obsolete.push(old),
-                Some(old) if old.intact && old.content == content => {}
+                Some(old)
+                    if old.intact
+                        && old.content == content
+                        && old.pages.is_some() == group.pages.is_some() => {}
                 _ => plan.writes.push(SliceWrite {
                     name,
                     uid: old.map(|old| old.uid.clone()),
                     content,
                     stamp: group.stamp,
+                    pages: group.pages.clone(),
                 }),
             }
         }
@@ -118,6 +124,7 @@ pub(crate) fn release(slice: &ImportedSlice) -> SliceWrite {
         uid: Some(slice.uid.clone()),
         content,
         stamp: slice.stamp,
+        pages: slice.pages.clone(),
     }
 }
 

@@ -67,11 +67,7 @@ impl Peer {
             (None, true) => Liveness::Live,
             (None, false) => Liveness::Unproven,
         };
-        PeerStatus {
-            liveness,
-            drained: self.beacon.drained,
-            weight: self.beacon.weight,
-        }
+        self.beacon.status(liveness)
     }
 
     /// For a service that was last read at `read`. A cluster that fell silent after that may have

@@ -2,8 +2,11 @@
 
 mod feed_read;
 mod liveness;
+mod paged;
 mod probe;
 
 pub(crate) use feed_read::{FeedRead, OwnBeacons};
 pub(crate) use liveness::{News, Peers};
+pub use paged::PAGES_TIMEOUT;
+pub(crate) use paged::PagedPeers;
 pub(crate) use probe::{Probe, ProbedPeer, watch_time};

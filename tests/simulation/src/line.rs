@@ -11,10 +11,13 @@ use futures::future::BoxFuture;
 use serde_json::{Value, json};
 use tracing::{debug, trace};
 
+use crate::past::Past;
+
 pub struct Line {
     simulator: Simulator,
     caller: Caller,
     name: String,
+    past: Past,
 }
 
 impl Line {
@@ -23,7 +26,13 @@ impl Line {
             simulator: simulator.clone(),
             caller: Caller::new(caller),
             name: caller.into(),
+            past: Past::default(),
         }
+    }
+
+    pub fn with_past(self, past: &Past) -> Self {
+        let past = past.clone();
+        Self { past, ..self }
     }
 }
 
@@ -42,13 +51,16 @@ impl Transport for Line {
             } else if !matches!(request, Request::DiscoverInstances(_)) {
                 debug!("{name} sends {request:?}");
             }
-            let answer = call
+            let mut answer = call
                 .await
                 .map_err(|e| error(operation, &e))
                 .and_then(|output| {
                     response(operation, output)
                         .map_err(|member| Error::incomplete(operation, member))
                 });
+            if let Ok(answer) = &mut answer {
+                self.past.distort(name, request, answer);
+            }
             match (request, &answer) {
                 (_, Err(error)) => debug!("{name}'s {operation} fails: {error}"),
                 (Request::DiscoverInstances(call), Ok(Response::DiscoverInstances(found))) => {
@@ -76,6 +88,9 @@ fn gist(attributes: &Attributes) -> String {
         "AWS_INSTANCE_PORT",
         "READY",
         "MCS_STAMP",
+        "MCS_FROM",
+        "MCS_TO",
+        "MCS_PAGES",
         "MCS_EPOCH",
         "MCS_HEARTBEAT",
         "MCS_CHANGES",
@@ -110,6 +125,7 @@ fn input(request: Request<'_>) -> Value {
         Request::DiscoverInstances(call) => json!({
             "NamespaceName": call.http_name, "ServiceName": call.service, "OwnerAccount": call.owner,
             "HealthStatus": "ALL", "MaxResults": MAX_INSTANCES,
+            "QueryParameters": call.query.as_ref().map(|(key, value)| json!({key: value})),
         }),
         Request::GetNamespace(call) => json!({"Id": call.namespace}),
         Request::GetOperation(call) => json!({"OperationId": call.id, "OwnerAccount": call.owner}),

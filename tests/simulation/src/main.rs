@@ -13,6 +13,8 @@ mod late_write;
 mod line;
 mod migration;
 mod outage;
+mod pages;
+mod past;
 mod peer;
 mod removals;
 mod room;

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use cloudmap_mcs::api::ServiceType;
 use cloudmap_mcs::testing::{
-    Access, AccessSettings, Binding, CloudMap, Endpoint, Fence, Identity, IpFamily, Layout, Limits,
-    LocalExport, Metrics, Mode, Port, Progress, Protocol, ServiceKey, Settings, Spec, Target,
-    Transport, WallClock,
+    Access, AccessSettings, Binding, CloudMap, Endpoint, Fence, Format, Identity, IpFamily, Layout,
+    Limits, LocalExport, Metrics, Mode, Port, Progress, Protocol, ServiceKey, Settings, Spec,
+    Target, Transport, WallClock,
 };
 use cloudmap_sim::{DEFAULT_REGION, Simulator};
 use k8s_openapi::jiff::Timestamp;
@@ -110,6 +110,34 @@ impl Peer {
         transport: Arc<dyn Transport>,
         exports: Exports,
     ) -> Self {
+        Self::start_with(
+            (layout, Format::Instances),
+            name,
+            simulator,
+            transport,
+            exports,
+        )
+    }
+
+    /// It writes pages.
+    pub fn packed(name: &str, simulator: &Simulator, exports: Exports) -> Self {
+        let line = Arc::new(Line::new(simulator, name));
+        Self::start_with(
+            (Layout::PerNamespace, Format::Packed),
+            name,
+            simulator,
+            line,
+            exports,
+        )
+    }
+
+    fn start_with(
+        (layout, format): (Layout, Format),
+        name: &str,
+        simulator: &Simulator,
+        transport: Arc<dyn Transport>,
+        exports: Exports,
+    ) -> Self {
         let metrics = Arc::new(Metrics::new().unwrap());
         let access = AccessSettings {
             layout,
@@ -129,6 +157,7 @@ impl Peer {
             },
             mode: Mode::Both,
             region: DEFAULT_REGION.into(),
+            format,
             change_feed: true,
             poll_interval: Duration::from_secs(6),
             cluster_ttl: Duration::from_secs(120),
@@ -154,6 +183,7 @@ impl Peer {
         };
         peer.cloud_map
             .listen(Box::new(move |key| drop(changed.send(key.clone()))));
+        peer.cloud_map.expect(exports.keys().cloned());
         for (key, hosts) in exports {
             peer.export(&key, Some(hosts));
         }
@@ -295,5 +325,6 @@ fn local_export(hosts: &Hosts) -> LocalExport {
         targets: hosts.iter().map(target).collect(),
         left_out: None,
         copied_by: None,
+        needs_instances: false,
     }
 }

@@ -105,6 +105,7 @@ fn x() -> String {
 
 fn discovery() -> DiscoverInstances {
     DiscoverInstances {
+        query: None,
         http_name: x(),
         service: x(),
         owner: None,

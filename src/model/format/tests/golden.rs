@@ -207,6 +207,8 @@ fn a_beacon() {
         forgotten: 0,
         drained: false,
         weight: Some(Default::default()),
+        reads_pages: false,
+        pages: None,
         replaces: false,
         joined: Default::default(),
         service: "srv-abcdefghijklmnop".into(),

@@ -58,6 +58,8 @@ fn any_beacon(random: &mut Rng, writer: &Identity) -> Beacon {
         forgotten: 0,
         drained: random.bool(),
         weight: random.u8(..).try_into().ok(),
+        reads_pages: random.bool(),
+        pages: None,
         replaces: random.bool(),
         joined: crate::model::format::NamespaceFilter::decode(&"f".repeat(32)).unwrap(),
         service: "arn:aws-us-gov:servicediscovery:us-gov-west-1:111122223333:service/srv-abcdefghijklmnop".into(),

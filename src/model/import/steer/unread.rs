@@ -7,19 +7,19 @@ use std::time::Instant;
 use super::history::{Gates, History};
 use super::pool::{self, Candidate, Health};
 use super::{Viewpoint, by_port_and_family, candidate};
+use crate::model::ClusterId;
 use crate::model::import::merge::{Export, Shape};
 use crate::model::import::objects::ImportedSlice;
 use crate::model::import::routes::{PortAndFamily, Route, routes};
 use crate::model::policy::{Preference, Reason};
 
-/// Returns the routes of the `local` export, and the names of those `remote` slices whose withheld
-/// endpoints must serve, since nothing else does. `gave_way` says that the local endpoints were not
-/// preferred.
+/// Returns the routes of the `known` exports, and the names of those `remote` slices whose withheld
+/// endpoints must serve, since nothing else does. `gave_way` are the clusters that were not preferred.
 pub(crate) fn steer_unread<'a>(
     shape: &'a Shape,
-    local: &'a [Export],
+    known: &'a [Export],
     remote: &[&ImportedSlice],
-    gave_way: bool,
+    gave_way: &BTreeSet<&ClusterId>,
     viewpoint: &Viewpoint,
     now: Instant,
 ) -> (Vec<Route<'a>>, BTreeSet<Arc<str>>) {
@@ -43,17 +43,17 @@ pub(crate) fn steer_unread<'a>(
             .is_none_or(|name| shape.ports.iter().any(|port| port.name == *name))
     });
 
-    let (mut routes, history) = (routes(shape, local), History::default());
+    let (mut routes, history) = (routes(shape, known), History::default());
     let mut gates = Gates::new(
         &history,
-        local,
+        known,
         viewpoint.avoid,
         &Preference::default(),
         now,
     );
     for (key, routes) in by_port_and_family(&mut routes) {
         let own = routes.iter().map(|route| Candidate {
-            tier: usize::from(gave_way),
+            tier: usize::from(gave_way.contains(&route.export.cluster)),
             ..candidate(shape, route, viewpoint)
         });
         let others = slices_of
@@ -65,7 +65,11 @@ pub(crate) fn steer_unread<'a>(
         let mut pool: Vec<_> = own.chain(others).collect();
         pool::decide(
             &mut pool,
-            usize::from(gave_way),
+            usize::from(
+                known
+                    .iter()
+                    .any(|export| gave_way.contains(&export.cluster)),
+            ),
             viewpoint,
             &mut gates.of(key.clone()),
         );

@@ -18,6 +18,8 @@ fn beacon(cluster: &str) -> Beacon {
         forgotten: 0,
         drained: false,
         weight: None,
+        reads_pages: false,
+        pages: None,
         replaces: false,
         joined: Default::default(),
         service: String::new(),

@@ -5,6 +5,7 @@ aws: {region: us-west-2, irsaRoleArn: "arn:aws:iam::111122223333:role/pod"}
 cloudMap:
   region: eu-west-1
   namespace: mesh.internal
+  format: packed
   preferNamespaces: [ns-abcdefgh12345678, 444455556666]
   createNamespaces: false
   tags: {team: platform and tools, cost-centre: 4711000}

@@ -35,6 +35,9 @@ pub fn make_one(world: &mut World) {
             let workload = cluster.workloads.entry(key.clone()).or_default();
             let was_exported = workload.exported;
             alter(workload, &mut cluster.last_host, rng);
+            if !was_exported {
+                workload.is_bulky = world.has_pages && rng.bool();
+            }
             info!("{} has {key}: {workload:?}", cluster.name);
             let mut objects = cluster.api.objects();
             if was_exported != workload.exported && (workload.exported || rng.u8(..3) == 0) {

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use clap::Parser;
 use cloudmap_mcs::testing::{
-    Cli, Connections, Metrics, ServiceKey, Switch, WallClock, run_controller,
+    Cli, Connections, Format, Identity, Layout, Metrics, ServiceKey, Switch, WallClock,
+    run_controller,
 };
 use cloudmap_sim::{DEFAULT_REGION, Simulator};
 use fastrand::Rng;
@@ -20,6 +21,7 @@ use super::meter::Meter;
 use super::workload::{Pod, Workload};
 use crate::api_server::{ApiServer, Author, Backup, Kind};
 use crate::line::Line;
+use crate::past::Past;
 use crate::peer::{CLUSTERSET, time_of_day};
 
 pub struct Cluster {
@@ -31,6 +33,11 @@ pub struct Cluster {
     pub drained: bool,
     /// Every cluster counts from one, so they use the same addresses.
     pub last_host: u32,
+    /// It answers the reads that are older than any lag.
+    pub past: Past,
+    /// How many processes have started.
+    pub starts: usize,
+    line: String,
     cli: Arc<Cli>,
     simulator: Simulator,
     replicas: Vec<Option<Process>>,
@@ -60,6 +67,9 @@ impl Cluster {
             workloads: BTreeMap::new(),
             drained: false,
             last_host: 0,
+            past: Past::default(),
+            starts: 0,
+            line,
             cli: Arc::new(cli),
             simulator: simulator.clone(),
             replicas: (0..replicas).map(|_| None).collect(),
@@ -78,6 +88,32 @@ impl Cluster {
 
     pub fn uses_the_feed(&self) -> bool {
         self.cli.controller.change_feed == Switch::On
+    }
+
+    pub fn is_packed(&self) -> bool {
+        self.cli.controller.cloud_map_format == Format::Packed
+    }
+
+    /// For the processes that start from now on.
+    pub fn switch_format(&mut self) {
+        let format = if self.is_packed() {
+            "instances"
+        } else {
+            "packed"
+        };
+        self.line += &format!(" --cloud-map-format={format}");
+        self.cli = Arc::new(Cli::try_parse_from(self.line.split_whitespace()).unwrap());
+    }
+
+    /// The namespace and the service that have its pages.
+    pub fn pages(&self, layout: &Layout) -> (String, String) {
+        let identity = Identity {
+            cluster: self.id.parse().unwrap(),
+            clusterset: CLUSTERSET.parse().unwrap(),
+            uid: self.uid().into(),
+        };
+        let location = layout.pages(&identity.clusterset, &identity.source());
+        (location.namespace.to_string(), location.service.to_string())
     }
 
     pub fn uid(&self) -> String {
@@ -161,7 +197,11 @@ impl Cluster {
             return;
         }
         let (cli, (running, stopped)) = (self.cli.clone(), oneshot::channel());
-        let meter = Arc::new(Meter::new(Line::new(&self.simulator, self.name), &cli));
+        let meter = Arc::new(Meter::new(
+            Line::new(&self.simulator, self.name).with_past(&self.past),
+            &cli,
+        ));
+        self.starts += 1;
         self.meters.push(meter.clone());
         self.metrics = Arc::new(Metrics::new().unwrap());
         let connections = Connections {

@@ -9,14 +9,17 @@ use serde_json::json;
 use tokio::time::Instant;
 use tracing::info;
 
+use super::cluster::Cluster;
 use super::referee::Referee;
 use super::world::World;
 use crate::api_server::{Author, Kind, Trouble};
+use crate::past::OldReads;
 
 #[derive(Debug)]
 enum Remedy {
     CloudMap(FaultId),
     Quota,
+    OldReads,
     ApiServer { cluster: usize },
     Start { cluster: usize, replica: usize },
 }
@@ -37,7 +40,8 @@ impl Faults {
         };
         let end = Instant::now() + Duration::from_millis(world.rng.u64(..longest));
         let cluster = world.any_cluster();
-        let remedy = match world.rng.u8(..24) {
+        let kinds = if world.has_pages { 34 } else { 24 };
+        let remedy = match world.rng.u8(..kinds) {
             0..9 => Remedy::CloudMap(upset_cloud_map(world, cluster)),
             9..16 => {
                 let replica = world.rng.usize(..world.clusters[cluster].replicas());
@@ -61,7 +65,38 @@ impl Faults {
                 Remedy::Quota
             }
             21 => return damage_cloud_map(world, referee),
-            _ => return damage_import(world, cluster),
+            22 | 23 => return damage_import(world, cluster),
+            24 | 25 => return damage_pages(world, referee, cluster),
+            26 | 27 if world.clusters[cluster].uses_the_feed() => {
+                let victim = &mut world.clusters[cluster];
+                victim.switch_format();
+                info!(
+                    packed = victim.is_packed(),
+                    "{} switches its format", victim.name
+                );
+                for replica in 0..victim.replicas() {
+                    victim.stop(replica, world.rng.bool());
+                    self.remedies
+                        .push((end, Remedy::Start { cluster, replica }));
+                }
+                return;
+            }
+            _ => {
+                show_the_past(world, cluster);
+                // What a process has read protects it. A new one has only what the last left behind.
+                if world.rng.bool() {
+                    let victim = &mut world.clusters[cluster];
+                    info!("{} restarts", victim.name);
+                    for replica in 0..victim.replicas() {
+                        victim.stop(replica, true);
+                        self.remedies
+                            .push((Instant::now(), Remedy::Start { cluster, replica }));
+                    }
+                }
+                self.remedies
+                    .retain(|(_, remedy)| !matches!(remedy, Remedy::OldReads));
+                Remedy::OldReads
+            }
         };
         self.remedies.push((end, remedy));
     }
@@ -74,6 +109,7 @@ impl Faults {
             match remedy {
                 Remedy::CloudMap(fault) => world.simulator.clear_fault(fault),
                 Remedy::Quota => world.simulator.configure(|c| c.quotas = Quotas::default()),
+                Remedy::OldReads => world.past.set(None),
                 Remedy::ApiServer { cluster } => {
                     let api = &world.clusters[cluster].api;
                     api.set_trouble(None);
@@ -201,6 +237,51 @@ fn damage_cloud_map(world: &mut World, referee: &mut Referee) {
         }
     }
     referee.excuse_damage(key);
+}
+
+fn show_the_past(world: &mut World, cluster: usize) {
+    let (snapshots, rng) = (world.past.record(&world.simulator), &mut world.rng);
+    let reads = OldReads {
+        caller: rng.bool().then_some(world.clusters[cluster].name),
+        probability: rng.choice([0.3, 0.9, 1.0]).unwrap(),
+        frozen: rng.bool().then(|| rng.usize(..snapshots)),
+        // Who may use an id is decided by the beacons, and by time.
+        pages_only: rng.bool() || world.clusters.iter().any(Cluster::is_duplicate),
+    };
+    info!("reads show the past: {reads:?}");
+    world.past.set(Some((reads, rng.fork())));
+}
+
+fn damage_pages(world: &mut World, referee: &mut Referee, cluster: usize) {
+    let (cluster, admin, rng) = (
+        &world.clusters[cluster],
+        world.simulator.admin(),
+        &mut world.rng,
+    );
+    let (namespace, service) = &cluster.pages(&world.layout);
+    let Some((id, mut attributes)) = rng.choice(admin.instances(namespace, service)) else {
+        return;
+    };
+    match (rng.u8(..6), world.past.any_instance(service, rng)) {
+        (0, _) => {
+            info!("somebody deletes the pages of {}", cluster.name);
+            admin.delete_service(namespace, service);
+        }
+        (1, _) => {
+            info!("somebody edits the page {id} of {}", cluster.name);
+            attributes.insert("MCS_TO".into(), "shop/zzz".into());
+            admin.put_instance(namespace, service, &id, attributes);
+        }
+        (2..5, Some((id, old))) => {
+            info!("an old write to the page {id} of {} lands", cluster.name);
+            admin.put_instance(namespace, service, &id, old);
+        }
+        _ => {
+            info!("somebody deregisters the page {id} of {}", cluster.name);
+            admin.remove_instance(namespace, service, &id);
+        }
+    }
+    referee.note_lost_pages(cluster.id);
 }
 
 fn damage_import(world: &mut World, cluster: usize) {

@@ -11,6 +11,7 @@ mod meter;
 mod neighbours;
 mod referee;
 mod reference;
+mod returns;
 mod routes;
 mod workload;
 mod world;
@@ -56,6 +57,9 @@ impl Story {
         sleep(time).await;
         for cluster in &self.world.clusters {
             cluster.api.objects().collect_orphans();
+        }
+        if self.world.has_pages {
+            self.world.past.record(&self.world.simulator);
         }
         self.referee.note_beacons(&self.world);
         self.referee.judge(&mut self.world)

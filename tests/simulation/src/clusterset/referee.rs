@@ -1,5 +1,5 @@
-//! What must hold after every single write: no steady endpoint is dropped, nothing foreign is
-//! changed, and the budget is kept.
+//! What must hold after every single write: no steady endpoint is dropped, no removed one returns
+//! from pages, nothing foreign is changed, and the budget is kept.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,6 +12,8 @@ use cloudmap_sim::{Call, Mark, OUTSIDE};
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::cluster::Cluster;
+use super::returns::Returns;
 use super::routes::{self, Route, Routes};
 use super::world::{CLUSTER_TTL, FOREIGN_SERVICE, World};
 use crate::api_server::{Author, Change, Kind, Name};
@@ -35,6 +37,7 @@ pub struct Referee {
     /// The part of `offered` that is ready.
     ready: BTreeSet<(ServiceKey, Route)>,
     excuses: Excuses,
+    returns: Returns,
     /// The cluster that has another's id, and every route that it has offered.
     duplicate: Option<(usize, &'static str)>,
     duplicates_routes: BTreeSet<Route>,
@@ -54,6 +57,11 @@ struct Excuses {
     headless: BTreeSet<ServiceKey>,
     /// Clusters that were drained or silent. Their endpoints may be not ready, but not missing.
     sidelined: BTreeSet<&'static str>,
+    /// Those that were silent. Nobody waits for their pages, so a restart may show older ones or none.
+    silent: BTreeSet<&'static str>,
+    lost_pages: BTreeSet<&'static str>,
+    /// Clusters that have written instances, or whose watches were late.
+    may_go_back: BTreeSet<&'static str>,
 }
 
 struct Record {
@@ -63,14 +71,20 @@ struct Record {
     watches_late_until: Instant,
     /// Exports whose end a late watch may deliver after the pods of their next life.
     ended_unseen: BTreeSet<ServiceKey>,
+    name: &'static str,
+    starts: usize,
+    is_leader_elected: bool,
     beacon: Vec<String>,
     beacon_moved: Instant,
 }
 
 impl Record {
-    fn new() -> Self {
+    fn new(cluster: &Cluster) -> Self {
         let now = Instant::now();
         Self {
+            name: cluster.id,
+            starts: 0,
+            is_leader_elected: cluster.replicas() > 1,
             changes_seen: 0,
             makers: BTreeMap::new(),
             slices: BTreeMap::new(),
@@ -88,13 +102,14 @@ impl Referee {
         let foreign = world.simulator.admin().all_instances().into_iter();
         Self {
             began: now,
-            clusters: world.clusters.iter().map(|_| Record::new()).collect(),
+            clusters: world.clusters.iter().map(Record::new).collect(),
             calls_seen: Mark::default(),
             writers: foreign.map(|found| (found.id, OUTSIDE.into())).collect(),
             refusals: BTreeMap::new(),
             offered: BTreeSet::new(),
             ready: BTreeSet::new(),
             excuses: Excuses::default(),
+            returns: Returns::default(),
             duplicate: None,
             duplicates_routes: BTreeSet::new(),
             last_write: now,
@@ -102,7 +117,8 @@ impl Referee {
     }
 
     pub fn follow_new_clusters(&mut self, world: &World) {
-        self.clusters.resize_with(world.clusters.len(), Record::new);
+        let new = world.clusters.iter().skip(self.clusters.len());
+        self.clusters.extend(new.map(Record::new));
         let mut clusters = world.clusters.iter().enumerate();
         self.duplicate = clusters
             .find_map(|(index, cluster)| cluster.is_duplicate().then_some((index, cluster.id)));
@@ -115,6 +131,10 @@ impl Referee {
 
     pub fn excuse_damage(&mut self, key: ServiceKey) {
         self.excuses.damaged.insert(key);
+    }
+
+    pub fn note_lost_pages(&mut self, cluster: &'static str) {
+        self.excuses.lost_pages.insert(cluster);
     }
 
     /// For when the clusters agree with the reference model.
@@ -130,6 +150,9 @@ impl Referee {
         for (cluster, record) in world.clusters.iter().zip(&mut self.clusters) {
             let late = record.watches_late_until > Instant::now();
             record.ended_unseen.retain(|_| late);
+            if late || !cluster.is_packed() || cluster.is_duplicate() {
+                excuses.may_go_back.insert(cluster.id);
+            }
             for key in &world.keys {
                 match cluster.offers(key) {
                     Some(workload) => {
@@ -161,6 +184,10 @@ impl Referee {
                 .sidelined
                 .extend(cluster.drained.then_some(cluster.id));
         }
+        let with_readiness = offered.iter().map(|one| (one.clone(), ready.contains(one)));
+        (self.returns).note_wishes(with_readiness.collect(), |id| {
+            excuses.may_go_back.contains(id)
+        });
         let before = std::mem::replace(&mut self.ready, ready);
         excuses.interrupted.extend(&before - &self.ready);
         let before = std::mem::replace(&mut self.offered, offered);
@@ -186,6 +213,7 @@ impl Referee {
             }
             if record.beacon_moved.elapsed() + LONGEST_LAG >= CLUSTER_TTL {
                 self.excuses.sidelined.insert(cluster.id);
+                self.excuses.silent.insert(cluster.id);
             }
         }
     }
@@ -196,6 +224,10 @@ impl Referee {
             ensure!(!cluster.has_crashed(), "{} has crashed", cluster.name);
             if let Some(breach) = cluster.meters.iter().find_map(|meter| meter.breach()) {
                 bail!("{} is over its budget: {breach}", cluster.name);
+            }
+            if std::mem::replace(&mut self.clusters[index].starts, cluster.starts) != cluster.starts
+            {
+                self.returns.note_restart(index);
             }
             let objects = cluster.api.objects();
             let seen = &mut self.clusters[index].changes_seen;
@@ -273,13 +305,35 @@ impl Referee {
                 routes::imported(slices.values().map(Arc::as_ref)),
             )
         });
+        if let Some((key, ..)) = &shown
+            && (change.author != Author::Controller
+                || name.kind == Kind::ServiceImport && change.after.is_none())
+        {
+            self.returns.note_deletion(cluster, key);
+            // A replica can take over, or a term begin anew, without any start.
+            if record.is_leader_elected {
+                self.returns.note_restart(cluster);
+            }
+        }
         if change.author != Author::Controller || name.kind == Kind::Lease {
             return Ok(());
         }
         self.last_write = Instant::now();
         ensure!(is_ours || only_marks_an_export(change), "it is foreign");
         match shown {
-            Some((key, before, after)) => self.judge_import(cluster, &key, change, &before, &after),
+            Some((key, before, after)) => {
+                let (excuses, record) = (&self.excuses, &self.clusters[cluster]);
+                let is_exempt = |route: &Route| {
+                    route.cluster == record.name
+                        || record.watches_late_until > change.at
+                        || excuses.damaged.contains(&key)
+                        || excuses.may_go_back.contains(&*route.cluster)
+                        || excuses.silent.contains(&*route.cluster)
+                };
+                self.returns
+                    .judge(cluster, &key, &before, &after, is_exempt)?;
+                self.judge_import(cluster, &key, change, &before, &after)
+            }
             None => Ok(()),
         }
     }
@@ -309,6 +363,8 @@ impl Referee {
                 || excuses.interrupted.contains(&held)
                 || !was_ready && excuses.unready.contains(&held)
                 || excuses.damaged.contains(key)
+                || excuses.silent.contains(&*route.cluster)
+                    && excuses.lost_pages.contains(&*route.cluster)
                 || !self.is_promised(cluster, route)
             {
                 continue;

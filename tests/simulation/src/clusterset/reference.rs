@@ -35,6 +35,9 @@ pub fn compare(world: &World) -> anyhow::Result<()> {
                 .with_context(|| format!("{key} in {}", cluster.name))?;
         }
     }
+    for cluster in &world.clusters {
+        compare_pages(world, cluster).with_context(|| format!("the pages of {}", cluster.name))?;
+    }
     let feed = world.layout.feed(&CLUSTERSET.parse()?);
     let beacons = world
         .simulator
@@ -117,6 +120,35 @@ fn compare_routes(found: &Routes, wanted: &Routes) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Their ranges cover each key once. The imports show whether they hold the right things.
+fn compare_pages(world: &World, cluster: &Cluster) -> anyhow::Result<()> {
+    let (namespace, service) = cluster.pages(&world.layout);
+    let pages = world.simulator.admin().instances(&namespace, &service);
+    let mut ranges: Vec<_> = pages
+        .values()
+        .map(|page| (page.get("MCS_FROM"), page.get("MCS_TO")))
+        .collect();
+    ranges.sort();
+    let (starts, ends): (Vec<_>, Vec<_>) = ranges.iter().copied().unzip();
+    let is_right = match cluster.is_packed() && !cluster.is_duplicate() {
+        true => {
+            [&starts[..], &[None]].concat() == [&[None], &ends[..]].concat()
+                && (1..=world.keys.len() + 1).contains(&pages.len())
+        }
+        false => pages.is_empty(),
+    };
+    ensure!(is_right, "they are {ranges:?}");
+    Ok(())
+}
+
+/// A cluster with instances and no beacon may be unable to read pages.
+fn has_instances(world: &World, cluster: &Cluster) -> bool {
+    let mut without_beacon = world.clusters.iter().filter(|other| !other.uses_the_feed());
+    !cluster.is_duplicate()
+        && (!cluster.is_packed()
+            || without_beacon.any(|other| world.keys.iter().any(|key| other.offers(key).is_some())))
+}
+
 fn compare_instances(world: &World, cluster: &Cluster, key: &ServiceKey) -> anyhow::Result<()> {
     let location = world.layout.locate(key);
     let mut own = world
@@ -129,10 +161,10 @@ fn compare_instances(world: &World, cluster: &Cluster, key: &ServiceKey) -> anyh
             .get("MCS_SPEC")
             .is_some_and(|spec| spec.split(';').nth(1) == Some(&uid))
     });
-    if cluster.is_duplicate() {
+    if !has_instances(world, cluster) {
         ensure!(
             own.is_empty(),
-            "Cloud Map has {:?} of a duplicate",
+            "Cloud Map has {:?}, and should have no instances",
             own.keys()
         );
         return Ok(());

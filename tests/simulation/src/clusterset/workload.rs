@@ -27,6 +27,8 @@ pub struct Workload {
     /// Its slices also have what Kubernetes accepts and Cloud Map must not get.
     pub has_unusable_parts: bool,
     pub has_admin_port: bool,
+    /// Its spec takes more than half a page, so pages are split and joined as it comes and goes.
+    pub is_bulky: bool,
     /// The pods serve `http` on another number.
     pub moved_port: bool,
     /// By host number.
@@ -56,14 +58,20 @@ impl Workload {
     /// Brings the objects in line. The export of an earlier life must be gone.
     pub fn apply(&self, key: &ServiceKey, objects: &mut Objects) {
         let name = |kind: Kind| kind.named(key.namespace(), key.name());
-        let drain = json!({"metadata": {"annotations": {marks::DRAIN: self.drained.to_string()}}});
+        let mut export =
+            json!({"metadata": {"annotations": {marks::DRAIN: self.drained.to_string()}}});
+        if self.is_bulky {
+            let mut noise = fastrand::Rng::with_seed(key.as_str().bytes().map(u64::from).sum());
+            let noise: String = (0..2000).map(|_| noise.alphanumeric()).collect();
+            export["spec"] = json!({"exportedAnnotations": {"noise": noise}});
+        }
         for (kind, object) in [
             (Kind::Service, self.has_service.then(|| self.service())),
             (
                 Kind::EndpointSlice,
                 self.has_service.then(|| self.slice(key, "IPv4")),
             ),
-            (Kind::ServiceExport, self.exported.then_some(drain)),
+            (Kind::ServiceExport, self.exported.then_some(export)),
         ] {
             put(objects, &name(kind), object);
         }

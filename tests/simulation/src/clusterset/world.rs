@@ -11,6 +11,7 @@ use tracing::info;
 
 use super::cluster::Cluster;
 use crate::api_server::{Author, Kind};
+use crate::past::Past;
 use crate::peer::key;
 
 pub const NAMESPACES: [&str; 2] = ["bank", "shop"];
@@ -24,6 +25,9 @@ pub struct World {
     pub layout: Layout,
     pub clusters: Vec<Cluster>,
     pub keys: Vec<ServiceKey>,
+    /// Clusters may use the packed format, and switch. Otherwise all keep to instances.
+    pub has_pages: bool,
+    pub past: Past,
     /// How wrong a node's clock can be, in milliseconds.
     skew: i64,
 }
@@ -82,10 +86,15 @@ impl World {
             0 => Layout::Single("mcs".into()),
             _ => Layout::PerNamespace,
         };
+        let (has_pages, past) = (!seed.is_multiple_of(4), Past::default());
         let cluster = |name| {
             let flags = flags(&layout, &mut rng);
-            info!("{name} runs with {flags}");
-            let cluster = Cluster::new(name, &flags, &simulator, rng.fork());
+            let mut cluster = Cluster::new(name, &flags, &simulator, rng.fork());
+            if has_pages && cluster.uses_the_feed() && rng.u8(..4) > 0 {
+                cluster.switch_format();
+            }
+            info!(packed = cluster.is_packed(), "{name} runs with {flags}");
+            cluster.past = past.clone();
             for namespace in NAMESPACES {
                 cluster.create_namespace(namespace);
             }
@@ -102,6 +111,8 @@ impl World {
             .map(|(namespace, name)| key(namespace, name))
             .into(),
             skew: rng.choice([0, 0, 500, 20_000]).unwrap(),
+            has_pages,
+            past,
             rng,
             simulator,
             layout,
@@ -127,6 +138,9 @@ impl World {
         info!("a duplicate of {id} runs with {flags}");
         let mut cluster = Cluster::new("duplicate", &flags, &self.simulator, rng.fork());
         (cluster.id, cluster.last_host) = (id, 5000);
+        if self.has_pages && rng.bool() {
+            cluster.switch_format();
+        }
         NAMESPACES
             .iter()
             .for_each(|namespace| cluster.create_namespace(namespace));

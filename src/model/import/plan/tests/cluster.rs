@@ -118,6 +118,7 @@ impl Cluster {
                     manager: Manager::Us,
                     content: write.content,
                     stamp: write.stamp,
+                    pages: write.pages,
                     intact: true,
                 }));
                 "slice"

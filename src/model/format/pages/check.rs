@@ -1,0 +1,138 @@
+//! Compares the book with what reads show. There is no conditional write, so an earlier leader's
+//! late write can replace a page, and anybody can damage or delete one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::book::{Book, Slot, Spare};
+use super::index::Group;
+use super::key::{Key, Keys};
+use super::page::select;
+use super::stored::StoredPages;
+use crate::model::format::instance::Instance;
+use crate::model::{MAX_LAG, Priority};
+
+impl Book {
+    /// Starts from the pages that a read has shown, which may be old: one is kept only as long as it
+    /// holds what is wanted. `version` is above theirs. Those below `since` are written again.
+    pub(crate) fn open(&mut self, stored: &StoredPages, since: u64, version: u64, now: Instant) {
+        self.opened = version;
+        for (service, listing) in &mut self.exports {
+            let earlier = stored.cover().find(service, 0).targets.into_iter();
+            Arc::make_mut(listing).keep_served(earlier.map(|target| target.endpoint.address));
+        }
+        let (mut at, mut gaps) = (Key::all().start, Vec::new());
+        let present: BTreeSet<_> = stored.instances().map(|one| one.fingerprint).collect();
+        for (keys, instance) in stored.cover().pieces() {
+            let usable = instance.stamp < version && present.contains(&instance.fingerprint);
+            let Some(page) = instance.page().filter(|page| usable && page.keys == keys) else {
+                continue;
+            };
+            let is_right = instance.stamp >= since && page.services == select(&self.exports, &keys);
+            let slot = Slot {
+                end: keys.end.clone(),
+                id: instance.id.clone(),
+                group: page.group,
+                sent: Some((instance.clone(), now)),
+                before: None,
+                due: (!is_right).then_some((Priority::Change, now)),
+                shown: if is_right { version } else { 0 },
+            };
+            self.slots.insert(keys.start.clone(), slot);
+            gaps.push(std::mem::replace(&mut at, keys.end)..keys.start);
+        }
+        gaps.push(at..Key::all().end);
+        for gap in gaps.into_iter().filter(|gap| gap.start < gap.end) {
+            self.add_slot(gap, Some((Priority::Change, now)), 0);
+        }
+    }
+
+    /// Takes in the latest reads. Returns the groups that must be read again, each with the time of
+    /// the write that it lacks. No version above `horizon` is outbid: readers drop those.
+    pub(crate) fn check(
+        &mut self,
+        stored: &StoredPages,
+        is_pending: impl Fn(&str) -> bool,
+        horizon: u64,
+        now: Instant,
+    ) -> Vec<(Group, Instant)> {
+        self.removed
+            .retain(|id, (_, at)| now < *at + MAX_LAG * 2 || is_pending(id));
+        let mut shown: BTreeMap<&str, &Arc<Instance>> =
+            stored.instances().map(|one| (&*one.id, one)).collect();
+        let (mut awaited, mut others) = (Vec::new(), Vec::new());
+        for (start, slot) in &mut self.slots {
+            let found = shown.remove(&*slot.id);
+            // An older write of this leader is progress too: a busy page may never show its last.
+            if let Some(found) =
+                found.filter(|found| (self.opened..=horizon).contains(&found.stamp))
+                && slot
+                    .sent
+                    .as_ref()
+                    .is_some_and(|(sent, _)| found.stamp <= sent.stamp)
+                && found
+                    .page()
+                    .is_some_and(|page| page.keys.start <= *start && slot.end <= page.keys.end)
+            {
+                slot.shown = slot.shown.max(found.stamp);
+            }
+            let Some((sent, at)) = &slot.sent else {
+                others.extend(found);
+                continue;
+            };
+            if found.is_some_and(|found| found.fingerprint == sent.fingerprint) {
+                continue;
+            }
+            others.extend(found);
+            let read = stored.read_at(slot.group).filter(|_| !is_pending(&slot.id));
+            let is_no_lag =
+                found.is_some_and(|found| found.stamp >= sent.stamp || found.content.is_none());
+            if read >= Some(*at + MAX_LAG) || is_no_lag && read > Some(*at) {
+                slot.mark(Priority::Change, now);
+            } else {
+                awaited.push((slot.group, *at));
+            }
+        }
+        for instance in others.into_iter().chain(shown.values().copied()) {
+            if let Some(page) = instance.page().filter(|_| instance.stamp <= horizon) {
+                self.outbid(&page.keys, instance.stamp, now);
+            }
+        }
+        for stray in shown.into_values() {
+            self.add_stray(stray, stored, horizon);
+        }
+        let removed = self.removed.iter().filter(|(id, _)| is_pending(id));
+        awaited.extend(removed.filter_map(|(_, (spare, at))| Some((spare.group?, *at))));
+        let spare = self.spare.iter().filter(|(id, _)| is_pending(id));
+        awaited
+            .extend(spare.filter_map(|(_, spare)| Some((spare.group?, now.checked_sub(MAX_LAG)?))));
+        awaited
+    }
+
+    /// Has those pages written again that a page of this range and version hides from readers.
+    fn outbid(&mut self, keys: &Keys, version: u64, now: Instant) {
+        let hidden = self.overlapping(keys).filter(|(_, slot)| {
+            (slot.sent.as_ref()).is_some_and(|(sent, _)| sent.stamp <= version)
+        });
+        for start in hidden.map(|(start, _)| start.clone()).collect::<Vec<_>>() {
+            if let Some(slot) = self.slots.get_mut(&start) {
+                slot.mark(Priority::Change, now);
+            }
+        }
+    }
+
+    fn add_stray(&mut self, instance: &Arc<Instance>, stored: &StoredPages, horizon: u64) {
+        if self.removed.contains_key(&instance.id) {
+            return;
+        }
+        let has_it = |group: &Group| stored.group(*group).instances.contains(instance);
+        let is_meant = instance.content.is_some() && instance.stamp <= horizon;
+        let spare = || Spare {
+            instance: instance.clone(),
+            group: Group::all().find(has_it),
+            after: if is_meant { instance.stamp.max(1) } else { 1 },
+        };
+        self.spare.entry(instance.id.clone()).or_insert_with(spare);
+    }
+}

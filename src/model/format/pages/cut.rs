@@ -1,0 +1,97 @@
+//! Where to cut a range that is too large for one page.
+
+use std::sync::Arc;
+
+use super::key::{Key, Keys};
+use super::listing::Listing;
+use super::page::{Exports, select};
+use super::payload;
+use crate::model::ServiceKey;
+
+/// New pages are at most this full, so that the next change does not split them again.
+const FRESH: f64 = 0.8;
+/// A spec takes about as much room as this many endpoints.
+const SPEC_WEIGHT: usize = 3;
+/// Fewer ports than this always fit in a page.
+const FEW_PORTS: usize = 16;
+
+/// How much of a page the range takes.
+pub(super) fn fill(exports: &Exports, keys: &Keys) -> f64 {
+    payload::encode(&select(exports, keys)).1
+}
+
+/// Adjoining ranges that each fit in a page, and together are `keys`.
+pub(super) fn cut(exports: &Exports, keys: Keys) -> Vec<Keys> {
+    let services = select(exports, &keys);
+    let fill = payload::encode(&services).1;
+    if fill <= 1.0 {
+        return vec![keys];
+    }
+    let weight = |listing: &Listing| listing.entries.len() + SPEC_WEIGHT;
+    let total: usize = services.iter().map(|(_, listing)| weight(listing)).sum();
+    let each = total.div_ceil((fill / FRESH).ceil() as usize);
+    // A service stays in one page, and so changes all at once, unless it is large.
+    let mut units: Vec<(Key, usize)> = Vec::new();
+    for (name, listing) in &services {
+        if weight(listing) * 2 <= each {
+            units.push((Key::spec_of(name.clone()), weight(listing)));
+            continue;
+        }
+        let is_small = services.len() > 1
+            && payload::encode(&vec![(name.clone(), listing.clone())]).1 <= FRESH;
+        let whole = if is_small {
+            weight(listing)
+        } else {
+            SPEC_WEIGHT
+        };
+        units.push((Key::spec_of(name.clone()), whole));
+        let entries = listing.entries.iter().filter(|_| !is_small);
+        units.extend(entries.map(|entry| {
+            let (service, address) = (name.clone(), Some(entry.endpoint.address));
+            (Key { service, address }, 1)
+        }));
+    }
+    let (mut bounds, mut taken) = (vec![keys.start.clone()], 0);
+    let last = units.last().map(|(key, _)| key.clone());
+    for (key, weight) in units {
+        let is_due = taken >= each || bounds.len() == 1 && taken > 0 && Some(&key) == last.as_ref();
+        if is_due && Some(&key) > bounds.last() {
+            bounds.push(key);
+            taken = 0;
+        }
+        taken += weight;
+    }
+    if bounds.len() == 1 {
+        return vec![keys];
+    }
+    bounds.push(keys.end);
+    let parts = bounds
+        .array_windows()
+        .map(|[start, end]| start.clone()..end.clone());
+    parts.flat_map(|part| cut(exports, part)).collect()
+}
+
+impl Listing {
+    /// Why no page can hold it. One that readers refuse would hold up other services too.
+    pub(crate) fn obstacle(&self, service: &ServiceKey) -> Option<&'static str> {
+        if self.spec.as_ref().is_some_and(|spec| !spec.is_valid()) {
+            return Some(
+                "The Service has ports or settings that no ServiceImport can hold. Correct them",
+            );
+        }
+        let mut addresses =
+            (self.entries).chunk_by(|a, b| a.endpoint.address == b.endpoint.address);
+        let is_too_large = addresses.any(|entries| {
+            let alone = || Self {
+                spec: None,
+                entries: entries.to_vec(),
+            };
+            let ports = entries.iter().map(|entry| entry.bindings.len() + 1);
+            ports.sum::<usize>() > FEW_PORTS
+                && payload::encode(&vec![(service.clone(), Arc::new(alone()))]).1 > 1.0
+        });
+        is_too_large.then_some(
+            "One endpoint's ports do not fit in a page of the packed format. Export fewer ports",
+        )
+    }
+}

@@ -1,0 +1,121 @@
+//! What a cluster's map holds of one service.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::key::Keys;
+use crate::model::spec::Spec;
+use crate::model::{
+    Binding, Endpoint, LocalExport, ServiceKey, Target, is_dns_label, is_label_value,
+};
+
+/// An endpoint with all its ports.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Entry {
+    pub endpoint: Endpoint,
+    pub bindings: Arc<[Binding]>,
+}
+
+/// A whole service, or the part of it that one page has.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Listing {
+    pub(super) spec: Option<Arc<Spec>>,
+    /// Sorted, and so by address.
+    pub(super) entries: Vec<Entry>,
+}
+
+impl Entry {
+    /// Whether an API server would take it in a slice.
+    pub(super) fn is_valid(&self) -> bool {
+        let Self { endpoint, bindings } = self;
+        let mut zones = endpoint.zone.iter().chain(&endpoint.zone_id);
+        Endpoint::is_routable(endpoint.address)
+            && endpoint.hostname.as_deref().is_none_or(is_dns_label)
+            && zones.all(|zone| is_label_value(zone))
+            && bindings.iter().all(|binding| {
+                (binding.name.is_empty() || is_dns_label(&binding.name))
+                    && binding.service_port != 0
+                    && binding.endpoint_port != 0
+            })
+    }
+}
+
+impl Listing {
+    pub(crate) fn of(export: &LocalExport) -> Self {
+        Self::new(export.spec.clone(), &export.targets)
+    }
+
+    pub(super) fn new(spec: Arc<Spec>, targets: &[Target]) -> Self {
+        let mut ports: BTreeMap<Endpoint, Vec<Binding>> = BTreeMap::new();
+        for Target { endpoint, binding } in targets {
+            // No other cluster has a use for a node's name.
+            let endpoint = Endpoint {
+                node: None,
+                ..endpoint.clone()
+            };
+            ports.entry(endpoint).or_default().extend(binding.clone());
+        }
+        let mut shared: BTreeMap<Vec<Binding>, Arc<[Binding]>> = BTreeMap::new();
+        let entries = ports.into_iter().map(|(endpoint, bindings)| {
+            let bindings = shared.entry(bindings);
+            let bindings = bindings.or_insert_with_key(|all| all[..].into()).clone();
+            Entry { endpoint, bindings }
+        });
+        let mut entries: Vec<_> = entries.filter(Entry::is_valid).collect();
+        entries.shrink_to_fit();
+        Self {
+            spec: Some(spec),
+            entries,
+        }
+    }
+
+    /// Leaves out the endpoints that have never served, as far as `earlier` tells. They would only
+    /// cost writes, and importers count an endpoint that is not ready as one that has failed.
+    pub(super) fn keep_served(&mut self, earlier: impl Iterator<Item = IpAddr>) {
+        let earlier: BTreeSet<_> = earlier.collect();
+        self.entries.retain(|Entry { endpoint, .. }| {
+            endpoint.ready || endpoint.serving || earlier.contains(&endpoint.address)
+        });
+    }
+
+    /// The part that lies in `keys`, unless there is none.
+    pub(super) fn within(self: &Arc<Self>, service: &ServiceKey, keys: &Keys) -> Option<Arc<Self>> {
+        let has = |address: Option<IpAddr>| {
+            (&keys.start.service, keys.start.address) <= (service, address)
+                && (service, address) < (&keys.end.service, keys.end.address)
+        };
+        if has(None) && keys.end.service != *service {
+            return Some(self.clone());
+        }
+        let entries = self.entries.iter();
+        let entries = entries.filter(|entry| has(Some(entry.endpoint.address)));
+        let part = Self {
+            spec: self.spec.clone().filter(|_| has(None)),
+            entries: entries.cloned().collect(),
+        };
+        (part != Self::default()).then(|| Arc::new(part))
+    }
+
+    pub(super) fn targets(&self) -> impl Iterator<Item = Target> {
+        self.entries.iter().flat_map(|entry| {
+            let bindings = entry.bindings.iter().cloned().map(Some);
+            let portless = entry.bindings.is_empty().then_some(None);
+            bindings.chain(portless).map(|binding| Target {
+                endpoint: entry.endpoint.clone(),
+                binding,
+            })
+        })
+    }
+
+    pub(super) fn target_count(&self) -> usize {
+        let counts = self.entries.iter().map(|entry| entry.bindings.len().max(1));
+        counts.sum()
+    }
+
+    pub(super) fn ready_addresses(&self) -> BTreeSet<IpAddr> {
+        let endpoints = self.entries.iter().map(|entry| &entry.endpoint);
+        let ready = endpoints.filter(|endpoint| endpoint.ready);
+        ready.map(|endpoint| endpoint.address).collect()
+    }
+}

@@ -1,0 +1,192 @@
+//! A page's services as text: JSON under DEFLATE and base 64.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
+use miniz_oxide::{deflate, inflate};
+use serde::{Deserialize, Serialize};
+
+use super::listing::{Entry, Listing};
+use crate::model::spec::Spec;
+use crate::model::{Binding, Endpoint, Protocol, ServiceKey, ZoneHint};
+
+/// What remains of an instance's 5,000 characters beside the longest other attributes.
+pub(super) const MAX_ENCODED: usize = 4100;
+/// These two bound what a page may unpack to: in bytes, and in pairs of an address and a port.
+const MAX_DECODED: usize = 256 * 1024;
+const MAX_TARGETS: usize = 20_000;
+
+/// Sorted by name.
+pub(super) type Services = Vec<(ServiceKey, Arc<Listing>)>;
+
+#[derive(Serialize, Deserialize)]
+struct Service {
+    name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    spec: Option<Arc<Spec>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    sets: Vec<Set>,
+}
+
+/// Endpoints that differ only in their addresses and host names.
+#[derive(Serialize, Deserialize)]
+struct Set {
+    /// `ADDRESS` or `ADDRESS=HOSTNAME`.
+    addresses: Vec<String>,
+    #[serde(flatten)]
+    common: Common,
+}
+
+/// A port's name, protocol, number, target port and the endpoints' number for it.
+type SetPort = (Arc<str>, Protocol, u16, Arc<str>, u16);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Common {
+    ports: Vec<SetPort>,
+    ready: bool,
+    serving: bool,
+    terminating: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    zone: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    zone_id: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    hint: Option<(Arc<str>, Option<Arc<str>>)>,
+}
+
+/// The text, and how much of a page it takes: above 1 it does not fit.
+pub(super) fn encode(services: &Services) -> (String, f64) {
+    let all: Vec<_> = services.iter().map(to_json).collect();
+    // Strings, numbers and maps with string keys always serialise.
+    let json = serde_json::to_vec(&all).unwrap_or_default();
+    let text = BASE64.encode(deflate::compress_to_vec(&json, 6));
+    let targets = services.iter().map(|(_, listing)| listing.target_count());
+    let uses = [
+        (text.len(), MAX_ENCODED),
+        (json.len(), MAX_DECODED),
+        (targets.sum(), MAX_TARGETS),
+    ];
+    let shares = uses.map(|(used, limit)| used as f64 / limit as f64);
+    (text, shares.into_iter().fold(0.0, f64::max))
+}
+
+fn to_json((name, listing): &(ServiceKey, Arc<Listing>)) -> Service {
+    let mut sets: BTreeMap<Common, Vec<String>> = BTreeMap::new();
+    for Entry { endpoint, bindings } in &listing.entries {
+        let ports = bindings.iter().cloned();
+        let ports = ports.map(|b| {
+            (
+                b.name,
+                b.protocol,
+                b.service_port,
+                b.target_port,
+                b.endpoint_port,
+            )
+        });
+        let common = Common {
+            ports: ports.collect(),
+            ready: endpoint.ready,
+            serving: endpoint.serving,
+            terminating: endpoint.terminating,
+            zone: endpoint.zone.clone(),
+            zone_id: endpoint.zone_id.clone(),
+            hint: (endpoint.hint.as_ref()).map(|hint| (hint.name.clone(), hint.id.clone())),
+        };
+        sets.entry(common)
+            .or_default()
+            .push(match &endpoint.hostname {
+                Some(hostname) => format!("{}={hostname}", endpoint.address),
+                None => endpoint.address.to_string(),
+            });
+    }
+    let sets = sets.into_iter();
+    Service {
+        name: name.to_string(),
+        spec: listing.spec.clone(),
+        sets: sets
+            .map(|(common, addresses)| Set { addresses, common })
+            .collect(),
+    }
+}
+
+/// `None` if any part is not valid, or past a limit.
+pub(super) fn decode(text: &str) -> Option<Services> {
+    let packed = BASE64.decode(text).ok()?;
+    let json = inflate::decompress_to_vec_with_limit(&packed, MAX_DECODED).ok()?;
+    let all: Vec<Service> = serde_json::from_slice(&json).ok()?;
+    let sets = all.iter().flat_map(|service| &service.sets);
+    let targets = sets.map(|set| set.addresses.len() * set.common.ports.len().max(1));
+    if targets.sum::<usize>() > MAX_TARGETS || !all.is_sorted_by(|a, b| a.name < b.name) {
+        return None;
+    }
+    let mut shared = Shared::default();
+    let services = all.into_iter();
+    services
+        .map(|service| from_json(service, &mut shared))
+        .collect()
+}
+
+/// Keeps one copy of what most sets of a page repeat.
+#[derive(Default)]
+struct Shared {
+    bindings: BTreeMap<Vec<SetPort>, Arc<[Binding]>>,
+    zones: BTreeMap<Arc<str>, Arc<str>>,
+}
+
+impl Shared {
+    fn zone(&mut self, name: Arc<str>) -> Arc<str> {
+        self.zones.entry(name.clone()).or_insert(name).clone()
+    }
+
+    fn bindings(&mut self, ports: Vec<SetPort>) -> Arc<[Binding]> {
+        let binding =
+            |(name, protocol, service_port, target_port, endpoint_port): SetPort| Binding {
+                name,
+                protocol,
+                service_port,
+                target_port,
+                endpoint_port,
+            };
+        let entry = self.bindings.entry(ports);
+        entry
+            .or_insert_with_key(|ports| ports.iter().cloned().map(binding).collect())
+            .clone()
+    }
+}
+
+fn from_json(service: Service, shared: &mut Shared) -> Option<(ServiceKey, Arc<Listing>)> {
+    let Service { name, spec, sets } = service;
+    let mut entries = Vec::with_capacity(sets.iter().map(|set| set.addresses.len()).sum());
+    for Set { addresses, common } in sets {
+        let bindings = shared.bindings(common.ports);
+        let zone = common.zone.map(|zone| shared.zone(zone));
+        let zone_id = common.zone_id.map(|zone| shared.zone(zone));
+        let hint = (common.hint).and_then(|(name, id)| ZoneHint::new(&name, id.as_deref()));
+        for text in &addresses {
+            let (address, hostname) = match text.split_once('=') {
+                Some((address, hostname)) => (address, Some(hostname.into())),
+                None => (text.as_str(), None),
+            };
+            let endpoint = Endpoint {
+                address: address.parse().ok()?,
+                ready: common.ready,
+                serving: common.serving,
+                terminating: common.terminating,
+                hostname,
+                node: None,
+                zone: zone.clone(),
+                zone_id: zone_id.clone(),
+                hint: hint.clone(),
+            };
+            let bindings = bindings.clone();
+            entries.push(Entry { endpoint, bindings });
+        }
+    }
+    entries.sort();
+    let is_valid =
+        spec.as_deref().is_none_or(Spec::is_valid) && entries.iter().all(Entry::is_valid);
+    is_valid.then_some((name.parse().ok()?, Arc::new(Listing { spec, entries })))
+}

@@ -1,0 +1,203 @@
+//! The same for pages, by their versions alone. An import records the versions that it reflects, and
+//! a cluster's endpoints stay as they are until reads have reached those.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::max_stamp;
+use crate::api::marks;
+use crate::model::ClusterId;
+use crate::model::format::pages::Versions;
+use crate::model::import::objects::{Existing, ImportMetadata, ImportedSlice};
+use crate::model::import::plan::Step;
+use crate::model::view::{PagesOf, View};
+
+fn pages_of<'a>(view: &'a View, cluster: &ClusterId) -> impl Iterator<Item = &'a PagesOf> + Clone {
+    view.pages
+        .iter()
+        .filter(move |pages| pages.cluster == *cluster)
+}
+
+fn slices_of<'a>(
+    existing: &'a Existing,
+    cluster: &ClusterId,
+) -> impl Iterator<Item = &'a ImportedSlice> {
+    let slices = existing.all_slices().map(AsRef::as_ref);
+    slices.filter(move |slice: &&ImportedSlice| slice.content.cluster.as_ref() == Some(cluster))
+}
+
+/// What slices record of the cluster's endpoints, if they come from pages.
+pub(crate) fn written<'a>(view: &'a View, cluster: &ClusterId) -> Option<&'a Versions> {
+    let all = pages_of(view, cluster).filter_map(|pages| pages.written.as_ref());
+    all.max_by_key(|versions| versions.newest())
+}
+
+/// Whether versions decide about the cluster, and not the lag that instances are assumed to have.
+pub(crate) fn is_paged(view: &View, existing: &Existing, cluster: &ClusterId) -> bool {
+    written(view, cluster).is_some()
+        || slices_of(existing, cluster).any(|slice| slice.pages.is_some())
+}
+
+/// The import's own record, for slices that are gone.
+pub(crate) fn annotation(existing: &Existing) -> Option<(String, String)> {
+    let mut annotations = existing
+        .import
+        .iter()
+        .flat_map(|import| &import.annotations);
+    annotations.find(|(key, _)| key == marks::PAGES).cloned()
+}
+
+fn of_deleted_slices(existing: &Existing) -> BTreeMap<ClusterId, Versions> {
+    let (_, text) = annotation(existing).unwrap_or_default();
+    let parse = |entry: &str| {
+        let (cluster, versions) = entry.split_once(':')?;
+        Some((cluster.parse().ok()?, Versions::parse(versions)?))
+    };
+    text.split(' ').filter_map(parse).collect()
+}
+
+/// The clusters of which `view` may be older than the import. `listed` are those that it has.
+pub(crate) fn behind(
+    view: &View,
+    existing: &Existing,
+    listed: &BTreeSet<ClusterId>,
+) -> BTreeSet<ClusterId> {
+    let deleted = of_deleted_slices(existing);
+    let is_behind = |cluster: &&ClusterId| {
+        let of_slices = || slices_of(existing, cluster).filter_map(|slice| slice.pages.as_ref());
+        let instances_lag = || of_slices().any(|old| max_stamp(view, cluster) < Some(old.newest()));
+        let reaches = |pages: &PagesOf| {
+            if pages.written.is_none() {
+                return !instances_lag();
+            }
+            let reaches = |old: &Versions| pages.known.reaches(old, pages.horizon);
+            let mut of_instances =
+                slices_of(existing, cluster).filter(|slice| slice.pages.is_none());
+            (pages.known.of_spec() > 0 || !listed.contains(cluster))
+                && of_slices().chain(deleted.get(cluster)).all(reaches)
+                && of_instances.all(|slice| reaches(&Versions::of(slice.stamp.max(1))))
+        };
+        let all = pages_of(view, cluster);
+        let mut awaited = all.clone().filter(|pages| !pages.is_final).peekable();
+        match all.count() {
+            0 => view.pages_unknown && instances_lag(),
+            _ => awaited.peek().is_some() && !awaited.any(reaches),
+        }
+    };
+    listed
+        .iter()
+        .chain(deleted.keys())
+        .filter(is_behind)
+        .cloned()
+        .collect()
+}
+
+/// A slice takes its versions along when it is deleted, so the import records them first.
+pub(crate) fn record_deletions(
+    mut steps: Vec<Step>,
+    view: &View,
+    existing: &Existing,
+) -> Vec<Step> {
+    let is_deleted = |slice: &&ImportedSlice| {
+        let deletes =
+            |step: &Step| matches!(step, Step::DeleteSlice { name, .. } if *name == slice.name);
+        slice.pages.is_some() && steps.iter().any(deletes)
+    };
+    let old = of_deleted_slices(existing);
+    let mut new = old.clone();
+    for slice in existing.all_slices().map(AsRef::as_ref).filter(is_deleted) {
+        let cluster = slice.content.cluster.as_ref();
+        new.extend(cluster.and_then(|id| Some((id.clone(), written(view, id)?.clone()))));
+    }
+    let stays = !steps
+        .iter()
+        .any(|step| matches!(step, Step::DeleteImport { .. }));
+    let import = existing.import.as_ref().filter(|_| new != old && stays);
+    let Some((import, spec)) = import.and_then(|import| Some((import, import.spec.clone()?)))
+    else {
+        return steps;
+    };
+    new.retain(|cluster, _| view.pages_unknown || pages_of(view, cluster).next().is_some());
+    if !matches!(steps.first(), Some(Step::PutImport { .. })) {
+        let (old, metadata) = (Some(import.clone()), ImportMetadata::of(import));
+        steps.insert(
+            0,
+            Step::PutImport {
+                old,
+                metadata,
+                spec,
+            },
+        );
+    }
+    if let Some(Step::PutImport { metadata, .. }) = steps.first_mut() {
+        let entries: Vec<_> = new
+            .iter()
+            .map(|(cluster, versions)| format!("{cluster}:{versions}"))
+            .collect();
+        metadata
+            .annotations
+            .insert(marks::PAGES.into(), entries.join(" "));
+    }
+    steps
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Instant;
+
+    use super::super::tests::slice;
+    use super::*;
+    use crate::model::fixtures::identity;
+
+    fn is_behind(recorded: Option<&str>, known: Option<(&str, bool)>, pages_unknown: bool) -> bool {
+        let (cluster, now) = (identity("a").cluster, Instant::now());
+        let mut slice = slice(&[1], 8080, 9);
+        slice.pages = recorded.and_then(Versions::parse);
+        let existing = Existing {
+            slices: vec![Arc::new(slice)],
+            ..Existing::default()
+        };
+        let pages = known.map(|(known, is_final)| PagesOf {
+            cluster: cluster.clone(),
+            known: Versions::parse(known).unwrap(),
+            written: Versions::parse(known),
+            horizon: 1000,
+            is_final,
+        });
+        let view = View {
+            pages: Vec::from_iter(pages),
+            pages_unknown,
+            ..View::empty(now, now)
+        };
+        !behind(&view, &existing, &[cluster].into()).is_empty()
+    }
+
+    #[test]
+    fn a_new_leader_waits_until_each_range_of_a_service_is_as_new_as_its_slices() {
+        let spanning = Some("5,10.0.0.100=9");
+        for (recorded, known, waits) in [
+            (spanning, "5,10.0.0.100=9", false),
+            (spanning, "12,10.0.0.100=8", true),
+            // The spec's page has not come yet, or that of some endpoints.
+            (spanning, "0,10.0.0.100=9", true),
+            (spanning, "5,10.0.0.100=0", true),
+            // The slices were made from instances.
+            (None, "8", true),
+            (None, "9", false),
+            (Some("5000"), "9", false),
+        ] {
+            assert_eq!(
+                is_behind(recorded, Some((known, false)), false),
+                waits,
+                "{recorded:?} {known}"
+            );
+        }
+    }
+
+    #[test]
+    fn nobody_waits_for_a_stale_cluster_nor_for_minutes_for_one_without_a_trace() {
+        assert!(!is_behind(Some("9"), Some(("8", true)), true));
+        assert!(is_behind(Some("9"), None, true));
+        assert!(!is_behind(Some("9"), None, false));
+    }
+}

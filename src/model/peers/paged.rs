@@ -1,0 +1,289 @@
+//! Which format counts for each cluster, and what its pages add to a service's view.
+//!
+//! The newest beacon that was ever read decides, however old the last read is. Only a cluster that
+//! is missing from the feed is timed, on a clock that runs while the feed can be read.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use crate::model::format::beacon::Beacon;
+use crate::model::format::pages::{Found, StoredPages};
+use crate::model::view::{PagesOf, View};
+use crate::model::{
+    ClusterId, EndpointKey, Liveness, PeerStatus, REMOVAL_TIMEOUT, ServiceKey, Share, Source,
+    Target,
+};
+
+/// Pages whose beacon has been missing for this long are stale.
+const STALE_AFTER: Duration = REMOVAL_TIMEOUT;
+/// How long pages outlast the last beacon that named them.
+pub const PAGES_TIMEOUT: Duration = Duration::from_secs(240);
+/// A beacon that is this much later than its interval no longer tells when to read.
+const LATE: Duration = Duration::from_secs(10);
+/// Pages that have been awaited for this long are more than an ordinary change on its way.
+const EXPECTED_AFTER: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Default)]
+pub(crate) struct PagedPeers {
+    peers: BTreeMap<Source, Peer>,
+    clock: Duration,
+}
+
+#[derive(Debug)]
+struct Peer {
+    beacon: Beacon,
+    /// The clock when a read last had a new beacon, and when one last had any.
+    moved: Duration,
+    seen: Duration,
+    status: Option<PeerStatus>,
+    pages: Option<Box<Pages>>,
+}
+
+#[derive(Debug, Default)]
+struct Pages {
+    stored: StoredPages,
+    /// The version at which they replaced the cluster's instances: 0 if that was before our time.
+    complete: Option<u64>,
+    /// The clock when the beacon stopped naming them.
+    unnamed: Option<Duration>,
+    /// Services that have gone back to instances since.
+    moved: BTreeSet<ServiceKey>,
+}
+
+impl PagedPeers {
+    /// Takes in one read of the feed, `elapsed` after the last. `clock` is in Unix milliseconds.
+    /// Returns the services whose views have changed.
+    pub(crate) fn observe(
+        &mut self,
+        beacons: &[Beacon],
+        status_of: impl Fn(&Source) -> Option<PeerStatus>,
+        elapsed: Duration,
+        (now, clock): (Instant, u64),
+    ) -> BTreeSet<ServiceKey> {
+        let before: BTreeMap<_, _> = self
+            .peers
+            .iter()
+            .map(|(source, peer)| (source.clone(), peer.summary()))
+            .collect();
+        self.clock += elapsed;
+        let mut changed = BTreeSet::new();
+        for beacon in beacons {
+            changed.extend(self.follow(beacon, now, clock));
+        }
+        for (source, peer) in &mut self.peers {
+            let missing = self.clock - peer.seen;
+            peer.status = match status_of(source) {
+                _ if missing >= STALE_AFTER => Some(peer.beacon.status(Liveness::Stale)),
+                None if !missing.is_zero() => peer.status,
+                // An old read does not bring back an old drain.
+                status => status.map(|status| peer.beacon.status(status.liveness)),
+            };
+            let is_over = |pages: &mut Box<Pages>| {
+                let unnamed = pages.unnamed.map(|since| self.clock - since);
+                unnamed.unwrap_or(missing) >= PAGES_TIMEOUT
+            };
+            if let Some(gone) = peer.pages.take_if(is_over) {
+                let services = gone.stored.cover().services();
+                // Of a cluster that has left, an old read must not bring back what it once had.
+                peer.pages = (services.is_empty() && gone.unnamed.is_none()).then_some(gone);
+                changed.extend(services);
+            } else if let Some(pages) = &peer.pages
+                && before.get(source) != Some(&peer.summary())
+            {
+                changed.extend(pages.stored.cover().services());
+            }
+        }
+        changed
+    }
+
+    fn follow(&mut self, beacon: &Beacon, now: Instant, clock: u64) -> BTreeSet<ServiceKey> {
+        let is_first = !self.peers.contains_key(&beacon.source());
+        let peer = self.peers.entry(beacon.source()).or_insert_with(|| Peer {
+            beacon: beacon.clone(),
+            moved: self.clock,
+            seen: self.clock,
+            status: None,
+            pages: None,
+        });
+        peer.seen = self.clock;
+        // A leader whose clock is behind may have replaced a beacon that it never saw.
+        let is_later = beacon.position() > peer.beacon.position()
+            || beacon.position() != peer.beacon.position()
+                && self.clock - peer.moved >= PAGES_TIMEOUT
+                && beacon.pages.is_some() == peer.beacon.pages.is_some();
+        if is_later {
+            (peer.beacon, peer.moved) = (beacon.clone(), self.clock);
+        }
+        let is_back = beacon.position() == peer.beacon.position() && peer.pages.is_none();
+        if !(is_later || is_back) {
+            return BTreeSet::new();
+        }
+        let Some(index) = &beacon.pages else {
+            if let Some(pages) = &mut peer.pages {
+                pages.unnamed.get_or_insert(self.clock);
+            }
+            return BTreeSet::new();
+        };
+        let pages = peer.pages.get_or_insert_default();
+        if pages.unnamed.take().is_some() {
+            (pages.complete, pages.moved) = (None, BTreeSet::new());
+        }
+        if index.complete {
+            pages
+                .complete
+                .get_or_insert(if is_first { 0 } else { index.as_of });
+        }
+        pages.stored.announce(index, now, clock)
+    }
+
+    pub(crate) fn stored_mut(&mut self, source: &Source) -> Option<&mut StoredPages> {
+        Some(&mut self.peers.get_mut(source)?.pages.as_mut()?.stored)
+    }
+
+    /// The clusters whose pages count, and whether each must be polled for want of a moving beacon.
+    pub(crate) fn named(&self) -> impl Iterator<Item = (&Source, &StoredPages, bool)> {
+        self.peers.iter().filter_map(|(source, peer)| {
+            let pages = peer
+                .pages
+                .as_ref()
+                .filter(|pages| pages.unnamed.is_none())?;
+            let is_silent =
+                peer.seen < self.clock || self.clock - peer.moved > peer.beacon.interval + LATE;
+            (self.clock - peer.seen < PAGES_TIMEOUT).then_some((source, &pages.stored, is_silent))
+        })
+    }
+
+    /// Whether any cluster has pages, or has lately had.
+    pub(crate) fn has_pages(&self) -> bool {
+        self.peers.values().any(|peer| peer.pages.is_some())
+    }
+
+    pub(crate) fn services(&self) -> impl Iterator<Item = ServiceKey> {
+        let all = self.peers.values().filter_map(|peer| peer.pages.as_ref());
+        all.flat_map(|pages| pages.stored.cover().services())
+    }
+
+    pub(crate) fn newest_beacon(&self, source: &Source) -> Option<&Beacon> {
+        self.peers.get(source).map(|peer| &peer.beacon)
+    }
+
+    /// Whether the feed has lately had a beacon of the source.
+    pub(crate) fn has_beacon(&self, source: &Source) -> bool {
+        let peer = self.peers.get(source);
+        peer.is_some_and(|peer| self.clock - peer.seen < STALE_AFTER)
+    }
+
+    /// The clusters whose beacons are those of a release that cannot read pages.
+    pub(crate) fn old_releases(&self) -> impl Iterator<Item = &ClusterId> {
+        let old = self
+            .peers
+            .iter()
+            .filter(|(source, peer)| !peer.beacon.reads_pages && self.has_beacon(source));
+        old.map(|(source, _)| &source.cluster)
+    }
+
+    /// Whether the feed has been read for too short a time to say that a cluster has no pages.
+    pub(crate) fn is_early(&self) -> bool {
+        self.clock < PAGES_TIMEOUT
+    }
+
+    /// Turns a view of the service's instances into one of both formats. The writer of
+    /// `own` has its pages.
+    pub(crate) fn add_to(
+        &mut self,
+        service: &ServiceKey,
+        view: &mut View,
+        own: Option<&Source>,
+        now: Instant,
+    ) {
+        view.pages_unknown = self.is_early();
+        for (source, peer) in &mut self.peers {
+            let Some(pages) = peer.pages.as_mut().filter(|_| Some(source) != own) else {
+                continue;
+            };
+            let since = pages.stored.index().map_or(0, |index| index.since);
+            let instances = view.shares.iter().find(|share| share.source == *source);
+            // The instances may have shown a removal that older pages lack.
+            let since = since.max(instances.and(pages.complete).unwrap_or(0));
+            let found = pages.stored.cover().find(service, since);
+            let is_stale = peer
+                .status
+                .is_some_and(|status| status.liveness == Liveness::Stale);
+            let uses_instances =
+                pages.uses_instances(service, &found, instances, peer.seen < self.clock);
+            view.pages.push(PagesOf {
+                cluster: source.cluster.clone(),
+                known: found.known.clone(),
+                written: (!uses_instances).then(|| found.written.clone()),
+                horizon: pages.stored.horizon(),
+                is_final: is_stale
+                    || pages.unnamed.is_some() && (uses_instances || found.known.of_spec() > 0),
+            });
+            if uses_instances {
+                continue;
+            }
+            let is_awaited =
+                |since: Instant| (since + EXPECTED_AFTER..since + REMOVAL_TIMEOUT).contains(&now);
+            view.expecting |= found.spec.is_none() && !found.targets.is_empty() && !is_stale
+                || pages.unnamed.is_none() && pages.stored.behind_since().any(is_awaited);
+            view.shares.retain(|share| share.source != *source);
+            let status = peer.status;
+            view.shares
+                .extend(found.share(source).map(|share| Share { status, ..share }));
+        }
+    }
+}
+
+impl Peer {
+    /// What every view of its pages depends on.
+    fn summary(&self) -> impl PartialEq + use<> {
+        let pages = self.pages.as_ref();
+        let since = pages
+            .and_then(|pages| pages.stored.index())
+            .map(|index| index.since);
+        (
+            self.status,
+            since,
+            pages.map(|pages| (pages.complete, pages.unnamed)),
+        )
+    }
+}
+
+impl Pages {
+    /// Once the beacon no longer names the pages, a service leaves them when its instances have caught up.
+    fn uses_instances(
+        &mut self,
+        service: &ServiceKey,
+        found: &Found,
+        instances: Option<&Share>,
+        lacks_beacon: bool,
+    ) -> bool {
+        let is_unnamed = self.unnamed.is_some();
+        let Some(instances) = instances else {
+            return self.moved.contains(service)
+                || is_unnamed && found.known.of_spec() > 0 && found.spec.is_none();
+        };
+        if self.complete.is_none() && instances.instances > 0 || self.moved.contains(service) {
+            return true;
+        }
+        let ready = |targets: &[Target]| -> BTreeSet<EndpointKey> {
+            let ready = targets.iter().filter(|target| target.endpoint.ready);
+            ready.map(Target::key).collect()
+        };
+        if !is_unnamed && !lacks_beacon {
+            return false;
+        }
+        let (paged, registered) = (ready(&found.targets), ready(&instances.targets));
+        let is_same = paged == registered && found.spec.as_deref() == instances.spec();
+        let is_newer = instances.max_stamp > Some(found.known.newest());
+        let is_announced = instances.max_stamp > Some(instances.stamp);
+        let has_caught_up = is_unnamed && (is_same || found.spec.is_none())
+            || is_newer
+                && (is_unnamed && is_announced
+                    || instances.instances > 0 && registered.is_superset(&paged));
+        if has_caught_up && is_unnamed {
+            self.moved.insert(service.clone());
+        }
+        has_caught_up
+    }
+}
