@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+use super::balancers::Balancers;
 use super::gauges::Gauges;
 use super::predecessor::PredecessorCheck;
 use super::writer::Writer;
@@ -26,6 +27,7 @@ pub(crate) struct Exporter {
     context: Context,
     writer: Writer,
     predecessor: PredecessorCheck,
+    balancers: Balancers,
     gauges: Mutex<Gauges>,
     /// Since when an export's finalizer has blocked the deletion of its namespace.
     blocking_since: Mutex<BTreeMap<ServiceKey, Instant>>,
@@ -97,13 +99,13 @@ impl Exporter {
             cloud_map.adopt();
         }
         let exports = &local.caches.export.exports;
-        let mut state = self.context.export_state(key);
+        let mut state = self.balancers.export_state(&self.context, key);
         if matches!(state, ExportState::Valid(_))
             && exports.get(key).is_some_and(|e| !e.has_finalizer())
         {
             // Instances that exist already must follow their endpoints, whatever the API server says.
             let protected = self.writer.set_finalizer(key, true).await;
-            state = self.context.export_state(key);
+            state = self.balancers.export_state(&self.context, key);
             if let (Err(_), Some(view), ExportState::Valid(local)) = (&protected, view(), &state)
                 && view.has_instances_of(&cloud_map.identity().source())
             {
@@ -119,7 +121,10 @@ impl Exporter {
             }
             ExportState::Valid(_) | ExportState::Unknown => {
                 cloud_map.keep(key);
-                return Ok(Some(PROGRESS_CHECK_INTERVAL));
+                return Ok(self
+                    .balancers
+                    .next_check(key)
+                    .or(Some(PROGRESS_CHECK_INTERVAL)));
             }
             ExportState::Invalid(_) | ExportState::Absent => None,
         };
@@ -150,7 +155,11 @@ impl Exporter {
                 self.finalize(key, &export, &progress).await?
             }
         }
-        Ok(lifecycle::requeue_after(&progress, export.deleting))
+        let requeue = lifecycle::requeue_after(&progress, export.deleting);
+        Ok(requeue
+            .into_iter()
+            .chain(self.balancers.next_check(key))
+            .min())
     }
 
     /// Call this before the importer runs, which replaces the traces of the AWS controller.
@@ -170,6 +179,7 @@ impl Exporter {
         Self {
             writer: Writer::new(context.clone()),
             predecessor: PredecessorCheck::default(),
+            balancers: Balancers::default(),
             gauges: Mutex::new(Gauges::new()),
             blocking_since: Mutex::default(),
             context,

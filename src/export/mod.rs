@@ -1,9 +1,11 @@
 //! Local state to Cloud Map, and the status of ServiceExports.
 
 mod automatic;
+mod balancers;
 mod exporter;
 mod gauges;
 mod predecessor;
+mod resolver;
 mod writer;
 
 pub(crate) use automatic::AutoExporter;

@@ -53,6 +53,7 @@ pub(crate) fn spec(created: i64, ports: &[(&str, u16)]) -> Spec {
         cluster_drained: false,
         publish_not_ready: false,
         traffic: Default::default(),
+        offer: Default::default(),
     }
 }
 

@@ -42,6 +42,20 @@ pub struct Spec {
     pub publish_not_ready: bool,
     #[serde(default, skip_serializing_if = "Traffic::is_default")]
     pub traffic: Traffic,
+    #[serde(flatten)]
+    pub offer: Offer,
+}
+
+/// What the exporter publishes in place of its pods, or beside them. Importers need none of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Offer {
+    /// The endpoints are the addresses of the Service's load balancer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub via_load_balancer: bool,
+    /// Present, if only empty, where programs other than this controller read the instances.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attributes: Option<Metadata>,
 }
 
 /// How a Service chooses among its endpoints.

@@ -13,6 +13,7 @@ use crate::api::{ServiceExportSpec, ServiceType, marks};
 use crate::cluster::Projection;
 use crate::model::export::local::{ExportObject, Exportable, ServiceObject, SliceObject};
 use crate::model::export::omissions::{Omission, Omissions};
+use crate::model::integrations::balancer::Balancer;
 use crate::model::policy::Annotations;
 use crate::model::{Endpoint, IpFamily, Protocol, ZoneHint, printable};
 
@@ -83,8 +84,24 @@ impl Projection for ServiceObject {
                 .collect(),
             routing: routing(spec),
             publish_not_ready: spec.publish_not_ready_addresses == Some(true),
+            balancer: (spec.type_.as_deref() == Some("LoadBalancer"))
+                .then(|| balancer(service).into()),
         }))
     }
+}
+
+fn balancer(service: &Service) -> Balancer {
+    let status = service.status.as_ref();
+    let entries = status.and_then(|status| status.load_balancer.as_ref()?.ingress.as_ref());
+    let mut balancer = Balancer::default();
+    for entry in entries.into_iter().flatten() {
+        if let Some(address) = entry.ip.as_ref().and_then(|ip| ip.parse().ok()) {
+            balancer.addresses.insert(address);
+        } else if let Some(host) = entry.hostname.clone().filter(|host| !host.is_empty()) {
+            balancer.hosts.insert(host);
+        }
+    }
+    balancer
 }
 
 impl Projection for SliceObject {

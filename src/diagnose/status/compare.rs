@@ -164,8 +164,16 @@ impl Comparison {
                     addresses(&Export::local(cluster, local_export), true),
                     addresses(&in_cloud_map, true),
                 );
-                self.differ(&wanted, &actual, "Ready here, but not in Cloud Map");
-                self.differ(&actual, &wanted, "Ready in Cloud Map, but not here");
+                let via_balancer = local_export.spec.offer.via_load_balancer;
+                if via_balancer {
+                    self.notes
+                        .push("Other clusters reach this one through its load balancer".into());
+                }
+                // A balancer is ready while any pod is.
+                if !via_balancer || wanted.is_empty() != actual.is_empty() {
+                    self.differ(&wanted, &actual, "Ready here, but not in Cloud Map");
+                    self.differ(&actual, &wanted, "Ready in Cloud Map, but not here");
+                }
                 let [wanted, actual] = [&local_export.spec, &in_cloud_map.spec]
                     .map(|spec| shape(spec.service_type, &spec.ports));
                 if wanted != actual {

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use super::invalid::Invalid;
+use super::offer;
 use super::omissions::{Omission, Omissions};
 use super::settings::{LastPublished, Settings};
 use crate::api::{Condition, ServiceType, marks};
 use crate::model::LocalExport;
 use crate::model::format::make_exportable;
+use crate::model::integrations::balancer::Balancer;
 use crate::model::policy::{Annotations, ClusterPolicy, Traffic};
-use crate::model::spec::{Routing, Spec};
+use crate::model::spec::{Offer, Routing, Spec};
 use crate::model::{
     Binding, Endpoint, IpFamily, Metadata, Port, Protocol, Target, ZoneHint, ZoneMap,
 };
@@ -55,6 +57,8 @@ pub(crate) struct Exportable {
     pub families: Box<[IpFamily]>,
     pub routing: Routing,
     pub publish_not_ready: bool,
+    /// Absent unless its type is `LoadBalancer`.
+    pub balancer: Option<Box<Balancer>>,
 }
 
 /// A name, a protocol and, if it is valid, a number.
@@ -126,13 +130,13 @@ pub(crate) fn assemble<'a>(
         drained: false,
         cluster_drained: false,
         traffic: Traffic::default(),
+        offer: Offer::default(),
         publish_not_ready: service.publish_not_ready
             && service.service_type == ServiceType::Headless,
     };
     let mut settings = Settings::new(&export.settings, cluster.last);
     settings.steer(&mut spec, cluster.policy)?;
-    // A typing error must not take instances away from the programs that read them.
-    let needs_instances = settings.optional(marks::FORMAT, instances_format, |_| Some(()))?;
+    offer::apply(&mut settings, &mut spec)?;
     let mut omissions = Omissions::default();
     omissions.check_spec(&mut spec);
     let metadata_error = make_exportable(&mut spec);
@@ -178,19 +182,12 @@ pub(crate) fn assemble<'a>(
         .chain(settings.faults)
         .collect();
     Ok(LocalExport {
+        needs_instances: spec.offer.attributes.is_some(),
         spec: Arc::new(spec),
         targets,
         left_out: (!sentences.is_empty()).then(|| sentences.join(". ")),
         copied_by: copied_by.cloned(),
-        needs_instances: needs_instances.is_some(),
     })
-}
-
-fn instances_format(text: &str) -> Result<(), &'static str> {
-    let is_instances = text.trim().eq_ignore_ascii_case("instances");
-    is_instances
-        .then_some(())
-        .ok_or("write instances, or remove the annotation to follow --cloud-map-format")
 }
 
 fn with_zone_ids(

@@ -11,6 +11,7 @@ pub(crate) mod settings;
 mod announce;
 mod id_conflict;
 mod invalid;
+mod offer;
 mod progress;
 mod stamps;
 

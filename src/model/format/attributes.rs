@@ -10,7 +10,7 @@ use crate::model::names::stable_hash;
 pub type Attributes = BTreeMap<String, String>;
 
 const MAX_ATTRIBUTES: usize = 30;
-const MAX_VALUE: usize = 1024;
+pub(super) const MAX_VALUE: usize = 1024;
 const MAX_TOTAL: usize = 5000;
 
 pub(super) const IPV4: &str = "AWS_INSTANCE_IPV4";
@@ -60,6 +60,7 @@ pub(super) const STAMP: &str = "MCS_STAMP";
 pub(super) const PLACEHOLDER: &str = "MCS_PLACEHOLDER";
 pub(super) const SERVING: &str = "MCS_SERVING";
 pub(super) const TERMINATING: &str = "MCS_TERMINATING";
+pub(super) const ROUTABLE: &str = "MCS_ROUTABLE";
 pub(super) const ZONE: &str = "MCS_ZONE";
 pub(super) const HINT: &str = "MCS_HINT";
 pub(super) const ZONE_ID: &str = "MCS_ZONE_ID";
@@ -110,18 +111,22 @@ pub(crate) fn keep_foreign(attributes: &mut Attributes, foreign: &[(String, Stri
         if attributes.len() < MAX_ATTRIBUTES
             && size(attributes) + key.len() + value.len() <= MAX_TOTAL
         {
-            attributes.insert(key.clone(), value.clone());
+            attributes
+                .entry(key.clone())
+                .or_insert_with(|| value.clone());
         }
     }
 }
 
 pub(crate) fn foreign(attributes: &Attributes) -> Vec<(String, String)> {
-    let added = attributes
-        .iter()
-        .filter(|(key, _)| !is_digested(key) && *key != CONTROLLER);
+    let added = attributes.iter().filter(|(key, _)| !is_ours(key));
     added
         .map(|(key, value)| (key.clone(), value.clone()))
         .collect()
+}
+
+pub(super) fn is_ours(key: &str) -> bool {
+    is_digested(key) || key == CONTROLLER
 }
 
 fn is_digested(key: &str) -> bool {
@@ -154,7 +159,7 @@ pub(crate) fn is_hidden(attributes: &Attributes) -> bool {
     !attributes.contains_key(CLUSTERSET)
 }
 
-fn size(attributes: &Attributes) -> usize {
+pub(super) fn size(attributes: &Attributes) -> usize {
     attributes
         .iter()
         .map(|(key, value)| key.len() + value.len())

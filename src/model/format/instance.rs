@@ -30,12 +30,19 @@ pub struct Instance {
 
 impl Instance {
     pub fn new(id: &str, attributes: &Attributes, content: Option<Content>) -> Self {
+        let mut foreign = attributes::foreign(attributes);
+        if let Some(custom) = content
+            .as_ref()
+            .and_then(|content| content.record()?.custom())
+        {
+            foreign.retain(|(key, _)| !custom.contains_key(key));
+        }
         Self {
             id: id.into(),
             stamp: attributes::stamp(attributes),
             fingerprint: attributes::fingerprint(id, attributes),
             content,
-            foreign: attributes::foreign(attributes).into(),
+            foreign: foreign.into(),
         }
     }
 

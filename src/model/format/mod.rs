@@ -24,6 +24,7 @@ pub use digest::Announcement;
 pub(crate) use digest::{Digest, Tag};
 pub(crate) use instance::{Content, Instance};
 pub use instance::{MAX_INSTANCES, RawInstance};
+pub(crate) use instances::custom;
 pub(crate) use instances::record::claimed_source;
 pub(crate) use namespace_filter::NamespaceFilter;
 pub(crate) use plan::{Limits, Owned, Write};

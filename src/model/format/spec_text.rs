@@ -5,6 +5,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 
+use super::instances::custom;
 use crate::model::spec::{Published, Spec, is_annotation_key, is_label};
 use crate::model::{is_label_value, printable};
 
@@ -69,7 +70,14 @@ fn read_payload(payload: &str) -> Option<Spec> {
 
 fn fits(spec: &Spec) -> bool {
     let unpacked = serde_json::to_vec(spec).map_or(usize::MAX, |json| json.len());
-    unpacked <= LONGEST_PLAIN || unpacked <= MAX_DECODED && payload(spec).len() <= MAX_ENCODED
+    unpacked <= LONGEST_PLAIN || unpacked <= MAX_DECODED && payload(spec).len() <= room(spec)
+}
+
+fn room(spec: &Spec) -> usize {
+    let attributes = spec.offer.attributes.as_ref();
+    attributes.map_or(MAX_ENCODED, |attributes| {
+        custom::room_for_spec(attributes, MAX_ENCODED)
+    })
 }
 
 /// Drops what cannot be exported, and says so. The rest goes out, so that endpoints stay current.
@@ -91,7 +99,7 @@ pub(crate) fn make_exportable(spec: &mut Spec) -> Option<String> {
             printable(key)
         ));
     }
-    let mut left_out = "annotations";
+    let (room, mut left_out) = (room(spec), "annotations");
     spec.annotations.clear();
     if !fits(spec) {
         left_out = "labels and annotations";
@@ -102,7 +110,7 @@ pub(crate) fn make_exportable(spec: &mut Spec) -> Option<String> {
         spec.ports.truncate(spec.ports.len() * 9 / 10);
     }
     Some(format!(
-        "Ports, labels and annotations exceed the limit of {MAX_ENCODED} characters after compression \
+        "Ports, labels and annotations exceed the limit of {room} characters after compression \
              ({MAX_DECODED} bytes before) that Cloud Map's 5000 for an instance leave, so the {left_out} were \
              left out. Export fewer or shorter ones"
     ))

@@ -190,6 +190,7 @@ fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Arc
         cluster_drained: false,
         publish_not_ready: false,
         traffic: Default::default(),
+        offer: Default::default(),
     })
 }
 

@@ -7,7 +7,7 @@ mod reason;
 mod traffic;
 mod weight;
 
-pub(crate) use annotations::{Annotations, Setting, boolean};
+pub(crate) use annotations::{Annotations, Setting, boolean, quoted};
 pub(crate) use cluster::{ClusterFlags, ClusterPolicy, ClusterTraffic};
 pub(crate) use lists::{Clusters, Preference};
 pub(crate) use reason::Reason;

@@ -7,7 +7,6 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::ClusterId;
 use crate::model::names::stable_hash;
 
 const REMEDY: &str = "write a whole number from 0 to 100";
@@ -33,7 +32,7 @@ impl Weight {
     /// addresses and takes the first, so a higher weight only adds, and churn moves few.
     pub fn select(
         self,
-        chooser: &ClusterId,
+        chooser: impl AsRef<str>,
         ready: impl IntoIterator<Item = IpAddr>,
     ) -> BTreeSet<IpAddr> {
         let ready: BTreeSet<_> = ready.into_iter().collect();
@@ -42,7 +41,7 @@ impl Weight {
             return ready;
         }
         let mut ranked = Vec::from_iter(ready);
-        ranked.sort_by_cached_key(|address| stable_hash([chooser.as_str(), &address.to_string()]));
+        ranked.sort_by_cached_key(|address| stable_hash([chooser.as_ref(), &address.to_string()]));
         ranked.into_iter().take(count).collect()
     }
 }
@@ -83,7 +82,7 @@ mod tests {
 
     fn select(percent: u8, chooser: &str, hosts: impl Iterator<Item = u8>) -> BTreeSet<IpAddr> {
         let addresses = hosts.map(|host| IpAddr::from([10, 0, 0, host]));
-        Weight(percent).select(&chooser.parse().unwrap(), addresses)
+        Weight(percent).select(chooser, addresses)
     }
 
     #[test]

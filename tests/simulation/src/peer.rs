@@ -319,6 +319,7 @@ fn local_export(hosts: &Hosts) -> LocalExport {
         cluster_drained: false,
         publish_not_ready: false,
         traffic: Default::default(),
+        offer: Default::default(),
     };
     LocalExport {
         spec: Arc::new(spec),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::custom;
 use super::families::Families;
 use super::record::Record;
 use crate::model::format::digest::endpoint_name;
@@ -205,7 +206,8 @@ fn updates(kept: Vec<(&Owned, Record)>) -> Vec<Write> {
                 Some(old)
                     if held.uncertain
                         || old.target != record.target
-                        || old.visible != record.visible =>
+                        || old.visible != record.visible
+                        || old.routable != record.routable =>
                 {
                     Priority::Change
                 }
@@ -261,12 +263,16 @@ fn records(export: &LocalExport, owned: &[Owned], limits: &Limits) -> Vec<Record
     let staying = held.iter().filter(|record| record.is_ready() || !is_full);
     let registered: BTreeSet<EndpointKey> = staying.map(|record| record.key()).collect();
     let published = publish(&export.spec, &held, limits.first_counter);
+    let routable = custom::routable(export, limits.id_prefix);
     let record = |target: Option<&Target>, visible: bool| Record {
         spec: Some(published.clone()),
         service_type: export.spec.service_type,
         created_millis: export.spec.created,
         target: target.cloned(),
         visible,
+        routable: routable
+            .as_ref()
+            .map(|keys| keys.contains(&target.and_then(Target::key))),
     };
     let targets: Vec<&Target> = export
         .targets

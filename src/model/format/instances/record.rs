@@ -9,8 +9,8 @@ use crate::api::ServiceType;
 use crate::model::format::attributes::{
     Attributes, CLUSTER, CLUSTERSET, CONTROLLER, CREATED, ENDPOINT_PORT, ENDPOINT_PORT_NAME,
     ENDPOINT_PROTOCOL, Flaw, HIDDEN_CLUSTERSET, HINT, HOSTNAME, IPV4, IPV6, NODE, PLACEHOLDER,
-    PORT, PORT_NAME, PROTOCOL, READY, SERVING, SPEC, STAMP, TARGET_PORT, TERMINATING, TYPE, ZONE,
-    ZONE_ID, controller_version, get_long, is_hidden, is_oversized, put_long,
+    PORT, PORT_NAME, PROTOCOL, READY, ROUTABLE, SERVING, SPEC, STAMP, TARGET_PORT, TERMINATING,
+    TYPE, ZONE, ZONE_ID, controller_version, get_long, is_hidden, is_oversized, put_long,
 };
 use crate::model::format::spec_text;
 use crate::model::spec::Published;
@@ -29,6 +29,8 @@ pub struct Record {
     pub target: Option<Target>,
     /// Whether the AWS controller's queries return it.
     pub visible: bool,
+    /// Whether AWS clients should use it. Absent unless the export is meant for them.
+    pub routable: Option<bool>,
 }
 
 impl Record {
@@ -42,6 +44,11 @@ impl Record {
             .is_some_and(|target| target.endpoint.ready)
     }
 
+    /// The attributes that the export asks for.
+    pub fn custom(&self) -> Option<&Attributes> {
+        self.spec.as_ref()?.spec.offer.attributes.as_ref()
+    }
+
     pub fn description(&self) -> Description {
         let basic = Description::Basic {
             created: self.created_millis,
@@ -53,7 +60,7 @@ impl Record {
 
 /// `stamp` orders this write among the cluster's others.
 pub(crate) fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attributes {
-    let mut attributes = Attributes::new();
+    let mut attributes = record.custom().cloned().unwrap_or_default();
     let mut put =
         |key: &str, value: &dyn ToString| attributes.insert(key.into(), value.to_string());
     put(CLUSTER, &identity.cluster);
@@ -69,6 +76,9 @@ pub(crate) fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attrib
     put(CREATED, &record.created_millis);
     put(CONTROLLER, &controller_version());
     put(STAMP, &stamp);
+    if let Some(routable) = record.routable {
+        put(ROUTABLE, &routable);
+    }
     if let Some(Target { endpoint, binding }) = &record.target {
         put(
             if endpoint.address.is_ipv4() {
@@ -179,6 +189,7 @@ impl Decoder {
                 }),
             },
             visible,
+            routable: get(ROUTABLE).and_then(parse_bool),
         };
         Ok((Source { cluster, writer }, record))
     }

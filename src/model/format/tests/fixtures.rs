@@ -20,6 +20,7 @@ pub(crate) fn record(spec: &Spec, counter: u64, target: Option<Target>) -> Recor
         visible: target
             .as_ref()
             .is_some_and(|target| target.endpoint.ready && target.binding.is_some()),
+        routable: spec.offer.attributes.as_ref().map(|_| false),
         target,
     }
 }

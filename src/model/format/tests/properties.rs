@@ -123,9 +123,24 @@ fn records_fit_cloud_map_and_survive_encoding_and_decoding() {
 
 #[test]
 fn the_largest_spec_fits_beside_the_longest_other_attributes() {
+    assert_largest_spec_fits(None);
+    for (count, length) in [(0, 0), (1, 799), (3, 1), (4, 1), (5, 159)] {
+        let random = &mut Rng::with_seed(2);
+        let value = |key: u8| {
+            (
+                key.to_string(),
+                (0..length).map(|_| random.alphanumeric()).collect(),
+            )
+        };
+        assert_largest_spec_fits(Some((0..count).map(value).collect()));
+    }
+}
+
+fn assert_largest_spec_fits(custom: Option<Attributes>) {
     let random = &mut Rng::with_seed(1);
     let label = || std::sync::Arc::<str>::from("l".repeat(63));
     let mut spec = crate::model::fixtures::spec(4_000_000_000_000, &[]);
+    spec.offer.attributes = custom;
     let mut note = noise(random, 3700);
     while {
         spec.annotations.insert("note".into(), note.clone());

@@ -1,6 +1,7 @@
 //! Real pods that talk across clusters. These tests need `LAB_NODES=1`, root and Go.
 
 mod aws_controller;
+mod balancer;
 mod ecs;
 mod names;
 mod rollout;

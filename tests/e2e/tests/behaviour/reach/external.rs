@@ -153,6 +153,7 @@ async fn a_service_follows_ecs_tasks_and_keeps_them_through_failures() -> Result
     has(b, "off", &[]).await?;
     let calls = lab.cloud_map.calls();
     assert!(calls.namespace(ECS).writes().is_empty() && calls.service("same").writes().is_empty());
-    assert!(calls.namespace(ECS).by("b").is_empty() && calls.service("keys").is_empty());
+    let reads = calls.operation("DiscoverInstances");
+    assert!(reads.namespace(ECS).by("b").is_empty() && reads.service("keys").is_empty());
     Ok(())
 }
