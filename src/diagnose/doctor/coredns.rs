@@ -1,65 +1,24 @@
 //! Whether CoreDNS can serve `clusterset.local`.
 
+mod corefile;
+
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::Api;
+use kube::api::ListParams;
 
 use super::finding::{Finding, Outcome};
 use super::rbac;
 use super::rbac::{MCS, WATCH};
 use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult, if_allowed};
 use crate::model::printable;
+use corefile::{Corefile, ZONE};
 
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "coredns";
-const ZONE: &str = "clusterset.local";
+const AUTO_MODE_NODES: &str = "eks.amazonaws.com/compute-type=auto";
 /// The first whose `kubernetes` plugin has the `multicluster` option.
 const MIN_VERSION: [u32; 3] = [1, 12, 2];
-
-#[derive(Debug, Default, PartialEq, Eq)]
-struct Corefile {
-    /// Among the zones of the `kubernetes` plugin.
-    zone: bool,
-    /// In that plugin's block.
-    option: bool,
-    /// The separate plugin, which needs an image that has it.
-    plugin: bool,
-    /// It pulls in files that cannot be seen from here.
-    imports: bool,
-}
-
-impl Corefile {
-    fn parse(text: &str) -> Self {
-        let (mut found, mut blocks) = (Self::default(), Vec::new());
-        for line in text.lines() {
-            let words: Vec<_> = line
-                .split('#')
-                .next()
-                .unwrap_or_default()
-                .split_whitespace()
-                .collect();
-            let Some(&directive) = words.first() else {
-                continue;
-            };
-            let names_zone = words.iter().any(|word| word.trim_end_matches('.') == ZONE);
-            match (directive, blocks.last()) {
-                ("kubernetes", _) => found.zone |= names_zone,
-                ("multicluster", Some(&"kubernetes")) => found.option |= names_zone,
-                ("multicluster", _) => found.plugin = true,
-                ("import", _) => found.imports = true,
-                _ => {}
-            }
-            for word in words {
-                match word {
-                    "}" => blocks.truncate(blocks.len().saturating_sub(1)),
-                    _ if word.ends_with('{') => blocks.push(directive),
-                    _ => {}
-                }
-            }
-        }
-        found
-    }
-}
 
 fn version(image: &str) -> Option<[u32; 3]> {
     let (_, tag) = image
@@ -81,27 +40,37 @@ fn judge(image: &str, corefile: &str) -> Finding {
         Some([major, minor, patch]) => format!("CoreDNS {major}.{minor}.{patch}"),
         None => format!("CoreDNS ({})", printable(image)),
     };
-    let configure = "Add `clusterset.local` to the zones of the `kubernetes` plugin in the ConfigMap kube-system/coredns, and the line `multicluster clusterset.local` to its block (docs/dns.md)";
-    if corefile.plugin {
+    let serving = corefile.serving();
+    if corefile.separate_plugin {
         Finding::ok(format!(
             "{name} is set up for the separate multicluster plugin, which its image must have"
         ))
+    } else if serving.is_none() && corefile.forwards {
+        Finding::warn(
+            format!("{name} forwards {ZONE} to another server"),
+            "Make sure that this server is set up as in docs/dns.md",
+        )
     } else if version.is_some_and(|version| version < MIN_VERSION) {
         Finding::fail(
             format!("{name} is too old to serve {ZONE}"),
             "Upgrade it to 1.12.2 or later, then change its Corefile (docs/dns.md)",
         )
-    } else if !corefile.zone || !corefile.option {
-        let lack = if corefile.option {
+    } else if serving.is_none() {
+        let lack = if corefile.kubernetes.iter().any(|one| one.multicluster) {
             "the zone"
         } else {
             "the multicluster line for"
         };
         Finding::fail(
             format!("the Corefile of {name} lacks {lack} {ZONE}, so those names do not resolve"),
-            configure,
+            "Add the server block of docs/dns.md to the ConfigMap kube-system/coredns",
         )
         .only_warn_if(corefile.imports)
+    } else if serving.is_some_and(|plugin| plugin.hides_imports) {
+        Finding::warn(
+            format!("the `labels` line of {name} hides the pods of headless services from {ZONE}"),
+            format!("Give {ZONE} a server block of its own (docs/dns.md)"),
+        )
     } else if version.is_none() {
         Finding::warn(
             format!("{name} is set up for {ZONE}, but its tag does not tell its version"),
@@ -147,7 +116,34 @@ pub(crate) async fn unserved(kubernetes: &Kubernetes) -> Option<Finding> {
     (finding.result == Outcome::Fail).then_some(finding)
 }
 
+/// Auto Mode's nodes each run a CoreDNS of their own, which reads neither the Deployment nor its ConfigMap.
 pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
+    let mut finding = check_deployment(kubernetes).await?;
+    if matches!(finding.result, Outcome::Skip | Outcome::Fail) {
+        return Ok(finding);
+    }
+    let nodes = Api::<Node>::all(kubernetes.client());
+    let one = ListParams::default().labels(AUTO_MODE_NODES).limit(1);
+    match if_allowed(kubernetes.call("Nodes", nodes.list_metadata(&one)).await)? {
+        Some(found) if found.items.is_empty() => {}
+        Some(_) => {
+            finding = Finding::warn(
+                format!(
+                    "pods on EKS Auto Mode nodes ask their node's own CoreDNS, which by default does not serve {ZONE}. For other nodes, {}",
+                    finding.message
+                ),
+                "Look a name up from a pod on such a node, and see Auto Mode in docs/dns.md",
+            );
+        }
+        None => {
+            finding.message +=
+                ". That does not cover EKS Auto Mode nodes, which these credentials may not list"
+        }
+    }
+    Ok(finding)
+}
+
+async fn check_deployment(kubernetes: &Kubernetes) -> ReadResult<Finding> {
     let (finding, account) = match read(kubernetes).await {
         Err(ReadError::Missing(_)) => {
             return Ok(Finding::warn(
@@ -176,7 +172,7 @@ pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
         None => finding,
         Some(lacking) => Finding::fail(
             format!(
-                "CoreDNS's service account {NAMESPACE}/{account} may not {lacking}, so its next pod will not become ready"
+                "CoreDNS's service account {NAMESPACE}/{account} may not {lacking}, so it cannot serve {ZONE}"
             ),
             format!(
                 "Set coredns.rbac=true and coredns.serviceAccount={account} in the chart, or apply the role in docs/dns.md"
@@ -203,6 +199,39 @@ mod tests {
         );
         assert_eq!(version("example.com:5000/coredns@sha256:0a"), None);
         assert_eq!(version("coredns:latest"), None);
+    }
+
+    #[test]
+    fn the_zone_may_have_a_server_block_of_its_own() {
+        let labels = "labels !multicluster.kubernetes.io/source-cluster";
+        let with = |plugin: &str| {
+            format!(
+                ".:53 {{\n kubernetes cluster.local {{\n {labels}\n }}\n forward . /etc/resolv.conf\n}}\nclusterset.local:53 {{\n {plugin}\n}}"
+            )
+        };
+        for (corefile, outcome) in [
+            (
+                with("kubernetes {\n multicluster clusterset.local\n }"),
+                Outcome::Ok,
+            ),
+            (
+                with("kubernetes clusterset.local. {\n multicluster clusterset.local\n }"),
+                Outcome::Ok,
+            ),
+            (with("kubernetes clusterset.local"), Outcome::Fail),
+            (with("errors"), Outcome::Fail),
+            (with("forward . 10.100.0.53"), Outcome::Warn),
+            (
+                GOOD.replace("  multi", &format!("  {labels}\n  multi")),
+                Outcome::Warn,
+            ),
+        ] {
+            assert_eq!(
+                judge("coredns:1.13.2", &corefile).result,
+                outcome,
+                "{corefile}"
+            );
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use cloudmap_sim::{Effect, Fault, NamespaceKind, Permissions, Plane};
 use mcs_lab::api::{elements, text};
+use mcs_lab::nodes::CorefileForm;
 use mcs_lab::{
     ApiProxy, CLUSTERSET, Cluster, ClusterSpec, Crds, Kind, Lab, Launch, Requests, eventually,
     quick_cloud_map,
@@ -37,7 +38,7 @@ async fn await_failures(launch: &Launch, expected: &[&str]) -> Result<Value> {
     .await
 }
 
-async fn set_coredns(cluster: &Cluster, version: &str, block: &str) -> Result<()> {
+async fn set_coredns(cluster: &Cluster, version: &str, corefile: &str) -> Result<()> {
     let (labels, name) = (json!({"k8s-app": "kube-dns"}), json!({"name": "coredns"}));
     let container =
         json!({"name": "coredns", "image": format!("localhost/coredns:v{version}-eksbuild.1")});
@@ -47,7 +48,7 @@ async fn set_coredns(cluster: &Cluster, version: &str, block: &str) -> Result<()
     cluster
         .apply(Kind::DEPLOYMENT, "kube-system", &deployment)
         .await?;
-    let config = json!({"metadata": name, "data": {"Corefile": format!(".:53 {{\n{block}\n}}")}});
+    let config = json!({"metadata": name, "data": {"Corefile": corefile}});
     cluster
         .apply(Kind::CONFIG_MAP, "kube-system", &config)
         .await
@@ -59,7 +60,7 @@ async fn an_installation_is_followed_from_a_bare_cluster_to_health_and_back() ->
     let lab = Lab::start_with(&[ClusterSpec::with_crds(Crds::None)], quick_cloud_map()).await?;
     let a = lab.a();
     let admin = lab.controller(a).without_identity_flags();
-    set_coredns(a, "1.11.4", "kubernetes cluster.local").await?;
+    set_coredns(a, "1.11.4", ".:53 {\nkubernetes cluster.local\n}").await?;
     let bare = [
         "3 checks failed: CRDs, Identity, CoreDNS",
         "cloudmap-mcs crds | kubectl apply",
@@ -69,24 +70,28 @@ async fn an_installation_is_followed_from_a_bare_cluster_to_health_and_back() ->
 
     let pod = install(&lab, a, "cloudMap.namespace=mesh").await?;
     let controller = pod.clone().start().await?;
-    a.export_service(WEB, 1).await?;
+    let pods = a.export_service(WEB, 1).await?;
     a.await_condition(WEB, "Ready=True").await?;
-    let manual = std::fs::read_to_string(mcs_lab::tools::repository().join("docs/dns.md"))?;
-    let block = manual
-        .split("```text\n")
-        .nth(1)
-        .and_then(|rest| rest.split("```").next());
-    set_coredns(a, "1.12.4", block.unwrap_or_default()).await?;
+    a.await_ready(WEB, &pods).await?;
+    let no_dns = ["Traffic cannot flow", "too old", "Only its IP works"];
+    expect(&admin, "status shop/web --check", 1, &no_dns).await?;
     // Without a flag, it takes the identity and the layout from the Deployment.
     let healthy = [
         "layout single:mesh",
         "mcs/cloudmap-mcs may do all",
         "No check failed. 0 warnings, 0 skipped",
     ];
-    eventually("health", async || {
-        expect(&admin, "doctor", 0, &healthy).await
-    })
-    .await?;
+    for form in [CorefileForm::OneBlock, CorefileForm::Recommended] {
+        set_coredns(a, "1.12.4", &form.text()?).await?;
+        eventually("health", async || {
+            expect(&admin, "doctor", 0, &healthy).await
+        })
+        .await?;
+    }
+    let auto = json!({"name": "auto", "labels": {"eks.amazonaws.com/compute-type": "auto"}});
+    a.create(Kind::NODE, "", &json!({"metadata": auto})).await?;
+    expect(&admin, "doctor", 0, &["1 warning", "EKS Auto Mode nodes"]).await?;
+    a.delete(Kind::NODE, "", "auto").await?;
     expect(
         &pod,
         "doctor",

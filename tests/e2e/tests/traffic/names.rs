@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use mcs_lab::api::{elements, text};
-use mcs_lab::nodes::{self, ClientPod, NodeLab, SERVER_PORT, STATEFUL_SET};
+use mcs_lab::api::{elements, name_of, text};
+use mcs_lab::nodes::{self, ClientPod, CorefileForm, NodeLab, SERVER_PORT, STATEFUL_SET};
 use mcs_lab::{Cluster, Kind, eventually};
 use serde_json::json;
 
@@ -17,12 +17,17 @@ async fn a_pod_reaches_both_clusters_by_one_name_and_a_headless_pod_by_its_own()
     };
     let _controllers = lab.start_controllers().await?;
     lab.create_namespace("shop").await?;
-    tokio::try_join!(export_web_and_db(lab.a()), export_web_and_db(lab.b()))?;
+    tokio::try_join!(
+        export_web_and_db(lab.a()),
+        export_web_and_db(lab.b()),
+        lab.b().use_corefile(CorefileForm::OneBlock)
+    )?;
 
-    for cluster in lab.clusters() {
+    for (cluster, has_second_name) in [(lab.a(), false), (lab.b(), true)] {
         let client = cluster.start_client("shop").await?;
         check_web(&lab, cluster, &client).await?;
         check_db(&lab, &client).await?;
+        check_reverse_names(cluster, &client, has_second_name).await?;
     }
     Ok(())
 }
@@ -108,4 +113,23 @@ async fn check_db(lab: &NodeLab, client: &ClientPod) -> Result<()> {
         Ok(())
     })
     .await
+}
+
+/// Programs such as ZooKeeper check a peer's reverse name, and expect one.
+async fn check_reverse_names(
+    cluster: &Cluster,
+    client: &ClientPod,
+    has_second: bool,
+) -> Result<()> {
+    let mut expected = vec!["db-0.db.shop.svc.cluster.local.".to_owned()];
+    if has_second {
+        let derived = cluster.derived_service("shop/db").await?;
+        expected.push(format!(
+            "db-0.{}.shop.svc.cluster.local.",
+            name_of(&derived)
+        ));
+    }
+    let address = text(&cluster.get(Kind::POD, "shop", "db-0").await?["status"]["podIP"]);
+    assert_eq!(client.resolve("-x", &address).await?, expected);
+    Ok(())
 }

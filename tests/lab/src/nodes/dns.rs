@@ -22,7 +22,7 @@ const BINDING: Kind = Kind::new(
 
 pub(super) async fn start(cluster: &Cluster, number: u8) -> Result<()> {
     let named = json!({"name": "coredns"});
-    for object in serde_saphyr::from_multiple::<Value>(documented("yaml")?)? {
+    for object in serde_saphyr::from_multiple::<Value>(documented("Permissions", "yaml")?)? {
         cluster
             .create(
                 if object["kind"] == ROLE.name {
@@ -42,11 +42,7 @@ pub(super) async fn start(cluster: &Cluster, number: u8) -> Result<()> {
             &json!({"metadata": named}),
         )
         .await?;
-    // EKS's other plugins, less those for monitoring and for names outside the cluster.
-    let corefile = format!(
-        ".:53 {{\nerrors\nready\n{}cache 30\nloadbalance\n}}\n",
-        documented("text")?
-    );
+    let corefile = CorefileForm::Recommended.text()?;
     cluster
         .create(
             Kind::CONFIG_MAP,
@@ -86,12 +82,50 @@ pub(super) async fn start(cluster: &Cluster, number: u8) -> Result<()> {
         .await
 }
 
-/// The manual's first code block in `language`.
-fn documented(language: &str) -> Result<&'static str> {
+/// The two Corefiles of the manual.
+#[derive(Clone, Copy, Debug)]
+pub enum CorefileForm {
+    Recommended,
+    OneBlock,
+}
+
+impl CorefileForm {
+    pub fn text(self) -> Result<String> {
+        // EKS's other plugins, less those for monitoring and for names outside the cluster.
+        let others = "errors\nready\ncache 30\nloadbalance\n";
+        Ok(match self {
+            Self::Recommended => {
+                documented("Corefile", "text")?.replacen("{\n", &format!("{{\n{others}"), 1)
+            }
+            Self::OneBlock => format!(
+                ".:53 {{\n{others}{}}}\n",
+                documented("In one block", "text")?
+            ),
+        })
+    }
+}
+
+impl Cluster {
+    /// Restarts CoreDNS with this Corefile.
+    pub async fn use_corefile(&self, form: CorefileForm) -> Result<()> {
+        let config = json!({"data": {"Corefile": form.text()?}});
+        self.patch(Kind::CONFIG_MAP, NAMESPACE, "coredns", &config)
+            .await?;
+        let restart = json!({"spec": {"template": {"metadata": {"annotations": {"corefile": format!("{form:?}")}}}}});
+        self.patch(Kind::DEPLOYMENT, NAMESPACE, "coredns", &restart)
+            .await?;
+        self.await_rollout(Kind::DEPLOYMENT, &format!("{NAMESPACE}/coredns"))
+            .await
+    }
+}
+
+/// The first code block in `language` after a heading of the manual.
+fn documented(heading: &str, language: &str) -> Result<&'static str> {
     let block = MANUAL
-        .split_once(&format!("```{language}\n"))
+        .split_once(&format!("# {heading}\n"))
+        .and_then(|(_, section)| section.split_once(&format!("```{language}\n")))
         .and_then(|(_, rest)| rest.split_once("```"));
     Ok(block
-        .with_context(|| format!("docs/dns.md has no {language} block"))?
+        .with_context(|| format!("docs/dns.md has no {language} block under {heading}"))?
         .0)
 }

@@ -23,6 +23,7 @@ use cloudmap_sim::{Config, Server, Simulator};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
+pub use self::dns::CorefileForm;
 pub use self::entry::{enter_test, enter_test_with};
 pub use self::pods::{ClientPod, SERVER_PORT, STATEFUL_SET};
 use self::programs::GoProgram;
