@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use mcs_lab::{aws_controller_binary, controller_binary, tools};
 
 use crate::report::{Column, Report};
@@ -18,8 +18,9 @@ use crate::scenarios::{Pacing, Scenario};
 
 /// Benchmarks the controller that LAB_CONTROLLER names, on real control planes and the Cloud Map simulator.
 ///
-/// Exits with 1 when a run fails, or when the run with the change feed misses a target. If
-/// LAB_AWS_CONTROLLER names the AWS controller's binary, 29-namespaces and 600-exports run against it too.
+/// Exits with 1 when a run fails, or misses a target: in the column `packed` for the scenarios that
+/// have it, and else in `feed`. If LAB_AWS_CONTROLLER names the AWS controller's binary,
+/// 29-namespaces and 600-exports run against it too.
 #[derive(Parser)]
 struct Arguments {
     /// The scenarios to run [default: all that are not marked "by name only"]
@@ -101,8 +102,9 @@ fn columns(only: &[Column]) -> Result<Vec<Column>> {
             only.contains(column)
         }
     };
-    Ok([Column::Feed, Column::Polling, Column::Aws]
-        .into_iter()
+    Ok(Column::value_variants()
+        .iter()
+        .copied()
         .filter(wanted)
         .collect())
 }

@@ -15,9 +15,9 @@ use tabwriter::TabWriter;
 
 use crate::scenarios::Scenario;
 
-/// What is being measured. Targets apply to the first alone.
+/// What is being measured. A scenario's targets apply to [one of them](Scenario::judged_in).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Column {
     /// With the change feed
     Feed,
@@ -25,6 +25,16 @@ pub enum Column {
     Polling,
     /// The AWS controller
     Aws,
+    /// With --cloud-map-format=packed
+    Packed,
+    /// The same, with writes that show after 5 s
+    PackedSlow,
+}
+
+impl Column {
+    pub fn is_packed(self) -> bool {
+        matches!(self, Self::Packed | Self::PackedSlow)
+    }
 }
 
 impl fmt::Display for Column {
@@ -83,13 +93,14 @@ struct Figure {
     scenario: String,
     name: String,
     target: Target,
+    judged_in: Column,
     values: BTreeMap<Column, f64>,
 }
 
 impl Figure {
     fn is_missed(&self) -> bool {
         self.values
-            .get(&Column::Feed)
+            .get(&self.judged_in)
             .is_some_and(|value| !self.target.is_met_by(*value))
     }
 }
@@ -210,7 +221,7 @@ pub fn write_file(path: &Path, text: &str) -> Result<()> {
 #[derive(Clone, Copy)]
 pub struct Run<'a> {
     report: &'a Report,
-    scenario: Scenario,
+    pub scenario: Scenario,
     pub column: Column,
 }
 
@@ -227,8 +238,9 @@ impl Run<'_> {
     }
 
     pub fn record(&self, name: &str, value: f64, target: Target) {
-        let verdict = match (self.column, target) {
-            (Column::Polling | Column::Aws, _) | (_, Target::None) => String::new(),
+        let judged_in = self.scenario.judged_in();
+        let verdict = match (self.column == judged_in, target) {
+            (false, _) | (_, Target::None) => String::new(),
             _ if target.is_met_by(value) => format!(" (target {target})"),
             _ => format!(" (target {target}) MISSED"),
         };
@@ -253,6 +265,7 @@ impl Run<'_> {
                 scenario,
                 name: name.to_owned(),
                 target,
+                judged_in,
                 values: [(self.column, value)].into(),
             },
         );
@@ -284,20 +297,22 @@ impl Run<'_> {
 mod tests {
     use super::*;
 
-    fn passes(column: Column, value: f64) -> bool {
+    fn passes(scenario: Scenario, column: Column, value: f64) -> bool {
         let report = Report::new(&[column]);
         report
-            .run(Scenario::Burst, column)
+            .run(scenario, column)
             .record("figure", value, Target::AtMost(2.0));
         report.passed()
     }
 
     #[test]
-    fn only_the_feed_is_held_to_a_target() {
-        assert!(passes(Column::Feed, 2.0));
-        assert!(!passes(Column::Feed, 2.1));
-        assert!(!passes(Column::Feed, f64::NAN));
-        assert!(passes(Column::Polling, 100.0));
+    fn one_column_of_a_scenario_is_held_to_a_target() {
+        assert!(passes(Scenario::Burst, Column::Feed, 2.0));
+        assert!(!passes(Scenario::Burst, Column::Feed, 2.1));
+        assert!(!passes(Scenario::Burst, Column::Feed, f64::NAN));
+        assert!(passes(Scenario::Burst, Column::Polling, 100.0));
+        assert!(!passes(Scenario::PackedSixHundred, Column::Packed, 2.1));
+        assert!(passes(Scenario::PackedSixHundred, Column::Feed, 2.1));
     }
 
     #[test]

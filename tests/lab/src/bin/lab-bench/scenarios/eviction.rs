@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use cloudmap_sim::Rate;
 use futures::future::try_join_all;
 use mcs_lab::{Controller, Endpoint};
 use tokio::time::{sleep, sleep_until};
@@ -14,8 +13,6 @@ use crate::report::{Run, Target};
 use crate::stage::{Exported, Samples, Stage, keys};
 
 const SERVICES: usize = 100;
-/// The App Mesh controller's limit, for registering and for deregistering.
-const WRITE_RATE: Rate = Rate::new(4.0, 80.0);
 const POD_START: Duration = Duration::from_secs(1);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -120,7 +117,7 @@ pub async fn run(run: Run<'_>, pacing: &Pacing) -> Result<()> {
     run.record(
         "lowest ready capacity, worst service (%)",
         percent(worst.capacity_of_one, replicas),
-        Target::None,
+        Target::AtLeast(95.0),
     );
     run.record(
         "lowest ready capacity, all services (%)",
@@ -149,7 +146,7 @@ pub async fn run(run: Run<'_>, pacing: &Pacing) -> Result<()> {
     run.record(
         "longest until a new pod is ready remotely (s)",
         Samples::new(arrivals)?.worst(),
-        Target::None,
+        Target::AtMost(15.0),
     );
     run.record(
         "longest until a deleted pod is unready remotely (s)",
@@ -171,12 +168,7 @@ async fn set_up(run: Run<'_>, replicas: usize) -> Result<Stage> {
         .export(0, keys("shop", "service", SERVICES), replicas)
         .await?;
     stage.fill_quickly(run).await?;
-    stage.lab.cloud_map.configure(|config| {
-        config
-            .rates
-            .set("RegisterInstance", WRITE_RATE)
-            .set("DeregisterInstance", WRITE_RATE);
-    });
+    stage.make_writes_scarce();
     for cluster in [stage.lab.a().clone(), stage.lab.b().clone()] {
         stage
             .controllers

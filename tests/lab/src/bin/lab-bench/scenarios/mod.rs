@@ -4,6 +4,7 @@ pub mod calls_at_rest;
 mod churn;
 mod eviction;
 mod kubernetes;
+mod packed;
 mod scale;
 mod six_hundred;
 
@@ -45,6 +46,16 @@ pub enum Scenario {
     RolloutUnderEviction,
     /// Calls at rest against the number of services; draws the plot (by name only)
     CallsAtRest,
+    /// 600 exports with 2 ports in 60 namespaces, at 4 writes a second; then a zone fails
+    #[value(name = "packed-600-exports")]
+    PackedSixHundred,
+    /// Two clusters export the same 800 services
+    PackedBlueAndGreen,
+    /// One service of 5,000 endpoints
+    PackedHugeService,
+    /// 10,000 services with 100,000 endpoints (by name only)
+    #[value(name = "packed-10000-services")]
+    PackedTenThousand,
 }
 
 /// Settings of single scenarios.
@@ -62,11 +73,19 @@ pub struct Pacing {
     /// long-churn: its length; the second and the last quarter are compared
     #[arg(long, default_value_t = 20, value_name = "MINUTES", value_parser = clap::value_parser!(u32).range(1..=120))]
     churn_minutes: u32,
+    /// packed-*: run at this share of the size, to try a scenario out
+    #[arg(long, default_value_t = 100, value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(5..=100))]
+    size: u32,
 }
 
 impl Scenario {
     pub fn usual() -> Vec<Self> {
-        let by_name_only = [Self::LongChurn, Self::TenTimesTheSize, Self::CallsAtRest];
+        let by_name_only = [
+            Self::LongChurn,
+            Self::TenTimesTheSize,
+            Self::CallsAtRest,
+            Self::PackedTenThousand,
+        ];
         Self::value_variants()
             .iter()
             .copied()
@@ -98,9 +117,29 @@ impl Scenario {
         )
     }
 
+    /// The column that must meet the targets.
+    pub fn judged_in(self) -> Column {
+        match self {
+            Self::RolloutUnderEviction
+            | Self::PackedSixHundred
+            | Self::PackedBlueAndGreen
+            | Self::PackedHugeService
+            | Self::PackedTenThousand => Column::Packed,
+            _ => Column::Feed,
+        }
+    }
+
     fn runs_in(self, column: Column) -> bool {
-        column != Column::Aws
-            || matches!(self, Self::TwentyNineNamespaces | Self::SixHundredExports)
+        let is_packed = self.judged_in() == Column::Packed;
+        match column {
+            // The other packed scenarios are far beyond the quotas as instances.
+            Column::Feed => {
+                !is_packed || matches!(self, Self::RolloutUnderEviction | Self::PackedSixHundred)
+            }
+            Column::Polling => !is_packed || self == Self::RolloutUnderEviction,
+            Column::Aws => matches!(self, Self::TwentyNineNamespaces | Self::SixHundredExports),
+            Column::Packed | Column::PackedSlow => is_packed,
+        }
     }
 }
 
@@ -134,5 +173,9 @@ pub async fn run(group: &[Scenario], column: Column, pacing: &Pacing, report: &R
         Scenario::OneSideOnly => kubernetes::one_side_only(run).await,
         Scenario::RolloutUnderEviction => eviction::run(run, pacing).await,
         Scenario::CallsAtRest => calls_at_rest::run(run).await,
+        Scenario::PackedSixHundred => packed::six_hundred(run, pacing).await,
+        Scenario::PackedBlueAndGreen => packed::blue_and_green(run, pacing).await,
+        Scenario::PackedHugeService => packed::huge_service(run, pacing).await,
+        Scenario::PackedTenThousand => packed::ten_thousand(run, pacing).await,
     });
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use cloudmap_sim::{Call, Calls, Latency};
+use cloudmap_sim::{Call, Calls};
 use futures::future::try_join_all;
 use mcs_lab::{AuditMark, Cluster};
 use tokio::time::sleep;
@@ -20,7 +20,13 @@ const CATCHING_UP: (f64, Duration) = (3.0, Duration::from_secs(180));
 const TIMED_CHANGES: usize = 30;
 
 pub fn is_beacon(call: &Call) -> bool {
-    call.namespace.as_deref() == Some(FEED_NAMESPACE)
+    call.namespace.as_deref() == Some(FEED_NAMESPACE) && !is_page(call)
+}
+
+pub fn is_page(call: &Call) -> bool {
+    call.service
+        .as_ref()
+        .is_some_and(|service| service.starts_with("_pages."))
 }
 
 pub fn record_throttled_share(run: Run<'_>, calls: &Calls) {
@@ -94,7 +100,7 @@ impl Stage {
         let (busy_rate, longest) = CATCHING_UP;
         loop {
             let calls = self.await_no_writes(run).await?;
-            if run.column != Column::Feed
+            if matches!(run.column, Column::Polling | Column::Aws)
                 || self.highest_rate(&calls) <= busy_rate
                 || start.elapsed() > longest
             {
@@ -132,7 +138,11 @@ impl Stage {
         run.record(
             "at rest: calls a second, busiest cluster",
             self.highest_rate(&calls),
-            Target::AtMost(2.0),
+            Target::AtMost(if run.scenario.judged_in().is_packed() {
+                1.5
+            } else {
+                2.0
+            }),
         );
         run.count(
             "at rest: calls throttled",
@@ -157,7 +167,7 @@ impl Stage {
                     self.log_ends()
                 )
             })??;
-        let latency = Latency::default();
+        let latency = self.lab.cloud_map.config().latency;
         Ok((arrived - written).as_secs_f64()
             - (latency.instance_operation + latency.discovery_lag).as_secs_f64())
     }
@@ -186,11 +196,20 @@ impl Stage {
         let delays = self
             .time_changes(TIMED_CHANGES, Duration::from_secs(2))
             .await?;
-        run.record("added delay: p50 (s)", delays.median(), Target::AtMost(1.0));
+        let (median, worst) = if run.scenario.judged_in().is_packed() {
+            (0.7, 2.0)
+        } else {
+            (1.0, 2.5)
+        };
+        run.record(
+            "added delay: p50 (s)",
+            delays.median(),
+            Target::AtMost(median),
+        );
         run.record(
             &format!("added delay: worst of {TIMED_CHANGES} (s)"),
             delays.worst(),
-            Target::AtMost(2.5),
+            Target::AtMost(worst),
         );
         Ok(())
     }

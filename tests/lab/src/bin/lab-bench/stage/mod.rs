@@ -1,5 +1,6 @@
 //! What the scenarios share: fresh clusters, exported services, controllers and observers.
 
+mod exported;
 mod measures;
 
 use std::collections::BTreeSet;
@@ -9,50 +10,19 @@ use anyhow::{Context, Result, bail};
 use cloudmap_sim::{Config, Rate};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
-use mcs_lab::{Cluster, ClusterSpec, Controller, Crds, Endpoint, Lab, Launch, split_key};
-use parking_lot::Mutex;
+use mcs_lab::{Cluster, ClusterSpec, Controller, Crds, Lab, Launch, split_key};
 
-pub use self::measures::{Samples, is_beacon, record_throttled_share};
+pub use self::exported::{Exported, Shape};
+pub use self::measures::{Samples, is_beacon, is_page, record_throttled_share};
 use crate::observer::Observer;
 use crate::report::{Column, Run};
 
 const CREATIONS: [&str; 3] = ["CreateHttpNamespace", "CreateService", "RegisterInstance"];
+/// The App Mesh controller's limit, for registering and for deregistering.
+const SCARCE_WRITES: Rate = Rate::new(4.0, 80.0);
+/// From a write's call until discovery shows it, in the column `packed-slow`.
+const SLOW_WRITE: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(15);
-
-/// A service that one cluster exports, with hand-written slices.
-pub struct Exported {
-    pub key: String,
-    pub cluster: Cluster,
-    pub endpoints: Mutex<Vec<Endpoint>>,
-}
-
-impl Exported {
-    pub async fn create(cluster: &Cluster, key: String, endpoints: usize) -> Result<Self> {
-        let endpoints = cluster.new_endpoints(endpoints);
-        cluster
-            .create_service_with_endpoints(&key, &endpoints)
-            .await?;
-        cluster.export(&key).await?;
-        Ok(Self {
-            key,
-            cluster: cluster.clone(),
-            endpoints: Mutex::new(endpoints),
-        })
-    }
-
-    /// Replaces the oldest endpoint of a service with one slice, and returns the new address.
-    pub async fn replace_one(&self) -> Result<String> {
-        let address = self.cluster.new_address();
-        let endpoints = {
-            let mut endpoints = self.endpoints.lock();
-            endpoints.push(Endpoint::ready(&address));
-            endpoints.remove(0);
-            endpoints.clone()
-        };
-        self.cluster.write_slice(&self.key, 0, &endpoints).await?;
-        Ok(address)
-    }
-}
 
 pub struct Stage {
     pub controllers: Vec<Controller>,
@@ -60,6 +30,8 @@ pub struct Stage {
     pub observers: Vec<Observer>,
     pub services: Vec<Exported>,
     pub lab: Lab,
+    /// Of the services that are exported from now on.
+    pub shape: Shape,
     column: Column,
     /// Of the controllers that have been stopped.
     earlier_peak_mib: f64,
@@ -72,8 +44,12 @@ impl Stage {
         let crds = match run.column {
             Column::Aws => Crds::aws_controller()
                 .context("the AWS controller's CRDs are not beside the repository")?,
-            Column::Feed | Column::Polling => Crds::Ours,
+            _ => Crds::Ours,
         };
+        let mut config = Config::default();
+        if run.column == Column::PackedSlow {
+            config.latency.discovery_lag = SLOW_WRITE - config.latency.instance_operation;
+        }
         let lab = Lab::start_with(
             &vec![
                 ClusterSpec {
@@ -82,7 +58,7 @@ impl Stage {
                 };
                 clusters
             ],
-            Config::default(),
+            config,
         )
         .await?;
         let observers = lab.clusters().iter().map(Observer::start).collect();
@@ -91,6 +67,7 @@ impl Stage {
             observers,
             services: Vec::new(),
             lab,
+            shape: Shape::Plain,
             column: run.column,
             earlier_peak_mib: 0.0,
         })
@@ -119,7 +96,7 @@ impl Stage {
         let cluster = &self.lab.clusters()[index];
         let created = in_bulk(
             keys.into_iter()
-                .map(|key| Exported::create(cluster, key, endpoints)),
+                .map(|key| Exported::create_as(&self.shape, cluster, key, endpoints)),
         )
         .await?;
         self.services.extend(created);
@@ -131,6 +108,10 @@ impl Stage {
         Ok(match self.column {
             Column::Feed => self.lab.controller(cluster),
             Column::Polling => self.lab.controller(cluster).flag("--change-feed=off"),
+            Column::Packed | Column::PackedSlow => self
+                .lab
+                .controller(cluster)
+                .flag("--cloud-map-format=packed"),
             Column::Aws => self.lab.aws_controller(cluster).await?,
         }
         .quiet())
@@ -180,6 +161,16 @@ impl Stage {
             .iter()
             .map(|operation| format!("--cloud-map-rate={operation}=1000/1000"))
             .collect()
+    }
+
+    /// Allows 4 registrations and 4 deregistrations a second. The controllers are not told.
+    pub fn make_writes_scarce(&self) {
+        self.lab.cloud_map.configure(|config| {
+            config
+                .rates
+                .set("RegisterInstance", SCARCE_WRITES)
+                .set("DeregisterInstance", SCARCE_WRITES);
+        });
     }
 
     /// Gets the exports into Cloud Map and the imports made without the wait for rate limits, for
