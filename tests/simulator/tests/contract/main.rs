@@ -6,6 +6,7 @@
 
 mod cloud;
 mod instances;
+mod pages;
 mod resources;
 #[path = "../sdk.rs"]
 mod sdk;
