@@ -74,6 +74,10 @@ impl Feed {
     }
 }
 
+pub(crate) fn unix_millis() -> u64 {
+    Timestamp::now().as_millisecond().unsigned_abs()
+}
+
 /// Reads the feed until the liveness asked for is known, or until the deadline.
 pub(crate) async fn watch_feed(
     access: &Access,
@@ -83,7 +87,6 @@ pub(crate) async fn watch_feed(
 ) -> Result<Feed, Error> {
     let location = access.layout.feed(clusterset);
     let read = || access.discover(&location, Priority::Urgent);
-    let unix_millis = || Timestamp::now().as_millisecond().unsigned_abs();
     let first = deadline
         .call(access, Operation::DiscoverInstances, read())
         .await?;

@@ -1,7 +1,7 @@
 //! `status`, `doctor` and `prune`. Each reads once, within a deadline, and decides in pure functions.
 //!
 //! ```text
-//! context (deployment, kubernetes) ──► survey, feed ──► summary ──► status | doctor | prune ──► output
+//! context (deployment, kubernetes) ──► survey, feed, pages ──► summary ──► status | doctor | prune ──► output
 //! ```
 
 mod context;
@@ -13,6 +13,7 @@ mod feed;
 mod fixtures;
 mod kubernetes;
 mod output;
+mod pages;
 mod prune;
 mod status;
 mod summary;

@@ -38,7 +38,10 @@ pub(crate) struct ClusterSummary {
     pub heartbeat_age_seconds: Option<u64>,
     pub services: usize,
     pub ready_endpoints: usize,
+    /// Pages included.
     pub instances: usize,
+    /// Absent unless it exports in the packed format.
+    pub pages: Option<usize>,
 }
 
 impl ClusterSummary {
@@ -121,6 +124,8 @@ pub(crate) fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterS
             Writer::AwsController => (AWS_CONTROLLER, None),
             Writer::Unknown => ("unknown", None),
         };
+        let pages = peer.and_then(|peer| Some(peer.beacon.pages.as_ref()?.pages));
+        let records: usize = shares.iter().map(|share| share.instances).sum();
         ClusterSummary {
             id: source.cluster.clone(),
             uid,
@@ -142,7 +147,8 @@ pub(crate) fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterS
                 .iter()
                 .map(|share| ready_addresses(share).len())
                 .sum(),
-            instances: shares.iter().map(|share| share.instances).sum(),
+            instances: records.saturating_add(pages.unwrap_or(0)),
+            pages,
         }
     };
     by_source.into_iter().map(summarize).collect()

@@ -44,6 +44,7 @@ pub(crate) fn pace(found: &(dyn Fn(&Location) + Sync)) -> Pace<'_> {
 }
 
 /// What one read shows of a service, whichever format it is stored in.
+#[derive(Default)]
 pub(crate) struct StoredService {
     pub shares: Vec<Share>,
     /// Every instance, other systems' too: all count against the quota.

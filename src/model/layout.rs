@@ -90,6 +90,12 @@ impl Layout {
             service: format!("{PAGES_PREFIX}{hash}").into(),
         }
     }
+
+    /// Whether it is where some cluster has its pages, of this clusterset or of another.
+    pub(crate) fn holds_pages(&self, clusterset: &ClustersetId, location: &Location) -> bool {
+        location.namespace == self.feed(clusterset).namespace
+            && location.service.starts_with(PAGES_PREFIX)
+    }
 }
 
 impl fmt::Display for Layout {

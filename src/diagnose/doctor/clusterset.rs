@@ -10,7 +10,7 @@ use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, joined, roughly, some_of};
 use crate::diagnose::summary::{ClusterSummary, Services, State, polling};
 use crate::model::format::MAX_INSTANCES;
-use crate::model::{ClusterId, Layout, Liveness, Share, Source, Writer};
+use crate::model::{ClusterId, Layout, Liveness, Location, Share, Source, Writer};
 
 /// The same threshold as in the alerts.
 const NEARLY_FULL: f64 = 0.8;
@@ -22,21 +22,31 @@ pub(crate) struct Quotas {
     pub instances: u32,
 }
 
-/// `namespaces` counts the account's own.
-pub(crate) fn quotas(
+/// `namespaces` counts the account's own. `pages` has the size of each service of pages.
+pub(crate) fn quotas<'a>(
     namespaces: usize,
     services: &Services,
+    pages: impl IntoIterator<Item = (&'a Location, usize)>,
     layout: &Layout,
     quotas: &Quotas,
 ) -> Finding {
     let mut by_namespace: BTreeMap<_, usize> = BTreeMap::new();
-    for (key, stored) in services {
+    for (location, count) in pages {
+        *by_namespace.entry(location.namespace.clone()).or_default() += count;
+    }
+    // Packed services have no instance, and no namespace, of their own.
+    let services = || {
+        services
+            .iter()
+            .filter(|(_, stored)| stored.total > 0 || stored.shares.is_empty())
+    };
+    for (key, stored) in services() {
         *by_namespace
             .entry(layout.locate(key).namespace)
             .or_default() += stored.total;
     }
     let namespace = by_namespace.into_iter().max_by_key(|(_, count)| *count);
-    let service = services.iter().max_by_key(|(_, stored)| stored.total);
+    let service = services().max_by_key(|(_, stored)| stored.total);
     // One namespace that exists is all that this layout needs.
     let needs_more = *layout == Layout::PerNamespace || namespace.is_none();
     let uses = [
@@ -44,19 +54,19 @@ pub(crate) fn quotas(
             namespaces,
             quotas.namespaces as usize,
             "namespaces".to_owned(),
-            "Run `cloudmap-mcs prune --empty`, or have AWS raise \"Namespaces per Region\" and set --namespace-quota to match",
+            "Run `cloudmap-mcs prune --empty`, export with --cloud-map-format=packed, or have AWS raise \"Namespaces per Region\" and set --namespace-quota to match",
         )),
         namespace.map(|(name, count)| (
             count,
             quotas.instances as usize,
             format!("instances in the namespace {name}"),
-            "Prune retired clusters, or have AWS raise \"Instances per namespace\" and set --instance-quota to match",
+            "Prune retired clusters, export with --cloud-map-format=packed, or have AWS raise \"Instances per namespace\" and set --instance-quota to match",
         )),
         service.map(|(key, stored)| (
             stored.total,
             MAX_INSTANCES,
             format!("instances in the service {key}"),
-            "AWS does not raise the limit of a service: export fewer ports or endpoints, or split it",
+            "AWS does not raise the limit of a service: use --cloud-map-format=packed, export fewer ports or endpoints, or split it",
         )),
     ];
     let uses = || uses.iter().flatten();
@@ -240,8 +250,13 @@ pub(crate) fn addresses(
     own: Option<(&ClusterId, &BTreeSet<IpAddr>)>,
 ) -> Finding {
     let mut users: BTreeMap<IpAddr, (BTreeSet<&ClusterId>, bool)> = BTreeMap::new();
+    // Pages name no node, so any address in them may be a pod's.
+    let mut paged = BTreeSet::new();
     for Share {
-        source, targets, ..
+        source,
+        targets,
+        instances,
+        ..
     } in services.values().flat_map(|service| &service.shares)
     {
         for endpoint in targets
@@ -252,14 +267,14 @@ pub(crate) fn addresses(
             let (clusters, is_pod) = users.entry(endpoint.address).or_default();
             clusters.insert(&source.cluster);
             *is_pod |= endpoint.node.is_some();
+            paged.extend((*instances == 0).then_some(endpoint.address));
         }
     }
     let exported = users.len();
     if let Some((cluster, pods)) = own {
-        for (_, (clusters, _)) in users
-            .iter_mut()
-            .filter(|(address, (_, is_pod))| *is_pod && pods.contains(address))
-        {
+        for (_, (clusters, _)) in users.iter_mut().filter(|(address, (_, is_pod))| {
+            (*is_pod || paged.contains(*address)) && pods.contains(address)
+        }) {
             clusters.insert(cluster);
         }
     }
@@ -284,7 +299,7 @@ pub(crate) fn addresses(
     } else {
         Finding::warn(
             format!("several clusters export one address: {shared}"),
-            "Make sure that each means the same host, such as a shared database",
+            "Make sure that each means the same host, such as a shared database, and not pods in ranges that overlap",
         )
     }
 }
@@ -306,6 +321,7 @@ mod tests {
             quotas(
                 namespaces,
                 &all,
+                [],
                 layout,
                 &Quotas {
                     namespaces: 50,

@@ -4,6 +4,7 @@ mod clusterset;
 mod coredns;
 mod deploys;
 mod finding;
+mod formats;
 mod installation;
 mod local;
 mod rbac;
@@ -295,7 +296,11 @@ impl Observations<'_> {
                 namespaces: context.cloud_map.namespace_quota,
                 instances: context.cloud_map.instance_quota,
             };
-            clusterset::quotas(owned.count(), services, &remote.layout, &quotas)
+            let pages = remote
+                .pages
+                .iter()
+                .map(|pages| (&pages.location, pages.ids.len()));
+            clusterset::quotas(owned.count(), services, pages, &remote.layout, &quotas)
         });
         let leading = self
             .leaders
@@ -317,8 +322,14 @@ impl Observations<'_> {
             .ok()
             .map(|slices| &slices.pod_addresses);
         let own = own.as_ref().filter(|_| settings.mode.exports());
+        let stored = remote.zip(services).zip(feed);
+        let stored = stored.map(|((remote, services), feed)| (services, feed, &remote.pages[..]));
         let findings = [
             ("Quotas", quotas),
+            (
+                "Cost",
+                stored.map(|(services, feed, pages)| formats::cost(services, feed, pages)),
+            ),
             ("Change feed", change_feed),
             (
                 "Other clusters",
@@ -345,7 +356,10 @@ impl Observations<'_> {
         let findings = findings
             .into_iter()
             .map(|(name, finding)| (name, finding.unwrap_or_else(unread)));
-        other.into_iter().chain(findings).collect()
+        let pages =
+            stored.and_then(|(services, feed, pages)| formats::pages(services, feed, pages));
+        let pages = pages.map(|finding| ("Pages", finding));
+        other.into_iter().chain(findings).chain(pages).collect()
     }
 
     fn aws_lease(&self) -> Option<&Lease> {

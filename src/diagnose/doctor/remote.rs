@@ -8,7 +8,8 @@ use crate::cloudmap::{Access, Aws, Error, ErrorKind, Operation};
 use crate::diagnose::context::{Context, STS_TIMEOUT, owning_account};
 use crate::diagnose::feed::{Feed, WaitFor, watch_feed};
 use crate::diagnose::output::joined;
-use crate::diagnose::survey::{StoredService, Survey, SurveyError, survey};
+use crate::diagnose::pages::{ClusterPages, survey_both_formats};
+use crate::diagnose::survey::{StoredService, Survey, SurveyError};
 use crate::model::{Layout, Location, Priority, printable};
 
 pub(crate) struct Remote {
@@ -22,6 +23,7 @@ pub(crate) struct Remote {
     /// These two need the namespaces and the clusterset's id.
     pub feed: Option<Result<Feed, Error>>,
     pub survey: Option<Survey<StoredService>>,
+    pub pages: Vec<ClusterPages>,
     /// Absent if there is no service to try it on.
     pub get_service: Option<Result<(), Error>>,
 }
@@ -56,13 +58,10 @@ impl Remote {
                 )
                 .await;
             let Some(clusterset) = clusterset.filter(|_| listing.is_ok()) else {
-                return (listing, None, None, None);
+                return (listing, None, None, Vec::new(), None);
             };
             let services = async {
-                let found = survey(access, deadline, |found| {
-                    StoredService::decode(&found.instances, clusterset)
-                })
-                .await;
+                let (found, pages) = survey_both_formats(access, clusterset, deadline).await;
                 let sample = found.listed.first().filter(|_| !deadline.has_passed());
                 let mut get_service = None;
                 if let Some(location) = sample
@@ -79,15 +78,15 @@ impl Remote {
                             .map(drop),
                     );
                 }
-                (found, get_service)
+                (found, pages, get_service)
             };
-            let (feed, (found, get_service)) = tokio::join!(
+            let (feed, (found, pages, get_service)) = tokio::join!(
                 watch_feed(access, clusterset, WaitFor::All, deadline),
                 services
             );
-            (listing, Some(feed), Some(found), get_service)
+            (listing, Some(feed), Some(found), pages, get_service)
         };
-        let (caller, discovery, (listing, feed, survey, get_service)) =
+        let (caller, discovery, (listing, feed, survey, pages, get_service)) =
             tokio::join!(caller, discovery, contents);
         let owner = clusterset.and_then(|clusterset| owning_account(access, clusterset));
         Self {
@@ -99,6 +98,7 @@ impl Remote {
             discovery: discovery.map(drop),
             feed,
             survey,
+            pages,
             get_service,
         }
     }

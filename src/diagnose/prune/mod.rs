@@ -1,5 +1,6 @@
 //! `prune`: the one command that removes what another cluster wrote.
 
+mod pages;
 mod plan;
 mod remover;
 mod report;
@@ -14,13 +15,15 @@ use parking_lot::Mutex;
 
 use super::context::{Context, Need, Site};
 use super::deadline::Deadline;
-use super::feed::{WaitFor, watch_feed};
+use super::feed::{Feed, WaitFor, watch_feed};
 use super::output::{print, some_of};
+use super::pages::{ClusterPages, read_pages};
 use super::survey::{Survey, pace, survey};
 use crate::cloudmap::{Access, Operation};
 use crate::config::subcommands::PruneFlags;
 use crate::model::format::{attributes, claimed_source};
 use crate::model::{ClustersetId, Location, printable};
+use pages::PageRemoval;
 use plan::{ClusterInstance, Selection, emptied};
 use remover::Remover;
 use report::{Item, Kind, PruneReport};
@@ -127,12 +130,33 @@ impl Pruner<'_> {
         let (feed, found) =
             tokio::join!(watch_feed(access, clusterset, wait_for, deadline), reading);
         let (feed, found) = (feed?, require_complete(found)?);
+        let mut pages = self.pages(&feed, &found.listed).await?;
+        let mut known = known.into_inner();
+        known.extend(
+            pages
+                .iter()
+                .filter_map(|pages| Some(pages.source.as_ref()?.cluster.clone())),
+        );
+        let writer = |pages: &ClusterPages| {
+            let source = pages.source.clone()?;
+            (source.cluster == *selection.cluster).then_some(source.writer)
+        };
+        let counts = pages
+            .iter()
+            .filter_map(|pages| Some((writer(pages)?, pages.ids.len())));
         let plan = selection
-            .plan(found.services, &feed)
+            .plan(found.services, counts.collect(), &feed)
             .map_err(|refusal| anyhow!("nothing was removed: {refusal}"))?;
 
+        pages.retain(|pages| writer(pages).is_some_and(|writer| plan.pages.contains(&writer)));
+        // A beacon can name pages before their service exists.
+        pages.retain(|pages| !pages.ids.is_empty() || found.listed.contains(&pages.location));
+        let pages = PageRemoval {
+            all: pages,
+            clusterset,
+        };
+
         report.notes = plan.notes;
-        let mut known = known.into_inner();
         known.extend(feed.beacons.keys().map(|source| source.cluster.clone()));
         if !known.contains(selection.cluster) {
             let others = if known.is_empty() {
@@ -172,17 +196,32 @@ impl Pruner<'_> {
                     .map(|(location, instances)| item(*kind, location, instances)),
             );
         }
-        // The beacon goes last, so that a run which fails leaves the next one a beacon to check.
+        report.items.extend(pages.items());
+        if !self.flags.yes {
+            return Ok(());
+        }
+        // The beacon goes after the endpoints, so that a run which fails leaves the next one a beacon to check.
         let remover = Remover::new(access, self.flags.shared.timeout);
+        pages.withdraw(&remover, report).await;
         for (kind, what, targets) in &stages {
-            if self.flags.yes && report.errors.is_empty() {
+            if report.errors.is_empty() {
                 let remove = async |(location, instances): &(Location, Vec<ClusterInstance>)| {
                     remover.instances(location, instances, selection).await
                 };
                 report.record_outcomes(*kind, remover.each(what, targets, remove).await);
             }
         }
+        if report.errors.is_empty() {
+            pages.finish(&remover, report).await;
+        }
         Ok(())
+    }
+
+    async fn pages(&self, feed: &Feed, listed: &BTreeSet<Location>) -> Result<Vec<ClusterPages>> {
+        // The wait for a heartbeat may have used up the command's own deadline.
+        let deadline = Deadline::after(self.flags.shared.timeout);
+        let pages = read_pages(self.access, self.clusterset, feed, listed, deadline).await;
+        pages.map_err(|error| anyhow!("nothing was removed: {error}"))
     }
 
     async fn empty(&self, report: &mut PruneReport) -> Result<()> {
@@ -207,6 +246,23 @@ impl Pruner<'_> {
             .map(|(key, count)| (access.layout.locate(key), *count));
         let mut counts: BTreeMap<_, _> = located.collect();
         counts.insert(feed_location.clone(), feed.instances.len());
+        let pages = self.pages(&feed, &found.listed).await?;
+        counts.extend(
+            pages
+                .iter()
+                .map(|pages| (pages.location.clone(), pages.ids.len())),
+        );
+        let unnamed = pages
+            .iter()
+            .filter(|pages| pages.index.is_none() && !pages.ids.is_empty());
+        let unnamed =
+            BTreeSet::from_iter(unnamed.filter_map(|pages| Some(&pages.source.as_ref()?.cluster)));
+        if !unnamed.is_empty() {
+            report.notes.push(format!(
+                "Pages that no beacon names stay, of {}. `prune --cluster ID` removes them.",
+                some_of(unnamed)
+            ));
+        }
         let mut to_delete = BTreeSet::new();
         for (location, count) in counts {
             if count == 0

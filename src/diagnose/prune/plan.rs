@@ -35,6 +35,8 @@ pub(crate) struct Selection<'a> {
 pub(crate) struct Plan {
     pub instances: BTreeMap<ServiceKey, Vec<ClusterInstance>>,
     pub beacons: Vec<ClusterInstance>,
+    /// The writers whose pages go.
+    pub pages: BTreeSet<Writer>,
     pub notes: Vec<String>,
 }
 
@@ -72,9 +74,11 @@ impl Selection<'_> {
     }
 
     /// Several clusters may have had the id, so each writer is judged by its own beacon.
+    /// `pages` has the number of each writer's.
     pub(crate) fn plan(
         &self,
         mut instances: BTreeMap<ServiceKey, Vec<ClusterInstance>>,
+        mut pages: BTreeMap<Writer, usize>,
         feed: &Feed,
     ) -> Result<Plan, String> {
         let cluster = self.cluster;
@@ -86,7 +90,8 @@ impl Selection<'_> {
         for of_service in instances.values_mut() {
             of_service.retain(|instance| instance.hidden || !self.for_rollback);
         }
-        let mut writers: BTreeMap<Writer, usize> = BTreeMap::new();
+        let mut writers = pages.clone();
+        writers.retain(|_, count| *count > 0);
         for instance in instances.values().flatten().chain(&beacons) {
             *writers.entry(self.writer_of(instance, feed)).or_default() += 1;
         }
@@ -123,7 +128,15 @@ impl Selection<'_> {
                 }
             }
         }
-        if !live.is_empty() && live.len() == writers.len() {
+        // A release that knows no pages leaves them behind for good, also while it runs.
+        let ignores_pages = |writer: &Writer| {
+            let mut beacons = feed.beacons.iter();
+            beacons.any(|(source, peer)| {
+                source.cluster == *cluster && source.writer == *writer && !peer.beacon.reads_pages
+            })
+        };
+        pages.retain(|writer, _| !live.contains(writer) || ignores_pages(writer));
+        if !live.is_empty() && live.len() == writers.len() && pages.is_empty() {
             return Err(format!(
                 "cluster \"{cluster}\" is live: its beacon has just moved. Stop its controller first. --force goes on regardless, but a running controller writes its instances again"
             ));
@@ -137,13 +150,19 @@ impl Selection<'_> {
             !of_service.is_empty()
         });
         let kept = (!live.is_empty()).then(|| {
+            let too = if live.len() < writers.len() {
+                " too"
+            } else {
+                ""
+            };
             format!(
-                "A live cluster has the id \"{cluster}\" too. Its instances and its beacon stay."
+                "A live cluster has the id \"{cluster}\"{too}. Its instances and its beacon stay."
             )
         });
         Ok(Plan {
             instances,
             beacons,
+            pages: pages.into_keys().collect(),
             notes: kept.into_iter().collect(),
         })
     }
@@ -180,7 +199,7 @@ mod tests {
             force: flags.contains(&"force"),
         };
         let selected = raw.iter().filter_map(|raw| selection.select(raw)).collect();
-        let plan = selection.plan([(web(), selected)].into(), feed)?;
+        let plan = selection.plan([(web(), selected)].into(), BTreeMap::new(), feed)?;
         Ok((
             plan.instances.values().flatten().count(),
             plan.beacons.len(),
@@ -200,6 +219,35 @@ mod tests {
         ];
         let feed = feed(&[("a", "u", Liveness::Stale), ("b", "v", Liveness::Stale)]);
         assert_eq!(plan(&[], &raw, &feed), Ok((2, 1)));
+    }
+
+    #[test]
+    fn a_live_cluster_loses_pages_only_if_its_release_knows_none() {
+        let selection = Selection {
+            cluster: &"a".parse().unwrap(),
+            clusterset: &clusterset(),
+            for_rollback: false,
+            force: false,
+        };
+        let selected = selection.select(&record("a", "u", "10.0.0.1"));
+        let mut feed = feed(&[("a", "u", Liveness::Live)]);
+        let plan = |feed: &Feed| {
+            let instances = [(web(), Vec::from_iter(selected.clone()))];
+            selection.plan(
+                instances.into(),
+                [(source("a", "u").writer, 3)].into(),
+                feed,
+            )
+        };
+        let old = plan(&feed).unwrap();
+        assert_eq!(
+            (old.pages.len(), old.instances.len(), old.beacons.len()),
+            (1, 0, 0)
+        );
+        for peer in feed.beacons.values_mut() {
+            peer.beacon.reads_pages = true;
+        }
+        assert!(plan(&feed).unwrap_err().contains("is live"));
     }
 
     #[test]

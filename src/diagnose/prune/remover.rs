@@ -13,12 +13,14 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::plan::{ClusterInstance, Selection};
 use crate::cloudmap::wire::{
     Call, DeleteNamespace, DeleteService, DeregisterInstance, GetNamespace, GetOperation,
-    Namespace, OperationProgress,
+    Namespace, OperationProgress, RegisterInstance, new_token,
 };
 use crate::cloudmap::{Access, Error, ErrorKind, Operation};
 use crate::diagnose::output::{counted, progress};
+use crate::diagnose::pages::discover_pages;
 use crate::diagnose::survey::pace;
 use crate::model::export::pending::{PendingWrites, State};
+use crate::model::format::pages::{Group, Page};
 use crate::model::format::{Instance, RawInstance};
 use crate::model::{Location, Priority, printable};
 use crate::telemetry::logs::describe;
@@ -50,7 +52,7 @@ impl<'a> Remover<'a> {
         }
     }
 
-    fn note_progress(&self) {
+    pub(crate) fn note_progress(&self) {
         self.last_progress.set(Instant::now());
     }
 
@@ -153,19 +155,93 @@ impl<'a> Remover<'a> {
         planned: &[ClusterInstance],
         selection: &Selection<'_>,
     ) -> Result<()> {
-        let service = self.handle(location).await?;
+        let read = async || {
+            Ok(self
+                .access
+                .discover(location, Priority::Change)
+                .await?
+                .instances)
+        };
+        let is_planned = |raw: &RawInstance| {
+            selection
+                .select(raw)
+                .is_some_and(|instance| planned.contains(&instance))
+        };
+        self.deregister(location, read, is_planned).await
+    }
+
+    /// Removes the pages with these ids.
+    pub(crate) async fn pages(&self, location: &Location, ids: &[String]) -> Result<()> {
+        let read = async || discover_pages(self.access, location, Some(ids.len())).await;
+        self.deregister(location, read, |raw| ids.contains(&raw.id))
+            .await
+    }
+
+    /// Writes one page, and waits until a read shows it, or something that was written since.
+    pub(crate) async fn put_page(
+        &self,
+        location: &Location,
+        page: RawInstance,
+        group: Group,
+        version: u64,
+    ) -> Result<()> {
+        let (service, owner) = (self.handle(location).await?, self.owner(location)?);
+        let mut operation = None;
+        loop {
+            if self
+                .has_succeeded(operation.clone(), &owner, Operation::RegisterInstance)
+                .await?
+                .is_none()
+            {
+                let request = RegisterInstance {
+                    service: service.clone(),
+                    id: page.id.clone(),
+                    attributes: page.attributes.clone(),
+                    token: new_token(),
+                };
+                operation = match self.call(request).await {
+                    Ok(answer) => Some(answer.operation_id),
+                    Err(error) if error.is_transient() && !error.is_outage() => {
+                        self.note_retry(error);
+                        None
+                    }
+                    Err(error) => return Err(error.into()),
+                };
+            }
+            sleep(POLL_INTERVAL).await;
+            let found = self
+                .access
+                .discover_group(location, group, Priority::Change)
+                .await?;
+            if found
+                .instances
+                .iter()
+                .any(|raw| Page::read(raw).0.stamp >= version)
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    fn owner(&self, location: &Location) -> Result<Option<String>> {
         let namespace = self.access.namespaces.lookup(&location.namespace)?;
-        let owner = namespace.and_then(|namespace| namespace.owner.clone());
+        Ok(namespace.and_then(|namespace| namespace.owner.clone()))
+    }
+
+    async fn deregister(
+        &self,
+        location: &Location,
+        read: impl AsyncFn() -> Result<Vec<RawInstance>, Error>,
+        is_planned: impl Fn(&RawInstance) -> bool,
+    ) -> Result<()> {
+        let (service, owner) = (self.handle(location).await?, self.owner(location)?);
         let (mut pending, mut deregistered) = (PendingWrites::default(), BTreeMap::new());
         loop {
             let now = Instant::now().into_std();
-            let found = self.access.discover(location, Priority::Change).await?;
-            let mut left = found.instances;
+            let mut left = read().await?;
             // One that has changed since its deregistration was written anew, by a controller that runs.
             left.retain(|raw| {
-                selection
-                    .select(raw)
-                    .is_some_and(|instance| planned.contains(&instance))
+                is_planned(raw)
                     && deregistered
                         .get(&raw.id)
                         .is_none_or(|old| *old == raw.attributes)

@@ -11,6 +11,7 @@ use crate::diagnose::output::{Report, counted, joined};
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Kind {
     Instances,
+    Pages,
     Beacon,
     Service,
     Namespace,
@@ -68,6 +69,7 @@ impl PruneReport {
         };
         let sums = [
             of(Kind::Instances, "instance"),
+            of(Kind::Pages, "page"),
             of(Kind::Beacon, "beacon"),
             of(Kind::Service, "service"),
             of(Kind::Namespace, "namespace"),
@@ -90,6 +92,7 @@ impl Report for PruneReport {
             };
             let what = match item.kind {
                 Kind::Instances => format!("{} of", counted(item.instances.len(), "instance")),
+                Kind::Pages => format!("{} in", counted(item.instances.len(), "page")),
                 Kind::Beacon => "the beacon in".into(),
                 Kind::Service => "the service".into(),
                 Kind::Namespace => "the namespace".into(),

@@ -152,6 +152,9 @@ impl Comparison {
         }));
         match (local_export, exports(&own, None).pop()) {
             (None, None) => {}
+            (None, Some(_)) if own.iter().all(|share| share.instances == 0) => self
+                .disagreements
+                .push("This cluster's pages have the service, which it does not export".into()),
             (None, Some(_)) => self.disagreements.push(format!(
                 "Cloud Map has {} of this cluster, which exports nothing",
                 counted(own.iter().map(|share| share.instances).sum(), "instance")

@@ -7,6 +7,7 @@ mod report;
 mod surroundings;
 mod verdict;
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -14,8 +15,9 @@ use anyhow::Result;
 use super::context::{Context, ControllerSettings, Need};
 use super::feed::{WaitFor, watch_feed};
 use super::output::print;
+use super::pages::{ClusterPages, find_pages, survey_both_formats};
 use super::summary;
-use super::survey::{StoredService, survey};
+use super::survey::StoredService;
 use crate::cloudmap::Operation;
 use crate::config::subcommands::StatusFlags;
 use crate::model::{Priority, ServiceKey};
@@ -64,16 +66,15 @@ async fn problems(flags: &StatusFlags, context: &Context) -> Result<Problems> {
 async fn overview(flags: &StatusFlags, context: &Context) -> Result<Overview> {
     let settings = &ControllerSettings::new(&flags.controller, context.deployment());
     let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
-    let (feed, found) = tokio::join!(
+    let (feed, (found, pages)) = tokio::join!(
         watch_feed(&access, clusterset, WaitFor::All, context.deadline),
-        survey(&access, context.deadline, |found| StoredService::decode(
-            &found.instances,
-            clusterset
-        )),
+        survey_both_formats(&access, clusterset, context.deadline),
     );
     let errors = found
         .errors
         .iter()
+        .map(ToString::to_string)
+        .chain(pages.iter().filter_map(ClusterPages::unreadable))
         .map(|error| format!("services may be missing: {error}"));
     let unread = feed.as_ref().err().filter(|_| settings.change_feed);
     let errors = errors
@@ -144,16 +145,21 @@ async fn detail(flags: &StatusFlags, context: &Context, key: &ServiceKey) -> Res
     let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
     let (deadline, location) = (context.deadline, access.layout.locate(key));
     // Both sides are read at one moment, so that a change between them is rare.
-    let (feed, found, here) = tokio::join!(
+    let (feed, found, pages, here) = tokio::join!(
         watch_feed(&access, clusterset, WaitFor::All, deadline),
         deadline.call(
             &access,
             Operation::DiscoverInstances,
             access.discover(&location, Priority::First)
         ),
+        async { find_pages(&access, clusterset, &BTreeSet::new(), deadline).await },
         read_here(flags, context, key),
     );
-    let stored = StoredService::decode(&found?.instances, clusterset);
+    let (mut stored, pages) = (StoredService::decode(&found?.instances, clusterset), pages?);
+    for pages in &pages {
+        pages.add_to(key, &mut stored);
+    }
+    let unreadable = pages.iter().filter_map(ClusterPages::unreadable);
     let errors = [
         here.as_ref()
             .err()
@@ -178,7 +184,7 @@ async fn detail(flags: &StatusFlags, context: &Context, key: &ServiceKey) -> Res
         verdict: judge(key, &here, Some(cloud_map)),
         service,
         here: comparison,
-        errors: errors.into_iter().flatten().collect(),
+        errors: errors.into_iter().flatten().chain(unreadable).collect(),
         check: flags.check,
     })
 }

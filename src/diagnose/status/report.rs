@@ -103,7 +103,10 @@ impl Overview {
             cluster.controller,
             cluster.services,
             cluster.ready_endpoints,
-            cluster.instances,
+            match cluster.pages {
+                Some(pages) => format!("{} ({})", cluster.instances, counted(pages, "page")),
+                None => cluster.instances.to_string(),
+            },
         )
     }
 }
@@ -181,7 +184,10 @@ fn service_lines(service: &ServiceSummary) -> Vec<String> {
             service.name,
             service.service_type.as_str(),
             joined(&service.ports),
-            counted(service.instances, "instance")
+            match service.instances {
+                0 => "in pages".into(),
+                count => counted(count, "instance"),
+            }
         ),
         String::new(),
         "EXPORTER\tREADY\tNOT READY".into(),

@@ -224,8 +224,13 @@ impl PagedPeers {
             }
             let is_awaited =
                 |since: Instant| (since + EXPECTED_AFTER..since + REMOVAL_TIMEOUT).contains(&now);
+            // What the beacon announces cannot be newer than this, as after a `prune`.
+            let is_ahead =
+                (pages.stored.index()).is_some_and(|index| found.known.of_spec() > index.as_of);
             view.expecting |= found.spec.is_none() && !found.targets.is_empty() && !is_stale
-                || pages.unnamed.is_none() && pages.stored.behind_since().any(is_awaited);
+                || pages.unnamed.is_none()
+                    && !is_ahead
+                    && pages.stored.behind_since().any(is_awaited);
             view.shares.retain(|share| share.source != *source);
             let status = peer.status;
             view.shares

@@ -28,7 +28,7 @@ pub(crate) use cover::Found;
 pub(crate) use index::{Group, PageIndex};
 pub(crate) use listing::Listing;
 pub use page::Page;
-pub(crate) use stored::{Scope, StoredPages};
+pub(crate) use stored::{PAGES_IN_A_REPLY, Scope, StoredPages};
 pub(crate) use versions::Versions;
 pub(crate) use waiting::Waiting;
 

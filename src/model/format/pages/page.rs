@@ -50,6 +50,10 @@ impl Page {
         }
     }
 
+    pub(crate) fn in_group(self, group: Group) -> Self {
+        Self { group, ..self }
+    }
+
     /// How many pages these exports take, when they are all written at once.
     pub fn count_for<'a>(
         exports: impl IntoIterator<Item = (&'a ServiceKey, &'a LocalExport)>,

@@ -12,7 +12,7 @@ use crate::model::format::attributes::{Flaw, fingerprint};
 use crate::model::format::instance::{Instance, MAX_INSTANCES, RawInstance};
 
 /// This many pages keep a reply under 256 KiB.
-const PAGES_IN_A_REPLY: usize = 40;
+pub(crate) const PAGES_IN_A_REPLY: usize = 40;
 /// From this many groups on, one read of everything is cheaper.
 const MANY_GROUPS: usize = 3;
 

@@ -66,7 +66,7 @@ async fn the_policies_allow_exactly_the_operations_of_the_code() -> Result<()> {
     assert_eq!(allowed_by("full")?, full);
     assert_eq!(
         allowed_by("prune")?,
-        without(&["CreateHttpNamespace", "CreateService", "RegisterInstance"])
+        without(&["CreateHttpNamespace", "CreateService"])
     );
     let mut reading = without(&["GetNamespace", "GetOperation"]);
     reading.retain(|name| {
