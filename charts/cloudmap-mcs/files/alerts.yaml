@@ -128,6 +128,27 @@ groups:
         annotations:
           summary: "Cluster {{ $labels.peer }} cannot see its API server, so its endpoints may be out of date."
 
+      - alert: CloudMapMcsPeerPagesBehind
+        expr: max without (instance, pod) (cloudmap_mcs_peer_pages_behind_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Cloud Map does not show the pages that cluster {{ $labels.peer }} announces, so its endpoints may be out of date."
+
+      - alert: CloudMapMcsPeerPagesUnreadable
+        expr: max without (instance, pod) (cloudmap_mcs_peer_pages_unreadable) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pages of cluster {{ $labels.peer }} cannot be read, so the services in them are not updated."
+
+      - alert: CloudMapMcsPeerNeedsInstances
+        expr: max without (instance, pod) (cloudmap_mcs_peer_needs_instances) == 1
+        for: 12h
+        labels: {severity: info}
+        annotations:
+          summary: "Cluster {{ $labels.peer }} may be unable to read pages, so this one writes instances too."
+
       - alert: CloudMapMcsPolling
         expr: max without (instance, pod) (cloudmap_mcs_polling{reason="feed_unavailable"}) == 1
         for: 15m

@@ -202,11 +202,12 @@ impl fmt::Display for Error {
             ),
             ErrorKind::Quota if *operation == Operation::CreateHttpNamespace => f.write_str(
                 "The Cloud Map quota \"Namespaces per Region\" is used up. Raise it in Service Quotas, remove empty namespaces \
-                 with `cloudmap-mcs prune --empty`, or use --cloud-map-namespace",
+                 with `cloudmap-mcs prune --empty`, or use --cloud-map-namespace or --cloud-map-format=packed, which need only one",
             ),
             ErrorKind::Quota if *operation == Operation::RegisterInstance => f.write_str(
                 "The Cloud Map quota \"Instances per namespace\" (or the fixed \"Instances per service\") is used up, so some \
-                 endpoints are not exported. Raise the quota in Service Quotas, or export fewer endpoints or ports",
+                 endpoints are not exported. Raise the quota in Service Quotas, export fewer endpoints or ports, or use \
+                 --cloud-map-format=packed, which keeps a whole cluster in a few instances",
             ),
             ErrorKind::Quota => write!(f, "A Cloud Map quota stops {operation} ({detail}). Raise it in Service Quotas"),
             ErrorKind::Invalid => write!(

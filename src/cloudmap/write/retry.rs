@@ -251,7 +251,8 @@ impl RetryState {
             Some(quota) if unplaced > 0 || quota.closed_until.is_none() => Some(quota.error.to_string()),
             None if unplaced > 0 => Some(
                 "The Cloud Map quota \"Instances per service\" (1000, fixed) is used up, so some endpoints are not exported. \
-                 Each address takes one instance for each port: export fewer ports, or split the Service"
+                 Each address takes one instance for each port: use --cloud-map-format=packed, export fewer ports, \
+                 or split the Service"
                     .into(),
             ),
             _ => oldest_write.filter(|sent| Instant::from_std(*sent).elapsed() >= TOO_SLOW).map(|_| {

@@ -235,6 +235,42 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'cloudmap_mcs_peer_pages_behind_seconds{cluster="ill", peer="b"}', values: 0+60x60}
+      - {series: 'cloudmap_mcs_peer_pages_behind_seconds{cluster="well", peer="b"}', values: 35+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsPeerPagesBehind, eval_time: 6m}
+      - alertname: CloudMapMcsPeerPagesBehind
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, peer: b}
+            exp_annotations: {summary: "Cloud Map does not show the pages that cluster b announces, so its endpoints may be out of date."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_peer_pages_unreadable{cluster="ill", peer="b"}', values: 2+0x60}
+      - {series: 'cloudmap_mcs_peer_pages_unreadable{cluster="well", peer="b"}', values: 1 1 1 0+0x57}
+    alert_rule_test:
+      - {alertname: CloudMapMcsPeerPagesUnreadable, eval_time: 9m}
+      - alertname: CloudMapMcsPeerPagesUnreadable
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill, peer: b}
+            exp_annotations: {summary: "Pages of cluster b cannot be read, so the services in them are not updated."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_peer_needs_instances{cluster="ill", peer="b"}', values: 1+0x780}
+      - {series: 'cloudmap_mcs_peer_needs_instances{cluster="well", peer="b"}', values: 1+0x120 stale}
+    alert_rule_test:
+      - {alertname: CloudMapMcsPeerNeedsInstances, eval_time: 11h}
+      - alertname: CloudMapMcsPeerNeedsInstances
+        eval_time: 13h
+        exp_alerts:
+          - exp_labels: {severity: info, cluster: ill, peer: b}
+            exp_annotations: {summary: "Cluster b may be unable to read pages, so this one writes instances too."}
+
+  - interval: 1m
+    input_series:
       - {series: 'cloudmap_mcs_polling{cluster="ill", reason="feed_unavailable"}', values: 1+0x60}
       - {series: 'cloudmap_mcs_polling{cluster="well", reason="feed_unavailable"}', values: 0+0x60}
       - {series: 'cloudmap_mcs_polling{cluster="well", reason="feed_off"}', values: 1+0x60}

@@ -210,7 +210,27 @@ async fn cause_trouble(lab: &Lab) -> Result<Vec<Controller>> {
         "--namespace-quota=2",
         "--instance-quota=2",
         "--cluster-ttl=4s",
+        "--cloud-map-format=packed",
     ];
+    // For a peer of release 0.1.0 they write both formats.
+    let old_beacon = [
+        ("MCS_BEACON", "1"),
+        ("CLUSTER_ID", "old"),
+        ("MCS_CLUSTERSET_ID", mcs_lab::CLUSTERSET),
+        ("MCS_UID", "uid-of-old"),
+        ("MCS_CLAIMED", "1"),
+        ("MCS_EPOCH", "1"),
+        ("MCS_HEARTBEAT", "1"),
+        ("MCS_INTERVAL", "1000"),
+        ("MCS_SEQUENCE", "0"),
+        ("MCS_FORGOTTEN", "0"),
+    ];
+    lab.cloud_map.admin().put_instance(
+        "cloudmap-mcs.internal",
+        mcs_lab::CLUSTERSET,
+        "old",
+        old_beacon,
+    );
     let controllers = lab.start_controllers_with(&flags).await?;
     for effect in [Effect::Throttle, Effect::Outage, Effect::AccessDenied] {
         let fault = lab
@@ -325,6 +345,7 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
         "NamespaceQuota",
         "InstanceQuota",
         "RecordsSkipped",
+        "PeerNeedsInstances",
     ] {
         prometheus
             .await_result(&format!(r#"ALERTS{{alertname="CloudMapMcs{alert}"}}"#))

@@ -226,6 +226,11 @@ async fn a_mistake_is_rejected_with_its_name_and_what_to_write() -> Result<()> {
             "namespaceSelector=team\u{a0}in (shop)",
             &[r#""team\u00a0in (shop)""#, "a label selector"],
         ),
+        ("cloudMap.format=pages", &["format", "instances", "packed"]),
+        (
+            "cloudMap.format=packed,changeFeed=false",
+            &["needs the change feed"],
+        ),
         ("probes.port=8080", &["must differ"]),
         (&format!("{ROLE},aws.podIdentity=true"), &["set one"]),
         (
