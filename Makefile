@@ -28,11 +28,12 @@ bench: ## Measure a release build against its targets. ARGS names scenarios; ARG
 	cargo build $(CARGO_FLAGS) --bin lab-bench
 	LAB_CONTROLLER=$(CARGO_TARGET_DIR)/release/cloudmap-mcs $(BIN)/lab-bench $(ARGS)
 
-conformance: ## Run the official MCS conformance suite in both Cloud Map layouts (root, Go)
+conformance: ## Run the official MCS conformance suite in both Cloud Map layouts, and packed (root, Go)
 	tests/lab/scripts/install-node-packages.sh
 	cargo build $(CARGO_FLAGS) --bin cloudmap-mcs --bin lab-conformance
 	$(BIN)/lab-conformance
 	$(BIN)/lab-conformance --name conformance-one-namespace --namespace-creation 40s -- --cloud-map-namespace=mcs
+	$(BIN)/lab-conformance --name conformance-packed --namespace-creation 40s -- --cloud-map-format=packed
 
 SEEDS ?= 0..2000
 SOAK_PROFILE ?= soak

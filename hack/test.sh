@@ -6,7 +6,7 @@
 #   TEST_THREADS   how many tests of one suite run at once
 set -euo pipefail
 cd "$(dirname "$0")/.."
-SLOWEST_FIRST=(traffic reliability behaviour install compatibility)
+SLOWEST_FIRST=(traffic reliability behaviour packed install compatibility)
 
 export RESULTS QUICK='' THREADS=${TEST_THREADS:-4}
 if [[ ${1-} == --quick ]]; then

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cloudmap_sim::{Call, Calls};
-use mcs_lab::{Cluster, Controller, Lab, eventually};
+use mcs_lab::{Cluster, Controller, Lab, eventually, holds_pages};
 use tokio::time::sleep;
 
 pub const FEED_NAMESPACE: &str = "cloudmap-mcs.internal";
@@ -58,7 +58,8 @@ pub fn record_writes(calls: &Calls) -> Calls {
                 .service
                 .as_ref()
                 .is_some_and(|name| name.starts_with("_feed."));
-        call.operation == "RegisterInstance" && in_feed
+        let is_page = call.service.as_deref().is_some_and(holds_pages);
+        call.operation == "RegisterInstance" && in_feed && !is_page
     };
     calls.writes().matching(|call| !is_beacon(call))
 }

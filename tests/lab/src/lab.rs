@@ -13,6 +13,7 @@ use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use crate::cluster::{Cluster, split_key};
 use crate::control_plane::ClusterSpec;
 use crate::controller::{CLUSTERSET, Controller, Launch, REGION, aws_controller_binary};
+use crate::format::{Format, holds_pages, records_in};
 use crate::tls_front::TlsFront;
 use crate::wait::eventually;
 
@@ -163,10 +164,24 @@ impl Lab {
         .map(drop)
     }
 
-    /// What Cloud Map holds for a service, in the layout of one namespace for each namespace.
+    /// Every instance in Cloud Map. Under `LAB_FORMAT=packed`, each page is replaced by the records
+    /// that it stands for, so that one test can look into both formats.
+    pub fn all_instances(&self) -> Result<Vec<InstanceView>> {
+        let mut all = Vec::new();
+        for instance in self.cloud_map.admin().all_instances() {
+            if Format::under_test() == Format::Packed && holds_pages(&instance.service) {
+                all.extend(records_in(&instance)?);
+            } else {
+                all.push(instance);
+            }
+        }
+        Ok(all)
+    }
+
+    /// Of those, a service's, in the layout of one namespace for each namespace.
     pub fn instances(&self, key: &str) -> Result<Vec<InstanceView>> {
         let (namespace, name) = split_key(key)?;
-        let mut instances = self.cloud_map.admin().all_instances();
+        let mut instances = self.all_instances()?;
         instances.retain(|instance| instance.namespace == namespace && instance.service == name);
         Ok(instances)
     }

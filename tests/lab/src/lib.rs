@@ -20,12 +20,14 @@
 //! | `LAB_CONTROLLER` | the controller's binary, if not the one built beside the tests |
 //! | `LAB_PREVIOUS_CONTROLLER` | an older release's binary, for the test of upgrade and rollback |
 //! | `LAB_AWS_CONTROLLER` | the AWS controller's binary, for what compares or mixes the two |
+//! | `LAB_FORMAT` | `packed` makes that the format of every controller that is not given one |
 //! | `LAB_CLUSTERS` | how many clusters may be in use at once; five per core and at most 16 by default |
 
 pub mod api;
 mod cluster;
 mod control_plane;
 mod controller;
+mod format;
 mod kubeconfig;
 mod lab;
 pub mod nodes;
@@ -48,6 +50,7 @@ pub use self::controller::{
     CLUSTERSET, Controller, Launch, Metrics, REGION, Sample, aws_controller_binary,
     controller_binary, previous_controller_binary,
 };
+pub use self::format::{Footprint, Format, LONGEST_SWITCH, holds_pages};
 pub use self::lab::{Lab, quick_cloud_map};
 pub use self::process::{Output, Signal, Usage};
 pub use self::proxy::{ApiProxy, ProxiedRequest, Requests};

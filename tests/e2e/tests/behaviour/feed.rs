@@ -35,6 +35,7 @@ async fn check_changes_arrive(lab: &Lab, key: &str) -> Result<()> {
 #[tokio::test]
 async fn without_permission_for_the_feed_it_polls_says_why_and_returns_to_the_feed_by_itself()
 -> Result<()> {
+    only_in_instances!("pages are in the feed's namespace");
     let lab = Lab::start(2).await?;
     lab.create_namespace(NAMESPACE).await?;
     let denial = lab
@@ -58,6 +59,7 @@ async fn without_permission_for_the_feed_it_polls_says_why_and_returns_to_the_fe
 
 #[tokio::test]
 async fn with_no_namespace_to_spare_for_the_feed_it_polls_and_says_why() -> Result<()> {
+    only_in_instances!("pages are in the feed's namespace");
     let lab = Lab::start(2).await?;
     lab.create_namespace(NAMESPACE).await?;
     lab.cloud_map.admin().create_namespace(NAMESPACE);
@@ -73,6 +75,7 @@ async fn with_no_namespace_to_spare_for_the_feed_it_polls_and_says_why() -> Resu
 
 #[tokio::test]
 async fn change_feed_off_takes_the_beacon_away_and_both_sides_poll() -> Result<()> {
+    only_in_instances!("it exports without the feed");
     let lab = Lab::start(2).await?;
     lab.create_namespace(NAMESPACE).await?;
     let controllers = lab.start_controllers_with(&[QUICK_POLLS]).await?;
@@ -109,6 +112,7 @@ async fn change_feed_off_takes_the_beacon_away_and_both_sides_poll() -> Result<(
 
 #[tokio::test]
 async fn a_cluster_whose_beacon_is_garbage_is_polled() -> Result<()> {
+    only_in_instances!("it blocks every write to the feed's namespace");
     let lab = Lab::start(2).await?;
     lab.create_namespace(NAMESPACE).await?;
     let controllers = lab.start_controllers_with(&[QUICK_POLLS]).await?;
@@ -149,10 +153,16 @@ async fn the_sweep_mends_an_instance_that_was_removed_behind_our_back() -> Resul
     await_rest(&lab, &controllers).await?;
 
     let mark = lab.b().audit_mark()?;
+    let (service, id) = (service_of_web(&lab)?, lab.instances(WEB)?.remove(0).id);
+    let namespace = if service == "web" {
+        NAMESPACE
+    } else {
+        FEED_NAMESPACE
+    };
     assert!(
         lab.cloud_map
             .admin()
-            .remove_instance(NAMESPACE, "web", &lab.instances(WEB)?[0].id)
+            .remove_instance(namespace, &service, &id)
     );
     lab.await_instances(WEB, 2).await?;
     lab.b().ensure_ready(WEB, &pods, A_WHILE).await?;

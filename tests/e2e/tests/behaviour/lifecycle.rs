@@ -53,7 +53,7 @@ async fn export_readiness_scaling_and_unexport_each_reach_both_clusters() -> Res
 
     let calls = lab.cloud_map.calls();
     assert_eq!(calls.operation("ListOperations").count(), 0);
-    let polls = calls.operation("GetOperation").service("web");
+    let polls = calls.operation("GetOperation").matching(is_about_web);
     assert!(polls.is_empty(), "discovery confirms writes, yet:\n{polls}");
     for controller in &controllers {
         assert_eq!(complaints(controller), [""; 0]);
@@ -163,12 +163,18 @@ async fn a_service_without_an_export_contributes_nothing_and_no_local_service_ch
 #[tokio::test]
 async fn the_finalizer_and_the_ready_condition_wait_for_cloud_map() -> Result<()> {
     let (lab, _controllers) = clusterset(1).await?;
+    // A page is written to export and to withdraw, and its service's name shows once it has been.
+    let (service, withdrawal) = match Format::under_test() {
+        Format::Instances => ("web".to_owned(), "DeregisterInstance"),
+        Format::Packed => {
+            lab.a().export_service("shop/first", 1).await?;
+            lab.a().await_condition("shop/first", "Ready=True").await?;
+            (service_of_web(&lab)?, "RegisterInstance")
+        }
+    };
     let stall = |operation: &str| {
-        lab.cloud_map.inject(
-            Fault::new(Effect::StallOperation)
-                .operation(operation)
-                .service("web"),
-        )
+        let fault = Fault::new(Effect::StallOperation).operation(operation);
+        lab.cloud_map.inject(fault.service(&service))
     };
     let await_hit = async |fault| {
         eventually("the write to be sent", async || {
@@ -197,7 +203,7 @@ async fn the_finalizer_and_the_ready_condition_wait_for_cloud_map() -> Result<()
     lab.cloud_map.clear_fault(registration);
     lab.a().await_condition(WEB, "Ready=True/Exported").await?;
 
-    let deregistration = stall("DeregisterInstance");
+    let deregistration = stall(withdrawal);
     lab.a().unexport(WEB).await?;
     await_hit(deregistration).await?;
     throughout(A_WHILE, "the finalizer to stay", check_finalizer).await?;
@@ -262,14 +268,13 @@ async fn one_changed_endpoint_writes_one_instance_and_one_slice() -> Result<()> 
         ),
         [30, 100]
     );
-    assert_eq!(
-        lab.cloud_map
-            .calls()
-            .service("web")
-            .operation("RegisterInstance")
-            .count(),
-        130
-    );
+    let writes = lab.cloud_map.calls().operation("RegisterInstance");
+    let writes = writes.matching(is_about_web).count();
+    match Format::under_test() {
+        Format::Instances => assert_eq!(writes, 130),
+        // The page may have been written empty first.
+        Format::Packed => assert!((1..=2).contains(&writes), "{writes}"),
+    }
 
     let (mark, audit_mark) = (lab.cloud_map.mark(), lab.b().audit_mark()?);
     endpoints[0].ready = false;

@@ -249,12 +249,7 @@ async fn what_cannot_be_exported_is_named_and_the_rest_arrives_with_its_hints() 
         .await?;
     await_zones(&[None]).await?;
     let writes = lab.cloud_map.calls_since(mark).writes();
-    assert_eq!(
-        writes
-            .matching(|call| call.service.as_deref() == Some("web"))
-            .count(),
-        1
-    );
+    assert_eq!(writes.matching(is_about_web).count(), 1);
 
     a.write_slice_with(WEB, 0, &[], json!({"endpoints": all[2..]}))
         .await?;

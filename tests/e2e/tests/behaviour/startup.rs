@@ -53,6 +53,7 @@ async fn a_bad_flag_gives_one_message_with_the_remedy() -> Result<()> {
         ("--clusterset-id=two words", "without spaces"),
         ("--mode=sideways", "both, export or import"),
         ("--change-feed=maybe", "on, off"),
+        ("--cloud-map-format=pages", "instances, packed"),
         ("--poll-interval=6", "such as"),
         ("--kube-api-qps=0", "write a number"),
         ("--kube-api-page-size=0", "above zero"),
@@ -68,6 +69,13 @@ async fn a_bad_flag_gives_one_message_with_the_remedy() -> Result<()> {
         let name = flag.split('=').next().unwrap_or(flag);
         expect_refusal(launch.clone().flag(flag), &[name, remedy]).await?;
     }
+    expect_refusal(
+        launch
+            .clone()
+            .flags(["--cloud-map-format=packed", "--change-feed=off"]),
+        &["--change-feed=off", "--cloud-map-format=instances"],
+    )
+    .await?;
     expect_refusal(
         launch.env("CLOUDMAP_MCS_MODE", "sideways"),
         &["sideways", "both, export or import"],

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use cloudmap_sim::InstanceView;
+use anyhow::{Context, Result, ensure};
+use cloudmap_sim::{Call, InstanceView};
 use futures::future::try_join_all;
 pub use mcs_e2e::rest::*;
 use mcs_lab::api::{elements, text};
-use mcs_lab::{Cluster, Controller, Endpoint, ImportedEndpoint, Lab, eventually};
+use mcs_lab::{Cluster, Controller, Endpoint, ImportedEndpoint, Lab, eventually, holds_pages};
+pub use mcs_lab::{Format, only_in_instances};
 use serde_json::Value;
 use tokio::time::sleep;
 
@@ -76,6 +77,23 @@ pub async fn await_beacons(lab: &Lab, clusters: &[&str]) -> Result<()> {
         Ok(())
     })
     .await
+}
+
+/// Whether a call is about the Cloud Map service that stores the exports of `shop/web`.
+pub fn is_about_web(call: &Call) -> bool {
+    let service = call.service.as_deref();
+    service.is_some_and(|name| name == "web" || holds_pages(name))
+}
+
+/// The name of that service, for the one cluster that exports `shop/web`.
+pub fn service_of_web(lab: &Lab) -> Result<String> {
+    let calls = lab
+        .cloud_map
+        .calls()
+        .operation("RegisterInstance")
+        .matching(is_about_web);
+    let name = calls.iter().find_map(|call| call.service.clone());
+    name.context("nothing of it has been written")
 }
 
 /// The warnings and errors in a controller's log.

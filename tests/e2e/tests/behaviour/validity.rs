@@ -36,10 +36,16 @@ async fn a_missing_an_external_name_or_a_derived_service_is_not_valid_and_reache
         lab.a().await_condition(key, "Ready=False").await?;
     }
     await_rest(&lab, &controllers).await?;
-    let services = lab.cloud_map.admin().services(NAMESPACE);
+    let created = lab.cloud_map.admin().services(NAMESPACE);
     assert!(
-        services.iter().map(|service| &service.name).eq(["web"]),
-        "{services:#?}"
+        created.iter().all(|service| service.name == "web"),
+        "{created:#?}"
+    );
+    let mut stored = lab.all_instances()?;
+    stored.retain(|record| record.namespace == NAMESPACE);
+    assert!(
+        stored.iter().map(|record| &record.service).eq(["web"]),
+        "{stored:#?}"
     );
     for (key, ..) in cases {
         lab.await_no_import(key).await?;

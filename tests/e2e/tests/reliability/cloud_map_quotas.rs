@@ -32,7 +32,10 @@ async fn at_the_instance_quota_ready_endpoints_go_first_and_rollouts_go_on() -> 
     web.grow(3).await?;
     let failed = lab.a().await_condition(WEB, "Ready=False/Failed").await?;
     ensure_mentions(&failed.message, &["instances per namespace", "quota"])?;
-    ensure_mentions(&failed.message, &["Service Quotas"])?;
+    ensure_mentions(
+        &failed.message,
+        &["Service Quotas", "--cloud-map-format=packed"],
+    )?;
     await_exported_part(&lab, &web, QUOTA).await?;
 
     for endpoint in &mut web.endpoints[1..3] {

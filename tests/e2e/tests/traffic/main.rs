@@ -6,6 +6,7 @@ mod ecs;
 mod names;
 mod rollout;
 mod steering;
+mod switching;
 mod tls_front;
 
 use std::collections::BTreeSet;

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::Controller;
 use crate::cluster::{Cluster, User};
+use crate::format::{self, Format};
 use crate::process::{self, Output};
 use crate::tools::is_executable;
 
@@ -18,6 +19,9 @@ use crate::tools::is_executable;
 pub const CLUSTERSET: &str = "lab";
 /// The region of the simulator's `admin()`.
 pub const REGION: &str = cloudmap_sim::DEFAULT_REGION;
+
+/// A variable and not a flag, so that subcommands and older releases ignore it.
+const FORMAT: &str = "CLOUDMAP_MCS_CLOUD_MAP_FORMAT";
 
 /// The controller under test: `LAB_CONTROLLER`, else `cloudmap-mcs` as built beside this executable.
 pub fn controller_binary() -> Result<PathBuf> {
@@ -111,6 +115,7 @@ impl Launch {
             environment: environment
                 .into_iter()
                 .map(|(name, value)| (name.to_owned(), value.into()))
+                .chain(format::chosen().map(|name| (FORMAT.to_owned(), name.into())))
                 .collect(),
             user: None,
             cluster: None,
@@ -147,6 +152,11 @@ impl Launch {
         flags
             .into_iter()
             .fold(self, |launch, flag| launch.flag(flag.as_ref()))
+    }
+
+    /// Exports in this format, whatever `LAB_FORMAT` says.
+    pub fn format(self, format: Format) -> Self {
+        self.env(FORMAT, format.name())
     }
 
     /// Elects a leader through a Lease in the namespace `default`.

@@ -12,7 +12,10 @@ fn page(group: usize, version: usize) -> Attributes {
     let mut page = attributes(&[(GROUP, &group.to_string())]);
     for piece in 0..5 {
         let key = format!("MCS_PAGE_{piece}");
-        let used: usize = page.iter().map(|(key, value)| key.len() + value.len()).sum();
+        let used: usize = page
+            .iter()
+            .map(|(key, value)| key.len() + value.len())
+            .sum();
         let length = (5_000 - used - key.len()).min(1_024);
         let text = BASE_64.chars().cycle().skip(version + piece).take(length);
         page.insert(key, text.collect());
@@ -28,7 +31,11 @@ async fn a_read_shows_one_version_of_a_page_and_never_parts_of_two() {
         for (number, version) in versions.iter().enumerate() {
             cloud.register(&service, "page", version).await;
             let shown = async || {
-                let found = cloud.discover(&cloud.discovery(&service)).await.0.remove("page")?;
+                let found = cloud
+                    .discover(&cloud.discovery(&service))
+                    .await
+                    .0
+                    .remove("page")?;
                 assert!(versions[..=number].contains(&found), "{found:?}");
                 (found == *version).then_some(())
             };

@@ -101,7 +101,7 @@ impl Exported {
 /// The address of each instance that a controller has registered, sorted. A placeholder's is empty.
 pub fn registered(lab: &Lab) -> BTreeMap<String, Vec<String>> {
     let mut services: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for instance in lab.cloud_map.admin().all_instances() {
+    for instance in lab.all_instances().expect("a page is damaged") {
         if instance.namespace != FEED_NAMESPACE && instance.written_by != OUTSIDE {
             let address = instance.attributes.get("AWS_INSTANCE_IPV4").cloned();
             services

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use cloudmap_sim::{Call, Calls};
 use futures::future::try_join_all;
-use mcs_lab::{AuditMark, Cluster};
+use mcs_lab::{AuditMark, Cluster, holds_pages};
 use tokio::time::sleep;
 
 use super::{Exported, Stage};
@@ -24,9 +24,7 @@ pub fn is_beacon(call: &Call) -> bool {
 }
 
 pub fn is_page(call: &Call) -> bool {
-    call.service
-        .as_ref()
-        .is_some_and(|service| service.starts_with("_pages."))
+    call.service.as_deref().is_some_and(holds_pages)
 }
 
 pub fn record_throttled_share(run: Run<'_>, calls: &Calls) {
