@@ -269,6 +269,7 @@ mod tests {
             discovery: Err(error),
             feed: None,
             survey: None,
+            pages: Vec::new(),
             get_service: None,
         };
         [

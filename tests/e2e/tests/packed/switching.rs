@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use cloudmap_sim::{Effect, Fault};
+use futures::future::try_join_all;
 use mcs_e2e::sentry::Sentry;
 use mcs_lab::{Footprint, Format, LONGEST_SWITCH, eventually, within};
 
@@ -41,14 +42,14 @@ async fn a_switch_either_way_survives_kills_and_loses_no_endpoint_and_no_ip() ->
     Footprint::await_only(&lab.cloud_map, "a", Format::Instances).await?;
     Footprint::await_only(&lab.cloud_map, "b", Format::Packed).await?;
     let sentry = Sentry::keeping(all, &steady).await?;
-    let mut change = async || {
-        for service in &mut changing {
-            service.change(all).await?;
-        }
-        anyhow::Ok(())
-    };
 
     let began = Instant::now();
+    // Without the feed a removal can take 35 s, so cluster c is awaited only at the end.
+    let mut change = async |stage: &str| {
+        println!("{:.0?}: {stage}", began.elapsed());
+        let changes = changing.iter_mut().map(|service| service.change(&all[..2]));
+        try_join_all(changes).await
+    };
     replace(&mut to_packed, launch(a, Format::Packed)).await?;
     replace(&mut to_instances, launch(b, Format::Instances)).await?;
     for (cluster, controller) in [("a", &to_packed), ("b", &to_instances)] {
@@ -56,7 +57,7 @@ async fn a_switch_either_way_survives_kills_and_loses_no_endpoint_and_no_ip() ->
         controller.kill();
         controller.respawn()?;
     }
-    change().await?;
+    change("both formats are stored").await?;
 
     // Cluster a is killed again when two of its instances have gone, and the others have not.
     let halfway = Fault::new(Effect::ServerError).operation("DeregisterInstance");
@@ -71,12 +72,14 @@ async fn a_switch_either_way_survives_kills_and_loses_no_endpoint_and_no_ip() ->
     to_packed.kill();
     lab.cloud_map.clear_fault(halfway);
     to_packed.respawn()?;
-    change().await?;
+    change("the instances are half removed").await?;
 
     Footprint::await_only(&lab.cloud_map, "a", Format::Packed).await?;
     Footprint::await_only(&lab.cloud_map, "b", Format::Instances).await?;
-    println!("both switches took {:.0?}", began.elapsed());
-    change().await?;
+    change("both have switched").await?;
+    for service in &changing {
+        service.await_in(all).await?;
+    }
     eventually("b's service of pages to go", async || {
         let names = service_names(&lab);
         ensure!(
