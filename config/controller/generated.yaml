@@ -229,6 +229,8 @@ spec:
           env:
             - name: CLOUDMAP_MCS_CHANGE_FEED
               value: "on"
+            - name: CLOUDMAP_MCS_CLOUD_MAP_FORMAT
+              value: instances
             - name: CLOUDMAP_MCS_CLOUD_MAP_QPS
               value: "200"
             - name: CLOUDMAP_MCS_CLOUD_MAP_TIMEOUT
