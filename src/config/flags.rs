@@ -177,7 +177,7 @@ pub struct ControllerFlags {
     /// off polls instead, and takes this cluster's beacon away
     #[arg(long, env = "CLOUDMAP_MCS_CHANGE_FEED", default_value = "on")]
     pub change_feed: Switch,
-    /// How often a service is read while the change feed cannot speak for it
+    /// How often a service is read while the change feed does not cover it
     #[arg(long, env = "CLOUDMAP_MCS_POLL_INTERVAL", value_name = "DURATION", default_value = "6s", value_parser = values::positive_duration)]
     pub poll_interval: Duration,
     /// How long a cluster may be silent before traffic leaves it. 0 means for ever

@@ -253,14 +253,14 @@ pub(crate) fn polling(
         Some(_) if !without_beacon.is_empty() => on(
             "peer_without_beacon",
             format!(
-                "no beacon speaks for the instances of {}",
+                "there is no beacon for the instances of {}",
                 some_of(without_beacon)
             ),
         ),
         Some(_) => Polling {
             on: false,
             reason: None,
-            message: "the change feed serves".into(),
+            message: "the change feed is in use".into(),
         },
     }
 }

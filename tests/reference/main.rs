@@ -3,6 +3,8 @@
 //! As a test of the root package, this also makes `cargo test` build the binary that the
 //! end-to-end tests run.
 
+mod links;
+
 use std::path::{Path, PathBuf};
 use std::{env, fs, process};
 

@@ -15,7 +15,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No replica leads, so exports and imports stand still.
+          summary: No replica leads, so exports and imports are not updated.
 
       - alert: CloudMapMcsSeveralLeaders
         expr: sum without (instance, pod, node, pod_template_hash) (cloudmap_mcs_leader) > 1
@@ -207,7 +207,7 @@ groups:
         annotations:
           summary: "Cloud Map holds records that cannot be read ({{ $labels.reason }})."
 
-      # These three take the object's namespace as their own, so that they reach its team.
+      # These take the object's namespace as their own, so that they reach its team.
       - alert: CloudMapMcsExportUnhealthy
         expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceExport"})
         for: 15m
@@ -228,3 +228,10 @@ groups:
         labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
         annotations:
           summary: "The ServiceImport {{ $labels.object_namespace }}/{{ $labels.object_name }} is not kept current: {{ $labels.reason }}."
+
+      - alert: CloudMapMcsExternalEndpointsUnhealthy
+        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="Service"})
+        for: 10m
+        labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
+        annotations:
+          summary: "The Service {{ $labels.object_namespace }}/{{ $labels.object_name }} lacks endpoints from Cloud Map: {{ $labels.reason }}."

@@ -53,7 +53,7 @@ async fn the_overview_tells_live_drained_and_silent_clusters_and_conflicts() -> 
         &place,
         "a live",
         "b SILENT, drained",
-        "Polling: on, because no beacon speaks for the instances of c (AWS controller)",
+        "Polling: on, because there is no beacon for the instances of c (AWS controller)",
         "shop/web ClusterSetIP 3 4 a 1/2, b 1/1 silent drained, c 1/1 session affinity",
     ];
     eventually("b to fall silent", async || {

@@ -25,7 +25,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: critical, cluster: ill}
-            exp_annotations: {summary: "No replica leads, so exports and imports stand still."}
+            exp_annotations: {summary: "No replica leads, so exports and imports are not updated."}
 
   - interval: 1m
     input_series:
@@ -407,3 +407,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: Frozen, object_namespace: shop, object_name: web}
             exp_annotations: {summary: "The ServiceImport shop/web is not kept current: Frozen."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="Service", reason="NoInstances", object_namespace="shop", object_name="orders"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceExport", reason="Failed", object_namespace="shop", object_name="web"}', values: 1+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsExternalEndpointsUnhealthy, eval_time: 9m}
+      - alertname: CloudMapMcsExternalEndpointsUnhealthy
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: Service, reason: NoInstances, object_namespace: shop, object_name: orders}
+            exp_annotations: {summary: "The Service shop/orders lacks endpoints from Cloud Map: NoInstances."}

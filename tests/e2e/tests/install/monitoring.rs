@@ -210,6 +210,7 @@ async fn cause_trouble(lab: &Lab) -> Result<Vec<Controller>> {
         "--namespace-quota=2",
         "--instance-quota=2",
         "--cluster-ttl=4s",
+        "--external-namespaces=ecs",
         "--cloud-map-format=packed",
     ];
     // For a peer of release 0.1.0 they write both formats.
@@ -254,6 +255,18 @@ async fn cause_trouble(lab: &Lab) -> Result<Vec<Controller>> {
     pods.extend(lab.b().export_service("shop/web", 1).await?);
     cluster.await_ready("shop/web", &pods).await?;
 
+    // No other cluster exports it, so its drain is overridden.
+    let only = cluster.export_service("shop/drained", 1).await?;
+    cluster.await_ready("shop/drained", &only).await?;
+    cluster.create_service("shop/orders").await?;
+    for (kind, name, key, value) in [
+        (Kind::EXPORT, "drained", "drain", "true"),
+        (Kind::SERVICE, "orders", "endpoints-from", "unlisted/orders"),
+    ] {
+        let annotations = json!({format!("cloudmap-mcs.internal/{key}"): value});
+        let patch = json!({"metadata": {"annotations": annotations}});
+        cluster.patch(kind, "shop", name, &patch).await?;
+    }
     cluster.export("shop/missing").await?;
     cluster.export_service("shop/idle", 0).await?;
     cluster.await_import("shop/idle").await?;
@@ -355,6 +368,7 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
         ("ExportUnhealthy", "missing"),
         ("ImportWithoutEndpoints", "idle"),
         ("ImportNotUpdated", "taken"),
+        ("ExternalEndpointsUnhealthy", "orders"),
     ] {
         let labels =
             format!(r#"alertname="CloudMapMcs{alert}", namespace="shop", object_name="{name}""#);
