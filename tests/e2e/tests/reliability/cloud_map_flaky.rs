@@ -14,6 +14,7 @@ const WEB: &str = "shop/web";
 
 #[tokio::test]
 async fn lost_replies_and_failed_operations_leak_no_instance() -> Result<()> {
+    mcs_lab::only_in_instances!("it aims faults at the exports' namespaces");
     let lab = Lab::start(2).await?;
     let once = |effect: &Effect, operation: &str, namespace: &str| {
         let fault = Fault::new(effect.clone()).operation(operation);
@@ -62,6 +63,7 @@ async fn lost_replies_and_failed_operations_leak_no_instance() -> Result<()> {
 
 #[tokio::test]
 async fn writes_that_meet_in_flight_or_land_late_leak_no_instance() -> Result<()> {
+    mcs_lab::only_in_instances!("it aims faults at one service");
     let lab = Lab::start(2).await?;
     let _controllers = lab
         .start_controllers_with(&["--cloud-map-timeout=2s"])
@@ -155,6 +157,7 @@ async fn stale_reads_drop_no_endpoint_even_across_restarts() -> Result<()> {
 
 #[tokio::test]
 async fn what_is_deleted_behind_our_back_is_rebuilt_and_never_missed() -> Result<()> {
+    mcs_lab::only_in_instances!("it deletes instances and their services");
     let lab = Lab::start(2).await?;
     lab.cloud_map.configure(|config| {
         config
@@ -192,6 +195,7 @@ async fn what_is_deleted_behind_our_back_is_rebuilt_and_never_missed() -> Result
 
 #[tokio::test]
 async fn a_slow_rebuild_of_a_deleted_service_drops_nothing_even_after_a_restart() -> Result<()> {
+    mcs_lab::only_in_instances!("it deletes an export's service");
     let lab = Lab::start(2).await?;
     let controllers = lab
         .start_controllers_with(&["--cloud-map-rate=RegisterInstance=2/1"])

@@ -70,6 +70,7 @@ async fn imports_stand_while_credentials_are_expired_or_denied() -> Result<()> {
 
 #[tokio::test]
 async fn empty_replies_remove_no_endpoint_and_no_import() -> Result<()> {
+    mcs_lab::only_in_instances!("it aims faults at single services");
     let lab = Lab::start(2).await?;
     let controllers = lab.start_controllers_with(&[]).await?;
     let steady = Exported::create(&lab, lab.a(), WEB, 2).await?;

@@ -16,6 +16,7 @@ const RECOVERY: Duration = seconds(90);
 
 #[tokio::test]
 async fn at_the_instance_quota_ready_endpoints_go_first_and_rollouts_go_on() -> Result<()> {
+    mcs_lab::only_in_instances!("it fills a quota");
     const QUOTA: usize = 5;
     let lab = Lab::start(2).await?;
     lab.cloud_map
@@ -56,6 +57,7 @@ async fn at_the_instance_quota_ready_endpoints_go_first_and_rollouts_go_on() -> 
 
 #[tokio::test]
 async fn a_service_with_1000_instances_exports_what_fits() -> Result<()> {
+    mcs_lab::only_in_instances!("it fills a quota");
     const ROOM: usize = 4;
     let lab = Lab::start(2).await?;
     let admin = lab.cloud_map.admin();
@@ -84,6 +86,7 @@ async fn a_service_with_1000_instances_exports_what_fits() -> Result<()> {
 
 #[tokio::test]
 async fn without_room_for_a_namespace_it_polls_says_so_and_recovers() -> Result<()> {
+    mcs_lab::only_in_instances!("pages are in the feed's namespace");
     const POLLING: &str = "cloudmap_mcs_polling";
     let lab = Lab::start(2).await?;
     lab.cloud_map.admin().create_namespace("shop");

@@ -14,6 +14,7 @@ const WEB: &str = "shop/web";
 
 #[tokio::test]
 async fn an_exporter_killed_after_any_cloud_map_write_is_mended_by_the_next_start() -> Result<()> {
+    mcs_lab::only_in_instances!("it counts the writes to a namespace");
     let lab = Lab::start(2).await?;
     let controllers = lab.start_controllers().await?;
     let mut web = Exported::create(&lab, lab.a(), WEB, 3).await?;

@@ -1,7 +1,8 @@
 //! Two clusters with one id.
 
 use anyhow::{Result, ensure};
-use mcs_lab::{CLUSTERSET, Condition, Lab, eventually};
+use cloudmap_sim::Call;
+use mcs_lab::{CLUSTERSET, Condition, Format, Lab, eventually};
 
 use crate::support::{
     Exported, Sentry, ensure_mentions, ensure_no_calls, registered, seconds, service_writes,
@@ -150,7 +151,15 @@ async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_if_told_and_ste
     .await?;
     new.await_ready(WEB, old_web.endpoints.iter().chain(&new_web.endpoints))
         .await?;
-    // One registration and one deregistration: its own.
-    assert_eq!(service_writes(&lab, mark).count(), 2);
+    let writes = service_writes(&lab, mark);
+    match Format::under_test() {
+        // One registration and one deregistration: its own.
+        Format::Instances => assert_eq!(writes.count(), 2),
+        Format::Packed => {
+            let earlier = lab.cloud_map.calls().by("a").operation("RegisterInstance");
+            let of_old = |call: &Call| earlier.iter().any(|old| old.service == call.service);
+            ensure_no_calls(&writes.by("b").matching(of_old))?;
+        }
+    }
     Ok(())
 }

@@ -13,6 +13,7 @@ const SHORT_TTL: &str = "--empty-service-ttl=3s";
 
 #[tokio::test]
 async fn only_empty_services_that_we_created_are_deleted() -> Result<()> {
+    mcs_lab::only_in_instances!("pages make no service for an export");
     let lab = Lab::start(2).await?;
     let admin = lab.cloud_map.admin();
     admin.create_service("shop", "theirs");
@@ -50,6 +51,7 @@ async fn only_empty_services_that_we_created_are_deleted() -> Result<()> {
 
 #[tokio::test]
 async fn a_deletion_that_races_another_clusters_export_costs_it_nothing() -> Result<()> {
+    mcs_lab::only_in_instances!("pages make no service for an export");
     let lab = Lab::start(2).await?;
     lab.cloud_map.configure(|config| {
         config

@@ -26,6 +26,7 @@ fn with(mut record: Attributes, key: &str, value: &str) -> Attributes {
 
 #[tokio::test]
 async fn instances_and_imports_of_others_are_never_changed() -> Result<()> {
+    mcs_lab::only_in_instances!("it shares a service with others");
     let lab = Lab::start(2).await?;
     let admin = lab.cloud_map.admin();
     let ecs = [
@@ -90,6 +91,7 @@ async fn instances_and_imports_of_others_are_never_changed() -> Result<()> {
 
 #[tokio::test]
 async fn bad_records_are_skipped_one_by_one_and_never_spoil_the_service() -> Result<()> {
+    mcs_lab::only_in_instances!("it shares a service with others");
     let lab = Lab::start(1).await?;
     let admin = lab.cloud_map.admin();
     let controllers = lab.start_controllers_with(&["--poll-interval=1s"]).await?;
@@ -166,6 +168,7 @@ async fn bad_records_are_skipped_one_by_one_and_never_spoil_the_service() -> Res
 
 #[tokio::test]
 async fn a_record_whose_spec_cannot_be_read_counts_by_its_plain_attributes() -> Result<()> {
+    mcs_lab::only_in_instances!("it shares a service with others");
     let lab = Lab::start(1).await?;
     let admin = lab.cloud_map.admin();
     let uid = PEER.uid();

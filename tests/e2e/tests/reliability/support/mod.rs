@@ -31,7 +31,10 @@ pub async fn await_strike(lab: &Lab, fault: FaultId) -> Result<()> {
 /// The attempts at Cloud Map writes since `mark`, other than those of the change feed.
 pub fn service_writes(lab: &Lab, mark: Mark) -> Calls {
     let writes = lab.cloud_map.calls_since(mark).writes();
-    writes.matching(|call| call.namespace.as_deref() != Some(FEED_NAMESPACE))
+    writes.matching(|call| {
+        let is_page = call.service.as_deref().is_some_and(mcs_lab::holds_pages);
+        is_page || call.namespace.as_deref() != Some(FEED_NAMESPACE)
+    })
 }
 
 pub fn ensure_no_calls(calls: &Calls) -> Result<()> {
