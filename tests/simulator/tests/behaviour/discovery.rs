@@ -273,3 +273,32 @@ async fn health_filters_only_a_service_with_a_health_check() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn reported_health_outranks_the_initial_one_and_moves_no_revision() {
+    const UPDATE: &str = "UpdateInstanceCustomHealthStatus";
+    let east = Driver::fast();
+    let admin = east.sim.admin();
+    admin.put_ecs_task("shop", "cart", "task", "10.0.0.1", None);
+    let cart = admin.service("shop", "cart").unwrap().id;
+    let report = |service: &str, id: &str| json!({ "ServiceId": service, "InstanceId": id, "Status": "HEALTHY" });
+    let read = async || {
+        let all = json!({ "ServiceName": "cart", "HealthStatus": "ALL" });
+        east.discover(all).await.unwrap()
+    };
+    let mut expected = read().await;
+    assert_eq!(
+        column(&expected["Instances"], "HealthStatus"),
+        ["UNHEALTHY"]
+    );
+
+    east.ok(UPDATE, report(&cart, "task")).await;
+    expected["Instances"][0]["HealthStatus"] = json!("HEALTHY");
+    assert_eq!(read().await, expected);
+    assert_eq!(
+        east.code(UPDATE, report(&cart, "other")).await,
+        "InstanceNotFound"
+    );
+    let unchecked = report(&east.service_id, "task");
+    assert_eq!(east.code(UPDATE, unchecked).await, "CustomHealthNotFound");
+}
