@@ -260,7 +260,15 @@ impl CloudMap {
         let view = self.view_or_request(key).filter(|_| is_read)?;
         let own = self.identity().source();
         let stored = || {
-            let share = view.present().find(|share| share.source == own)?;
+            // The view shows our pages in place of our instances, but either may have been written last.
+            let instances = self.reader.cache().view(key);
+            let shares = instances
+                .iter()
+                .chain([&view])
+                .flat_map(|view| view.present());
+            let share = shares
+                .filter(|share| share.source == own)
+                .max_by_key(|share| share.stamp)?;
             share.spec().cloned().map(Arc::new)
         };
         Some(LastPublished {
