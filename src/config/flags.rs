@@ -15,6 +15,7 @@ use crate::model::{ClusterId, ClustersetId, KeyPattern, LabelSelector, Mode};
 use crate::telemetry::logs::LogFormat;
 use crate::telemetry::probes::BindAddress;
 
+pub(crate) const DEFAULT_FAILOVER_MIN_SHARE: f64 = 0.1;
 /// AWS's default quotas.
 pub(crate) const DEFAULT_NAMESPACE_QUOTA: u32 = 50;
 pub(crate) const DEFAULT_INSTANCE_QUOTA: u32 = 2000;
@@ -187,7 +188,7 @@ pub struct ControllerFlags {
     #[arg(long, env = "CLOUDMAP_MCS_REPLACE_SILENT_CLUSTER", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = values::boolean)]
     pub replace_silent_cluster: bool,
     /// Traffic leaves a stale or drained cluster only if the others hold this share of the ready endpoints
-    #[arg(long, env = "CLOUDMAP_MCS_FAILOVER_MIN_SHARE", value_name = "SHARE", default_value = "0.1", value_parser = values::share)]
+    #[arg(long, env = "CLOUDMAP_MCS_FAILOVER_MIN_SHARE", value_name = "SHARE", default_value_t = DEFAULT_FAILOVER_MIN_SHARE, value_parser = values::share)]
     pub failover_min_share: f64,
     /// Start drained. The annotation cloudmap-mcs.internal/drain on the kube-system namespace overrides this
     #[arg(long, env = "CLOUDMAP_MCS_DRAINED", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = values::boolean)]

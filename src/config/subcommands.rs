@@ -7,6 +7,7 @@ use clap::{ArgAction, ArgGroup, Args, ValueEnum};
 use super::flags::{CommonFlags, Switch};
 use super::service_name::ServiceName;
 use super::{connect, integrations, values};
+use crate::model::policy::{Preference, Weight};
 use crate::model::{ClusterId, LabelSelector, Mode, ServiceKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -55,6 +56,18 @@ pub(crate) struct RunFlags {
     /// The Services that it exports by their labels
     #[arg(long, env = "CLOUDMAP_MCS_AUTO_EXPORT_SELECTOR", value_name = "SELECTOR", value_parser = integrations::auto_export_selector)]
     pub auto_export_selector: Option<LabelSelector>,
+    /// The share of ready endpoints that other clusters must hold before traffic leaves one
+    #[arg(long, env = "CLOUDMAP_MCS_FAILOVER_MIN_SHARE", value_name = "SHARE", value_parser = values::share)]
+    pub failover_min_share: Option<f64>,
+    /// Whether it starts drained
+    #[arg(long, env = "CLOUDMAP_MCS_DRAINED", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = values::boolean)]
+    pub drained: Option<bool>,
+    /// The weight that it starts with
+    #[arg(long, env = "CLOUDMAP_MCS_WEIGHT", value_name = "PERCENT")]
+    pub weight: Option<Weight>,
+    /// The clusters that it prefers
+    #[arg(long, env = "CLOUDMAP_MCS_PREFER", value_name = "CLUSTERS")]
+    pub prefer: Option<Preference>,
     /// Whether it needs the Lease
     #[arg(long, env = "CLOUDMAP_MCS_LEADER_ELECT", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = values::boolean)]
     pub leader_elect: Option<bool>,
@@ -77,6 +90,9 @@ pub(crate) struct StatusFlags {
     /// Exit with 1 if traffic cannot flow to the service or, without one, if --problems shows any
     #[arg(long)]
     pub check: bool,
+    /// List the services that still send traffic to this cluster. Exit with 1 if there is one, or a doubt
+    #[arg(long, value_name = "ID", conflicts_with_all = ["service", "namespace", "problems"])]
+    pub serving: Option<ClusterId>,
     #[command(flatten)]
     pub shared: SharedFlags,
     #[command(flatten)]

@@ -17,9 +17,11 @@ use crate::cloudmap::{Access, Aws, Operation};
 use crate::cluster::{IdentitySource, Unidentified};
 use crate::config::connect;
 use crate::config::flags::{
-    CloudMapFlags, DEFAULT_INSTANCE_QUOTA, DEFAULT_NAMESPACE_QUOTA, Switch,
+    CloudMapFlags, DEFAULT_FAILOVER_MIN_SHARE, DEFAULT_INSTANCE_QUOTA, DEFAULT_NAMESPACE_QUOTA,
+    Switch,
 };
 use crate::config::subcommands::{RunFlags, SharedFlags};
+use crate::model::policy::{ClusterFlags, Preference};
 use crate::model::{
     ClusterId, ClustersetId, Integrations, Mode, NamespaceScope, Priority, printable,
 };
@@ -76,6 +78,9 @@ pub(crate) struct ControllerSettings {
     pub scope: NamespaceScope,
     pub ignored_slice_managers: Vec<String>,
     pub integrations: Integrations,
+    pub failover_min_share: f64,
+    pub traffic: ClusterFlags,
+    pub prefer: Option<Preference>,
     pub leader_elect: bool,
     pub lease_namespace: Option<String>,
 }
@@ -278,6 +283,9 @@ impl ControllerSettings {
         let mode = flags.mode.or_else(|| Some(deployed?.mode));
         let change_feed = flags.change_feed.or_else(|| Some(deployed?.change_feed));
         let leader_elect = flags.leader_elect.or_else(|| Some(deployed?.leader_elect));
+        let min_share = flags
+            .failover_min_share
+            .or_else(|| Some(deployed?.failover_min_share));
         let selector = flags.namespace_selector.clone();
         let lease_namespace = flags.leader_election_namespace.clone();
         let mode = mode.unwrap_or(Mode::Both);
@@ -296,6 +304,15 @@ impl ControllerSettings {
                 excluded: excluded.clone(),
             },
             ignored_slice_managers: managers.clone(),
+            failover_min_share: min_share.unwrap_or(DEFAULT_FAILOVER_MIN_SHARE),
+            traffic: ClusterFlags {
+                drained: flags.drained.or_else(|| Some(deployed?.drained)) == Some(true),
+                weight: flags
+                    .weight
+                    .or_else(|| Some(deployed?.weight))
+                    .unwrap_or_default(),
+            },
+            prefer: flags.prefer.clone().or_else(|| deployed?.prefer.clone()),
             leader_elect: leader_elect == Some(true),
             lease_namespace: lease_namespace
                 .or_else(|| deployed?.leader_election_namespace.clone())

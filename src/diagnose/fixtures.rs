@@ -130,6 +130,15 @@ pub(crate) fn record(cluster: &str, uid: &str, address: &str) -> RawInstance {
     with(plain, &[("MCS_SPEC", &format!("1;{uid};1;{spec}"))])
 }
 
+/// With these fields of its spec replaced.
+pub(crate) fn with_spec(raw: RawInstance, changes: &serde_json::Value) -> RawInstance {
+    let (header, spec) = raw.attributes["MCS_SPEC"].rsplit_once(';').unwrap();
+    let mut spec: serde_json::Map<_, _> = serde_json::from_str(spec).unwrap();
+    spec.extend(changes.as_object().unwrap().clone());
+    let text = format!("{header};{}", json!(spec));
+    with(raw, &[("MCS_SPEC", &text)])
+}
+
 pub(crate) fn not_ready(mut raw: RawInstance) -> RawInstance {
     raw.attributes.remove("CLUSTERSET_ID");
     with(raw, &[("MCS_CLUSTERSET_ID", "prod"), ("READY", "false")])

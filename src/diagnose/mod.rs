@@ -18,6 +18,7 @@ mod prune;
 mod status;
 mod summary;
 mod survey;
+mod traffic;
 
 pub(crate) use doctor::doctor;
 pub(crate) use prune::prune;

@@ -8,8 +8,10 @@ use serde::Serialize;
 use super::feed::Feed;
 use super::output::some_of;
 use super::survey::StoredService;
+use super::traffic::{TrafficShare, typical_shares};
 use crate::api::ServiceType;
 use crate::model::import::merge::{Export, merge};
+use crate::model::policy::{Clusters, Weight};
 use crate::model::{ClusterId, Liveness, PeerStatus, Port, ServiceKey, Share, Source, Writer};
 
 const AWS_CONTROLLER: &str = "AWS controller";
@@ -33,6 +35,7 @@ pub(crate) struct ClusterSummary {
     pub controller: &'static str,
     pub state: State,
     pub drained: bool,
+    pub weight: Weight,
     /// Its controller cannot see its API server.
     pub blind: bool,
     pub heartbeat_age_seconds: Option<u64>,
@@ -72,6 +75,11 @@ pub(crate) struct Exporter {
     pub not_ready: BTreeSet<IpAddr>,
     pub silent: bool,
     pub drained: bool,
+    /// The only others that import it, if it names any.
+    pub import_clusters: Option<Clusters>,
+    /// For an importer that has no settings of its own, unless this cluster's slices were read.
+    #[serde(flatten)]
+    pub traffic: TrafficShare,
 }
 
 #[derive(Debug, Serialize)]
@@ -140,6 +148,13 @@ pub(crate) fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterS
                 || specs.any(|spec| spec.cluster_drained),
                 |peer| peer.beacon.drained,
             ),
+            weight: peer.and_then(|peer| peer.beacon.weight).unwrap_or_else(|| {
+                let specs = shares.iter().filter_map(|share| share.spec());
+                specs
+                    .map(|spec| spec.traffic.cluster_weight)
+                    .min()
+                    .unwrap_or_default()
+            }),
             blind: peer.is_some_and(|peer| peer.beacon.blind),
             heartbeat_age_seconds: peer.and_then(|peer| Some(peer.age?.as_secs())),
             services: shares.len(),
@@ -182,9 +197,11 @@ pub(crate) fn service(
     key: &ServiceKey,
     stored: &StoredService,
     feed: Option<&Feed>,
+    failover_min_share: f64,
 ) -> Option<ServiceSummary> {
     let exports = exports(&stored.shares, feed);
     let merged = merge(&exports)?;
+    let mut shares = typical_shares(&exports, failover_min_share);
     let exporter = |export: &Export| {
         let ready = addresses(export, true);
         let mut beacons = feed
@@ -195,6 +212,8 @@ pub(crate) fn service(
             cluster: export.cluster.clone(),
             not_ready: &addresses(export, false) - &ready,
             ready,
+            traffic: shares.remove(&export.cluster).unwrap_or_default(),
+            import_clusters: export.spec.traffic.import_clusters.clone(),
             silent: export.stale,
             drained: export.spec.drained
                 || beacons
@@ -299,7 +318,7 @@ mod tests {
             [("a", State::Silent, 1, 3), ("idle", State::Live, 0, 0)]
         );
 
-        let summary = service(&web(), &all[&web()], Some(&feed)).unwrap();
+        let summary = service(&web(), &all[&web()], Some(&feed), 0.1).unwrap();
         assert_eq!(
             (
                 summary.ready_endpoints,

@@ -86,7 +86,7 @@ metrics! {
     leader: IntGauge, [], "1 while this replica does the work, 0 on a standby.";
     first_sync_seconds: Gauge, [], "Time from taking the lead until every known service had been read and reconciled; 0 until then.";
     drained: IntGauge, [], "1 while this whole cluster is drained.";
-    weight: IntGauge, [], "This whole cluster's weight, from 0 to 100.";
+    weight: IntGauge, [], "This whole cluster's weight, from 0 to 100, on a leader that exports.";
     duplicate_cluster_id: IntGauge, [], "1 while this cluster exports nothing because another has an older claim to its id.";
 
     exports: IntGaugeVec, ["condition", "status"], "ServiceExports by condition (Valid, Ready, Conflict) and its status (True, False, Unknown).";

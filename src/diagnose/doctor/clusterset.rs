@@ -114,7 +114,7 @@ pub(crate) fn feed(
     match feed.beacons.get(own) {
         Some(peer) if peer.liveness == Liveness::Live && peer.beacon.drained => Finding::warn(
             "this cluster's beacon is live, and says that it is drained",
-            "If that is no longer meant: kubectl annotate --overwrite namespace kube-system cloudmap-mcs.internal/drain=false",
+            "If that is no longer meant: kubectl annotate namespace kube-system cloudmap-mcs.internal/drain-, and see that the chart's value drained is false",
         ),
         Some(peer) if peer.liveness == Liveness::Live => {
             Finding::ok("this cluster's beacon is live")

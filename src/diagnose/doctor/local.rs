@@ -16,6 +16,7 @@ use crate::diagnose::context::ControllerSettings;
 use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult, named, or_none};
 use crate::model::ServiceKey;
 use crate::model::export::local::{ExportObject, SliceObject};
+use crate::model::policy::Annotations;
 
 /// The version that the AWS controller's CRDs have, and that CoreDNS reads.
 pub(crate) const OLD_API: &str = "multicluster.x-k8s.io/v1alpha1";
@@ -23,6 +24,8 @@ pub(crate) const OLD_API: &str = "multicluster.x-k8s.io/v1alpha1";
 pub(crate) struct Local {
     pub version: ReadResult<String>,
     pub uid: ReadResult<Arc<str>>,
+    /// Of `kube-system`.
+    pub annotations: ReadResult<Annotations>,
     /// The resources and subresources of the controller's API version, and of the old one.
     pub served: ReadResult<(BTreeSet<String>, BTreeSet<String>)>,
     pub exports: ReadResult<Vec<(ServiceKey, ExportObject)>>,
@@ -41,11 +44,9 @@ pub(crate) struct Slices {
 impl Local {
     pub(crate) async fn read(kubernetes: &Kubernetes, settings: &ControllerSettings) -> Self {
         let client = kubernetes.client();
-        let uid = async {
+        let system = async {
             let system = kubernetes.namespace("kube-system").await?;
-            Ok(system
-                .ok_or(ReadError::Missing("namespace kube-system"))?
-                .uid)
+            system.ok_or(ReadError::Missing("namespace kube-system"))
         };
         let served = async {
             let current = served(kubernetes, &ServiceExport::api_version(&())).await?;
@@ -60,9 +61,9 @@ impl Local {
                 .project("ServiceExports", all, ListParams::default())
                 .await
         };
-        let (version, uid, served, exports, slices, leases) = tokio::join!(
+        let (version, system, served, exports, slices, leases) = tokio::join!(
             kubernetes.call("its version", client.apiserver_version()),
-            uid,
+            system,
             served,
             exports,
             slices(kubernetes, settings),
@@ -70,7 +71,11 @@ impl Local {
         );
         Self {
             version: version.map(|version| version.git_version),
-            uid,
+            uid: system
+                .as_ref()
+                .map(|system| system.uid.clone())
+                .map_err(Clone::clone),
+            annotations: system.map(|system| system.settings),
             served,
             exports,
             slices,
@@ -82,6 +87,7 @@ impl Local {
         Self {
             version: Err(why.clone()),
             uid: Err(why.clone()),
+            annotations: Err(why.clone()),
             served: Err(why.clone()),
             exports: Err(why.clone()),
             slices: Err(why.clone()),

@@ -11,6 +11,7 @@ mod rbac;
 mod remote;
 mod report;
 mod takeover;
+mod traffic;
 
 use std::process::ExitCode;
 
@@ -130,6 +131,7 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
     findings.extend(deploys.iter().map(judge));
     findings.extend(observations.aws_findings());
     findings.extend(observations.clusterset_findings());
+    findings.extend(observations.traffic_findings());
     let (finding, takeover) = aws_objects
         .map(|aws_objects| observations.takeover_findings(&aws_objects))
         .unzip();

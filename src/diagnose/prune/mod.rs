@@ -1,5 +1,6 @@
 //! `prune`: the one command that removes what another cluster wrote.
 
+mod losses;
 mod pages;
 mod plan;
 mod remover;
@@ -16,13 +17,14 @@ use parking_lot::Mutex;
 use super::context::{Context, Need, Site};
 use super::deadline::Deadline;
 use super::feed::{Feed, WaitFor, watch_feed};
-use super::output::{print, some_of};
+use super::output::{print, progress, some_of};
 use super::pages::{ClusterPages, read_pages};
-use super::survey::{Survey, pace, survey};
+use super::survey::{StoredService, Survey, pace, survey};
 use crate::cloudmap::{Access, Operation};
 use crate::config::subcommands::PruneFlags;
 use crate::model::format::{attributes, claimed_source};
-use crate::model::{ClustersetId, Location, printable};
+use crate::model::{ClustersetId, Location, Source, printable};
+use losses::{Holdings, last_exporter_of};
 use pages::PageRemoval;
 use plan::{ClusterInstance, Selection, emptied};
 use remover::Remover;
@@ -58,6 +60,8 @@ async fn run(flags: &PruneFlags) -> Result<PruneReport> {
             ..site
         },
         dry_run: !flags.yes,
+        last_exporter_of: Vec::new(),
+        warning: None,
         items: Vec::new(),
         notes: Vec::new(),
         errors: Vec::new(),
@@ -121,16 +125,26 @@ impl Pruner<'_> {
                 .filter(|raw| attributes::belongs_to(&raw.attributes, clusterset));
             let sources = members.filter_map(|raw| claimed_source(&raw.attributes));
             known.lock().extend(sources.map(|source| source.cluster));
-            found
+            let mut holdings = Holdings::default();
+            holdings.add(&StoredService::decode(&found.instances, clusterset).shares);
+            let selected = found
                 .instances
                 .iter()
-                .filter_map(|raw| selection.select(raw))
-                .collect()
+                .filter_map(|raw| selection.select(raw));
+            (selected.collect(), holdings)
         });
         let (feed, found) =
             tokio::join!(watch_feed(access, clusterset, wait_for, deadline), reading);
         let (feed, found) = (feed?, require_complete(found)?);
         let mut pages = self.pages(&feed, &found.listed).await?;
+        let (mut instances, mut holdings) = (BTreeMap::new(), BTreeMap::new());
+        for (key, (selected, held)) in found.services {
+            instances.insert(key.clone(), selected);
+            holdings.insert(key, held);
+        }
+        pages
+            .iter()
+            .for_each(|pages| losses::add_pages(&mut holdings, pages));
         let mut known = known.into_inner();
         known.extend(
             pages
@@ -145,7 +159,7 @@ impl Pruner<'_> {
             .iter()
             .filter_map(|pages| Some((writer(pages)?, pages.ids.len())));
         let plan = selection
-            .plan(found.services, counts.collect(), &feed)
+            .plan(instances, counts.collect(), &feed)
             .map_err(|refusal| anyhow!("nothing was removed: {refusal}"))?;
 
         pages.retain(|pages| writer(pages).is_some_and(|writer| plan.pages.contains(&writer)));
@@ -156,6 +170,11 @@ impl Pruner<'_> {
             clusterset,
         };
 
+        let is_removed = |source: &Source| {
+            source.cluster == *selection.cluster && plan.writers.contains(&source.writer)
+        };
+        report.last_exporter_of = last_exporter_of(&holdings, is_removed);
+        report.warning = losses::warning(selection.cluster, &report.last_exporter_of);
         report.notes = plan.notes;
         known.extend(feed.beacons.keys().map(|source| source.cluster.clone()));
         if !known.contains(selection.cluster) {
@@ -200,6 +219,8 @@ impl Pruner<'_> {
         if !self.flags.yes {
             return Ok(());
         }
+        // The report comes only when it is too late.
+        report.warning.iter().for_each(|warning| progress(warning));
         // The beacon goes after the endpoints, so that a run which fails leaves the next one a beacon to check.
         let remover = Remover::new(access, self.flags.shared.timeout);
         pages.withdraw(&remover, report).await;

@@ -37,6 +37,8 @@ pub(crate) struct Plan {
     pub beacons: Vec<ClusterInstance>,
     /// The writers whose pages go.
     pub pages: BTreeSet<Writer>,
+    /// The writers of whom nothing stays.
+    pub writers: BTreeSet<Writer>,
     pub notes: Vec<String>,
 }
 
@@ -159,7 +161,10 @@ impl Selection<'_> {
                 "A live cluster has the id \"{cluster}\"{too}. Its instances and its beacon stay."
             )
         });
+        // After a rollback the AWS controller exports in their place.
+        writers.retain(|writer, _| !live.contains(writer) && !self.for_rollback);
         Ok(Plan {
+            writers: writers.into_keys().collect(),
             instances,
             beacons,
             pages: pages.into_keys().collect(),

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::diagnose::context::Site;
 use crate::diagnose::output::{Report, counted, joined};
+use crate::model::ServiceKey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,6 +34,10 @@ pub(crate) struct PruneReport {
     #[serde(flatten)]
     pub site: Site,
     pub dry_run: bool,
+    /// The services that lose their last endpoint.
+    pub last_exporter_of: Vec<ServiceKey>,
+    #[serde(skip)]
+    pub warning: Option<String>,
     pub items: Vec<Item>,
     pub notes: Vec<String>,
     pub errors: Vec<String>,
@@ -82,7 +87,11 @@ impl PruneReport {
 
 impl Report for PruneReport {
     fn lines(&self) -> Vec<String> {
-        let mut lines = self.site.lines();
+        let warning = self
+            .warning
+            .iter()
+            .flat_map(|warning| [warning.clone(), String::new()]);
+        let mut lines: Vec<_> = warning.chain(self.site.lines()).collect();
         lines.push(String::new());
         for item in &self.items {
             let verb = match (self.dry_run, item.removed) {

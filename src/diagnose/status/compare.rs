@@ -340,6 +340,8 @@ pub(super) mod tests {
             export: None,
             import: None,
             slices: Vec::new(),
+            policy: Default::default(),
+            reassemble: None,
         }
     }
 

@@ -4,6 +4,7 @@ mod compare;
 mod local;
 mod problems;
 mod report;
+mod serving;
 mod surroundings;
 mod verdict;
 
@@ -19,12 +20,14 @@ use super::pages::{ClusterPages, find_pages, survey_both_formats};
 use super::summary;
 use super::survey::StoredService;
 use crate::cloudmap::Operation;
+use crate::config::flags::DEFAULT_FAILOVER_MIN_SHARE;
 use crate::config::subcommands::StatusFlags;
-use crate::model::{Priority, ServiceKey};
+use crate::model::{ClusterId, Priority, ServiceKey};
 use crate::telemetry::logs::describe;
 use local::LocalObjects;
 use problems::{OwnObjects, Problems};
 use report::{Detail, LocalVerdict, Overview};
+use serving::Serving;
 use surroundings::Surroundings;
 use verdict::{Evidence, InCloudMap, Verdict};
 
@@ -36,6 +39,9 @@ pub(crate) async fn status(flags: &StatusFlags, service: Option<&ServiceKey>) ->
         Need::Clusterset
     };
     let context = Context::find(&flags.shared, need).await?;
+    if let Some(cluster) = &flags.serving {
+        return print(output, serving(flags, &context, cluster).await);
+    }
     match service {
         Some(key) => one_service(flags, &context, key).await,
         None if only_problems => print(output, problems(flags, &context).await),
@@ -91,7 +97,9 @@ async fn overview(flags: &StatusFlags, context: &Context) -> Result<Overview> {
                 .as_ref()
                 .is_none_or(|name| name == key.namespace())
         })
-        .filter_map(|(key, stored)| summary::service(key, stored, feed));
+        .filter_map(|(key, stored)| {
+            summary::service(key, stored, feed, settings.failover_min_share)
+        });
     Ok(Overview {
         site,
         polling: summary::polling(settings.change_feed, feed, &clusters),
@@ -99,6 +107,43 @@ async fn overview(flags: &StatusFlags, context: &Context) -> Result<Overview> {
         services: services.collect(),
         errors,
     })
+}
+
+async fn serving(flags: &StatusFlags, context: &Context, cluster: &ClusterId) -> Result<Serving> {
+    let settings = ControllerSettings::new(&flags.controller, context.deployment());
+    let ((access, site), clusterset) = (context.open().await?, context.require_clusterset()?);
+    let (feed, (found, pages)) = tokio::join!(
+        watch_feed(&access, clusterset, WaitFor::All, context.deadline),
+        survey_both_formats(&access, clusterset, context.deadline),
+    );
+    let errors = found.errors.iter().map(ToString::to_string);
+    let behind = pages
+        .iter()
+        .filter(|pages| !pages.stored.outdated().is_empty());
+    let behind = behind.filter_map(|pages| {
+        let cluster = &pages.source.as_ref()?.cluster;
+        Some(format!(
+            "the pages of cluster {cluster} are not yet those that its beacon announces. Try again"
+        ))
+    });
+    let errors = errors
+        .chain(pages.iter().filter_map(ClusterPages::unreadable))
+        .chain(behind);
+    let errors = errors.map(|error| format!("services may be missing: {error}"));
+    let unread = feed
+        .as_ref()
+        .err()
+        .map(|error| format!("the change feed cannot be read: {error}"));
+    let mut answer = Serving {
+        site,
+        serving: cluster.clone(),
+        services: Vec::new(),
+        errors: errors.chain(unread).collect(),
+    };
+    // Other importers may have the default, whatever this one has.
+    let min_share = settings.failover_min_share.max(DEFAULT_FAILOVER_MIN_SHARE);
+    answer.judge(&found.services, feed.as_ref().ok(), min_share);
+    Ok(answer)
 }
 
 type Here = Result<(LocalObjects, Surroundings), String>;
@@ -170,7 +215,14 @@ async fn detail(flags: &StatusFlags, context: &Context, key: &ServiceKey) -> Res
             .map(|error| format!("the change feed cannot be read: {error}")),
     ];
     let feed = feed.as_ref().ok();
-    let service = summary::service(key, &stored, feed);
+    let mut service = summary::service(key, &stored, feed, settings.failover_min_share);
+    let mut here = here;
+    if let Ok((objects, _)) = &mut here {
+        objects.keep_last_values(&stored, feed);
+        if let Some(service) = &mut service {
+            objects.set_real_shares(service, &summary::exports(&stored.shares, feed));
+        }
+    }
     let objects = here.as_ref().ok().map(|(objects, _)| objects);
     let comparison = objects.map(|objects| compare::compare(objects, &stored, feed));
     let cloud_map = InCloudMap {

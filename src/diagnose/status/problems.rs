@@ -146,6 +146,13 @@ fn of_service(service: &ServiceSummary) -> Vec<Problem> {
         let ids = some_of(empty.iter().map(|one| &one.cluster));
         messages.push(format!("no ready endpoint in {ids}"));
     }
+    messages.extend(exporters().filter(|one| one.traffic.overridden).map(|one| {
+        let (share, why) = (
+            one.traffic.share_percent,
+            one.traffic.why.as_deref().unwrap_or_default(),
+        );
+        format!("{} gets {share}% of the traffic: it {why}", one.cluster)
+    }));
     messages.extend(service.conflicts.iter().map(|one| {
         format!(
             "{} and {} differ in {}",

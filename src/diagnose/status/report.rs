@@ -90,10 +90,15 @@ impl Overview {
             .heartbeat_age_seconds
             .map(|age| format!("{} ago", roughly(Duration::from_secs(age))));
         format!(
-            "{}{}\t{state}{}{}\t{}\t{}\t{}\t{}\t{}",
+            "{}{}\t{state}{}{}{}\t{}\t{}\t{}\t{}\t{}",
             cluster.id,
             uid.map(|uid| format!(" (UID {uid})")).unwrap_or_default(),
             if cluster.drained { ", drained" } else { "" },
+            if cluster.weight.is_full() {
+                String::new()
+            } else {
+                format!(", weight {}", cluster.weight)
+            },
             if cluster.blind {
                 ", cannot see its API server"
             } else {
@@ -113,6 +118,11 @@ impl Overview {
 
 fn service_row(service: &ServiceSummary) -> String {
     let exporter = |exporter: &Exporter| {
+        let share = &exporter.traffic;
+        let weight = (!share.weight.is_full()).then(|| format!("weight {}", share.weight));
+        let overridden = share
+            .overridden
+            .then(|| format!("(OVERRIDDEN: gets {}%)", share.share_percent));
         let counts = format!(
             "{}/{}",
             exporter.ready.len(),
@@ -121,6 +131,11 @@ fn service_row(service: &ServiceSummary) -> String {
         let words = [
             vec![exporter.cluster.as_str(), &counts],
             state_words(exporter),
+            weight
+                .iter()
+                .chain(&overridden)
+                .map(String::as_str)
+                .collect(),
         ];
         words.concat().join(" ")
     };
@@ -190,13 +205,20 @@ fn service_lines(service: &ServiceSummary) -> Vec<String> {
             }
         ),
         String::new(),
-        "EXPORTER\tREADY\tNOT READY".into(),
+        "EXPORTER\tREADY\tNOT READY\tSHARE\tWHY".into(),
     ];
     for exporter in &service.exporters {
         let name = [vec![exporter.cluster.as_str()], state_words(exporter)].concat();
         let [ready, not_ready] =
             [&exporter.ready, &exporter.not_ready].map(|all| or_dash(some_of(all)));
-        lines.push(format!("{}\t{ready}\t{not_ready}", joined(name)));
+        let (share, why) = (
+            exporter.traffic.share_percent,
+            exporter.traffic.why.as_deref().unwrap_or("-"),
+        );
+        lines.push(format!(
+            "{}\t{ready}\t{not_ready}\t{share}%\t{why}",
+            joined(name)
+        ));
     }
     let conflicts = service.conflicts.iter().map(|conflict| {
         format!(

@@ -12,7 +12,7 @@ use super::local::LocalObjects;
 use super::surroundings::Surroundings;
 use crate::api::{Condition, ConditionStatus, ServiceType};
 use crate::diagnose::output::{counted, joined, some_of};
-use crate::diagnose::summary::{ServiceSummary, describe_port};
+use crate::diagnose::summary::{Exporter, ServiceSummary, describe_port};
 use crate::model::conditions::READY;
 use crate::model::export::local::Invalid;
 use crate::model::import::merge::Shape;
@@ -172,8 +172,24 @@ impl Evidence<'_> {
                 format!("Run `kubectl create namespace {namespace}`"),
             ),
             _ if here.in_scope == Some(false) => self.out_of_scope(),
+            _ if self.is_left_out_by_exports() => obstacle(
+                "NotInImportClusters",
+                "the import-clusters of every export leaves this cluster out",
+                "Add this cluster's id to that annotation of an export",
+            ),
             _ => obstacle("NoImport", "this cluster has no ServiceImport", IF_IT_LASTS),
         }
+    }
+
+    fn is_left_out_by_exports(&self) -> bool {
+        let is_left_out = |one: &Exporter| {
+            let (own, allowed) = (&self.here.source.cluster, one.import_clusters.as_ref());
+            one.cluster != *own && allowed.is_some_and(|allowed| !allowed.contains(own))
+        };
+        self.local_export().is_none()
+            && self
+                .service()
+                .is_some_and(|one| one.exporters.iter().all(is_left_out))
     }
 
     fn out_of_scope(&self) -> Obstacle {
@@ -194,6 +210,11 @@ impl Evidence<'_> {
         };
         match (&self.here.export, &self.around.selector) {
             (Some((_, Err(Invalid::OutOfScope))), _) => self.out_of_scope(),
+            (Some((_, Err(Invalid::BadAnnotation(fault)))), _) => obstacle(
+                "InvalidExport",
+                "the ServiceExport here has an annotation that does not parse",
+                fault,
+            ),
             (Some((_, Err(Invalid::NoService))), _) => invalid(
                 "has no Service of its name",
                 "Create the Service, or give the export the Service's name",
@@ -393,6 +414,20 @@ impl Evidence<'_> {
                     clusters_of(&silent)
                 ),
                 "Check the controller there",
+            )
+        } else if let Some(one) = self
+            .service()
+            .into_iter()
+            .flat_map(|one| &one.exporters)
+            .find(|one| one.traffic.overridden)
+        {
+            obstacle(
+                "TrafficOverridden",
+                format!(
+                    "cluster {} gets {}% of it against a drain, a weight of 0 or avoid",
+                    one.cluster, one.traffic.share_percent
+                ),
+                "Give the other clusters more ready endpoints",
             )
         } else if let Some(no_pods) = self.why_no_pods() {
             Obstacle("NoLocalEndpoints", no_pods.1, no_pods.2)

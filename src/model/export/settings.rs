@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::invalid::Invalid;
 use crate::api::marks;
 use crate::model::policy::{
-    Annotations, ClusterPolicy, ClusterTraffic, Clusters, Setting, Traffic, boolean,
+    Annotations, ClusterPolicy, ClusterTraffic, Clusters, Preference, Setting, Traffic, Weight,
+    boolean,
 };
 use crate::model::spec::Spec;
 
@@ -118,6 +119,33 @@ impl<'a> Settings<'a> {
             .filter(|beacon| beacon.weight.is_some())
             .or(of_spec))
     }
+}
+
+/// A sentence for each annotation of [`Settings::steer`] that does not parse.
+pub(crate) fn traffic_faults(annotations: &Annotations) -> Vec<String> {
+    let faults = [
+        annotations
+            .get(marks::DRAIN, boolean)
+            .fault()
+            .map(String::from),
+        annotations
+            .get(marks::WEIGHT, str::parse::<Weight>)
+            .fault()
+            .map(String::from),
+        annotations
+            .get(marks::PREFER, str::parse::<Preference>)
+            .fault()
+            .map(String::from),
+        annotations
+            .get(marks::IMPORT_CLUSTERS, importers)
+            .fault()
+            .map(String::from),
+        annotations
+            .get(marks::PER_CLUSTER_SERVICES, boolean)
+            .fault()
+            .map(String::from),
+    ];
+    faults.into_iter().flatten().collect()
 }
 
 /// An empty list may be a template's missing value, and could mean all as well as none.

@@ -62,7 +62,7 @@ impl Case {
         let stored = self.instances.as_deref().map(decoded);
         let service = stored
             .as_ref()
-            .and_then(|stored| summary::service(&web(), stored, None));
+            .and_then(|stored| summary::service(&web(), stored, None, 0.1));
         let evidence = Evidence {
             key: &web(),
             here: &self.here,

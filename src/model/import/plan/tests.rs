@@ -273,3 +273,22 @@ fn whichever_writes_fail_an_endpoint_that_stays_ready_keeps_its_traffic() {
         }
     });
 }
+
+#[test]
+fn a_swap_offers_the_new_endpoints_before_it_withholds_the_old() {
+    let weighted = |weights: [&str; 2]| {
+        let mut exports = [export(&[1], &[]), export(&[2], &[])];
+        for (export, weight) in exports.iter_mut().zip(weights) {
+            Arc::make_mut(&mut export.spec).traffic.weight = weight.parse().unwrap();
+        }
+        desired(&exports)
+    };
+    let mut cluster = importing(&weighted(["100", "0"]));
+    for (weights, ready) in [(["0", "100"], "10.0.0.2"), (["100", "0"], "10.0.0.1")] {
+        for step in cluster.plan(&weighted(weights)) {
+            cluster.apply(step);
+            assert!(!cluster.ready_addresses().is_empty());
+        }
+        assert_eq!(cluster.ready_addresses(), [ready]);
+    }
+}

@@ -6,4 +6,5 @@ mod prune;
 mod removal;
 mod status;
 mod support;
+mod swap;
 mod verdict;

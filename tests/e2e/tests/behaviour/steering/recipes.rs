@@ -113,8 +113,12 @@ async fn weights_avoid_and_import_clusters_move_traffic_and_an_override_is_repor
     )
     .await?;
     annotate(a, "kube-system", "avoid", None).await?;
-    blue.await_metric(OVERRIDDEN, &[], |imports| imports == 0.0)
-        .await?;
+    blue.await_metric(
+        "cloudmap_mcs_unhealthy_objects",
+        &[("reason", "TrafficOverridden")],
+        |imports| imports == 0.0,
+    )
+    .await?;
 
     annotate(b, WEB, "import-clusters", Some("c")).await?;
     await_traffic(a, WEB, "a 0/10").await?;
