@@ -196,12 +196,11 @@ fn a_range_moves_away_from_an_operation_that_is_stuck() {
         let stuck = pair.pages().pop_first().unwrap().0;
         let fault = pair
             .simulator
-            .inject(Fault::new(Effect::StallOperation).service(&pair.service()));
+            .inject(Fault::new(Effect::StallOperation).instance(&stuck));
         pair.a.export(&web(), Some([2].into()));
-        sleep(Duration::from_secs(2)).await;
-        pair.simulator.clear_fault(fault);
         pair.agree(20).await;
         assert!(pair.pages().keys().any(|id| *id != stuck));
+        pair.simulator.clear_fault(fault);
         assert!(
             until(600, STEP * 4, || pair.pages().len() == 1)
                 .await
