@@ -249,7 +249,8 @@ impl<'a> Writes<'a> for PageWrites<'a> {
         let desired = &mut *guard;
         let mut news: Vec<ServiceKey> = Vec::new();
         let beacon = self.context.feed.own_beacons().latest;
-        if desired.index.is_none() || beacon.is_some_and(|(_, beacon)| beacon.pages.is_some()) {
+        let is_named = beacon.is_some_and(|(_, beacon)| beacon.pages.is_some());
+        if desired.book.is_open() && (is_named || desired.index.is_none()) {
             for (key, changed) in desired.waiting.confirm(&desired.book) {
                 metrics
                     .export_confirmation_seconds
