@@ -5,6 +5,13 @@ use std::path::Path;
 
 use anyhow::Result;
 
+const OUTSIDE_DOCS: [&str; 4] = [
+    "README.md",
+    "CHANGELOG.md",
+    "tests/README.md",
+    "tests/simulator/README.md",
+];
+
 /// The lines outside code blocks.
 fn prose(page: &str) -> impl Iterator<Item = &str> {
     page.split("```").step_by(2).flat_map(str::lines)
@@ -31,7 +38,7 @@ fn leads_somewhere(page: &Path, link: &str) -> bool {
 #[test]
 fn no_link_is_broken_and_the_readme_links_every_page() -> Result<()> {
     let readme = fs::read_to_string(super::file("README.md"))?;
-    let mut pages = vec![super::file("README.md"), super::file("CHANGELOG.md")];
+    let mut pages = Vec::from(OUTSIDE_DOCS.map(super::file));
     for entry in fs::read_dir(super::file("docs"))? {
         let entry = entry?;
         let name = entry.file_name().display().to_string();
