@@ -167,7 +167,7 @@ async fn six_hundred_services_cost_one_read_each_and_no_throttling() -> Result<(
     assert_eq!(status["clusters"][0]["services"], 600);
     let calls = lab.cloud_map.calls();
     assert!(calls.throttled().is_empty(), "{}", calls.throttled());
-    // One listing of the namespaces, six pages of services, and the feed.
-    assert_eq!(calls.count(), 600 + 8, "{:?}", calls.per_operation());
+    // One listing of the namespaces, six pages of services, and the feed: for heartbeats, and for pages.
+    assert_eq!(calls.count(), 600 + 9, "{:?}", calls.per_operation());
     Ok(())
 }
