@@ -176,7 +176,7 @@ impl Formats {
         context.pages.on_own_read.notify_one();
         match stage {
             Stage::Packed(_) => info!("exporting in the packed format"),
-            Stage::Unpacking => info!(
+            Stage::Unpacking(_) => info!(
                 "switching to the instances format. The pages count until every export has its instances"
             ),
             Stage::Unpacked(_) => info!("this cluster's instances count again"),

@@ -93,7 +93,7 @@ impl Publisher {
                     None => self.unread(key),
                 }
             };
-        if stage == Stage::Unpacking {
+        if matches!(stage, Stage::Unpacking(_)) {
             let unpacked = &mut self.formats.choice.lock().unpacked;
             let seen = unpacked.entry(key.clone()).or_default();
             // A service that never rests has writes under way at any time.

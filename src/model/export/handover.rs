@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::model::MAX_LAG;
 use crate::model::format::Format;
 
-/// From the beacon that names the new form until the old one goes.
+/// Until every reader has seen a beacon, or an instance.
 const READER_WAIT: Duration = MAX_LAG.saturating_add(Duration::from_secs(10));
 /// How long the empty page of a cluster that leaves stays. Readers that miss it have a timer.
 const LEAVE_WAIT: Duration = Duration::from_secs(10);
@@ -19,8 +19,8 @@ pub(crate) enum Stage {
     NoPages,
     /// Pages count. Since that time the beacon has said so, and every peer has been able to read them.
     Packed(Option<Instant>),
-    /// Pages count until every export has its instances.
-    Unpacking,
+    /// Pages count until every reader can see every export's instances. They were written at that time.
+    Unpacking(Option<Instant>),
     /// Instances count, and the beacon has said so since that time. Pages are kept current meanwhile.
     Unpacked(Option<Instant>),
     /// This cluster gives up its id. Its pages have been empty since that time.
@@ -72,7 +72,10 @@ impl Stage {
     }
 
     pub(crate) fn announces_pages(self) -> bool {
-        matches!(self, Self::Packed(_) | Self::Unpacking | Self::Leaving(_))
+        matches!(
+            self,
+            Self::Packed(_) | Self::Unpacking(_) | Self::Leaving(_)
+        )
     }
 }
 
@@ -102,16 +105,21 @@ impl Handover {
             }
             _ if packs => Stage::Packed(None),
             Stage::Unknown if facts.announced.is_none() => Stage::NoPages,
-            Stage::Unknown | Stage::Packed(_) | Stage::Unpacking if !facts.may_export => {
+            Stage::Unknown | Stage::Packed(_) | Stage::Unpacking(_) if !facts.may_export => {
                 Stage::Leaving(None)
             }
-            Stage::Unpacking if facts.instances_written => Stage::Unpacked(None),
-            Stage::Unknown | Stage::Packed(_) | Stage::Unpacking => Stage::Unpacking,
+            Stage::Unpacking(Some(at))
+                if facts.instances_written && has_waited(at, READER_WAIT) =>
+            {
+                Stage::Unpacked(None)
+            }
+            Stage::Unpacking(at) => Stage::Unpacking(at.or(since(None, facts.instances_written))),
+            Stage::Unknown | Stage::Packed(_) => Stage::Unpacking(None),
             Stage::Unpacked(Some(at)) | Stage::Leftover(at) if has_waited(at, READER_WAIT) => {
                 Stage::Removing
             }
             Stage::Unpacked(at) => Stage::Unpacked(since(at, facts.announced.is_none())),
-            Stage::Leaving(_) if facts.may_export => Stage::Unpacking,
+            Stage::Leaving(_) if facts.may_export => Stage::Unpacking(None),
             Stage::Leaving(Some(at)) if has_waited(at, LEAVE_WAIT) => Stage::Removing,
             Stage::Leaving(at) => Stage::Leaving(since(at, facts.pages_empty)),
             Stage::NoPages if facts.has_service => Stage::Leftover(now),
@@ -182,15 +190,22 @@ mod tests {
             announced: Some(true),
             ..Facts::default()
         };
-        let steps: [Step; 4] = [
+        let steps: [Step; 5] = [
             (|_| {}, 100),
-            (|facts| facts.instances_written = true, 100),
+            (|facts| facts.instances_written = true, 40),
+            (|_| {}, 100),
             (|facts| facts.announced = None, 40),
             (|_| {}, 10),
         ];
         let pages = run(Format::Instances, facts, &steps)
             .into_iter()
             .map(|(announced, written, _)| (announced, written));
-        assert!(pages.eq([(true, true), (false, true), (false, true), (false, false)]));
+        assert!(pages.eq([
+            (true, true),
+            (true, true),
+            (false, true),
+            (false, true),
+            (false, false)
+        ]));
     }
 }

@@ -197,6 +197,7 @@ impl PagedPeers {
         now: Instant,
     ) {
         view.pages_unknown = self.is_early();
+        let are_arriving = view.expecting;
         for (source, peer) in &mut self.peers {
             let Some(pages) = peer.pages.as_mut().filter(|_| Some(source) != own) else {
                 continue;
@@ -209,8 +210,13 @@ impl PagedPeers {
             let is_stale = peer
                 .status
                 .is_some_and(|status| status.liveness == Liveness::Stale);
-            let uses_instances =
-                pages.uses_instances(service, &found, instances, peer.seen < self.clock);
+            let uses_instances = pages.uses_instances(
+                service,
+                &found,
+                instances,
+                peer.seen < self.clock,
+                are_arriving,
+            );
             view.pages.push(PagesOf {
                 cluster: source.cluster.clone(),
                 known: found.known.clone(),
@@ -262,6 +268,7 @@ impl Pages {
         found: &Found,
         instances: Option<&Share>,
         lacks_beacon: bool,
+        are_arriving: bool,
     ) -> bool {
         let is_unnamed = self.unnamed.is_some();
         let Some(instances) = instances else {
@@ -282,9 +289,9 @@ impl Pages {
         let is_same = paged == registered && found.spec.as_deref() == instances.spec();
         let is_newer = instances.max_stamp > Some(found.known.newest());
         let is_announced = instances.max_stamp > Some(instances.stamp);
-        let has_caught_up = is_unnamed && (is_same || found.spec.is_none())
+        let has_caught_up = is_unnamed && (is_same || found.spec.is_none() && !are_arriving)
             || is_newer
-                && (is_unnamed && is_announced
+                && (is_unnamed && is_announced && !are_arriving
                     || instances.instances > 0 && registered.is_superset(&paged));
         if has_caught_up && is_unnamed {
             self.moved.insert(service.clone());
