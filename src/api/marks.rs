@@ -68,8 +68,8 @@ pub const EXPORTED_LABELS: &str = "cloudmap-mcs.internal/exported-labels";
 pub const EXPORTED_ANNOTATIONS: &str = "cloudmap-mcs.internal/exported-annotations";
 /// On a slice: the newest write of its source cluster that it reflects.
 pub const STAMP: &str = "cloudmap-mcs.internal/stamp";
-/// On a slice: the versions of the pages that it reflects. On an import: for each cluster, those that
-/// last took a whole slice away.
+/// On a slice: the versions of the pages that it reflects. On an import: for each cluster, those of
+/// the last change that no slice records.
 pub const PAGES: &str = "cloudmap-mcs.internal/pages";
 /// On a slice: its source cluster was stale.
 pub const STALE: &str = "cloudmap-mcs.internal/stale";

@@ -12,7 +12,7 @@ use super::services::DerivedServices;
 use super::traffic::TrafficState;
 use crate::api::ServiceType;
 use crate::cluster::ExportState;
-use crate::model::import::freshness::pages::record_deletions;
+use crate::model::import::freshness::pages::record_versions;
 use crate::model::import::goal::{Goal, ImportInputs, Policy, awaited_pages, goal, is_behind};
 use crate::model::import::lifecycle::{self, READ_CHECK_INTERVAL, Unexported, WindDown, only_ours};
 use crate::model::import::objects::{Existing, Manager};
@@ -188,7 +188,7 @@ impl Planner {
             (Goal::Nothing | Goal::Wait, _) => Decision::of(Vec::new(), read_check),
         };
         if let Some(view) = &view {
-            decision.steps = record_deletions(decision.steps, view, &existing);
+            decision.steps = record_versions(decision.steps, view, &existing);
         }
         decision
     }

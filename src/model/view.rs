@@ -31,6 +31,8 @@ pub struct PagesOf {
     pub known: Versions,
     /// For the import to record. Absent if the cluster's instances count instead.
     pub written: Option<Versions>,
+    /// The least version that has the service's last change.
+    pub changed: u64,
     /// Higher versions are mistakes.
     pub horizon: u64,
     /// No newer pages are to be waited for.

@@ -26,7 +26,7 @@ const RETRY: Backoff = Backoff::from_millis(1000, 4000);
 const UNAVAILABLE_AFTER: Duration = Duration::from_secs(8);
 /// Other reads wait no longer than this for the feed's first.
 const HEAD_START: Duration = Duration::from_secs(3);
-const AFTER_A_DENIAL: Duration = Duration::from_secs(600);
+const AFTER_DENIALS: Backoff = Backoff::from_millis(100, 600_000);
 
 type OnBeacons<'a> = &'a (dyn Fn(&[Beacon]) + Sync);
 
@@ -256,19 +256,24 @@ impl FeedReader {
 
     /// Without the feed, beacons still lead to their clusters' pages.
     async fn poll_beacons(&self, on_beacons: OnBeacons<'_>) {
+        let mut denials = 0;
         loop {
-            let pause = match self.access.discover(&self.location, Priority::Feed).await {
+            match self.access.discover(&self.location, Priority::Feed).await {
                 Ok(found) => {
+                    denials = 0;
                     on_beacons(
                         &FeedRead::decode(&found.instances, &self.settings.identity).beacons,
                     );
-                    self.settings.poll_interval
                 }
                 // The feed may be off because this role is not allowed to read it.
-                Err(error) if error.is_permission_denied() => AFTER_A_DENIAL,
-                Err(_) => self.settings.poll_interval,
-            };
-            sleep(pause).await;
+                Err(error) => denials += u32::from(error.is_permission_denied()),
+            }
+            sleep(
+                self.settings
+                    .poll_interval
+                    .max(AFTER_DENIALS.after(denials)),
+            )
+            .await;
         }
     }
 

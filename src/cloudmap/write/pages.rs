@@ -56,7 +56,7 @@ impl DesiredPages {
     ) -> bool {
         let now = Instant::now().into_std();
         self.kept.remove(key);
-        let is_changed = self.book.set(key, listing, now);
+        let is_changed = self.book.set(key, listing, next_version, now);
         if is_changed && self.book.is_open() {
             self.waiting.add(key, next_version, now);
         } else if self.book.shown_of(key) == 0 {

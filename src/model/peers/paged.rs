@@ -221,6 +221,7 @@ impl PagedPeers {
                 cluster: source.cluster.clone(),
                 known: found.known.clone(),
                 written: (!uses_instances).then(|| found.written.clone()),
+                changed: found.changed,
                 horizon: pages.stored.horizon(),
                 is_final: is_stale
                     || pages.unnamed.is_some() && (uses_instances || found.known.of_spec() > 0),

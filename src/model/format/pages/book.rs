@@ -95,11 +95,12 @@ impl Book {
         self.slots.range(first.clone()..keys.end.clone())
     }
 
-    /// `None` withdraws the service. Returns whether anything has changed.
+    /// `None` withdraws the service. `version` is the least that the next page can have. Returns whether anything has changed.
     pub(crate) fn set(
         &mut self,
         service: &ServiceKey,
         mut new: Option<Listing>,
+        version: u64,
         now: Instant,
     ) -> bool {
         if let Some(new) = new.as_mut().filter(|_| self.is_open()) {
@@ -110,10 +111,16 @@ impl Book {
                 .flat_map(|old| &old.entries);
             new.keep_served(earlier.map(|entry| entry.endpoint.address));
         }
-        if self.exports.get(service).map(Arc::as_ref) == new.as_ref() {
-            return false;
-        }
-        let new = new.map(Arc::new);
+        let new = match (self.exports.get(service), new) {
+            (None, None) => return false,
+            (Some(old), Some(new)) if old.is_like(&new) => return false,
+            (_, new) => new.map(|new| {
+                Arc::new(Listing {
+                    changed: version,
+                    ..new
+                })
+            }),
+        };
         let old = match &new {
             Some(new) => self.exports.insert(service.clone(), new.clone()),
             None => self.exports.remove(service),
@@ -127,7 +134,11 @@ impl Book {
                 let part = listing.as_ref().and_then(|all| all.within(service, &keys));
                 part.unwrap_or_default()
             });
-            if let Some(slot) = self.slots.get_mut(&keys.start).filter(|_| old != new) {
+            if let Some(slot) = self
+                .slots
+                .get_mut(&keys.start)
+                .filter(|_| !old.is_like(&new))
+            {
                 let withdraws = !old.ready_addresses().is_subset(&new.ready_addresses());
                 slot.mark(
                     if withdraws {

@@ -7,8 +7,9 @@ use std::time::Instant;
 
 use super::book::{Book, Slot, Spare};
 use super::index::Group;
-use super::key::{Key, Keys};
-use super::page::select;
+use super::key::Key;
+use super::listing::Listing;
+use super::page::{Page, select};
 use super::stored::StoredPages;
 use crate::model::format::instance::Instance;
 use crate::model::{MAX_LAG, Priority};
@@ -19,8 +20,15 @@ impl Book {
     pub(crate) fn open(&mut self, stored: &StoredPages, since: u64, version: u64, now: Instant) {
         self.opened = version;
         for (service, listing) in &mut self.exports {
-            let earlier = stored.cover().find(service, 0).targets.into_iter();
-            Arc::make_mut(listing).keep_served(earlier.map(|target| target.endpoint.address));
+            let (found, listing) = (stored.cover().find(service, 0), Arc::make_mut(listing));
+            listing.keep_served(found.targets.iter().map(|target| target.endpoint.address));
+            let was_so = (found.spec)
+                .is_some_and(|spec| listing.is_like(&Listing::new(spec, &found.targets)));
+            listing.changed = if was_so {
+                found.changed.min(version)
+            } else {
+                version
+            };
         }
         let (mut at, mut gaps) = (Key::all().start, Vec::new());
         let present: BTreeSet<_> = stored.instances().map(|one| one.fingerprint).collect();
@@ -29,7 +37,12 @@ impl Book {
             let Some(page) = instance.page().filter(|page| usable && page.keys == keys) else {
                 continue;
             };
-            let is_right = instance.stamp >= since && page.services == select(&self.exports, &keys);
+            let wanted = select(&self.exports, &keys);
+            let mut pairs = page.services.iter().zip(&wanted);
+            let is_right = instance.stamp >= since
+                && page.services.len() == wanted.len()
+                && pairs
+                    .all(|((name, has), (wanted, should))| name == wanted && has.is_like(should));
             let slot = Slot {
                 end: keys.end.clone(),
                 id: instance.id.clone(),
@@ -96,7 +109,7 @@ impl Book {
         }
         for instance in others.into_iter().chain(shown.values().copied()) {
             if let Some(page) = instance.page().filter(|_| instance.stamp <= horizon) {
-                self.outbid(&page.keys, instance.stamp, now);
+                self.outbid(page, instance.stamp, now);
             }
         }
         for stray in shown.into_values() {
@@ -110,9 +123,22 @@ impl Book {
         awaited
     }
 
-    /// Has those pages written again that a page of this range and version hides from readers.
-    fn outbid(&mut self, keys: &Keys, version: u64, now: Instant) {
-        let hidden = self.overlapping(keys).filter(|(_, slot)| {
+    /// Has those pages written again that `other`, at this version, hides from readers.
+    fn outbid(&mut self, other: &Page, version: u64, now: Instant) {
+        // Readers may yet see what it says of a service, so undoing that is a change.
+        for (service, wanted) in select(&self.exports, &other.keys) {
+            let keys = Key::all_of(&service);
+            if wanted.changed <= version
+                && other
+                    .select(&keys)
+                    .next()
+                    .is_none_or(|(_, has)| !has.is_like(&wanted))
+                && let Some(listing) = self.exports.get_mut(&service)
+            {
+                Arc::make_mut(listing).changed = version + 1;
+            }
+        }
+        let hidden = self.overlapping(&other.keys).filter(|(_, slot)| {
             (slot.sent.as_ref()).is_some_and(|(sent, _)| sent.stamp <= version)
         });
         for start in hidden.map(|(start, _)| start.clone()).collect::<Vec<_>>() {

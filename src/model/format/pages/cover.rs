@@ -48,6 +48,8 @@ pub struct Found {
     pub known: Versions,
     /// What an import records, to tell after a restart whether reads have caught up.
     pub written: Versions,
+    /// The least version that has its last change.
+    pub changed: u64,
 }
 
 impl Found {
@@ -191,6 +193,8 @@ impl Cover {
         found.spec = parts.first().and_then(|part| part.spec.clone());
         found.targets = parts.iter().flat_map(|part| part.targets()).collect();
         found.pages = parts.len();
+        let changed = parts.iter().map(|part| part.changed).max();
+        found.changed = changed.unwrap_or(0).min(found.written.newest());
         found
     }
 }

@@ -85,6 +85,7 @@ impl Listing {
             let alone = || Self {
                 spec: None,
                 entries: entries.to_vec(),
+                changed: u64::MAX,
             };
             let ports = entries.iter().map(|entry| entry.bindings.len() + 1);
             ports.sum::<usize>() > FEW_PORTS

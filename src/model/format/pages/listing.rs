@@ -23,6 +23,9 @@ pub(crate) struct Listing {
     pub(super) spec: Option<Arc<Spec>>,
     /// Sorted, and so by address.
     pub(super) entries: Vec<Entry>,
+    /// The least version that has the service's last change. It tells a reader of a change that was
+    /// undone before the reader saw it, which an old read could still show.
+    pub(super) changed: u64,
 }
 
 impl Entry {
@@ -67,7 +70,13 @@ impl Listing {
         Self {
             spec: Some(spec),
             entries,
+            changed: 0,
         }
+    }
+
+    /// Whether the two hold the same, whenever they came to.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (&self.spec, &self.entries) == (&other.spec, &other.entries)
     }
 
     /// Leaves out the endpoints that have never served, as far as `earlier` tells. They would only
@@ -93,8 +102,9 @@ impl Listing {
         let part = Self {
             spec: self.spec.clone().filter(|_| has(None)),
             entries: entries.cloned().collect(),
+            changed: self.changed,
         };
-        (part != Self::default()).then(|| Arc::new(part))
+        (!part.is_like(&Self::default())).then(|| Arc::new(part))
     }
 
     pub(super) fn targets(&self) -> impl Iterator<Item = Target> {

@@ -28,6 +28,8 @@ struct Service {
     spec: Option<Arc<Spec>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     sets: Vec<Set>,
+    #[serde(default)]
+    changed: u64,
 }
 
 /// Endpoints that differ only in their addresses and host names.
@@ -106,6 +108,7 @@ fn to_json((name, listing): &(ServiceKey, Arc<Listing>)) -> Service {
     Service {
         name: name.to_string(),
         spec: listing.spec.clone(),
+        changed: listing.changed,
         sets: sets
             .map(|(common, addresses)| Set { addresses, common })
             .collect(),
@@ -158,7 +161,12 @@ impl Shared {
 }
 
 fn from_json(service: Service, shared: &mut Shared) -> Option<(ServiceKey, Arc<Listing>)> {
-    let Service { name, spec, sets } = service;
+    let Service {
+        name,
+        spec,
+        sets,
+        changed,
+    } = service;
     let mut entries = Vec::with_capacity(sets.iter().map(|set| set.addresses.len()).sum());
     for Set { addresses, common } in sets {
         let bindings = shared.bindings(common.ports);
@@ -188,5 +196,12 @@ fn from_json(service: Service, shared: &mut Shared) -> Option<(ServiceKey, Arc<L
     entries.sort();
     let is_valid =
         spec.as_deref().is_none_or(Spec::is_valid) && entries.iter().all(Entry::is_valid);
-    is_valid.then_some((name.parse().ok()?, Arc::new(Listing { spec, entries })))
+    is_valid.then_some((
+        name.parse().ok()?,
+        Arc::new(Listing {
+            spec,
+            entries,
+            changed,
+        }),
+    ))
 }

@@ -250,7 +250,7 @@ fn an_endpoint_is_listed_once_it_has_served() {
     let (mut book, now) = (Book::new("p-".into()), Instant::now());
     book.open(&StoredPages::default(), 0, 1, now);
     let mut set = |ready: &[u8], unready: &[u8]| {
-        let changed = book.set(&name(0), Some(Listing::of(&export(ready, unready))), now);
+        let changed = book.set(&name(0), Some(Listing::of(&export(ready, unready))), 1, now);
         let listed = book.exports[&name(0)]
             .entries
             .iter()

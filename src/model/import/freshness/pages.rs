@@ -37,7 +37,7 @@ pub(crate) fn is_paged(view: &View, existing: &Existing, cluster: &ClusterId) ->
         || slices_of(existing, cluster).any(|slice| slice.pages.is_some())
 }
 
-/// The import's own record, for slices that are gone.
+/// The import's own record, of what no slice records.
 pub(crate) fn annotation(existing: &Existing) -> Option<(String, String)> {
     let mut annotations = existing
         .import
@@ -46,7 +46,7 @@ pub(crate) fn annotation(existing: &Existing) -> Option<(String, String)> {
     annotations.find(|(key, _)| key == marks::PAGES).cloned()
 }
 
-fn of_deleted_slices(existing: &Existing) -> BTreeMap<ClusterId, Versions> {
+fn of_import(existing: &Existing) -> BTreeMap<ClusterId, Versions> {
     let (_, text) = annotation(existing).unwrap_or_default();
     let parse = |entry: &str| {
         let (cluster, versions) = entry.split_once(':')?;
@@ -61,19 +61,20 @@ pub(crate) fn behind(
     existing: &Existing,
     listed: &BTreeSet<ClusterId>,
 ) -> BTreeSet<ClusterId> {
-    let deleted = of_deleted_slices(existing);
+    let recorded = of_import(existing);
     let is_behind = |cluster: &&ClusterId| {
         let of_slices = || slices_of(existing, cluster).filter_map(|slice| slice.pages.as_ref());
         let instances_lag = || of_slices().any(|old| max_stamp(view, cluster) < Some(old.newest()));
         let reaches = |pages: &PagesOf| {
             if pages.written.is_none() {
-                return !instances_lag();
+                // Instances that no beacon has gone back to may be a part of the service.
+                return of_slices().next().is_none();
             }
             let reaches = |old: &Versions| pages.known.reaches(old, pages.horizon);
             let mut of_instances =
                 slices_of(existing, cluster).filter(|slice| slice.pages.is_none());
             (pages.known.of_spec() > 0 || !listed.contains(cluster))
-                && of_slices().chain(deleted.get(cluster)).all(reaches)
+                && of_slices().chain(recorded.get(cluster)).all(reaches)
                 && of_instances.all(|slice| reaches(&Versions::of(slice.stamp.max(1))))
         };
         let all = pages_of(view, cluster);
@@ -85,28 +86,36 @@ pub(crate) fn behind(
     };
     listed
         .iter()
-        .chain(deleted.keys())
+        .chain(recorded.keys())
         .filter(is_behind)
         .cloned()
         .collect()
 }
 
-/// A slice takes its versions along when it is deleted, so the import records them first.
-pub(crate) fn record_deletions(
-    mut steps: Vec<Step>,
-    view: &View,
-    existing: &Existing,
-) -> Vec<Step> {
+/// The import records the versions that no slice does: those that delete a slice, and those of a
+/// change that leaves every slice as it is.
+pub(crate) fn record_versions(mut steps: Vec<Step>, view: &View, existing: &Existing) -> Vec<Step> {
     let is_deleted = |slice: &&ImportedSlice| {
         let deletes =
             |step: &Step| matches!(step, Step::DeleteSlice { name, .. } if *name == slice.name);
         slice.pages.is_some() && steps.iter().any(deletes)
     };
-    let old = of_deleted_slices(existing);
+    let old = of_import(existing);
     let mut new = old.clone();
     for slice in existing.all_slices().map(AsRef::as_ref).filter(is_deleted) {
         let cluster = slice.content.cluster.as_ref();
         new.extend(cluster.and_then(|id| Some((id.clone(), written(view, id)?.clone()))));
+    }
+    for pages in view.pages.iter().filter(|_| steps.is_empty()) {
+        let cluster = &pages.cluster;
+        let of_slices = slices_of(existing, cluster).filter_map(|slice| slice.pages.as_ref());
+        let newest = of_slices.map(Versions::newest).max();
+        let newest = newest.map(|newest| newest.max(old.get(cluster).map_or(0, Versions::newest)));
+        let is_current =
+            (old.get(cluster)).is_none_or(|old| pages.known.reaches(old, pages.horizon));
+        let written = (pages.written.clone())
+            .filter(|_| is_current && newest.is_some_and(|newest| newest < pages.changed));
+        new.extend(written.map(|written| (cluster.clone(), written)));
     }
     let stays = !steps
         .iter()
@@ -161,6 +170,7 @@ mod tests {
             cluster: cluster.clone(),
             known: Versions::parse(known).unwrap(),
             written: Versions::parse(known),
+            changed: 0,
             horizon: 1000,
             is_final,
         });

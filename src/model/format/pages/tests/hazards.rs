@@ -51,14 +51,16 @@ impl Story {
                 .filter(|_| random.f64() < kept),
         );
         let new = Some(new).filter(|new| !new.targets.is_empty());
-        self.book.set(&service, new.as_ref().map(Listing::of), now);
+        self.book
+            .set(&service, new.as_ref().map(Listing::of), self.version, now);
         self.wanted.extend(new.map(|new| (service, new)));
     }
 
     fn new_leader(&mut self, read: &Store, now: Instant) {
         (self.book, self.own) = (Book::new("p-".into()), StoredPages::default());
         for (service, export) in &self.wanted {
-            self.book.set(service, Some(Listing::of(export)), now);
+            self.book
+                .set(service, Some(Listing::of(export)), self.version, now);
         }
         self.own
             .take_in(Scope::All, &Vec::from_iter(read.values().cloned()), now);
