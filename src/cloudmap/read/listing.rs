@@ -90,7 +90,9 @@ impl Lister {
     }
 
     fn may_have_joined(&self, key: &ServiceKey) -> bool {
-        self.everywhere.load(Ordering::Relaxed)
+        // Without the feed, no beacon records where an earlier leader exported.
+        !self.settings.change_feed
+            || self.everywhere.load(Ordering::Relaxed)
             || (self.settings.in_scope)(key.namespace())
             || self
                 .feed

@@ -111,6 +111,26 @@ fn orphans_are_found_in_services_of_others_even_when_their_namespace_is_gone() {
 }
 
 #[test]
+fn without_the_feed_they_are_found_by_reading_the_services_of_others() {
+    seeds::paused(0, async {
+        let simulator = account(0, 0, 0);
+        let admin = simulator.admin();
+        admin.put_instance("shop", "joined", "task", TASK);
+        let instances = || admin.instances("shop", "joined").len();
+        let mut east = Cluster::new("east", "--change-feed=off", &simulator, Rng::with_seed(0));
+        east.create_namespace("shop");
+        east.export(&key("shop", "joined"));
+        east.start(0, SignedDuration::ZERO);
+        assert!(until(60, STEP, || instances() == 2).await.is_some());
+
+        east.stop(0, true);
+        east.delete_namespace("shop");
+        east.start(0, SignedDuration::ZERO);
+        assert!(until(60, STEP, || instances() == 1).await.is_some());
+    });
+}
+
+#[test]
 fn a_service_in_a_namespace_that_is_not_here_is_not_followed_until_that_appears() {
     seeds::paused(0, async {
         let (simulator, api) = (account(0, 0, 0), key("bank", "api"));
