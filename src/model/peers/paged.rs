@@ -223,8 +223,7 @@ impl PagedPeers {
                 written: (!uses_instances).then(|| found.written.clone()),
                 changed: found.changed,
                 horizon: pages.stored.horizon(),
-                is_final: is_stale
-                    || pages.unnamed.is_some() && (uses_instances || found.known.of_spec() > 0),
+                is_final: is_stale || pages.unnamed.is_some() && uses_instances,
             });
             if uses_instances {
                 continue;
