@@ -715,7 +715,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
@@ -732,7 +732,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Delete=false,Prune=false

@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -25,7 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   - apiGroups: [""]
     resources: [namespaces]
@@ -76,7 +76,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [multicluster.x-k8s.io]
@@ -90,7 +90,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [multicluster.x-k8s.io]
@@ -104,7 +104,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -122,7 +122,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
   # RBAC cannot limit a create by name.
   - apiGroups: [coordination.k8s.io]
@@ -141,7 +141,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -159,7 +159,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   clusterIP: None
   selector:
@@ -178,7 +178,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 2
   strategy:
@@ -195,7 +195,7 @@ spec:
       labels:
         app.kubernetes.io/instance: mcs
         app.kubernetes.io/name: cloudmap-mcs
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: "cloudmap-mcs"
       # A Service's variables could pass for flags.
@@ -225,7 +225,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: controller
-          image: "localhost/cloudmap-mcs:0.1.0"
+          image: "localhost/cloudmap-mcs:0.2.0"
           env:
             - name: CLOUDMAP_MCS_CHANGE_FEED
               value: "on"
