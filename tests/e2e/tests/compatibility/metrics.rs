@@ -8,7 +8,7 @@ use mcs_lab::{CLUSTERSET, Lab, Metrics};
 use serde_json::{Value, json};
 
 use crate::golden;
-use crate::scenario::{self, Layout};
+use crate::scenario::{self, Storage};
 
 /// The labels whose values do not depend on timing or on the version.
 const STEADY_LABELS: [&str; 10] = [
@@ -53,7 +53,7 @@ async fn every_metric_keeps_its_name_its_type_and_its_labels() -> Result<()> {
     let bad = [("CLUSTERSET_ID", CLUSTERSET), ("CLUSTER_ID", "Not a label")];
     let admin = lab.cloud_map.admin();
     admin.put_instance("shop", "broken", "bad", bad);
-    let controllers = scenario::start(&lab, Layout::PerNamespace, &[]).await?;
+    let controllers = scenario::start(&lab, Storage::PerNamespace, &[]).await?;
     scenario::play(&lab, &controllers).await?;
     let observe = async || Ok(families(&controllers[0].metrics().await?));
 

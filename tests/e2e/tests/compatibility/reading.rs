@@ -8,7 +8,7 @@ use mcs_lab::{Controller, Kind, Lab, eventually};
 use serde_json::Value;
 
 use crate::golden::{ensure_kept, fixtures};
-use crate::scenario::{self, Layout, NAMESPACE};
+use crate::scenario::{self, NAMESPACE, Storage};
 use crate::stored::{cloud_map, cluster};
 
 fn beacons(lab: &Lab) -> Vec<InstanceView> {
@@ -56,11 +56,11 @@ fn imports_from_afar(fixture: &Value) -> Result<Value> {
 }
 
 /// A third cluster has only Cloud Map to go by, and must come to the same imports.
-async fn import(layout: Layout, fixture: &Value) -> Result<()> {
+async fn import(storage: Storage, fixture: &Value) -> Result<()> {
     let lab = Lab::start(1).await?;
     cloud_map::restore(&lab, &fixture["cloudMap"])?;
     lab.create_namespace(NAMESPACE).await?;
-    let launch = scenario::controller(&lab, lab.a(), layout).flag("--cluster-id=c");
+    let launch = scenario::controller(&lab, lab.a(), storage).flag("--cluster-id=c");
     let controller = launch.start().await?;
 
     let expected = imports_from_afar(fixture)?;
@@ -80,7 +80,7 @@ async fn import(layout: Layout, fixture: &Value) -> Result<()> {
 }
 
 /// Both clusters are as the release left them, and today's binary carries on there.
-async fn take_over(layout: Layout, fixture: &Value) -> Result<()> {
+async fn take_over(storage: Storage, fixture: &Value) -> Result<()> {
     let lab = Lab::start(2).await?;
     cloud_map::restore(&lab, &fixture["cloudMap"])?;
     scenario::set_up(&lab).await?;
@@ -90,7 +90,7 @@ async fn take_over(layout: Layout, fixture: &Value) -> Result<()> {
     }
     let old_beacons = beacons(&lab);
 
-    let controllers = scenario::start(&lab, layout, &[]).await?;
+    let controllers = scenario::start(&lab, storage, &[]).await?;
     await_rest(&lab, &controllers).await?;
     ensure_no_record_written(&lab)?;
     for (one, controller) in lab.clusters().iter().zip(&controllers) {
@@ -126,7 +126,9 @@ async fn take_over(layout: Layout, fixture: &Value) -> Result<()> {
     }
     eventually("the release's records and objects to go", async || {
         let instances = lab.cloud_map.admin().all_instances();
-        ensure!(instances.len() == old_beacons.len(), "{instances:#?}");
+        // Each cluster keeps its beacon and, if it is packed, one empty page.
+        let kept = old_beacons.len() * if storage == Storage::Packed { 2 } else { 1 };
+        ensure!(instances.len() == kept, "{instances:#?}");
         for one in lab.clusters() {
             let left = cluster::read(one).await?;
             for kind in [Kind::EXPORT, Kind::IMPORT, Kind::SERVICE, Kind::SLICE] {
@@ -139,29 +141,35 @@ async fn take_over(layout: Layout, fixture: &Value) -> Result<()> {
 }
 
 async fn for_each_release(
-    layout: Layout,
-    test: impl AsyncFn(Layout, &Value) -> Result<()>,
+    storage: Storage,
+    test: impl AsyncFn(Storage, &Value) -> Result<()>,
 ) -> Result<()> {
-    for (release, fixture) in fixtures(layout.fixture())? {
-        test(layout, &fixture)
+    for (release, fixture) in fixtures(storage.fixture())? {
+        test(storage, &fixture)
             .await
-            .with_context(|| format!("tests/releases/{release}/{}.json", layout.fixture()))?;
+            .with_context(|| format!("tests/releases/{release}/{}.json", storage.fixture()))?;
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn a_new_cluster_imports_the_records_of_each_release_in_both_layouts() -> Result<()> {
-    for_each_release(Layout::PerNamespace, import).await?;
-    for_each_release(Layout::Single, import).await
+    for_each_release(Storage::PerNamespace, import).await?;
+    for_each_release(Storage::Single, import).await
 }
 
 #[tokio::test]
 async fn it_takes_over_from_each_release_and_rewrites_no_record() -> Result<()> {
-    for_each_release(Layout::PerNamespace, take_over).await
+    for_each_release(Storage::PerNamespace, take_over).await
 }
 
 #[tokio::test]
 async fn it_takes_over_in_a_single_namespace() -> Result<()> {
-    for_each_release(Layout::Single, take_over).await
+    for_each_release(Storage::Single, take_over).await
+}
+
+#[tokio::test]
+async fn it_imports_and_takes_over_the_pages_of_each_release() -> Result<()> {
+    for_each_release(Storage::Packed, import).await?;
+    for_each_release(Storage::Packed, take_over).await
 }

@@ -6,7 +6,7 @@ use mcs_lab::{CLUSTERSET, Kind, Lab, Launch, eventually};
 use serde_json::{Value, json};
 
 use crate::golden::{self, for_each_field, keyed};
-use crate::scenario::{self, Layout, NAMESPACE};
+use crate::scenario::{self, NAMESPACE, Storage};
 use crate::stored::cluster;
 
 /// Sentences are for people, and may be reworded.
@@ -98,7 +98,7 @@ async fn await_stale_mark(lab: &Lab) -> Result<()> {
 async fn every_answer_keeps_its_fields_and_its_exit_code() -> Result<()> {
     let lab = Lab::start(2).await?;
     scenario::set_up(&lab).await?;
-    let controllers = scenario::start(&lab, Layout::PerNamespace, &["--cluster-ttl=8s"]).await?;
+    let controllers = scenario::start(&lab, Storage::PerNamespace, &["--cluster-ttl=8s"]).await?;
     scenario::play(&lab, &controllers).await?;
     let (in_a, in_b) = (lab.controller(lab.a()), lab.controller(lab.b()));
     let lost =

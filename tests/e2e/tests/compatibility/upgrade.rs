@@ -8,7 +8,7 @@ use mcs_e2e::sentry::Sentry;
 use mcs_lab::{Cluster, Controller, Lab, controller_binary, previous_controller_binary, skip};
 use serde_json::json;
 
-use crate::scenario::{self, Layout};
+use crate::scenario::{self, Storage};
 
 /// The scenario's ready endpoints, by service.
 const READY: [(&str, &[&str]); 4] = [
@@ -19,7 +19,7 @@ const READY: [(&str, &[&str]); 4] = [
 ];
 
 async fn start(lab: &Lab, cluster: &Cluster, binary: &Path) -> Result<Controller> {
-    let launch = scenario::controller(lab, cluster, Layout::PerNamespace);
+    let launch = scenario::controller(lab, cluster, Storage::PerNamespace);
     launch.program(binary).start().await
 }
 

@@ -13,17 +13,20 @@ pub const NAMESPACE: &str = "shop";
 /// Where the lab's controllers keep their Lease.
 pub const LEASE_NAMESPACE: &str = "default";
 
+/// Instances in either layout, or pages.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Layout {
+pub enum Storage {
     PerNamespace,
     Single,
+    Packed,
 }
 
-impl Layout {
+impl Storage {
     pub fn fixture(self) -> &'static str {
         match self {
             Self::PerNamespace => "stored/per-namespace",
             Self::Single => "stored/single-namespace",
+            Self::Packed => "stored/packed",
         }
     }
 }
@@ -78,16 +81,17 @@ pub async fn play(lab: &Lab, controllers: &[Controller]) -> Result<()> {
     await_rest(lab, controllers).await
 }
 
-pub fn controller(lab: &Lab, cluster: &Cluster, layout: Layout) -> Launch {
+pub fn controller(lab: &Lab, cluster: &Cluster, storage: Storage) -> Launch {
     lab.controller(cluster)
         .leader_elect()
         .flag("--zone-id=us-west-2a=usw2-az1")
         .flag("--cloud-map-tag=team=platform")
-        .flags((layout == Layout::Single).then_some("--cloud-map-namespace=mesh"))
+        .flags((storage == Storage::Single).then_some("--cloud-map-namespace=mesh"))
+        .flags((storage == Storage::Packed).then_some("--cloud-map-format=packed"))
 }
 
 /// Starts the controller under test in every cluster.
-pub async fn start(lab: &Lab, layout: Layout, flags: &[&str]) -> Result<Vec<Controller>> {
-    let start = |cluster| controller(lab, cluster, layout).flags(flags).start();
+pub async fn start(lab: &Lab, storage: Storage, flags: &[&str]) -> Result<Vec<Controller>> {
+    let start = |cluster| controller(lab, cluster, storage).flags(flags).start();
     try_join_all(lab.clusters().iter().map(start)).await
 }

@@ -1,4 +1,4 @@
-//! Namespaces, services, records and beacons. Specs and digests are read as docs/formats.md says,
+//! Namespaces, services, records, pages and beacons. Their contents are read as docs/formats.md says,
 //! with none of the controller's code.
 
 use std::collections::BTreeMap;
@@ -16,6 +16,9 @@ use super::mask_millis;
 use crate::golden::replaced;
 
 type Instances = BTreeMap<String, Attributes>;
+
+/// How the further pieces of a long attribute start.
+const CUT: [&str; 3] = ["MCS_SPEC_", "MCS_CHANGES_", "MCS_DATA_"];
 
 pub fn read(lab: &Lab) -> Value {
     let admin = lab.cloud_map.admin();
@@ -91,9 +94,10 @@ fn comparable_instance(attributes: &Attributes, stored: &Value) -> Result<Value>
             "MCS_HEARTBEAT" | "MCS_SEQUENCE" => value.parse::<u64>().map(|_| json!("<count>"))?,
             "MCS_SPEC" => spec(&joined(attributes, key))?,
             "MCS_CHANGES" => changes(&joined(attributes, key), &attributes["CLUSTER_ID"], stored)?,
-            _ if key.starts_with("MCS_SPEC_") || key.starts_with("MCS_CHANGES_") => {
-                json!("<piece>")
-            }
+            "MCS_DATA" => page(&joined(attributes, key))?,
+            "MCS_SUM" => json!("<fingerprint>"),
+            "MCS_PAGES" => page_index(value)?,
+            _ if CUT.iter().any(|prefix| key.starts_with(prefix)) => json!("<piece>"),
             _ => json!(value),
         };
     }
@@ -112,10 +116,40 @@ fn spec(text: &str) -> Result<Value> {
     let payload: Value = if payload.starts_with('{') {
         serde_json::from_str(payload)?
     } else {
-        let unpacked = miniz_oxide::inflate::decompress_to_vec(&STANDARD_NO_PAD.decode(payload)?);
-        serde_json::from_slice(&unpacked.map_err(|error| anyhow!("{error}"))?)?
+        unpacked(payload)?
     };
     Ok(json!({"version": version, "uid": uid, "counter": mask_millis(counter), "payload": payload}))
+}
+
+fn unpacked(payload: &str) -> Result<Value> {
+    let json = miniz_oxide::inflate::decompress_to_vec(&STANDARD_NO_PAD.decode(payload)?);
+    Ok(serde_json::from_slice(
+        &json.map_err(|error| anyhow!("{error}"))?,
+    )?)
+}
+
+fn page(payload: &str) -> Result<Value> {
+    let mut services = unpacked(payload)?;
+    for service in services.as_array_mut().into_iter().flatten() {
+        service["changed"] = mask_millis(&service["changed"].to_string());
+    }
+    Ok(services)
+}
+
+fn page_index(text: &str) -> Result<Value> {
+    let [version, since, as_of, pages, complete, digests, ..] =
+        text.split(';').collect::<Vec<_>>()[..]
+    else {
+        bail!("the index {text} lacks a field");
+    };
+    Ok(json!([
+        version,
+        mask_millis(since),
+        mask_millis(as_of),
+        pages,
+        complete,
+        digests.len()
+    ]))
 }
 
 /// For each service that a beacon announces, whether it tells the truth about the cluster's records.

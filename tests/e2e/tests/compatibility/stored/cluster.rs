@@ -103,6 +103,8 @@ pub fn comparable(stored: &Value) -> Result<Value> {
         "message" | "lastTransitionTime" | "acquireTime" | "renewTime" => *value = json!("<text>"),
         "observedGeneration" | "leaseTransitions" => *value = json!("<count>"),
         "cloudmap-mcs.internal/stamp" => *value = mask_millis(&text(value)),
+        // An import has this one or not, by the order of the changes.
+        "annotations" => remove(value, &["cloudmap-mcs.internal/pages"]),
         // What follows the last underscore is random.
         "holderIdentity" | "cloudmap-mcs.internal/released-by" => {
             *value = json!(text(value).rsplit_once('_').map(|(holder, _)| holder));
