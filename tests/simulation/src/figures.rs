@@ -123,9 +123,9 @@ fn two_clusters_start_together_in_29_namespaces() {
 #[test]
 fn six_hundred_exports_start_rest_change_restart_and_leave() {
     seeds::for_each(0..1, |seed| async move {
-        let simulator = simulator(seed);
+        let (simulator, services) = (simulator(seed), seeds::size(600));
         let peers = [
-            Peer::direct("east", &simulator, exports(numbered(600), 3)),
+            Peer::direct("east", &simulator, exports(numbered(services), 3)),
             Peer::direct("west", &simulator, Exports::new()),
         ];
         at_most("cold start, in floors", in_sync(&peers).await / 110.0, 1.25);
@@ -154,11 +154,12 @@ fn six_hundred_exports_start_rest_change_restart_and_leave() {
             writes.namespace("cloudmap-mcs.internal").count(),
             "{writes}"
         );
-        let delays = added_delays(&peers[0], &peers[1], numbered(600).skip(570)).await;
+        let last = numbered(services).skip(services as usize - 30);
+        let delays = added_delays(&peers[0], &peers[1], last).await;
         at_most("added delay after the restart, p50", delays[15], 1.0);
 
         let mark = simulator.mark();
-        numbered(600).for_each(|key| peers[0].export(&key, None));
+        numbered(services).for_each(|key| peers[0].export(&key, None));
         in_sync(&peers).await;
         let calls = simulator.calls_since(mark);
         let polls = calls.operation("GetOperation").count() as f64 / calls.writes().count() as f64;
@@ -217,7 +218,8 @@ fn a_large_rollout_does_not_hold_up_other_services() {
     seeds::for_each(0..1, |seed| async move {
         let (simulator, large) = (simulator(seed), key("shop", "large"));
         let mut exports = exports(numbered(4), 3);
-        exports.insert(large.clone(), (1000..1500).collect());
+        let size = seeds::size(500);
+        exports.insert(large.clone(), (1000..1000 + size).collect());
         let peers = [
             Peer::direct("east", &simulator, exports),
             Peer::direct("west", &simulator, Exports::new()),
@@ -226,7 +228,7 @@ fn a_large_rollout_does_not_hold_up_other_services() {
         sleep(Duration::from_secs(5)).await;
 
         let mark = simulator.mark();
-        peers[0].export(&large, Some((2000..2500).collect::<Hosts>()));
+        peers[0].export(&large, Some((2000..2000 + size).collect::<Hosts>()));
         let delays = added_delays(&peers[0], &peers[1], numbered(4)).await;
         at_most("the others' added delay", delays[3], 2.5);
         in_sync(&peers).await;
@@ -235,7 +237,11 @@ fn a_large_rollout_does_not_hold_up_other_services() {
             .service("large")
             .writes()
             .count();
-        at_most("writes for 1,000 changes", writes as f64, 1000.0);
+        at_most(
+            "writes per change",
+            writes as f64 / f64::from(2 * size),
+            1.0,
+        );
         Ok(())
     });
 }

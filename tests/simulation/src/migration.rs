@@ -92,7 +92,8 @@ fn six_hundred_services_of_an_aws_controller_are_polled_no_faster_than_it_polls(
         });
         let theirs = |n: u32| key(format!("n{}", n % 3), format!("theirs-{n}"));
         let ours = |n: u32| key("n0", format!("ours-{n}"));
-        (0..595).for_each(|n| register(&simulator, &theirs(n), n + 1));
+        let services = seeds::size(595);
+        (0..services).for_each(|n| register(&simulator, &theirs(n), n + 1));
         let exports = (0..5).map(|n| (ours(n), Hosts::from([1000 + n]))).collect();
         let peer = start("new", &simulator, Layout::PerNamespace, exports);
         // Past the time in which a new service is watched for its first instances.
@@ -112,7 +113,7 @@ fn six_hundred_services_of_an_aws_controller_are_polled_no_faster_than_it_polls(
         for call in calls.operation("DiscoverInstances").iter() {
             *read.entry(call.service.clone()).or_default() += 1;
         }
-        for unchanged in (8..595).map(theirs) {
+        for unchanged in (8..services).map(theirs) {
             let times = read[&Some(unchanged.name().to_owned())];
             assert!(
                 times <= rounds,
@@ -175,7 +176,7 @@ fn two_hundred_namespaces_fit_into_one_within_the_default_quotas() {
                 Hosts::from([2 * n + 1, 2 * n + 2]),
             )
         };
-        let exports: Exports = (0..200).map(web).collect();
+        let exports: Exports = (0..seeds::size(200)).map(web).collect();
         let peers = ["east", "west"].map(|name| {
             let layout = Layout::Single("mesh".into());
             start(name, &simulator, layout, exports.clone())
