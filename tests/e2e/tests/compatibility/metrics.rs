@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use mcs_lab::tools::repository;
-use mcs_lab::{CLUSTERSET, Lab, Metrics};
+use mcs_lab::{CLUSTERSET, Lab, Metrics, eventually};
 use serde_json::{Value, json};
 
 use crate::golden;
@@ -22,6 +22,13 @@ const STEADY_LABELS: [&str; 10] = [
     "ready",
     "reason",
     "status",
+];
+
+/// These have a series only in the packed format.
+const OF_PAGES: [&str; 3] = [
+    "cloudmap_mcs_peer_needs_instances",
+    "cloudmap_mcs_peer_pages_behind_seconds",
+    "cloudmap_mcs_peer_pages_unreadable",
 ];
 
 fn families(metrics: &Metrics) -> Value {
@@ -66,8 +73,28 @@ async fn every_metric_keeps_its_name_its_type_and_its_labels() -> Result<()> {
         let rows = table.lines().filter_map(|row| row.strip_prefix("| `"));
         for name in rows.filter_map(|row| row.split('`').next()) {
             let name = format!("cloudmap_mcs_{}", name.trim_start_matches("cloudmap_mcs_"));
-            ensure!(served[&name].is_object(), "give {name} a series here");
+            let is_covered = served[&name].is_object() || OF_PAGES.contains(&name.as_str());
+            ensure!(is_covered, "give {name} a series here");
         }
     }
     golden::await_match("metrics", golden::unchanged, observe).await
+}
+
+#[tokio::test]
+async fn so_does_every_metric_of_pages() -> Result<()> {
+    let lab = Lab::start(2).await?;
+    scenario::set_up(&lab).await?;
+    scenario::put_aws_controller_record(&lab, "web", "old", "10.9.0.1");
+    let controllers = scenario::start(&lab, Storage::Packed, &[]).await?;
+    let observe = async || {
+        let served = families(&controllers[0].metrics().await?);
+        for name in OF_PAGES {
+            ensure!(served[name].is_object(), "{name} has no series");
+        }
+        Ok(Value::from_iter(
+            OF_PAGES.map(|name| (name, served[name].clone())),
+        ))
+    };
+    eventually("the metrics of pages", &observe).await?;
+    golden::await_match("metrics-of-pages", golden::unchanged, observe).await
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use mcs_lab::api::{elements, text};
-use mcs_lab::{CLUSTERSET, Kind, Lab, Launch, eventually};
+use mcs_lab::{Kind, Lab, Launch, eventually};
 use serde_json::{Value, json};
 
 use crate::golden::{self, for_each_field, keyed};
@@ -56,26 +56,6 @@ async fn check(name: &str, launch: &Launch, line: &str) -> Result<()> {
 async fn check_once(name: &str, launch: &Launch, line: &str) -> Result<()> {
     let answer = comparable(&answer(launch, line).await?)?;
     golden::check(&format!("subcommands/{name}"), answer)
-}
-
-fn put_aws_controller_record(lab: &Lab, service: &str, cluster: &str, address: &str) {
-    let attributes = [
-        ("AWS_INSTANCE_IPV4", address),
-        ("AWS_INSTANCE_PORT", "8080"),
-        ("CLUSTER_ID", cluster),
-        ("CLUSTERSET_ID", CLUSTERSET),
-        ("ENDPOINT_PORT_NAME", "http"),
-        ("ENDPOINT_PROTOCOL", "TCP"),
-        ("READY", "true"),
-        ("SERVICE_EXPORT_CREATION_TIMESTAMP", "1700000000000"),
-        ("SERVICE_PORT", "80"),
-        ("SERVICE_PORT_NAME", "http"),
-        ("SERVICE_PROTOCOL", "TCP"),
-        ("SERVICE_TARGET_PORT", "8080"),
-        ("SERVICE_TYPE", "ClusterSetIP"),
-    ];
-    let admin = lab.cloud_map.admin();
-    admin.put_instance(NAMESPACE, service, address, attributes);
 }
 
 async fn await_stale_mark(lab: &Lab) -> Result<()> {
@@ -138,9 +118,9 @@ async fn every_answer_keeps_its_fields_and_its_exit_code() -> Result<()> {
 
     let left_behind = include_str!("scenario/aws-controller.yaml");
     lab.b().apply_yaml(left_behind).await?;
-    put_aws_controller_record(&lab, "legacy", "c", "10.3.0.1");
-    put_aws_controller_record(&lab, "cart", "b", "10.2.1.1");
-    put_aws_controller_record(&lab, "withdrawn", "b", "10.2.2.1");
+    scenario::put_aws_controller_record(&lab, "legacy", "c", "10.3.0.1");
+    scenario::put_aws_controller_record(&lab, "cart", "b", "10.2.1.1");
+    scenario::put_aws_controller_record(&lab, "withdrawn", "b", "10.2.2.1");
     check("status-with-the-aws-controller", &in_a, "status").await?;
     check("doctor-before-a-takeover", &in_b, "doctor --takeover").await
 }
