@@ -55,7 +55,8 @@ fn is_alive(process: u32) -> bool {
 async fn a_paused_process_handles_a_signal_only_once_resumed() -> Result<()> {
     let folder = scratch_folder("test")?;
     let log = folder.path().join("log");
-    let script = "trap 'exit 7' TERM; echo waiting; while :; do sleep 0.05; done";
+    // It forks nothing later: a shell that is stopped in vfork never shows as stopped.
+    let script = "sleep 600 & trap 'exit 7' TERM; echo waiting; wait";
     let mut process = Process::spawn(Command::new("sh").args(["-c", script]), &log)?;
     eventually("the trap", async || {
         fs::read(&log)?
