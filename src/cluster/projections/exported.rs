@@ -165,6 +165,8 @@ fn exportable_endpoint(
         .and_then(|hints| hints.for_zones.as_deref());
     endpoint.hint = match zones.unwrap_or_default() {
         [] => return Some(endpoint),
+        // Kubernetes 1.31 writes this for a pod on a node that has no zone.
+        [only] if only.name.is_empty() => return Some(endpoint),
         [only] => ZoneHint::new(&only.name, None),
         _ => None,
     };

@@ -188,7 +188,8 @@ fn whatever_kubernetes_accepts_and_tells_apart_arrives_or_is_reported() {
                 {
                     let zone = found.endpoint.zone.as_deref().unwrap_or_default();
                     or_reported(endpoint["zone"] == zone, &["The zone \""], &endpoint);
-                    let hint = json!({"forZones": [{"name": found.hint.as_deref()}]});
+                    let hint = found.hint.as_deref().unwrap_or_default();
+                    let hint = json!({"forZones": [{"name": hint}]});
                     or_reported(
                         endpoint["hints"].is_null() || endpoint["hints"] == hint,
                         &["hint"],
@@ -217,6 +218,17 @@ fn an_unusable_zone_costs_only_the_zone_and_a_usable_endpoint_causes_no_report()
     let export = in_zone("rack 1");
     assert_eq!(import(&export, &zones)[0].endpoints.len(), 1);
     assert!(export.left_out.unwrap().contains("\"rack 1\""));
+}
+
+#[test]
+fn an_empty_zone_or_hint_is_none_and_causes_no_report() {
+    let endpoint =
+        json!({"addresses": ["10.0.0.1"], "zone": "", "hints": {"forZones": [{"name": ""}]}});
+    let slices = [slice(KUBERNETES_CONTROLLER, endpoint)];
+    let export = export(&service(), &slices, &ZoneMap::default());
+    let exported = &export.targets[0].endpoint;
+    assert_eq!((&exported.zone, &exported.hint), (&None, &None));
+    assert_eq!(export.left_out, None);
 }
 
 #[test]
