@@ -60,7 +60,12 @@ async fn import(storage: Storage, fixture: &Value) -> Result<()> {
     let lab = Lab::start(1).await?;
     cloud_map::restore(&lab, &fixture["cloudMap"])?;
     lab.create_namespace(NAMESPACE).await?;
-    let launch = scenario::controller(&lab, lab.a(), storage).flag("--cluster-id=c");
+    // In the packed format it would write a page of its own.
+    let own = match storage {
+        Storage::Packed => Storage::PerNamespace,
+        instances => instances,
+    };
+    let launch = scenario::controller(&lab, lab.a(), own).flag("--cluster-id=c");
     let controller = launch.start().await?;
 
     let expected = imports_from_afar(fixture)?;
