@@ -7,7 +7,9 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 
-use super::fields::{conditions, endpoint, label, routing, service_port, slice_port, uid};
+use super::fields::{
+    conditions, endpoint, label, routing, service_port, share_zones, slice_port, uid,
+};
 use super::imported::service_manager;
 use crate::api::{ServiceExportSpec, ServiceType, marks};
 use crate::cluster::Projection;
@@ -129,9 +131,11 @@ impl Projection for SliceObject {
         let mut omissions = Omissions::default();
         let endpoints = slice.endpoints.iter();
         let endpoints = endpoints.filter_map(|one| exportable_endpoint(slice, one, &mut omissions));
+        let mut endpoints: Box<[_]> = endpoints.collect();
+        share_zones(&mut endpoints);
         Some(Self {
             ports: slice.ports.iter().flatten().filter_map(port).collect(),
-            endpoints: endpoints.collect(),
+            endpoints,
             omissions,
             manager: label(slice, marks::SLICE_MANAGED_BY)
                 .filter(|manager| *manager != KUBERNETES_CONTROLLER)

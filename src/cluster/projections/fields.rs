@@ -1,5 +1,6 @@
 //! Reads the fields that several kinds have in common.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ServiceSpec;
@@ -32,8 +33,10 @@ pub(crate) fn annotation<'a>(object: &'a impl Resource, key: &str) -> Option<&'a
 /// The conditions that parse.
 pub(crate) fn conditions(status: &Value) -> Vec<Condition> {
     let all = status["conditions"].as_array().into_iter().flatten();
-    all.filter_map(|condition| Condition::deserialize(condition).ok())
-        .collect()
+    let all = all.filter_map(|condition| Condition::deserialize(condition).ok());
+    let mut all: Vec<_> = all.collect();
+    all.shrink_to_fit();
+    all
 }
 
 pub(crate) fn routing(spec: &ServiceSpec) -> Routing {
@@ -84,4 +87,12 @@ pub(crate) fn endpoint(endpoint: &discovery::Endpoint) -> Option<Endpoint> {
         zone_id: None,
         hint: None,
     })
+}
+
+/// Saves memory: the endpoints of one zone share its name.
+pub(crate) fn share_zones<'a>(endpoints: impl IntoIterator<Item = &'a mut Endpoint>) {
+    let mut names = BTreeMap::new();
+    for zone in endpoints.into_iter().filter_map(|one| one.zone.as_mut()) {
+        *zone = names.entry(zone.clone()).or_insert(zone.clone()).clone();
+    }
 }

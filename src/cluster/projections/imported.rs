@@ -9,7 +9,7 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
 use super::fields::{
-    annotation, conditions, endpoint, label, routing, service_port, slice_port, uid,
+    annotation, conditions, endpoint, label, routing, service_port, share_zones, slice_port, uid,
 };
 use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
 use crate::cluster::Projection;
@@ -175,6 +175,7 @@ impl Projection for ImportedSlice {
         });
         let mut endpoints: Vec<_> = endpoints.collect();
         endpoints.shrink_to_fit();
+        share_zones(endpoints.iter_mut().map(|entry| &mut entry.endpoint));
         let withheld = Reason::decode(annotation(slice, marks::WITHHELD).unwrap_or_default());
         for entry in &mut endpoints {
             entry.withheld = withheld.get(&entry.endpoint.address).copied();

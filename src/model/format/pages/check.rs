@@ -9,7 +9,7 @@ use super::book::{Book, Slot, Spare};
 use super::index::Group;
 use super::key::Key;
 use super::listing::Listing;
-use super::page::{Page, select};
+use super::page::{Exports, Page, select};
 use super::stored::StoredPages;
 use crate::model::format::instance::Instance;
 use crate::model::{MAX_LAG, Priority};
@@ -53,6 +53,7 @@ impl Book {
                 shown: if is_right { version } else { 0 },
             };
             self.slots.insert(keys.start.clone(), slot);
+            share_listings(&mut self.exports, instance);
             gaps.push(std::mem::replace(&mut at, keys.end)..keys.start);
         }
         gaps.push(at..Key::all().end);
@@ -94,7 +95,12 @@ impl Book {
                 others.extend(found);
                 continue;
             };
-            if found.is_some_and(|found| found.fingerprint == sent.fingerprint) {
+            if let Some(found) = found.filter(|found| found.fingerprint == sent.fingerprint) {
+                if !Arc::ptr_eq(found, sent) {
+                    share_listings(&mut self.exports, found);
+                    slot.sent = Some((found.clone(), *at));
+                    slot.before = slot.sent.clone();
+                }
                 continue;
             }
             others.extend(found);
@@ -160,5 +166,14 @@ impl Book {
             after: if is_meant { instance.stamp.max(1) } else { 1 },
         };
         self.spare.entry(instance.id.clone()).or_insert_with(spare);
+    }
+}
+
+/// Saves memory: a service that a read page has as it is wanted is kept only once.
+fn share_listings(exports: &mut Exports, read: &Instance) {
+    for (service, listing) in read.page().into_iter().flat_map(|page| &page.services) {
+        if let Some(wanted) = exports.get_mut(service).filter(|wanted| *wanted == listing) {
+            *wanted = listing.clone();
+        }
     }
 }

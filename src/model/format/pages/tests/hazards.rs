@@ -203,3 +203,22 @@ fn splitting_and_joining_lose_nothing_whatever_reads_and_writes_do() {
         );
     });
 }
+
+#[test]
+fn the_writer_keeps_one_copy_of_a_service_that_it_has_read_back() {
+    let (mut story, random) = (Story::default(), &mut Rng::with_seed(0));
+    let now = story.tick(Instant::now());
+    story.wanted.insert(name(0), bulky(random, 3));
+    // The first leader writes the page, and the second finds it.
+    for _ in 0..2 {
+        let now = story.tick(now);
+        story.new_leader(&story.store.clone(), now);
+        while story.write(random, true, now) {}
+        story.read_back(&story.store.clone(), now);
+        let page = story.own.instances().next().unwrap().page().unwrap();
+        assert!(Arc::ptr_eq(
+            &page.services[0].1,
+            &story.book.exports[&name(0)]
+        ));
+    }
+}
