@@ -188,10 +188,10 @@ fn whatever_kubernetes_accepts_and_tells_apart_arrives_or_is_reported() {
                 {
                     let zone = found.endpoint.zone.as_deref().unwrap_or_default();
                     or_reported(endpoint["zone"] == zone, &["The zone \""], &endpoint);
-                    let hint = found.hint.as_deref().unwrap_or_default();
-                    let hint = json!({"forZones": [{"name": hint}]});
+                    let hint = json!({"forZones": [{"name": found.hint.as_deref()}]});
+                    let names_none = [Value::Null, json!({"forZones": [{"name": ""}]})];
                     or_reported(
-                        endpoint["hints"].is_null() || endpoint["hints"] == hint,
+                        names_none.contains(&endpoint["hints"]) || endpoint["hints"] == hint,
                         &["hint"],
                         &endpoint,
                     );
