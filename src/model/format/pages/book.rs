@@ -52,7 +52,7 @@ pub(super) struct Slot {
 pub(super) struct Spare {
     pub instance: Arc<Instance>,
     pub group: Option<Group>,
-    /// It can go once reads show its range at this version.
+    /// It can go once reads show its range at this version, or as it is wanted.
     pub after: u64,
 }
 
@@ -183,7 +183,9 @@ impl Book {
                 .instance
                 .page()
                 .map_or(Key::all(), |page| page.keys.clone());
-            self.shown(&keys) >= spare.after
+            // It may reach into ranges that have no reason to be written again.
+            let mut slots = self.overlapping(&keys);
+            slots.all(|(_, slot)| slot.shown >= spare.after || slot.is_settled())
         });
         removable.map(|(id, _)| id)
     }

@@ -222,3 +222,32 @@ fn the_writer_keeps_one_copy_of_a_service_that_it_has_read_back() {
         ));
     }
 }
+
+#[test]
+fn a_blocked_page_goes_although_it_covers_neighbours_that_do_not_change() {
+    let (mut story, random) = (Story::default(), &mut Rng::with_seed(0));
+    let start = Instant::now();
+    let now = story.tick(start);
+    story.new_leader(&Store::new(), now);
+    story.write(random, true, now);
+
+    // The one page is split, and its own write is refused.
+    let (now, id) = (story.tick(start), Arc::from("p-page-0"));
+    let large = Listing::of(&bulky(random, 200));
+    story.book.set(&name(0), Some(large), story.version, now);
+    let first = story.book.take(&id, story.version).unwrap();
+    story
+        .book
+        .sent(instance(&raw(&id, &first, story.version)), now);
+    while story.write(random, true, now) {}
+    story
+        .book
+        .failed(&id, crate::model::Priority::Change, false, now);
+
+    let now = story.tick(start);
+    assert!(story.book.move_away(&id, story.version, now));
+    story.write(random, true, now);
+    assert_eq!(story.book.removable().count(), 0);
+    story.read_back(&story.store.clone(), now);
+    assert!(story.book.removable().eq([&id]));
+}
