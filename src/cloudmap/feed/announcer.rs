@@ -240,7 +240,8 @@ impl Announcer {
             cluster: identity.cluster.clone(),
             uid: identity.uid.clone(),
             claimed: self.feed.claim_id(now),
-            epoch: now,
+            // By its node's clock a leader could fall behind one whose beacon it has not read.
+            epoch: self.settings.stamp_clock.now_millis(),
             heartbeat: 0,
             interval: interval_for(self.settings.cluster_ttl),
             sequence: 0,

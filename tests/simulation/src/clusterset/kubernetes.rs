@@ -237,3 +237,20 @@ fn a_finalizer_that_does_not_last_shows_in_the_export() {
         assert_eq!(ready_condition(&a, Kind::ServiceExport)["status"], "True");
     });
 }
+
+#[test]
+fn a_beacons_epoch_follows_the_api_servers_clock_and_not_the_nodes() {
+    seeds::paused(0, async {
+        let simulator = Simulator::new(Config::default());
+        let _clusters = [("a", -1), ("b", 1)].map(|(name, hours)| {
+            let mut cluster = Cluster::new(name, "", &simulator, Rng::with_seed(0));
+            cluster.start(0, SignedDuration::from_hours(hours));
+            cluster
+        });
+        wait(30).await;
+        let beacons = simulator.admin().all_instances().into_iter();
+        let epochs = beacons.map(|beacon| beacon.attributes["MCS_EPOCH"].parse().unwrap());
+        let epochs: Vec<u64> = epochs.collect();
+        assert!(epochs[0].abs_diff(epochs[1]) < 30_000, "{epochs:?}");
+    });
+}
