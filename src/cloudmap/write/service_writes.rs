@@ -16,7 +16,9 @@ use crate::cloudmap::client::wire::new_token;
 use crate::cloudmap::read::recheck_delay;
 use crate::model::export::pending::State;
 use crate::model::export::{Announcing, Progress, Remaining};
-use crate::model::format::{Content, Instance, Limits, MAX_INSTANCES, Write, plan_instances};
+use crate::model::format::{
+    Content, Format, Instance, Limits, MAX_INSTANCES, Write, plan_instances,
+};
 use crate::model::view::View;
 use crate::model::{EndpointKey, LocalExport, MAX_LAG, Priority, ServiceKey};
 
@@ -110,6 +112,8 @@ impl<'a> ServiceWrites<'a> {
                 .view
                 .as_ref()
                 .is_some_and(|view| view.within_startup_lag()),
+            replaces_pages: context.settings.format == Format::Instances
+                && context.pages.lock().own.is_some(),
         };
         if let Some(change) = self
             .announcing

@@ -25,6 +25,8 @@ pub(crate) struct Remaining<'a> {
     /// Endpoints whose instances somebody has lately deleted, or whose registration may yet land.
     pub lost: BTreeSet<EndpointKey>,
     pub within_startup_lag: bool,
+    /// Instances are taking over from pages, so importers may hold any endpoint that is wanted.
+    pub replaces_pages: bool,
 }
 
 #[derive(Debug, Default)]
@@ -79,21 +81,24 @@ impl Announcing {
         }
         let adding = remaining.unsent.iter().any(|write| write.adds)
             || remaining.within_startup_lag && !remaining.unplaced.is_empty();
-        let rebuilding = !self.lost.is_empty() || self.may_miss_earlier_writes && adding;
+        let stored = remaining
+            .outcome
+            .iter()
+            .flat_map(|instance| instance.keys());
+        let stored: BTreeSet<_> = stored.collect();
+        let rebuilding = !self.lost.is_empty()
+            || self.may_miss_earlier_writes && adding
+            || remaining.replaces_pages && !missing.is_subset(&stored);
 
         self.withdrawn.retain(|key, (_, since)| {
             now.duration_since(*since) < NAMED_FOR && !missing.contains(key)
         });
         // An endpoint that has lost a duplicate, or has been registered again, is not withdrawn.
-        let mut named = self.withdrawn.clone();
-        for key in remaining
-            .outcome
+        let named = self
+            .withdrawn
             .iter()
-            .flat_map(|instance| instance.keys())
-        {
-            named.remove(&key);
-        }
-        let mut named: Vec<_> = named.into_values().collect();
+            .filter(|(key, _)| !stored.contains(key));
+        let mut named: Vec<_> = named.map(|(_, named)| *named).collect();
         named.sort_by_key(|(_, since)| std::cmp::Reverse(*since));
         let withdrawn: Vec<_> = named
             .into_iter()
@@ -133,10 +138,19 @@ mod tests {
         hosts.iter().map(|host| target(*host, true).key()).collect()
     }
 
-    /// The stamp, and the hosts that are named as withdrawn.
     fn next(
         announcing: &mut Announcing,
+        state: [&[u8]; 4],
+        now: Instant,
+    ) -> Option<(u64, Vec<u8>)> {
+        next_in_handover(announcing, state, false, now)
+    }
+
+    /// The stamp, and the hosts that are named as withdrawn.
+    fn next_in_handover(
+        announcing: &mut Announcing,
         [stored, unsent, unplaced, lost]: [&[u8]; 4],
+        replaces_pages: bool,
         now: Instant,
     ) -> Option<(u64, Vec<u8>)> {
         let record = |host: &u8| record(&spec(1, &[]), 1, Some(target(*host, true)));
@@ -159,6 +173,7 @@ mod tests {
             unplaced: &keys(unplaced),
             lost: keys(lost).into_iter().collect(),
             within_startup_lag: true,
+            replaces_pages,
         };
         let Announcement {
             stamp, withdrawn, ..
@@ -181,6 +196,20 @@ mod tests {
         for (state, new_leader, stamp) in cases {
             let found = next(&mut Announcing::new(new_leader), state, Instant::now());
             assert_eq!(found.unwrap().0, stamp, "{state:?} {new_leader}");
+        }
+    }
+
+    #[test]
+    fn importers_may_hold_every_endpoint_while_instances_replace_pages() {
+        let cases: [([&[u8]; 4], u64); 4] = [
+            ([&[1], &[2], &[], &[]], 0),
+            ([&[1], &[], &[2], &[]], 0),
+            ([&[1], &[1], &[], &[]], 7),
+            ([&[1, 2], &[], &[], &[]], 7),
+        ];
+        for (state, stamp) in cases {
+            let found = next_in_handover(&mut Announcing::new(false), state, true, Instant::now());
+            assert_eq!(found.unwrap().0, stamp, "{state:?}");
         }
     }
 

@@ -302,4 +302,4 @@ pub(crate) fn silence_limit(beacon: &Beacon, ttl: Duration) -> Duration {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

@@ -48,6 +48,8 @@ struct Pages {
     unnamed: Option<Duration>,
     /// Services that have gone back to instances since.
     moved: BTreeSet<ServiceKey>,
+    /// Services whose instances were passed over for the pages, which may lack them.
+    hidden: BTreeSet<ServiceKey>,
 }
 
 impl PagedPeers {
@@ -83,14 +85,14 @@ impl PagedPeers {
                 unnamed.unwrap_or(missing) >= PAGES_TIMEOUT
             };
             if let Some(gone) = peer.pages.take_if(is_over) {
-                let services = gone.stored.cover().services();
+                changed.extend(gone.services());
                 // Of a cluster that has left, an old read must not bring back what it once had.
-                peer.pages = (services.is_empty() && gone.unnamed.is_none()).then_some(gone);
-                changed.extend(services);
+                let is_empty = gone.stored.cover().services().is_empty();
+                peer.pages = (is_empty && gone.unnamed.is_none()).then_some(gone);
             } else if let Some(pages) = &peer.pages
                 && before.get(source) != Some(&peer.summary())
             {
-                changed.extend(pages.stored.cover().services());
+                changed.extend(pages.services());
             }
         }
         changed
@@ -206,10 +208,14 @@ impl PagedPeers {
             let instances = view.shares.iter().find(|share| share.source == *source);
             // The instances may have shown a removal that older pages lack.
             let since = since.max(instances.and(pages.complete).unwrap_or(0));
-            let found = pages.stored.cover().find(service, since);
             let is_stale = peer
                 .status
                 .is_some_and(|status| status.liveness == Liveness::Stale);
+            let mut found = pages.stored.cover().find(service, since);
+            // It may never write the range again, so its older pages are its last word.
+            if is_stale && found.known.of_spec() == 0 {
+                found = pages.stored.cover().find(service, 0);
+            }
             let uses_instances = pages.uses_instances(
                 service,
                 &found,
@@ -223,8 +229,15 @@ impl PagedPeers {
                 written: (!uses_instances).then(|| found.written.clone()),
                 changed: found.changed,
                 horizon: pages.stored.horizon(),
-                is_final: is_stale || pages.unnamed.is_some() && uses_instances,
+                is_final: is_stale
+                    || pages.moved.contains(service)
+                    || pages.unnamed.is_some() && uses_instances && instances.is_none(),
             });
+            if instances.is_some() && !uses_instances {
+                pages.hidden.insert(service.clone());
+            } else {
+                pages.hidden.remove(service);
+            }
             if uses_instances {
                 continue;
             }
@@ -261,6 +274,12 @@ impl Peer {
 }
 
 impl Pages {
+    /// Those whose views depend on whether the pages count.
+    fn services(&self) -> impl Iterator<Item = ServiceKey> {
+        let paged = self.stored.cover().services().into_iter();
+        paged.chain(self.hidden.iter().cloned())
+    }
+
     /// Once the beacon no longer names the pages, a service leaves them when its instances have caught up.
     fn uses_instances(
         &mut self,
@@ -275,15 +294,16 @@ impl Pages {
             return self.moved.contains(service)
                 || is_unnamed && found.known.of_spec() > 0 && found.spec.is_none();
         };
-        if self.complete.is_none() && instances.instances > 0 || self.moved.contains(service) {
+        if self.moved.contains(service) {
             return true;
         }
+        let keeps_instances = self.complete.is_none() && instances.instances > 0;
         let ready = |targets: &[Target]| -> BTreeSet<EndpointKey> {
             let ready = targets.iter().filter(|target| target.endpoint.ready);
             ready.map(Target::key).collect()
         };
         if !is_unnamed && !lacks_beacon {
-            return false;
+            return keeps_instances;
         }
         let (paged, registered) = (ready(&found.targets), ready(&instances.targets));
         let is_same = paged == registered && found.spec.as_deref() == instances.spec();
@@ -296,6 +316,105 @@ impl Pages {
         if has_caught_up && is_unnamed {
             self.moved.insert(service.clone());
         }
-        has_caught_up
+        has_caught_up || keeps_instances
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::LocalExport;
+    use crate::model::fixtures::{export, identity, target};
+    use crate::model::format::RawInstance;
+    use crate::model::format::pages::{Book, Listing, PageIndex, Scope};
+    use crate::model::format::tests::fixtures::through_cloud_map;
+    use crate::model::peers::liveness::tests::beacon;
+
+    fn with_hosts(hosts: &[u8]) -> LocalExport {
+        LocalExport {
+            targets: hosts.iter().map(|host| target(*host, true)).collect(),
+            ..export(&[], &[])
+        }
+    }
+
+    /// At version 2.
+    fn page(service: &ServiceKey, hosts: &[u8]) -> [RawInstance; 1] {
+        let (mut book, now) = (Book::new("p-".into()), Instant::now());
+        book.set(service, Some(Listing::of(&with_hosts(hosts))), 1, now);
+        book.open(&StoredPages::default(), 0, 1, now);
+        let id = Arc::clone(book.due()[0].2);
+        [RawInstance {
+            id: id.to_string(),
+            attributes: book.take(&id, 2).unwrap().encode(&identity("a"), 2),
+        }]
+    }
+
+    #[test]
+    fn pages_that_were_never_complete_are_awaited_until_the_instances_have_caught_up() {
+        let (service, now) = ("shop/web".parse().unwrap(), Instant::now());
+        let mut peers = PagedPeers::default();
+        for (heartbeat, pages) in [(1, Some(PageIndex::starting_at(1))), (2, None)] {
+            let beacon = Beacon {
+                heartbeat,
+                pages,
+                ..beacon("a")
+            };
+            peers.observe(&[beacon], |_| None, Duration::ZERO, (now, 3));
+        }
+        let stored = peers.stored_mut(&beacon("a").source()).unwrap();
+        stored.take_in(Scope::All, &page(&service, &[1, 2]), now);
+        for (hosts, is_final) in [(&[1][..], false), (&[1, 2], true)] {
+            let mut view = View::empty(now, now);
+            view.shares = through_cloud_map(&identity("a"), &with_hosts(hosts)).shares();
+            peers.add_to(&service, &mut view, None, now);
+            assert_eq!(view.pages[0].is_final, is_final, "{hosts:?}");
+        }
+    }
+
+    #[test]
+    fn pages_from_before_a_new_start_count_only_once_their_cluster_is_stale() {
+        let (service, now) = ("shop/web".parse().unwrap(), Instant::now());
+        let beacons = [Beacon {
+            pages: Some(PageIndex::starting_at(3)),
+            ..beacon("a")
+        }];
+
+        for (liveness, shares) in [(Liveness::Live, 0), (Liveness::Stale, 1)] {
+            let (mut peers, mut view) = (PagedPeers::default(), View::empty(now, now));
+            let status = |_: &Source| Some(beacons[0].status(liveness));
+            peers.observe(&beacons, status, Duration::ZERO, (now, 3));
+            let stored = peers.stored_mut(&beacons[0].source()).unwrap();
+            stored.take_in(Scope::All, &page(&service, &[1]), now);
+            peers.add_to(&service, &mut view, None, now);
+            assert_eq!(view.shares.len(), shares, "{liveness:?}");
+        }
+    }
+
+    #[test]
+    fn a_service_that_only_instances_show_changes_when_they_count_again() {
+        let (service, now) = ("shop/web".parse().unwrap(), Instant::now());
+        let mut peers = PagedPeers::default();
+        let observe = |peers: &mut PagedPeers, heartbeat, pages| {
+            let beacon = Beacon {
+                heartbeat,
+                pages,
+                ..beacon("a")
+            };
+            peers.observe(&[beacon], |_| None, Duration::ZERO, (now, 3))
+        };
+        let shares = |peers: &mut PagedPeers| {
+            let mut view = View::empty(now, now);
+            view.shares = through_cloud_map(&identity("a"), &export(&[], &[])).shares();
+            peers.add_to(&service, &mut view, None, now);
+            view.shares.len()
+        };
+        let mut index = PageIndex::starting_at(1);
+        index.complete = true;
+        observe(&mut peers, 1, Some(index));
+        assert_eq!(shares(&mut peers), 0);
+        assert!(observe(&mut peers, 2, None).contains(&service));
+        assert_eq!(shares(&mut peers), 1);
     }
 }

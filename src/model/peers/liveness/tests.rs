@@ -5,7 +5,7 @@ use crate::model::format::Digest;
 
 const TTL: u64 = 20;
 
-fn beacon(cluster: &str) -> Beacon {
+pub(crate) fn beacon(cluster: &str) -> Beacon {
     let identity = identity(cluster);
     Beacon {
         cluster: identity.cluster,
