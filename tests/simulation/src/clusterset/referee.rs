@@ -23,10 +23,13 @@ use crate::peer::{CLUSTERSET, key};
 const CATCHING_UP: Duration = Duration::from_secs(30);
 /// How much longer a beacon can seem to stand still than it does.
 const LONGEST_LAG: Duration = Duration::from_secs(35);
+/// From a start until the process has listed its imports.
+const LISTING: Duration = Duration::from_secs(5);
 const MOST_RETRIES_A_SECOND: usize = 10;
 
 pub struct Referee {
     began: Instant,
+    last_judged: Instant,
     clusters: Vec<Record>,
     calls_seen: Mark,
     /// Who first wrote each instance id.
@@ -73,6 +76,7 @@ struct Record {
     ended_unseen: BTreeSet<ServiceKey>,
     name: &'static str,
     starts: usize,
+    started: Instant,
     is_leader_elected: bool,
     beacon: Vec<String>,
     beacon_moved: Instant,
@@ -84,6 +88,7 @@ impl Record {
         Self {
             name: cluster.id,
             starts: 0,
+            started: now,
             is_leader_elected: cluster.replicas() > 1,
             changes_seen: 0,
             makers: BTreeMap::new(),
@@ -102,6 +107,7 @@ impl Referee {
         let foreign = world.simulator.admin().all_instances().into_iter();
         Self {
             began: now,
+            last_judged: now,
             clusters: world.clusters.iter().map(Record::new).collect(),
             calls_seen: Mark::default(),
             writers: foreign.map(|found| (found.id, OUTSIDE.into())).collect(),
@@ -228,6 +234,7 @@ impl Referee {
             if std::mem::replace(&mut self.clusters[index].starts, cluster.starts) != cluster.starts
             {
                 self.returns.note_restart(index);
+                self.clusters[index].started = self.last_judged;
             }
             let objects = cluster.api.objects();
             let seen = &mut self.clusters[index].changes_seen;
@@ -238,7 +245,7 @@ impl Referee {
             }
         }
         let (calls, mark) = world.simulator.calls_and_mark(self.calls_seen);
-        self.calls_seen = mark;
+        (self.calls_seen, self.last_judged) = (mark, Instant::now());
         for call in calls.iter().filter(|call| call.is_write()) {
             self.judge_call(call).with_context(|| call.to_string())?;
         }
@@ -310,8 +317,9 @@ impl Referee {
                 || name.kind == Kind::ServiceImport && change.after.is_none())
         {
             self.returns.note_deletion(cluster, key);
-            // A replica can take over, or a term begin anew, without any start.
-            if record.is_leader_elected {
+            // A replica can take over, or a term begin anew, without any start. And a process
+            // that has just started has never seen the import.
+            if record.is_leader_elected || change.at < record.started + LISTING {
                 self.returns.note_restart(cluster);
             }
         }
@@ -330,8 +338,14 @@ impl Referee {
                         || excuses.may_go_back.contains(&*route.cluster)
                         || excuses.silent.contains(&*route.cluster)
                 };
+                // A packed cluster writes instances too for old peers, and their removal has no version.
+                let is_paged = object["metadata"]["annotations"][marks::PAGES].is_string();
                 self.returns
                     .judge(cluster, &key, &before, &after, is_exempt)?;
+                if is_paged {
+                    self.returns
+                        .note_removals(cluster, &key, &before, &after, is_exempt);
+                }
                 self.judge_import(cluster, &key, change, &before, &after)
             }
             None => Ok(()),

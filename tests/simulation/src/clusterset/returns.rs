@@ -66,24 +66,36 @@ impl Returns {
         after: &Routes,
         is_exempt: impl Fn(&Route) -> bool,
     ) -> anyhow::Result<()> {
-        let has_ended = |route: &Route| {
-            let route = (key.clone(), route.clone());
-            self.ended.contains(&route) && !self.irregular.contains(&route)
-        };
         for (route, _) in after
             .iter()
             .filter(|(route, ready)| **ready && !before.contains_key(route))
         {
             let was_removed = self.removed.remove(&(importer, key.clone(), route.clone()));
             ensure!(
-                !was_removed || !has_ended(route) || is_exempt(route),
+                !was_removed || !self.has_ended(key, route) || is_exempt(route),
                 "{key} got {route:?} back"
             );
         }
-        let gone = before.keys().filter(|route| !after.contains_key(route));
-        for route in gone.filter(|route| has_ended(route) && !is_exempt(route)) {
-            self.removed.insert((importer, key.clone(), route.clone()));
-        }
         Ok(())
+    }
+
+    pub fn note_removals(
+        &mut self,
+        importer: usize,
+        key: &ServiceKey,
+        before: &Routes,
+        after: &Routes,
+        is_exempt: impl Fn(&Route) -> bool,
+    ) {
+        for route in before.keys().filter(|route| !after.contains_key(route)) {
+            if self.has_ended(key, route) && !is_exempt(route) {
+                self.removed.insert((importer, key.clone(), route.clone()));
+            }
+        }
+    }
+
+    fn has_ended(&self, key: &ServiceKey, route: &Route) -> bool {
+        let route = (key.clone(), route.clone());
+        self.ended.contains(&route) && !self.irregular.contains(&route)
     }
 }
