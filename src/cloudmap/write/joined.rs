@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep};
 use super::context::WriteContext;
 use crate::cloudmap::feed::FeedReader;
 use crate::cloudmap::read::Lister;
-use crate::model::ServiceKey;
 use crate::model::format::NamespaceFilter;
+use crate::model::{MAX_LAG, ServiceKey};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// By then, the last writes of an earlier leader have landed and the sweep has had time to see them.
@@ -35,19 +35,21 @@ pub(crate) async fn record_joined_namespaces(
                 .get(&context.access.layout.locate(key));
             service.is_some_and(|service| !service.ours)
         };
-        let joined = states
-            .iter()
-            .filter(|(key, state)| {
-                is_foreign(key) && (state.writing || !context.stored(key).is_empty())
-            })
-            .map(|(key, _)| NamespaceFilter::of(key.namespace()))
-            .fold(NamespaceFilter::default(), BitOr::bitor);
         // What the last leader recorded stays until it has been searched.
         let searched = began.elapsed() >= KEEP_INHERITED
             && lister.has_listed_since(began)
             && states
                 .iter()
                 .all(|(key, state)| state.was_read || !is_foreign(key));
+        // An old read may have hidden that record, so the search itself is handed on too.
+        let is_early = began.elapsed() < MAX_LAG;
+        let joined = states
+            .iter()
+            .filter(|(key, state)| {
+                is_foreign(key) && (is_early || state.writing || !context.stored(key).is_empty())
+            })
+            .map(|(key, _)| NamespaceFilter::of(key.namespace()))
+            .fold(NamespaceFilter::default(), BitOr::bitor);
         if searched {
             context.announcer.set_joined(joined);
         } else {
