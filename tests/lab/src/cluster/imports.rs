@@ -213,7 +213,7 @@ impl Cluster {
         Ok(())
     }
 
-    async fn check_no_import(&self, key: &str) -> Result<()> {
+    pub async fn check_no_import(&self, key: &str) -> Result<()> {
         let (namespace, name) = split_key(key)?;
         ensure!(
             self.find(Kind::IMPORT, namespace, name).await?.is_none(),
