@@ -146,6 +146,7 @@ impl Referee {
     /// For when the clusters agree with the reference model.
     pub fn forget_excuses(&mut self, world: &World) {
         self.excuses = Excuses::default();
+        self.returns.note_agreement();
         self.note_wishes(world);
     }
 
@@ -338,13 +339,10 @@ impl Referee {
                         || excuses.may_go_back.contains(&*route.cluster)
                         || excuses.silent.contains(&*route.cluster)
                 };
-                // A packed cluster writes instances too for old peers, and their removal has no version.
-                let is_paged = object["metadata"]["annotations"][marks::PAGES].is_string();
-                self.returns
-                    .judge(cluster, &key, &before, &after, is_exempt)?;
-                if is_paged {
+                // A packed cluster writes instances too for old peers, and those have no versions.
+                if object["metadata"]["annotations"][marks::PAGES].is_string() {
                     self.returns
-                        .note_removals(cluster, &key, &before, &after, is_exempt);
+                        .judge(cluster, &key, &before, &after, is_exempt)?;
                 }
                 self.judge_import(cluster, &key, change, &before, &after)
             }
@@ -377,6 +375,7 @@ impl Referee {
                 || excuses.interrupted.contains(&held)
                 || !was_ready && excuses.unready.contains(&held)
                 || excuses.damaged.contains(key)
+                || self.returns.may_replay(cluster, key, route)
                 || excuses.silent.contains(&*route.cluster)
                     && excuses.lost_pages.contains(&*route.cluster)
                 || !self.is_promised(cluster, route)

@@ -18,6 +18,9 @@ pub struct Returns {
     removed: BTreeSet<(usize, ServiceKey, Route)>,
     /// Imports that were deleted, and took their versions along. Only the process remembers them.
     deleted: BTreeSet<(usize, ServiceKey)>,
+    /// Since the clusters last agreed: the importers that restarted, and the imports that were deleted.
+    lately_restarted: BTreeSet<usize>,
+    lately_deleted: BTreeSet<(usize, ServiceKey)>,
 }
 
 impl Returns {
@@ -45,10 +48,24 @@ impl Returns {
 
     pub fn note_deletion(&mut self, importer: usize, key: &ServiceKey) {
         self.deleted.insert((importer, key.clone()));
+        self.lately_deleted.insert((importer, key.clone()));
+    }
+
+    pub fn note_agreement(&mut self) {
+        self.lately_restarted.clear();
+        self.lately_deleted.clear();
+    }
+
+    /// An import that nothing remembers follows old reads through the past, where the route once ended.
+    pub fn may_replay(&self, importer: usize, key: &ServiceKey, route: &Route) -> bool {
+        self.lately_restarted.contains(&importer)
+            && self.lately_deleted.contains(&(importer, key.clone()))
+            && self.ended.contains(&(key.clone(), route.clone()))
     }
 
     /// The importer has a new process, or may have a new leader.
     pub fn note_restart(&mut self, importer: usize) {
+        self.lately_restarted.insert(importer);
         for deleted in self
             .deleted
             .extract_if(.., |(cluster, _)| *cluster == importer)
@@ -66,36 +83,24 @@ impl Returns {
         after: &Routes,
         is_exempt: impl Fn(&Route) -> bool,
     ) -> anyhow::Result<()> {
+        let has_ended = |route: &Route| {
+            let route = (key.clone(), route.clone());
+            self.ended.contains(&route) && !self.irregular.contains(&route)
+        };
         for (route, _) in after
             .iter()
             .filter(|(route, ready)| **ready && !before.contains_key(route))
         {
             let was_removed = self.removed.remove(&(importer, key.clone(), route.clone()));
             ensure!(
-                !was_removed || !self.has_ended(key, route) || is_exempt(route),
+                !was_removed || !has_ended(route) || is_exempt(route),
                 "{key} got {route:?} back"
             );
         }
-        Ok(())
-    }
-
-    pub fn note_removals(
-        &mut self,
-        importer: usize,
-        key: &ServiceKey,
-        before: &Routes,
-        after: &Routes,
-        is_exempt: impl Fn(&Route) -> bool,
-    ) {
-        for route in before.keys().filter(|route| !after.contains_key(route)) {
-            if self.has_ended(key, route) && !is_exempt(route) {
-                self.removed.insert((importer, key.clone(), route.clone()));
-            }
+        let gone = before.keys().filter(|route| !after.contains_key(route));
+        for route in gone.filter(|route| has_ended(route) && !is_exempt(route)) {
+            self.removed.insert((importer, key.clone(), route.clone()));
         }
-    }
-
-    fn has_ended(&self, key: &ServiceKey, route: &Route) -> bool {
-        let route = (key.clone(), route.clone());
-        self.ended.contains(&route) && !self.irregular.contains(&route)
+        Ok(())
     }
 }
