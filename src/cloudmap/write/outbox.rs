@@ -12,7 +12,7 @@ use crate::cloudmap::client::wire::{
 };
 use crate::cloudmap::client::{Error, ErrorKind};
 use crate::model::export::pending::{PendingWrites, State};
-use crate::model::format::{Instance, Write};
+use crate::model::format::{Content, Instance, Write};
 use crate::model::{Location, Priority};
 
 const CALLS_AT_ONCE: usize = 32;
@@ -148,6 +148,10 @@ impl<'a> Outbox<'a> {
             self.pending.answered(&write.id, State::Uncertain);
         } else {
             self.pending.failed(&write.id);
+        }
+        if error.kind == ErrorKind::Conflict && write.adds {
+            let keys = write.content.iter().flat_map(Content::keys);
+            (self.pending).blocked(&write.id, keys, Instant::now().into_std());
         }
         self.record_error(Lane::of(write), Some(write), error);
     }

@@ -45,7 +45,7 @@ pub(crate) struct PendingWrites {
     pending: BTreeMap<Arc<str>, Pending>,
     /// Ids whose operation never ended.
     abandoned: BTreeSet<Arc<str>>,
-    /// The endpoints of registrations that no read showed in time, and when that was found.
+    /// The endpoints of registrations that may yet land unawaited, and when that was found.
     given_up: BTreeMap<EndpointKey, Instant>,
 }
 
@@ -113,6 +113,19 @@ impl PendingWrites {
             && let Some(earlier) = failed.replaces
         {
             self.pending.insert(id.clone(), *earlier);
+        }
+    }
+
+    /// A registration was refused since an operation runs on its id. Unless that is a write of
+    /// ours, it may be an earlier leader's registration of the same endpoints.
+    pub(crate) fn blocked(
+        &mut self,
+        id: &str,
+        keys: impl Iterator<Item = EndpointKey>,
+        now: Instant,
+    ) {
+        if !self.pending.contains_key(id) {
+            self.given_up.extend(keys.map(|key| (key, now)));
         }
     }
 
@@ -246,5 +259,23 @@ impl PendingWrites {
             suspect: suspect(instance),
         };
         self.outcome(shown).map(own).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::target;
+
+    #[test]
+    fn an_endpoint_may_yet_land_if_an_operation_that_is_not_ours_blocks_its_id() {
+        let (mut writes, now) = (PendingWrites::default(), Instant::now());
+        let [ours, theirs] = [1, 2].map(|host| target(host, true).key());
+        writes.send(&"ours".into(), None, String::new(), now, now);
+        writes.blocked("ours", [ours].into_iter(), now);
+        writes.blocked("theirs", [theirs.clone()].into_iter(), now);
+        assert!(writes.given_up().eq([&theirs]));
+        writes.clear(&[], now + STUCK);
+        assert_eq!(writes.given_up().count(), 0);
     }
 }
