@@ -33,14 +33,15 @@ pub(crate) fn may_miss_a_late_write(
     cluster: &ClusterId,
     slice: &ImportedSlice,
 ) -> bool {
+    view.within_startup_lag()
+        && slice.stamp > 0
+        && max_stamp(view, cluster) == Some(slice.stamp)
+        && !shares_of(view, cluster).any(|share| share.has_shrunk)
+        && lacks_an_endpoint(view, cluster, slice)
+}
+
+fn lacks_an_endpoint(view: &View, cluster: &ClusterId, slice: &ImportedSlice) -> bool {
     let content = &slice.content;
-    if !view.within_startup_lag()
-        || slice.stamp == 0
-        || max_stamp(view, cluster) != Some(slice.stamp)
-        || shares_of(view, cluster).any(|share| share.has_shrunk)
-    {
-        return false;
-    }
     let mut ports_at: BTreeMap<IpAddr, Vec<u16>> = BTreeMap::new();
     for Target { endpoint, binding } in shares_of(view, cluster).flat_map(|share| &share.targets) {
         let ports = ports_at.entry(endpoint.address).or_default();
@@ -64,7 +65,7 @@ mod tests {
     use crate::model::{IpFamily, MAX_LAG};
 
     /// Of the cluster `a`, which has the hosts 1 and 2 at port 8080.
-    fn view(max_stamp: u64) -> View {
+    pub(super) fn view(max_stamp: u64) -> View {
         let (writer, spec) = (identity("a"), spec(1, &[("http", 80)]));
         let records = [1, 2].map(|host| record(&spec, 1, Some(target(host, true))));
         let now = Instant::now();

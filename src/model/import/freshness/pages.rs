@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::max_stamp;
+use super::{lacks_an_endpoint, max_stamp};
 use crate::api::marks;
 use crate::model::ClusterId;
 use crate::model::format::pages::Versions;
@@ -64,7 +64,15 @@ pub(crate) fn behind(
     let recorded = of_import(existing);
     let is_behind = |cluster: &&ClusterId| {
         let of_slices = || slices_of(existing, cluster).filter_map(|slice| slice.pages.as_ref());
-        let instances_lag = || of_slices().any(|old| max_stamp(view, cluster) < Some(old.newest()));
+        // A newer stamp does not show that every instance has landed.
+        let instances_lag = || {
+            slices_of(existing, cluster).any(|slice| {
+                slice.pages.as_ref().is_some_and(|old| {
+                    max_stamp(view, cluster) < Some(old.newest())
+                        || lacks_an_endpoint(view, cluster, slice)
+                })
+            })
+        };
         let reaches = |pages: &PagesOf| {
             if pages.written.is_none() {
                 // Instances that no beacon has gone back to may be a part of the service.
@@ -154,7 +162,7 @@ mod tests {
     use std::sync::Arc;
     use std::time::Instant;
 
-    use super::super::tests::slice;
+    use super::super::tests::{slice, view};
     use super::*;
     use crate::model::fixtures::identity;
 
@@ -201,6 +209,24 @@ mod tests {
                 waits,
                 "{recorded:?} {known}"
             );
+        }
+    }
+
+    #[test]
+    fn without_a_beacon_that_tells_newer_instances_must_have_every_endpoint_of_the_pages() {
+        for (hosts, waits) in [(&[1, 2][..], false), (&[1, 3], true)] {
+            let mut slice = slice(hosts, 8080, 9);
+            slice.pages = Versions::parse("9");
+            let existing = Existing {
+                slices: vec![Arc::new(slice)],
+                ..Existing::default()
+            };
+            let view = View {
+                pages_unknown: true,
+                ..view(10)
+            };
+            let behind = behind(&view, &existing, &[identity("a").cluster].into());
+            assert_eq!(!behind.is_empty(), waits, "{hosts:?}");
         }
     }
 
