@@ -87,7 +87,8 @@ fn instances(service: &Value) -> Result<Instances> {
 
 fn comparable_instance(attributes: &Attributes, stored: &Value) -> Result<Value> {
     let mut masked = json!({});
-    for (key, value) in attributes {
+    // A cluster that loses the race to create a service may take it for another's for a moment.
+    for (key, value) in attributes.iter().filter(|(key, _)| *key != "MCS_JOINED") {
         masked[key] = match key.as_str() {
             "K8S_CONTROLLER" => json!(value.split(' ').next()),
             "MCS_STAMP" | "MCS_CLAIMED" | "MCS_EPOCH" | "MCS_WRITTEN" => mask_millis(value),
