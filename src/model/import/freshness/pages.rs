@@ -165,6 +165,7 @@ mod tests {
     use super::super::tests::{slice, view};
     use super::*;
     use crate::model::fixtures::identity;
+    use crate::model::import::objects::{ImportObject, Manager};
 
     fn is_behind(recorded: Option<&str>, known: Option<(&str, bool)>, pages_unknown: bool) -> bool {
         let (cluster, now) = (identity("a").cluster, Instant::now());
@@ -227,6 +228,48 @@ mod tests {
             };
             let behind = behind(&view, &existing, &[identity("a").cluster].into());
             assert_eq!(!behind.is_empty(), waits, "{hosts:?}");
+        }
+    }
+
+    #[test]
+    fn the_import_keeps_the_version_that_deletes_a_slice_so_that_a_new_leader_waits_for_it() {
+        let at = |version: &str| View {
+            pages: vec![PagesOf {
+                cluster: identity("a").cluster,
+                known: Versions::parse(version).unwrap(),
+                written: Versions::parse(version),
+                changed: 0,
+                horizon: 1000,
+                is_final: false,
+            }],
+            ..view(0)
+        };
+        let with = |annotations, slices| Existing {
+            import: Some(Arc::new(ImportObject {
+                uid: "import".into(),
+                manager: Manager::Us,
+                deleting: false,
+                labels: Vec::new(),
+                annotations,
+                spec: serde_json::from_str(r#"{"type": "Headless", "ports": []}"#).unwrap(),
+                status: Default::default(),
+            })),
+            slices,
+            ..Existing::default()
+        };
+        let mut slice = slice(&[1], 8080, 5);
+        slice.pages = Versions::parse("5");
+        let (name, uid) = (slice.name.clone(), slice.uid.clone());
+        let before = with(Vec::new(), vec![Arc::new(slice)]);
+
+        let steps = record_versions(vec![Step::DeleteSlice { name, uid }], &at("9"), &before);
+        let [Step::PutImport { metadata, .. }, Step::DeleteSlice { .. }] = &steps[..] else {
+            panic!("{steps:?}");
+        };
+        let after = with(Vec::from_iter(metadata.annotations.clone()), Vec::new());
+        for (version, waits) in [("5", true), ("9", false)] {
+            let behind = behind(&at(version), &after, &BTreeSet::new());
+            assert_eq!(!behind.is_empty(), waits, "{version}");
         }
     }
 
