@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Like `cargo test --workspace`, but runs the suites side by side, since most of them mostly wait.
 # It ends with the tests that were skipped. Arguments go to every suite, except a first --quick, which
-# leaves out each test that asks the lab for a cluster, and gives each simulation one seed and a smaller size.
+# leaves out each test that asks the lab for a cluster, and gives each simulation one seed, one variant and a smaller size.
 #   TEST_SUITES    how many suites run at once
 #   TEST_THREADS   how many tests of one suite run at once
 set -euo pipefail

@@ -183,7 +183,7 @@ fn ten_clusters_rest_within_one_accounts_limits() {
             let keys = (0..6).map(|service| key(format!("n{n}"), format!("s{service}")));
             Peer::direct(&format!("c{n}"), &simulator, exports(keys, 1))
         };
-        let peers: Vec<_> = (0..10).map(start).collect();
+        let peers: Vec<_> = (0..seeds::size(10).max(3)).map(start).collect();
         in_sync(&peers).await;
         check_rest(&simulator, &peers).await;
         Ok(())
@@ -203,7 +203,7 @@ fn ten_clusters_that_all_list_after_a_change_of_leader_share_the_accounts_rate()
             let keys = (0..3).map(|service| key("shop", format!("c{n}-s{service}")));
             Peer::direct(&format!("c{n}"), &simulator, exports(keys, 1))
         };
-        let mut peers: Vec<_> = (0..10).map(start).collect();
+        let mut peers: Vec<_> = (0..seeds::size(10).max(3)).map(start).collect();
         in_sync(&peers).await;
         sleep(Duration::from_secs(180)).await;
 

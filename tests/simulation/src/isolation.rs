@@ -16,8 +16,8 @@ const BROKEN: u32 = 8;
 
 #[test]
 fn services_that_are_denied_or_fail_do_not_slow_the_operation_for_others() {
-    for effect in [Effect::AccessDenied, Effect::ServerError] {
-        for operation in ["RegisterInstance", "DeregisterInstance"] {
+    for effect in seeds::cases([Effect::AccessDenied, Effect::ServerError]) {
+        for operation in seeds::cases(["RegisterInstance", "DeregisterInstance"]) {
             seeds::paused(0, async {
                 let (simulator, web) = (Simulator::new(Config::default()), key("shop", "web"));
                 let broken = || (0..BROKEN).map(|n| key("shop", format!("broken-{n}")));

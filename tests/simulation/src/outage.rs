@@ -15,7 +15,7 @@ const OUTAGE_SECONDS: u64 = 4 * REMOVAL_TIMEOUT.as_secs();
 
 #[test]
 fn reads_that_fail_for_minutes_neither_empty_a_view_nor_make_one() {
-    for effect in [
+    for effect in seeds::cases([
         Effect::Throttle,
         Effect::ServerError,
         Effect::Outage,
@@ -23,7 +23,7 @@ fn reads_that_fail_for_minutes_neither_empty_a_view_nor_make_one() {
         Effect::Disconnect,
         Effect::Hang,
         Effect::EmptyReply,
-    ] {
+    ]) {
         seeds::paused(0, async {
             let simulator = Simulator::new(Config::default());
             let (web, hosts) = (key("shop", "web"), Hosts::from([1, 2]));

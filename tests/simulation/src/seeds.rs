@@ -58,6 +58,12 @@ pub fn size(full: u32) -> u32 {
     }
 }
 
+/// The variants of one story: all, or the first if `SMALL` is set.
+pub fn cases<T>(all: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    let count = env::var_os("SMALL").map_or(usize::MAX, |_| 1);
+    all.into_iter().take(count)
+}
+
 fn asked_for() -> Option<Range<u64>> {
     let text = env::var("SEEDS").ok().filter(|text| !text.is_empty())?;
     let seeds = match text.split_once("..") {
