@@ -70,6 +70,7 @@ impl ImportCaches {
             slices,
             per_cluster_services,
             per_cluster_slices,
+            ..Existing::default()
         }
     }
 }

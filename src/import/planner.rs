@@ -12,10 +12,10 @@ use super::services::DerivedServices;
 use super::traffic::TrafficState;
 use crate::api::ServiceType;
 use crate::cluster::ExportState;
-use crate::model::import::freshness::pages::record_versions;
+use crate::model::import::freshness::pages::{record_versions, recorded};
 use crate::model::import::goal::{Goal, ImportInputs, Policy, awaited_pages, goal, is_behind};
 use crate::model::import::lifecycle::{self, READ_CHECK_INTERVAL, Unexported, WindDown, only_ours};
-use crate::model::import::objects::{Existing, Manager};
+use crate::model::import::objects::{Existing, Manager, Recorded};
 use crate::model::import::optional_fields::without_foreign_values;
 use crate::model::import::plan::{
     DesiredImport, PlanContext, Step, plan, remove_all, remove_endpoints,
@@ -24,7 +24,7 @@ use crate::model::import::steer::Viewpoint;
 use crate::model::integrations::service_metadata::MetadataRules;
 use crate::model::policy::Preference;
 use crate::model::view::View;
-use crate::model::{IpFamily, KeyFilter, ServiceKey};
+use crate::model::{ClusterId, IpFamily, KeyFilter, ServiceKey};
 use crate::worker::Context;
 
 /// A first read that keeps failing causes no reconcile, so it is checked on this often.
@@ -65,6 +65,8 @@ pub(crate) struct Planner {
     pub traffic: TrafficState,
     /// Since when no cluster has exported a service that still has an import.
     unexported_since: Mutex<BTreeMap<ServiceKey, Instant>>,
+    /// What imports have recorded, until reads reach it. It outlasts their deletion, and their namespace's.
+    awaited: Mutex<BTreeMap<ServiceKey, Recorded>>,
     /// Exported services whose ServiceImport belongs to another controller.
     foreign: Mutex<BTreeSet<ServiceKey>>,
     /// Every import from one origin has the same message, so it is logged for one.
@@ -83,6 +85,7 @@ impl Planner {
             services,
             traffic: TrafficState::default(),
             unexported_since: Mutex::default(),
+            awaited: Mutex::default(),
             foreign: Mutex::default(),
             logged_frozen: Mutex::default(),
         }
@@ -116,10 +119,14 @@ impl Planner {
             .take_if(|import| import.manager == Manager::Other)
             .is_some();
 
+        existing.remembered = self.awaited.lock().remove(key).unwrap_or_default();
         let view = cloud_map.view_or_request(key);
         let export = match self.context.export_state(key) {
             ExportState::Valid(export) => Some(export),
-            ExportState::Unknown => return Decision::of(Vec::new(), Some(READ_CHECK_INTERVAL)),
+            ExportState::Unknown => {
+                self.remember(key, &existing, |_| true);
+                return Decision::of(Vec::new(), Some(READ_CHECK_INTERVAL));
+            }
             _ => None,
         };
         let (place, own) = (cloud_map.origin(key), cloud_map.own_sources());
@@ -139,6 +146,10 @@ impl Planner {
         {
             warn!(service = %key, "{why}");
         }
+        let awaited = awaited_pages(&inputs, &existing);
+        self.remember(key, &existing, |cluster| {
+            view.is_none() || awaited.contains(cluster)
+        });
         let read_check = if view.is_none() {
             Some(FIRST_READ_CHECK_INTERVAL)
         } else if is_behind(&inputs, &existing) {
@@ -146,7 +157,7 @@ impl Planner {
             Some(READ_CHECK_INTERVAL * 2)
         } else {
             // Pages that catch up without a change cause no reconcile.
-            (!awaited_pages(&inputs, &existing).is_empty()).then_some(READ_CHECK_INTERVAL * 2)
+            (!awaited.is_empty()).then_some(READ_CHECK_INTERVAL * 2)
         };
 
         let policy = Policy {
@@ -191,6 +202,19 @@ impl Planner {
             decision.steps = record_versions(decision.steps, view, &existing);
         }
         decision
+    }
+
+    fn remember(
+        &self,
+        key: &ServiceKey,
+        existing: &Existing,
+        is_awaited: impl Fn(&ClusterId) -> bool,
+    ) {
+        let mut recorded = recorded(existing);
+        recorded.retain(|(cluster, _)| is_awaited(cluster));
+        if !recorded.is_empty() {
+            self.awaited.lock().insert(key.clone(), recorded);
+        }
     }
 
     fn plan_import(

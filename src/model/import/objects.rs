@@ -1,5 +1,6 @@
 //! Compact projections of the objects that make up an import.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -130,7 +131,12 @@ pub(crate) struct Existing {
     pub slices: Vec<Arc<ImportedSlice>>,
     pub per_cluster_services: Vec<Arc<DerivedService>>,
     pub per_cluster_slices: Vec<Arc<ImportedSlice>>,
+    /// What they recorded at an earlier look, in case somebody has deleted them since.
+    pub remembered: Recorded,
 }
+
+/// The versions of pages that an import's objects record.
+pub(crate) type Recorded = BTreeSet<(ClusterId, Versions)>;
 
 impl Existing {
     pub(crate) fn is_empty(&self) -> bool {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 /// Each version holds from its key on, and the first key is the spec's. 0 stands for unknown.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Versions(Vec<(Option<IpAddr>, u64)>);
 
 impl Versions {

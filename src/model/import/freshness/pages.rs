@@ -7,7 +7,7 @@ use super::{lacks_an_endpoint, max_stamp};
 use crate::api::marks;
 use crate::model::ClusterId;
 use crate::model::format::pages::Versions;
-use crate::model::import::objects::{Existing, ImportMetadata, ImportedSlice};
+use crate::model::import::objects::{Existing, ImportMetadata, ImportedSlice, Recorded};
 use crate::model::import::plan::Step;
 use crate::model::view::{PagesOf, View};
 
@@ -55,15 +55,26 @@ fn of_import(existing: &Existing) -> BTreeMap<ClusterId, Versions> {
     text.split(' ').filter_map(parse).collect()
 }
 
+/// Every version that the import's objects record, or are remembered to.
+pub(crate) fn recorded(existing: &Existing) -> Recorded {
+    let slices = existing.all_slices();
+    let of_slices =
+        slices.filter_map(|slice| slice.content.cluster.clone().zip(slice.pages.clone()));
+    let remembered = existing.remembered.iter().cloned();
+    of_slices
+        .chain(of_import(existing))
+        .chain(remembered)
+        .collect()
+}
+
 /// The clusters of which `view` may be older than the import. `listed` are those that it has.
 pub(crate) fn behind(
     view: &View,
     existing: &Existing,
     listed: &BTreeSet<ClusterId>,
 ) -> BTreeSet<ClusterId> {
-    let recorded = of_import(existing);
+    let recorded = recorded(existing);
     let is_behind = |cluster: &&ClusterId| {
-        let of_slices = || slices_of(existing, cluster).filter_map(|slice| slice.pages.as_ref());
         // A newer stamp does not show that every instance has landed.
         let instances_lag = || {
             slices_of(existing, cluster).any(|slice| {
@@ -76,13 +87,15 @@ pub(crate) fn behind(
         let reaches = |pages: &PagesOf| {
             if pages.written.is_none() {
                 // Instances that no beacon has gone back to may be a part of the service.
-                return of_slices().next().is_none();
+                return slices_of(existing, cluster).all(|slice| slice.pages.is_none());
             }
             let reaches = |old: &Versions| pages.known.reaches(old, pages.horizon);
             let mut of_instances =
                 slices_of(existing, cluster).filter(|slice| slice.pages.is_none());
             (pages.known.of_spec() > 0 || !listed.contains(cluster))
-                && of_slices().chain(recorded.get(cluster)).all(reaches)
+                && recorded
+                    .iter()
+                    .all(|(of, old)| of != *cluster || reaches(old))
                 && of_instances.all(|slice| reaches(&Versions::of(slice.stamp.max(1))))
         };
         let all = pages_of(view, cluster);
@@ -94,7 +107,7 @@ pub(crate) fn behind(
     };
     listed
         .iter()
-        .chain(recorded.keys())
+        .chain(recorded.iter().map(|(cluster, _)| cluster))
         .filter(is_behind)
         .cloned()
         .collect()
@@ -167,6 +180,20 @@ mod tests {
     use crate::model::fixtures::identity;
     use crate::model::import::objects::{ImportObject, Manager};
 
+    fn at(version: &str) -> View {
+        View {
+            pages: vec![PagesOf {
+                cluster: identity("a").cluster,
+                known: Versions::parse(version).unwrap(),
+                written: Versions::parse(version),
+                changed: 0,
+                horizon: 1000,
+                is_final: false,
+            }],
+            ..view(0)
+        }
+    }
+
     fn is_behind(recorded: Option<&str>, known: Option<(&str, bool)>, pages_unknown: bool) -> bool {
         let (cluster, now) = (identity("a").cluster, Instant::now());
         let mut slice = slice(&[1], 8080, 9);
@@ -233,17 +260,6 @@ mod tests {
 
     #[test]
     fn the_import_keeps_the_version_that_deletes_a_slice_so_that_a_new_leader_waits_for_it() {
-        let at = |version: &str| View {
-            pages: vec![PagesOf {
-                cluster: identity("a").cluster,
-                known: Versions::parse(version).unwrap(),
-                written: Versions::parse(version),
-                changed: 0,
-                horizon: 1000,
-                is_final: false,
-            }],
-            ..view(0)
-        };
         let with = |annotations, slices| Existing {
             import: Some(Arc::new(ImportObject {
                 uid: "import".into(),
@@ -267,6 +283,24 @@ mod tests {
             panic!("{steps:?}");
         };
         let after = with(Vec::from_iter(metadata.annotations.clone()), Vec::new());
+        for (version, waits) in [("5", true), ("9", false)] {
+            let behind = behind(&at(version), &after, &BTreeSet::new());
+            assert_eq!(!behind.is_empty(), waits, "{version}");
+        }
+    }
+
+    #[test]
+    fn the_versions_of_a_deleted_import_are_still_awaited() {
+        let mut slice = slice(&[1], 8080, 9);
+        slice.pages = Versions::parse("9");
+        let before = Existing {
+            slices: vec![Arc::new(slice)],
+            ..Existing::default()
+        };
+        let after = Existing {
+            remembered: recorded(&before),
+            ..Existing::default()
+        };
         for (version, waits) in [("5", true), ("9", false)] {
             let behind = behind(&at(version), &after, &BTreeSet::new());
             assert_eq!(!behind.is_empty(), waits, "{version}");

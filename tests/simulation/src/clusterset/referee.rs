@@ -23,8 +23,8 @@ use crate::peer::{CLUSTERSET, key};
 const CATCHING_UP: Duration = Duration::from_secs(30);
 /// How much longer a beacon can seem to stand still than it does.
 const LONGEST_LAG: Duration = Duration::from_secs(35);
-/// From a start until the process has listed its imports.
-const LISTING: Duration = Duration::from_secs(5);
+/// A leader that has not renewed its Lease for this long may begin a new term.
+const LAPSE: Duration = Duration::from_secs(8);
 const MOST_RETRIES_A_SECOND: usize = 10;
 
 pub struct Referee {
@@ -60,10 +60,10 @@ struct Excuses {
     headless: BTreeSet<ServiceKey>,
     /// Clusters that were drained or silent. Their endpoints may be not ready, but not missing.
     sidelined: BTreeSet<&'static str>,
-    /// Those that were silent. Nobody waits for their pages, so a restart may show older ones or none.
+    /// Those that were silent. If their pages were lost too, a restart shows older ones or none.
     silent: BTreeSet<&'static str>,
     lost_pages: BTreeSet<&'static str>,
-    /// Clusters that have written instances, or whose watches were late.
+    /// Clusters that may themselves publish something older: their watches were late, or their id is shared.
     may_go_back: BTreeSet<&'static str>,
 }
 
@@ -76,8 +76,8 @@ struct Record {
     ended_unseen: BTreeSet<ServiceKey>,
     name: &'static str,
     starts: usize,
-    started: Instant,
-    is_leader_elected: bool,
+    /// The Lease's holder, and when it last renewed.
+    lease: (Value, Instant),
     beacon: Vec<String>,
     beacon_moved: Instant,
 }
@@ -88,8 +88,7 @@ impl Record {
         Self {
             name: cluster.id,
             starts: 0,
-            started: now,
-            is_leader_elected: cluster.replicas() > 1,
+            lease: (Value::Null, now),
             changes_seen: 0,
             makers: BTreeMap::new(),
             slices: BTreeMap::new(),
@@ -157,7 +156,7 @@ impl Referee {
         for (cluster, record) in world.clusters.iter().zip(&mut self.clusters) {
             let late = record.watches_late_until > Instant::now();
             record.ended_unseen.retain(|_| late);
-            if late || !cluster.is_packed() || cluster.is_duplicate() {
+            if late || cluster.is_duplicate() {
                 excuses.may_go_back.insert(cluster.id);
             }
             for key in &world.keys {
@@ -234,8 +233,7 @@ impl Referee {
             }
             if std::mem::replace(&mut self.clusters[index].starts, cluster.starts) != cluster.starts
             {
-                self.returns.note_restart(index);
-                self.clusters[index].started = self.last_judged;
+                self.returns.note_restart(index, self.last_judged);
             }
             let objects = cluster.api.objects();
             let seen = &mut self.clusters[index].changes_seen;
@@ -317,11 +315,13 @@ impl Referee {
             && (change.author != Author::Controller
                 || name.kind == Kind::ServiceImport && change.after.is_none())
         {
-            self.returns.note_deletion(cluster, key);
-            // A replica can take over, or a term begin anew, without any start. And a process
-            // that has just started has never seen the import.
-            if record.is_leader_elected || change.at < record.started + LISTING {
-                self.returns.note_restart(cluster);
+            self.returns.note_deletion(cluster, key, change.at);
+        }
+        if name.kind == Kind::Lease {
+            let now = (object["spec"]["holderIdentity"].clone(), change.at);
+            let (holder, renewed) = std::mem::replace(&mut record.lease, now);
+            if holder != record.lease.0 || renewed + LAPSE < change.at {
+                self.returns.note_restart(cluster, change.at);
             }
         }
         if change.author != Author::Controller || name.kind == Kind::Lease {
@@ -332,18 +332,17 @@ impl Referee {
         match shown {
             Some((key, before, after)) => {
                 let (excuses, record) = (&self.excuses, &self.clusters[cluster]);
-                let is_exempt = |route: &Route| {
-                    route.cluster == record.name
-                        || record.watches_late_until > change.at
-                        || excuses.damaged.contains(&key)
-                        || excuses.may_go_back.contains(&*route.cluster)
-                        || excuses.silent.contains(&*route.cluster)
+                // A deregistration has no version, so instances promise nothing.
+                let is_paged = object["metadata"]["annotations"][marks::PAGES].is_string();
+                let is_promised = |route: &Route| {
+                    is_paged
+                        && route.cluster != record.name
+                        && record.watches_late_until <= change.at
+                        && !excuses.damaged.contains(&key)
+                        && !excuses.may_go_back.contains(&*route.cluster)
                 };
-                // A packed cluster writes instances too for old peers, and those have no versions.
-                if object["metadata"]["annotations"][marks::PAGES].is_string() {
-                    self.returns
-                        .judge(cluster, &key, &before, &after, is_exempt)?;
-                }
+                self.returns
+                    .judge(cluster, &key, &before, &after, is_promised)?;
                 self.judge_import(cluster, &key, change, &before, &after)
             }
             None => Ok(()),

@@ -1,11 +1,16 @@
 //! With pages, an endpoint that an import has lost for good does not come back, however old reads are.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::ensure;
 use cloudmap_mcs::testing::ServiceKey;
+use tokio::time::Instant;
 
 use super::routes::{Route, Routes};
+
+/// From a start until the leader has looked at its imports.
+const LISTING: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Returns {
@@ -16,11 +21,13 @@ pub struct Returns {
     irregular: BTreeSet<(ServiceKey, Route)>,
     /// The ended routes that each importer has removed.
     removed: BTreeSet<(usize, ServiceKey, Route)>,
-    /// Imports that were deleted, and took their versions along. Only the process remembers them.
-    deleted: BTreeSet<(usize, ServiceKey)>,
-    /// Since the clusters last agreed: the importers that restarted, and the imports that were deleted.
-    lately_restarted: BTreeSet<usize>,
-    lately_deleted: BTreeSet<(usize, ServiceKey)>,
+    /// Imports that were deleted, and took their versions along. Only the leader remembers them.
+    deleted: BTreeMap<(usize, ServiceKey), Instant>,
+    /// Those that nothing remembers, since the clusters last agreed.
+    forgotten: BTreeSet<(usize, ServiceKey)>,
+    agreed: Option<Instant>,
+    /// When each importer's leader has seen its imports.
+    listed: BTreeMap<usize, Instant>,
 }
 
 impl Returns {
@@ -46,42 +53,48 @@ impl Returns {
             .retain(|(_, _, route)| !is_exempt(&route.cluster));
     }
 
-    pub fn note_deletion(&mut self, importer: usize, key: &ServiceKey) {
-        self.deleted.insert((importer, key.clone()));
-        self.lately_deleted.insert((importer, key.clone()));
+    pub fn note_deletion(&mut self, importer: usize, key: &ServiceKey, at: Instant) {
+        self.deleted.insert((importer, key.clone()), at);
+        if self.listed.get(&importer).is_none_or(|listed| at < *listed) {
+            self.forget_deleted(importer);
+        }
+    }
+
+    /// The importer has a new process, or a new leader.
+    pub fn note_restart(&mut self, importer: usize, at: Instant) {
+        self.listed.insert(importer, at + LISTING);
+        self.forget_deleted(importer);
+    }
+
+    fn forget_deleted(&mut self, importer: usize) {
+        for (import, at) in self.deleted.extract_if(.., |(of, _), _| *of == importer) {
+            self.removed
+                .retain(|(of, key, _)| (*of, key) != (importer, &import.1));
+            if Some(at) > self.agreed {
+                self.forgotten.insert(import);
+            }
+        }
     }
 
     pub fn note_agreement(&mut self) {
-        self.lately_restarted.clear();
-        self.lately_deleted.clear();
+        self.forgotten.clear();
+        self.agreed = Some(Instant::now());
     }
 
     /// An import that nothing remembers follows old reads through the past, where the route once ended.
     pub fn may_replay(&self, importer: usize, key: &ServiceKey, route: &Route) -> bool {
-        self.lately_restarted.contains(&importer)
-            && self.lately_deleted.contains(&(importer, key.clone()))
+        self.forgotten.contains(&(importer, key.clone()))
             && self.ended.contains(&(key.clone(), route.clone()))
     }
 
-    /// The importer has a new process, or may have a new leader.
-    pub fn note_restart(&mut self, importer: usize) {
-        self.lately_restarted.insert(importer);
-        for deleted in self
-            .deleted
-            .extract_if(.., |(cluster, _)| *cluster == importer)
-        {
-            self.removed
-                .retain(|(cluster, key, _)| (*cluster, key) != (deleted.0, &deleted.1));
-        }
-    }
-
+    /// `is_promised` says of a route that this write has it, or lacks it, by the word of pages.
     pub fn judge(
         &mut self,
         importer: usize,
         key: &ServiceKey,
         before: &Routes,
         after: &Routes,
-        is_exempt: impl Fn(&Route) -> bool,
+        is_promised: impl Fn(&Route) -> bool,
     ) -> anyhow::Result<()> {
         let has_ended = |route: &Route| {
             let route = (key.clone(), route.clone());
@@ -93,12 +106,12 @@ impl Returns {
         {
             let was_removed = self.removed.remove(&(importer, key.clone(), route.clone()));
             ensure!(
-                !was_removed || !has_ended(route) || is_exempt(route),
+                !was_removed || !has_ended(route) || !is_promised(route),
                 "{key} got {route:?} back"
             );
         }
         let gone = before.keys().filter(|route| !after.contains_key(route));
-        for route in gone.filter(|route| has_ended(route) && !is_exempt(route)) {
+        for route in gone.filter(|route| has_ended(route) && is_promised(route)) {
             self.removed.insert((importer, key.clone(), route.clone()));
         }
         Ok(())
