@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use cloudmap_sim::{Config, Simulator};
+use cloudmap_sim::{Config, Effect, Fault, Simulator};
 use fastrand::Rng;
 use k8s_openapi::jiff::SignedDuration;
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
-use crate::peer::{key, until};
+use crate::peer::{CLUSTERSET, key, until};
 use crate::seeds;
 
 const STEP: Duration = Duration::from_secs(1);
@@ -107,6 +107,37 @@ fn orphans_are_found_in_services_of_others_even_when_their_namespace_is_gone() {
         east.start(0, SignedDuration::ZERO);
         assert!(until(60, STEP, || instances() == [0, 1]).await.is_some());
         assert_ecs_was_never_read(&simulator);
+    });
+}
+
+#[test]
+fn a_leader_that_missed_the_record_and_could_not_search_hands_the_search_on() {
+    seeds::paused(0, async {
+        let simulator = account(0, 0, 0);
+        let (admin, feed) = (simulator.admin(), "cloudmap-mcs.internal");
+        admin.put_instance("shop", "joined", "task", TASK);
+        let instances = || admin.instances("shop", "joined").len();
+        let mut east = start("east", &simulator);
+        east.export(&key("shop", "joined"));
+        assert!(until(60, STEP, || instances() == 2).await.is_some());
+        sleep(Duration::from_secs(60)).await;
+
+        east.stop(0, true);
+        east.delete_namespace("shop");
+        east.create_namespace("shop");
+        // As an old read would show it.
+        let (id, mut beacon) = admin.instances(feed, CLUSTERSET).pop_first().unwrap();
+        assert!(beacon.remove("MCS_JOINED").is_some());
+        admin.put_instance(feed, CLUSTERSET, &id, beacon);
+        let outage = simulator.inject(Fault::new(Effect::ServerError).service("joined"));
+        east.start(0, SignedDuration::ZERO);
+        sleep(Duration::from_secs(30)).await;
+
+        east.stop(0, true);
+        simulator.clear_fault(outage);
+        east.delete_namespace("shop");
+        east.start(0, SignedDuration::ZERO);
+        assert!(until(120, STEP, || instances() == 1).await.is_some());
     });
 }
 
