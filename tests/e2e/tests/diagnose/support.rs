@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use cloudmap_sim::{Attributes, Permissions, ServiceSpec};
+use mcs_e2e::records::{attributes, aws_controller_record};
 use mcs_lab::api::{elements, text};
 use mcs_lab::tools::repository;
 use mcs_lab::{CLUSTERSET, Cluster, Kind, Lab, Launch, Output};
@@ -78,31 +79,11 @@ pub fn entry<'a>(array: &'a Value, field: &str, value: &str) -> Result<&'a Value
     found.with_context(|| format!("nothing has the {field} {value} in {array}"))
 }
 
-fn attributes(pairs: &[(&str, &str)]) -> Attributes {
-    pairs
-        .iter()
-        .map(|(key, value)| (key.to_string(), value.to_string()))
-        .collect()
-}
-
 /// A ready pod at the port `http`, as the AWS controller writes it.
 pub fn plain_record(cluster: &str, address: &str) -> Attributes {
-    attributes(&[
-        ("AWS_INSTANCE_IPV4", address),
-        ("AWS_INSTANCE_PORT", "8080"),
-        ("CLUSTER_ID", cluster),
-        ("CLUSTERSET_ID", CLUSTERSET),
-        ("ENDPOINT_PORT_NAME", "http"),
-        ("ENDPOINT_PROTOCOL", "TCP"),
-        ("NODENAME", "node"),
-        ("READY", "true"),
-        ("SERVICE_EXPORT_CREATION_TIMESTAMP", "1000"),
-        ("SERVICE_PORT", "80"),
-        ("SERVICE_PORT_NAME", "http"),
-        ("SERVICE_PROTOCOL", "TCP"),
-        ("SERVICE_TARGET_PORT", "8080"),
-        ("SERVICE_TYPE", "ClusterSetIP"),
-    ])
+    let mut record = aws_controller_record(cluster, address, 1000);
+    record.insert("NODENAME".into(), "node".into());
+    record
 }
 
 /// The same as cloudmap-mcs writes it, in a cluster with the UID `uid-of-<id>`.

@@ -3,9 +3,10 @@
 
 use anyhow::Result;
 use futures::future::try_join_all;
+use mcs_e2e::records::aws_controller_record;
 use mcs_e2e::rest::await_rest;
 use mcs_lab::api::{name_of, text};
-use mcs_lab::{CLUSTERSET, Cluster, Controller, Kind, Lab, Launch};
+use mcs_lab::{Cluster, Controller, Kind, Lab, Launch};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
@@ -82,21 +83,7 @@ pub async fn play(lab: &Lab, controllers: &[Controller]) -> Result<()> {
 }
 
 pub fn put_aws_controller_record(lab: &Lab, service: &str, cluster: &str, address: &str) {
-    let attributes = [
-        ("AWS_INSTANCE_IPV4", address),
-        ("AWS_INSTANCE_PORT", "8080"),
-        ("CLUSTER_ID", cluster),
-        ("CLUSTERSET_ID", CLUSTERSET),
-        ("ENDPOINT_PORT_NAME", "http"),
-        ("ENDPOINT_PROTOCOL", "TCP"),
-        ("READY", "true"),
-        ("SERVICE_EXPORT_CREATION_TIMESTAMP", "1700000000000"),
-        ("SERVICE_PORT", "80"),
-        ("SERVICE_PORT_NAME", "http"),
-        ("SERVICE_PROTOCOL", "TCP"),
-        ("SERVICE_TARGET_PORT", "8080"),
-        ("SERVICE_TYPE", "ClusterSetIP"),
-    ];
+    let attributes = aws_controller_record(cluster, address, 1_700_000_000_000);
     let admin = lab.cloud_map.admin();
     admin.put_instance(NAMESPACE, service, address, attributes);
 }

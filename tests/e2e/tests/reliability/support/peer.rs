@@ -1,6 +1,7 @@
 //! The records of a cluster that the test plays itself, for what no real controller would write.
 
 use cloudmap_sim::Attributes;
+use mcs_e2e::records::{attributes, aws_controller_record};
 use mcs_lab::CLUSTERSET;
 
 pub struct Peer {
@@ -19,26 +20,7 @@ impl Peer {
 
     /// A ready endpoint of the port `http`, with the AWS controller's attributes alone.
     pub fn plain_record(&self, address: &str) -> Attributes {
-        let family = if address.contains(':') {
-            "AWS_INSTANCE_IPV6"
-        } else {
-            "AWS_INSTANCE_IPV4"
-        };
-        attributes([
-            (family, address),
-            ("AWS_INSTANCE_PORT", "8080"),
-            ("CLUSTER_ID", self.id),
-            ("CLUSTERSET_ID", CLUSTERSET),
-            ("ENDPOINT_PORT_NAME", "http"),
-            ("ENDPOINT_PROTOCOL", "TCP"),
-            ("READY", "true"),
-            ("SERVICE_EXPORT_CREATION_TIMESTAMP", &self.clock.to_string()),
-            ("SERVICE_PORT", "80"),
-            ("SERVICE_PORT_NAME", "http"),
-            ("SERVICE_PROTOCOL", "TCP"),
-            ("SERVICE_TARGET_PORT", "8080"),
-            ("SERVICE_TYPE", "ClusterSetIP"),
-        ])
+        aws_controller_record(self.id, address, self.clock)
     }
 
     /// The same endpoint as this release writes it.
@@ -50,7 +32,7 @@ impl Peer {
             "ipFamilies": ["IPv4"],
         });
         let mut record = self.plain_record(address);
-        record.extend(attributes([
+        record.extend(attributes(&[
             ("MCS_SPEC", &format!("1;{};1;{spec}", self.uid())),
             ("MCS_STAMP", &self.clock.to_string()),
         ]));
@@ -58,7 +40,7 @@ impl Peer {
     }
 
     pub fn beacon(&self, heartbeat: u64) -> Attributes {
-        attributes([
+        attributes(&[
             ("MCS_BEACON", "1"),
             ("CLUSTER_ID", self.id),
             ("MCS_CLUSTERSET_ID", CLUSTERSET),
@@ -75,10 +57,4 @@ impl Peer {
     pub fn uid(&self) -> String {
         format!("uid-of-{}", self.id)
     }
-}
-
-fn attributes<const COUNT: usize>(pairs: [(&str, &str); COUNT]) -> Attributes {
-    pairs
-        .map(|(key, value)| (key.to_owned(), value.to_owned()))
-        .into()
 }
