@@ -55,7 +55,7 @@ cloudMap:
 
 ## Controller
 
-# `--mode`: `both`, `export` or `import`. RBAC covers only the chosen side.
+# `--mode`: `both`, `export` or `import`. RBAC covers only that side, and `import` never writes to Cloud Map.
 mode: both
 # `--namespace-selector`: serve only the namespaces that match, as `team in (shop,pay)`.
 namespaceSelector: ""
@@ -70,7 +70,7 @@ importMetadata:
   deny: []
 # `--zone-id`: what zone names mean in this account, as `{us-west-2a: usw2-az1}`.
 zoneIds: {}
-# `--change-feed`: false polls every service instead.
+# `--change-feed`: false polls every service instead, and writes no beacon.
 changeFeed: true
 # `--poll-interval`: how often a service is read while polling.
 pollInterval: 6s
@@ -96,11 +96,11 @@ leaderElection:
   # `--leader-election-namespace`: where the Lease is, if not in the release's namespace. The AWS controller's is in `cloud-map-mcs-system`.
   namespace: ""
 kubeApi:
-  # `--kube-api-qps`: requests a second to the API server.
+  # `--kube-api-qps`: requests a second to the API server, Lease renewals aside.
   qps: 100
   # `--kube-api-burst`: requests at once after a quiet time.
   burst: 200
-  # `--kube-api-timeout`: the deadline of one request.
+  # `--kube-api-timeout`: the deadline of a request other than a list or watch.
   timeout: 10s
   # `--kube-api-list-timeout`: the deadline of one page of a list.
   listTimeout: 60s

@@ -100,23 +100,23 @@ fn the_crds_folder_holds_what_the_binary_prints() -> Result<()> {
     Ok(())
 }
 
+/// The controller's own flags are listed with their chart values, which the suite `install` checks.
 #[test]
-fn the_manual_lists_every_flag_and_rate() -> Result<()> {
+fn the_manual_lists_every_subcommands_flags_and_every_rate() -> Result<()> {
     let command = Cli::command();
-    let mut headings = Vec::new();
-    for flag in shown(&command) {
-        if !headings.contains(&flag.get_help_heading()) {
-            headings.push(flag.get_help_heading());
-        }
-    }
-    let mut tables = String::new();
-    for heading in headings {
-        let flags = shown(&command).filter(|flag| flag.get_help_heading() == heading);
-        tables += &flag_table(heading.unwrap_or("General"), flags);
-    }
+    let has =
+        |command: &Command, flag: &Arg| shown(command).any(|other| other.get_id() == flag.get_id());
+    let tools: Vec<_> = ["status", "doctor", "prune"]
+        .iter()
+        .map(|name| command.find_subcommand(name).context("no such subcommand"))
+        .collect::<Result<_>>()?;
+    let is_common = |flag: &Arg| tools.iter().all(|tool| has(tool, flag));
+
+    let common = shown(tools[0]).filter(|flag| is_common(flag) && !has(&command, flag));
+    let mut tables = flag_table("`status`, `doctor` and `prune`", common);
     for subcommand in command.get_subcommands() {
-        let shared = |flag: &Arg| shown(&command).any(|other| other.get_id() == flag.get_id());
-        let mut own = shown(subcommand).filter(|flag| !shared(flag)).peekable();
+        let own = shown(subcommand).filter(|flag| !is_common(flag) && !has(&command, flag));
+        let mut own = own.peekable();
         if own.peek().is_some() {
             tables += &flag_table(&code([subcommand.get_name()]), own);
         }
