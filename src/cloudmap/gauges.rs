@@ -1,25 +1,26 @@
 //! The metrics that describe a state rather than count events.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::client::Operation;
 use super::write::{Publisher, WriteContext};
 use crate::model::Layout;
+use crate::tasks::pause_after_pass;
 
 /// Runs until dropped.
 pub(crate) async fn keep_current(context: &WriteContext, publisher: &Publisher) {
     loop {
-        update(context);
+        let services = update(context);
         context.feed.update_gauges();
         let pending = &context.access.gateway.metrics().pending_writes;
         pending.set(publisher.pending_writes() as i64);
-        sleep(Duration::from_secs(1)).await;
+        sleep(pause_after_pass(services)).await;
     }
 }
 
+/// Returns the number of services.
 fn update(
     WriteContext {
         access,
@@ -28,7 +29,7 @@ fn update(
         feed,
         ..
     }: &WriteContext,
-) {
+) -> usize {
     let metrics = access.gateway.metrics();
     for operation in Operation::ALL {
         let limit = metrics
@@ -64,4 +65,5 @@ fn update(
     metrics
         .cloud_map_largest_service_instances
         .set(largest.unwrap_or(0) as i64);
+    services.len()
 }

@@ -311,6 +311,10 @@ impl<T: Projection> Store<T> {
         all.collect()
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.state.lock().index.len()
+    }
+
     /// The services that have objects, in one namespace or in all.
     pub(crate) fn keys(&self, namespace: Option<&str>) -> Vec<ServiceKey> {
         let state = self.state.lock();

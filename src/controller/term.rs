@@ -102,9 +102,10 @@ impl Term {
     }
 
     fn is_synced(&self) -> bool {
-        self.context.cloud_map.has_read_all()
-            && self.exporter.iter().all(|worker| worker.is_idle())
+        // The last goes through every service.
+        self.exporter.iter().all(|worker| worker.is_idle())
             && self.importer.iter().all(|worker| worker.is_idle())
+            && self.context.cloud_map.has_read_all()
     }
 
     async fn time_first_sync(&self) {

@@ -69,7 +69,7 @@ impl<K: Ord + Clone, const LANES: usize> Queue<K, LANES> {
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.depth() == 0 && self.state.lock().running.is_empty()
+        self.state.lock().running.is_empty() && self.depth() == 0
     }
 
     /// Works off one lane until dropped. `admit` is awaited before a key is chosen, so that the

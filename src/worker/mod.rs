@@ -97,7 +97,11 @@ impl<R: Reconciler> Worker<R> {
             let worker = self.clone();
             async move { worker.reconciler.reconcile(&key).await }
         };
-        let update_gauges = || self.reconciler.update_gauges(self.queue.rejected());
+        let update_gauges = || {
+            self.reconciler.update_gauges(self.queue.rejected());
+            let caches = &self.reconciler.context().local.caches;
+            (caches.import.imports.count()).max(caches.export.exports.count())
+        };
         let span = info_span!("worker", controller = R::NAME);
         self.queue
             .run(reconcile, update_gauges)

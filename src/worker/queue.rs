@@ -11,7 +11,7 @@ use tracing::{Instrument, debug, info_span, warn};
 
 use crate::cluster::Failure;
 use crate::model::ServiceKey;
-use crate::tasks::{Backoff, Queue};
+use crate::tasks::{Backoff, Queue, pause_after_pass};
 use crate::telemetry::Metrics;
 
 /// Changes to services that carry traffic never wait behind new services, nor behind failing ones.
@@ -72,11 +72,12 @@ impl WorkQueue {
         rejected.map(|(key, _)| key.clone()).collect()
     }
 
-    /// Runs until dropped. `reconcile` returns when to requeue. `update_gauges` is not called at rest.
+    /// Runs until dropped. `reconcile` returns when to requeue. `update_gauges` returns how many
+    /// objects it went through, and is not called at rest.
     pub(crate) async fn run<Reconcile>(
         self: &Arc<Self>,
         reconcile: impl Fn(ServiceKey) -> Reconcile,
-        mut update_gauges: impl FnMut(),
+        mut update_gauges: impl FnMut() -> usize,
     ) where
         Reconcile: Future<Output = Result<Option<Duration>, Failure>> + Send + 'static,
     {
@@ -102,10 +103,9 @@ impl WorkQueue {
             loop {
                 let depth = self.metrics.queue_depth.with_label_values(&[self.name]);
                 depth.set(self.queue.depth() as i64);
-                if self.gauges_outdated.swap(false, Ordering::Relaxed) {
-                    update_gauges();
-                }
-                tokio::time::sleep(Duration::from_secs(1)).await;
+                let is_outdated = self.gauges_outdated.swap(false, Ordering::Relaxed);
+                let counted = if is_outdated { update_gauges() } else { 0 };
+                tokio::time::sleep(pause_after_pass(counted)).await;
             }
         };
         tokio::join!(biased; lane(LIVE), lane(NEW), lane(FAILING), gauges);

@@ -13,8 +13,8 @@ use crate::cloudmap::feed::FeedReader;
 use crate::cloudmap::read::Lister;
 use crate::model::format::NamespaceFilter;
 use crate::model::{MAX_LAG, ServiceKey};
+use crate::tasks::pause_after_pass;
 
-const PERIOD: Duration = Duration::from_secs(1);
 /// By then, the last writes of an earlier leader have landed and the sweep has had time to see them.
 const KEEP_INHERITED: Duration = Duration::from_secs(600);
 
@@ -55,6 +55,6 @@ pub(crate) async fn record_joined_namespaces(
         } else {
             context.announcer.add_joined(joined);
         }
-        sleep(PERIOD).await;
+        sleep(pause_after_pass(states.len())).await;
     }
 }
