@@ -69,6 +69,11 @@ pub enum Liveness {
 }
 
 impl Share {
+    /// Whether a read has matched an announcement that came after all of its instances.
+    pub(crate) fn is_announced(&self) -> bool {
+        self.max_stamp > Some(self.stamp)
+    }
+
     pub fn spec(&self) -> Option<&Spec> {
         match self.description.as_ref()? {
             Description::Full(published) => Some(&published.spec),

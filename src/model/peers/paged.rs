@@ -308,10 +308,9 @@ impl Pages {
         let (paged, registered) = (ready(&found.targets), ready(&instances.targets));
         let is_same = paged == registered && found.spec.as_deref() == instances.spec();
         let is_newer = instances.max_stamp > Some(found.known.newest());
-        let is_announced = instances.max_stamp > Some(instances.stamp);
         let has_caught_up = is_unnamed && (is_same || found.spec.is_none() && !are_arriving)
             || is_newer
-                && (is_unnamed && is_announced && !are_arriving
+                && (is_unnamed && instances.is_announced() && !are_arriving
                     || instances.instances > 0 && registered.is_superset(&paged));
         if has_caught_up && is_unnamed {
             self.moved.insert(service.clone());

@@ -3,13 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{lacks_an_endpoint, max_stamp};
+use super::{lacks_an_endpoint, max_stamp, shares_of};
 use crate::api::marks;
-use crate::model::ClusterId;
 use crate::model::format::pages::Versions;
 use crate::model::import::objects::{Existing, ImportMetadata, ImportedSlice, Recorded};
 use crate::model::import::plan::Step;
 use crate::model::view::{PagesOf, View};
+use crate::model::{ClusterId, Share};
 
 fn pages_of<'a>(view: &'a View, cluster: &ClusterId) -> impl Iterator<Item = &'a PagesOf> + Clone {
     view.pages
@@ -75,12 +75,13 @@ pub(crate) fn behind(
 ) -> BTreeSet<ClusterId> {
     let recorded = recorded(existing);
     let is_behind = |cluster: &&ClusterId| {
-        // A newer stamp does not show that every instance has landed.
+        // A newer stamp does not show that every instance has landed. A matched announcement does.
+        let is_announced = || shares_of(view, cluster).any(Share::is_announced);
         let instances_lag = || {
             slices_of(existing, cluster).any(|slice| {
                 slice.pages.as_ref().is_some_and(|old| {
                     max_stamp(view, cluster) < Some(old.newest())
-                        || lacks_an_endpoint(view, cluster, slice)
+                        || !is_announced() && lacks_an_endpoint(view, cluster, slice)
                 })
             })
         };

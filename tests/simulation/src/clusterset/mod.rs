@@ -13,6 +13,7 @@ mod referee;
 mod reference;
 mod returns;
 mod routes;
+mod switching;
 mod workload;
 mod world;
 
