@@ -6,7 +6,9 @@ use std::time::Instant;
 use anyhow::Result;
 use cloudmap_sim::Config;
 use mcs_lab::api::{elements, name_of, text};
-use mcs_lab::{Cluster, ClusterSpec, Controller, Lab, controller_binary, tools};
+use mcs_lab::{
+    CLUSTERSET, Cluster, ClusterSpec, Controller, Lab, REGION, controller_binary, tools,
+};
 use tabwriter::TabWriter;
 
 const NAMESPACE: &str = "shop";
@@ -184,5 +186,13 @@ async fn stay_up(lab: &Lab) -> Result<()> {
             cluster.kubeconfig().display()
         );
     }
+    println!(
+        "\nTo ask whether traffic can flow, or to run doctor:\n\n  \
+         export AWS_ENDPOINT_URL={} AWS_REGION={REGION} AWS_ACCESS_KEY_ID=me AWS_SECRET_ACCESS_KEY=dummy\n  \
+         {} status {SERVICE} --kubeconfig={} --cluster-id=b --clusterset-id={CLUSTERSET}",
+        lab.cloud_map_server().url(),
+        controller_binary()?.display(),
+        lab.b().kubeconfig().display()
+    );
     Ok(tokio::signal::ctrl_c().await?)
 }
