@@ -151,7 +151,7 @@ replicas: 2
 resources:
   # Enough for 600 exports.
   requests: {cpu: 50m, memory: 64Mi}
-  # Three times the memory that 6,000 exports need. The controller has one thread, so one CPU does not throttle it.
+  # Over twice the memory that 6,000 exports need. The controller has one thread, so one CPU does not throttle it.
   limits: {cpu: "1", memory: 256Mi}
 # The name of the chart's objects. Empty means `cloudmap-mcs`, whatever the release is called.
 fullnameOverride: ""
