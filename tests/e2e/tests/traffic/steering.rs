@@ -142,14 +142,14 @@ async fn traffic_stays_local_through_a_scale_to_zero_and_moves_by_weight_without
             (measured - printed).abs() <= tolerance,
             "b got {measured}%, not {printed}%"
         );
-        // Cluster a knows its own weight at once. This answer is about every importer, so it waits for Cloud Map.
-        eventually("--serving to follow the weights", async || {
-            let serving = launch.clone().run(&["status", "--serving=a"]).await?;
-            let is_free = serving.status.success();
-            ensure!(is_free == (pods[0] == 0), "{}", serving.text());
-            Ok(())
-        })
-        .await?;
+        let serving = async || launch.clone().run(&["status", "--serving=a"]).await;
+        if pods[0] == 0 {
+            // Cluster a knows its own weight at once. The all-clear is for every importer, so it waits for Cloud Map.
+            eventually("the all-clear", async || serving().await?.success()).await?;
+        } else {
+            let serving = serving().await?;
+            ensure!(!serving.status.success(), "{}", serving.text());
+        }
     }
     scale(0).await?;
     let tally = requests.stop().await?;
