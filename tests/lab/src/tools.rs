@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
+use crate::nodes;
 use crate::process::{self, Output};
 
 #[derive(Clone, Copy)]
@@ -84,6 +85,12 @@ pub async fn find(program: &str) -> Result<PathBuf> {
             from_conda(&Package { version, ..*server }, program).await
         }
         (_, Some(path)) => Ok(path),
+        // The cache would hold it only if another test had happened to fetch it.
+        (Some(_), None) if nodes::inside().is_some() => {
+            bail!(
+                "{program} cannot be fetched from inside the lab: add it to TOOLS in nodes/entry.rs"
+            )
+        }
         (Some(package), None) => from_conda(package, program).await,
         (None, None) => {
             bail!("{program} is missing: put it on PATH, or in the folder that LAB_TOOLS names")

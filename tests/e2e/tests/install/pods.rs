@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use mcs_lab::api::{elements, name_of, text};
 use mcs_lab::nodes::{self, NodeLab};
-use mcs_lab::{CLUSTERSET, Cluster, Crds, Kind, REGION, controller_binary, eventually, tools};
+use mcs_lab::{CLUSTERSET, Cluster, Crds, Kind, REGION, controller_binary, eventually};
 use serde_json::json;
 
 use crate::access::may;
@@ -54,7 +54,6 @@ async fn leading_pod(cluster: &Cluster) -> Result<String> {
 
 #[tokio::test]
 async fn controllers_that_run_as_pods_carry_a_service_to_another_cluster() -> Result<()> {
-    tools::find("helm").await?;
     let Some(lab) = nodes::enter_test_with(Crds::None).await? else {
         return Ok(());
     };

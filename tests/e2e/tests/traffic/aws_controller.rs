@@ -12,7 +12,7 @@ use mcs_lab::nodes::{self, NodeLab, SteadyRequests};
 use mcs_lab::tls_front::TlsFront;
 use mcs_lab::{
     CLUSTERSET, Cluster, Controller, Crds, Kind, REGION, aws_controller_binary, eventually, skip,
-    throughout, tools,
+    throughout,
 };
 use serde_json::json;
 
@@ -52,7 +52,6 @@ async fn a_takeover_from_the_aws_controller_drops_no_request_and_can_be_undone()
     let (Some(binary), Some(crds)) = (aws_controller_binary()?, Crds::aws_controller()) else {
         return skip("it needs LAB_AWS_CONTROLLER and that controller's CRDs");
     };
-    tools::find("helm").await?;
     let Some(lab) = nodes::enter_test_with(crds).await? else {
         return Ok(());
     };

@@ -16,9 +16,11 @@ use crate::skip::{skip, test_name, unless_clusters_allowed};
 use crate::{Crds, tools};
 
 const TEST_PATIENCE: Duration = Duration::from_secs(1200);
+/// Nothing can be downloaded from inside, so these are fetched before and put on `PATH`.
+const TOOLS: &[&str] = &["etcd", "kubectl", "kube-apiserver", "kubelet", "helm"];
 
 /// The lab's own folder, if this process runs inside it.
-pub(super) fn inside() -> Option<PathBuf> {
+pub(crate) fn inside() -> Option<PathBuf> {
     env::var_os("LAB_NODES_DIR").map(PathBuf::from)
 }
 
@@ -80,10 +82,9 @@ pub(super) async fn take_turn() -> Result<File> {
 
 /// A command, still without arguments, that runs this program in a new lab. It empties `logs`.
 pub(super) async fn copy_of_this_program(logs: &Path, crds: &Crds) -> Result<Command> {
-    // Nothing can be downloaded from inside.
     GoProgram::CoreDns.build().await?;
     let mut path = Vec::new();
-    for program in ["etcd", "kubectl", "kube-apiserver", "kubelet"] {
+    for program in TOOLS {
         path.extend(tools::find(program).await?.parent().map(Path::to_owned));
     }
     path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));

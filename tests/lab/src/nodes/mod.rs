@@ -2,8 +2,7 @@
 //!
 //! `scripts/nodes.sh` builds them in namespaces of their own, with no route out. A test
 //! [enters](enter_test) them, and from then on drives the usual [`Cluster`]s and controllers.
-//! Logs stay in `target/lab`. Nothing can be downloaded from inside, so a test that needs another
-//! tool calls [`crate::tools::find`] before it enters.
+//! Logs stay in `target/lab`.
 
 pub mod conformance;
 mod dns;
@@ -24,6 +23,7 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 pub use self::dns::CorefileForm;
+pub(crate) use self::entry::inside;
 pub use self::entry::{enter_test, enter_test_with};
 pub use self::pods::{ClientPod, SERVER_PORT, STATEFUL_SET};
 use self::programs::GoProgram;
