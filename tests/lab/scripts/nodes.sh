@@ -135,6 +135,10 @@ node_network() { # N
   ip route add "fd00:$other::/64" via "fd00:200::1$other"
   ip route add "10.10$n.0.0/16" dev eth0
   ip route add "fd00:10$n::/108" dev eth0
+  # Refuse what kube-proxy has no rule for yet. If it were sent on, conntrack would keep it untranslated
+  # for two minutes, and fail a later connection that happens to get the same source port.
+  iptables -A FORWARD -d "10.10$n.0.0/16" -j REJECT
+  ip6tables -A FORWARD -d "fd00:10$n::/108" -j REJECT
   mkdir /run/cni
   cat >/run/cni/lab.conflist <<END
 {"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "ptp", "ipam": {"type": "host-local",

@@ -4,6 +4,7 @@ mod aws_controller;
 mod balancer;
 mod ecs;
 mod names;
+mod network;
 mod rollout;
 mod steering;
 mod switching;
