@@ -1,9 +1,9 @@
 //! Runs the commands that the manual gives, so that it cannot drift from what works.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
 use mcs_lab::Output;
@@ -25,17 +25,13 @@ pub fn documented(page: &str, heading: &str) -> Result<String> {
 
 /// Runs a script in the repository's root, with the lab's Helm and kubectl and none of the user's settings.
 pub async fn shell(kubeconfig: &Path, script: &str) -> Result<Output> {
-    let mut path = Vec::new();
-    for program in ["helm", "kubectl"] {
-        path.extend(tools::find(program).await?.parent().map(Path::to_owned));
-    }
-    path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    let path = tools::path_with(&["helm", "kubectl"]).await?;
     let home = scratch_folder("home")?;
     let mut command = Command::new("bash");
     command
         .args(["-euc", script])
         .current_dir(repository())
-        .env("PATH", env::join_paths(path)?)
+        .env("PATH", path)
         .env("HOME", home.path())
         .env("KUBECONFIG", kubeconfig);
     process::run(&command, Duration::from_secs(300)).await

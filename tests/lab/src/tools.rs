@@ -1,7 +1,7 @@
 //! Finds the programs that the lab runs, and installs the missing ones from conda-forge.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -96,6 +96,16 @@ pub async fn find(program: &str) -> Result<PathBuf> {
             bail!("{program} is missing: put it on PATH, or in the folder that LAB_TOOLS names")
         }
     }
+}
+
+/// `PATH`, with the folders in which [`find`] has `programs` put first.
+pub async fn path_with(programs: &[&str]) -> Result<OsString> {
+    let mut path = Vec::new();
+    for program in programs {
+        path.extend(find(program).await?.parent().map(Path::to_owned));
+    }
+    path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    Ok(env::join_paths(path)?)
 }
 
 /// The chart supports this major version too. It is `helm3` if that is installed.

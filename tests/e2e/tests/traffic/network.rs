@@ -23,8 +23,8 @@ async fn a_request_before_a_service_exists_fails_no_later_one_from_the_same_port
         cluster.deploy_servers(Kind::DEPLOYMENT, WEB, &one, &unchanged)
     )?;
     let ask = async |target: &str| {
-        let address = format!("TCP:{target},sourceport=20000,reuseaddr,connect-timeout=5");
-        client.exec(&["socat", "-T5", "-u", &address, "-"]).await
+        let from_one_port = format!("{target},sourceport=20000,reuseaddr");
+        client.ask(&from_one_port, 1).await
     };
     for target in TARGETS {
         assert!(ask(target).await.is_err(), "{target} answers already");
@@ -35,7 +35,7 @@ async fn a_request_before_a_service_exists_fails_no_later_one_from_the_same_port
     let pods = answers_of(cluster, WEB).await?;
     for target in TARGETS {
         await_answers(&client, target, &pods).await?;
-        assert!(pods.contains(ask(target).await?.trim()));
+        assert!(pods.contains(&ask(target).await?[0]));
     }
     Ok(())
 }

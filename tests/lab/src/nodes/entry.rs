@@ -83,11 +83,7 @@ pub(super) async fn take_turn() -> Result<File> {
 /// A command, still without arguments, that runs this program in a new lab. It empties `logs`.
 pub(super) async fn copy_of_this_program(logs: &Path, crds: &Crds) -> Result<Command> {
     GoProgram::CoreDns.build().await?;
-    let mut path = Vec::new();
-    for program in TOOLS {
-        path.extend(tools::find(program).await?.parent().map(Path::to_owned));
-    }
-    path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    let path = tools::path_with(TOOLS).await?;
     if logs.exists() {
         fs::remove_dir_all(logs)?;
     }
@@ -99,9 +95,7 @@ pub(super) async fn copy_of_this_program(logs: &Path, crds: &Crds) -> Result<Com
         .arg(env::current_exe()?)
         .stdin(Stdio::null())
         .kill_on_drop(true);
-    command
-        .env("PATH", env::join_paths(path)?)
-        .env_remove("LAB_CRDS");
+    command.env("PATH", path).env_remove("LAB_CRDS");
     if *crds == Crds::Ours {
         command.env("LAB_CRDS", tools::repository().join("crds"));
     }

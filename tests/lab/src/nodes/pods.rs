@@ -157,7 +157,7 @@ impl ClientPod {
         Ok(records)
     }
 
-    /// The answers to `count` connections to `target` (`host:port`). None may fail.
+    /// The answers to `count` connections to `target` (`host:port`, then any socat options). None may fail.
     pub async fn ask(&self, target: &str, count: usize) -> Result<Vec<String>> {
         let script = format!("for ((i = 0; i < {count}; i++)); do {REQUEST} || exit; done");
         let output = self.exec(&["bash", "-c", &script, "ask", target]).await;
