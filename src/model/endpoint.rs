@@ -1,5 +1,6 @@
 //! Endpoints and their ports.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -166,23 +167,100 @@ pub struct Binding {
     pub endpoint_port: u16,
 }
 
-/// An endpoint at one of its ports, or at none if the Service has none.
+/// An endpoint with all its ports. An address has several if its state differs between ports.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target {
+    pub endpoint: Endpoint,
+    /// Sorted, and shared among the endpoints that have the same. Empty if it serves no port.
+    pub bindings: Arc<[Binding]>,
+}
+
+impl Target {
+    /// One target for each distinct endpoint, sorted, with one copy of each set of bindings.
+    pub(crate) fn group(targets: impl IntoIterator<Item = impl Into<Self>>) -> Vec<Self> {
+        let mut targets: Vec<Self> = targets.into_iter().map(Into::into).collect();
+        targets.sort_by(|a, b| a.endpoint.cmp(&b.endpoint));
+        let mut shared: BTreeSet<Arc<[Binding]>> = BTreeSet::new();
+        let mut grouped = Vec::new();
+        for copies in targets.chunk_by(|a, b| a.endpoint == b.endpoint) {
+            let mut target = copies[0].clone();
+            if copies.len() > 1 {
+                let all = copies.iter().flat_map(|copy| copy.bindings.iter());
+                target.bindings = BTreeSet::from_iter(all).into_iter().cloned().collect();
+            }
+            match shared.get(&target.bindings) {
+                Some(same) => target.bindings = same.clone(),
+                None => _ = shared.insert(target.bindings.clone()),
+            }
+            grouped.push(target);
+        }
+        grouped.shrink_to_fit();
+        grouped
+    }
+
+    /// One for each port, or a single one without a port.
+    pub(crate) fn by_port(&self) -> impl Iterator<Item = PortTarget> {
+        let portless = self.bindings.is_empty().then_some(None);
+        let bindings = self.bindings.iter().cloned().map(Some).chain(portless);
+        bindings.map(|binding| PortTarget {
+            endpoint: self.endpoint.clone(),
+            binding,
+        })
+    }
+}
+
+/// What one instance holds: an endpoint at one of its ports, or at none if it serves none.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PortTarget {
     pub endpoint: Endpoint,
     pub binding: Option<Binding>,
 }
 
-/// Identifies a target: its address, and its port's name and number. `None` stands for an export
-/// that has no target.
+impl From<PortTarget> for Target {
+    fn from(PortTarget { endpoint, binding }: PortTarget) -> Self {
+        let bindings = binding.into_iter().collect();
+        Self { endpoint, bindings }
+    }
+}
+
+/// Identifies a [`PortTarget`]: its address, and its port's name and number. `None` stands for an
+/// export that has no target.
 pub(crate) type EndpointKey = Option<(IpAddr, Option<(Arc<str>, u16)>)>;
 
-impl Target {
+impl PortTarget {
     pub fn key(&self) -> EndpointKey {
         let port = self
             .binding
             .as_ref()
             .map(|binding| (binding.name.clone(), binding.endpoint_port));
         Some((self.endpoint.address, port))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::{binding, endpoint, port};
+
+    #[test]
+    fn grouping_holds_each_endpoint_and_each_set_of_bindings_once() {
+        let at = |address, ready, name| PortTarget {
+            endpoint: endpoint(address, ready),
+            binding: Some(binding(&port(name, 80), 8080)),
+        };
+        let sorted = [
+            at("10.0.0.1", true, "a"),
+            at("10.0.0.1", true, "b"),
+            at("10.0.0.2", false, "c"),
+            at("10.0.0.2", true, "a"),
+            at("10.0.0.2", true, "b"),
+        ];
+        let targets = Target::group(sorted.iter().rev().cloned());
+        assert_eq!(targets.len(), 3);
+        assert!(Arc::ptr_eq(&targets[0].bindings, &targets[2].bindings));
+        assert_eq!(
+            Vec::from_iter(targets.iter().flat_map(Target::by_port)),
+            sorted
+        );
     }
 }

@@ -71,7 +71,14 @@ pub(crate) fn binding(port: &Port, endpoint_port: u16) -> Binding {
 pub(crate) fn target(host: u8, ready: bool) -> Target {
     Target {
         endpoint: endpoint(&format!("10.0.0.{host}"), ready),
-        binding: Some(binding(&port("http", 80), 8080)),
+        bindings: [binding(&port("http", 80), 8080)].into(),
+    }
+}
+
+impl Target {
+    /// The key of its first port.
+    pub(crate) fn key(&self) -> super::EndpointKey {
+        self.by_port().next().unwrap().key()
     }
 }
 

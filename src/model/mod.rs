@@ -30,7 +30,7 @@ mod zones;
 pub(crate) mod fixtures;
 
 pub use endpoint::{Binding, Endpoint, IpFamily, Port, Protocol, Target};
-pub(crate) use endpoint::{EndpointKey, ZoneHint};
+pub(crate) use endpoint::{EndpointKey, PortTarget, ZoneHint};
 pub use identity::Identity;
 pub(crate) use identity::{Source, Writer};
 pub(crate) use import::origin::{CurrentOrigin, Origin};

@@ -11,7 +11,7 @@ use crate::api::ServiceType;
 #[derive(Clone, Debug, PartialEq)]
 pub struct LocalExport {
     pub spec: Arc<Spec>,
-    /// Ready or not, one for each address and port, sorted by those.
+    /// Ready or not, and sorted. An address serves each port in only one of them.
     pub targets: Vec<Target>,
     /// What had to be left out, and the remedy.
     pub left_out: Option<String>,

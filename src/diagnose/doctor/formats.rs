@@ -47,7 +47,12 @@ pub(crate) fn cost(services: &Services, feed: &Feed, pages: &[ClusterPages]) -> 
     for (key, service) in services {
         for share in &service.shares {
             records += share.instances;
-            unpacked += share.targets.len().max(1);
+            unpacked += share
+                .targets
+                .iter()
+                .map(|target| target.bindings.len().max(1))
+                .sum::<usize>()
+                .max(1);
             match as_export(share) {
                 Some(export) => exports
                     .entry(&share.source)

@@ -141,7 +141,7 @@ pub(crate) fn assemble<'a>(
     omissions.check_spec(&mut spec);
     let metadata_error = make_exportable(&mut spec);
 
-    let (mut targets, mut copied_by) = (BTreeMap::new(), None);
+    let (mut targets, mut copied_by) = (Vec::new(), None);
     for slice in slices {
         if let Some(manager) = slice.copied_by(cluster.ignored_managers) {
             copied_by = copied_by.max(Some(manager));
@@ -158,22 +158,14 @@ pub(crate) fn assemble<'a>(
                 continue;
             }
             let endpoint = with_zone_ids(endpoint, &spec, cluster.zones, &mut omissions);
-            for binding in &bindings {
-                let target = Target {
-                    endpoint: endpoint.clone(),
-                    binding: binding.clone(),
-                };
-                targets
-                    .entry(target.key())
-                    .or_insert_with(Vec::new)
-                    .push(target);
-            }
+            let bindings = bindings.clone();
+            targets.extend(bindings.map(|bindings| Target { endpoint, bindings }));
         }
     }
-    let targets = targets.into_values();
-    let targets = targets
-        .filter_map(|copies| healthiest(copies, &spec, &mut omissions))
-        .collect();
+    targets.sort_by_key(|target| target.endpoint.address);
+    let copies = targets.chunk_by(|a, b| a.endpoint.address == b.endpoint.address);
+    let targets =
+        Target::group(copies.flat_map(|copies| healthiest(copies, &spec, &mut omissions)));
 
     let sentences = omissions.iter().map(ToString::to_string);
     let sentences: Vec<_> = sentences
@@ -212,30 +204,34 @@ fn with_zone_ids(
     }
 }
 
-/// One of the endpoints that have the same address and port. To kube-proxy they are one, but DNS
-/// has a name for each that is ready.
-fn healthiest(mut copies: Vec<Target>, spec: &Spec, omissions: &mut Omissions) -> Option<Target> {
-    copies.sort();
-    let kept = copies.pop()?;
-    for Target { endpoint, .. } in copies {
+/// For each port, one of the endpoints that have the same address. To kube-proxy they are one, but
+/// DNS has a name for each that is ready.
+fn healthiest(copies: &[Target], spec: &Spec, omissions: &mut Omissions) -> Vec<Target> {
+    if copies.len() == 1 {
+        return copies.to_vec();
+    }
+    let mut worst_first = Vec::from_iter(copies.iter().flat_map(Target::by_port));
+    worst_first.sort();
+    let kept = BTreeMap::from_iter(worst_first.iter().map(|copy| (copy.key(), copy)));
+    for copy in &worst_first {
         if spec.service_type == ServiceType::Headless
-            && endpoint.ready
-            && endpoint.hostname != kept.endpoint.hostname
-            && let Some(name) = endpoint.hostname
+            && copy.endpoint.ready
+            && copy.endpoint.hostname != kept[&copy.key()].endpoint.hostname
+            && let Some(name) = copy.endpoint.hostname.clone()
         {
-            omissions.add(Omission::SharedAddress(endpoint.address, name));
+            omissions.add(Omission::SharedAddress(copy.endpoint.address, name));
         }
     }
-    Some(kept)
+    Target::group(kept.into_values().cloned())
 }
 
-/// The exported ports that the slice's endpoints serve.
+/// The exported ports that the slice's endpoints serve. `None` if those are of no use.
 fn bindings(
     service: &Exportable,
     spec: &Spec,
     slice: &SliceObject,
     omissions: &mut Omissions,
-) -> Vec<Option<Binding>> {
+) -> Option<Arc<[Binding]>> {
     let bind = |port: &Port| {
         let (_, target_port) = service
             .ports
@@ -256,11 +252,8 @@ fn bindings(
             endpoint_port: (*endpoint_port)?,
         })
     };
-    let bound: Vec<_> = spec.ports.iter().filter_map(bind).map(Some).collect();
+    let mut bound: Vec<_> = spec.ports.iter().filter_map(bind).collect();
+    bound.sort();
     // DNS gives out a headless service's addresses, ports or not.
-    if bound.is_empty() && service.service_type == ServiceType::Headless {
-        vec![None]
-    } else {
-        bound
-    }
+    (!bound.is_empty() || service.service_type == ServiceType::Headless).then(|| bound.into())
 }

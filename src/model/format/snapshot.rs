@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::attributes::{self, Flaw};
 use super::instance::{Content, Instance, MAX_INSTANCES, RawInstance};
 use super::instances::record::Decoder;
-use crate::model::{ClustersetId, Identity, Share, Source, Writer};
+use crate::model::{ClustersetId, Identity, Share, Source, Target, Writer};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Snapshot {
@@ -101,10 +101,7 @@ pub(super) fn share_of<'a>(
 ) -> Share {
     let instances: Vec<_> = instances.into_iter().collect();
     let records = || instances.iter().filter_map(|instance| instance.record());
-    let mut targets: Vec<_> = records()
-        .filter_map(|record| record.target.clone())
-        .collect();
-    targets.shrink_to_fit();
+    let targets = Target::group(records().filter_map(|record| record.target.clone()));
     // The last write has the current spec. An earlier leader's that lands late can have a higher counter.
     let newest = instances.iter().filter_map(|instance| {
         let record = instance.record()?;

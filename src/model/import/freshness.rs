@@ -43,9 +43,9 @@ pub(crate) fn may_miss_a_late_write(
 fn lacks_an_endpoint(view: &View, cluster: &ClusterId, slice: &ImportedSlice) -> bool {
     let content = &slice.content;
     let mut ports_at: BTreeMap<IpAddr, Vec<u16>> = BTreeMap::new();
-    for Target { endpoint, binding } in shares_of(view, cluster).flat_map(|share| &share.targets) {
+    for Target { endpoint, bindings } in shares_of(view, cluster).flat_map(|share| &share.targets) {
         let ports = ports_at.entry(endpoint.address).or_default();
-        ports.extend(binding.as_ref().map(|binding| binding.endpoint_port));
+        ports.extend(bindings.iter().map(|binding| binding.endpoint_port));
     }
     content.endpoints.iter().any(|held| {
         ports_at

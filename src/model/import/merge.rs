@@ -169,7 +169,10 @@ fn keeps_names(spec: &Spec) -> bool {
 fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Arc<Spec> {
     let targets = || shares.iter().flat_map(|share| &share.targets);
     let ports: BTreeSet<Port> = targets()
-        .filter_map(|target| target.binding.as_ref())
+        .map(|target| &target.bindings)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .flat_map(|bindings| bindings.iter())
         .map(|b| Port {
             name: b.name.clone(),
             protocol: b.protocol,

@@ -9,7 +9,7 @@ use super::objects::SliceEndpoint;
 use crate::api::ServiceType;
 use crate::model::format::pages::Versions;
 use crate::model::policy::Reason;
-use crate::model::{ClusterId, Endpoint, IpFamily, Port, ZoneMap};
+use crate::model::{Binding, ClusterId, Endpoint, IpFamily, Port, ZoneMap};
 
 /// Endpoints that can share a slice.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,11 +25,14 @@ pub(crate) struct EndpointGroup {
     pub pages: Option<Versions>,
 }
 
-/// One endpoint at one port of the import.
+/// One endpoint at those ports of the import that are steered together.
 pub(crate) struct Route<'a> {
     pub export: &'a Export,
     pub member: &'a Member,
-    pub port: Option<Port>,
+    /// With the endpoint's numbers, and shared with other routes. A headless import may have none.
+    pub ports: Arc<[Port]>,
+    /// Routes of one pool have the same port names and family, and compete for their traffic.
+    pub pool: usize,
     /// Why it gets no traffic. `steer` decides that.
     pub withheld: Option<Reason>,
 }
@@ -42,15 +45,20 @@ impl Route<'_> {
         &self.member.target.endpoint
     }
 
-    pub(crate) fn port_and_family(&self) -> PortAndFamily {
-        let name = self.port.as_ref().map(|port| port.name.clone());
-        (name, self.endpoint().family())
+    pub(crate) fn ports_and_family(&self) -> Vec<PortAndFamily> {
+        with_family(&self.ports, self.endpoint().family()).collect()
     }
 
     /// Whether it gets traffic.
     pub(crate) fn is_offered(&self) -> bool {
         self.endpoint().ready && self.withheld.is_none()
     }
+}
+
+pub(crate) fn with_family(ports: &[Port], family: IpFamily) -> impl Iterator<Item = PortAndFamily> {
+    let names = ports.iter().map(|port| Some(port.name.clone()));
+    let names = names.chain(ports.is_empty().then_some(None));
+    names.map(move |name| (name, family))
 }
 
 /// Groups the endpoints by slice. One that is withheld becomes not ready.
@@ -68,7 +76,7 @@ pub(crate) fn groups(shape: &Shape, routes: &[Route], zones: &ZoneMap) -> Vec<En
             });
 
     // Two exports have one cluster id if that id is taken, but only one of them is local.
-    let mut ports_of: BTreeMap<_, (&Export, BTreeSet<Port>)> = BTreeMap::new();
+    let mut ports_of: BTreeMap<_, (&Export, Vec<&[Port]>)> = BTreeMap::new();
     for route in routes {
         let (export, source) = (route.export, route.endpoint());
         let withheld = route.withheld.is_some();
@@ -95,21 +103,26 @@ pub(crate) fn groups(shape: &Shape, routes: &[Route], zones: &ZoneMap) -> Vec<En
                     withheld,
                 },
             ))
-            .or_insert((export, BTreeSet::new()))
+            .or_insert((export, Vec::new()))
             .1
-            .extend(route.port.clone());
+            .push(&route.ports);
     }
 
-    let mut groups: BTreeMap<(&ClusterId, IpFamily, Vec<Port>), EndpointGroup> = BTreeMap::new();
-    for ((.., entry), (export, ports)) in ports_of {
+    let mut groups: BTreeMap<(&ClusterId, IpFamily, Arc<[Port]>), EndpointGroup> = BTreeMap::new();
+    // Endpoints share their lists of ports, so each combination of lists is joined once.
+    let mut joined = BTreeMap::new();
+    for ((.., entry), (export, lists)) in ports_of {
         let family = entry.endpoint.family();
-        for ports in with_unique_names(ports) {
+        let sets = joined
+            .entry(Vec::from_iter(lists.iter().map(|list| list.as_ptr())))
+            .or_insert_with(|| with_unique_names(lists.concat()));
+        for ports in sets {
             let group = groups
                 .entry((&export.cluster, family, ports.clone()))
                 .or_insert_with(|| EndpointGroup {
                     cluster: export.cluster.clone(),
                     family,
-                    ports,
+                    ports: ports.to_vec(),
                     endpoints: BTreeMap::new(),
                     stale: export.stale,
                     stamp: export.stamp,
@@ -125,43 +138,110 @@ pub(crate) fn groups(shape: &Shape, routes: &[Route], zones: &ZoneMap) -> Vec<En
 }
 
 /// Every route of the exports, with none withheld.
-pub(crate) fn routes<'a>(shape: &'a Shape, exports: &'a [Export]) -> Vec<Route<'a>> {
-    exports
-        .iter()
-        .flat_map(|export| routes_of(shape, export))
-        .collect()
+pub(crate) fn routes<'a>(shape: &Shape, exports: &'a [Export]) -> Vec<Route<'a>> {
+    pooled_routes(shape, exports, |_| ())
 }
 
-fn routes_of<'a>(shape: &'a Shape, export: &'a Export) -> impl Iterator<Item = Route<'a>> {
-    export.members.iter().filter_map(move |member| {
-        let port = member.target.binding.as_ref().and_then(|binding| {
-            // While a port is renamed or renumbered, some instances still have the old one.
-            let own = &export.spec.ports;
-            let number = (binding.protocol, binding.service_port);
-            let offered = own
+/// Endpoints of one export and family that serve the same ports, of which no two have one name.
+struct Cohort<'a> {
+    export: &'a Export,
+    family: IpFamily,
+    members: Vec<&'a Member>,
+    ports: Arc<[Port]>,
+}
+
+/// Like [`routes`]. Ports that have the same endpoints and the same `state` would be steered alike,
+/// so they share a pool. An endpoint then has one route, however many ports it serves.
+pub(crate) fn pooled_routes<'a, S: Ord>(
+    shape: &Shape,
+    exports: &'a [Export],
+    state: impl Fn(&PortAndFamily) -> S,
+) -> Vec<Route<'a>> {
+    let cohorts = exports.iter().flat_map(|export| cohorts(shape, export));
+    let cohorts: Vec<_> = cohorts.collect();
+    let mut served_by: BTreeMap<PortAndFamily, Vec<usize>> = BTreeMap::new();
+    for (index, cohort) in cohorts.iter().enumerate() {
+        for key in with_family(&cohort.ports, cohort.family) {
+            served_by.entry(key).or_default().push(index);
+        }
+    }
+    let mut pools: BTreeMap<_, BTreeSet<Arc<str>>> = BTreeMap::new();
+    for (key, indices) in served_by {
+        pools
+            .entry((indices, state(&key)))
+            .or_default()
+            .extend(key.0);
+    }
+    let mut routes = Vec::new();
+    for (pool, ((indices, _), names)) in pools.into_iter().enumerate() {
+        for cohort in indices.into_iter().map(|index| &cohorts[index]) {
+            let ports = cohort
+                .ports
                 .iter()
-                .find(|port| port.name == binding.name && port.protocol == binding.protocol)
-                .map_or(number, Port::number);
-            // The name may be another cluster's: what a client connects to is the number.
-            let merged = shape.ports.iter().find(|port| port.number() == offered)?;
-            Some(Port {
-                port: binding.endpoint_port,
-                ..merged.clone()
-            })
-        });
-        (port.is_some() || shape.service_type == ServiceType::Headless).then_some(Route {
+                .filter(|port| names.contains(&port.name));
+            let ports: Arc<[Port]> = ports.cloned().collect();
+            routes.extend(cohort.members.iter().map(|member| Route {
+                export: cohort.export,
+                member,
+                ports: ports.clone(),
+                pool,
+                withheld: None,
+            }));
+        }
+    }
+    routes
+}
+
+fn cohorts<'a>(shape: &Shape, export: &'a Export) -> Vec<Cohort<'a>> {
+    let mut alike: BTreeMap<_, Vec<&Member>> = BTreeMap::new();
+    for member in &export.members {
+        let key = (member.target.endpoint.family(), &member.target.bindings);
+        alike.entry(key).or_default().push(member);
+    }
+    let mut cohorts = Vec::new();
+    for ((family, bindings), members) in alike {
+        let ports = bindings
+            .iter()
+            .filter_map(|binding| port_of(shape, export, binding));
+        let ports: Vec<_> = ports.collect();
+        let lacks_a_port = ports.len() < bindings.len().max(1);
+        let mut sets = with_unique_names(ports);
+        sets.retain(|set| !set.is_empty());
+        // DNS gives out a headless service's addresses, ports or not.
+        sets.extend(
+            (lacks_a_port && shape.service_type == ServiceType::Headless).then(Arc::default),
+        );
+        cohorts.extend(sets.into_iter().map(|ports| Cohort {
             export,
-            member,
-            port,
-            withheld: None,
-        })
+            family,
+            members: members.clone(),
+            ports,
+        }));
+    }
+    cohorts
+}
+
+/// The import's port that `binding` serves, with the endpoint's number.
+fn port_of(shape: &Shape, export: &Export, binding: &Binding) -> Option<Port> {
+    // While a port is renamed or renumbered, some instances still have the old one.
+    let own = &export.spec.ports;
+    let number = (binding.protocol, binding.service_port);
+    let offered = own
+        .iter()
+        .find(|port| port.name == binding.name && port.protocol == binding.protocol)
+        .map_or(number, Port::number);
+    // The name may be another cluster's: what a client connects to is the number.
+    let merged = shape.ports.iter().find(|port| port.number() == offered)?;
+    Some(Port {
+        port: binding.endpoint_port,
+        ..merged.clone()
     })
 }
 
 /// A slice cannot have one port name twice, but an address can serve one name at two numbers.
-fn with_unique_names(ports: BTreeSet<Port>) -> Vec<Vec<Port>> {
+fn with_unique_names(ports: Vec<Port>) -> Vec<Arc<[Port]>> {
     let mut sets: Vec<Vec<Port>> = vec![Vec::new()];
-    for port in ports {
+    for port in BTreeSet::from_iter(ports) {
         match sets
             .iter_mut()
             .find(|set| set.iter().all(|other| other.name != port.name))
@@ -170,5 +250,5 @@ fn with_unique_names(ports: BTreeSet<Port>) -> Vec<Vec<Port>> {
             None => sets.push(vec![port]),
         }
     }
-    sets
+    sets.into_iter().map(Into::into).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use crate::model::{Binding, Endpoint, IpFamily, LocalExport, Port, Share, Target};
 
@@ -63,7 +64,16 @@ pub(crate) fn in_place_of_pods(
     let ready = any_pod(|pod| pod.ready);
     // kube-proxy falls back on such an endpoint, as it would on the pods themselves.
     let terminating = !ready && any_pod(|pod| pod.serving && pod.terminating);
-    let target = |address, port: &Port| Target {
+    let bind = |port: &Port| Binding {
+        name: port.name.clone(),
+        protocol: port.protocol,
+        service_port: port.port,
+        target_port: port.port.to_string().into(),
+        endpoint_port: port.port,
+    };
+    let bindings: BTreeSet<_> = export.spec.ports.iter().map(bind).collect();
+    let bindings: Arc<[_]> = bindings.into_iter().collect();
+    let target = |address| Target {
         endpoint: Endpoint {
             address,
             ready,
@@ -75,21 +85,10 @@ pub(crate) fn in_place_of_pods(
             zone_id: None,
             hint: None,
         },
-        binding: Some(Binding {
-            name: port.name.clone(),
-            protocol: port.protocol,
-            service_port: port.port,
-            target_port: port.port.to_string().into(),
-            endpoint_port: port.port,
-        }),
+        bindings: bindings.clone(),
     };
-    export.targets.clear();
-    for address in usable {
-        export
-            .targets
-            .extend(export.spec.ports.iter().map(|port| target(address, port)));
-    }
-    export.targets.sort_by_key(Target::key);
+    let served = usable.into_iter().filter(|_| !bindings.is_empty());
+    export.targets = served.map(target).collect();
     let sentences: Vec<_> = problem.into_iter().chain(export.left_out.take()).collect();
     export.left_out = (!sentences.is_empty()).then(|| sentences.join(". "));
     export
@@ -124,7 +123,7 @@ mod tests {
         ] {
             let export = in_place_of_pods(pods, Some(&balancer(&["192.0.2.1"])), &resolved);
             let summary = |one: &Target| {
-                let port = one.binding.as_ref().unwrap().endpoint_port;
+                let port = one.bindings[0].endpoint_port;
                 (
                     format!("{}:{port}", one.endpoint.address),
                     one.endpoint.ready,

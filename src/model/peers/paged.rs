@@ -300,7 +300,10 @@ impl Pages {
         let keeps_instances = self.complete.is_none() && instances.instances > 0;
         let ready = |targets: &[Target]| -> BTreeSet<EndpointKey> {
             let ready = targets.iter().filter(|target| target.endpoint.ready);
-            ready.map(Target::key).collect()
+            ready
+                .flat_map(Target::by_port)
+                .map(|one| one.key())
+                .collect()
         };
         if !is_unnamed && !lacks_beacon {
             return keeps_instances;

@@ -294,13 +294,13 @@ fn local_export(hosts: &Hosts) -> LocalExport {
             zone_id: None,
             hint: None,
         },
-        binding: Some(Binding {
+        bindings: Arc::new([Binding {
             name: "http".into(),
             protocol: Protocol::Tcp,
             service_port: 80,
             target_port: "8080".into(),
             endpoint_port: 8080,
-        }),
+        }]),
     };
     let spec = Spec {
         service_type: ServiceType::ClusterSetIp,

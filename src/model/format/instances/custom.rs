@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::format::attributes::{Attributes, MAX_VALUE, ROUTABLE, is_ours, size};
 use crate::model::policy::quoted;
-use crate::model::{EndpointKey, LocalExport, Target};
+use crate::model::{EndpointKey, LocalExport, PortTarget, Target};
 
 /// What a record's own attributes leave of Cloud Map's 30, for custom ones and the pieces of the spec.
 const FREE_ATTRIBUTES: usize = 7;
@@ -70,10 +70,15 @@ pub(super) fn routable(export: &LocalExport, chooser: &str) -> Option<BTreeSet<E
     let spec = &export.spec;
     spec.offer.attributes.as_ref()?;
     let is_offered =
-        |target: &&Target| target.endpoint.ready && !spec.drained && !spec.cluster_drained;
-    let mut pools: BTreeMap<_, Vec<&Target>> = BTreeMap::new();
-    for target in export.targets.iter().filter(is_offered) {
-        let port = target.binding.as_ref().map(|binding| &binding.name);
+        |target: &PortTarget| target.endpoint.ready && !spec.drained && !spec.cluster_drained;
+    let mut pools: BTreeMap<_, Vec<PortTarget>> = BTreeMap::new();
+    for target in export
+        .targets
+        .iter()
+        .flat_map(Target::by_port)
+        .filter(is_offered)
+    {
+        let port = target.binding.as_ref().map(|binding| binding.name.clone());
         pools
             .entry((port, target.endpoint.family()))
             .or_default()
@@ -84,7 +89,7 @@ pub(super) fn routable(export: &LocalExport, chooser: &str) -> Option<BTreeSet<E
     for mut pool in pools.into_values() {
         let chosen = weight.select(chooser, pool.iter().map(|target| target.endpoint.address));
         pool.retain(|target| chosen.contains(&target.endpoint.address));
-        keys.extend(pool.into_iter().map(Target::key));
+        keys.extend(pool.iter().map(PortTarget::key));
     }
     Some(keys)
 }

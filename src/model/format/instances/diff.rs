@@ -12,7 +12,7 @@ use crate::model::format::plan::{Limits, Owned, Plan, Write};
 use crate::model::names::short_hash;
 use crate::model::policy::Traffic;
 use crate::model::spec::{Published, Spec};
-use crate::model::{EndpointKey, IpFamily, LocalExport, Priority, Target};
+use crate::model::{EndpointKey, IpFamily, LocalExport, PortTarget, Priority, Target};
 
 /// `wanted` is `None` to withdraw the export.
 pub(crate) fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> Plan {
@@ -264,7 +264,7 @@ fn records(export: &LocalExport, owned: &[Owned], limits: &Limits) -> Vec<Record
     let registered: BTreeSet<EndpointKey> = staying.map(|record| record.key()).collect();
     let published = publish(&export.spec, &held, limits.first_counter);
     let routable = custom::routable(export, limits.id_prefix);
-    let record = |target: Option<&Target>, visible: bool| Record {
+    let record = |target: Option<&PortTarget>, visible: bool| Record {
         spec: Some(published.clone()),
         service_type: export.spec.service_type,
         created_millis: export.spec.created,
@@ -272,10 +272,11 @@ fn records(export: &LocalExport, owned: &[Owned], limits: &Limits) -> Vec<Record
         visible,
         routable: routable
             .as_ref()
-            .map(|keys| keys.contains(&target.and_then(Target::key))),
+            .map(|keys| keys.contains(&target.and_then(PortTarget::key))),
     };
-    let targets: Vec<&Target> = export
-        .targets
+    let mut all: Vec<_> = export.targets.iter().flat_map(Target::by_port).collect();
+    all.sort_by_key(PortTarget::key);
+    let targets: Vec<&PortTarget> = all
         .iter()
         .filter(|t| {
             registered.contains(&t.key()) || t.endpoint.ready && !limits.refused.contains(&t.key())
@@ -284,12 +285,12 @@ fn records(export: &LocalExport, owned: &[Owned], limits: &Limits) -> Vec<Record
     if targets.is_empty() {
         return vec![record(None, false)];
     }
-    let suits_aws = |target: &&Target| {
+    let suits_aws = |target: &&PortTarget| {
         target.endpoint.ready
             && (export.spec.ip_families.len() < 2 || target.endpoint.family() == IpFamily::V4)
     };
     let ports = aws_ports(targets.iter().copied().filter(suits_aws), &held);
-    let is_visible = |target: &Target| {
+    let is_visible = |target: &PortTarget| {
         suits_aws(&target)
             && target
                 .binding
@@ -323,7 +324,7 @@ fn publish(spec: &Arc<Spec>, held: &[&Record], first_counter: u64) -> Arc<Publis
 /// The AWS controller can take one endpoint port for each name, and one name for each endpoint
 /// port. Those that it already has stay, so that the choice causes no writes.
 fn aws_ports<'a>(
-    targets: impl Iterator<Item = &'a Target>,
+    targets: impl Iterator<Item = &'a PortTarget>,
     held: &[&Record],
 ) -> BTreeMap<&'a str, u16> {
     let shown: BTreeSet<_> = held

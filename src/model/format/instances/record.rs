@@ -15,7 +15,7 @@ use crate::model::format::attributes::{
 use crate::model::format::spec_text;
 use crate::model::spec::Published;
 use crate::model::{
-    Binding, Description, Endpoint, EndpointKey, Identity, Protocol, Source, Target, Writer,
+    Binding, Description, Endpoint, EndpointKey, Identity, PortTarget, Protocol, Source, Writer,
     ZoneHint, is_dns_label, is_label_value, parse_bool,
 };
 
@@ -26,7 +26,7 @@ pub struct Record {
     pub service_type: ServiceType,
     pub created_millis: i64,
     /// Absent from a placeholder.
-    pub target: Option<Target>,
+    pub target: Option<PortTarget>,
     /// Whether the AWS controller's queries return it.
     pub visible: bool,
     /// Whether AWS clients should use it. Absent unless the export is meant for them.
@@ -35,7 +35,7 @@ pub struct Record {
 
 impl Record {
     pub fn key(&self) -> EndpointKey {
-        self.target.as_ref().and_then(Target::key)
+        self.target.as_ref().and_then(PortTarget::key)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -79,7 +79,7 @@ pub(crate) fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attrib
     if let Some(routable) = record.routable {
         put(ROUTABLE, &routable);
     }
-    if let Some(Target { endpoint, binding }) = &record.target {
+    if let Some(PortTarget { endpoint, binding }) = &record.target {
         put(
             if endpoint.address.is_ipv4() {
                 IPV4
@@ -183,7 +183,7 @@ impl Decoder {
                 .ok_or(Flaw::Timestamp)?,
             target: match get(PLACEHOLDER) {
                 Some(_) if !visible => None,
-                _ => Some(Target {
+                _ => Some(PortTarget {
                     endpoint: endpoint(attributes)?,
                     binding: binding(attributes, visible)?,
                 }),

@@ -1,34 +1,25 @@
 //! What a cluster's map holds of one service.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::key::Keys;
 use crate::model::spec::Spec;
-use crate::model::{
-    Binding, Endpoint, LocalExport, ServiceKey, Target, is_dns_label, is_label_value,
-};
-
-/// An endpoint with all its ports.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Entry {
-    pub endpoint: Endpoint,
-    pub bindings: Arc<[Binding]>,
-}
+use crate::model::{Endpoint, LocalExport, ServiceKey, Target, is_dns_label, is_label_value};
 
 /// A whole service, or the part of it that one page has.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Listing {
     pub(super) spec: Option<Arc<Spec>>,
     /// Sorted, and so by address.
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<Target>,
     /// The least version that has the service's last change. It tells a reader of a change that was
     /// undone before the reader saw it, which an old read could still show.
     pub(super) changed: u64,
 }
 
-impl Entry {
+impl Target {
     /// Whether an API server would take it in a slice.
     pub(super) fn is_valid(&self) -> bool {
         let Self { endpoint, bindings } = self;
@@ -50,22 +41,12 @@ impl Listing {
     }
 
     pub(super) fn new(spec: Arc<Spec>, targets: &[Target]) -> Self {
-        let mut ports: BTreeMap<Endpoint, Vec<Binding>> = BTreeMap::new();
-        for Target { endpoint, binding } in targets {
+        let mut entries = Target::group(targets.iter().cloned().map(|mut target| {
             // No other cluster has a use for a node's name.
-            let endpoint = Endpoint {
-                node: None,
-                ..endpoint.clone()
-            };
-            ports.entry(endpoint).or_default().extend(binding.clone());
-        }
-        let mut shared: BTreeMap<Vec<Binding>, Arc<[Binding]>> = BTreeMap::new();
-        let entries = ports.into_iter().map(|(endpoint, bindings)| {
-            let bindings = shared.entry(bindings);
-            let bindings = bindings.or_insert_with_key(|all| all[..].into()).clone();
-            Entry { endpoint, bindings }
-        });
-        let mut entries: Vec<_> = entries.filter(Entry::is_valid).collect();
+            target.endpoint.node = None;
+            target
+        }));
+        entries.retain(Target::is_valid);
         entries.shrink_to_fit();
         Self {
             spec: Some(spec),
@@ -83,7 +64,7 @@ impl Listing {
     /// cost writes, and importers count an endpoint that is not ready as one that has failed.
     pub(super) fn keep_served(&mut self, earlier: impl Iterator<Item = IpAddr>) {
         let earlier: BTreeSet<_> = earlier.collect();
-        self.entries.retain(|Entry { endpoint, .. }| {
+        self.entries.retain(|Target { endpoint, .. }| {
             endpoint.ready || endpoint.serving || earlier.contains(&endpoint.address)
         });
     }
@@ -108,14 +89,7 @@ impl Listing {
     }
 
     pub(super) fn targets(&self) -> impl Iterator<Item = Target> {
-        self.entries.iter().flat_map(|entry| {
-            let bindings = entry.bindings.iter().cloned().map(Some);
-            let portless = entry.bindings.is_empty().then_some(None);
-            bindings.chain(portless).map(|binding| Target {
-                endpoint: entry.endpoint.clone(),
-                binding,
-            })
-        })
+        self.entries.iter().cloned()
     }
 
     pub(super) fn target_count(&self) -> usize {

@@ -8,9 +8,9 @@ use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 use miniz_oxide::{deflate, inflate};
 use serde::{Deserialize, Serialize};
 
-use super::listing::{Entry, Listing};
+use super::listing::Listing;
 use crate::model::spec::Spec;
-use crate::model::{Binding, Endpoint, Protocol, ServiceKey, ZoneHint};
+use crate::model::{Binding, Endpoint, Protocol, ServiceKey, Target, ZoneHint};
 
 /// What remains of an instance's 5,000 characters beside the longest other attributes.
 pub(super) const MAX_ENCODED: usize = 4100;
@@ -77,7 +77,7 @@ pub(super) fn encode(services: &Services) -> (String, f64) {
 
 fn to_json((name, listing): &(ServiceKey, Arc<Listing>)) -> Service {
     let mut sets: BTreeMap<Common, Vec<String>> = BTreeMap::new();
-    for Entry { endpoint, bindings } in &listing.entries {
+    for Target { endpoint, bindings } in &listing.entries {
         let ports = bindings.iter().cloned();
         let ports = ports.map(|b| {
             (
@@ -190,12 +190,12 @@ fn from_json(service: Service, shared: &mut Shared) -> Option<(ServiceKey, Arc<L
                 hint: hint.clone(),
             };
             let bindings = bindings.clone();
-            entries.push(Entry { endpoint, bindings });
+            entries.push(Target { endpoint, bindings });
         }
     }
     entries.sort();
     let is_valid =
-        spec.as_deref().is_none_or(Spec::is_valid) && entries.iter().all(Entry::is_valid);
+        spec.as_deref().is_none_or(Spec::is_valid) && entries.iter().all(Target::is_valid);
     is_valid.then_some((
         name.parse().ok()?,
         Arc::new(Listing {

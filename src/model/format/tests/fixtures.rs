@@ -9,7 +9,9 @@ use crate::model::format::{Content, Instance, RawInstance, Snapshot};
 use crate::model::spec::{Published, Spec};
 use crate::model::{Identity, LocalExport, Share, Target};
 
+/// Of the target's first port.
 pub(crate) fn record(spec: &Spec, counter: u64, target: Option<Target>) -> Record {
+    let target = target.and_then(|target| target.by_port().next());
     Record {
         spec: Some(Arc::new(Published {
             counter,
@@ -49,7 +51,8 @@ pub(crate) fn share(
 
 /// What a reader makes of an export once all of it is stored.
 pub(crate) fn through_cloud_map(writer: &Identity, export: &LocalExport) -> Snapshot {
-    let targets = export.targets.iter().cloned().map(Some).chain([None]);
+    let targets = export.targets.iter().flat_map(Target::by_port);
+    let targets = targets.map(|one| Some(one.into())).chain([None]);
     let raw = targets.enumerate().map(|(id, target)| RawInstance {
         id: id.to_string(),
         attributes: encode(writer, &record(&export.spec, 1, target), 1),

@@ -158,7 +158,7 @@ fn assert_largest_spec_fits(custom: Option<Attributes>) {
         hint: Some(crate::model::ZoneHint::new(&label(), Some(&"i".repeat(17))).unwrap()),
         ..target.endpoint
     };
-    let binding = target.binding.as_mut().unwrap();
+    let binding = &mut std::sync::Arc::make_mut(&mut target.bindings)[0];
     (binding.name, binding.target_port) = (label(), "t".repeat(15).into());
     let record = record(&spec, 1_000_000, Some(target));
     assert_cloud_map_takes(&record::encode(

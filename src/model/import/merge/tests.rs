@@ -197,7 +197,8 @@ fn the_result_does_not_depend_on_the_order_of_clusters_or_instances() {
             for _ in 0..2 {
                 let (spec, counter) = (random::spec(random), random.u64(1..3));
                 let targets = random::export(random, spec.clone(), 2).targets;
-                let targets = targets.into_iter().map(Some).chain([None]);
+                let targets = targets.iter().flat_map(Target::by_port);
+                let targets = targets.map(|one| Some(one.into())).chain([None]);
                 records.extend(targets.map(|target| record(&spec, counter, target)));
             }
             if random.u8(..3) == 0 {

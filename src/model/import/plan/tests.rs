@@ -157,7 +157,7 @@ fn a_change_of_type_replaces_the_service_and_keeps_the_import() {
 fn an_unnamed_port_among_others_gets_a_name_that_its_slices_have_too() {
     let mut unnamed = export(&[1], &[]);
     Arc::make_mut(&mut unnamed.spec).ports = vec![port("", 81)];
-    let binding = unnamed.targets[0].binding.as_mut().unwrap();
+    let binding = &mut Arc::make_mut(&mut unnamed.targets[0].bindings)[0];
     (binding.name, binding.service_port) = ("".into(), 81);
     let cluster = importing(&desired(&[unnamed, export(&[2], &[])]));
     assert_eq!(
@@ -203,7 +203,7 @@ fn a_spare_service_of_the_aws_controller_keeps_its_endpoints_until_its_grace_end
 fn an_endpoint_that_is_not_ready_leaves_its_slice_only_once_it_is_in_the_next() {
     let mut unready = export(&[], &[1]);
     let mut cluster = importing(&desired(std::slice::from_ref(&unready)));
-    unready.targets[0].binding.as_mut().unwrap().endpoint_port += 1;
+    Arc::make_mut(&mut unready.targets[0].bindings)[0].endpoint_port += 1;
     let moved = desired(&[unready]);
     for expected in ["slice", "no slice"] {
         let steps = cluster.plan(&moved).into_iter();

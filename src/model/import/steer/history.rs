@@ -53,6 +53,12 @@ impl History {
         Some(*self.fallbacks.values().flatten().min()? + RETURN_AFTER)
     }
 
+    /// All that the next decision remembers of one port and family.
+    pub(super) fn fallbacks_of(&self, key: &PortAndFamily) -> Vec<(Gate, Option<Instant>)> {
+        let own = self.fallbacks.iter().filter(|((other, _), _)| other == key);
+        own.map(|((_, gate), since)| (*gate, *since)).collect()
+    }
+
     pub(super) fn was_ready(&self, address: IpAddr) -> bool {
         self.been_ready.contains(&address)
     }
@@ -76,7 +82,7 @@ impl<'a> Gates<'a> {
         now: Instant,
     ) -> Self {
         let asked_of = |export: &Export| {
-            // Members have the beacon's word. Without any, the spec must do.
+            // Members carry the drain and weight of the beacon, which is newer than the spec.
             let (spec, member) = (
                 &export.spec,
                 export.members.iter().min_by_key(|one| one.stale),
@@ -122,7 +128,7 @@ impl<'a> Gates<'a> {
         }
     }
 
-    pub(super) fn of(&mut self, pool: PortAndFamily) -> PoolGates<'_, 'a> {
+    pub(super) fn of<'g>(&'g mut self, pool: &'g [PortAndFamily]) -> PoolGates<'g, 'a> {
         PoolGates { gates: self, pool }
     }
 
@@ -131,10 +137,10 @@ impl<'a> Gates<'a> {
     }
 }
 
-/// The gates of one port and family.
+/// The gates of one pool, whose ports all have the same history.
 pub(super) struct PoolGates<'g, 'a> {
     gates: &'g mut Gates<'a>,
-    pool: PortAndFamily,
+    pool: &'g [PortAndFamily],
 }
 
 impl PoolGates<'_, '_> {
@@ -146,15 +152,16 @@ impl PoolGates<'_, '_> {
             has_new_verdict,
             now,
         } = self.gates;
-        let key = (self.pool.clone(), gate);
+        let keys = self.pool.iter().map(|key| (key.clone(), gate));
+        let fallback = keys.clone().find_map(|key| last.fallbacks.get(&key));
         let starts_anew = last.asked != next.asked || *has_new_verdict && gate == Gate::Failover;
-        let healthy_since = match last.fallbacks.get(&key).filter(|_| !starts_anew) {
+        let healthy_since = match fallback.filter(|_| !starts_anew) {
             _ if !can_serve => None,
             None => return true,
             Some(Some(since)) if *now >= *since + RETURN_AFTER => return true,
             Some(since) => Some(since.unwrap_or(*now)),
         };
-        next.fallbacks.insert(key, healthy_since);
+        next.fallbacks.extend(keys.map(|key| (key, healthy_since)));
         false
     }
 }

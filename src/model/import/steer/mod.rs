@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::merge::{Export, Shape, preferences};
-use super::routes::{PortAndFamily, Route, routes};
+use super::routes::{PortAndFamily, Route, pooled_routes};
 use crate::api::ServiceType;
 use crate::model::ClusterId;
 use crate::model::policy::{Clusters, Preference, Reason, Weight};
@@ -62,12 +62,12 @@ pub(crate) fn steer<'a>(
     history: &History,
     now: Instant,
 ) -> (Vec<Route<'a>>, Steering) {
-    let mut routes = routes(shape, exports);
+    let mut routes = pooled_routes(shape, exports, |key| history.fallbacks_of(key));
     let stated = preferences(exports).first().map(|(_, prefer)| *prefer);
     let prefer = stated.or(viewpoint.prefer).cloned().unwrap_or_default();
     let mut gates = Gates::new(history, exports, viewpoint.avoid, &prefer, now);
     let mut overridden = BTreeSet::new();
-    for (key, routes) in by_port_and_family(&mut routes) {
+    for (keys, routes) in by_pool(&mut routes) {
         let candidate = |route: &&mut Route<'a>| {
             let (cluster, address) = (&route.export.cluster, route.endpoint().address);
             let mut candidate = candidate(shape, route, viewpoint);
@@ -77,7 +77,7 @@ pub(crate) fn steer<'a>(
             candidate
         };
         let mut pool: Vec<_> = routes.iter().map(candidate).collect();
-        pool::decide(&mut pool, prefer.tiers(), viewpoint, &mut gates.of(key));
+        pool::decide(&mut pool, prefer.tiers(), viewpoint, &mut gates.of(&keys));
         for (route, candidate) in routes.into_iter().zip(pool) {
             route.withheld = candidate.withheld;
             let ignored = candidate.ignored_requests();
@@ -94,17 +94,16 @@ pub(crate) fn steer<'a>(
     )
 }
 
-fn by_port_and_family<'r, 'a>(
+/// The routes of each pool, with the ports and family that it stands for.
+fn by_pool<'r, 'a>(
     routes: &'r mut [Route<'a>],
-) -> BTreeMap<PortAndFamily, Vec<&'r mut Route<'a>>> {
-    let mut pools: BTreeMap<_, Vec<_>> = BTreeMap::new();
+) -> impl Iterator<Item = (Vec<PortAndFamily>, Vec<&'r mut Route<'a>>)> {
+    let mut pools = BTreeMap::new();
     for route in routes {
-        pools
-            .entry(route.port_and_family())
-            .or_default()
-            .push(route);
+        let new = || (route.ports_and_family(), Vec::new());
+        pools.entry(route.pool).or_insert_with(new).1.push(route);
     }
-    pools
+    pools.into_values()
 }
 
 /// Whether its members find each other by name. Only annotations of exports withhold those.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::history::RETURN_AFTER;
 use super::*;
-use crate::model::fixtures::{identity, spec, target};
+use crate::model::fixtures::{binding, identity, spec, target};
 use crate::model::import::merge::merge;
 use crate::model::import::routes::{self, EndpointGroup};
 use crate::model::{LocalExport, ZoneMap};
@@ -342,4 +342,43 @@ fn a_local_endpoint_counts_once_it_has_been_seen_ready() {
     assert_eq!(importer.offers("a 1/3 starting; b 1/1"), "a1");
     assert_eq!(importer.offers("a 3/3 starting; b 1/1"), "a3");
     assert_eq!(importer.offers("a 1/3 starting; b 1/1"), "a1 b1");
+}
+
+#[test]
+fn ports_share_a_route_only_while_their_endpoints_and_their_history_agree() {
+    let importer = Importer::at("a", "--prefer=SameCluster");
+    let spec = Arc::new(spec(1, &[("grpc", 81), ("http", 80)]));
+    let serving = |cluster, ports: usize| {
+        let mut export = importer.export(u8::from(cluster == "b"), &format!("{cluster} 1/1"));
+        let bindings = spec.ports[..ports]
+            .iter()
+            .map(|port| binding(port, port.port));
+        (export.spec, export.members[0].target.bindings) = (spec.clone(), bindings.collect());
+        export
+    };
+    let mut history = History::default();
+    let mut decide = |ports_of_a, ready: bool, now| {
+        let mut exports = [serving("a", ports_of_a), serving("b", 2)];
+        if !ready {
+            let mut unready = serving("a", 2).members.remove(0);
+            unready.target.bindings = unready.target.bindings[1..].into();
+            unready.target.endpoint.ready = false;
+            exports[0].members.push(unready);
+        }
+        let shape = merge(&exports).unwrap().shape;
+        let (routes, steering) = steer(&shape, &exports, &importer.viewpoint(), &history, now);
+        history = steering.history;
+        let offered = routes.iter().filter(|route| route.is_offered());
+        let offered = offered.map(|route| {
+            let names = Vec::from_iter(route.ports.iter().map(|port| &*port.name));
+            format!("{}:{}", route.export.cluster, names.join("+"))
+        });
+        Vec::from_iter(BTreeSet::from_iter(offered)).join(" ")
+    };
+    let now = importer.now;
+    assert_eq!(decide(2, true, now), "a:grpc+http");
+    assert_eq!(decide(1, false, now), "a:grpc b:http");
+    assert_eq!(decide(2, true, now), "a:grpc a:http b:http");
+    assert_eq!(decide(2, true, now + RETURN_AFTER), "a:grpc a:http");
+    assert_eq!(decide(2, true, now + RETURN_AFTER), "a:grpc+http");
 }

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use super::history::{Gates, History};
 use super::pool::{self, Candidate, Health};
-use super::{Viewpoint, by_port_and_family, candidate};
+use super::{Viewpoint, by_pool, candidate};
 use crate::model::ClusterId;
 use crate::model::import::merge::{Export, Shape};
 use crate::model::import::objects::ImportedSlice;
-use crate::model::import::routes::{PortAndFamily, Route, routes};
+use crate::model::import::routes::{PortAndFamily, Route, pooled_routes, with_family};
 use crate::model::policy::{Preference, Reason};
 
 /// Returns the routes of the `known` exports, and the names of those `remote` slices whose withheld
@@ -25,16 +25,8 @@ pub(crate) fn steer_unread<'a>(
 ) -> (Vec<Route<'a>>, BTreeSet<Arc<str>>) {
     let mut slices_of: BTreeMap<PortAndFamily, Vec<&ImportedSlice>> = BTreeMap::new();
     for slice in remote {
-        let names = slice
-            .content
-            .ports
-            .iter()
-            .map(|port| Some(port.name.clone()));
-        for name in names.chain(slice.content.ports.is_empty().then_some(None)) {
-            slices_of
-                .entry((name, slice.content.family))
-                .or_default()
-                .push(slice);
+        for key in with_family(&slice.content.ports, slice.content.family) {
+            slices_of.entry(key).or_default().push(slice);
         }
     }
     // A slice may have a second name for the unnamed port.
@@ -43,7 +35,11 @@ pub(crate) fn steer_unread<'a>(
             .is_none_or(|name| shape.ports.iter().any(|port| port.name == *name))
     });
 
-    let (mut routes, history) = (routes(shape, known), History::default());
+    let slice_names = |key: &PortAndFamily| {
+        let slices = slices_of.get(key).into_iter().flatten();
+        Vec::from_iter(slices.map(|slice| slice.name.clone()))
+    };
+    let (mut routes, history) = (pooled_routes(shape, known, slice_names), History::default());
     let mut gates = Gates::new(
         &history,
         known,
@@ -51,13 +47,14 @@ pub(crate) fn steer_unread<'a>(
         &Preference::default(),
         now,
     );
-    for (key, routes) in by_port_and_family(&mut routes) {
+    for (keys, routes) in by_pool(&mut routes) {
         let own = routes.iter().map(|route| Candidate {
             tier: usize::from(gave_way.contains(&route.export.cluster)),
             ..candidate(shape, route, viewpoint)
         });
-        let others = slices_of
-            .get(&key)
+        let others = keys
+            .first()
+            .and_then(|key| slices_of.get(key))
             .into_iter()
             .flatten()
             .copied()
@@ -71,10 +68,10 @@ pub(crate) fn steer_unread<'a>(
                     .any(|export| gave_way.contains(&export.cluster)),
             ),
             viewpoint,
-            &mut gates.of(key.clone()),
+            &mut gates.of(&keys),
         );
         if pool.iter().any(Candidate::is_offered) {
-            slices_of.remove(&key);
+            slices_of.retain(|key, _| !keys.contains(key));
         }
         for (route, candidate) in routes.into_iter().zip(pool) {
             route.withheld = candidate.withheld;

@@ -92,8 +92,10 @@ impl Service {
         {
             None => "nothing".to_owned(),
             Some(None) => "placeholder".to_owned(),
-            Some(Some(Target { endpoint, .. })) if endpoint.ready => endpoint.address.to_string(),
-            Some(Some(Target { endpoint, .. })) => format!("unready {}", endpoint.address),
+            Some(Some(PortTarget { endpoint, .. })) if endpoint.ready => {
+                endpoint.address.to_string()
+            }
+            Some(Some(PortTarget { endpoint, .. })) => format!("unready {}", endpoint.address),
         };
         let describe = |write: &Write| {
             let old = name(self.instances.get(&write.id).and_then(Option::as_ref));
@@ -362,7 +364,10 @@ fn a_new_spec_goes_out_on_one_instance_and_the_rest_follow_at_leisure() {
 
 fn ready_keys(export: &LocalExport) -> BTreeSet<EndpointKey> {
     let ready = export.targets.iter().filter(|target| target.endpoint.ready);
-    ready.map(Target::key).collect()
+    ready
+        .flat_map(Target::by_port)
+        .map(|one| one.key())
+        .collect()
 }
 
 #[test]
@@ -402,7 +407,7 @@ fn a_plan_applied_in_any_order_drops_nothing_and_leaves_nothing_to_plan() {
 fn assert_suits_the_aws_controller(service: &Service) {
     let (mut ports, mut families) = (BTreeMap::new(), BTreeSet::new());
     for record in service.records().filter(|record| record.visible) {
-        let Target { endpoint, binding } = record.target.as_ref().unwrap();
+        let PortTarget { endpoint, binding } = record.target.as_ref().unwrap();
         let binding = binding.as_ref().unwrap();
         assert!(endpoint.ready);
         families.insert(endpoint.family());

@@ -71,7 +71,7 @@ fn no_combination_leaves_a_port_or_family_nothing_or_only_a_stale_cluster() {
             reasons
                 .lock()
                 .extend(routes.iter().filter_map(|route| route.withheld));
-            for (key, pool) in by_port_and_family(&mut routes) {
+            for (key, pool) in by_pool(&mut routes) {
                 let keeps_one = |of: fn(&Route) -> bool| {
                     let mut among = pool.iter().filter(|route| of(route));
                     among.clone().any(|route| route.is_offered())
