@@ -92,3 +92,15 @@ pub const AWS_NAMESPACE: &str = "cloud-map-mcs-system";
 pub const AWS_DERIVED_SERVICES: &str = "multicluster.k8s.aws/derived-service";
 /// The AWS controller's Lease name: holding it keeps that controller idle.
 pub const LEASE: &str = "aws-cloud-map-mcs-controller-for-k8s-lock";
+
+/// Whether a label or annotation shows who manages an object.
+pub(crate) fn is_mark(key: &str) -> bool {
+    key.starts_with(PREFIX)
+        || [
+            MANAGED_BY,
+            MCS_SERVICE,
+            SOURCE_CLUSTER,
+            AWS_DERIVED_SERVICES,
+        ]
+        .contains(&key)
+}

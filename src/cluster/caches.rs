@@ -12,10 +12,10 @@ use super::store::Reflect;
 use super::watch::watch;
 use super::{ApiServer, Store};
 use crate::api::{ServiceExport, ServiceImport, marks};
+use crate::model::export::automatic::{Candidate, ExportOwner};
 use crate::model::export::local::{ExportObject, ServiceObject, SliceObject};
 use crate::model::external::{ExternalService, ExternalSlice};
 use crate::model::import::objects::{DerivedService, Existing, ImportObject, ImportedSlice};
-use crate::model::integrations::automatic::{Candidate, ExportOwner};
 use crate::model::{Integrations, Mode, ServiceKey};
 
 /// The stores of a side that does not run stay empty.

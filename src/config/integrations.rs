@@ -3,8 +3,8 @@
 use clap::Args;
 
 use super::values;
-use crate::model::import::objects::is_mark;
-use crate::model::integrations::service_metadata::MetadataRules;
+use crate::api::marks::is_mark;
+use crate::model::import::service_metadata::MetadataRules;
 use crate::model::spec::{is_annotation_key, is_label};
 use crate::model::{Integrations, KeyPattern, LabelSelector, Mode};
 

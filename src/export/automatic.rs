@@ -7,7 +7,7 @@ use tracing::info;
 
 use crate::api::{ServiceExport, marks};
 use crate::cluster::{Failure, custom_resource};
-use crate::model::integrations::automatic::{Action, decide};
+use crate::model::export::automatic::{Action, decide};
 use crate::model::{LabelSelector, ServiceKey};
 use crate::worker::requests::delete;
 use crate::worker::{Context, Outcome, Reconciler, Triggers};

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use super::resolver::{Resolver, look_up};
 use crate::cluster::ExportState;
 use crate::model::ServiceKey;
+use crate::model::export::balancer::{Balancer, Resolved, in_place_of_pods, published};
 use crate::model::export::local::ServiceObject;
-use crate::model::integrations::balancer::{Balancer, Resolved, in_place_of_pods, published};
 use crate::worker::Context;
 
 /// The resolvers of the exports whose balancer has a host name.

@@ -8,7 +8,7 @@ use tokio::net::lookup_host;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use crate::model::integrations::balancer::Resolved;
+use crate::model::export::balancer::Resolved;
 use crate::model::printable;
 
 /// The system's resolver does not tell a record's TTL. An NLB's is 60 s.

@@ -17,7 +17,7 @@ use crate::cluster::Failure;
 use crate::model::ServiceKey;
 use crate::model::conditions::{SERVICE_SKIPPED, find};
 use crate::model::import::plan::Step;
-use crate::model::import::write_backoff::{self, WriteBackoff, WriteId};
+use crate::model::import::plan::write_backoff::{self, WriteBackoff, WriteId};
 use crate::worker::{Context, Outcome, Reconciler, Triggers};
 
 /// A new import takes four rounds of writes, a change of type, a refused family or a write that

@@ -17,9 +17,9 @@ use serde_json::Value;
 
 use crate::api::{ServiceImport, ServiceImportSpec, ServiceImportStatus, marks};
 use crate::model::import::objects::{ImportMetadata, ImportObject, ServiceContent, SliceEndpoint};
-use crate::model::import::optional_fields::set_fields;
-use crate::model::import::slices::SliceWrite;
-use crate::model::integrations::service_metadata::ServiceMetadata;
+use crate::model::import::plan::optional_fields::set_fields;
+use crate::model::import::plan::slices::SliceWrite;
+use crate::model::import::service_metadata::ServiceMetadata;
 use crate::model::policy::Reason;
 use crate::model::{IpFamily, Metadata, Port, ServiceKey};
 

@@ -16,12 +16,12 @@ use crate::model::import::freshness::pages::{record_versions, recorded};
 use crate::model::import::goal::{Goal, ImportInputs, Policy, awaited_pages, goal, is_behind};
 use crate::model::import::lifecycle::{self, READ_CHECK_INTERVAL, Unexported, WindDown, only_ours};
 use crate::model::import::objects::{Existing, Manager, Recorded};
-use crate::model::import::optional_fields::without_foreign_values;
+use crate::model::import::plan::optional_fields::without_foreign_values;
 use crate::model::import::plan::{
     DesiredImport, PlanContext, Step, plan, remove_all, remove_endpoints,
 };
+use crate::model::import::service_metadata::MetadataRules;
 use crate::model::import::steer::Viewpoint;
-use crate::model::integrations::service_metadata::MetadataRules;
 use crate::model::policy::Preference;
 use crate::model::view::View;
 use crate::model::{ClusterId, IpFamily, KeyFilter, ServiceKey};

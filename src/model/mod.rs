@@ -10,7 +10,6 @@ pub(crate) mod export;
 pub(crate) mod external;
 pub(crate) mod format;
 pub(crate) mod import;
-pub(crate) mod integrations;
 pub(crate) mod peers;
 pub(crate) mod policy;
 pub(crate) mod spec;

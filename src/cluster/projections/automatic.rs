@@ -7,7 +7,7 @@ use kube::api::DynamicObject;
 use super::fields::{label, uid};
 use crate::api::marks;
 use crate::cluster::Projection;
-use crate::model::integrations::automatic::{Candidate, ExportOwner};
+use crate::model::export::automatic::{Candidate, ExportOwner};
 
 impl Projection for Candidate {
     type Object = Service;

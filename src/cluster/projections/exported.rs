@@ -13,9 +13,9 @@ use super::fields::{
 use super::imported::service_manager;
 use crate::api::{ServiceExportSpec, ServiceType, marks};
 use crate::cluster::Projection;
+use crate::model::export::balancer::Balancer;
 use crate::model::export::local::{ExportObject, Exportable, ServiceObject, SliceObject};
 use crate::model::export::omissions::{Omission, Omissions};
-use crate::model::integrations::balancer::Balancer;
 use crate::model::policy::Annotations;
 use crate::model::{Endpoint, IpFamily, Protocol, ZoneHint, printable};
 

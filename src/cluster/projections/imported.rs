@@ -18,8 +18,8 @@ use crate::model::import::objects::{
     DerivedService, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
     SliceContent, SliceEndpoint,
 };
-use crate::model::import::plan::per_cluster::PerCluster;
-use crate::model::integrations::service_metadata::ServiceMetadata;
+use crate::model::import::plan::PerCluster;
+use crate::model::import::service_metadata::ServiceMetadata;
 use crate::model::policy::Reason;
 use crate::model::{ClusterId, IpFamily};
 

@@ -1,5 +1,7 @@
 //! Finds the workloads behind exported Services that would drop requests in a rollout.
 
+mod advice;
+
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
@@ -14,8 +16,8 @@ use super::finding::Finding;
 use super::local::Local;
 use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult};
 use crate::diagnose::output::{counted, joined, some_of};
-use crate::model::integrations::deploys::advise;
 use crate::model::{Metadata, ServiceKey, printable};
+use advice::advise;
 
 /// An exported Service that has a selector.
 struct Exported {

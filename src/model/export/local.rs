@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::balancer::Balancer;
 pub(crate) use super::invalid::Invalid;
 use super::offer;
 use super::omissions::{Omission, Omissions};
@@ -10,7 +11,6 @@ use super::settings::{LastPublished, Settings};
 use crate::api::{Condition, ServiceType, marks};
 use crate::model::LocalExport;
 use crate::model::format::make_exportable;
-use crate::model::integrations::balancer::Balancer;
 use crate::model::policy::{Annotations, ClusterPolicy, Traffic};
 use crate::model::spec::{Offer, Routing, Spec};
 use crate::model::{

@@ -1,5 +1,7 @@
 //! Decides what this cluster exports, and keeps track of its writes.
 
+pub(crate) mod automatic;
+pub(crate) mod balancer;
 pub(crate) mod conditions;
 pub(crate) mod handover;
 pub(crate) mod lifecycle;

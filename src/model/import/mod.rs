@@ -1,15 +1,12 @@
 //! Decides what an import's objects should be.
 
-pub(crate) mod capabilities;
 pub(crate) mod freshness;
 pub(crate) mod goal;
 pub(crate) mod lifecycle;
 pub(crate) mod merge;
 pub(crate) mod objects;
-pub(crate) mod optional_fields;
 pub(crate) mod origin;
 pub(crate) mod plan;
 pub(crate) mod routes;
-pub(crate) mod slices;
+pub(crate) mod service_metadata;
 pub(crate) mod steer;
-pub(crate) mod write_backoff;

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 
 use super::merge::Shape;
+use super::service_metadata::ServiceMetadata;
 use crate::api::{ServiceImportPort, ServiceImportSpec, ServiceImportStatus, marks};
 use crate::model::format::pages::Versions;
-use crate::model::integrations::service_metadata::ServiceMetadata;
 use crate::model::policy::Reason;
 use crate::model::spec::Routing;
 use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 /// Who made an object, by its labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Manager {
     Us,
     AwsController,
@@ -231,18 +231,6 @@ impl Shape {
     }
 }
 
-/// Whether a label or annotation shows who manages an object.
-pub(crate) fn is_mark(key: &str) -> bool {
-    key.starts_with(marks::PREFIX)
-        || [
-            marks::MANAGED_BY,
-            marks::MCS_SERVICE,
-            marks::SOURCE_CLUSTER,
-            marks::AWS_DERIVED_SERVICES,
-        ]
-        .contains(&key)
-}
-
 /// The labels and annotations that we set on an import.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ImportMetadata {
@@ -261,7 +249,7 @@ impl ImportMetadata {
         let admitted = |exported: &Metadata| -> Metadata {
             let admitted = exported
                 .iter()
-                .filter(|(key, _)| admits(key) && !is_mark(key));
+                .filter(|(key, _)| admits(key) && !marks::is_mark(key));
             admitted
                 .map(|(key, value)| (key.clone(), value.clone()))
                 .collect()

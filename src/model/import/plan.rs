@@ -1,107 +1,36 @@
 //! The next writes that take an import's objects towards the desired state. Some depend on the result
 //! of others, so the caller plans again until nothing is left.
 
-pub(crate) mod per_cluster;
+pub(crate) mod capabilities;
+pub(crate) mod optional_fields;
+pub(crate) mod slices;
+pub(crate) mod write_backoff;
+
+mod inputs;
+mod per_cluster;
+mod ports;
 mod status;
+mod step;
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::merge::Shape;
 use super::objects::{
-    DerivedService, Existing, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
+    DerivedService, Existing, ImportMetadata, ImportObject, Manager, ServiceContent,
 };
-use super::routes::EndpointGroup;
-use super::slices;
-use super::slices::{Parents, SliceWrite};
-use super::steer::Steering;
-use crate::api::{ServiceImportSpec, ServiceImportStatus, ServiceType};
+use crate::api::ServiceType;
 use crate::model::conditions::{ConditionUpdate, FAMILY_NOT_SUPPORTED, PENDING, READY};
-use crate::model::integrations::service_metadata::MetadataRules;
 use crate::model::names::short_hash;
-use crate::model::{ClusterId, IpFamily, Port, ServiceKey};
-use per_cluster::PerCluster;
+use crate::model::{IpFamily, ServiceKey};
+use inputs::movable;
+pub(crate) use inputs::{DesiredImport, PerCluster, PlanContext};
+use ports::{servable, service_ports};
+use slices::Parents;
 use status::status;
-
-/// A Service may have an unnamed port only if it is the only one; merged exports may have more.
-const UNNAMED_PORT: &str = "mcs-unnamed";
-
-#[derive(Clone, Debug)]
-pub(crate) struct DesiredImport {
-    pub shape: Shape,
-    pub metadata: ImportMetadata,
-    pub clusters: Vec<ClusterId>,
-    pub groups: Vec<EndpointGroup>,
-    /// Clusters whose endpoints are unknown. Their slices stay as they are.
-    pub unread_clusters: BTreeSet<ClusterId>,
-    /// Those of their slices whose withheld endpoints must serve all the same.
-    pub released: BTreeSet<Arc<str>>,
-    pub per_cluster: Vec<PerCluster>,
-    pub steering: Steering,
-    /// Why the import no longer follows Cloud Map.
-    pub frozen: Option<String>,
-}
-
-/// The time, the settings, and what this cluster's API server accepts.
-pub(crate) struct PlanContext<'a> {
-    pub now: Timestamp,
-    pub takeover_grace: Duration,
-    pub service_metadata: &'a MetadataRules,
-    /// Families that this cluster has refused.
-    pub unsupported_families: &'a BTreeSet<IpFamily>,
-    /// Older CRDs prune `status.endpointSliceObjects`.
-    pub keeps_slice_objects: bool,
-    /// Names of per-cluster Services that other Services have.
-    pub taken_names: &'a BTreeSet<Arc<str>>,
-    /// Why a write has just been refused.
-    pub rejection: Option<&'a str>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Step {
-    /// Creates the import, or changes `old`.
-    PutImport {
-        old: Option<Arc<ImportObject>>,
-        metadata: ImportMetadata,
-        spec: ServiceImportSpec,
-    },
-    /// `ips` are the addresses that the import had, to be asked for again. `families` is empty for a headless one.
-    CreateService {
-        content: ServiceContent,
-        families: Vec<IpFamily>,
-        ips: Vec<IpAddr>,
-    },
-    /// `family` is absent for a headless one.
-    CreatePerClusterService {
-        name: Arc<str>,
-        content: ServiceContent,
-        family: Option<IpFamily>,
-    },
-    UpdateService {
-        old: Arc<DerivedService>,
-        content: ServiceContent,
-    },
-    PutSlice(SliceWrite),
-    DeleteSlice {
-        name: Arc<str>,
-        uid: Arc<str>,
-    },
-    DeleteService {
-        name: Arc<str>,
-        uid: Arc<str>,
-    },
-    DeleteImport {
-        uid: Arc<str>,
-    },
-    SetStatus {
-        uid: Arc<str>,
-        status: ServiceImportStatus,
-    },
-}
+pub(crate) use step::{Step, remove_all, remove_endpoints};
+use step::{delete_service, delete_slice};
 
 /// `attempt` rises while a user's Service has the name.
 pub(crate) fn derived_name(key: &ServiceKey, attempt: u32) -> String {
@@ -109,42 +38,6 @@ pub(crate) fn derived_name(key: &ServiceKey, attempt: u32) -> String {
         "derived-{}",
         short_hash([key.as_str(), &attempt.to_string()])
     )
-}
-
-fn delete_slice(slice: &ImportedSlice) -> Step {
-    Step::DeleteSlice {
-        name: slice.name.clone(),
-        uid: slice.uid.clone(),
-    }
-}
-
-fn delete_service(service: &DerivedService) -> Option<Step> {
-    (!service.deleting).then(|| Step::DeleteService {
-        name: service.name.clone(),
-        uid: service.uid.clone(),
-    })
-}
-
-pub(crate) fn remove_endpoints(existing: &Existing) -> Vec<Step> {
-    existing
-        .all_slices()
-        .map(|slice| delete_slice(slice))
-        .collect()
-}
-
-/// The import goes last, so that a crash leaves nothing that the next start cannot find.
-pub(crate) fn remove_all(existing: &Existing) -> Vec<Step> {
-    let mut steps = remove_endpoints(existing);
-    steps.extend(
-        existing
-            .all_services()
-            .filter_map(|service| delete_service(service)),
-    );
-    let import = existing.import.iter().filter(|import| !import.deleting);
-    steps.extend(import.map(|import| Step::DeleteImport {
-        uid: import.uid.clone(),
-    }));
-    steps
 }
 
 /// The next writes, in order. The status is written once no other write is left, or one was refused.
@@ -231,7 +124,9 @@ pub(crate) fn plan(
         ports: service_ports(&shape.ports),
         routing: shape.routing.clone(),
         dual_stack: false,
-        metadata: context.service_metadata.apply(&desired.metadata),
+        metadata: context
+            .service_metadata
+            .apply(&desired.metadata.labels, &desired.metadata.annotations),
         per_cluster: false,
         retire_at: None,
     };
@@ -283,30 +178,6 @@ pub(crate) fn plan(
         steps.extend(status(desired, import, ready, context));
     }
     steps
-}
-
-fn service_ports(ports: &[Port]) -> Vec<Port> {
-    ports
-        .iter()
-        .map(|port| {
-            if ports.len() > 1 {
-                aliased(port)
-            } else {
-                port.clone()
-            }
-        })
-        .collect()
-}
-
-fn aliased(port: &Port) -> Port {
-    Port {
-        name: if port.name.is_empty() {
-            UNNAMED_PORT.into()
-        } else {
-            port.name.clone()
-        },
-        ..port.clone()
-    }
 }
 
 /// Keeps the derived Services and their slices current. The first Service is the import's; any
@@ -394,44 +265,6 @@ fn update_services_and_slices(
             .filter(|_| slices_are_current && desired.unread_clusters.is_empty()),
     );
     steps
-}
-
-/// The groups that `services` can use, which have or are about to get `content`.
-fn servable(
-    groups: &[EndpointGroup],
-    headless: bool,
-    families: &[IpFamily],
-    content: &ServiceContent,
-    services: &[&Arc<DerivedService>],
-) -> Vec<EndpointGroup> {
-    // While a Service has the alias or is about to get it, slices have both names.
-    let has_alias = |ports: &[Port]| ports.iter().any(|port| &*port.name == UNNAMED_PORT);
-    let alias = !headless
-        && (has_alias(&content.ports) || services.iter().any(|old| has_alias(&old.content.ports)));
-    let groups = groups
-        .iter()
-        .filter(|group| headless || families.contains(&group.family));
-    let mut groups: Vec<EndpointGroup> = groups.cloned().collect();
-    for group in groups
-        .iter_mut()
-        .filter(|group| alias && !has_alias(&group.ports))
-    {
-        let unnamed = group.ports.iter().find(|port| port.name.is_empty());
-        group.ports.extend(unnamed.map(aliased));
-    }
-    groups
-}
-
-/// The slices that are not of an unread cluster.
-fn movable<'a>(
-    desired: &DesiredImport,
-    slices: &'a [Arc<ImportedSlice>],
-) -> Vec<&'a ImportedSlice> {
-    let is_read = |slice: &&ImportedSlice| {
-        let cluster = slice.content.cluster.as_ref();
-        cluster.is_none_or(|id| !desired.unread_clusters.contains(id))
-    };
-    slices.iter().map(Arc::as_ref).filter(is_read).collect()
 }
 
 #[cfg(test)]

@@ -1,52 +1,13 @@
 //! The Services `<name>-<cluster id>`, each of which leads to one exporter.
 
-use std::sync::Arc;
-
-use super::{DesiredImport, PlanContext, Step, delete_service, delete_slice, movable, servable};
+use super::inputs::{DesiredImport, PerCluster, PlanContext, movable};
+use super::ports::servable;
+use super::slices::{self, Parents};
+use super::step::{Step, delete_service, delete_slice};
 use crate::api::ServiceType;
+use crate::model::IpFamily;
 use crate::model::conditions::{ConditionUpdate, SERVICE_SKIPPED};
 use crate::model::import::objects::{Existing, ServiceContent};
-use crate::model::import::routes::EndpointGroup;
-use crate::model::import::slices::{self, Parents};
-use crate::model::{ClusterId, IpFamily, is_dns_label};
-
-#[derive(Clone, Debug)]
-pub(crate) struct PerCluster {
-    pub name: Arc<str>,
-    groups: Vec<EndpointGroup>,
-}
-
-impl PerCluster {
-    pub(crate) fn new(import: &str, cluster: ClusterId, groups: Vec<EndpointGroup>) -> Self {
-        let name = format!("{import}-{cluster}").into();
-        Self { name, groups }
-    }
-
-    pub(crate) fn cluster_of(import: &str, service: &str) -> Option<ClusterId> {
-        service
-            .strip_prefix(import)?
-            .strip_prefix('-')?
-            .parse()
-            .ok()
-    }
-
-    /// Why it cannot be created: the reason of a condition, and the rest of a sentence.
-    fn obstacle(&self, context: &PlanContext) -> Option<(&'static str, &'static str)> {
-        if !is_dns_label(&self.name) {
-            Some((
-                "NameTooLong",
-                "its name has over 63 characters. Export the service under a shorter name",
-            ))
-        } else if context.taken_names.contains(&self.name) {
-            Some((
-                "NameTaken",
-                "another Service has that name. Delete that one",
-            ))
-        } else {
-            None
-        }
-    }
-}
 
 /// `content` and `families` are those of the import's own Service.
 pub(super) fn plan(

@@ -1,6 +1,8 @@
 //! The status of a ServiceImport.
 
-use super::{DesiredImport, PlanContext, Step, per_cluster};
+use super::inputs::{DesiredImport, PlanContext};
+use super::per_cluster;
+use super::step::Step;
 use crate::api::{ClusterStatus, EndpointSliceObjects, ServiceImportStatus};
 use crate::model::conditions::{self, ConditionUpdate, FROZEN, SERVICE_SKIPPED};
 use crate::model::import::objects::ImportObject;

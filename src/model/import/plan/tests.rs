@@ -1,15 +1,21 @@
 mod cluster;
 
+use std::net::IpAddr;
+use std::time::Duration;
+
 use fastrand::Rng;
 
 use self::cluster::Cluster;
+use super::ports::UNNAMED_PORT;
 use super::*;
+use crate::api::ServiceImportSpec;
 use crate::model::conditions::{self, FROZEN};
 use crate::model::fixtures::random::for_seeds;
 use crate::model::fixtures::{export, identity, port, random};
 use crate::model::import::goal::Policy;
 use crate::model::import::goal::{Goal, ImportInputs, goal};
-use crate::model::import::merge::{Export, merge};
+use crate::model::import::merge::{Export, Shape, merge};
+use crate::model::import::objects::ImportedSlice;
 use crate::model::import::steer::tests::groups;
 use crate::model::{KeyFilter, LocalExport, Metadata, Origin, ZoneMap};
 

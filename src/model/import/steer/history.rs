@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use super::pool::Health;
 use crate::model::ClusterId;
 use crate::model::import::merge::Export;
 use crate::model::import::routes::PortAndFamily;
@@ -12,6 +11,14 @@ use crate::model::policy::{Clusters, Preference, Weight};
 
 /// Traffic that has fallen back returns after this much health.
 pub(super) const RETURN_AFTER: Duration = Duration::from_secs(30);
+
+/// The state of an endpoint's cluster, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Health {
+    Live,
+    Drained,
+    Stale,
+}
 
 /// A rule that withholds endpoints while the others can serve. Otherwise traffic falls back on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,32 +3,24 @@
 //! `import-clusters` has been applied before. The other rules apply to each port and family by
 //! itself, in `pool`. Each withholds endpoints only while it leaves a ready one, so together they do.
 
+mod candidates;
 mod history;
 mod pool;
 mod unread;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::merge::{Export, Shape, preferences};
-use super::routes::{PortAndFamily, Route, pooled_routes};
-use crate::api::ServiceType;
+use super::routes::{Route, pooled_routes};
 use crate::model::ClusterId;
-use crate::model::policy::{Clusters, Preference, Reason, Weight};
+use crate::model::policy::Reason;
+use candidates::{by_pool, candidate};
+pub(crate) use candidates::{has_peers, is_pinned};
 use history::Gates;
 pub(crate) use history::History;
-use pool::{Candidate, Health};
+pub(crate) use pool::Viewpoint;
 pub(crate) use unread::steer_unread;
-
-/// The importer that decides, and its own settings.
-#[derive(Clone, Copy)]
-pub(crate) struct Viewpoint<'a> {
-    pub cluster: &'a ClusterId,
-    pub failover_min_share: f64,
-    /// `--prefer`.
-    pub prefer: Option<&'a Preference>,
-    pub avoid: &'a Clusters,
-}
 
 /// What came of a decision, besides the routes.
 #[derive(Clone, Debug, Default)]
@@ -92,53 +84,6 @@ pub(crate) fn steer<'a>(
             overridden,
         },
     )
-}
-
-/// The routes of each pool, with the ports and family that it stands for.
-fn by_pool<'r, 'a>(
-    routes: &'r mut [Route<'a>],
-) -> impl Iterator<Item = (Vec<PortAndFamily>, Vec<&'r mut Route<'a>>)> {
-    let mut pools = BTreeMap::new();
-    for route in routes {
-        let new = || (route.ports_and_family(), Vec::new());
-        pools.entry(route.pool).or_insert_with(new).1.push(route);
-    }
-    pools.into_values()
-}
-
-/// Whether its members find each other by name. Only annotations of exports withhold those.
-pub(crate) fn has_peers(shape: &Shape, export: &Export) -> bool {
-    export.spec.publish_not_ready && shape.service_type == ServiceType::Headless
-}
-
-/// With `internalTrafficPolicy: Local` no other endpoint could take a local one's traffic.
-pub(crate) fn is_pinned(shape: &Shape, export: &Export) -> bool {
-    export.local && shape.routing.node_local && shape.service_type != ServiceType::Headless
-}
-
-/// In the first tier.
-fn candidate<'a>(shape: &Shape, route: &Route<'a>, viewpoint: &Viewpoint) -> Candidate<'a> {
-    let Route { export, member, .. } = *route;
-    let (endpoint, has_peers) = (route.endpoint(), has_peers(shape, export));
-    let cluster_weight = if has_peers {
-        Weight::FULL
-    } else {
-        member.cluster_weight
-    };
-    Candidate {
-        ready: endpoint.ready,
-        counts: endpoint.ready || !endpoint.terminating,
-        health: match (member.stale, member.drained) {
-            (true, _) => Health::Stale,
-            (false, true) => Health::Drained,
-            (false, false) => Health::Live,
-        },
-        weight: export.spec.traffic.weight.min(cluster_weight),
-        avoided: !has_peers && viewpoint.avoid.contains(&export.cluster),
-        keeps_name: member.keeps_name && shape.service_type == ServiceType::Headless,
-        pinned: is_pinned(shape, export),
-        ..Candidate::new(&export.cluster, endpoint.address)
-    }
 }
 
 #[cfg(test)]

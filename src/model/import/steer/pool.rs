@@ -1,19 +1,20 @@
-//! The rules, for the endpoints of one port and family.
+//! The rules, for the endpoints of one pool.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::Viewpoint;
-use super::history::{Gate, PoolGates};
+use super::history::{Gate, Health, PoolGates};
 use crate::model::ClusterId;
-use crate::model::policy::{Reason, Weight};
+use crate::model::policy::{Clusters, Preference, Reason, Weight};
 
-/// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Health {
-    Live,
-    Drained,
-    Stale,
+/// The importer that decides, and its own settings.
+#[derive(Clone, Copy)]
+pub(crate) struct Viewpoint<'a> {
+    pub cluster: &'a ClusterId,
+    pub failover_min_share: f64,
+    /// `--prefer`.
+    pub prefer: Option<&'a Preference>,
+    pub avoid: &'a Clusters,
 }
 
 pub(super) struct Candidate<'a> {

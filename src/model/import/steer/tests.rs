@@ -1,13 +1,16 @@
 mod properties;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::history::RETURN_AFTER;
 use super::*;
+use crate::api::ServiceType;
 use crate::model::fixtures::{binding, identity, spec, target};
 use crate::model::import::merge::merge;
 use crate::model::import::routes::{self, EndpointGroup};
+use crate::model::policy::{Clusters, Preference};
 use crate::model::{LocalExport, ZoneMap};
 
 /// As an importer with default flags and no history groups them.

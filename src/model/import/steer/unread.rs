@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::history::{Gates, History};
-use super::pool::{self, Candidate, Health};
-use super::{Viewpoint, by_pool, candidate};
+use super::candidates::{by_pool, candidate};
+use super::history::{Gates, Health, History};
+use super::pool::{self, Candidate, Viewpoint};
 use crate::model::ClusterId;
 use crate::model::import::merge::{Export, Shape};
 use crate::model::import::objects::ImportedSlice;

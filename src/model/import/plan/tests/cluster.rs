@@ -1,7 +1,7 @@
 //! Applies a plan's steps as an API server would.
 
 use super::*;
-use crate::model::import::slices::MAX_ENDPOINTS;
+use crate::model::import::plan::slices::MAX_ENDPOINTS;
 
 pub(crate) const GRACE: Duration = Duration::from_secs(600);
 /// A change of type needs the most.

@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
-use super::objects::{DerivedService, Existing, ImportMetadata, ServiceContent};
-use super::plan::Step;
+use super::step::Step;
 use crate::api::ServiceImportSpec;
 use crate::model::ServiceKey;
+use crate::model::import::objects::{DerivedService, Existing, ImportMetadata, ServiceContent};
 
 /// Somebody may make the same edit twice, and a list may hide a write for a moment.
 const ATTEMPTS_WITHOUT_DELAY: usize = 3;

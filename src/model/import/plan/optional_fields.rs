@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use super::merge::Shape;
-use super::objects::{Existing, ServiceContent};
 use crate::model::Port;
+use crate::model::import::merge::Shape;
+use crate::model::import::objects::{Existing, ServiceContent};
 
 const TRAFFIC_DISTRIBUTION: &str = "trafficDistribution";
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::objects::{ImportedSlice, SliceContent, SliceEndpoint};
-use super::routes::EndpointGroup;
 use crate::model::format::pages::Versions;
+use crate::model::import::objects::{ImportedSlice, SliceContent, SliceEndpoint};
+use crate::model::import::routes::EndpointGroup;
 use crate::model::names::short_hash;
 
 pub(crate) const MAX_ENDPOINTS: usize = 100;

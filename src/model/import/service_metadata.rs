@@ -3,8 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::api::marks;
-use crate::model::import::objects::{ImportMetadata, is_mark};
+use crate::api::marks::{self, is_mark};
 use crate::model::{KeyPattern, Metadata};
 
 /// `--derived-service-label`, `--derived-service-annotation` and `--derived-service-inherit`.
@@ -23,8 +22,12 @@ pub(crate) struct ServiceMetadata {
 }
 
 impl MetadataRules {
-    /// The operator's values win, so that no exporter can undo them.
-    pub(crate) fn apply(&self, import: &ImportMetadata) -> Option<Arc<ServiceMetadata>> {
+    /// From the import's labels and annotations. The operator's values win, so that no exporter can undo them.
+    pub(crate) fn apply(
+        &self,
+        labels: &Metadata,
+        annotations: &Metadata,
+    ) -> Option<Arc<ServiceMetadata>> {
         let combine = |exported: &Metadata, fixed: &Metadata| {
             let inherited = exported.iter().filter(|(key, _)| {
                 !is_mark(key) && self.inherit.iter().any(|pattern| pattern.matches(key))
@@ -34,8 +37,8 @@ impl MetadataRules {
                 .collect()
         };
         ServiceMetadata::new(
-            combine(&import.labels, &self.labels),
-            combine(&import.annotations, &self.annotations),
+            combine(labels, &self.labels),
+            combine(annotations, &self.annotations),
         )
     }
 }
@@ -89,6 +92,7 @@ impl ServiceMetadata {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::import::objects::ImportMetadata;
 
     fn map(pairs: &[(&str, &str)]) -> Metadata {
         pairs
@@ -106,7 +110,10 @@ mod tests {
             ("other", "c"),
         ]);
         let import = ImportMetadata::new(&exported, &exported, |_| true, "origin".into());
-        assert_eq!(MetadataRules::default().apply(&import), None);
+        assert_eq!(
+            MetadataRules::default().apply(&import.labels, &import.annotations),
+            None
+        );
 
         let patterns = [
             "team",
@@ -120,7 +127,7 @@ mod tests {
             annotations: map(&[("note", "a, b")]),
             inherit: patterns.map(|key| key.parse().unwrap()).into(),
         };
-        let wanted = rules.apply(&import).unwrap();
+        let wanted = rules.apply(&import.labels, &import.annotations).unwrap();
         assert_eq!(
             wanted.labels,
             map(&[("team", "pay"), ("tier", "2"), ("x.io/a", "b")])

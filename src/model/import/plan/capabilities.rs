@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::objects::Existing;
 use crate::model::IpFamily;
+use crate::model::import::objects::Existing;
 
 #[derive(Clone, Default)]
 pub(crate) struct Capabilities {

@@ -1,0 +1,96 @@
+//! What a plan is made from, besides the objects that exist.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::model::import::merge::Shape;
+use crate::model::import::objects::{ImportMetadata, ImportedSlice};
+use crate::model::import::routes::EndpointGroup;
+use crate::model::import::service_metadata::MetadataRules;
+use crate::model::import::steer::Steering;
+use crate::model::{ClusterId, IpFamily, is_dns_label};
+
+#[derive(Clone, Debug)]
+pub(crate) struct DesiredImport {
+    pub shape: Shape,
+    pub metadata: ImportMetadata,
+    pub clusters: Vec<ClusterId>,
+    pub groups: Vec<EndpointGroup>,
+    /// Clusters whose endpoints are unknown. Their slices stay as they are.
+    pub unread_clusters: BTreeSet<ClusterId>,
+    /// Those of their slices whose withheld endpoints must serve all the same.
+    pub released: BTreeSet<Arc<str>>,
+    pub per_cluster: Vec<PerCluster>,
+    pub steering: Steering,
+    /// Why the import no longer follows Cloud Map.
+    pub frozen: Option<String>,
+}
+
+/// The time, the settings, and what this cluster's API server accepts.
+pub(crate) struct PlanContext<'a> {
+    pub now: Timestamp,
+    pub takeover_grace: Duration,
+    pub service_metadata: &'a MetadataRules,
+    /// Families that this cluster has refused.
+    pub unsupported_families: &'a BTreeSet<IpFamily>,
+    /// Older CRDs prune `status.endpointSliceObjects`.
+    pub keeps_slice_objects: bool,
+    /// Names of per-cluster Services that other Services have.
+    pub taken_names: &'a BTreeSet<Arc<str>>,
+    /// Why a write has just been refused.
+    pub rejection: Option<&'a str>,
+}
+
+/// A Service that leads to one exporter.
+#[derive(Clone, Debug)]
+pub(crate) struct PerCluster {
+    pub name: Arc<str>,
+    pub groups: Vec<EndpointGroup>,
+}
+
+impl PerCluster {
+    pub(crate) fn new(import: &str, cluster: ClusterId, groups: Vec<EndpointGroup>) -> Self {
+        let name = format!("{import}-{cluster}").into();
+        Self { name, groups }
+    }
+
+    pub(crate) fn cluster_of(import: &str, service: &str) -> Option<ClusterId> {
+        service
+            .strip_prefix(import)?
+            .strip_prefix('-')?
+            .parse()
+            .ok()
+    }
+
+    /// Why it cannot be created: the reason of a condition, and the rest of a sentence.
+    pub(super) fn obstacle(&self, context: &PlanContext) -> Option<(&'static str, &'static str)> {
+        if !is_dns_label(&self.name) {
+            Some((
+                "NameTooLong",
+                "its name has over 63 characters. Export the service under a shorter name",
+            ))
+        } else if context.taken_names.contains(&self.name) {
+            Some((
+                "NameTaken",
+                "another Service has that name. Delete that one",
+            ))
+        } else {
+            None
+        }
+    }
+}
+
+/// The slices that are not of an unread cluster.
+pub(super) fn movable<'a>(
+    desired: &DesiredImport,
+    slices: &'a [Arc<ImportedSlice>],
+) -> Vec<&'a ImportedSlice> {
+    let is_read = |slice: &&ImportedSlice| {
+        let cluster = slice.content.cluster.as_ref();
+        cluster.is_none_or(|id| !desired.unread_clusters.contains(id))
+    };
+    slices.iter().map(Arc::as_ref).filter(is_read).collect()
+}

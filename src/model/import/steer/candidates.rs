@@ -1,0 +1,61 @@
+//! Turns routes into the pools and candidates that the rules work on.
+
+use std::collections::BTreeMap;
+
+use super::history::Health;
+use super::pool::{Candidate, Viewpoint};
+use crate::api::ServiceType;
+use crate::model::import::merge::{Export, Shape};
+use crate::model::import::routes::{PortAndFamily, Route};
+use crate::model::policy::Weight;
+
+/// The routes of each pool, with the ports and family that it stands for.
+pub(super) fn by_pool<'r, 'a>(
+    routes: &'r mut [Route<'a>],
+) -> impl Iterator<Item = (Vec<PortAndFamily>, Vec<&'r mut Route<'a>>)> {
+    let mut pools = BTreeMap::new();
+    for route in routes {
+        let new = || (route.ports_and_family(), Vec::new());
+        pools.entry(route.pool).or_insert_with(new).1.push(route);
+    }
+    pools.into_values()
+}
+
+/// Whether its members find each other by name. Only annotations of exports withhold those.
+pub(crate) fn has_peers(shape: &Shape, export: &Export) -> bool {
+    export.spec.publish_not_ready && shape.service_type == ServiceType::Headless
+}
+
+/// With `internalTrafficPolicy: Local` no other endpoint could take a local one's traffic.
+pub(crate) fn is_pinned(shape: &Shape, export: &Export) -> bool {
+    export.local && shape.routing.node_local && shape.service_type != ServiceType::Headless
+}
+
+/// The candidate is in the first tier, until the caller applies a preference.
+pub(super) fn candidate<'a>(
+    shape: &Shape,
+    route: &Route<'a>,
+    viewpoint: &Viewpoint,
+) -> Candidate<'a> {
+    let Route { export, member, .. } = *route;
+    let (endpoint, has_peers) = (route.endpoint(), has_peers(shape, export));
+    let cluster_weight = if has_peers {
+        Weight::FULL
+    } else {
+        member.cluster_weight
+    };
+    Candidate {
+        ready: endpoint.ready,
+        counts: endpoint.ready || !endpoint.terminating,
+        health: match (member.stale, member.drained) {
+            (true, _) => Health::Stale,
+            (false, true) => Health::Drained,
+            (false, false) => Health::Live,
+        },
+        weight: export.spec.traffic.weight.min(cluster_weight),
+        avoided: !has_peers && viewpoint.avoid.contains(&export.cluster),
+        keeps_name: member.keeps_name && shape.service_type == ServiceType::Headless,
+        pinned: is_pinned(shape, export),
+        ..Candidate::new(&export.cluster, endpoint.address)
+    }
+}
