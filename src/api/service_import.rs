@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Condition;
 
 /// The service as merged from every cluster that exports it.
-#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(CustomResource, Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "multicluster.x-k8s.io",
     version = "v1beta1",
@@ -51,7 +51,7 @@ pub struct ServiceImportSpec {
 
 /// Whether the service has a virtual IP or is reached through its pods' addresses.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
 pub enum ServiceType {
     #[serde(rename = "ClusterSetIP")]
@@ -69,7 +69,7 @@ impl ServiceType {
 }
 
 /// A port that clients connect to.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceImportPort {
     /// Unique within the service. One port may have no name.
@@ -86,14 +86,14 @@ pub struct ServiceImportPort {
 }
 
 /// Settings of session affinity.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct SessionAffinityConfig {
     #[serde(rename = "clientIP", default, skip_serializing_if = "Option::is_none")]
     pub client_ip: Option<ClientIpConfig>,
 }
 
 /// Settings of affinity by client address.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClientIpConfig {
     /// How long a client stays with one endpoint, from 1 to 86400.
@@ -118,7 +118,7 @@ pub struct ServiceImportStatus {
 }
 
 /// One exporting cluster.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterStatus {
     /// The cluster's id, a DNS label.
     pub cluster: String,

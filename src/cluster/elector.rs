@@ -127,19 +127,15 @@ impl Elector {
             tokio::pin!(changed);
             while timeout_at(free_at, &mut changed).await.is_err() {
                 let deadline = Instant::now() + RENEW_DEADLINE;
-                match self
-                    .write(lease.as_deref().cloned())
-                    .await
-                    .map_err(Failure::from)
-                {
+                match self.write(lease.as_deref().cloned()).await {
                     Ok(()) if Instant::now() < deadline => {
                         self.fence.open_until(deadline);
                         info!(lease = %self.key, "took the lead");
                         return deadline;
                     }
-                    Err(failure) if !logged_failure && !is_lost_race(&failure) => {
+                    Err(error) if !logged_failure && !is_lost_race(&error) => {
                         logged_failure = true;
-                        warn!(error = %failure, lease = %self.key, "cannot take the Lease. Check --leader-election-namespace and the RBAC there");
+                        warn!(error = %Failure::from(error), lease = %self.key, "cannot take the Lease. Check --leader-election-namespace and the RBAC there");
                     }
                     outcome => debug!(?outcome, "the Lease was not taken"),
                 }
@@ -315,6 +311,14 @@ impl Elector {
     }
 }
 
-fn is_lost_race(failure: &Failure) -> bool {
-    matches!(failure, Failure::Outdated(message) if !message.starts_with("namespaces"))
+/// Whether another replica has changed, created or deleted the Lease first.
+fn is_lost_race(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else {
+        return false;
+    };
+    let lacks_namespace = status
+        .details
+        .iter()
+        .any(|missing| missing.kind == "namespaces");
+    status.code == 409 || status.code == 404 && !lacks_namespace
 }

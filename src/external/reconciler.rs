@@ -38,7 +38,7 @@ pub(crate) struct ExternalEndpoints {
     poller: Poller,
     /// Each Service's problems, with when each was last reported.
     problems: Mutex<BTreeMap<ServiceKey, Vec<(Problem, Instant)>>>,
-    unhealthy: Mutex<UnhealthyObjects>,
+    unhealthy: UnhealthyObjects,
 }
 
 impl Reconciler for ExternalEndpoints {
@@ -76,7 +76,7 @@ impl Reconciler for ExternalEndpoints {
         }
         objects.dedup();
         let metrics = &self.context.metrics;
-        self.unhealthy.lock().publish(metrics, &objects);
+        self.unhealthy.publish(metrics, &objects);
     }
 
     async fn reconcile(&self, key: &ServiceKey) -> Outcome {
@@ -141,7 +141,7 @@ impl ExternalEndpoints {
             context,
             allowed,
             problems: Mutex::default(),
-            unhealthy: Mutex::new(UnhealthyObjects::new("Service", REASONS)),
+            unhealthy: UnhealthyObjects::new("Service", REASONS),
         }
     }
 

@@ -7,10 +7,9 @@ use crate::model::import::lifecycle::endpoint_problem;
 use crate::model::import::objects::Manager;
 use crate::model::policy::Reason;
 use crate::model::{ClusterId, ServiceKey};
-use crate::telemetry::UnhealthyObjects;
 use crate::worker::Context;
 
-const REASONS: &[&str] = &[
+pub(crate) const REASONS: &[&str] = &[
     "Failed",
     "Frozen",
     "OnlyStaleEndpoints",
@@ -20,71 +19,59 @@ const REASONS: &[&str] = &[
     SERVICE_SKIPPED,
 ];
 
-pub(crate) struct Gauges {
-    unhealthy: UnhealthyObjects,
-}
+/// Returns the unhealthy imports, each with one of the [`REASONS`].
+pub(crate) fn update(
+    context: &Context,
+    failed: BTreeSet<ServiceKey>,
+    foreign: Vec<ServiceKey>,
+    overrides: Vec<(ServiceKey, ClusterId, Reason)>,
+) -> Vec<(&'static str, ServiceKey)> {
+    let (caches, metrics) = (&context.local.caches.import, &context.metrics);
+    let mut imports = caches.imports.all();
+    imports.retain(|(_, import)| import.manager == Manager::Us);
+    metrics.imports.set(imports.len() as i64);
 
-impl Gauges {
-    pub(crate) fn new() -> Self {
-        Self {
-            unhealthy: UnhealthyObjects::new("ServiceImport", REASONS),
+    let mut unhealthy: Vec<_> = failed.into_iter().map(|key| ("Failed", key)).collect();
+    unhealthy.extend(foreign.into_iter().map(|key| ("Foreign", key)));
+    metrics.overridden_imports.reset();
+    for (_, cluster, asked) in &overrides {
+        let labels = [cluster.as_str(), asked.as_str()];
+        metrics.overridden_imports.with_label_values(&labels).inc();
+    }
+    let overridden: BTreeSet<_> = overrides.into_iter().map(|(key, ..)| key).collect();
+    unhealthy.extend(overridden.into_iter().map(|key| ("TrafficOverridden", key)));
+    let mut counts = BTreeMap::new();
+    for (key, import) in imports {
+        let slices = caches.existing(&key).slices;
+        // An address is in several slices if its ports differ, and during a takeover.
+        let endpoints: BTreeSet<_> = slices
+            .iter()
+            .flat_map(|slice| {
+                let (content, held) = (&slice.content, slice.content.endpoints.iter());
+                held.map(|held| (&content.cluster, held.endpoint.address, held.endpoint.ready))
+            })
+            .collect();
+        for (cluster, _, ready) in &endpoints {
+            if let Some(cluster) = cluster {
+                counts.entry(cluster.clone()).or_insert([0, 0])[usize::from(*ready)] += 1;
+            }
+        }
+        unhealthy.extend(endpoint_problem(&slices).map(|reason| (reason, key.clone())));
+        if is_true(&import.status.conditions, SERVICE_SKIPPED) {
+            unhealthy.push((SERVICE_SKIPPED, key.clone()));
+        }
+        if is_true(&import.status.conditions, FROZEN) {
+            unhealthy.push(("Frozen", key));
         }
     }
-
-    pub(crate) fn update(
-        &mut self,
-        context: &Context,
-        failed: BTreeSet<ServiceKey>,
-        foreign: Vec<ServiceKey>,
-        overrides: Vec<(ServiceKey, ClusterId, Reason)>,
-    ) {
-        let (caches, metrics) = (&context.local.caches.import, &context.metrics);
-        let mut imports = caches.imports.all();
-        imports.retain(|(_, import)| import.manager == Manager::Us);
-        metrics.imports.set(imports.len() as i64);
-
-        let mut unhealthy: Vec<_> = failed.into_iter().map(|key| ("Failed", key)).collect();
-        unhealthy.extend(foreign.into_iter().map(|key| ("Foreign", key)));
-        metrics.overridden_imports.reset();
-        for (_, cluster, asked) in &overrides {
-            let labels = [cluster.as_str(), asked.as_str()];
-            metrics.overridden_imports.with_label_values(&labels).inc();
+    metrics.imported_endpoints.reset();
+    for (cluster, counts) in counts {
+        for (ready, count) in ["false", "true"].into_iter().zip(counts) {
+            metrics
+                .imported_endpoints
+                .with_label_values(&[cluster.as_str(), ready])
+                .set(count);
         }
-        let overridden: BTreeSet<_> = overrides.into_iter().map(|(key, ..)| key).collect();
-        unhealthy.extend(overridden.into_iter().map(|key| ("TrafficOverridden", key)));
-        let mut counts = BTreeMap::new();
-        for (key, import) in imports {
-            let slices = caches.existing(&key).slices;
-            // An address is in several slices if its ports differ, and during a takeover.
-            let endpoints: BTreeSet<_> = slices
-                .iter()
-                .flat_map(|slice| {
-                    let (content, held) = (&slice.content, slice.content.endpoints.iter());
-                    held.map(|held| (&content.cluster, held.endpoint.address, held.endpoint.ready))
-                })
-                .collect();
-            for (cluster, _, ready) in &endpoints {
-                if let Some(cluster) = cluster {
-                    counts.entry(cluster.clone()).or_insert([0, 0])[usize::from(*ready)] += 1;
-                }
-            }
-            unhealthy.extend(endpoint_problem(&slices).map(|reason| (reason, key.clone())));
-            if is_true(&import.status.conditions, SERVICE_SKIPPED) {
-                unhealthy.push((SERVICE_SKIPPED, key.clone()));
-            }
-            if is_true(&import.status.conditions, FROZEN) {
-                unhealthy.push(("Frozen", key));
-            }
-        }
-        metrics.imported_endpoints.reset();
-        for (cluster, counts) in counts {
-            for (ready, count) in ["false", "true"].into_iter().zip(counts) {
-                metrics
-                    .imported_endpoints
-                    .with_label_values(&[cluster.as_str(), ready])
-                    .set(count);
-            }
-        }
-        self.unhealthy.publish(metrics, &unhealthy);
     }
+    unhealthy
 }

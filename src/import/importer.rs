@@ -8,16 +8,17 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::gauges::Gauges;
 use super::planner::{Planner, Settings};
 use super::services::DerivedServices;
-use super::writer::Writer;
+use super::state::ImportState;
+use super::{gauges, writes};
 use crate::api::ServiceImport;
 use crate::cluster::Failure;
 use crate::model::ServiceKey;
 use crate::model::conditions::{SERVICE_SKIPPED, find};
 use crate::model::import::plan::Step;
-use crate::model::import::plan::write_backoff::{self, WriteBackoff, WriteId};
+use crate::model::import::plan::write_backoff::{self, WriteId};
+use crate::telemetry::UnhealthyObjects;
 use crate::worker::{Context, Outcome, Reconciler, Triggers};
 
 /// A new import takes four rounds of writes, a change of type, a refused family or a write that
@@ -34,14 +35,10 @@ struct Converged {
 pub(crate) struct Importer {
     context: Context,
     planner: Planner,
-    writer: Writer,
     services: Arc<DerivedServices>,
-    gauges: Mutex<Gauges>,
-    backoff: Mutex<WriteBackoff>,
-    /// The imports of which a write is held back.
-    held_back: Mutex<BTreeSet<ServiceKey>>,
-    /// The message of the last Event, for each import that still has that problem.
-    last_events: Mutex<BTreeMap<ServiceKey, String>>,
+    unhealthy: UnhealthyObjects,
+    /// A service is never reconciled twice at once, so a reconcile works on a copy and stores that.
+    states: Mutex<BTreeMap<ServiceKey, ImportState>>,
 }
 
 impl Reconciler for Importer {
@@ -73,67 +70,29 @@ impl Reconciler for Importer {
     }
 
     fn update_gauges(&self, rejected: Vec<ServiceKey>) {
-        self.backoff.lock().forget_old(Instant::now().into_std());
-        let mut failed = self.held_back.lock().clone();
-        failed.extend(rejected);
-        self.gauges.lock().update(
+        let mut failed = BTreeSet::from_iter(rejected);
+        self.states.lock().retain(|key, state| {
+            failed.extend(state.holds_back_a_write.then(|| key.clone()));
+            state.backoff.forget_old(Instant::now().into_std());
+            !state.is_empty()
+        });
+        let unhealthy = gauges::update(
             &self.context,
             failed,
             self.planner.foreign(),
             self.planner.traffic.overrides(),
         );
+        self.unhealthy.publish(&self.context.metrics, &unhealthy);
     }
 
     async fn reconcile(&self, key: &ServiceKey) -> Outcome {
-        let outcome = self.converge(key).await;
-        if matches!(
-            outcome,
-            Ok(Converged {
-                held_back: None,
-                ..
-            })
-        ) {
-            self.held_back.lock().remove(key);
-        }
-        match &outcome {
-            Err(Failure::Rejected(cause)) => {
-                let message = format!("The API server refused a part of this import: {cause}");
-                self.record_event(key, "Failed", &message).await;
-                // The refusal is the error to return, and brings the retry.
-                if let Err(failure) = self.set_not_ready(key, &message).await {
-                    debug!(error = %failure, "the refusal was not written to the import's status");
-                }
-            }
-            Ok(Converged {
-                held_back: Some((message, show_in_status)),
-                ..
-            }) => {
-                self.held_back.lock().insert(key.clone());
-                if self.record_event(key, "Failed", message).await {
-                    warn!(service = %key, "{key}: {message}");
-                }
-                if *show_in_status {
-                    self.set_not_ready(key, message).await?;
-                }
-            }
-            Ok(_) if self.planner.is_foreign(key) => {
-                let message = "Another controller owns this ServiceImport, so it is left alone and the service is \
-                               not imported from Cloud Map. Delete it to have the service imported";
-                if self.record_event(key, "Foreign", message).await {
-                    warn!(service = %key, "{key}: {message}");
-                }
-            }
-            Ok(_) => match self.notice(key) {
-                Some((reason, message)) => {
-                    if self.record_event(key, reason, &message).await {
-                        warn!(service = %key, "{key}: {message}");
-                    }
-                }
-                None => drop(self.last_events.lock().remove(key)),
-            },
-            Err(_) => {}
-        }
-        outcome.map(|converged| converged.requeue_after)
+        let mut state = self.states.lock().get(key).cloned().unwrap_or_default();
+        let outcome = self.converge_and_report(key, &mut state).await;
+        match state.is_empty() {
+            true => self.states.lock().remove(key),
+            false => self.states.lock().insert(key.clone(), state),
+        };
+        outcome
     }
 }
 
@@ -142,14 +101,44 @@ impl Importer {
         let services = Arc::new(DerivedServices::new(context.clone()));
         Self {
             planner: Planner::new(context.clone(), settings, services.clone()),
-            writer: Writer::new(context.clone(), services.clone()),
             services,
-            gauges: Mutex::new(Gauges::new()),
-            backoff: Mutex::default(),
-            held_back: Mutex::default(),
-            last_events: Mutex::default(),
+            unhealthy: UnhealthyObjects::new("ServiceImport", gauges::REASONS),
+            states: Mutex::default(),
             context,
         }
+    }
+
+    async fn converge_and_report(&self, key: &ServiceKey, state: &mut ImportState) -> Outcome {
+        let Converged {
+            requeue_after,
+            held_back,
+        } = match self.converge(key, state).await {
+            Ok(converged) => converged,
+            Err(failure) => {
+                if let Failure::Rejected(cause) = &failure {
+                    let message = format!("The API server refused a part of this import: {cause}");
+                    self.record_event(key, state, "Failed", &message).await;
+                    // The refusal is the error to return, and brings the retry.
+                    if let Err(failure) = self.set_not_ready(key, state, &message).await {
+                        debug!(error = %failure, "the refusal was not written to the import's status");
+                    }
+                }
+                return Err(failure);
+            }
+        };
+        state.holds_back_a_write = held_back.is_some();
+        let problem = held_back.clone().map(|(message, _)| ("Failed", message));
+        let Some((reason, message)) = problem.or_else(|| self.notice(key)) else {
+            state.last_event = None;
+            return Ok(requeue_after);
+        };
+        if self.record_event(key, state, reason, &message).await {
+            warn!(service = %key, "{key}: {message}");
+        }
+        if held_back.is_some_and(|(_, show_in_status)| show_in_status) {
+            self.set_not_ready(key, state, &message).await?;
+        }
+        Ok(requeue_after)
     }
 
     /// Returns the services to reconcile.
@@ -186,19 +175,28 @@ impl Importer {
 
     /// The reason and message of an Event, if the import does otherwise than users have asked.
     fn notice(&self, key: &ServiceKey) -> Option<(&'static str, String)> {
-        let overridden = self.planner.traffic.explain_overrides(key);
-        overridden
-            .map(|message| ("TrafficOverridden", message))
-            .or_else(|| {
-                let import = self.context.local.caches.import.imports.get(key)?;
-                let skipped = find(&import.status.conditions, SERVICE_SKIPPED)?;
-                Some((SERVICE_SKIPPED, skipped.message.clone()))
-            })
+        if self.planner.is_foreign(key) {
+            let message = "Another controller owns this ServiceImport, so it is left alone and the service is \
+                           not imported from Cloud Map. Delete it to have the service imported";
+            return Some(("Foreign", message.into()));
+        }
+        if let Some(message) = self.planner.traffic.explain_overrides(key) {
+            return Some(("TrafficOverridden", message));
+        }
+        let import = self.context.local.caches.import.imports.get(key)?;
+        let skipped = find(&import.status.conditions, SERVICE_SKIPPED)?;
+        Some((SERVICE_SKIPPED, skipped.message.clone()))
     }
 
     /// Records a warning Event unless it would repeat the last one. Returns whether it did.
-    async fn record_event(&self, key: &ServiceKey, reason: &str, message: &str) -> bool {
-        let last = self.last_events.lock().insert(key.clone(), message.into());
+    async fn record_event(
+        &self,
+        key: &ServiceKey,
+        state: &mut ImportState,
+        reason: &str,
+        message: &str,
+    ) -> bool {
+        let last = state.last_event.replace(message.into());
         let is_new = last.as_deref() != Some(message);
         if is_new {
             let import = self.context.local.caches.import.imports.get(key);
@@ -211,35 +209,42 @@ impl Importer {
         is_new
     }
 
-    async fn set_not_ready(&self, key: &ServiceKey, message: &str) -> Result<(), Failure> {
+    async fn set_not_ready(
+        &self,
+        key: &ServiceKey,
+        state: &mut ImportState,
+        message: &str,
+    ) -> Result<(), Failure> {
         let existing = self.context.local.caches.import.existing(key);
         let mut steps = self.planner.decide(key, Some(message)).steps.into_iter();
         let Some(step) = steps.find(|step| matches!(step, Step::SetStatus { .. })) else {
             return Ok(());
         };
         let id = WriteId::of(&step, &existing);
-        match self.delay(key, &id) {
+        match state.backoff.delay(&id, Instant::now().into_std()) {
             Some(_) => Ok(()),
-            None => self.write(key, step, id).await,
+            None => self.write(key, state, step, id).await,
         }
     }
 
-    fn delay(&self, key: &ServiceKey, id: &WriteId) -> Option<Duration> {
-        self.backoff
-            .lock()
-            .delay(key, id, Instant::now().into_std())
-    }
-
-    async fn write(&self, key: &ServiceKey, step: Step, id: WriteId) -> Result<(), Failure> {
-        self.writer.apply(key, step).await?;
-        self.backoff
-            .lock()
-            .record(key, id, Instant::now().into_std());
+    async fn write(
+        &self,
+        key: &ServiceKey,
+        state: &mut ImportState,
+        step: Step,
+        id: WriteId,
+    ) -> Result<(), Failure> {
+        writes::apply(&self.context, &self.services, key, step).await?;
+        state.backoff.record(id, Instant::now().into_std());
         Ok(())
     }
 
     /// Plans and writes until nothing is left but writes that were refused or are held back.
-    async fn converge(&self, key: &ServiceKey) -> Result<Converged, Failure> {
+    async fn converge(
+        &self,
+        key: &ServiceKey,
+        state: &mut ImportState,
+    ) -> Result<Converged, Failure> {
         let mut refusal = None;
         let mut refused = Vec::new();
         for _ in 0..MAX_ROUNDS {
@@ -262,7 +267,7 @@ impl Importer {
                 .filter(|step| !refused.contains(step))
             {
                 let id = WriteId::of(&step, &existing);
-                match self.delay(key, &id) {
+                match state.backoff.delay(&id, Instant::now().into_std()) {
                     None => due.push((step, id)),
                     Some(delay) => {
                         let show_in_status = !matches!(step, Step::SetStatus { .. });
@@ -283,7 +288,7 @@ impl Importer {
                 );
             }
             for (step, id) in due {
-                match self.write(key, step.clone(), id).await {
+                match self.write(key, state, step.clone(), id).await {
                     Ok(()) => {}
                     Err(failure @ Failure::Rejected(_)) => {
                         refusal.get_or_insert(failure);

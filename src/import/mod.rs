@@ -1,15 +1,16 @@
 //! Cloud Map to ServiceImports, derived Services and EndpointSlices.
 //!
-//! The importer asks the planner for the next writes and hands them to the writer, until none is left.
+//! The importer asks the planner for the next writes and carries them out, until none is left.
 
 mod gauges;
 mod importer;
 mod objects;
 mod planner;
 mod services;
+mod state;
 mod taken;
 mod traffic;
-mod writer;
+mod writes;
 
 pub(crate) use importer::Importer;
 pub(crate) use planner::Settings;

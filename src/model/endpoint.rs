@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names::{is_dns_label, is_label_value, is_qualified_name};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Protocol {
     Tcp,
@@ -32,7 +32,7 @@ impl Protocol {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum IpFamily {
     #[serde(rename = "IPv4")]
     V4,
@@ -64,7 +64,7 @@ impl IpFamily {
 }
 
 /// A port of a Service, an import or a slice. An unnamed one has the empty name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Port {
     pub name: Arc<str>,
@@ -101,7 +101,7 @@ impl Port {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Endpoint {
     pub address: IpAddr,
     pub ready: bool,
@@ -116,7 +116,7 @@ pub struct Endpoint {
 }
 
 /// The zone whose clients an endpoint is meant for, which need not be its own.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ZoneHint {
     pub name: Arc<str>,
     pub id: Option<Arc<str>>,

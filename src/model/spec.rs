@@ -59,7 +59,7 @@ pub struct Offer {
 }
 
 /// How a Service chooses among its endpoints.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Routing {
     /// Present with `ClientIP` affinity.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use parking_lot::Mutex;
+
 use super::Metrics;
 use crate::model::ServiceKey;
 
@@ -12,7 +14,7 @@ const MAX_NAMED_OBJECTS: usize = 100;
 pub(crate) struct UnhealthyObjects {
     kind: &'static str,
     reasons: &'static [&'static str],
-    named: BTreeSet<(&'static str, ServiceKey)>,
+    named: Mutex<BTreeSet<(&'static str, ServiceKey)>>,
 }
 
 impl UnhealthyObjects {
@@ -20,12 +22,12 @@ impl UnhealthyObjects {
         Self {
             kind,
             reasons,
-            named: BTreeSet::new(),
+            named: Mutex::default(),
         }
     }
 
     /// Where the cap cuts, objects with an earlier reason are named first.
-    pub(crate) fn publish(&mut self, metrics: &Metrics, objects: &[(&'static str, ServiceKey)]) {
+    pub(crate) fn publish(&self, metrics: &Metrics, objects: &[(&'static str, ServiceKey)]) {
         let mut named = BTreeSet::new();
         for reason in self.reasons {
             let affected = objects.iter().filter(|(why, _)| why == reason);
@@ -36,7 +38,8 @@ impl UnhealthyObjects {
                 .set(count as i64);
             named.extend(affected.take(MAX_NAMED_OBJECTS - named.len()).cloned());
         }
-        for (reason, key) in self.named.symmetric_difference(&named) {
+        let mut last = self.named.lock();
+        for (reason, key) in last.symmetric_difference(&named) {
             let labels = [self.kind, reason, key.namespace(), key.name()];
             // Removal fails for a series that is not there, which is then a new one.
             if metrics
@@ -47,7 +50,7 @@ impl UnhealthyObjects {
                 metrics.unhealthy_object.with_label_values(&labels).set(1);
             }
         }
-        self.named = named;
+        *last = named;
     }
 }
 
@@ -68,7 +71,7 @@ mod tests {
         let objects: Vec<_> = (0..150)
             .map(|n| ("Failed", ServiceKey::new("demo", &format!("s{n}")).unwrap()))
             .collect();
-        let mut unhealthy = UnhealthyObjects::new("ServiceExport", &["Failed"]);
+        let unhealthy = UnhealthyObjects::new("ServiceExport", &["Failed"]);
         unhealthy.publish(&metrics, &objects);
         assert_eq!(named(), 100);
         assert_eq!(

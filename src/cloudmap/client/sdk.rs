@@ -1,7 +1,5 @@
 //! The production transport: the AWS SDK, with its retries and paginators off.
 
-use std::error::Error as _;
-
 use aws_sdk_servicediscovery::Client;
 use aws_sdk_servicediscovery::config::interceptors::BeforeSerializationInterceptorContextMut;
 use aws_sdk_servicediscovery::config::{ConfigBag, Intercept, RuntimeComponents};
@@ -15,6 +13,7 @@ use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_runtime_api::client::endpoint::EndpointPrefix;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
+use hyper_util::client::legacy::Error as HttpError;
 
 use super::credentials::{CredentialsCache, LoadError};
 use super::error::{Error, ErrorKind};
@@ -313,6 +312,11 @@ fn progress(operation: aws_sdk_servicediscovery::types::Operation) -> Converted<
     })
 }
 
+fn cause_of<T: std::error::Error + 'static>(error: &dyn std::error::Error) -> Option<&T> {
+    std::iter::successors(error.source(), |&cause| cause.source())
+        .find_map(|cause| cause.downcast_ref())
+}
+
 fn classify<E>(operation: Operation, error: SdkError<E>) -> Error
 where
     E: ProvideErrorMetadata + std::error::Error + 'static,
@@ -330,8 +334,7 @@ where
         };
         return answered;
     }
-    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-    if let Some(LoadError(cause)) = causes.find_map(|cause| cause.downcast_ref()) {
+    if let Some(LoadError(cause)) = cause_of(&error) {
         return Error::unanswered(operation, ErrorKind::Denied, cause);
     }
     let detail = match error.raw_response() {
@@ -339,7 +342,10 @@ where
         None => describe(&error),
     };
     let (kind, sent) = match &error {
-        SdkError::DispatchFailure(_) => (ErrorKind::Unavailable, !detail.contains("(Connect)")),
+        SdkError::DispatchFailure(_) => (
+            ErrorKind::Unavailable,
+            !cause_of(&error).is_some_and(HttpError::is_connect),
+        ),
         SdkError::ConstructionFailure(_) => (ErrorKind::Unavailable, false),
         SdkError::TimeoutError(_) => (ErrorKind::Timeout, true),
         _ => (ErrorKind::Unavailable, true),

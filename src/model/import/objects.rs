@@ -15,7 +15,7 @@ use crate::model::spec::Routing;
 use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port};
 
 /// Who made an object, by its labels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Manager {
     Us,
     AwsController,
@@ -53,7 +53,7 @@ impl ImportObject {
 }
 
 /// The fields of a derived Service that we decide.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub(crate) struct ServiceContent {
     /// The UID of the import.
     pub owner: Arc<str>,
@@ -67,7 +67,7 @@ pub(crate) struct ServiceContent {
     pub retire_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub(crate) struct DerivedService {
     pub name: Arc<str>,
     pub uid: Arc<str>,
@@ -82,7 +82,7 @@ pub(crate) struct DerivedService {
     pub intact: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct SliceEndpoint {
     pub endpoint: Endpoint,
     /// The zone that it is hinted for, by this cluster's name.
@@ -92,7 +92,7 @@ pub(crate) struct SliceEndpoint {
 }
 
 /// The fields of an imported slice that we decide.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub(crate) struct SliceContent {
     /// The UID of the import.
     pub owner: Arc<str>,
@@ -232,7 +232,7 @@ impl Shape {
 }
 
 /// The labels and annotations that we set on an import.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub(crate) struct ImportMetadata {
     pub labels: Metadata,
     pub annotations: Metadata,

@@ -15,7 +15,7 @@ pub(crate) struct MetadataRules {
 }
 
 /// Most clusters want none, so a Service holds it behind an `Option`.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub(crate) struct ServiceMetadata {
     pub labels: Metadata,
     pub annotations: Metadata,

@@ -19,32 +19,33 @@ struct Fixture {
     reply: Arc<Mutex<(StatusCode, String)>>,
 }
 
+fn sdk_at(address: std::net::SocketAddr) -> Sdk {
+    let credentials = CredentialsCache::new(Credentials::new("key", "secret", None, None, "test"));
+    let config = Builder::new()
+        .behavior_version(BehaviorVersion::latest())
+        .region(Region::new("us-east-1"))
+        .endpoint_url(format!("http://{address}"))
+        .http_client(aws_smithy_http_client::Builder::new().build_http())
+        .credentials_provider(credentials.clone())
+        .retry_config(RetryConfig::disabled())
+        .interceptor(NoHostPrefix);
+    let client = Client::from_conf(config.build());
+    Sdk {
+        control: client.clone(),
+        discovery: client,
+        credentials,
+    }
+}
+
 impl Fixture {
     async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let credentials =
-            CredentialsCache::new(Credentials::new("key", "secret", None, None, "test"));
-        let config = Builder::new()
-            .behavior_version(BehaviorVersion::latest())
-            .region(Region::new("us-east-1"))
-            .endpoint_url(format!("http://{}", listener.local_addr().unwrap()))
-            .http_client(aws_smithy_http_client::Builder::new().build_http())
-            .credentials_provider(credentials.clone())
-            .retry_config(RetryConfig::disabled())
-            .interceptor(NoHostPrefix);
-        let (client, reply) = (
-            Client::from_conf(config.build()),
-            Arc::new(Mutex::default()),
-        );
+        let sdk = sdk_at(listener.local_addr().unwrap());
+        let reply = Arc::new(Mutex::default());
         let served: Arc<Mutex<(StatusCode, String)>> = reply.clone();
         let router =
             Router::new().fallback(move |_: String| std::future::ready(served.lock().clone()));
         tokio::spawn(axum::serve(listener, router).into_future());
-        let sdk = Sdk {
-            control: client.clone(),
-            discovery: client,
-            credentials,
-        };
         Self { sdk, reply }
     }
 
@@ -209,4 +210,29 @@ async fn a_proxys_error_page_is_reported_with_its_status() {
     let error = reply.unwrap_err();
     assert_eq!(error.kind, ErrorKind::Unavailable);
     assert!(error.to_string().contains("HTTP status 404"), "{error}");
+}
+
+#[tokio::test]
+async fn a_call_may_have_been_applied_only_if_it_got_a_connection() {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let (sdk, call) = (sdk_at(socket.local_addr().unwrap()), discovery());
+    let refused = sdk.send(call.request()).await.unwrap_err();
+    assert_eq!(
+        (refused.kind, refused.uncertain),
+        (ErrorKind::Unavailable, false)
+    );
+
+    let listener = socket.listen(1).unwrap();
+    let hang_up = async {
+        let (connection, _) = listener.accept().await.unwrap();
+        connection.readable().await.unwrap();
+    };
+    let broken = tokio::join!(sdk.send(call.request()), hang_up)
+        .0
+        .unwrap_err();
+    assert_eq!(
+        (broken.kind, broken.uncertain),
+        (ErrorKind::Unavailable, true)
+    );
 }

@@ -5,12 +5,13 @@
 //! for a new endpoint, goes out at once.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::step::Step;
 use crate::api::ServiceImportSpec;
-use crate::model::ServiceKey;
 use crate::model::import::objects::{DerivedService, Existing, ImportMetadata, ServiceContent};
 
 /// Somebody may make the same edit twice, and a list may hide a write for a moment.
@@ -23,110 +24,126 @@ const DELAYS: [Duration; 3] = [
 /// A write that is not needed again for this long has lasted.
 const FORGET_AFTER: Duration = Duration::from_secs(30);
 
+/// The object of an import that a write goes to.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Object {
+    Import,
+    Status,
+    /// A derived Service whose name is not chosen yet.
+    NewService,
+    Service(Arc<str>),
+    Slice(Arc<str>),
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Import => f.write_str("the ServiceImport"),
+            Self::Status => f.write_str("the ServiceImport's status"),
+            Self::NewService => f.write_str("the derived Service"),
+            Self::Service(name) => write!(f, "the Service {name}"),
+            Self::Slice(name) => write!(f, "the EndpointSlice {name}"),
+        }
+    }
+}
+
 /// Identifies a write by its object, the state that it starts from and the state that it asks for.
 #[derive(Clone)]
 pub(crate) struct WriteId {
-    object: String,
-    fingerprint: u64,
+    object: Object,
+    /// A hash of both states, which are too large to keep.
+    states: u64,
 }
 
 impl WriteId {
+    fn new(object: Object, states: impl Hash) -> Self {
+        let states = BuildHasherDefault::<DefaultHasher>::new().hash_one(states);
+        Self { object, states }
+    }
+
     pub(crate) fn of(step: &Step, existing: &Existing) -> Self {
-        let (object, states) = match step {
+        let service = |name: &Arc<str>| Object::Service(name.clone());
+        match step {
             Step::PutImport {
                 old,
                 metadata,
                 spec,
             } => {
                 let old = old.as_ref().map(|old| (&old.spec, ImportMetadata::of(old)));
-                (
-                    "the ServiceImport".into(),
-                    format!("{old:?}{metadata:?}{spec:?}"),
-                )
+                Self::new(Object::Import, (old, metadata, spec))
             }
-            Step::DeleteImport { uid } => ("the ServiceImport".into(), uid.to_string()),
+            Step::DeleteImport { uid } => Self::new(Object::Import, uid),
             Step::SetStatus { uid, status } => {
                 // Without the transition times, which are new in each attempt.
                 let conditions = status.conditions.iter();
-                let conditions: Vec<_> = conditions
-                    .map(|it| (&it.kind, it.status, &it.message))
-                    .collect();
-                (
-                    "the ServiceImport's status".into(),
-                    format!("{uid}{:?}{conditions:?}", status.clusters),
-                )
+                let conditions =
+                    Vec::from_iter(conditions.map(|it| (&it.kind, it.status, &it.message)));
+                Self::new(Object::Status, (uid, &status.clusters, conditions))
             }
-            Step::CreateService { .. } => ("the derived Service".into(), format!("{step:?}")),
-            Step::CreatePerClusterService { name, .. } => {
-                (format!("the Service {name}"), format!("{step:?}"))
-            }
-            Step::UpdateService { old, .. } => {
-                (format!("the Service {}", old.name), format!("{step:?}"))
-            }
-            Step::DeleteService { name, uid } => (format!("the Service {name}"), uid.to_string()),
+            Step::CreateService {
+                content,
+                families,
+                ips,
+            } => Self::new(Object::NewService, (content, families, ips)),
+            Step::CreatePerClusterService {
+                name,
+                content,
+                family,
+            } => Self::new(service(name), (content, family)),
+            Step::UpdateService { old, content } => Self::new(service(&old.name), (old, content)),
+            Step::DeleteService { name, uid } => Self::new(service(name), uid),
             Step::PutSlice(write) => {
                 let old = existing.all_slices().find(|old| old.name == write.name);
                 let old = old.map(|old| (&old.content, old.intact));
-                (
-                    format!("the EndpointSlice {}", write.name),
-                    format!("{old:?}{:?}", write.content),
-                )
+                Self::new(Object::Slice(write.name.clone()), (old, &write.content))
             }
-            Step::DeleteSlice { name, uid } => {
-                (format!("the EndpointSlice {name}"), uid.to_string())
-            }
-        };
-        let mut hasher = DefaultHasher::new();
-        states.hash(&mut hasher);
-        Self {
-            object,
-            fingerprint: hasher.finish(),
+            Step::DeleteSlice { name, uid } => Self::new(Object::Slice(name.clone()), uid),
         }
     }
 }
 
+#[derive(Clone)]
 struct Attempts {
-    fingerprint: u64,
+    states: u64,
     count: usize,
     next_at: Instant,
 }
 
-/// The last write to each object, for as long as it may turn out not to last.
-#[derive(Default)]
-pub(crate) struct WriteBackoff(BTreeMap<(ServiceKey, String), Attempts>);
+/// The last write to each object of one import, for as long as it may turn out not to last.
+#[derive(Clone, Default)]
+pub(crate) struct WriteBackoff(BTreeMap<Object, Attempts>);
 
 impl WriteBackoff {
-    fn attempts(&self, key: &ServiceKey, write: &WriteId, now: Instant) -> Option<&Attempts> {
-        let last = self.0.get(&(key.clone(), write.object.clone()))?;
-        (last.fingerprint == write.fingerprint && now < last.next_at + FORGET_AFTER).then_some(last)
+    fn attempts(&self, write: &WriteId, now: Instant) -> Option<&Attempts> {
+        let last = self.0.get(&write.object)?;
+        (last.states == write.states && now < last.next_at + FORGET_AFTER).then_some(last)
     }
 
     /// How long the write must wait, if at all.
-    pub(crate) fn delay(
-        &self,
-        key: &ServiceKey,
-        write: &WriteId,
-        now: Instant,
-    ) -> Option<Duration> {
-        let next_at = self.attempts(key, write, now)?.next_at;
+    pub(crate) fn delay(&self, write: &WriteId, now: Instant) -> Option<Duration> {
+        let next_at = self.attempts(write, now)?.next_at;
         (next_at > now).then(|| next_at - now)
     }
 
     /// Records a write that the API server has accepted.
-    pub(crate) fn record(&mut self, key: &ServiceKey, write: WriteId, now: Instant) {
-        let count = self.attempts(key, &write, now).map_or(0, |last| last.count) + 1;
+    pub(crate) fn record(&mut self, write: WriteId, now: Instant) {
+        let count = self.attempts(&write, now).map_or(0, |last| last.count) + 1;
         let delay = count.checked_sub(ATTEMPTS_WITHOUT_DELAY);
         let delay = delay.map_or(Duration::ZERO, |index| DELAYS[index.min(DELAYS.len() - 1)]);
         let attempts = Attempts {
-            fingerprint: write.fingerprint,
+            states: write.states,
             count,
             next_at: now + delay,
         };
-        self.0.insert((key.clone(), write.object), attempts);
+        self.0.insert(write.object, attempts);
     }
 
     pub(crate) fn forget_old(&mut self, now: Instant) {
         self.0.retain(|_, last| now < last.next_at + FORGET_AFTER);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }
 
@@ -201,14 +218,13 @@ mod tests {
 
     /// Makes each write as early as allowed, `pause` seconds after the last. Returns the delays.
     fn delays(writes: impl IntoIterator<Item = WriteId>, pause: u64) -> Vec<u64> {
-        let key = ServiceKey::unchecked("shop", "web");
         let (mut backoff, mut now) = (WriteBackoff::default(), Instant::now());
         let attempt = |write| {
             now += Duration::from_secs(pause);
             backoff.forget_old(now);
-            let delay = backoff.delay(&key, &write, now).unwrap_or_default();
+            let delay = backoff.delay(&write, now).unwrap_or_default();
             now += delay;
-            backoff.record(&key, write, now);
+            backoff.record(write, now);
             delay.as_secs()
         };
         writes.into_iter().map(attempt).collect()
