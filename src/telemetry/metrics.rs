@@ -11,6 +11,9 @@ const SECONDS: &[f64] = &[
     0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0,
 ];
 
+/// The gauges that stay when a replica steps down.
+const KNOWN_TO_A_STANDBY: [&str; 3] = ["build_info", "cloud_map_quota", "kubernetes_cache_stale"];
+
 /// A metric's row in the reference.
 pub struct Description {
     pub name: String,
@@ -22,15 +25,21 @@ pub struct Description {
 trait Declare: Collector + Clone + Sized + 'static {
     const KIND: &'static str;
     fn declare(opts: Opts, labels: &[&str]) -> prometheus::Result<Self>;
+    /// Zeroes a gauge. Counters and histograms stay.
+    fn clear(&self);
 }
 
 macro_rules! declarable {
-    ($($type:ty, $kind:literal, $build:expr;)*) => {$(
+    ($($type:ty, $kind:literal, $build:expr, $clear:expr;)*) => {$(
         impl Declare for $type {
             const KIND: &'static str = $kind;
             fn declare(opts: Opts, labels: &[&str]) -> prometheus::Result<Self> {
                 let build: fn(Opts, &[&str]) -> prometheus::Result<Self> = $build;
                 build(opts, labels)
+            }
+            fn clear(&self) {
+                let clear: fn(&Self) = $clear;
+                clear(self);
             }
         }
     )*};
@@ -41,14 +50,14 @@ fn timed(opts: Opts) -> HistogramOpts {
 }
 
 declarable! {
-    Gauge, "gauge", |opts, _| Self::with_opts(opts);
-    GaugeVec, "gauge", Self::new;
-    IntGauge, "gauge", |opts, _| Self::with_opts(opts);
-    IntGaugeVec, "gauge", Self::new;
-    IntCounter, "counter", |opts, _| Self::with_opts(opts);
-    IntCounterVec, "counter", Self::new;
-    Histogram, "histogram", |opts, _| Self::with_opts(timed(opts));
-    HistogramVec, "histogram", |opts, labels| Self::new(timed(opts), labels);
+    Gauge, "gauge", |opts, _| Self::with_opts(opts), |gauge| gauge.set(0.0);
+    GaugeVec, "gauge", Self::new, Self::reset;
+    IntGauge, "gauge", |opts, _| Self::with_opts(opts), |gauge| gauge.set(0);
+    IntGaugeVec, "gauge", Self::new, Self::reset;
+    IntCounter, "counter", |opts, _| Self::with_opts(opts), |_| ();
+    IntCounterVec, "counter", Self::new, |_| ();
+    Histogram, "histogram", |opts, _| Self::with_opts(timed(opts)), |_| ();
+    HistogramVec, "histogram", |opts, labels| Self::new(timed(opts), labels), |_| ();
 }
 
 macro_rules! metrics {
@@ -67,6 +76,13 @@ macro_rules! metrics {
                     registry.register(Box::new($name.clone()))?;
                 )*
                 Ok(Self { registry, $($name),* })
+            }
+
+            /// Clears what only a leader knows, so that a standby does not report old values.
+            pub fn step_down(&self) {
+                $(if !KNOWN_TO_A_STANDBY.contains(&stringify!($name)) {
+                    self.$name.clear();
+                })*
             }
 
             pub fn descriptions() -> Vec<Description> {
@@ -159,40 +175,35 @@ impl Metrics {
     pub fn render(&self) -> prometheus::Result<String> {
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
+}
 
-    /// Clears what only a leader knows, so that a standby does not report old values.
-    pub fn step_down(&self) {
-        self.first_sync_seconds.set(0.0);
-        for gauge in [
-            &self.leader,
-            &self.drained,
-            &self.weight,
-            &self.duplicate_cluster_id,
-            &self.imports,
-            &self.pending_writes,
-            &self.beacon_failing,
-            &self.cloud_map_namespaces,
-            &self.cloud_map_largest_service_instances,
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stepping_down_clears_the_leaders_gauges_and_nothing_else() {
+        let metrics = Metrics::new().unwrap();
+        metrics.pages.set(3);
+        metrics
+            .peer_pages_unreadable
+            .with_label_values(&["b"])
+            .set(1);
+        metrics
+            .cloud_map_quota
+            .with_label_values(&["namespaces"])
+            .set(50);
+        metrics.resyncs_total.inc();
+        metrics.step_down();
+        let text = metrics.render().unwrap();
+        assert!(!text.contains("peer_pages_unreadable{"), "{text}");
+        for line in [
+            "_pages 0",
+            "\"namespaces\"} 50",
+            "_resyncs_total 1",
+            "_build_info{",
         ] {
-            gauge.set(0);
+            assert!(text.contains(line), "{line}: {text}");
         }
-        for family in [
-            &self.exports,
-            &self.imported_endpoints,
-            &self.overridden_imports,
-            &self.unhealthy_objects,
-            &self.unhealthy_object,
-            &self.queue_depth,
-            &self.cloud_map_instances,
-            &self.polling,
-            &self.peer_stale,
-            &self.peer_drained,
-            &self.peer_weight,
-            &self.peer_blind,
-        ] {
-            family.reset();
-        }
-        self.peer_beacon_age_seconds.reset();
-        self.cloud_map_rate_limit.reset();
     }
 }
