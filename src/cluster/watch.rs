@@ -19,13 +19,9 @@ use super::store::Reflect;
 use super::supervisor::Supervisor;
 use crate::api::INSTALL_COMMAND;
 use crate::tasks::Backoff;
-use crate::telemetry::logs::describe;
+use crate::telemetry::logs::{WARNING_INTERVAL, describe};
 
 const RETRY: Backoff = Backoff::from_millis(500, 10_000);
-/// The least pause after a 429.
-const THROTTLED_DELAY: Duration = Duration::from_secs(1);
-/// A failure after this long without one is logged anew.
-const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(120);
 /// Whole objects that may wait for a reflector.
 const BUFFER: usize = 16;
 
@@ -126,7 +122,7 @@ impl<'a> Failures<'a> {
 
     /// Returns the pause before the next attempt.
     fn record(&mut self, error: &Error) -> Duration {
-        if self.last.elapsed() > FORGET_FAILURES_AFTER {
+        if self.last.elapsed() > WARNING_INTERVAL {
             *self = Self::new(self.kind);
         }
         (self.count, self.last) = (self.count.saturating_add(1), Instant::now());
@@ -141,12 +137,8 @@ impl<'a> Failures<'a> {
             self.logged.push(status);
             warn!(error = describe(error), "{}", advice(kind, status));
         }
-        let least = if status == Some(429) {
-            THROTTLED_DELAY
-        } else {
-            Duration::ZERO
-        };
-        RETRY.after(self.count).max(least)
+        // An API server that sheds load is spared the two shortest pauses, so it gets over a second.
+        RETRY.after(self.count.max(if status == Some(429) { 3 } else { 1 }))
     }
 
     fn reset(&mut self) {

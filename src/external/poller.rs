@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use crate::cloudmap::Access;
-use crate::model::external::{Knowledge, Reads, Server};
+use crate::model::external::{Reads, Server};
 use crate::model::{Location, ServiceKey};
 
 /// A listing gives a namespace's `HttpName` and owner. Without one, its name is tried.
@@ -38,7 +38,7 @@ impl Poller {
     }
 
     /// Reads the service if that is due. Returns what is known, and when the next read is due.
-    pub(super) async fn poll(&self, user: &ServiceKey, at: &Location) -> (Knowledge, Instant) {
+    pub(super) async fn poll(&self, user: &ServiceKey, at: &Location) -> (Reads, Instant) {
         let source = self.source(at);
         self.users.lock().insert(user.clone(), source.clone());
         let (reads, due) = &mut *source.lock().await;
@@ -46,7 +46,7 @@ impl Poller {
             reads.take_in(self.read(at).await, Instant::now().into_std());
             *due = Instant::now() + self.interval;
         }
-        (reads.knowledge(), *due)
+        (reads.clone(), *due)
     }
 
     pub(super) fn forget(&self, user: &ServiceKey) {

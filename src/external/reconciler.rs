@@ -113,7 +113,7 @@ impl Reconciler for ExternalEndpoints {
             let message =
                 format!("{location} cannot be read, so the endpoints stay as they are: {error}");
             problems.push(Problem::new(Problem::READ_FAILED, message));
-        } else if known.is_empty {
+        } else if known.empty_since.is_some() {
             let message = format!(
                 "Cloud Map shows no instance of {location}, apart from a clusterset's. Any endpoints go when that has \
                  lasted {} s. Check both names, the region and the account",

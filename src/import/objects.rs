@@ -5,12 +5,9 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::{
     ClientIPConfig, Service, ServicePort, ServiceSpec, SessionAffinityConfig,
 };
-use k8s_openapi::api::discovery::v1::{
-    Endpoint, EndpointConditions, EndpointHints, EndpointPort, EndpointSlice, ForZone,
-};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use kube::{Resource, ResourceExt};
 use serde::ser::Error;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -22,6 +19,7 @@ use crate::model::import::plan::slices::SliceWrite;
 use crate::model::import::service_metadata::ServiceMetadata;
 use crate::model::policy::Reason;
 use crate::model::{IpFamily, Metadata, Port, ServiceKey};
+use crate::worker::fields::{owned_by, slice_endpoint, slice_port};
 
 const LABELS: &[&str] = &["metadata", "labels"];
 const ANNOTATIONS: &[&str] = &["metadata", "annotations"];
@@ -77,18 +75,6 @@ fn map<const N: usize>(pairs: [(&str, Option<String>); N]) -> Option<Metadata> {
         .into_iter()
         .filter_map(|(key, value)| Some((key.into(), value?)));
     Some(set.collect())
-}
-
-/// `blockOwnerDeletion` would need the right to update the import's finalizers.
-fn owned_by(key: &ServiceKey, uid: &str) -> Option<Vec<OwnerReference>> {
-    Some(vec![OwnerReference {
-        api_version: ServiceImport::api_version(&()).into(),
-        kind: ServiceImport::kind(&()).into(),
-        name: key.name().into(),
-        uid: uid.into(),
-        controller: Some(true),
-        block_owner_deletion: None,
-    }])
 }
 
 pub(crate) fn import(
@@ -164,7 +150,7 @@ pub(crate) fn service(
                 (marks::RETIRE_AT, text(&content.retire_at)),
                 (marks::SET_FIELDS, set_fields(content)),
             ]),
-            owner_references: owned_by(key, &content.owner),
+            owner_references: owned_by::<ServiceImport>(key.name(), &content.owner),
             ..ObjectMeta::default()
         },
         spec: Some(ServiceSpec {
@@ -239,33 +225,8 @@ pub(crate) fn family_probe(family: IpFamily) -> Service {
     probe
 }
 
-fn endpoint(SliceEndpoint { endpoint, hint, .. }: &SliceEndpoint) -> Endpoint {
-    let hints = text(hint).map(|name| EndpointHints {
-        for_zones: Some(vec![ForZone { name }]),
-        ..EndpointHints::default()
-    });
-    Endpoint {
-        addresses: vec![endpoint.address.to_string()],
-        conditions: Some(EndpointConditions {
-            ready: Some(endpoint.ready),
-            serving: Some(endpoint.serving),
-            terminating: Some(endpoint.terminating),
-        }),
-        hostname: text(&endpoint.hostname),
-        node_name: text(&endpoint.node),
-        zone: text(&endpoint.zone),
-        hints,
-        ..Endpoint::default()
-    }
-}
-
 pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
-    let port = |port: &Port| EndpointPort {
-        name: Some(port.name.to_string()),
-        protocol: Some(port.protocol.as_str().into()),
-        port: Some(port.port.into()),
-        app_protocol: text(&port.app_protocol),
-    };
+    let endpoint = |entry: &SliceEndpoint| slice_endpoint(&entry.endpoint, entry.hint.as_ref());
     let content = &write.content;
     // DNS would take a per-cluster Service's slices for the import's, by the standard labels.
     let import_label = if content.per_cluster {
@@ -297,11 +258,11 @@ pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
                 (marks::STALE, content.stale.then(|| "true".into())),
                 (marks::WITHHELD, Reason::encode(withheld)),
             ]),
-            owner_references: owned_by(key, &content.owner),
+            owner_references: owned_by::<ServiceImport>(key.name(), &content.owner),
             ..ObjectMeta::default()
         },
         address_type: content.family.as_str().into(),
-        ports: Some(content.ports.iter().map(port).collect()),
+        ports: Some(content.ports.iter().map(slice_port).collect()),
         endpoints: content.endpoints.iter().map(endpoint).collect(),
     }
 }

@@ -85,21 +85,10 @@ impl DerivedServices {
         content: &ServiceContent,
         family: Option<IpFamily>,
     ) -> Result<(), Failure> {
-        let api = self.api(key);
-        let mut new = objects::service(key, &name, content, family.is_none());
-        let written = match api.get_opt(&name).await? {
-            None => {
-                if let Some(family) = family {
-                    objects::request_addresses(&mut new, family, &[]);
-                }
-                let _permit = self.creations.acquire().await;
-                create(&api, &new, &PostParams::default()).await
-            }
+        let written = match self.api(key).get_opt(&name).await? {
+            None => self.post(key, &name, content, family, &[]).await,
             Some(holder) if has_lost_its_labels(&holder, key, &[]) => {
-                // It keeps its addresses, or its lack of them.
-                new.spec.get_or_insert_default().cluster_ip = None;
-                let uid = holder.metadata.uid.unwrap_or_default();
-                patch(&api, &name, objects::service_patch(new, &uid, true, None)).await
+                self.restore(key, holder, content).await
             }
             Some(_) => {
                 self.taken.set(key, name, true);
@@ -155,6 +144,40 @@ impl DerivedServices {
         Ok(selector.is_some_and(|selector| !selector.is_empty()))
     }
 
+    async fn post(
+        &self,
+        key: &ServiceKey,
+        name: &str,
+        content: &ServiceContent,
+        family: Option<IpFamily>,
+        ips: &[IpAddr],
+    ) -> kube::Result<Service> {
+        let mut new = objects::service(key, name, content, family.is_none());
+        if let Some(family) = family {
+            objects::request_addresses(&mut new, family, ips);
+        }
+        let _permit = self.creations.acquire().await;
+        create(&self.api(key), &new, &PostParams::default()).await
+    }
+
+    /// Gives a Service of ours its labels back. It keeps its addresses, or its lack of them.
+    async fn restore(
+        &self,
+        key: &ServiceKey,
+        old: Service,
+        content: &ServiceContent,
+    ) -> kube::Result<Service> {
+        let (name, uid) = (old.name_any(), old.uid().unwrap_or_default());
+        let ip = old.spec.and_then(|spec| spec.cluster_ip);
+        let new = objects::service(key, &name, content, ip.as_deref() == Some("None"));
+        patch(
+            &self.api(key),
+            &name,
+            objects::service_patch(new, &uid, true, None),
+        )
+        .await
+    }
+
     async fn create_under_free_name(
         &self,
         key: &ServiceKey,
@@ -166,14 +189,7 @@ impl DerivedServices {
         let (mut attempt, mut ip_retries) = (0, 0);
         loop {
             let name = derived_name(key, attempt);
-            let mut new = objects::service(key, &name, content, family.is_none());
-            if let Some(family) = family {
-                objects::request_addresses(&mut new, family, &ips);
-            }
-            let permit = self.creations.acquire().await;
-            let created = create(&api, &new, &PostParams::default()).await;
-            drop(permit);
-            let error = match created {
+            let error = match self.post(key, &name, content, family, &ips).await {
                 Ok(created) => return Ok(created),
                 Err(error) => error,
             };
@@ -190,18 +206,7 @@ impl DerivedServices {
             });
             match holder? {
                 Some(holder) if has_lost_its_labels(&holder, key, &ips) => {
-                    let headless = holder
-                        .spec
-                        .and_then(|spec| spec.cluster_ip)
-                        .is_some_and(|ip| ip == "None");
-                    let restored = objects::service(key, &name, content, headless);
-                    let uid = holder.metadata.uid.unwrap_or_default();
-                    return patch(
-                        &api,
-                        &name,
-                        objects::service_patch(restored, &uid, true, None),
-                    )
-                    .await;
+                    return self.restore(key, holder, content).await;
                 }
                 Some(_) if attempt < MAX_NAME_ATTEMPTS => attempt += 1,
                 None if ip_refused && ip_retries < MAX_IP_RETRIES => {

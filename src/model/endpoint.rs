@@ -96,6 +96,12 @@ impl Port {
             && self.app_protocol.as_deref().is_none_or(is_qualified_name)
     }
 
+    /// The text that a slice's name is a hash of. It must never change.
+    pub(crate) fn list(ports: &[Self]) -> String {
+        let text = |port: &Self| format!("{}/{}/{}", port.name, port.protocol.as_str(), port.port);
+        Vec::from_iter(ports.iter().map(text)).join(",")
+    }
+
     pub fn number(&self) -> (Protocol, u16) {
         (self.protocol, self.port)
     }
@@ -141,6 +147,21 @@ impl ZoneHint {
 }
 
 impl Endpoint {
+    /// One of which nothing else is known.
+    pub fn new(address: IpAddr, ready: bool) -> Self {
+        Self {
+            address,
+            ready,
+            serving: ready,
+            terminating: false,
+            hostname: None,
+            node: None,
+            zone: None,
+            zone_id: None,
+            hint: None,
+        }
+    }
+
     pub fn family(&self) -> IpFamily {
         IpFamily::of(self.address)
     }

@@ -17,17 +17,7 @@ pub(crate) fn identity(cluster: &str) -> Identity {
 }
 
 pub(crate) fn endpoint(address: &str, ready: bool) -> Endpoint {
-    Endpoint {
-        address: address.parse().unwrap(),
-        ready,
-        serving: ready,
-        terminating: false,
-        hostname: None,
-        node: None,
-        zone: None,
-        zone_id: None,
-        hint: None,
-    }
+    Endpoint::new(address.parse().unwrap(), ready)
 }
 
 pub(crate) fn port(name: &str, number: u16) -> Port {

@@ -2,7 +2,9 @@
 
 use std::error::Error;
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::layer::SubscriberExt;
@@ -45,6 +47,28 @@ pub(crate) fn init(level: LevelFilter, format: Option<LogFormat>) {
     tracing_subscriber::registry()
         .with(layer.with_filter(filter.or(our_spans)))
         .init();
+}
+
+/// A problem that lasts is logged again after this long.
+pub(crate) const WARNING_INTERVAL: Duration = Duration::from_secs(120);
+
+/// Keeps a problem that recurs from filling the log.
+#[derive(Debug, Default)]
+pub(crate) struct WarningLimit(Option<Instant>);
+
+impl WarningLimit {
+    /// Returns whether to warn now, and if so starts the next interval.
+    pub(crate) fn take_turn(&mut self) -> bool {
+        let is_due = self.0.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL);
+        if is_due {
+            self.0 = Some(Instant::now());
+        }
+        is_due
+    }
+
+    pub(crate) fn has_warned(&self) -> bool {
+        self.0.is_some()
+    }
 }
 
 /// An error with its causes, as one line that is safe to print.

@@ -1,5 +1,6 @@
 //! The loop that the reconcilers share: subscriptions, the work queue and gauges.
 
+pub(crate) mod fields;
 mod queue;
 pub(crate) mod requests;
 

@@ -13,6 +13,7 @@ use crate::cluster::Failure;
 use crate::model::ServiceKey;
 use crate::tasks::{Backoff, Queue, pause_after_pass};
 use crate::telemetry::Metrics;
+use crate::telemetry::logs::WarningLimit;
 
 /// Changes to services that carry traffic never wait behind new services, nor behind failing ones.
 const LIVE: usize = 0;
@@ -26,15 +27,14 @@ const CONFLICT_RETRY: Backoff = Backoff::from_millis(100, 30_000);
 const RETRY: Backoff = Backoff::from_millis(1400, 30_000);
 /// This many conflicts in a row count as an error.
 const MAX_CONFLICTS: u32 = 6;
-/// An outage fails every service alike, so it is logged for one.
-const OUTAGE_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(crate) struct WorkQueue {
     name: &'static str,
     queue: Arc<Queue<ServiceKey, 3>>,
     metrics: Arc<Metrics>,
     failures: Mutex<BTreeMap<ServiceKey, (u32, Failure)>>,
-    outage_logged: Mutex<Option<Instant>>,
+    /// An outage fails every service alike, so it is logged for one.
+    outage_warnings: Mutex<WarningLimit>,
     gauges_outdated: AtomicBool,
 }
 
@@ -45,7 +45,7 @@ impl WorkQueue {
             queue: Queue::new(),
             metrics,
             failures: Mutex::default(),
-            outage_logged: Mutex::default(),
+            outage_warnings: Mutex::default(),
             gauges_outdated: AtomicBool::new(true),
         })
     }
@@ -130,13 +130,7 @@ impl WorkQueue {
         let (is_new, backoff) = match &failure {
             Failure::Outdated(_) => (count == MAX_CONFLICTS, CONFLICT_RETRY),
             Failure::Rejected(_) => (!matches!(earlier, Some((_, Failure::Rejected(_)))), RETRY),
-            Failure::Unavailable(_) => {
-                let mut logged = self.outage_logged.lock();
-                logged.take_if(|at| at.elapsed() > OUTAGE_LOG_INTERVAL);
-                let is_new = logged.is_none();
-                logged.get_or_insert_with(Instant::now);
-                (is_new, RETRY)
-            }
+            Failure::Unavailable(_) => (self.outage_warnings.lock().take_turn(), RETRY),
         };
         if is_new {
             warn!(service = %key, error = %failure, "the {} of {key} failed, and will be tried again", self.name);

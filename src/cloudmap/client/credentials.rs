@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout};
 use tracing::{Instrument, info, info_span, warn};
 
 use crate::tasks::Backoff;
-use crate::telemetry::logs::describe;
+use crate::telemetry::logs::{WarningLimit, describe};
 
 const RETRY: Backoff = Backoff::from_millis(500, 5000);
 const LOAD_TIMEOUT: Duration = Duration::from_secs(20);
@@ -26,7 +26,6 @@ const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(900);
 /// For credentials that had expired when they came.
 const EXPIRED_INTERVAL: Duration = Duration::from_secs(30);
-const WARNING_INTERVAL: Duration = Duration::from_secs(120);
 const NO_ANSWER: &str = "the source of credentials does not answer";
 
 /// Why there are no credentials at all.
@@ -57,11 +56,11 @@ struct Loaded {
     expires: Option<Instant>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Failure {
     cause: String,
     count: u32,
-    last_warning: Option<Instant>,
+    warnings: WarningLimit,
 }
 
 impl CredentialsCache {
@@ -155,7 +154,7 @@ impl State {
         if self
             .failure
             .take()
-            .is_some_and(|failure| failure.last_warning.is_some())
+            .is_some_and(|failure| failure.warnings.has_warned())
         {
             info!("the AWS credentials are refreshed again");
         }
@@ -178,14 +177,11 @@ impl State {
 
     fn record_failure(&mut self, cause: String) {
         let now = Instant::now();
-        let (count, mut last_warning) = self.failure.take().map_or((1, None), |earlier| {
-            (earlier.count.saturating_add(1), earlier.last_warning)
-        });
+        let failure = self.failure.get_or_insert_default();
         // Without any credentials the calls fail, and report the cause themselves.
         if let Some(current) = &self.current
-            && last_warning.is_none_or(|last| now - last >= WARNING_INTERVAL)
+            && failure.warnings.take_turn()
         {
-            last_warning = Some(now);
             warn!(
                 cause,
                 valid_for_seconds = current
@@ -194,12 +190,8 @@ impl State {
                 "the AWS credentials cannot be refreshed, so the old ones stay in use. Check STS, or the EKS Pod Identity agent"
             );
         }
-        self.next_load = Some(now + RETRY.after(count));
-        self.failure = Some(Failure {
-            cause,
-            count,
-            last_warning,
-        });
+        (failure.cause, failure.count) = (cause, failure.count.saturating_add(1));
+        self.next_load = Some(now + RETRY.after(failure.count));
     }
 }
 

@@ -7,16 +7,16 @@ use tracing::{info, warn};
 
 use super::error::Error;
 use super::operation::Operation;
+use crate::telemetry::logs::WarningLimit;
 
 /// Shorter failures are not reported in conditions.
 pub(crate) const REPORT_FAILURE_AFTER: Duration = Duration::from_secs(5);
-const WARNING_INTERVAL: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub(crate) struct Health {
     /// Since when nothing has succeeded, and the latest error.
     failing: Option<(Instant, Error)>,
-    last_warning: Option<Instant>,
+    warnings: WarningLimit,
     /// An outage was logged, so its end will be too.
     log_recovery: bool,
 }
@@ -33,11 +33,8 @@ impl Health {
         let now = Instant::now();
         let since = self.failing.take().map_or(now, |(since, _)| since);
         self.failing = Some((since, error.clone()));
-        if self
-            .last_warning
-            .is_none_or(|last| now - last >= WARNING_INTERVAL)
-        {
-            (self.last_warning, self.log_recovery) = (Some(now), error.is_outage());
+        if self.warnings.take_turn() {
+            self.log_recovery = error.is_outage();
             warn!(operation = %error.operation, outcome = error.kind.as_str(), "{error}");
         }
     }

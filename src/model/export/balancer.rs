@@ -75,15 +75,9 @@ pub(crate) fn in_place_of_pods(
     let bindings: Arc<[_]> = bindings.into_iter().collect();
     let target = |address| Target {
         endpoint: Endpoint {
-            address,
-            ready,
             serving: ready || terminating,
             terminating,
-            hostname: None,
-            node: None,
-            zone: None,
-            zone_id: None,
-            hint: None,
+            ..Endpoint::new(address, ready)
         },
         bindings: bindings.clone(),
     };

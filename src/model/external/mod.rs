@@ -5,6 +5,6 @@ mod reads;
 mod slices;
 mod source;
 
-pub(crate) use reads::{Knowledge, Reads, Server};
+pub(crate) use reads::{Reads, Server};
 pub(crate) use slices::{ExternalSlice, SliceContent, slices};
 pub(crate) use source::{ExternalService, Problem, TargetPort, parse_source};

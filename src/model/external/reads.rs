@@ -48,19 +48,11 @@ impl Server {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Reads {
-    /// What counts. `None` until a read has counted.
-    servers: Option<Arc<[Server]>>,
-    /// Since when every answer has been empty.
-    empty_since: Option<Instant>,
-    error: Option<String>,
-}
-
-/// What is known after the latest read.
-#[derive(Clone, Debug)]
-pub(crate) struct Knowledge {
-    /// `None` leaves the slices as they are.
+    /// `None` until a read has counted, which leaves the slices as they are.
     pub servers: Option<Arc<[Server]>>,
-    pub is_empty: bool,
+    /// Since when every answer has been empty.
+    pub empty_since: Option<Instant>,
+    /// Why the latest read failed.
     pub error: Option<String>,
 }
 
@@ -77,14 +69,6 @@ impl Reads {
         }
         servers.sort();
         self.servers = Some(servers.into());
-    }
-
-    pub(crate) fn knowledge(&self) -> Knowledge {
-        Knowledge {
-            servers: self.servers.clone(),
-            is_empty: self.empty_since.is_some(),
-            error: self.error.clone(),
-        }
     }
 }
 
@@ -130,7 +114,7 @@ pub(super) mod tests {
             (721, Ok(Vec::new()), Some(0)),
         ] {
             reads.take_in(answer, start + Duration::from_secs(second));
-            let known = reads.knowledge().servers.map(|servers| servers.len());
+            let known = reads.servers.as_ref().map(|servers| servers.len());
             assert_eq!(known, expected, "at {second} s");
         }
     }

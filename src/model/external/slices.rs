@@ -97,24 +97,13 @@ fn ports(service: &ExternalService, server: &Server) -> Vec<Port> {
 
 fn endpoint(address: IpAddr, server: &Server) -> Endpoint {
     Endpoint {
-        address,
-        ready: server.ready,
-        serving: server.ready,
-        terminating: false,
-        hostname: None,
-        node: None,
         zone: server.zone.clone(),
-        zone_id: None,
-        hint: None,
+        ..Endpoint::new(address, server.ready)
     }
 }
 
 fn slice_name(service: &str, content: &SliceContent) -> String {
-    let ports = content.ports.iter();
-    let ports: Vec<_> = ports
-        .map(|port| format!("{}/{}/{}", port.name, port.protocol.as_str(), port.port))
-        .collect();
-    let hash = short_hash([content.family.as_str(), &ports.join(",")]);
+    let hash = short_hash([content.family.as_str(), &Port::list(&content.ports)]);
     format!("{service}-{hash}")
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use crate::model::Port;
 use crate::model::format::pages::Versions;
 use crate::model::import::objects::{ImportedSlice, SliceContent, SliceEndpoint};
 use crate::model::import::routes::EndpointGroup;
@@ -138,11 +139,7 @@ fn addresses(slice: &ImportedSlice) -> impl Iterator<Item = IpAddr> {
 
 /// A slice's name identifies its group, so that edited ports or labels are restored in place.
 fn name_prefix(service: &str, group: &EndpointGroup) -> String {
-    let ports = group
-        .ports
-        .iter()
-        .map(|port| format!("{}/{}/{}", port.name, port.protocol.as_str(), port.port));
-    let ports = ports.collect::<Vec<_>>().join(",");
+    let ports = Port::list(&group.ports);
     format!(
         "{service}-{}-",
         short_hash([group.cluster.as_str(), group.family.as_str(), &ports])
