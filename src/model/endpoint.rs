@@ -1,6 +1,6 @@
 //! Endpoints and their ports.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -201,19 +201,22 @@ impl Target {
     pub(crate) fn group(targets: impl IntoIterator<Item = impl Into<Self>>) -> Vec<Self> {
         let mut targets: Vec<Self> = targets.into_iter().map(Into::into).collect();
         targets.sort_by(|a, b| a.endpoint.cmp(&b.endpoint));
-        let mut shared: BTreeSet<Arc<[Binding]>> = BTreeSet::new();
+        let mut shared = BTreeMap::new();
+        let mut share =
+            |bindings: Arc<[Binding]>| shared.entry(bindings.clone()).or_insert(bindings).clone();
+        // A list that many targets point to is compared with the others only once.
+        let mut by_pointer = BTreeMap::new();
         let mut grouped = Vec::new();
         for copies in targets.chunk_by(|a, b| a.endpoint == b.endpoint) {
-            let mut target = copies[0].clone();
-            if copies.len() > 1 {
+            let bindings = if let [Self { bindings, .. }] = copies {
+                let known = by_pointer.entry(bindings.as_ptr());
+                known.or_insert_with(|| share(bindings.clone())).clone()
+            } else {
                 let all = copies.iter().flat_map(|copy| copy.bindings.iter());
-                target.bindings = BTreeSet::from_iter(all).into_iter().cloned().collect();
-            }
-            match shared.get(&target.bindings) {
-                Some(same) => target.bindings = same.clone(),
-                None => _ = shared.insert(target.bindings.clone()),
-            }
-            grouped.push(target);
+                share(BTreeSet::from_iter(all).into_iter().cloned().collect())
+            };
+            let endpoint = copies[0].endpoint.clone();
+            grouped.push(Self { endpoint, bindings });
         }
         grouped.shrink_to_fit();
         grouped

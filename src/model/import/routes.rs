@@ -108,33 +108,44 @@ pub(crate) fn groups(shape: &Shape, routes: &[Route], zones: &ZoneMap) -> Vec<En
             .push(&route.ports);
     }
 
-    let mut groups: BTreeMap<(&ClusterId, IpFamily, Arc<[Port]>), EndpointGroup> = BTreeMap::new();
-    // Endpoints share their lists of ports, so each combination of lists is joined once.
-    let mut joined = BTreeMap::new();
+    let (mut groups, mut places) = (Vec::new(), BTreeMap::new());
+    // Routes of one export and family share their lists of ports, so the groups for each combination
+    // of lists are looked up once.
+    let mut places_of_lists = BTreeMap::new();
     for ((.., entry), (export, lists)) in ports_of {
         let family = entry.endpoint.family();
-        let sets = joined
-            .entry(Vec::from_iter(lists.iter().map(|list| list.as_ptr())))
-            .or_insert_with(|| with_unique_names(lists.concat()));
-        for ports in sets {
-            let group = groups
+        let place_of = |ports: Arc<[Port]>| {
+            *places
                 .entry((&export.cluster, family, ports.clone()))
-                .or_insert_with(|| EndpointGroup {
-                    cluster: export.cluster.clone(),
-                    family,
-                    ports: ports.to_vec(),
-                    endpoints: BTreeMap::new(),
-                    stale: export.stale,
-                    stamp: export.stamp,
-                    pages: export.pages.clone(),
-                });
+                .or_insert_with(|| {
+                    groups.push(EndpointGroup {
+                        cluster: export.cluster.clone(),
+                        family,
+                        ports: ports.to_vec(),
+                        endpoints: BTreeMap::new(),
+                        stale: export.stale,
+                        stamp: export.stamp,
+                        pages: export.pages.clone(),
+                    });
+                    groups.len() - 1
+                })
+        };
+        let pointers = Vec::from_iter(lists.iter().map(|list| list.as_ptr()));
+        let own: &Vec<usize> = places_of_lists.entry(pointers).or_insert_with(|| {
+            with_unique_names(lists.concat())
+                .into_iter()
+                .map(place_of)
+                .collect()
+        });
+        for place in own {
             // Of two copies of an address, the ready one sorts last and so stays.
-            group
+            groups[*place]
                 .endpoints
                 .insert(entry.endpoint.address, entry.clone());
         }
     }
-    groups.into_values().collect()
+    groups.sort_by(|a, b| (&a.cluster, a.family, &a.ports).cmp(&(&b.cluster, b.family, &b.ports)));
+    groups
 }
 
 /// Every route of the exports, with none withheld.
@@ -193,13 +204,19 @@ pub(crate) fn pooled_routes<'a, S: Ord>(
 }
 
 fn cohorts<'a>(shape: &Shape, export: &'a Export) -> Vec<Cohort<'a>> {
-    let mut alike: BTreeMap<_, Vec<&Member>> = BTreeMap::new();
+    // Endpoints share their lists of bindings, so pointers are compared in place of every port.
+    let mut alike = BTreeMap::new();
     for member in &export.members {
-        let key = (member.target.endpoint.family(), &member.target.bindings);
-        alike.entry(key).or_default().push(member);
+        let bindings = &member.target.bindings;
+        let key = (member.target.endpoint.family(), bindings.as_ptr());
+        alike
+            .entry(key)
+            .or_insert((bindings, Vec::new()))
+            .1
+            .push(member);
     }
     let mut cohorts = Vec::new();
-    for ((family, bindings), members) in alike {
+    for ((family, _), (bindings, members)) in alike {
         let ports = bindings
             .iter()
             .filter_map(|binding| port_of(shape, export, binding));
