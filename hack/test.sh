@@ -2,11 +2,11 @@
 # Like `cargo test --workspace`, but runs the suites side by side, since most of them mostly wait.
 # It ends with the tests that were skipped. Arguments go to every suite, except a first --quick, which
 # leaves out each test that asks the lab for a cluster, and gives each simulation one seed, one variant and a smaller size.
-#   TEST_SUITES    how many suites run at once
+#   TEST_SUITES    how many suites run at once, beside the one with real pods
 #   TEST_THREADS   how many tests of one suite run at once
 set -euo pipefail
 cd "$(dirname "$0")/.."
-SLOWEST_FIRST=(traffic reliability behaviour packed install compatibility)
+SLOWEST_FIRST=(reliability behaviour compatibility packed install)
 
 export RESULTS QUICK='' THREADS=${TEST_THREADS:-4}
 if [[ ${1-} == --quick ]]; then
@@ -68,10 +68,15 @@ cargo test --workspace --locked --no-run --message-format=json-render-diagnostic
     >"$RESULTS/suites"
 [[ -s $RESULTS/suites ]] || { echo "cargo named no test suite" >&2; exit 1; }
 
+# The tests with real pods run one at a time, so they add little to the others.
+traffic=$(grep /deps/traffic- "$RESULTS/suites")
+run_executable "$@" "$traffic" &
+sed -i '\|/deps/traffic-|d' "$RESULTS/suites"
 for name in "${SLOWEST_FIRST[@]}" '[^/]*'; do
   grep "/deps/$name-" "$RESULTS/suites" | sort || true
 done | awk '!seen[$0]++' |
   xargs -d '\n' -n 1 -P "${TEST_SUITES:-2}" bash -c 'run_executable "$@"' suite "$@"
+wait $!
 run_suite "examples in comments" cargo test --workspace --locked --doc -- "$@"
 
 printf '\n%d tests passed.\n' "$(awk '{ sum += $1 } END { print sum }' "$RESULTS/passed")"

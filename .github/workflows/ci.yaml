@@ -21,6 +21,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # The test of upgrade and rollback builds the previous release from the history.
+          fetch-depth: 0
       - name: Install the project's Rust
         run: |
           version=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml)

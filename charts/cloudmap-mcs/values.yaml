@@ -24,7 +24,7 @@ cloudMap:
   region: ""
   # `--cloud-map-namespace`: one Cloud Map namespace for the whole clusterset. Empty uses one for each Kubernetes namespace.
   namespace: ""
-  # `--cloud-map-format`: `instances` stores one for each address and port, and `packed` the whole cluster in a few.
+  # `--cloud-map-format`: which exports are mirrored as instances, for ECS and other clients of Cloud Map. `instances` mirrors all, and `packed` those that ask. Clusters read each other's pages with either.
   format: instances
   # `--prefer-namespace`: ids, ARNs or owner accounts that decide between namespaces of one name.
   preferNamespaces: []
@@ -48,7 +48,7 @@ cloudMap:
   rates: {}
   # `--namespace-quota`: the account's quota of namespaces, for metrics and alerts.
   namespaceQuota: 50
-  # `--instance-quota`: the account's quota of instances in a namespace, likewise.
+  # `--instance-quota`: the account's quota of instances in a namespace, likewise. With `cloudMap.namespace`, the mirror stops short of it, which leaves room for pages.
   instanceQuota: 2000
   # `--empty-service-ttl`: how long a service stands empty before it is deleted. 0 means for ever.
   emptyServiceTtl: 5m
@@ -70,9 +70,9 @@ importMetadata:
   deny: []
 # `--zone-id`: what zone names mean in this account, as `{us-west-2a: usw2-az1}`.
 zoneIds: {}
-# `--change-feed`: false polls every service instead, and writes no beacon.
+# `--change-feed`: false writes no pages and no beacon, and polls every service. Other clusters then poll this one's instances.
 changeFeed: true
-# `--poll-interval`: how often a service is read while polling.
+# `--poll-interval`: how often instances are read while a cluster cannot be followed by its beacon and its pages.
 pollInterval: 6s
 # `--cluster-ttl`: how long a cluster may be silent before traffic leaves it. 0 means for ever.
 clusterTtl: 2m

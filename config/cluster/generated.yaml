@@ -148,7 +148,8 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Valid, Ready and Conflict.
+                description: Valid, Ready (other clusters can import it), Registered
+                  (it is mirrored as Cloud Map instances) and Conflict.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -246,7 +247,8 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Valid, Ready and Conflict.
+                description: Valid, Ready (other clusters can import it), Registered
+                  (it is mirrored as Cloud Map instances) and Conflict.
                 items:
                   description: One aspect of an object's state.
                   properties:

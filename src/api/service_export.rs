@@ -36,7 +36,7 @@ pub struct ServiceExportSpec {
 /// How the export is doing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceExportStatus {
-    /// Valid, Ready and Conflict.
+    /// Valid, Ready (other clusters can import it), Registered (it is mirrored as Cloud Map instances) and Conflict.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

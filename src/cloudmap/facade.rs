@@ -9,230 +9,140 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{Instrument, info, info_span, warn};
 
 use super::access::Access;
-use super::catalog::{Provisioner, ProvisionerSettings};
 use super::client::{Error, Operation};
-use super::feed::{Announcer, FeedReader};
-use super::gauges;
-use super::read::{Listener, Lister, PageReader, Polling, Resync, ServiceReader, Views, sweep};
+use super::parts::Parts;
+use super::read::Listener;
 use super::settings::Settings;
-use super::write::{Publisher, WriteContext, delete_empty_services, record_joined_namespaces};
+use super::write::WriteContext;
 use crate::model::export::settings::LastPublished;
-use crate::model::export::{Claim, IdConflict, Progress};
-use crate::model::format::beacon::Beacon;
+use crate::model::export::{Claim, Earlier, IdConflict, Mirroring, Progress, Published};
+use crate::model::format::Format;
 use crate::model::policy::{ClusterPolicy, ClusterTraffic};
 use crate::model::spec::Spec;
 use crate::model::view::View;
 use crate::model::{
-    CurrentOrigin, Identity, LocalExport, Location, Origin, Priority, ServiceKey, Source,
+    CurrentOrigin, Identity, LocalExport, Location, Origin, Priority, ServiceKey, Share, Source,
 };
 
 /// How long [`CloudMap::leave`] waits for services that fail while Cloud Map works.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct CloudMap {
-    access: Arc<Access>,
-    settings: Arc<Settings>,
-    provisioner: Arc<Provisioner>,
-    feed: Arc<FeedReader>,
-    announcer: Arc<Announcer>,
-    reader: Arc<ServiceReader>,
-    views: Views,
-    polling: Arc<Polling>,
-    lister: Lister,
-    writes: Arc<WriteContext>,
-    publisher: Publisher,
+    parts: Parts,
+    context: Arc<WriteContext>,
     /// As last passed to [`Self::publish`]. Reads show them only later.
     last_specs: Mutex<BTreeMap<ServiceKey, Arc<Spec>>>,
 }
 
 impl CloudMap {
     pub fn new(access: Access, settings: Settings) -> Self {
-        let (access, settings) = (Arc::new(access), Arc::new(settings));
-        let feed = Arc::new(FeedReader::new(access.clone(), settings.clone()));
-        let provisioner = Arc::new(Provisioner::new(
-            access.gateway.clone(),
-            access.namespaces.clone(),
-            access.services.clone(),
-            ProvisionerSettings {
-                create_namespaces: settings.create_namespaces,
-                tags: settings.tags.clone(),
-                feed_namespace: feed.location().namespace.clone(),
-            },
-        ));
-        let announcer = Arc::new(Announcer::new(
-            access.clone(),
-            settings.clone(),
-            feed.clone(),
-            provisioner.clone(),
-        ));
-        let reader = Arc::new(ServiceReader::new(
-            access.clone(),
-            settings.clone(),
-            feed.clone(),
-        ));
-        let pages = Arc::new(PageReader::new(
-            access.clone(),
-            settings.clone(),
-            feed.clone(),
-            reader.clone(),
-        ));
-        let views = Views {
-            access: access.clone(),
-            settings: settings.clone(),
-            provisioner: provisioner.clone(),
-            services: reader.clone(),
-            pages: pages.clone(),
-            start: Mutex::default(),
-        };
-        let polling = Arc::new(Polling::new(
-            settings.clone(),
-            reader.clone(),
-            feed.clone(),
-            announcer.clone(),
-        ));
-        let lister = Lister::new(
-            access.clone(),
-            settings.clone(),
-            reader.clone(),
-            feed.clone(),
-            polling.clone(),
-        );
-        let writes = Arc::new(WriteContext::new(
-            access.clone(),
-            settings.clone(),
-            reader.clone(),
-            pages,
-            feed.clone(),
-            provisioner.clone(),
-            announcer.clone(),
-        ));
-        let publisher = Publisher::new(writes.clone());
+        let parts = Parts::new(access, settings);
         Self {
-            access,
-            settings,
-            provisioner,
-            feed,
-            announcer,
-            reader,
-            views,
-            polling,
-            lister,
-            writes,
-            publisher,
+            context: parts.context.clone(),
+            parts,
             last_specs: Mutex::default(),
         }
     }
 
     /// Does all the work, until dropped.
     pub async fn run(&self) {
-        let Self {
-            access,
-            settings,
-            reader,
-            polling,
-            lister,
-            ..
-        } = self;
-        let writing = async {
-            if settings.mode.exports() {
-                let cleanup = delete_empty_services(access, reader, settings.empty_service_ttl);
-                let joined = record_joined_namespaces(&self.writes, &self.feed, lister);
-                tokio::join!(
-                    biased;
-                    self.provisioner.run(),
-                    // It decides on the format before the first beacon is written.
-                    self.publisher.run().instrument(info_span!("publisher")),
-                    self.announcer.run().instrument(info_span!("beacon")),
-                    cleanup.instrument(info_span!("cleanup")),
-                    joined.instrument(info_span!("joined_namespaces")),
-                );
-            }
-        };
-        let pages = &self.views.pages;
-        let on_beacons = |beacons: &[Beacon]| pages.on_beacons(beacons);
-        let resync = Resync {
-            access,
-            reader,
-            lister,
-            polling,
-        };
-        tokio::join!(
-            biased;
-            access.namespaces.run(),
-            self.feed.run(&**reader, &on_beacons).instrument(info_span!("feed")),
-            reader.run().instrument(info_span!("reader")),
-            pages.run().instrument(info_span!("pages")),
-            self.views.follow_start(),
-            writing,
-            lister.run(&self.provisioner).instrument(info_span!("listing")),
-            sweep(reader).instrument(info_span!("sweep")),
-            resync.run().instrument(info_span!("resync")),
-            polling.run(access.gateway.metrics()).instrument(info_span!("polling")),
-            gauges::keep_current(&self.writes, &self.publisher).instrument(info_span!("gauges")),
-        );
+        self.parts.run().await;
     }
 
     /// For reads of services outside the clusterset, under the same budget.
     pub fn access(&self) -> Arc<Access> {
-        self.access.clone()
+        self.context.access.clone()
     }
 
     pub fn identity(&self) -> &Identity {
-        &self.settings.identity
+        &self.context.settings.identity
     }
 
     /// `listener` is called with each service whose view, progress or id conflict has changed.
     pub fn listen(&self, listener: Listener) {
-        self.reader.listen(listener);
+        self.context.listeners.add(listener);
     }
 
     /// Every service that is known.
-    pub fn keys(&self) -> Vec<ServiceKey> {
-        self.views.keys()
+    pub fn keys(&self) -> BTreeSet<ServiceKey> {
+        self.parts.keys()
     }
 
-    /// `None` if the service is not in the cache. It is then read, and listeners are called.
-    pub fn view_or_request(&self, key: &ServiceKey) -> Option<Arc<View>> {
-        self.views.get(key)
+    /// `None` if nothing of the service is known. It is then read, and listeners are called.
+    pub fn view_or_request(&self, key: &ServiceKey) -> Option<View> {
+        let mut view = self.parts.views.get_or_request(key)?;
+        if let Some(own) = self.parts.publisher.pages.stored_share(key) {
+            view.shares.retain(|other| other.source != own.source);
+            view.shares.push(own);
+        }
+        Some(view)
     }
 
     /// Why the service cannot be read, once that has lasted a few seconds.
     pub fn read_error(&self, key: &ServiceKey) -> Option<Error> {
-        self.reader.read_error(key)
+        self.context.instances.read_error(key)
     }
 
-    pub fn read_at(&self, key: &ServiceKey, at: Instant) {
-        self.reader.read_unless_failing(key, Priority::First, at);
-    }
-
-    /// Reads the service's instances soon, if it is known to have had any.
+    /// Reads the service's instances, if it is known to have a Cloud Map service.
     pub fn refresh(&self, key: &ServiceKey) {
-        if self.reader.index().get(key).is_some() {
-            self.read_at(key, Instant::now());
+        let instances = &self.context.instances;
+        if instances.index().get(key).is_some() {
+            instances.read_at(key, Priority::First, Instant::now());
         }
     }
 
-    /// Looks for services that the feed has not announced.
+    /// Reads the service's instances, but no more often than polling would.
+    pub fn poll(&self, key: &ServiceKey) {
+        let WriteContext {
+            instances,
+            settings,
+            ..
+        } = &*self.context;
+        instances.index().add(key);
+        let due = instances
+            .last_attempt(key)
+            .map(|last| last + settings.poll_interval);
+        instances.read_at(key, Priority::First, due.unwrap_or_else(Instant::now));
+    }
+
+    /// A Kubernetes namespace may have come into scope.
+    pub fn add_namespace(&self, name: &str) {
+        if (self.context.settings.in_scope)(name) {
+            self.context
+                .listeners
+                .notify(&self.context.peers.add_namespace(name));
+        }
+    }
+
+    /// Looks for services of clusters that have no pages.
     pub fn list_soon(&self) {
-        self.lister.list_soon();
+        self.parts.lister.list_soon();
     }
 
     /// Whether everything that existed at the start has been read.
     pub fn has_read_all(&self) -> bool {
-        self.provisioner.is_first_listing_done()
-            && self.views.is_started()
-            && self
-                .reader
-                .index()
-                .all()
-                .iter()
-                .all(|(key, state)| state.was_read || !(self.settings.interest)(key))
+        let WriteContext {
+            instances,
+            provisioner,
+            settings,
+            ..
+        } = &*self.context;
+        provisioner.is_first_listing_done()
+            && self.parts.views.is_started()
+            && (instances.index().all().iter()).all(|(key, state)| {
+                state.was_read || !(settings.interest)(key) || !state.is_requested
+            })
     }
 
     /// Makes Cloud Map hold `wanted` for this cluster, or nothing. Listeners are called when the
     /// progress changes.
-    pub fn publish(&self, key: &ServiceKey, wanted: Option<LocalExport>) -> Progress {
-        let is_read = self.view_or_request(key).is_some();
+    pub fn publish(
+        &self,
+        key: &ServiceKey,
+        wanted: Option<LocalExport>,
+        earlier: Earlier,
+    ) -> Published {
+        let publisher = &self.parts.publisher;
         match &wanted {
             Some(export) => self
                 .last_specs
@@ -240,61 +150,91 @@ impl CloudMap {
                 .insert(key.clone(), export.spec.clone()),
             None => self.last_specs.lock().remove(key),
         };
-        self.publisher.publish(key, wanted, is_read)
+        // Pages would not show which of two clusters with one id was first. Instances do.
+        let awaits_read = wanted.as_ref().is_some_and(|export| {
+            !publisher.is_mirrored(key, export)
+                && !publisher.pages.may_have(key)
+                && self
+                    .view_or_request(key)
+                    .is_none_or(|view| view.confirmed.is_none())
+        });
+        match awaits_read {
+            true => Published {
+                progress: publisher.mirror.unread(key),
+                mirror: Mirroring::Off,
+            },
+            false => publisher.publish(key, wanted, earlier),
+        }
     }
 
     /// Names the services that an earlier leader may have exported. No page is written until each
     /// has been published or kept, since a page withdraws whatever it lacks.
     pub fn expect(&self, keys: impl IntoIterator<Item = ServiceKey>) {
-        self.publisher.expect(keys.into_iter().collect());
+        (self.parts.publisher.pages).expect(keys.into_iter().collect());
     }
 
     /// What the service should export cannot be told, so it stays as it is.
     pub fn keep(&self, key: &ServiceKey) {
-        self.publisher.keep(key);
+        self.parts.publisher.pages.keep(key);
+    }
+
+    /// Whether this cluster's pages or its mirror have the service.
+    pub fn is_exported(&self, key: &ServiceKey) -> bool {
+        let publisher = &self.parts.publisher;
+        publisher.pages.stored_share(key).is_some() || publisher.mirror.has_instances(key)
+    }
+
+    /// The instances in the service that no cluster of this clusterset wrote.
+    pub fn foreign_instances(&self, key: &ServiceKey) -> usize {
+        let known = self.context.instances.get(key);
+        known.map_or(0, |known| known.counts.foreign())
+    }
+
+    /// What reads show of this cluster's export, in the form that was written last. The outer `None`
+    /// says that this is not known yet.
+    pub(crate) fn stored_share(&self, key: &ServiceKey) -> Option<Option<Share>> {
+        let (pages, own) = (&self.parts.publisher.pages, self.identity().source());
+        let (view, paged) = (
+            self.parts.views.get_or_request(key)?,
+            pages.stored_share(key),
+        );
+        // The mirror may be ahead of the pages, so they decide alone only if it cannot be read.
+        let is_read = self.context.feed.claim() != Claim::Unknown
+            && pages.is_read()
+            && (view.confirmed.is_some() || paged.is_some() && self.read_error(key).is_some());
+        let both = view.share_of(&own).cloned().into_iter().chain(paged);
+        is_read.then(|| both.max_by_key(|share| share.version.stamp))
     }
 
     /// `None` until the service and the feed have been read.
     pub(crate) fn last_published(&self, key: &ServiceKey) -> Option<LastPublished> {
-        let is_read = self.feed.claim() != Claim::Unknown && self.views.pages.lock().has_read_own();
-        let view = self.view_or_request(key).filter(|_| is_read)?;
-        let own = self.identity().source();
-        let stored = || {
-            // The view shows our pages in place of our instances, but either may have been written last.
-            let instances = self.reader.cache().view(key);
-            let shares = instances
-                .iter()
-                .chain([&view])
-                .flat_map(|view| view.present());
-            let share = shares
-                .filter(|share| share.source == own)
-                .max_by_key(|share| share.stamp)?;
-            share.spec().cloned().map(Arc::new)
-        };
+        let stored = self.stored_share(key)?;
+        let stored = || stored?.spec().cloned().map(Arc::new);
         Some(LastPublished {
             spec: self.last_specs.lock().get(key).cloned().or_else(stored),
-            cluster: self.announcer.last_traffic(),
+            cluster: self.last_traffic(),
         })
     }
 
     /// What this cluster's beacon says, if it has one.
     pub(crate) fn last_traffic(&self) -> Option<ClusterTraffic> {
-        self.announcer.last_traffic()
+        self.context.announcer.last_traffic()
     }
 
     pub(crate) fn set_policy(&self, policy: ClusterPolicy) {
-        self.announcer.set_policy(policy);
+        self.context.announcer.set_policy(policy);
     }
 
     /// Says in the beacon that this cluster's view of its API server is out of date.
     pub fn set_api_server_lost(&self, lost: bool) {
-        self.announcer.set_blind(lost);
+        self.context.announcer.set_blind(lost);
     }
 
     /// After [`Self::run`] was dropped: writes only heartbeats, through an `access` without a fence.
     /// Returns once a later leader writes the beacon.
     pub async fn keep_heartbeat(&self, access: Access) {
-        self.announcer
+        self.context
+            .announcer
             .keep_heartbeat(&access)
             .instrument(info_span!("heartbeat"))
             .await;
@@ -302,44 +242,44 @@ impl CloudMap {
 
     /// The sources whose instances this process writes.
     pub fn own_sources(&self) -> Vec<Source> {
-        self.writes.own_sources()
+        self.parts.publisher.mirror.own_sources()
     }
 
     /// Takes over the AWS controller's instances under this cluster's id.
     pub fn adopt(&self) {
-        if self.writes.adopt() {
+        if self.parts.publisher.mirror.adopt() {
             info!("the AWS controller ran in this cluster, so its instances are adopted");
-            self.lister.search_everywhere();
-            self.reader.notify_all();
+            self.parts.lister.search_everywhere();
+            self.context.listeners.notify(&self.keys());
         }
     }
 
-    pub fn id_conflict(&self, view: Option<&View>) -> IdConflict {
-        IdConflict::find(
-            &self.identity().cluster,
-            &self.feed.claim(),
-            &self.own_sources(),
-            view,
-        )
+    pub fn id_conflict(&self, key: &ServiceKey) -> IdConflict {
+        let (context, publisher) = (&self.context, &self.parts.publisher);
+        let (own, known) = (self.own_sources(), context.instances.get(key));
+        let others = known.iter().flat_map(|known| known.sources());
+        let others =
+            others.filter(|source| !own.contains(source) && !context.peers.has_beacon(source));
+        // Pages do not wait for a read of the service, so where all is mirrored they prove nothing.
+        let is_exported = publisher.mirror.has_instances(key)
+            || context.settings.format == Format::Packed && publisher.pages.may_have(key);
+        let (id, claim) = (&self.identity().cluster, context.feed.claim());
+        IdConflict::find(id, &claim, &Vec::from_iter(others.cloned()), is_exported)
     }
 
     /// Where a service is looked for.
     pub fn origin(&self, key: &ServiceKey) -> CurrentOrigin {
         let Access {
             namespaces, layout, ..
-        } = &*self.access;
+        } = &*self.context.access;
         let account = |location: &Location| {
             let namespace = namespaces.lookup(&location.namespace).ok().flatten()?;
             namespace.account().map(String::from)
         };
-        let pages_account = self
-            .views
-            .uses_pages()
-            .then(|| account(self.feed.location()))
-            .flatten();
+        let pages_account = account(self.context.feed.location());
         let origin = Origin {
-            clusterset: self.settings.identity.clusterset.to_string(),
-            region: self.settings.region.clone(),
+            clusterset: self.context.settings.identity.clusterset.to_string(),
+            region: self.context.settings.region.clone(),
             layout: layout.to_string(),
             account: account(&layout.locate(key)).or_else(|| pages_account.clone()),
         };
@@ -359,15 +299,19 @@ impl CloudMap {
     /// may hold instances the beacon stays, so that it goes stale and traffic leaves them.
     pub async fn leave(&self, is_exported: impl Fn(&ServiceKey) -> bool) {
         const STEP: Duration = Duration::from_secs(1);
-        if !self.settings.mode.exports() {
+        if !self.context.settings.mode.exports() {
             return;
         }
-        self.publisher.begin_leaving();
+        self.parts.publisher.pages.clear();
         let mut stuck_for = Duration::ZERO;
         let failed = loop {
             let (mut underway, mut failed) = (false, Vec::new());
-            for key in BTreeSet::from_iter([self.keys(), self.publisher.paged()].concat()) {
-                match self.publish(&key, None) {
+            for key in self.keys() {
+                let earlier = match is_exported(&key) {
+                    true => Earlier::Exported,
+                    false => Earlier::NotExported,
+                };
+                match self.publish(&key, None, earlier).progress {
                     Progress::Done => {}
                     Progress::Underway => underway = true,
                     Progress::ReadsFailing(cause) | Progress::Failed(cause) => {
@@ -378,7 +322,7 @@ impl CloudMap {
             if !underway && !self.is_in_outage() {
                 stuck_for += STEP;
                 // It shows whether the control plane still works.
-                self.lister.list_soon();
+                self.parts.lister.list_soon();
             }
             if !underway && failed.is_empty() && self.has_read_all() || stuck_for > LEAVE_TIMEOUT {
                 break failed;
@@ -387,25 +331,25 @@ impl CloudMap {
         };
         let (cluster, mut may_hold_instances) = (&self.identity().cluster, false);
         for (key, cause) in failed {
-            may_hold_instances |= is_exported(&key) || !self.writes.stored(&key).is_empty();
+            may_hold_instances |= is_exported(&key) || self.is_exported(&key);
             warn!(service = %key, cause, "instances under the old cluster id may stay. Remove them with `cloudmap-mcs prune --cluster {cluster}`");
         }
-        if !self.provisioner.is_first_listing_done() {
+        if !self.context.provisioner.is_first_listing_done() {
             may_hold_instances = true;
             warn!(
                 "services cannot be listed, so instances under the old cluster id may stay. Remove them with `cloudmap-mcs prune --cluster {cluster}`"
             );
         }
         if !may_hold_instances {
-            self.announcer.retire().await;
-            let _ = timeout(LEAVE_TIMEOUT, self.publisher.pages_removed()).await;
+            self.parts.publisher.leave().await;
+            let _ = timeout(LEAVE_TIMEOUT, self.parts.publisher.pages_removed()).await;
         }
     }
 
     /// Some discovery and every listing succeed, unless a whole plane of Cloud Map is down.
     fn is_in_outage(&self) -> bool {
-        let outage = |operation| self.access.gateway.lasting_outage(operation);
-        self.access.namespaces.listed().is_none()
+        let outage = |operation| self.context.access.gateway.lasting_outage(operation);
+        self.context.access.namespaces.listed().is_none()
             || outage(Operation::DiscoverInstances).is_some()
             || outage(Operation::ListServices).is_some_and(|error| !error.is_permission_denied())
     }

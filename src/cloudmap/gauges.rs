@@ -11,59 +11,35 @@ use crate::tasks::pause_after_pass;
 
 /// Runs until dropped.
 pub(crate) async fn keep_current(context: &WriteContext, publisher: &Publisher) {
+    let (access, metrics) = (&context.access, context.access.gateway.metrics());
     loop {
-        let services = update(context);
-        context.feed.update_gauges();
-        let pending = &context.access.gateway.metrics().pending_writes;
-        pending.set(publisher.pending_writes() as i64);
-        sleep(pause_after_pass(services)).await;
-    }
-}
+        for operation in Operation::ALL {
+            let limit = (metrics.cloud_map_rate_limit).with_label_values(&[operation.name()]);
+            limit.set(access.gateway.rate(*operation));
+        }
+        let reads = metrics.queue_depth.with_label_values(&["read"]);
+        reads.set(context.scheduler.backlog() as i64);
+        let (of_mirror, awaited) = publisher.mirror.pending_writes();
+        metrics.mirror_pending_writes.set(of_mirror as i64);
+        (metrics.pending_writes).set((publisher.pages.pending_writes() + awaited) as i64);
+        context.peers.update_gauges();
 
-/// Returns the number of services.
-fn update(
-    WriteContext {
-        access,
-        reader,
-        pages,
-        feed,
-        ..
-    }: &WriteContext,
-) -> usize {
-    let metrics = access.gateway.metrics();
-    for operation in Operation::ALL {
-        let limit = metrics
-            .cloud_map_rate_limit
-            .with_label_values(&[operation.name()]);
-        limit.set(access.gateway.rate(*operation));
+        let services = context.instances.index().all();
+        let of_feed = context.peers.instance_count() + publisher.pages.instance_count();
+        let mut instances = BTreeMap::from([(&*context.feed.location().namespace, of_feed)]);
+        for (key, state) in &services {
+            let namespace = match &access.layout {
+                Layout::PerNamespace => key.namespace(),
+                Layout::Single(namespace) => namespace,
+            };
+            *instances.entry(namespace).or_default() += state.total;
+        }
+        metrics.cloud_map_instances.reset();
+        for (namespace, count) in instances.into_iter().filter(|(_, count)| *count > 0) {
+            (metrics.cloud_map_instances.with_label_values(&[namespace])).set(count as i64);
+        }
+        let largest = services.iter().map(|(_, state)| state.total).max();
+        (metrics.cloud_map_largest_service_instances).set(largest.unwrap_or(0) as i64);
+        sleep(pause_after_pass(services.len())).await;
     }
-    metrics
-        .queue_depth
-        .with_label_values(&["read"])
-        .set(reader.backlog() as i64);
-
-    let services = reader.index().all();
-    let mut instances: BTreeMap<&str, usize> = BTreeMap::new();
-    for (key, state) in services.iter().filter(|(_, state)| state.total > 0) {
-        let namespace = match &access.layout {
-            Layout::PerNamespace => key.namespace(),
-            Layout::Single(namespace) => namespace,
-        };
-        *instances.entry(namespace).or_default() += state.total;
-    }
-    if let paged @ 1.. = pages.update_gauges() {
-        *instances.entry(&feed.location().namespace).or_default() += paged;
-    }
-    metrics.cloud_map_instances.reset();
-    for (namespace, count) in instances {
-        metrics
-            .cloud_map_instances
-            .with_label_values(&[namespace])
-            .set(count as i64);
-    }
-    let largest = services.iter().map(|(_, state)| state.total).max();
-    metrics
-        .cloud_map_largest_service_instances
-        .set(largest.unwrap_or(0) as i64);
-    services.len()
 }

@@ -17,6 +17,8 @@ pub struct Settings {
     pub cluster_ttl: Duration,
     pub replace_silent_cluster: bool,
     pub empty_service_ttl: Duration,
+    /// Instances per Cloud Map namespace.
+    pub instance_quota: usize,
     pub create_namespaces: bool,
     pub tags: wire::Tags,
     pub clock: WallClock,
@@ -29,6 +31,14 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// How often the feed is read. When it is off, beacons still lead to their clusters' pages.
+    pub fn feed_interval(&self) -> Duration {
+        match self.change_feed {
+            true => Duration::from_secs(1),
+            false => self.poll_interval,
+        }
+    }
+
     /// Whose instances this process writes. One that only imports reads its own cluster's like any other's.
     pub fn own_source(&self) -> Option<Source> {
         self.mode.exports().then(|| self.identity.source())

@@ -35,6 +35,9 @@ impl Skipped {
                 Flaw::PageVersion => {
                     "a page is of a later release, so its range keeps what it had. Upgrade this controller"
                 }
+                Flaw::PageLimit => {
+                    "a page is refused, since its cluster exports over 250,000 services and endpoints to this one. Its range keeps what it had. Export less, or narrow --namespace-selector"
+                }
                 _ => "skipped a Cloud Map record that is not valid. Correct or deregister it",
             };
             warn!(service, instance = id, reason = flaw.as_str(), "{what}");

@@ -117,7 +117,7 @@ pub struct CloudMapFlags {
     /// The account's quota of namespaces, for metrics and doctor
     #[arg(long, env = "CLOUDMAP_MCS_NAMESPACE_QUOTA", value_name = "COUNT", default_value_t = DEFAULT_NAMESPACE_QUOTA, value_parser = values::count)]
     pub namespace_quota: u32,
-    /// The account's quota of instances in one namespace, for metrics and doctor
+    /// The account's quota of instances in one namespace, for metrics and doctor. With --cloud-map-namespace, the mirror stops short of it
     #[arg(long, env = "CLOUDMAP_MCS_INSTANCE_QUOTA", value_name = "COUNT", default_value_t = DEFAULT_INSTANCE_QUOTA, value_parser = values::count)]
     pub instance_quota: u32,
 }
@@ -167,7 +167,7 @@ pub struct ControllerFlags {
     /// What a zone's name means in this account, such as us-west-2a=usw2-az1. Repeatable
     #[arg(long, env = "CLOUDMAP_MCS_ZONE_ID", value_name = "NAME=ID", value_delimiter = ',', value_parser = values::zone_id)]
     pub zone_id: Vec<(String, String)>,
-    /// How this cluster stores its exports. packed needs the change feed. Importers read both
+    /// Which exports are mirrored as instances, for other clients of Cloud Map: all, or with packed those that ask. packed needs the change feed
     #[arg(
         long,
         env = "CLOUDMAP_MCS_CLOUD_MAP_FORMAT",
@@ -175,10 +175,10 @@ pub struct ControllerFlags {
         default_value = "instances"
     )]
     pub cloud_map_format: Format,
-    /// off polls instead, and takes this cluster's beacon away
+    /// off takes this cluster's pages and beacon away, and polls. Other clusters then poll its instances
     #[arg(long, env = "CLOUDMAP_MCS_CHANGE_FEED", default_value = "on")]
     pub change_feed: Switch,
-    /// How often a service is read while the change feed does not cover it
+    /// How often instances are read while a cluster cannot be followed by its beacon and its pages
     #[arg(long, env = "CLOUDMAP_MCS_POLL_INTERVAL", value_name = "DURATION", default_value = "6s", value_parser = values::positive_duration)]
     pub poll_interval: Duration,
     /// How long a cluster may be silent before traffic leaves it. 0 means for ever

@@ -7,6 +7,7 @@ use clap::{ArgAction, ArgGroup, Args, ValueEnum};
 use super::flags::{CommonFlags, Switch};
 use super::service_name::ServiceName;
 use super::{connect, integrations, values};
+use crate::model::format::Format;
 use crate::model::policy::{Preference, Weight};
 use crate::model::{ClusterId, LabelSelector, Mode, ServiceKey};
 
@@ -41,6 +42,14 @@ pub(crate) struct RunFlags {
     /// Whether it uses the change feed
     #[arg(long, env = "CLOUDMAP_MCS_CHANGE_FEED")]
     pub change_feed: Option<Switch>,
+    /// Which exports it mirrors as instances
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_CLOUD_MAP_FORMAT",
+        value_name = "instances|packed",
+        hide_possible_values = true
+    )]
+    pub cloud_map_format: Option<Format>,
     /// The namespaces that it keeps to
     #[arg(long, env = "CLOUDMAP_MCS_NAMESPACE_SELECTOR", value_name = "SELECTOR")]
     pub namespace_selector: Option<LabelSelector>,
@@ -126,10 +135,10 @@ pub(crate) struct DoctorFlags {
 #[derive(Args, Debug)]
 #[command(group = ArgGroup::new("what").required(true).args(["cluster", "empty"]))]
 pub(crate) struct PruneFlags {
-    /// Remove the instances and the beacon of the cluster with this id
+    /// Remove the instances, the pages and the beacon of the cluster with this id
     #[arg(long, value_name = "ID")]
     pub cluster: Option<ClusterId>,
-    /// Of that cluster, remove only the beacon and the records that the AWS controller cannot see
+    /// Of that cluster, remove only the beacon, the pages and the records that the AWS controller cannot see
     #[arg(long, conflicts_with = "empty")]
     pub for_rollback: bool,
     /// Go on even if that cluster is live, or has no beacon to judge by

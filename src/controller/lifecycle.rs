@@ -229,6 +229,7 @@ impl<'a> Controller<'a> {
             cluster_ttl: flags.cluster_ttl,
             replace_silent_cluster: flags.replace_silent_cluster,
             empty_service_ttl: flags.empty_service_ttl,
+            instance_quota: self.common.cloud_map.instance_quota as usize,
             create_namespaces: flags.create_namespaces,
             tags: flags.cloud_map_tag.clone(),
             clock: connections.clock,

@@ -1,68 +1,62 @@
-//! Which clusterset a command is about, and how its controller runs: from flags, else from the cluster.
+//! Which cluster and clusterset a command is about: from flags, else from the cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
 use kube::api::ListParams;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::deadline::Deadline;
 use super::deployment::ControllerDeployment;
 use super::kubernetes::{Kubernetes, ReadError, ReadResult, or_none};
 use super::output::joined;
+use super::read::{Reader, WaitFor};
+use super::settings::ControllerSettings;
 use crate::api::ClusterProperty;
 use crate::cloudmap::{Access, Aws, Operation};
+use crate::cluster::projections::NamespaceObject;
 use crate::cluster::{IdentitySource, Unidentified};
 use crate::config::connect;
-use crate::config::flags::{
-    CloudMapFlags, DEFAULT_FAILOVER_MIN_SHARE, DEFAULT_INSTANCE_QUOTA, DEFAULT_NAMESPACE_QUOTA,
-    Switch,
-};
+use crate::config::flags::{CloudMapFlags, DEFAULT_INSTANCE_QUOTA, DEFAULT_NAMESPACE_QUOTA};
 use crate::config::subcommands::{RunFlags, SharedFlags};
-use crate::model::policy::{ClusterFlags, Preference};
-use crate::model::{
-    ClusterId, ClustersetId, Integrations, Mode, NamespaceScope, Priority, printable,
-};
+use crate::model::{ClusterId, ClustersetId, Layout, Priority, Source, Writer, printable};
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;
 
 /// For the first calls to the cluster, so that time is left for Cloud Map.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A private network may have no way to STS, and nothing depends on it.
-pub(crate) const STS_TIMEOUT: Duration = Duration::from_secs(8);
-
-/// How much a command needs of the cluster.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Need {
-    /// Nothing, if the clusterset id is given.
-    Clusterset,
-    Cluster,
-}
+const STS_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub(crate) struct Context {
     pub deadline: Deadline,
+    /// A kubeconfig or a pod names a cluster, whether or not it answers.
+    pub has_cluster: bool,
     pub kubernetes: ReadResult<Kubernetes>,
     pub installed: ReadResult<Option<ControllerDeployment>>,
+    pub settings: ControllerSettings,
     /// Each error names its remedy.
     pub cluster: Result<ClusterId, String>,
     pub clusterset: Result<ClustersetId, String>,
     pub cloud_map: CloudMapFlags,
+    namespaces: ReadResult<BTreeMap<String, NamespaceObject>>,
     /// Whether `cloud_map` was completed from the Deployment.
     inherited: bool,
     metrics: Arc<Metrics>,
 }
 
 /// Where a command looked. Clusters that differ in any of this see nothing of each other.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Site {
     pub clusterset: Option<ClustersetId>,
     pub cluster: Option<ClusterId>,
     pub account: Option<String>,
     pub region: Option<String>,
-    pub layout: String,
+    #[serde(serialize_with = "as_text")]
+    pub layout: Layout,
     /// The Deployment that settings were taken from.
     pub settings_from: Option<String>,
     /// A role that the Deployment assumes and this command does not, so the account may differ.
@@ -70,74 +64,62 @@ pub(crate) struct Site {
     pub other_role: Option<String>,
 }
 
-/// The settings of the controller that change what to expect of it.
-#[derive(Clone, Debug)]
-pub(crate) struct ControllerSettings {
-    pub mode: Mode,
-    pub change_feed: bool,
-    pub scope: NamespaceScope,
-    pub ignored_slice_managers: Vec<String>,
-    pub integrations: Integrations,
-    pub failover_min_share: f64,
-    pub traffic: ClusterFlags,
-    pub prefer: Option<Preference>,
-    pub leader_elect: bool,
-    pub lease_namespace: Option<String>,
+fn as_text<S: Serializer>(layout: &Layout, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(layout)
 }
 
 impl Context {
-    pub(crate) async fn find(flags: &SharedFlags, need: Need) -> Result<Self> {
+    /// Unless the command `is_local`, the cluster is not asked if the clusterset id is given.
+    pub(crate) async fn find(flags: &SharedFlags, run: &RunFlags, is_local: bool) -> Result<Self> {
         let (deadline, context) = (Deadline::after(flags.timeout), flags.context.clone());
         let flags = &flags.common;
         let (given, metrics) = (&flags.identity, Arc::new(Metrics::new()?));
-        let mut kubernetes = if need == Need::Clusterset && given.clusterset_id.is_some() {
+        let mut kubernetes = if !is_local && given.clusterset_id.is_some() {
             Err(ReadError::Unavailable("the cluster was not asked".into()))
         } else {
             let first = deadline.capped(CONNECT_TIMEOUT);
             Kubernetes::connect(&flags.kubernetes, context, metrics.clone(), first).await
         };
-        let installed =
-            async { ControllerDeployment::find(kubernetes.as_ref().map_err(Clone::clone)?).await };
-        let installed = installed.await;
+        let has_cluster = kubernetes.is_ok();
+        let (installed, namespaces) = match &kubernetes {
+            Ok(cluster) => tokio::join!(ControllerDeployment::find(cluster), cluster.namespaces()),
+            Err(unread) => (Err(unread.clone()), Err(unread.clone())),
+        };
         if let Err(down @ ReadError::Unavailable(_)) = &installed {
             kubernetes = Err(down.clone());
         }
 
         let deployed = installed.as_ref().ok().and_then(Option::as_ref);
+        let ids = deployed.map(|deployed| &deployed.flags.common.identity);
         let source = IdentitySource::new(
-            given
-                .cluster_id
-                .clone()
-                .or_else(|| deployed?.flags.common.identity.cluster_id.clone()),
-            given
-                .clusterset_id
-                .clone()
-                .or_else(|| deployed?.flags.common.identity.clusterset_id.clone()),
+            (given.cluster_id.clone()).or_else(|| ids?.cluster_id.clone()),
+            (given.clusterset_id.clone()).or_else(|| ids?.clusterset_id.clone()),
         );
         let properties = match &kubernetes {
             _ if source.cluster().is_ok() && source.clusterset().is_ok() => Ok(()),
             Ok(kubernetes) => read_properties(kubernetes, &source).await,
             Err(unread) => Err(unread.clone()),
         };
-        let explain = |why: Unidentified| match (&why, &properties) {
-            (Unidentified::Missing { flag, .. }, Err(unread)) => {
+        let explain = |why: Unidentified| match (&why, &properties, &installed) {
+            (Unidentified::Missing { flag, .. }, Err(unread), _) => {
                 format!("the cluster cannot be asked who it is, so pass {flag}: {unread}")
             }
-            _ => match &installed {
-                Err(unread) if matches!(why, Unidentified::Missing { .. }) => {
-                    format!("the controller's Deployment may have the id, but {unread}; {why}")
-                }
-                _ => why.to_string(),
-            },
+            (Unidentified::Missing { .. }, _, Err(unread)) => {
+                format!("the controller's Deployment may have the id, but {unread}; {why}")
+            }
+            _ => why.to_string(),
         };
 
         // With --clusterset-id, the user may mean another clusterset than this cluster's.
         let inherited = deployed.filter(|_| given.clusterset_id.is_none());
         Ok(Self {
             deadline,
+            has_cluster,
+            settings: ControllerSettings::new(run, deployed),
             cluster: source.cluster().map_err(explain),
             clusterset: source.clusterset().map_err(explain),
             cloud_map: inherit(flags.cloud_map.clone(), inherited),
+            namespaces,
             inherited: inherited.is_some(),
             kubernetes: kubernetes.map(|first| Kubernetes { deadline, ..first }),
             installed,
@@ -145,12 +127,32 @@ impl Context {
         })
     }
 
+    pub(crate) fn kubernetes(&self) -> ReadResult<&Kubernetes> {
+        self.kubernetes.as_ref().map_err(Clone::clone)
+    }
+
     pub(crate) fn deployment(&self) -> Option<&ControllerDeployment> {
         self.installed.as_ref().ok()?.as_ref()
     }
 
-    pub(crate) fn require_clusterset(&self) -> Result<&ClustersetId> {
-        self.clusterset.as_ref().map_err(|why| anyhow!("{why}"))
+    /// The namespace `kube-system`.
+    pub(crate) fn system(&self) -> ReadResult<&NamespaceObject> {
+        let all = self.namespaces.as_ref().map_err(Clone::clone)?;
+        (all.get("kube-system")).ok_or(ReadError::Missing("namespace kube-system"))
+    }
+
+    /// This cluster as a writer, if it is known.
+    pub(crate) fn own(&self) -> Option<Source> {
+        Some(Source {
+            cluster: self.cluster.clone().ok()?,
+            writer: Writer::Uid(self.system().ok()?.uid.clone()),
+        })
+    }
+
+    /// Whether the controller works in the namespace. `None` if no such namespace was read.
+    pub(crate) fn in_scope(&self, name: &str) -> Option<bool> {
+        let namespace = self.namespaces.as_ref().ok()?.get(name)?;
+        Some(self.settings.scope.admits(name, &namespace.labels))
     }
 
     /// Makes no call to Cloud Map.
@@ -159,62 +161,58 @@ impl Context {
         let aws =
             aws.context("AWS's configuration could not be loaded in time. Set AWS_REGION")??;
         let settings = connect::access_settings(&self.cloud_map);
-        let access = Access::new(
-            aws.transport(),
-            &settings,
-            Fence::default(),
-            self.metrics.clone(),
-        );
+        let metrics = self.metrics.clone();
+        let access = Access::new(aws.transport(), &settings, Fence::default(), metrics);
         Ok((aws, access))
     }
 
+    /// The account and ARN of the credentials.
+    pub(crate) async fn caller(&self, aws: &Aws) -> Result<(String, String), String> {
+        let deadline = self.deadline.capped(STS_TIMEOUT);
+        let answer = deadline.run(aws.caller(STS_TIMEOUT)).await;
+        answer.unwrap_or_else(|| Err("STS did not answer in time".into()))
+    }
+
     pub(crate) fn site(&self, region: Option<&str>, account: Option<String>) -> Site {
-        let role = self.deployment().and_then(|installed| {
-            installed
-                .flags
-                .common
-                .cloud_map
-                .cloud_map_role_arn
-                .as_deref()
-        });
+        let deployed = self.deployment();
+        let role = deployed.and_then(|one| one.flags.common.cloud_map.cloud_map_role_arn.as_ref());
+        let role = role.filter(|_| self.cloud_map.cloud_map_role_arn.is_none());
         Site {
-            other_role: role
-                .filter(|_| self.cloud_map.cloud_map_role_arn.is_none())
-                .map(printable),
+            other_role: role.map(|role| printable(role)),
             clusterset: self.clusterset.clone().ok(),
             cluster: self.cluster.clone().ok(),
             account: account.as_deref().map(printable),
             region: region.map(printable),
-            layout: connect::access_settings(&self.cloud_map).layout.to_string(),
-            settings_from: self
-                .deployment()
-                .filter(|_| self.inherited)
-                .map(ToString::to_string),
+            layout: connect::access_settings(&self.cloud_map).layout,
+            settings_from: deployed.filter(|_| self.inherited).map(ToString::to_string),
         }
     }
 
     /// Connects, and lists the namespaces.
     pub(crate) async fn open(&self) -> Result<(Access, Site)> {
-        let clusterset = self.require_clusterset()?;
+        let clusterset = self.clusterset.as_ref().map_err(|why| anyhow!("{why}"))?;
         let (aws, access) = self.connect().await?;
         let listing = access.namespaces.list(Priority::First);
-        self.deadline
-            .call(&access, Operation::ListNamespaces, listing)
-            .await?;
+        let listing = (self.deadline).call(&access, Operation::ListNamespaces, listing);
+        listing.await?;
         let account = match owning_account(&access, clusterset) {
             Some(account) => Some(account),
-            None => {
-                let caller = self
-                    .deadline
-                    .capped(STS_TIMEOUT)
-                    .run(aws.caller(STS_TIMEOUT));
-                caller
-                    .await
-                    .and_then(Result::ok)
-                    .map(|(account, _)| account)
-            }
+            None => self.caller(&aws).await.ok().map(|(account, _)| account),
         };
         Ok((access, self.site(Some(&aws.region), account)))
+    }
+
+    /// For every service, and every cluster's liveness.
+    pub(crate) fn reader<'a>(&'a self, access: &'a Access) -> Result<Reader<'a>> {
+        Ok(Reader {
+            access,
+            clusterset: self.clusterset.as_ref().map_err(|why| anyhow!("{why}"))?,
+            deadline: self.deadline,
+            wait_for: WaitFor::All,
+            own: self.own().filter(|_| self.settings.mode.exports()),
+            only: None,
+            inspect: &|_, _| (),
+        })
     }
 }
 
@@ -234,10 +232,8 @@ pub(crate) async fn read_properties(
 
 /// The owner of the feed's namespace or, without one, the owners of the others.
 pub(crate) fn owning_account(access: &Access, clusterset: &ClustersetId) -> Option<String> {
-    let feed = access
-        .namespaces
-        .lookup(&access.layout.feed(clusterset).namespace);
-    let namespaces = match feed {
+    let feed = access.layout.feed(clusterset);
+    let namespaces = match access.namespaces.lookup(&feed.namespace) {
         Ok(Some(namespace)) => vec![namespace],
         _ => access.services.covered(),
     };
@@ -266,85 +262,26 @@ fn inherit(mut flags: CloudMapFlags, installed: Option<&ControllerDeployment>) -
     flags
 }
 
-impl ControllerSettings {
-    /// The command's own flags come first, then the Deployment's.
-    pub(crate) fn new(flags: &RunFlags, installed: Option<&ControllerDeployment>) -> Self {
-        let deployed = installed.map(|installed| &installed.flags.controller);
-        let excluded = match deployed {
-            Some(deployed) if flags.exclude_namespaces.is_empty() => &deployed.exclude_namespaces,
-            _ => &flags.exclude_namespaces,
-        };
-        let managers = match deployed {
-            Some(deployed) if flags.ignore_slice_managers.is_empty() => {
-                &deployed.ignore_slice_managers
-            }
-            _ => &flags.ignore_slice_managers,
-        };
-        let mode = flags.mode.or_else(|| Some(deployed?.mode));
-        let change_feed = flags.change_feed.or_else(|| Some(deployed?.change_feed));
-        let leader_elect = flags.leader_elect.or_else(|| Some(deployed?.leader_elect));
-        let min_share = flags
-            .failover_min_share
-            .or_else(|| Some(deployed?.failover_min_share));
-        let selector = flags.namespace_selector.clone();
-        let lease_namespace = flags.leader_election_namespace.clone();
-        let mode = mode.unwrap_or(Mode::Both);
-        let running = deployed.map(|deployed| deployed.integrations.running(mode));
-        Self {
-            mode,
-            integrations: Integrations {
-                external: !flags.external_namespaces.is_empty()
-                    || running.is_some_and(|running| running.external),
-                auto_export: flags.auto_export_selector.is_some() && mode.exports()
-                    || running.is_some_and(|running| running.auto_export),
-            },
-            change_feed: change_feed != Some(Switch::Off),
-            scope: NamespaceScope {
-                selector: selector.or_else(|| deployed?.namespace_selector.clone()),
-                excluded: excluded.clone(),
-            },
-            ignored_slice_managers: managers.clone(),
-            failover_min_share: min_share.unwrap_or(DEFAULT_FAILOVER_MIN_SHARE),
-            traffic: ClusterFlags {
-                drained: flags.drained.or_else(|| Some(deployed?.drained)) == Some(true),
-                weight: flags
-                    .weight
-                    .or_else(|| Some(deployed?.weight))
-                    .unwrap_or_default(),
-            },
-            prefer: flags.prefer.clone().or_else(|| deployed?.prefer.clone()),
-            leader_elect: leader_elect == Some(true),
-            lease_namespace: lease_namespace
-                .or_else(|| deployed?.leader_election_namespace.clone())
-                .or_else(|| Some(installed?.namespace.clone())),
-        }
-    }
-}
-
 impl Site {
     pub(crate) fn lines(&self) -> Vec<String> {
-        let known = |text: Option<&str>| text.unwrap_or("unknown").to_owned();
-        let mut lines = vec![
-            format!(
-                "Clusterset:\t{}",
-                known(self.clusterset.as_ref().map(ClustersetId::as_str))
-            ),
-            format!(
-                "Cloud Map:\taccount {}, region {}, layout {}",
-                known(self.account.as_deref()),
-                known(self.region.as_deref()),
-                self.layout
-            ),
+        let clusterset = self.clusterset.as_ref().map(ClustersetId::as_str);
+        let [clusterset, account, region] =
+            [clusterset, self.account.as_deref(), self.region.as_deref()]
+                .map(|text| text.unwrap_or("unknown"));
+        let layout = &self.layout;
+        let lines = [
+            Some(format!("Clusterset:\t{clusterset}")),
+            Some(format!(
+                "Cloud Map:\taccount {account}, region {region}, layout {layout}"
+            )),
+            (self.cluster.as_ref()).map(|id| format!("This cluster:\t{id}")),
+            (self.settings_from.as_ref()).map(|of| format!("Settings:\tfrom the Deployment {of}")),
+            self.other_role.as_ref().map(|role| {
+                format!(
+                    "Note:\tto look where the controller does, pass --cloud-map-role-arn={role}"
+                )
+            }),
         ];
-        lines.extend(self.cluster.iter().map(|id| format!("This cluster:\t{id}")));
-        lines.extend(
-            self.settings_from
-                .iter()
-                .map(|name| format!("Settings:\tfrom the Deployment {name}")),
-        );
-        lines.extend(self.other_role.iter().map(|role| {
-            format!("Note:\tto look where the controller does, pass --cloud-map-role-arn={role}")
-        }));
-        lines
+        lines.into_iter().flatten().collect()
     }
 }

@@ -23,11 +23,8 @@ impl Deadline {
 
     /// For one step, which must leave time for the others.
     pub(crate) fn capped(self, span: Duration) -> Self {
-        Self::after(span.min(self.span / 2)).min(self)
-    }
-
-    fn min(self, other: Self) -> Self {
-        if self.at <= other.at { self } else { other }
+        let step = Self::after(span.min(self.span / 2));
+        if step.at <= self.at { step } else { self }
     }
 
     pub(crate) fn has_passed(self) -> bool {

@@ -27,16 +27,9 @@ pub(crate) struct ControllerDeployment {
 impl ControllerDeployment {
     pub(crate) async fn find(kubernetes: &Kubernetes) -> ReadResult<Option<Self>> {
         let ours = format!("app.kubernetes.io/name={}", marks::CONTROLLER);
-        let all = kubernetes.list(
-            "Deployments",
-            Api::all(kubernetes.client()),
-            ListParams::default().labels(&ours),
-            Self::of,
-        );
-        Ok(all
-            .await?
-            .into_iter()
-            .max_by_key(|one| (one.ready, one.replicas)))
+        let (api, which) = (Api::all(kubernetes.client()), ListParams::default());
+        let all = kubernetes.list("Deployments", api, which.labels(&ours), Self::of);
+        Ok((all.await?.into_iter()).max_by_key(|one| (one.ready, one.replicas)))
     }
 
     pub(crate) fn of(deployment: &Deployment) -> Option<Self> {
@@ -61,11 +54,7 @@ impl ControllerDeployment {
         Some(Self {
             namespace: deployment.namespace()?,
             name: deployment.name_any(),
-            service_account: pod
-                .service_account_name
-                .as_deref()
-                .unwrap_or("default")
-                .into(),
+            service_account: pod.service_account_name.clone().unwrap_or("default".into()),
             replicas: spec.replicas.unwrap_or(1),
             ready: status.and_then(|status| status.ready_replicas).unwrap_or(0),
             flags,

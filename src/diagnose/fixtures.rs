@@ -1,19 +1,19 @@
 //! What the unit tests of the subcommands read.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
-use tokio::time::Instant;
 
-use super::context::ControllerSettings;
+use super::context::Site;
 use super::deployment::ControllerDeployment;
-use super::feed::Feed;
-use super::survey::StoredService;
+use super::read::{Clusterset, Instances};
+use super::settings::ControllerSettings;
 use crate::cloudmap::Discovered;
 use crate::config::subcommands::RunFlags;
 use crate::model::format::RawInstance;
 use crate::model::peers::Probe;
-use crate::model::{ClustersetId, Identity, Liveness, ServiceKey, Source, Writer};
+use crate::model::{ClustersetId, Identity, Layout, Liveness, ServiceKey, Source, Writer};
 
 pub(crate) const NOW: u64 = 1_800_000_000_000;
 
@@ -83,23 +83,31 @@ pub(crate) fn beacon(cluster: &str, uid: &str, heartbeat: u64, written: u64) -> 
     )
 }
 
-pub(crate) fn feed(beacons: &[(&str, &str, Liveness)]) -> Feed {
-    let read = Discovered {
-        instances: beacons
-            .iter()
-            .map(|(id, uid, _)| beacon(id, uid, 1, NOW))
-            .collect(),
+/// A clusterset with these instances in its feed, and no service.
+pub(crate) fn read_feed(instances: Vec<RawInstance>) -> Clusterset {
+    let mut probe = Probe::new(true);
+    probe.observe(&instances, Instant::now(), NOW);
+    let feed = Discovered {
+        instances,
         ..Discovered::default()
     };
-    let now = Instant::now();
-    let mut feed = Feed::after(read, &mut Probe::new(false), now, NOW);
-    for (cluster, uid, liveness) in beacons {
-        feed.beacons
-            .get_mut(&source(cluster, uid))
-            .unwrap()
-            .liveness = *liveness;
-    }
-    feed
+    Clusterset::new(feed, probe, None)
+}
+
+/// A clusterset whose one service is `shop/web`. The beacons name no pages.
+pub(crate) fn read(beacons: &[(&str, &str, Liveness)], records: &[RawInstance]) -> Clusterset {
+    let aged = |(cluster, uid, liveness): &(&str, &str, Liveness)| {
+        let age = Duration::from_secs(match liveness {
+            Liveness::Live => 0,
+            Liveness::Unproven => 60,
+            Liveness::Stale => 3600,
+        });
+        beacon(cluster, uid, 1, NOW - age.as_millis() as u64)
+    };
+    let mut set = read_feed(beacons.iter().map(aged).collect());
+    let instances = Instances::decode(records, &clusterset(), &[]);
+    set.resolve([(web(), instances)].into(), None);
+    set
 }
 
 /// A ready pod at the port `http`. Without a UID, as the AWS controller writes it.
@@ -144,13 +152,16 @@ pub(crate) fn not_ready(mut raw: RawInstance) -> RawInstance {
     with(raw, &[("MCS_CLUSTERSET_ID", "prod"), ("READY", "false")])
 }
 
-pub(crate) fn decoded(instances: &[RawInstance]) -> StoredService {
-    StoredService::decode(instances, &clusterset())
-}
-
-/// A clusterset whose one service is `shop/web`.
-pub(crate) fn services(instances: &[RawInstance]) -> BTreeMap<ServiceKey, StoredService> {
-    [(web(), decoded(instances))].into()
+pub(crate) fn site() -> Site {
+    Site {
+        clusterset: Some(clusterset()),
+        cluster: None,
+        account: None,
+        region: None,
+        layout: Layout::PerNamespace,
+        settings_from: None,
+        other_role: None,
+    }
 }
 
 pub(crate) fn settings() -> ControllerSettings {

@@ -1,8 +1,10 @@
 //! Single reads of the cluster, where the controller would watch.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use anyhow::Context;
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -68,15 +70,11 @@ impl Kubernetes {
         let client = tokio::task::spawn_blocking(move || {
             Handle::current().block_on(connect::kubernetes(&flags, context.as_deref()))
         });
-        let client = deadline.run(client).await.ok_or_else(|| {
-            ReadError::Unavailable(format!(
-                "the kubeconfig gave no credentials within {deadline}"
-            ))
-        })?;
-        let client = client
-            .map_err(anyhow::Error::from)
-            .flatten()
-            .map_err(|error| ReadError::Unavailable(describe(error.as_ref())))?;
+        let client = deadline.run(client).await;
+        let client =
+            client.with_context(|| format!("the kubeconfig gave no credentials within {deadline}"));
+        let client = client.and_then(|joined| joined?);
+        let client = client.map_err(|error| ReadError::Unavailable(describe(error.as_ref())))?;
         Ok(Self {
             api: ApiServer::new(client, &limits, Fence::default(), metrics),
             deadline,
@@ -92,26 +90,19 @@ impl Kubernetes {
         what: &'static str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> ReadResult<T> {
-        let answer = self.deadline.run(request).await.ok_or_else(|| {
-            ReadError::Unavailable(format!(
-                "the Kubernetes API server did not answer within {}",
-                self.deadline
-            ))
-        })?;
-        answer.map_err(|error| match error {
-            kube::Error::Api(status) => match status.code {
-                403 => ReadError::Forbidden(what),
-                404 => ReadError::Missing(what),
-                code => ReadError::Unavailable(format!(
-                    "the Kubernetes API server answers {code} {}",
-                    printable(&status.message)
-                )),
+        let deadline = self.deadline;
+        let failure = match deadline.run(request).await {
+            Some(Ok(answer)) => return Ok(answer),
+            Some(Err(kube::Error::Api(status))) => match status.code {
+                403 => return Err(ReadError::Forbidden(what)),
+                404 => return Err(ReadError::Missing(what)),
+                code => format!("answers {code} {}", printable(&status.message)),
             },
-            error => ReadError::Unavailable(format!(
-                "the Kubernetes API server cannot be reached ({})",
-                describe(&error)
-            )),
-        })
+            Some(Err(error)) => format!("cannot be reached ({})", describe(&error)),
+            None => format!("did not answer within {deadline}"),
+        };
+        let message = format!("the Kubernetes API server {failure}");
+        Err(ReadError::Unavailable(message))
     }
 
     /// Lists page by page, and holds on to no more than what `keep` makes of each object.
@@ -154,9 +145,11 @@ impl Kubernetes {
         self.list(what, api, which, keep).await
     }
 
-    /// By a list, since the controller's role allows no get.
-    pub(crate) async fn namespace(&self, name: &str) -> ReadResult<Option<NamespaceObject>> {
-        let found = self.project("Namespaces", Api::all(self.client()), named(name));
-        Ok(found.await?.pop().map(|(_, namespace)| namespace))
+    /// By name.
+    pub(crate) async fn namespaces(&self) -> ReadResult<BTreeMap<String, NamespaceObject>> {
+        let keep = |one: &_| Some((ResourceExt::name_any(one), NamespaceObject::project(one)?));
+        let (api, which) = (Api::all(self.client()), ListParams::default());
+        let all = self.list("Namespaces", api, which, keep).await?;
+        Ok(all.into_iter().collect())
     }
 }

@@ -1,23 +1,22 @@
-//! `status`, `doctor` and `prune`. Each reads once, within a deadline, and decides in pure functions.
+//! `status`, `doctor` and `prune`: checks and wording over one read of the clusterset.
 //!
 //! ```text
-//! context (deployment, kubernetes) ──► survey, feed, pages ──► summary ──► status | doctor | prune ──► output
+//! context (settings, deployment, kubernetes) ──► read ──► summary, traffic ──► status | doctor | prune ──► output
 //! ```
 
 mod context;
 mod deadline;
 mod deployment;
 mod doctor;
-mod feed;
 #[cfg(test)]
 mod fixtures;
 mod kubernetes;
 mod output;
-mod pages;
 mod prune;
+mod read;
+mod settings;
 mod status;
 mod summary;
-mod survey;
 mod traffic;
 
 pub(crate) use doctor::doctor;

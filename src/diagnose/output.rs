@@ -74,6 +74,17 @@ pub(crate) fn some_of(items: impl IntoIterator<Item: Display>) -> String {
     }
 }
 
+/// A blank line and the `lines`, or nothing if there are none.
+pub(crate) fn paragraph(lines: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {
+    let mut lines = lines.into_iter().peekable();
+    let blank = lines.peek().map(|_| String::new());
+    blank.into_iter().chain(lines)
+}
+
+pub(crate) fn error_lines(errors: &[String]) -> impl Iterator<Item = String> {
+    paragraph(errors.iter().map(|error| format!("error: {error}")))
+}
+
 /// In the largest unit that fits twice.
 pub(crate) fn roughly(span: Duration) -> String {
     let seconds = span.as_secs();

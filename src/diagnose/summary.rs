@@ -5,18 +5,16 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
-use super::feed::Feed;
+use super::context::Context;
 use super::output::some_of;
-use super::survey::StoredService;
+use super::read::{Clusterset, Service};
 use super::traffic::{TrafficShare, typical_shares};
-use crate::api::ServiceType;
-use crate::model::import::merge::{Export, merge};
+use crate::api::{Condition, ConditionStatus, ServiceType};
+use crate::model::conditions::{FAILED, FOREIGN_SERVICE, READY, REGISTERED, VALID};
+use crate::model::import::merge::{Conflict, Export, merge};
+use crate::model::peers::PollReason;
 use crate::model::policy::{Clusters, Weight};
-use crate::model::{ClusterId, Liveness, PeerStatus, Port, ServiceKey, Share, Source, Writer};
-
-const AWS_CONTROLLER: &str = "AWS controller";
-
-pub(crate) type Services = BTreeMap<ServiceKey, StoredService>;
+use crate::model::{ClusterId, Liveness, Port, ServiceKey, Share, Source, Target, Writer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -43,13 +41,15 @@ pub(crate) struct ClusterSummary {
     pub ready_endpoints: usize,
     /// Pages included.
     pub instances: usize,
-    /// Absent unless it exports in the packed format.
+    /// Absent unless its beacon names any.
     pub pages: Option<usize>,
+    #[serde(skip)]
+    pub source: Source,
 }
 
 impl ClusterSummary {
     pub(crate) fn is_aws_controller(&self) -> bool {
-        self.controller == AWS_CONTROLLER
+        self.source.writer == Writer::AwsController
     }
 }
 
@@ -64,7 +64,7 @@ pub(crate) struct ServiceSummary {
     /// Other clustersets' and systems' too: all count against Cloud Map's limit.
     pub instances: usize,
     pub exporters: Vec<Exporter>,
-    pub conflicts: Vec<ConflictSummary>,
+    pub conflicts: Vec<Conflict>,
 }
 
 #[derive(Debug, Serialize)]
@@ -82,205 +82,163 @@ pub(crate) struct Exporter {
     pub traffic: TrafficShare,
 }
 
-#[derive(Debug, Serialize)]
-pub(crate) struct ConflictSummary {
-    pub reason: &'static str,
-    pub field: &'static str,
-    pub oldest: ClusterId,
-    pub differing: ClusterId,
-}
-
-#[derive(Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct Polling {
-    pub on: bool,
-    /// As the label of the metric `cloudmap_mcs_polling`.
-    pub reason: Option<&'static str>,
-    pub message: String,
+impl ServiceSummary {
+    pub(crate) fn describe_conflicts(&self) -> impl Iterator<Item = String> {
+        self.conflicts.iter().map(|one| {
+            let (oldest, other, field) = (&one.winner, &one.loser, one.field);
+            format!("{oldest} and {other} differ in {field}. The export of {oldest} is the older")
+        })
+    }
 }
 
 pub(crate) fn describe_port(port: &Port) -> String {
     let separator = if port.name.is_empty() { "" } else { ":" };
-    format!(
-        "{}{separator}{}/{}",
-        port.name,
-        port.port,
-        port.protocol.as_str()
-    )
+    let (name, protocol) = (&port.name, port.protocol.as_str());
+    format!("{name}{separator}{}/{protocol}", port.port)
 }
 
-fn ready_addresses(share: &Share) -> BTreeSet<IpAddr> {
-    let endpoints = share.targets.iter().map(|target| &target.endpoint);
-    endpoints
-        .filter(|endpoint| endpoint.ready)
-        .map(|endpoint| endpoint.address)
-        .collect()
+/// The addresses that are `ready`, or those that are not.
+pub(crate) fn addresses<'a>(
+    targets: impl IntoIterator<Item = &'a Target>,
+    ready: bool,
+) -> BTreeSet<IpAddr> {
+    let endpoints = targets.into_iter().map(|target| &target.endpoint);
+    let wanted = endpoints.filter(|endpoint| endpoint.ready == ready);
+    wanted.map(|endpoint| endpoint.address).collect()
 }
 
-/// Every writer of a beacon or an instance. Without the feed, their states are unknown.
-pub(crate) fn clusters(services: &Services, feed: Option<&Feed>) -> Vec<ClusterSummary> {
-    let beacons = feed.iter().flat_map(|feed| feed.beacons.keys());
-    let mut by_source: BTreeMap<_, Vec<&Share>> =
-        beacons.map(|source| (source, Vec::new())).collect();
-    for share in services.values().flat_map(|service| &service.shares) {
+/// The conditions of an export or an import that show a problem.
+pub(crate) fn troubles(conditions: &[Condition]) -> impl Iterator<Item = &Condition> {
+    conditions.iter().filter(|one| match one.kind.as_str() {
+        VALID => one.status == ConditionStatus::False,
+        READY => one.status != ConditionStatus::True,
+        // An invalid export has no mirror either, and a packed one needs none.
+        REGISTERED => [FAILED, FOREIGN_SERVICE].contains(&one.reason.as_str()),
+        _ => one.status == ConditionStatus::True,
+    })
+}
+
+/// Every writer of a beacon or an instance.
+pub(crate) fn clusters(set: &Clusterset) -> Vec<ClusterSummary> {
+    let mut by_source = BTreeMap::from_iter(set.peers.iter().map(|(source, _)| (source, vec![])));
+    for share in set.shares() {
         by_source.entry(&share.source).or_default().push(share);
     }
     let summarize = |(source, shares): (&Source, Vec<&Share>)| {
-        let peer = feed.and_then(|feed| feed.beacons.get(source));
-        let mut specs = shares.iter().filter_map(|share| share.spec());
+        let peer = set.peers.get(source);
+        let (beacon, status) = peer.map(|peer| (&peer.beacon, peer.status())).unzip();
+        let specs = || shares.iter().filter_map(|share| share.spec());
         let (controller, uid) = match &source.writer {
             Writer::Uid(uid) => ("cloudmap-mcs", Some(uid.to_string())),
-            Writer::AwsController => (AWS_CONTROLLER, None),
+            Writer::AwsController => ("AWS controller", None),
             Writer::Unknown => ("unknown", None),
         };
-        let pages = peer.and_then(|peer| Some(peer.beacon.pages.as_ref()?.pages));
-        let records: usize = shares.iter().map(|share| share.instances).sum();
+        let pages = beacon.and_then(|beacon| Some(beacon.pages.as_ref()?.pages));
+        let mirrored = set.services.values().map(|one| one.instances_of(source));
+        let ready = shares.iter().map(|one| addresses(&one.targets, true).len());
+        let weight = beacon.and_then(|beacon| beacon.weight);
+        let weight = weight.or_else(|| specs().map(|spec| spec.traffic.cluster_weight).min());
         ClusterSummary {
             id: source.cluster.clone(),
             uid,
             controller,
-            state: match peer.map(|peer| peer.liveness) {
+            state: match status.map(|status| status.liveness) {
                 Some(Liveness::Live) => State::Live,
                 Some(Liveness::Stale) => State::Silent,
-                None if feed.is_some() => State::NoBeacon,
+                None if set.is_feed_read() => State::NoBeacon,
                 Some(Liveness::Unproven) | None => State::Unknown,
             },
-            drained: peer.map_or_else(
-                || specs.any(|spec| spec.cluster_drained),
-                |peer| peer.beacon.drained,
-            ),
-            weight: peer.and_then(|peer| peer.beacon.weight).unwrap_or_else(|| {
-                let specs = shares.iter().filter_map(|share| share.spec());
-                specs
-                    .map(|spec| spec.traffic.cluster_weight)
-                    .min()
-                    .unwrap_or_default()
-            }),
-            blind: peer.is_some_and(|peer| peer.beacon.blind),
-            heartbeat_age_seconds: peer.and_then(|peer| Some(peer.age?.as_secs())),
+            drained: beacon.map_or(specs().any(|spec| spec.cluster_drained), |one| one.drained),
+            weight: weight.unwrap_or_default(),
+            blind: beacon.is_some_and(|beacon| beacon.blind),
+            heartbeat_age_seconds: set.ages.get(source).map(|age| age.as_secs()),
             services: shares.len(),
-            ready_endpoints: shares
-                .iter()
-                .map(|share| ready_addresses(share).len())
-                .sum(),
-            instances: records.saturating_add(pages.unwrap_or(0)),
+            ready_endpoints: ready.sum(),
+            instances: mirrored.fold(pages.unwrap_or(0), usize::saturating_add),
             pages,
+            source: source.clone(),
         }
     };
     by_source.into_iter().map(summarize).collect()
 }
 
-/// Each cluster's export, as an importer would read it.
-pub(crate) fn exports(shares: &[Share], feed: Option<&Feed>) -> Vec<Export> {
-    let mut shares = shares.to_vec();
-    for share in &mut shares {
-        share.status = feed
-            .and_then(|feed| feed.beacons.get(&share.source))
-            .map(|peer| PeerStatus {
-                liveness: peer.liveness,
-                drained: peer.beacon.drained,
-                weight: peer.beacon.weight,
-            });
-    }
-    Export::remote(&shares, |_| false)
+/// Says so if `cluster` is not among the `known`.
+pub(crate) fn no_such_cluster(cluster: &ClusterId, known: &[ClusterSummary]) -> Option<String> {
+    let known = BTreeSet::from_iter(known.iter().map(|one| &one.id));
+    let others = (!known.is_empty()).then(|| some_of(&known));
+    let others = others.as_deref().unwrap_or("none at all");
+    (!known.contains(cluster)).then(|| {
+        format!("the clusterset has no cluster \"{cluster}\" in this account, region and layout. It has {others}")
+    })
 }
 
-pub(crate) fn addresses(export: &Export, ready: bool) -> BTreeSet<IpAddr> {
-    let endpoints = export.members.iter().map(|member| &member.target.endpoint);
-    endpoints
-        .filter(|endpoint| endpoint.ready == ready)
-        .map(|endpoint| endpoint.address)
-        .collect()
+/// Whether the cluster's id is in use by the AWS controller alone, which follows no traffic policy.
+pub(crate) fn runs_aws_controller(cluster: &ClusterSummary, all: &[ClusterSummary]) -> bool {
+    cluster.is_aws_controller() && !has_controller(&cluster.id, all)
+}
+
+/// Whether a beacon under this id may be live.
+pub(crate) fn has_controller(id: &ClusterId, all: &[ClusterSummary]) -> bool {
+    (all.iter()).any(|one| one.id == *id && matches!(one.state, State::Live | State::Unknown))
+}
+
+/// Each cluster's export, as an importer reads it.
+pub(crate) fn exports(service: &Service) -> Vec<Export> {
+    Export::remote(&service.view.shares, |_| false)
 }
 
 /// `None` if no cluster of this clusterset exports it.
-pub(crate) fn service(
-    key: &ServiceKey,
-    stored: &StoredService,
-    feed: Option<&Feed>,
-    failover_min_share: f64,
-) -> Option<ServiceSummary> {
-    let exports = exports(&stored.shares, feed);
+pub(crate) fn service(key: &ServiceKey, read: &Service, min_share: f64) -> Option<ServiceSummary> {
+    let exports = exports(read);
     let merged = merge(&exports)?;
-    let mut shares = typical_shares(&exports, failover_min_share);
+    let mut shares = typical_shares(&exports, min_share);
     let exporter = |export: &Export| {
-        let ready = addresses(export, true);
-        let mut beacons = feed
-            .iter()
-            .flat_map(|feed| feed.beacons.values())
-            .map(|peer| &peer.beacon);
+        let targets = || export.members.iter().map(|member| &member.target);
+        let ready = addresses(targets(), true);
+        let mut own = (read.view.shares.iter()).filter(|one| one.source.cluster == export.cluster);
+        let status = own.find_map(|share| share.status);
         Exporter {
             cluster: export.cluster.clone(),
-            not_ready: &addresses(export, false) - &ready,
+            not_ready: &addresses(targets(), false) - &ready,
             ready,
             traffic: shares.remove(&export.cluster).unwrap_or_default(),
             import_clusters: export.spec.traffic.import_clusters.clone(),
             silent: export.stale,
             drained: export.spec.drained
-                || beacons
-                    .find(|beacon| beacon.cluster == export.cluster)
-                    .map_or(export.spec.cluster_drained, |beacon| beacon.drained),
+                || status.map_or(export.spec.cluster_drained, |status| status.drained),
         }
     };
     let exporters: Vec<_> = exports.iter().map(exporter).collect();
-    let conflicts = merged
-        .conflicts
-        .into_iter()
-        .map(|conflict| ConflictSummary {
-            reason: conflict.reason,
-            field: conflict.field,
-            oldest: conflict.winner,
-            differing: conflict.loser,
-        });
     Some(ServiceSummary {
         name: key.clone(),
         service_type: merged.shape.service_type,
         ports: merged.shape.ports.iter().map(describe_port).collect(),
         ready_endpoints: exporters.iter().map(|exporter| exporter.ready.len()).sum(),
-        instances: stored.total,
+        instances: read.counts.total,
         exporters,
-        conflicts: conflicts.collect(),
+        conflicts: merged.conflicts,
     })
 }
 
-/// Whether controllers poll, by the rule that they follow themselves.
-pub(crate) fn polling(
-    change_feed: bool,
-    feed: Option<&Feed>,
-    clusters: &[ClusterSummary],
-) -> Polling {
-    let on = |reason, message: String| Polling {
-        on: true,
-        reason: Some(reason),
-        message,
+/// Why this cluster's controller polls, if it does. Without a cluster, one that has every namespace.
+pub(crate) fn polling(set: &Clusterset, context: &Context) -> Option<(PollReason, String)> {
+    let own = context.own();
+    let is_of_interest = |(key, service): &(&ServiceKey, &Service)| {
+        let in_scope = context.in_scope(key.namespace()) == Some(true);
+        let is_imported = in_scope && context.settings.mode.imports();
+        (own.as_ref()).is_none_or(|own| is_imported || service.view.share_of(own).is_some())
     };
-    let without_beacon = clusters
-        .iter()
-        .filter(|cluster| cluster.state == State::NoBeacon);
-    let without_beacon: Vec<_> = without_beacon
-        .map(|cluster| format!("{} ({})", cluster.id, cluster.controller))
-        .collect();
-    match feed {
-        _ if !change_feed => on(
-            "feed_off",
-            "this cluster runs with --change-feed=off".into(),
-        ),
-        None => on("feed_unavailable", "the change feed cannot be read".into()),
-        Some(feed) if feed.namespace_missing => on(
-            "feed_unavailable",
-            "the change feed's Cloud Map namespace does not exist".into(),
-        ),
-        Some(_) if !without_beacon.is_empty() => on(
-            "peer_without_beacon",
-            format!(
-                "there is no beacon for the instances of {}",
-                some_of(without_beacon)
-            ),
-        ),
-        Some(_) => Polling {
-            on: false,
-            reason: None,
-            message: "the change feed is in use".into(),
-        },
+    let services = set.services.iter().filter(is_of_interest);
+    let mirrors = services.flat_map(|(_, service)| &service.mirrors);
+    let unavailable = |cause: &str| Some((PollReason::FeedUnavailable, cause.into()));
+    if !context.settings.change_feed {
+        Some(PollReason::FeedOff.explained(""))
+    } else if !set.is_feed_read() {
+        unavailable("The change feed cannot be read")
+    } else if set.feed.namespace_missing {
+        unavailable("The change feed's Cloud Map namespace does not exist")
+    } else {
+        set.peers.polling(mirrors.map(|(source, _)| source))
     }
 }
 
@@ -291,60 +249,51 @@ mod tests {
 
     #[test]
     fn an_endpoint_counts_once_whatever_its_ports() {
-        let second_port = with(
+        let mut second_port = record("a", "u", "10.0.0.1");
+        second_port.id += "-admin";
+        let records = [
             record("a", "u", "10.0.0.1"),
-            &[("SERVICE_PORT_NAME", "admin")],
-        );
-        let all = services(&[
-            record("a", "u", "10.0.0.1"),
-            second_port,
+            with(second_port, &[("SERVICE_PORT_NAME", "admin")]),
             not_ready(record("a", "u", "10.0.0.2")),
-        ]);
-        let feed = feed(&[("a", "u", Liveness::Stale), ("idle", "v", Liveness::Live)]);
-        let rows = clusters(&all, Some(&feed));
-        let rows: Vec<_> = rows
-            .iter()
-            .map(|row| {
-                (
-                    row.id.as_str(),
-                    row.state,
-                    row.ready_endpoints,
-                    row.instances,
-                )
-            })
-            .collect();
+        ];
+        let beacons = [("a", "u", Liveness::Stale), ("idle", "v", Liveness::Live)];
+        let set = read(&beacons, &records);
+        let rows = clusters(&set);
+        let rows = rows.iter();
+        let rows = rows.map(|row| {
+            (
+                row.id.as_str(),
+                row.state,
+                row.ready_endpoints,
+                row.instances,
+            )
+        });
         assert_eq!(
-            rows,
+            Vec::from_iter(rows),
             [("a", State::Silent, 1, 3), ("idle", State::Live, 0, 0)]
         );
 
-        let summary = service(&web(), &all[&web()], Some(&feed), 0.1).unwrap();
-        assert_eq!(
-            (
-                summary.ready_endpoints,
-                summary.exporters[0].not_ready.len()
-            ),
-            (1, 1)
-        );
+        let summary = service(&web(), &set.services[&web()], 0.1).unwrap();
+        assert_eq!(summary.ready_endpoints, 1);
+        assert_eq!(summary.exporters[0].not_ready.len(), 1);
         assert!(summary.exporters[0].silent);
     }
 
     #[test]
-    fn polling_has_the_first_reason_that_applies() {
-        // The cluster went back to the AWS controller, and left its beacon behind.
-        let (all, feed) = (
-            services(&[record("a", "", "10.0.0.1")]),
-            feed(&[("a", "u", Liveness::Stale)]),
-        );
-        let rows = clusters(&all, Some(&feed));
-        assert_eq!(polling(false, Some(&feed), &rows).reason, Some("feed_off"));
-        assert_eq!(polling(true, None, &rows).reason, Some("feed_unavailable"));
-        assert!(
-            polling(true, Some(&feed), &rows)
-                .message
-                .ends_with("of a (AWS controller)")
-        );
-        assert!(!polling(true, Some(&feed), &rows[..1]).on);
-        assert_eq!(clusters(&all, None)[0].state, State::Unknown);
+    fn the_mirror_is_a_trouble_only_where_it_has_failed_or_is_foreign() {
+        for (status, reason, is_trouble) in [
+            ("True", "Registered", false),
+            ("False", "Pending", false),
+            ("False", "NotMirrored", false),
+            ("False", "Failed", true),
+            ("False", "ForeignService", true),
+        ] {
+            let condition = serde_json::json!([{
+                "type": "Registered", "status": status, "reason": reason, "message": "",
+                "lastTransitionTime": "2030-01-01T00:00:00Z",
+            }]);
+            let conditions: Vec<Condition> = serde_json::from_value(condition).unwrap();
+            assert_eq!(troubles(&conditions).count() == 1, is_trouble, "{reason}");
+        }
     }
 }

@@ -56,15 +56,7 @@ impl Balancers {
         self.0.lock().insert(key.clone(), resolver);
         let mut resolved = resolved?;
         if resolved.addresses.is_none() {
-            let cloud_map = &context.cloud_map;
-            let (view, own) = (
-                cloud_map.view_or_request(key)?,
-                cloud_map.identity().source(),
-            );
-            resolved.addresses = view
-                .present()
-                .find(|share| share.source == own)
-                .map(published);
+            resolved.addresses = context.cloud_map.stored_share(key)?.as_ref().map(published);
         }
         Some(resolved)
     }

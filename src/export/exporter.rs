@@ -11,21 +11,20 @@ use tracing::{info, warn};
 use super::balancers::Balancers;
 use super::gauges::Gauges;
 use super::predecessor::PredecessorCheck;
-use super::writer::Writer;
+use super::status::StatusWriter;
 use crate::api::ServiceExport;
 use crate::cluster::{ExportState, Failure};
-use crate::model::conditions::{READY, is_true};
-use crate::model::export::conditions::{invalid_export, note_unknown, valid_export};
+use crate::model::conditions::{READY, REGISTERED, is_true};
+use crate::model::export::conditions::{earlier, invalid_export, note_unknown, valid_export};
 use crate::model::export::lifecycle::{Finalize, PROGRESS_CHECK_INTERVAL};
 use crate::model::export::local::ExportObject;
-use crate::model::export::{Progress, lifecycle};
-use crate::model::view::View;
+use crate::model::export::{Earlier, Mirroring, Progress, Published, lifecycle};
 use crate::model::{LocalExport, ServiceKey};
 use crate::worker::{Context, Outcome, Reconciler, Triggers};
 
 pub(crate) struct Exporter {
     context: Context,
-    writer: Writer,
+    writer: StatusWriter,
     predecessor: PredecessorCheck,
     balancers: Balancers,
     gauges: Mutex<Gauges>,
@@ -88,12 +87,7 @@ impl Exporter {
             api,
             ..
         } = &self.context;
-        let view = || {
-            key.is_valid()
-                .then(|| cloud_map.view_or_request(key))
-                .flatten()
-        };
-        if cloud_map.id_conflict(view().as_deref()).predecessor
+        if cloud_map.id_conflict(key).predecessor
             && self.predecessor.ran_here(&local.caches, api).await?
         {
             cloud_map.adopt();
@@ -103,18 +97,18 @@ impl Exporter {
         if matches!(state, ExportState::Valid(_))
             && exports.get(key).is_some_and(|e| !e.has_finalizer())
         {
-            // Instances that exist already must follow their endpoints, whatever the API server says.
+            // What is exported already must follow its endpoints, whatever the API server says.
             let protected = self.writer.set_finalizer(key, true).await;
             state = self.balancers.export_state(&self.context, key);
-            if let (Err(_), Some(view), ExportState::Valid(local)) = (&protected, view(), &state)
-                && view.has_instances_of(&cloud_map.identity().source())
+            if let (Err(_), ExportState::Valid(local)) = (&protected, &state)
+                && cloud_map.is_exported(key)
             {
-                self.publish(key, Some(local.clone()), Some(&view));
+                self.publish(key, Some(local.clone()));
             }
             protected?;
         }
 
-        let (view, export) = (view(), exports.get(key));
+        let export = exports.get(key);
         let wanted = match &state {
             ExportState::Valid(local) if export.as_ref().is_some_and(|e| e.has_finalizer()) => {
                 Some(local)
@@ -128,7 +122,7 @@ impl Exporter {
             }
             ExportState::Invalid(_) | ExportState::Absent => None,
         };
-        let progress = self.publish(key, wanted.cloned(), view.as_deref());
+        let published = self.publish(key, wanted.cloned());
         let Some(export) = export else {
             self.blocking_since.lock().remove(key);
             return Ok(None);
@@ -137,25 +131,27 @@ impl Exporter {
             ExportState::Valid(local) => {
                 let import = self.context.local.caches.import.imports.get(key);
                 let cluster = &cloud_map.identity().cluster;
-                let conflicts = view
-                    .as_ref()
-                    .and_then(|view| lifecycle::conflicts(cluster, local, view, import.as_deref()));
+                let conflicts = (key
+                    .is_valid()
+                    .then(|| cloud_map.view_or_request(key))
+                    .flatten())
+                .and_then(|view| lifecycle::conflicts(cluster, local, &view, import.as_deref()));
                 let mut updates =
-                    valid_export(&export.conditions, &progress, local, conflicts.as_deref());
+                    valid_export(&export.conditions, &published, local, conflicts.as_deref());
                 note_unknown(&mut updates, &export.settings);
                 self.writer.set_conditions(key, updates).await?;
-                if let Some(view) = view.filter(|_| progress == Progress::Done) {
-                    self.warn_if_shared(key, &export, view.foreign).await;
+                if published.mirror == Mirroring::On(Progress::Done) {
+                    self.warn_if_shared(key, &export).await;
                 }
             }
             ExportState::Invalid(why) => {
                 self.writer.set_conditions(key, invalid_export(why)).await?
             }
             ExportState::Absent | ExportState::Unknown => {
-                self.finalize(key, &export, &progress).await?
+                self.finalize(key, &export, &published.progress).await?
             }
         }
-        let requeue = lifecycle::requeue_after(&progress, export.deleting);
+        let requeue = lifecycle::requeue_after(&published, export.deleting);
         Ok(requeue
             .into_iter()
             .chain(self.balancers.next_check(key))
@@ -177,7 +173,7 @@ impl Exporter {
             .cloud_map
             .expect(exports.keys(None).into_iter().filter(was_exported));
         Self {
-            writer: Writer::new(context.clone()),
+            writer: StatusWriter::new(context.clone()),
             predecessor: PredecessorCheck::default(),
             balancers: Balancers::default(),
             gauges: Mutex::new(Gauges::new()),
@@ -200,40 +196,37 @@ impl Exporter {
             .set(traffic.weight.map_or(0, |weight| weight.percent().into()));
     }
 
-    fn publish(
-        &self,
-        key: &ServiceKey,
-        wanted: Option<LocalExport>,
-        view: Option<&View>,
-    ) -> Progress {
+    fn publish(&self, key: &ServiceKey, wanted: Option<LocalExport>) -> Published {
         let Context {
             local, cloud_map, ..
         } = &self.context;
         if !key.is_valid() {
-            return Progress::Done;
+            return Published::blocked(Progress::Done);
         }
         if let Some(why) = local.frozen(key, &cloud_map.origin(key)) {
             cloud_map.keep(key);
-            return Progress::Failed(why);
+            return Published::blocked(Progress::Failed(why));
         }
-        match cloud_map
-            .id_conflict(view)
-            .obstacle
-            .filter(|_| wanted.is_some())
-        {
+        let export = local.caches.export.exports.get(key);
+        let earlier = export.map_or(Earlier::NotExported, |export| {
+            earlier(export.has_finalizer(), &export.conditions)
+        });
+        let obstacle = cloud_map.id_conflict(key).obstacle;
+        match obstacle.filter(|_| wanted.is_some()) {
             Some(obstacle) => {
-                cloud_map.publish(key, None);
-                Progress::Failed(obstacle)
+                cloud_map.publish(key, None, earlier);
+                Published::blocked(Progress::Failed(obstacle))
             }
-            None => cloud_map.publish(key, wanted),
+            None => cloud_map.publish(key, wanted, earlier),
         }
     }
 
-    /// Warns once, when the export has just been reported as written.
-    async fn warn_if_shared(&self, key: &ServiceKey, before: &ExportObject, foreign: usize) {
+    /// Warns once, when the export has just been reported as registered.
+    async fn warn_if_shared(&self, key: &ServiceKey, before: &ExportObject) {
         let Context { local, api, .. } = &self.context;
+        let foreign = self.context.cloud_map.foreign_instances(key);
         let is_new = |now: Arc<ExportObject>| {
-            !is_true(&before.conditions, READY) && now.conditions != before.conditions
+            !is_true(&before.conditions, REGISTERED) && now.conditions != before.conditions
         };
         if foreign > 0 && local.caches.export.exports.get(key).is_some_and(is_new) {
             let message = format!(
@@ -247,7 +240,7 @@ impl Exporter {
         }
     }
 
-    /// Removes the finalizer of a deleted export once its instances are gone.
+    /// Removes the finalizer of a deleted export once the pages and the mirror are without it.
     async fn finalize(
         &self,
         key: &ServiceKey,

@@ -1,7 +1,9 @@
 //! Counts the exports by their conditions.
 
 use crate::api::ConditionStatus::{False, True, Unknown};
-use crate::model::conditions::{CONFLICT, FAILED, READY, VALID, find, is_true};
+use crate::model::conditions::{
+    CONFLICT, FAILED, FOREIGN_SERVICE, READY, REGISTERED, VALID, find, is_true,
+};
 use crate::telemetry::UnhealthyObjects;
 use crate::worker::Context;
 
@@ -12,13 +14,22 @@ pub(crate) struct Gauges {
 impl Gauges {
     pub(crate) fn new() -> Self {
         Self {
-            unhealthy: UnhealthyObjects::new("ServiceExport", &["Failed", "Conflict", "Invalid"]),
+            unhealthy: UnhealthyObjects::new(
+                "ServiceExport",
+                &[
+                    "Failed",
+                    "Conflict",
+                    "Invalid",
+                    "NotRegistered",
+                    FOREIGN_SERVICE,
+                ],
+            ),
         }
     }
 
     pub(crate) fn update(&mut self, context: &Context) {
         let exports = context.local.caches.export.exports.all();
-        for kind in [VALID, READY, CONFLICT] {
+        for kind in [VALID, READY, CONFLICT, REGISTERED] {
             for status in [True, False, Unknown] {
                 let shown = exports
                     .iter()
@@ -36,10 +47,15 @@ impl Gauges {
         let mut unhealthy = Vec::new();
         for (key, export) in &exports {
             let conditions = &export.conditions;
+            let registered = find(conditions, REGISTERED).map(|one| &*one.reason);
             if find(conditions, VALID).is_some_and(|valid| valid.status == False) {
                 unhealthy.push(("Invalid", key.clone()));
             } else if find(conditions, READY).is_some_and(|ready| ready.reason == FAILED) {
                 unhealthy.push(("Failed", key.clone()));
+            } else if registered == Some(FAILED) {
+                unhealthy.push(("NotRegistered", key.clone()));
+            } else if registered == Some(FOREIGN_SERVICE) {
+                unhealthy.push((FOREIGN_SERVICE, key.clone()));
             }
             if is_true(conditions, CONFLICT) {
                 unhealthy.push(("Conflict", key.clone()));

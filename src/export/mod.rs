@@ -6,7 +6,7 @@ mod exporter;
 mod gauges;
 mod predecessor;
 mod resolver;
-mod writer;
+mod status;
 
 pub(crate) use automatic::AutoExporter;
 pub(crate) use exporter::Exporter;

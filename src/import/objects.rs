@@ -252,9 +252,12 @@ pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
             annotations: map([
                 (
                     marks::STAMP,
-                    (write.stamp > 0).then(|| write.stamp.to_string()),
+                    (write.version.stamp > 0).then(|| write.version.stamp.to_string()),
                 ),
-                (marks::PAGES, write.pages.as_ref().map(ToString::to_string)),
+                (
+                    marks::PAGES,
+                    write.version.pages.as_ref().map(ToString::to_string),
+                ),
                 (marks::STALE, content.stale.then(|| "true".into())),
                 (marks::WITHHELD, Reason::encode(withheld)),
             ]),

@@ -12,8 +12,8 @@ use super::services::DerivedServices;
 use super::traffic::TrafficState;
 use crate::api::ServiceType;
 use crate::cluster::ExportState;
-use crate::model::import::freshness::pages::{record_versions, recorded};
-use crate::model::import::goal::{Goal, ImportInputs, Policy, awaited_pages, goal, is_behind};
+use crate::model::import::freshness::{record_versions, recorded};
+use crate::model::import::goal::{Goal, ImportInputs, Policy, awaited, goal};
 use crate::model::import::lifecycle::{self, READ_CHECK_INTERVAL, Unexported, WindDown, only_ours};
 use crate::model::import::objects::{Existing, Manager, Recorded};
 use crate::model::import::plan::optional_fields::without_foreign_values;
@@ -23,7 +23,7 @@ use crate::model::import::plan::{
 use crate::model::import::service_metadata::MetadataRules;
 use crate::model::import::steer::Viewpoint;
 use crate::model::policy::Preference;
-use crate::model::view::View;
+use crate::model::view::{Awaited, View};
 use crate::model::{ClusterId, IpFamily, KeyFilter, ServiceKey};
 use crate::worker::Context;
 
@@ -135,8 +135,8 @@ impl Planner {
             cluster: &cloud_map.identity().cluster,
             local: export.as_ref(),
             own_sources: &own,
-            id_is_taken: cloud_map.id_conflict(view.as_deref()).obstacle.is_some(),
-            view: view.as_deref(),
+            id_is_taken: cloud_map.id_conflict(key).obstacle.is_some(),
+            view: view.as_ref(),
             reads_failing: view.is_none() && cloud_map.read_error(key).is_some(),
             origin: &place.origin,
             frozen: local.frozen(key, &place),
@@ -146,18 +146,17 @@ impl Planner {
         {
             warn!(service = %key, "{why}");
         }
-        let awaited = awaited_pages(&inputs, &existing);
+        let awaited = awaited(&inputs, &existing);
         self.remember(key, &existing, |cluster| {
-            view.is_none() || awaited.contains(cluster)
+            view.is_none() || awaited.contains_key(cluster)
         });
-        let read_check = if view.is_none() {
-            Some(FIRST_READ_CHECK_INTERVAL)
-        } else if is_behind(&inputs, &existing) {
-            cloud_map.read_at(key, Instant::now() + READ_CHECK_INTERVAL);
-            Some(READ_CHECK_INTERVAL * 2)
-        } else {
-            // Pages that catch up without a change cause no reconcile.
-            (!awaited.is_empty()).then_some(READ_CHECK_INTERVAL * 2)
+        if awaited.values().any(|what| *what == Awaited::Service) {
+            cloud_map.poll(key);
+        }
+        let read_check = match view {
+            None => Some(FIRST_READ_CHECK_INTERVAL),
+            // Reads that catch up without a change cause no reconcile.
+            Some(_) => (!awaited.is_empty()).then_some(READ_CHECK_INTERVAL * 2),
         };
 
         let policy = Policy {
@@ -172,7 +171,13 @@ impl Planner {
             now: Instant::now().into_std(),
         };
         let mut decision = match (
-            goal(&inputs, &existing, &self.settings.metadata_filter, &policy),
+            goal(
+                &inputs,
+                &existing,
+                &awaited,
+                &self.settings.metadata_filter,
+                &policy,
+            ),
             &view,
         ) {
             (goal, _) if foreign => {
@@ -282,12 +287,12 @@ impl Planner {
     ) -> Decision {
         let (cloud_map, now) = (&self.context.cloud_map, Instant::now());
         let (since, own) = (since.unwrap_or(now), cloud_map.own_sources());
-        let withdrawing = own.iter().any(|source| view.has_instances_of(source));
+        let withdrawing = own.iter().any(|source| view.share_of(source).is_some());
         let import = Unexported {
             since: since.into_std(),
             writes_pending: view.expecting || withdrawing,
-            namespace_missing: view.namespace_missing,
-            last_read: view.last_read,
+            namespace_missing: view.is_namespace_missing(),
+            confirmed: view.confirmed,
         };
         let next = lifecycle::wind_down(&import, now.into_std());
         if next != WindDown::AwaitWrites {
@@ -298,7 +303,7 @@ impl Planner {
             WindDown::AwaitWrites => READ_CHECK_INTERVAL,
             WindDown::Wait(wait) => wait,
             WindDown::ReadAgain => {
-                cloud_map.read_at(key, now);
+                cloud_map.refresh(key);
                 READ_CHECK_INTERVAL / 2
             }
         };

@@ -7,10 +7,13 @@ use crate::api::{Condition, ConditionStatus};
 
 pub(crate) const VALID: &str = "Valid";
 pub(crate) const READY: &str = "Ready";
+pub(crate) const REGISTERED: &str = "Registered";
 pub(crate) const CONFLICT: &str = "Conflict";
 pub(crate) const FROZEN: &str = "Frozen";
 pub(crate) const SERVICE_SKIPPED: &str = "PerClusterServiceSkipped";
 pub(crate) const FAILED: &str = "Failed";
+pub(crate) const FOREIGN_SERVICE: &str = "ForeignService";
+pub(crate) const NOT_MIRRORED: &str = "NotMirrored";
 pub(crate) const PENDING: &str = "Pending";
 pub(crate) const UNKNOWN_ANNOTATION: &str = "UnknownAnnotation";
 pub(crate) const FAMILY_NOT_SUPPORTED: &str = "IPFamilyNotSupported";

@@ -9,3 +9,5 @@ pub(crate) const MAX_LAG: Duration = Duration::from_secs(35);
 pub(crate) const ABSENCE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a service or a namespace must be missing to be forgotten.
 pub const REMOVAL_TIMEOUT: Duration = Duration::from_secs(120);
+/// A new cluster's first instances may show this long before its beacon names complete pages.
+pub(crate) const NEW_PEER_WAIT: Duration = Duration::from_secs(10);

@@ -98,6 +98,13 @@ impl Layout {
     }
 }
 
+impl Location {
+    /// Whether it is a feed or holds pages. No export has such a name.
+    pub(crate) fn is_reserved(&self) -> bool {
+        &*self.namespace == FEED_NAMESPACE || self.service.starts_with('_')
+    }
+}
+
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

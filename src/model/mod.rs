@@ -1,8 +1,8 @@
 //! Every decision, as pure functions: no I/O and no clock. Callers pass the time in.
 //!
 //! ```text
-//! export::local ──► format::Format ──► (Cloud Map) ──► format::Reader ──► import::merge ──► import::plan
-//!            LocalExport          writes         instances           Share
+//! export::local ──► format ──► (Cloud Map) ──► peers::resolve ──► import::merge ──► import::plan
+//!          LocalExport     writes         instances            View
 //! ```
 
 pub(crate) mod conditions;
@@ -23,6 +23,7 @@ mod names;
 mod priority;
 mod scope;
 mod share;
+mod version;
 mod zones;
 
 #[cfg(test)]
@@ -34,7 +35,7 @@ pub use identity::Identity;
 pub(crate) use identity::{Source, Writer};
 pub(crate) use import::origin::{CurrentOrigin, Origin};
 pub use lag::REMOVAL_TIMEOUT;
-pub(crate) use lag::{ABSENCE_TIMEOUT, MAX_LAG};
+pub(crate) use lag::{ABSENCE_TIMEOUT, MAX_LAG, NEW_PEER_WAIT};
 pub use layout::Layout;
 pub(crate) use layout::{Location, NAMESPACE_DESCRIPTION, describe_service, described_namespace};
 pub use names::ServiceKey;
@@ -46,6 +47,8 @@ pub use scope::Mode;
 pub(crate) use scope::{Integrations, KeyFilter, KeyPattern, LabelSelector, NamespaceScope};
 pub use share::LocalExport;
 pub(crate) use share::{Description, Liveness, PeerStatus, Share};
+pub use version::Version;
+pub(crate) use version::Versions;
 pub(crate) use zones::ZoneMap;
 
 /// Labels or annotations.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::policy::Weight;
 use super::spec::{Published, Spec};
-use super::{Source, Target};
+use super::{Source, Target, Version};
 use crate::api::ServiceType;
 
 /// What this cluster wants to export of a service.
@@ -17,7 +17,7 @@ pub struct LocalExport {
     pub left_out: Option<String>,
     /// A multi-cluster tool whose slices were ignored.
     pub copied_by: Option<Arc<str>>,
-    /// Programs other than this controller read it, so it has instances in either format.
+    /// Programs other than this controller read it, so it is mirrored in either format.
     pub needs_instances: bool,
 }
 
@@ -25,17 +25,12 @@ pub struct LocalExport {
 #[derive(Clone, Debug)]
 pub struct Share {
     pub source: Source,
-    /// Absent if the source has left, or nothing of it can be read.
+    /// Absent if none of its instances can be read.
     pub description: Option<Description>,
     pub targets: Vec<Target>,
     /// The Cloud Map instances that it takes up.
     pub instances: usize,
-    /// The newest write among them.
-    pub stamp: u64,
-    /// The newest stamp that it is known to reflect, removals included.
-    pub max_stamp: Option<u64>,
-    /// Something was removed from it lately.
-    pub has_shrunk: bool,
+    pub version: Version,
     /// Absent if the source has no beacon.
     pub status: Option<PeerStatus>,
 }
@@ -69,11 +64,6 @@ pub enum Liveness {
 }
 
 impl Share {
-    /// Whether a read has matched an announcement that came after all of its instances.
-    pub(crate) fn is_announced(&self) -> bool {
-        self.max_stamp > Some(self.stamp)
-    }
-
     pub fn spec(&self) -> Option<&Spec> {
         match self.description.as_ref()? {
             Description::Full(published) => Some(&published.spec),

@@ -1,71 +1,211 @@
-//! A service as Cloud Map is known to hold it. Where no read has succeeded, there is no view.
+//! A service as Cloud Map is known to hold it, and the guard for restarts: whether that is at least
+//! as new as what an import has.
 
 use std::time::Instant;
 
-use super::format::pages::Versions;
-use super::{ClusterId, MAX_LAG, Share, Source};
+use super::format::KnownInstances;
+use super::{ABSENCE_TIMEOUT, ClusterId, MAX_LAG, Share, Source, Version, Versions};
 
 #[derive(Clone, Debug)]
 pub struct View {
-    /// A cluster that has just left still has one, without instances.
+    /// A cluster without one has no export, or is [not known](Self::awaits).
     pub shares: Vec<Share>,
-    /// Every instance of the service, other systems' too.
-    pub total: usize,
-    /// The instances that no cluster of this clusterset wrote.
-    pub foreign: usize,
-    /// Instances have been announced that no read has shown yet.
+    /// Pages have been announced that no read has shown yet.
     pub expecting: bool,
-    pub namespace_missing: bool,
-    pub first_read: Instant,
-    pub last_read: Instant,
-    /// One for each cluster that has pages, whether or not they hold the service.
-    pub pages: Vec<PagesOf>,
-    /// A cluster that has none may only have been missing from the reads so far.
-    pub pages_unknown: bool,
+    /// When it was last confirmed that no cluster without pages is missing from the shares.
+    pub confirmed: Option<Instant>,
+    /// One for each cluster whose pages count, whether or not they hold the service.
+    pages: Vec<PagesRead>,
+    instances: Option<InstancesRead>,
+    /// The clusters whose instances count in place of their pages, and since when.
+    switches: Vec<(ClusterId, Instant)>,
+    /// Those of them that are writing pages anew, as a leader does whose first reads were old.
+    rewriting: Vec<ClusterId>,
+    /// A beacon may only have been missing from the reads so far.
+    feed_is_new: bool,
 }
 
 /// How current a cluster's pages are, where the service's keys lie.
 #[derive(Clone, Debug)]
-pub struct PagesOf {
+pub(super) struct PagesRead {
     pub cluster: ClusterId,
     pub known: Versions,
-    /// For the import to record. Absent if the cluster's instances count instead.
-    pub written: Option<Versions>,
+    /// For the import to record.
+    pub written: Versions,
     /// The least version that has the service's last change.
     pub changed: u64,
     /// Higher versions are mistakes.
-    pub horizon: u64,
+    pub max_version: u64,
     /// No newer pages are to be waited for.
     pub is_final: bool,
 }
 
+/// How current the reads of the service's instances are.
+#[derive(Clone, Debug)]
+pub(super) struct InstancesRead {
+    first: Instant,
+    last: Instant,
+    namespace_missing: bool,
+    /// Each cluster that they have shown, its highest stamp, and whether it has lately lost an instance.
+    clusters: Vec<(ClusterId, u64, bool)>,
+}
+
+/// One of a cluster's slices in an import.
+pub struct Imported {
+    pub version: Version,
+    /// It has an endpoint that the view lacks.
+    pub has_more: bool,
+}
+
+/// What must be read before a cluster's share can replace what an import has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// The change feed, which is read anyway, and what it leads to.
+    Feed,
+    /// The service itself.
+    Service,
+}
+
+impl InstancesRead {
+    pub(super) fn of(known: &KnownInstances) -> Self {
+        let clusters = known.progress();
+        Self {
+            first: known.first_read,
+            last: known.last_read,
+            namespace_missing: known.namespace_missing,
+            clusters: clusters
+                .map(|(source, stamp, has_shrunk)| (source.cluster.clone(), stamp, has_shrunk))
+                .collect(),
+        }
+    }
+}
+
 impl View {
-    /// Of a service without instances.
-    pub fn empty(first_read: Instant, last_read: Instant) -> Self {
+    pub(super) fn new(instances: Option<InstancesRead>, feed_is_new: bool) -> Self {
         Self {
             shares: Vec::new(),
-            total: 0,
-            foreign: 0,
             expecting: false,
-            namespace_missing: false,
-            first_read,
-            last_read,
+            confirmed: instances.as_ref().map(|read| read.last),
             pages: Vec::new(),
-            pages_unknown: false,
+            instances,
+            switches: Vec::new(),
+            rewriting: Vec::new(),
+            feed_is_new,
         }
     }
 
-    /// The shares that have instances.
-    pub fn present(&self) -> impl Iterator<Item = &Share> {
-        self.shares.iter().filter(|share| share.instances > 0)
+    pub(super) fn add_pages(&mut self, pages: PagesRead) {
+        self.pages.push(pages);
     }
 
-    pub fn has_instances_of(&self, source: &Source) -> bool {
-        self.present().any(|share| share.source == *source)
+    pub(super) fn switch_to_instances(&mut self, cluster: &ClusterId, since: Option<Instant>) {
+        self.switches
+            .extend(since.map(|since| (cluster.clone(), since)));
     }
 
-    /// Whether the reads so far may all predate what the previous leader saw or wrote.
-    pub fn within_startup_lag(&self) -> bool {
-        self.last_read.duration_since(self.first_read) < MAX_LAG
+    pub(super) fn expect_pages(&mut self, cluster: &ClusterId) {
+        self.rewriting.push(cluster.clone());
+    }
+
+    pub fn share_of(&self, source: &Source) -> Option<&Share> {
+        self.shares.iter().find(|share| share.source == *source)
+    }
+
+    /// Whether instances would count, and their Cloud Map namespace was not found.
+    pub(crate) fn is_namespace_missing(&self) -> bool {
+        self.pages.is_empty()
+            && (self.instances.as_ref()).is_some_and(|read| read.namespace_missing)
+    }
+
+    fn pages_of<'a>(&'a self, cluster: &'a ClusterId) -> impl Iterator<Item = &'a PagesRead> {
+        (self.pages.iter()).filter(move |pages| pages.cluster == *cluster)
+    }
+
+    /// `None` if the cluster's share is known, and no older than its `slices`. The import may have
+    /// `recorded` more versions of its pages.
+    pub fn awaits(
+        &self,
+        cluster: &ClusterId,
+        slices: &[Imported],
+        recorded: &[&Versions],
+    ) -> Option<Awaited> {
+        if !self.is_paged(cluster) {
+            return self.awaits_instances(cluster, slices);
+        }
+        let reaches = |pages: &PagesRead| {
+            let reaches = |old: &Versions| pages.known.reaches(old, pages.max_version);
+            let mut versions = slices.iter().map(|slice| &slice.version);
+            recorded.iter().copied().all(reaches)
+                && versions.all(|old| old.pages.is_some() || reaches(&Versions::of(old.stamp)))
+        };
+        let mut open = self.pages_of(cluster).filter(|pages| !pages.is_final);
+        let is_current = open.all(|pages| pages.known.of_spec() > 0 && reaches(pages));
+        // Another writer may have instances under the same id.
+        let is_polled = |old: &Imported| old.has_more && old.version.pages.is_none();
+        match is_current {
+            false => Some(Awaited::Feed),
+            true if self.instances.is_none() && slices.iter().any(is_polled) => {
+                Some(Awaited::Service)
+            }
+            true => None,
+        }
+    }
+
+    /// Instances have no version for a removal. So where stamps cannot tell, reads are believed
+    /// once they have gone on for longer than any lag.
+    fn awaits_instances(&self, cluster: &ClusterId, slices: &[Imported]) -> Option<Awaited> {
+        let Some(read) = &self.instances else {
+            return Some(Awaited::Service);
+        };
+        let shown = || read.clusters.iter().filter(|(id, ..)| id == cluster);
+        let newest = shown().map(|(_, stamp, _)| *stamp).max();
+        let has_shrunk = shown().any(|(.., has_shrunk)| *has_shrunk);
+        let switches = self.switches.iter().filter(|(id, _)| id == cluster);
+        let switched = switches.map(|(_, since)| *since).max();
+        let is_from_pages = slices.iter().any(|old| old.version.pages.is_some());
+        let pages_may_come =
+            switched.is_none() && self.feed_is_new || self.rewriting.contains(cluster);
+        if is_from_pages && newest.is_none() && pages_may_come {
+            return Some(Awaited::Feed);
+        }
+        let reaches = |Imported { version, has_more }: &Imported| {
+            // A write can land after a later one, and the mirror trails the pages.
+            let may_lack_a_write = version.pages.is_some()
+                || version.stamp > 0 && newest == Some(version.stamp) && !has_shrunk;
+            newest >= Some(version.stamp) && !(*has_more && may_lack_a_write)
+        };
+        let wait = if is_from_pages {
+            ABSENCE_TIMEOUT
+        } else {
+            MAX_LAG
+        };
+        let since = switched.map_or(read.first, |at| at.max(read.first));
+        // Unless the switch was seen, the feed's reads may be too old to name the pages.
+        let stamps_tell = (switched.is_some() || !is_from_pages) && newest.is_some();
+        let is_current = read.last >= since + wait
+            || read.last >= since && stamps_tell && slices.iter().all(reaches);
+        (!is_current).then_some(Awaited::Service)
+    }
+
+    /// Whether the cluster's pages count.
+    pub(crate) fn is_paged(&self, cluster: &ClusterId) -> bool {
+        self.pages_of(cluster).next().is_some()
+    }
+
+    /// The version at which the cluster's pages, if they count, have this view's content.
+    pub(crate) fn version_of(&self, cluster: &ClusterId) -> Option<Versions> {
+        let rank = |pages: &&PagesRead| (!pages.is_final, pages.written.newest());
+        Some(self.pages_of(cluster).max_by_key(rank)?.written.clone())
+    }
+
+    /// Whether its pages have a change of the service that came after the version `newest`.
+    pub(crate) fn has_change_after(&self, cluster: &ClusterId, newest: u64) -> bool {
+        self.pages_of(cluster).any(|pages| pages.changed > newest)
+    }
+
+    /// Whether a version that was recorded of its pages can still be of use.
+    pub(crate) fn may_have_pages(&self, cluster: &ClusterId) -> bool {
+        let had_pages = self.switches.iter().any(|(id, _)| id == cluster);
+        self.feed_is_new || had_pages || self.is_paged(cluster)
     }
 }

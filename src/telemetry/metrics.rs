@@ -105,18 +105,19 @@ metrics! {
     weight: IntGauge, [], "This whole cluster's weight, from 0 to 100, on a leader that exports.";
     duplicate_cluster_id: IntGauge, [], "1 while this cluster exports nothing because another has an older claim to its id.";
 
-    exports: IntGaugeVec, ["condition", "status"], "ServiceExports by condition (Valid, Ready, Conflict) and its status (True, False, Unknown).";
+    exports: IntGaugeVec, ["condition", "status"], "ServiceExports by condition (Valid, Ready, Conflict, Registered) and its status (True, False, Unknown).";
     imports: IntGauge, [], "ServiceImports that this controller maintains.";
     imported_endpoints: IntGaugeVec, ["source_cluster", "ready"], "Imported endpoints by source cluster and readiness (true, false).";
     overridden_imports: IntGaugeVec, ["source_cluster", "request"], "Imports that send traffic to a cluster against a request (drained, zero_weight, avoided), since the others cannot take it.";
-    unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed or in Conflict; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, is Failed, Frozen or Foreign, or has TrafficOverridden or a PerClusterServiceSkipped; a Service with endpoints-from has the reason of its Event.";
+    unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed, NotRegistered or in Conflict, or has a ForeignService; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, is Failed, Frozen or Foreign, or has TrafficOverridden or a PerClusterServiceSkipped; a Service with endpoints-from has the reason of its Event.";
     unhealthy_object: IntGaugeVec, ["kind", "reason", "object_namespace", "object_name"], "1 for each unhealthy object, at most 100 of each kind.";
 
     reconcile_duration_seconds: HistogramVec, ["controller"], "Duration of one reconcile (export, import, external, auto-export).";
     reconcile_errors_total: IntCounterVec, ["controller"], "Reconciles that failed and will be repeated.";
     queue_depth: IntGaugeVec, ["queue"], "Services that are due and waiting (export, import, read).";
-    pending_writes: IntGauge, [], "Instance writes that are planned, or sent and not yet seen in discovery.";
-    export_confirmation_seconds: Histogram, [], "Time from a local change until Cloud Map's discovery shows it.";
+    pending_writes: IntGauge, [], "Writes that other clusters wait for, planned or sent and not yet seen in discovery: of pages, and of the mirror while a cluster polls it.";
+    mirror_pending_writes: IntGauge, [], "The same for the mirror's instances, whoever reads them.";
+    export_confirmation_seconds: Histogram, [], "Time from a local change until Cloud Map's discovery shows it, in the form that other clusters read.";
 
     cloud_map_requests_total: IntCounterVec, ["operation", "outcome"], "Attempts at Cloud Map calls by outcome (success, throttled, denied, unavailable, timeout, quota, not_found, conflict, invalid).";
     cloud_map_request_duration_seconds: HistogramVec, ["operation"], "Duration of one attempt.";
@@ -129,18 +130,18 @@ metrics! {
     cache_requests_total: IntCounterVec, ["cache", "result"], "Look-ups in a cache (service_ids, instances) by result (hit, miss).";
     skipped_records_total: IntCounterVec, ["reason"], "Cloud Map records that were not understood, by the faulty part. Each counts once.";
 
-    polling: IntGaugeVec, ["reason"], "1 while services are polled, by reason (feed_off, feed_unavailable, peer_without_beacon, peer_stale). All are 0 while the change feed serves.";
+    polling: IntGaugeVec, ["reason"], "1 while services are polled, by reason (feed_off, feed_unavailable, peer_without_beacon, peer_stale, peer_without_pages). All are 0 while the change feed serves.";
     beacon_failing: IntGauge, [], "1 while this cluster cannot write its beacon.";
-    resyncs_total: IntCounter, [], "Times that every service was read again because the feed had a gap, or somebody had deleted an instance.";
+    resyncs_total: IntCounter, [], "Times that every service was read again because somebody had deleted an instance.";
     peer_beacon_age_seconds: GaugeVec, ["peer"], "Time since another cluster's beacon last moved.";
     peer_stale: IntGaugeVec, ["peer"], "1 while another cluster counts as lost.";
     peer_drained: IntGaugeVec, ["peer"], "1 while another cluster is drained.";
     peer_weight: IntGaugeVec, ["peer"], "Another cluster's weight, from 0 to 100.";
     peer_blind: IntGaugeVec, ["peer"], "1 while another cluster says that it cannot see its API server.";
-    peer_needs_instances: IntGaugeVec, ["peer"], "1 for each cluster that may be unable to read pages, so that this one writes instances too.";
-    pages: IntGauge, [], "Instances that this cluster's pages take; 0 in the instances format.";
+    peer_needs_instances: IntGaugeVec, ["peer"], "1 for each cluster without a beacon, for which this one mirrors every export although its format is packed.";
+    pages: IntGauge, [], "Instances that this cluster's pages take.";
     peer_pages_behind_seconds: GaugeVec, ["peer"], "For how long reads of another cluster's pages have neither matched its beacon nor advanced.";
-    peer_pages_unreadable: IntGaugeVec, ["peer"], "A cluster's pages that are damaged or of a later release. Their ranges keep what they had.";
+    peer_pages_unreadable: IntGaugeVec, ["peer"], "A cluster's pages that are damaged, of a later release, or past the limit for one peer. Their ranges keep what they had.";
 
     kubernetes_requests_total: IntCounterVec, ["verb", "code"], "Requests to the API server by verb and HTTP status; the code is `error` where no answer came.";
     kubernetes_request_duration_seconds: HistogramVec, ["verb"], "Duration of one request to the API server, watches excepted.";

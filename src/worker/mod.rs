@@ -4,6 +4,7 @@ pub(crate) mod fields;
 mod queue;
 pub(crate) mod requests;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,8 +85,16 @@ impl<R: Reconciler> Worker<R> {
         };
         self.reconciler.subscribe(&mut triggers);
         let (cloud_map, worker) = (&self.reconciler.context().cloud_map, Arc::downgrade(self));
-        let mut keys = Vec::new();
+        let mut keys = BTreeSet::new();
         if R::FOLLOWS_CLUSTERSET {
+            let namespaces = &self.reconciler.context().local.caches.namespaces;
+            triggers.on(namespaces, |reconciler, change| {
+                reconciler
+                    .context()
+                    .cloud_map
+                    .add_namespace(change.key.name());
+                Vec::new()
+            });
             cloud_map.listen(Box::new(move |key| {
                 worker.upgrade().inspect(|worker| worker.enqueue(key));
             }));

@@ -91,7 +91,14 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} writes to Cloud Map are pending, and no change gets through."
+          summary: "{{ $value }} writes that other clusters wait for are pending, and no change gets through."
+
+      - alert: CloudMapMcsMirrorBehind
+        expr: max without (instance, pod) (cloudmap_mcs_mirror_pending_writes) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The mirror has been behind for an hour, and {{ $value }} writes of instances are pending."
 
       - alert: CloudMapMcsExportsSlow
         expr: histogram_quantile(0.9, sum without (instance, pod) (rate(cloudmap_mcs_export_confirmation_seconds_bucket[5m]))) > 20
@@ -147,7 +154,7 @@ groups:
         for: 12h
         labels: {severity: info}
         annotations:
-          summary: "Cluster {{ $labels.peer }} may be unable to read pages, so this one writes instances too."
+          summary: "Cluster {{ $labels.peer }} has no beacon and may be unable to read pages, so this one mirrors every export."
 
       - alert: CloudMapMcsPolling
         expr: max without (instance, pod) (cloudmap_mcs_polling{reason="feed_unavailable"}) == 1
@@ -155,6 +162,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The change feed cannot be used, so every service is polled.
+
+      - alert: CloudMapMcsPeerWithoutPages
+        expr: max without (instance, pod) (cloudmap_mcs_polling{reason="peer_without_pages"}) == 1
+        for: 12h
+        labels: {severity: info}
+        annotations:
+          summary: Another cluster has a beacon but no complete pages, so its instances are polled.
 
       - alert: CloudMapMcsLeftDrained
         expr: max without (instance, pod) (cloudmap_mcs_drained) == 1
@@ -209,11 +223,18 @@ groups:
 
       # These take the object's namespace as their own, so that they reach its team.
       - alert: CloudMapMcsExportUnhealthy
-        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceExport"})
+        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceExport", reason!~"NotRegistered|ForeignService"})
         for: 15m
         labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
         annotations:
           summary: "The ServiceExport {{ $labels.object_namespace }}/{{ $labels.object_name }} is unhealthy: {{ $labels.reason }}."
+
+      - alert: CloudMapMcsExportNotRegistered
+        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceExport", reason="NotRegistered"})
+        for: 15m
+        labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
+        annotations:
+          summary: "Cloud Map lacks instances of the ServiceExport {{ $labels.object_namespace }}/{{ $labels.object_name }}."
 
       - alert: CloudMapMcsImportWithoutEndpoints
         expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceImport", reason=~"NoReadyEndpoints|OnlyStaleEndpoints"})

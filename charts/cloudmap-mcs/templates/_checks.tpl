@@ -20,7 +20,7 @@
 {{- $zone := list `^[A-Za-z0-9][-A-Za-z0-9_.]*$` "a zone's id, such as usw2-az1" }}
 {{- $tagValue := list `^[^,]{0,256}$` "up to 256 characters, without a comma" }}
 {{- $repository := list `^([^\s/@]+/)*[^\s/:@]+$` "the image's name alone; its tag goes in image.tag" }}
-{{- $tag := list `^\w[-\w.]{0,127}$` "a tag, such as 0.1.0; a digest goes in image.digest" }}
+{{- $tag := list `^\w[-\w.]{0,127}$` "a tag, such as 1.2.3; a digest goes in image.digest" }}
 {{- $digest := list `^sha256:[0-9a-f]{64}$` "sha256: and 64 hexadecimal digits" }}
 
 {{- $forms := dict

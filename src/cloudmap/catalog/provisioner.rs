@@ -95,7 +95,7 @@ impl Provisioner {
         Ok(service.handle)
     }
 
-    /// Writes wait a little for the first listing, which saves them a `CreateService` each.
+    /// The mirror's writes wait a little for the first listing, which saves them a `CreateService` each.
     pub(crate) fn finish_first_listing(&self) {
         self.listed.send_replace(true);
     }
@@ -117,7 +117,9 @@ impl Provisioner {
         let mut listed = self.listed.subscribe();
         loop {
             let admitted = async {
-                let _ = timeout(LISTING_WAIT, listed.wait_for(|listed| *listed)).await;
+                if priority > Priority::Pages {
+                    let _ = timeout(LISTING_WAIT, listed.wait_for(|listed| *listed)).await;
+                }
                 self.gateway.admit(Operation::CreateService, priority).await
             };
             let permit = tokio::select! {
@@ -187,14 +189,16 @@ impl Provisioner {
         let known = |service: &str, ours| ServiceRef {
             handle: namespace.service_handle(service),
             ours,
+            dns: false,
         };
         let error = match answer {
             Ok(service) => return Ok(known(service.reference(), true)),
+            // In a DNS namespace, only a listing tells whether the service has records.
             Err(Error {
                 kind: ErrorKind::Conflict,
                 reference: Some(service),
                 ..
-            }) => return Ok(known(&service, false)),
+            }) if !namespace.dns || location.is_reserved() => return Ok(known(&service, false)),
             Err(error) => error,
         };
         if error.kind == ErrorKind::NotFound {

@@ -30,6 +30,8 @@ pub struct ServiceRef {
     pub handle: Arc<str>,
     /// A cloudmap-mcs created it.
     pub ours: bool,
+    /// Its instances get DNS records.
+    pub dns: bool,
 }
 
 /// How fast a listing runs, and where its results go.
@@ -288,6 +290,7 @@ impl ServiceIdCache {
         let reference = ServiceRef {
             handle: namespace.service_handle(service.reference()),
             ours,
+            dns: service.dns,
         };
         if self.ids.get(&location).as_ref() != Some(&reference) {
             self.ids.insert(location.clone(), reference);

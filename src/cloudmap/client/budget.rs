@@ -14,6 +14,9 @@ use super::operation::{Operation, RateOverride};
 use crate::model::Priority;
 use crate::tasks::{Bucket, sleep_until};
 
+/// While pages and the mirror wait for the same operation, the mirror gets one call after this many.
+const PAGES_IN_A_ROW: u32 = 7;
+
 pub(crate) struct Budget {
     shared: Arc<Shared>,
     /// Dropping it ends the task.
@@ -35,6 +38,8 @@ struct State {
     /// A service waits for one token at a time, so first come, first served makes services take turns.
     waiting: BTreeMap<(Priority, Operation), VecDeque<Waiter>>,
     tickets: u64,
+    /// For each operation, the calls that pages have had since one of a lower priority.
+    pages_in_a_row: BTreeMap<Operation, u32>,
 }
 
 /// The right to one attempt. Dropped unused, it goes back.
@@ -59,6 +64,7 @@ impl Budget {
             limits: Operation::ALL.iter().map(limit).collect(),
             waiting: BTreeMap::new(),
             tickets: 0,
+            pages_in_a_row: BTreeMap::new(),
         };
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
@@ -151,9 +157,12 @@ impl State {
                     let ready = self.limits[operation as usize]
                         .ready_at(priority, now)
                         .max(self.ceiling.ready_at(now));
-                    Some((ready, priority, queue.front()?.0, operation))
+                    let is_owed = priority > Priority::Pages
+                        && self.pages_in_a_row.get(&operation) >= Some(&PAGES_IN_A_ROW);
+                    let goes_first = priority == Priority::Feed || is_owed;
+                    Some((ready, !goes_first, priority, queue.front()?.0, operation))
                 });
-            let (ready, priority, _, operation) = heads.min()?;
+            let (ready, _, priority, _, operation) = heads.min()?;
             if ready > now {
                 return Some(ready);
             }
@@ -161,6 +170,12 @@ impl State {
             if grant.send(()).is_ok() {
                 self.ceiling.take(now);
                 self.limits[operation as usize].take(priority, now);
+                let in_a_row = self.pages_in_a_row.entry(operation).or_default();
+                match priority {
+                    Priority::Feed => {}
+                    Priority::Pages => *in_a_row = in_a_row.saturating_add(1),
+                    _ => *in_a_row = 0,
+                }
             }
         }
     }

@@ -143,8 +143,12 @@ impl Error {
 
     /// The credentials are good, and IAM does not allow them this call.
     pub fn is_permission_denied(&self) -> bool {
-        self.code.starts_with("AccessDenied")
-            || ["NotAuthorized", "ACCESS_DENIED"].contains(&&*self.code)
+        Self::is_code_of_denial(&self.code)
+    }
+
+    /// Whether AWS answers with this code where IAM does not allow a call.
+    pub fn is_code_of_denial(code: &str) -> bool {
+        code.starts_with("AccessDenied") || ["NotAuthorized", "ACCESS_DENIED"].contains(&code)
     }
 
     /// There are no credentials, or AWS does not accept them.
@@ -206,7 +210,7 @@ impl fmt::Display for Error {
             ),
             ErrorKind::Quota if *operation == Operation::RegisterInstance => f.write_str(
                 "The Cloud Map quota \"Instances per namespace\" (or the fixed \"Instances per service\") is used up, so some \
-                 endpoints are not exported. Raise the quota in Service Quotas, export fewer endpoints or ports, or use \
+                 endpoints are not registered. Raise the quota in Service Quotas, export fewer endpoints or ports, or use \
                  --cloud-map-format=packed, which keeps a whole cluster in a few instances",
             ),
             ErrorKind::Quota => write!(f, "A Cloud Map quota stops {operation} ({detail}). Raise it in Service Quotas"),

@@ -60,6 +60,7 @@ macro_rules! service {
     () => {
         |found| {
             Ok(ServiceSummary {
+                dns: (found.dns_config()).is_some_and(|dns| !dns.dns_records().is_empty()),
                 id: required(found.id, "Id")?,
                 arn: found.arn,
                 name: required(found.name, "Name")?,

@@ -239,6 +239,8 @@ pub struct ServiceSummary {
     pub description: Option<String>,
     /// In Unix seconds.
     pub created: Option<i64>,
+    /// Its instances get DNS records.
+    pub dns: bool,
 }
 
 /// What `GetService` tells and a listing leaves out.

@@ -1,10 +1,10 @@
-//! Keeps this cluster's beacon: its heartbeat, and its latest changes.
+//! Keeps this cluster's beacon: its heartbeat, and what it says of the cluster and its pages.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
@@ -15,14 +15,14 @@ use crate::cloudmap::catalog::{Provisioner, ServiceRef};
 use crate::cloudmap::client::wire::{DeregisterInstance, RegisterInstance, new_token};
 use crate::cloudmap::client::{Error, ErrorKind, Operation};
 use crate::cloudmap::settings::Settings;
-use crate::model::export::Claim;
+use crate::model::export::{Claim, STUCK_AFTER, StuckWrites};
+use crate::model::format::NamespaceFilter;
 use crate::model::format::beacon::{Beacon, interval_for, set_written};
 use crate::model::format::pages::PageIndex;
-use crate::model::format::{Announcement, ChangeLog, NamespaceFilter, Tag};
 use crate::model::peers::{FeedRead, OwnBeacons};
 use crate::model::policy::{ClusterPolicy, ClusterTraffic};
-use crate::model::{MAX_LAG, Priority, ServiceKey};
-use crate::tasks::Backoff;
+use crate::model::{MAX_LAG, Priority};
+use crate::tasks::{Backoff, watch};
 
 /// While the last write's operation is still running.
 const BUSY_RETRY: Backoff = Backoff::from_millis(60, 1000);
@@ -31,27 +31,22 @@ const HEARTBEAT_RETRY: Duration = Duration::from_secs(1);
 const REMOVAL_RETRY: Backoff = Backoff::from_millis(2000, 60_000);
 /// An accepted write may still fail, so changes that the feed does not show by then are sent again.
 const RESEND_AFTER: Duration = Duration::from_secs(4);
-/// If an operation blocks the beacon for this long, the beacon moves to a new instance id.
-const NEW_ID_AFTER: Duration = Duration::from_secs(8);
 /// The beacon takes at most this share of what `RegisterInstance` is allowed.
 const SHARE_OF_WRITES: f64 = 0.25;
-
-/// A namespace counts as full for this long after its quota refused an instance.
-const FULL_FOR: Duration = Duration::from_secs(60);
 
 pub(crate) struct Announcer {
     access: Arc<Access>,
     settings: Arc<Settings>,
     feed: Arc<FeedReader>,
     provisioner: Arc<Provisioner>,
-    log: Mutex<ChangeLog>,
     notices: Mutex<Notices>,
     /// The beacon as last sent, with its id.
     last_sent: Mutex<Option<(String, Beacon)>>,
     changed: Notify,
     /// Why the beacon cannot be written.
     failure: Mutex<Option<Error>>,
-    retired: watch::Sender<bool>,
+    /// Whether this cluster is to have a beacon. `None` until the feed has been read.
+    wanted: watch::Sender<Option<bool>>,
 }
 
 impl Announcer {
@@ -66,19 +61,17 @@ impl Announcer {
             settings,
             feed,
             provisioner,
-            log: Mutex::default(),
             notices: Mutex::default(),
             last_sent: Mutex::default(),
             changed: Notify::new(),
             failure: Mutex::default(),
-            retired: watch::Sender::new(false),
+            wanted: watch::Sender::new(None),
         }
     }
 
-    pub(crate) fn announce(&self, key: &ServiceKey, change: Announcement, is_new: bool) {
-        if self.settings.change_feed {
-            self.log.lock().push(key, change, is_new);
-            self.changed.notify_one();
+    pub(crate) fn set_wanted(&self, is_wanted: bool) {
+        if *self.wanted.borrow() != Some(is_wanted) {
+            self.wanted.send_replace(Some(is_wanted));
         }
     }
 
@@ -94,27 +87,13 @@ impl Announcer {
     }
 
     pub(crate) fn set_pages(&self, pages: Option<PageIndex>) {
-        self.notices.lock().pages = Some(pages);
+        self.notices.lock().pages = pages;
         self.changed.notify_one();
     }
 
     pub(crate) fn set_blind(&self, blind: bool) {
         self.notices.lock().blind = blind;
         self.changed.notify_one();
-    }
-
-    /// The namespace's quota has refused an instance.
-    pub(crate) fn set_full(&self, namespace: Tag) {
-        self.notices
-            .lock()
-            .full_until
-            .insert(namespace, Instant::now() + FULL_FOR);
-        self.changed.notify_one();
-    }
-
-    /// Whether this cluster or another has lately found the namespace full.
-    pub(crate) fn is_full(&self, namespace: Tag) -> bool {
-        self.notices.lock().full().any(|full| full == namespace) || self.feed.is_full(namespace)
     }
 
     /// Goes on with the last beacon, marked as blind, after this leader has lost its API server. The
@@ -157,9 +136,8 @@ impl Announcer {
         }
     }
 
-    /// Advances the beacon by one heartbeat, with the changes that wait.
+    /// Advances the beacon by one heartbeat.
     fn next_write(&self, id: &str, beacon: &mut Beacon) -> RegisterInstance {
-        self.log.lock().fill(beacon);
         beacon.heartbeat += 1;
         let mut attributes = beacon.encode(&self.settings.identity.clusterset);
         set_written(&mut attributes, self.settings.clock.now_millis());
@@ -184,44 +162,31 @@ impl Announcer {
     }
 
     /// Why the beacon cannot be written.
-    pub(crate) fn failure(&self) -> Option<Error> {
-        self.failure.lock().clone()
+    pub(crate) fn failure(&self) -> Option<String> {
+        self.failure.lock().as_ref().map(Error::to_string)
     }
 
-    /// Stops the beacon for good, and takes it away.
-    pub(crate) async fn retire(&self) {
-        self.retired.send_replace(true);
-        self.remove().await;
-    }
-
+    /// Runs until dropped.
     pub(crate) async fn run(&self) {
-        self.access.namespaces.first_listed().await;
-        if !self.settings.change_feed {
-            self.remove().await;
-            // The last leader's final write may not have shown yet.
-            sleep(MAX_LAG).await;
-            return self.remove().await;
-        }
-        let (mut claim, mut retired) = (self.feed.watch_claim(), self.retired.subscribe());
-        self.feed.first_read().await;
+        let (mut claim, mut wanted) = (self.feed.watch_claim(), self.wanted.subscribe());
         loop {
-            let has_beacon = match *claim.borrow_and_update() {
-                Claim::Ours | Claim::Replacing => true,
-                // A cluster is found stale only while another beacon moves, and ours may be the only one.
-                Claim::Lost(_) => self.settings.replace_silent_cluster,
-                Claim::Unknown => false,
-            };
+            let is_wanted = *self.wanted.borrow();
             let work = async {
-                if has_beacon {
-                    self.keep_writing().await
-                } else {
-                    self.remove().await
+                match is_wanted {
+                    Some(true) => self.keep_writing().await,
+                    Some(false) => {
+                        self.remove().await;
+                        // The last write may not have shown yet.
+                        sleep(MAX_LAG).await;
+                        self.remove().await;
+                    }
+                    None => {}
                 }
                 std::future::pending().await
             };
             tokio::select! {
                 biased;
-                _ = retired.wait_for(|retired| *retired) => return,
+                _ = wanted.changed() => {}
                 _ = claim.changed() => {}
                 () = work => {}
             }
@@ -244,21 +209,13 @@ impl Announcer {
             epoch: self.settings.stamp_clock.now_millis(),
             heartbeat: 0,
             interval: interval_for(self.settings.cluster_ttl),
-            sequence: 0,
-            forgotten: 0,
             drained: traffic.drained,
             weight: traffic.weight,
             replaces: self.feed.claim() == Claim::Replacing,
             joined: NamespaceFilter::default(),
             service: String::new(),
-            brief: None,
             blind: false,
-            full: Vec::new(),
-            reads_pages: true,
-            pages: previous
-                .as_ref()
-                .and_then(|(_, previous)| previous.pages.clone()),
-            changes: Vec::new(),
+            pages: None,
         };
         let mut id = previous
             .as_ref()
@@ -267,6 +224,7 @@ impl Announcer {
             let service = ServiceRef {
                 handle: previous.service.into(),
                 ours: true,
+                dns: false,
             };
             self.access
                 .services
@@ -276,12 +234,14 @@ impl Announcer {
         // How long Cloud Map takes before it accepts the next write; learned as we go.
         let mut turnaround = Duration::from_secs(1);
         let mut last_accepted: Option<Instant> = None;
+        let mut stuck = StuckWrites::new(STUCK_AFTER);
         loop {
             let (began, mut busy, mut failures) = (Instant::now(), 0, 0);
             while let Err(error) = self.write(&id, &mut beacon).await {
                 if error.kind == ErrorKind::Conflict {
                     busy += 1;
-                    if began.elapsed() >= NEW_ID_AFTER && busy % 4 == 0 {
+                    let now = Instant::now().into_std();
+                    if stuck.blocked(&id.as_str().into(), now, now) {
                         id = format!("{}-{}", identity.beacon_id(), beacon.heartbeat);
                     }
                     sleep(BUSY_RETRY.after(busy)).await;
@@ -302,6 +262,10 @@ impl Announcer {
                 sleep(pause).await;
             }
             self.report(None);
+            stuck.accepted(&id);
+            if busy == 0 {
+                stuck.landed();
+            }
             let accepted = Instant::now();
             match last_accepted.replace(accepted) {
                 Some(last) if busy > 0 && failures == 0 => {
@@ -324,20 +288,13 @@ impl Announcer {
     /// Waits until there is news, a heartbeat is due, or the last write seems lost.
     async fn await_next_write(&self, beacon: &Beacon, written: Instant) {
         let mut deadline = written + RESEND_AFTER.min(beacon.interval);
-        while !self.log.lock().has_waiting() && self.notices.lock().are_in(beacon) {
+        while self.notices.lock().are_in(beacon) {
             tokio::select! {
                 biased;
                 () = self.changed.notified() => continue,
                 () = sleep_until(deadline) => {}
             }
-            let news = |beacon: &Beacon| {
-                (
-                    beacon.epoch,
-                    beacon.sequence,
-                    beacon.traffic(),
-                    beacon.blind,
-                )
-            };
+            let news = |beacon: &Beacon| (beacon.epoch, beacon.traffic(), beacon.blind);
             let shown = self.feed.own_beacons().latest.is_some_and(|(_, seen)| {
                 news(&seen) == news(beacon)
                     && !PageIndex::has_news(beacon.pages.as_ref(), seen.pages.as_ref())
@@ -397,7 +354,7 @@ impl Announcer {
         let mut reported = self.failure.lock();
         match (&*reported, &failure) {
             (None, Some(error)) => {
-                warn!(cause = %error, "this cluster's beacon cannot be written, so others must poll its services")
+                warn!(cause = %error, "this cluster's beacon cannot be written, so others must poll its pages or its instances")
             }
             (Some(_), None) => info!("this cluster's beacon is written again"),
             _ => {}
@@ -436,7 +393,7 @@ impl Announcer {
     }
 
     /// Returns once a read shows no beacon of this cluster, or the feed may not be used at all.
-    async fn remove(&self) {
+    pub(crate) async fn remove(&self) {
         *self.last_sent.lock() = None;
         for attempt in 1.. {
             match self.try_to_remove().await {

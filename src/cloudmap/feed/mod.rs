@@ -3,6 +3,8 @@
 mod announcer;
 mod notices;
 mod reader;
+mod table;
 
 pub(crate) use announcer::Announcer;
-pub(crate) use reader::{FeedListener, FeedReader};
+pub(crate) use reader::{FeedListener, FeedReader, HEAD_START};
+pub(crate) use table::PeerTable;

@@ -1,127 +1,58 @@
-//! The moka cache in front of Cloud Map: what reads have shown of each service, keyed by namespace
-//! and service name. A service that is not in it has no view, so an eviction means "unknown".
+//! The moka cache in front of Cloud Map: what reads have shown of each service's instances, keyed by
+//! namespace and service name. A service that is not in it is unknown, not empty.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
 
+use moka::ops::compute::Op;
+use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
-use parking_lot::Mutex;
 
-use crate::model::format::{Announcement, Instance, Outcome, ReadContext, Reader, Snapshot};
-use crate::model::view::View;
-use crate::model::{EndpointKey, MAX_LAG, PeerStatus, ServiceKey, Source};
+use crate::model::format::{KnownInstances, Outcome, Read};
+use crate::model::{ServiceKey, Source};
 
-/// A source's status, for a service that was last read at this time.
-pub(crate) type StatusOf<'a> = &'a dyn Fn(&Source, Instant) -> Option<PeerStatus>;
+/// In instances, and one more for each service.
+const CAPACITY: u64 = 100_000;
 
-/// moka's own expiry ignores tokio's clock, and would count the sweep's reads as use. So the reader
-/// decides when to evict.
-pub(crate) struct InstanceCache(Cache<ServiceKey, Arc<Mutex<Entry>>>);
-
-#[derive(Default)]
-struct Entry {
-    reader: Reader,
-    /// Absent while the service has only been announced.
-    view: Option<Arc<View>>,
-}
+pub(crate) struct InstanceCache(Cache<ServiceKey, Arc<KnownInstances>>);
 
 impl InstanceCache {
     pub(crate) fn new() -> Self {
-        Self(Cache::builder().build())
+        Self::with_capacity(CAPACITY)
     }
 
-    fn get<T>(&self, key: &ServiceKey, read: impl FnOnce(&Entry) -> T) -> Option<T> {
-        self.0.get(key).map(|entry| read(&entry.lock()))
+    fn with_capacity(capacity: u64) -> Self {
+        let weight = |_: &ServiceKey, known: &Arc<KnownInstances>| known.count() as u32 + 1;
+        // moka's default policy may refuse a new entry, which would then be read for ever.
+        let cache = Cache::builder().eviction_policy(EvictionPolicy::lru());
+        Self(cache.weigher(weight).max_capacity(capacity).build())
     }
 
-    fn upsert<T>(&self, key: &ServiceKey, change: impl FnOnce(&mut Entry) -> T) -> T {
-        change(&mut self.0.get_with_by_ref(key, Arc::default).lock())
+    pub(crate) fn get(&self, key: &ServiceKey) -> Option<Arc<KnownInstances>> {
+        self.0.get(key)
     }
 
-    pub(crate) fn view(&self, key: &ServiceKey) -> Option<Arc<View>> {
-        self.get(key, |entry| entry.view.clone())?
+    pub(crate) fn take_in(&self, key: &ServiceKey, read: &Read) -> (Arc<KnownInstances>, Outcome) {
+        let mut outcome = Outcome::default();
+        let entry = self.0.entry_by_ref(key).and_upsert_with(|old| {
+            let is_first = old.is_none();
+            let old = old.map(|old| Arc::unwrap_or_clone(old.into_value()));
+            let mut known = old.unwrap_or_else(|| KnownInstances::new(read.began));
+            outcome = known.take_in(read);
+            outcome.changed |= is_first;
+            Arc::new(known)
+        });
+        (entry.into_value(), outcome)
     }
 
-    /// Every view, by key. moka's own order differs from run to run.
-    pub(crate) fn views(&self) -> Vec<(ServiceKey, Arc<View>)> {
-        let entries = self.0.iter();
-        let mut views: Vec<_> = entries
-            .filter_map(|(key, entry)| Some((ServiceKey::clone(&key), entry.lock().view.clone()?)))
-            .collect();
-        views.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-        views
-    }
-
-    pub(crate) fn instances_of(&self, key: &ServiceKey, source: &Source) -> Vec<Arc<Instance>> {
-        self.get(key, |entry| entry.reader.instances_of(source))
-            .unwrap_or_default()
-    }
-
-    /// This cluster's endpoints whose instances somebody else has lately deleted.
-    pub(crate) fn lost(&self, key: &ServiceKey) -> BTreeSet<EndpointKey> {
-        self.get(key, |entry| entry.reader.lost())
-            .unwrap_or_default()
-    }
-
-    /// The instance ids that may yet disappear.
-    pub(crate) fn uncertain_ids(&self, key: &ServiceKey) -> BTreeSet<Arc<str>> {
-        self.get(key, |entry| entry.reader.uncertain_ids())
-            .unwrap_or_default()
-    }
-
-    /// Whether instances have been announced that no read has shown yet.
-    pub(crate) fn is_expecting(&self, key: &ServiceKey) -> bool {
-        self.get(key, |entry| entry.reader.is_expecting()) == Some(true)
-    }
-
-    pub(crate) fn announce(
-        &self,
-        key: &ServiceKey,
-        source: &Source,
-        change: Announcement,
-        now: Instant,
-    ) {
-        self.upsert(key, |entry| entry.reader.announce(source, change, now));
-    }
-
-    pub(crate) fn take_in(
-        &self,
-        key: &ServiceKey,
-        read: &Snapshot,
-        namespace_missing: bool,
-        context: &ReadContext,
-        status_of: StatusOf,
-    ) -> Outcome {
-        self.upsert(key, |entry| {
-            let mut outcome = entry.reader.take_in(read, context);
-            let first_read = entry
-                .view
-                .as_ref()
-                .map_or(context.began, |view| view.first_read);
-            if context.began.duration_since(first_read) >= MAX_LAG {
-                entry.reader.forget_departed();
-            }
-            let view = View {
-                shares: entry.reader.shares(),
-                total: read.total,
-                foreign: read.foreign(),
-                expecting: entry.reader.is_expecting(),
-                namespace_missing,
-                ..View::empty(first_read, context.began)
-            };
-            outcome.changed |= entry.set_view(view, status_of);
-            outcome
-        })
-    }
-
-    /// Returns whether any source's status has changed.
-    pub(crate) fn update_statuses(&self, key: &ServiceKey, status_of: StatusOf) -> bool {
-        self.0.get(key).is_some_and(|entry| {
-            let mut entry = entry.lock();
-            let view = entry.view.as_deref().cloned();
-            view.is_some_and(|view| entry.set_view(view, status_of))
-        })
+    /// Drops one source's instances of the service.
+    pub(crate) fn forget(&self, key: &ServiceKey, source: &Source) {
+        self.0.entry_by_ref(key).and_compute_with(|old| {
+            old.map_or(Op::Nop, |old| {
+                let mut known = Arc::unwrap_or_clone(old.into_value());
+                known.forget(source);
+                Op::Put(Arc::new(known))
+            })
+        });
     }
 
     pub(crate) fn evict(&self, key: &ServiceKey) {
@@ -129,18 +60,63 @@ impl InstanceCache {
     }
 }
 
-impl Entry {
-    /// Returns whether it is the first view, or any source's status differs from the last one's.
-    fn set_view(&mut self, mut view: View, status_of: StatusOf) -> bool {
-        for share in &mut view.shares {
-            share.status = status_of(&share.source, view.last_read);
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::model::fixtures::{export, identity};
+    use crate::model::format::tests::fixtures::through_cloud_map;
+
+    fn key(number: usize) -> ServiceKey {
+        format!("shop/web-{number}").parse().unwrap()
+    }
+
+    /// The service then weighs this much.
+    fn read(cache: &InstanceCache, number: usize, weight: u8) -> Outcome {
+        let export = export(&Vec::from_iter(2..weight), &[]);
+        let read = Read {
+            snapshot: &through_cloud_map(&identity("a"), &export),
+            namespace_missing: false,
+            began: Instant::now(),
+            now: Instant::now(),
+            own: None,
+            removing: &Default::default(),
+        };
+        let (_, outcome) = cache.take_in(&key(number), &read);
+        cache.0.run_pending_tasks();
+        outcome
+    }
+
+    fn held(cache: &InstanceCache) -> Vec<usize> {
+        Vec::from_iter((0..10).filter(|number| cache.0.contains_key(&key(*number))))
+    }
+
+    #[test]
+    fn it_bounds_itself_by_instances_and_drops_what_was_used_longest_ago() {
+        let cache = InstanceCache::with_capacity(30);
+        for number in 0..3 {
+            read(&cache, number, 10);
         }
-        let statuses = |view: &View| Vec::from_iter(view.shares.iter().map(|share| share.status));
-        let changed = self
-            .view
-            .as_ref()
-            .is_none_or(|old| statuses(old) != statuses(&view));
-        self.view = Some(Arc::new(view));
-        changed
+        assert_eq!(held(&cache), [0, 1, 2]);
+        cache.get(&key(0));
+        read(&cache, 3, 20);
+        assert_eq!(held(&cache), [0, 3]);
+        read(&cache, 3, 21);
+        assert_eq!(held(&cache), [3]);
+    }
+
+    #[test]
+    fn a_forgotten_source_weighs_nothing_and_an_evicted_service_is_unknown() {
+        let cache = InstanceCache::with_capacity(30);
+        read(&cache, 0, 10);
+        assert!(!read(&cache, 0, 10).changed);
+        for number in [0, 1] {
+            cache.forget(&key(number), &identity("a").source());
+        }
+        cache.0.run_pending_tasks();
+        assert_eq!((held(&cache), cache.0.weighted_size()), (vec![0], 1));
+        cache.evict(&key(0));
+        assert!(cache.get(&key(0)).is_none());
     }
 }

@@ -1,21 +1,18 @@
-//! Every service that is known to exist, and when it was read. The instances are in the cache.
+//! Every Cloud Map service that is known to exist, and what its last read showed. The instances are
+//! in the cache.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::cloudmap::client::{Error, REPORT_FAILURE_AFTER};
 use crate::cloudmap::skipped::Skipped;
-use crate::model::ServiceKey;
+use crate::model::format::KnownInstances;
 use crate::model::format::attributes::Flaw;
+use crate::model::{ServiceKey, Source};
 use crate::telemetry::Metrics;
-
-/// A service that nobody here has asked about for this long leaves the cache.
-const EVICT_AFTER: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Default)]
 pub(crate) struct ServiceIndex(Mutex<BTreeMap<ServiceKey, Entry>>);
@@ -24,15 +21,17 @@ pub(crate) struct ServiceIndex(Mutex<BTreeMap<ServiceKey, Entry>>);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReadState {
     pub known_since: Instant,
-    /// When a listing, the feed or a local object last named it.
+    /// When a listing or a local object last named it.
     pub last_named: Instant,
-    pub last_attempt: Option<Instant>,
+    /// Somebody waits for its first read, or has.
+    pub is_requested: bool,
     pub was_read: bool,
-    pub failing: bool,
     /// From this time on, the sweep takes it first.
     pub recheck_at: Option<Instant>,
     /// The instances in the last read, other systems' too.
     pub total: usize,
+    /// Those that this cluster wrote.
+    pub own: usize,
     pub empty_since: Option<Instant>,
     pub namespace_missing: bool,
     /// This cluster is writing to it.
@@ -41,23 +40,15 @@ pub(crate) struct ReadState {
 
 struct Entry {
     state: ReadState,
-    /// When this cluster last had a use for its instances.
-    last_used: Instant,
-    evicted: bool,
-    writer: Option<Box<Writer>>,
-    failure: Option<Box<Failure>>,
+    /// The other sources whose instances count.
+    peers: Vec<Source>,
+    writes: Option<Box<Writes>>,
     skipped: Skipped,
 }
 
-struct Writer {
+struct Writes {
     on_read: Arc<Notify>,
     removing: BTreeSet<Arc<str>>,
-}
-
-struct Failure {
-    since: Instant,
-    count: u32,
-    error: Error,
 }
 
 impl Entry {
@@ -65,30 +56,20 @@ impl Entry {
         let state = ReadState {
             known_since: now,
             last_named: now,
-            last_attempt: None,
+            is_requested: false,
             was_read: false,
-            failing: false,
             recheck_at: None,
             total: 0,
+            own: 0,
             empty_since: None,
             namespace_missing: false,
             writing: false,
         };
         Self {
             state,
-            last_used: now,
-            evicted: false,
-            writer: None,
-            failure: None,
+            peers: Vec::new(),
+            writes: None,
             skipped: Skipped::default(),
-        }
-    }
-
-    fn state(&self) -> ReadState {
-        ReadState {
-            failing: self.failure.is_some(),
-            writing: self.writer.is_some(),
-            ..self.state
         }
     }
 }
@@ -100,123 +81,92 @@ impl ServiceIndex {
         let entry = entries
             .entry(key.clone())
             .or_insert_with(|| Entry::new(now));
-        entry.state.last_named = now;
         change(entry)
     }
 
     pub(crate) fn get(&self, key: &ServiceKey) -> Option<ReadState> {
-        self.0.lock().get(key).map(Entry::state)
+        self.0.lock().get(key).map(|entry| entry.state)
     }
 
     pub(crate) fn all(&self) -> Vec<(ServiceKey, ReadState)> {
         let entries = self.0.lock();
-        entries
-            .iter()
-            .map(|(key, entry)| (key.clone(), entry.state()))
-            .collect()
-    }
-
-    /// Whether it has been evicted, or has never been read.
-    pub(crate) fn is_dormant(&self, key: &ServiceKey) -> bool {
-        let entries = self.0.lock();
-        entries
-            .get(key)
-            .is_none_or(|entry| entry.evicted || entry.state.last_attempt.is_none())
+        Vec::from_iter(
+            entries
+                .iter()
+                .map(|(key, entry)| (key.clone(), entry.state)),
+        )
     }
 
     pub(crate) fn keys(&self) -> Vec<ServiceKey> {
         self.0.lock().keys().cloned().collect()
     }
 
-    /// Why the service cannot be read, once that has lasted or cannot pass by itself.
-    pub(crate) fn lasting_failure(&self, key: &ServiceKey) -> Option<Error> {
-        let entries = self.0.lock();
-        let Failure { since, error, .. } = entries.get(key)?.failure.as_deref()?;
-        (!error.is_transient() || since.elapsed() >= REPORT_FAILURE_AFTER).then(|| error.clone())
+    /// The instances in all services, other systems' too.
+    pub(crate) fn total(&self) -> usize {
+        self.0.lock().values().map(|entry| entry.state.total).sum()
+    }
+
+    /// Each other source whose instances count, with the services in which it has some.
+    pub(crate) fn peers(&self) -> BTreeMap<Source, Vec<ServiceKey>> {
+        let mut peers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (key, entry) in self.0.lock().iter() {
+            for source in &entry.peers {
+                peers.entry(source.clone()).or_default().push(key.clone());
+            }
+        }
+        peers
     }
 
     /// The instance ids that this cluster is deregistering.
     pub(crate) fn removing(&self, key: &ServiceKey) -> BTreeSet<Arc<str>> {
         let entries = self.0.lock();
-        let writer = entries.get(key).and_then(|entry| entry.writer.as_ref());
-        writer
-            .map(|writer| writer.removing.clone())
-            .unwrap_or_default()
+        let writes = entries.get(key).and_then(|entry| entry.writes.as_ref());
+        writes.map_or_else(BTreeSet::new, |writes| writes.removing.clone())
     }
 
     pub(crate) fn add(&self, key: &ServiceKey) -> ReadState {
-        self.upsert(key, |entry| entry.state())
+        self.upsert(key, |entry| {
+            entry.state.last_named = Instant::now();
+            entry.state
+        })
+    }
+
+    /// Like [`Self::add`], for a service that is to be read. Returns the state before.
+    pub(crate) fn request(&self, key: &ServiceKey) -> ReadState {
+        let before = self.add(key);
+        self.upsert(key, |entry| entry.state.is_requested = true);
+        before
     }
 
     pub(crate) fn remove(&self, key: &ServiceKey) {
         self.0.lock().remove(key);
     }
 
-    /// Notes that somebody here needs the service's instances. Returns whether that takes a read.
-    pub(crate) fn mark_used(&self, key: &ServiceKey) -> bool {
-        self.upsert(key, |entry| {
-            entry.last_used = Instant::now();
-            std::mem::take(&mut entry.evicted) || entry.state.last_attempt.is_none()
-        })
+    pub(crate) fn forget_peer(&self, key: &ServiceKey, source: &Source) {
+        self.upsert(key, |entry| entry.peers.retain(|peer| peer != source));
     }
 
-    /// Returns whether the service has gone unused for so long that it must leave the cache. An
-    /// empty one stays: it takes no room, and may be due for deletion.
-    pub(crate) fn evict_if_unused(&self, key: &ServiceKey) -> bool {
-        self.upsert(key, |entry| {
-            entry.evicted = entry.writer.is_none()
-                && entry.state.total > 0
-                && entry.last_used.elapsed() >= EVICT_AFTER;
-            entry.evicted
-        })
-    }
-
-    pub(crate) fn record_attempt(&self, key: &ServiceKey) {
-        self.upsert(key, |entry| entry.state.last_attempt = Some(Instant::now()));
-    }
-
-    /// Returns how many reads in a row have failed.
-    pub(crate) fn record_failure(&self, key: &ServiceKey, error: Error) -> u32 {
-        self.upsert(key, |entry| {
-            let earlier = entry.failure.take();
-            let (since, count) =
-                earlier.map_or((Instant::now(), 1), |old| (old.since, old.count + 1));
-            entry.failure = Some(Box::new(Failure {
-                since,
-                count,
-                error,
-            }));
-            count
-        })
-    }
-
-    /// Wakes the service's writer. Returns whether the read ends a run of failures.
+    /// Wakes whoever writes to the service.
     pub(crate) fn record_read(
         &self,
         key: &ServiceKey,
-        began: Instant,
-        total: usize,
-        namespace_missing: bool,
-    ) -> bool {
-        self.upsert(
-            key,
-            |Entry {
-                 state,
-                 writer,
-                 failure,
-                 ..
-             }| {
-                (state.was_read, state.total, state.namespace_missing) =
-                    (true, total, namespace_missing);
-                state.recheck_at.take_if(|due| *due <= began);
-                state.empty_since =
-                    (total == 0).then(|| state.empty_since.unwrap_or_else(Instant::now));
-                if let Some(writer) = writer {
-                    writer.on_read.notify_one();
-                }
-                failure.take().is_some()
-            },
-        )
+        known: &KnownInstances,
+        own: Option<&Source>,
+    ) {
+        self.upsert(key, |entry| {
+            let (state, total) = (&mut entry.state, known.counts.total);
+            (state.was_read, state.total) = (true, total);
+            state.namespace_missing = known.namespace_missing;
+            state.own = own.map_or(0, |own| known.instances_of(own).count());
+            (state.recheck_at).take_if(|due| due.into_std() <= known.last_read);
+            let is_empty = total == 0 && known.count() == 0;
+            state.empty_since = is_empty.then(|| state.empty_since.unwrap_or_else(Instant::now));
+            let peers = known.sources().filter(|source| Some(*source) != own);
+            entry.peers = peers.cloned().collect();
+            if let Some(writes) = &entry.writes {
+                writes.on_read.notify_one();
+            }
+        });
     }
 
     pub(crate) fn report_skipped(
@@ -242,24 +192,20 @@ impl ServiceIndex {
         self.upsert(key, |entry| entry.state.empty_since = None);
     }
 
-    /// `on_read` is notified after each read, until [`Self::end_writing`].
-    pub(crate) fn begin_writing(&self, key: &ServiceKey, on_read: Arc<Notify>) {
-        let writer = Writer {
-            on_read,
-            removing: BTreeSet::new(),
-        };
-        self.upsert(key, |entry| entry.writer = Some(Box::new(writer)));
+    /// `on_read` is notified after each read. `None` ends the writing.
+    pub(crate) fn set_writing(&self, key: &ServiceKey, on_read: Option<Arc<Notify>>) {
+        self.upsert(key, |entry| {
+            (entry.state.writing, entry.state.last_named) = (on_read.is_some(), Instant::now());
+            let removing = BTreeSet::new();
+            entry.writes = on_read.map(|on_read| Box::new(Writes { on_read, removing }));
+        });
     }
 
     pub(crate) fn set_removing(&self, key: &ServiceKey, ids: BTreeSet<Arc<str>>) {
         self.upsert(key, |entry| {
-            if let Some(writer) = &mut entry.writer {
-                writer.removing = ids;
+            if let Some(writes) = &mut entry.writes {
+                writes.removing = ids;
             }
         });
-    }
-
-    pub(crate) fn end_writing(&self, key: &ServiceKey) {
-        self.upsert(key, |entry| entry.writer = None);
     }
 }

@@ -9,12 +9,12 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::debug;
 
+use super::instances::Instances;
 use super::polling::Polling;
-use super::reader::ServiceReader;
 use crate::cloudmap::access::Access;
 use crate::cloudmap::catalog::{Pace, Provisioner};
 use crate::cloudmap::client::ErrorKind;
-use crate::cloudmap::feed::FeedReader;
+use crate::cloudmap::feed::{FeedReader, PeerTable};
 use crate::cloudmap::settings::Settings;
 use crate::model::format::NamespaceFilter;
 use crate::model::{Location, Priority, REMOVAL_TIMEOUT, ServiceKey};
@@ -22,7 +22,7 @@ use crate::tasks::{Backoff, jitter};
 
 /// Ten clusters at rest then take half of the account's `ListServices` rate.
 const BETWEEN_PAGES: Duration = Duration::from_secs(12);
-/// A gap makes every cluster list at once, and together they stay within the other half.
+/// Every cluster may list on request at once, and together they stay within the other half.
 const BETWEEN_PAGES_FOR_EACH_CLUSTER: Duration = Duration::from_millis(1250);
 const BETWEEN_REQUESTED_LISTINGS: Duration = Duration::from_secs(5);
 const RETRY: Backoff = Backoff::from_millis(1000, 15_000);
@@ -30,11 +30,14 @@ const RETRY: Backoff = Backoff::from_millis(1000, 15_000);
 pub(crate) struct Lister {
     access: Arc<Access>,
     settings: Arc<Settings>,
-    reader: Arc<ServiceReader>,
+    instances: Arc<Instances>,
     feed: Arc<FeedReader>,
+    peers: Arc<PeerTable>,
     polling: Arc<Polling>,
     requested: Notify,
     everywhere: AtomicBool,
+    /// The first listing has ended.
+    is_started: AtomicBool,
     /// When the last complete background listing began.
     last_complete: Mutex<Option<Instant>>,
 }
@@ -43,18 +46,21 @@ impl Lister {
     pub(crate) fn new(
         access: Arc<Access>,
         settings: Arc<Settings>,
-        reader: Arc<ServiceReader>,
+        instances: Arc<Instances>,
         feed: Arc<FeedReader>,
+        peers: Arc<PeerTable>,
         polling: Arc<Polling>,
     ) -> Self {
         Self {
             access,
             settings,
-            reader,
+            instances,
             feed,
+            peers,
             polling,
             requested: Notify::new(),
             everywhere: AtomicBool::new(false),
+            is_started: AtomicBool::new(false),
             last_complete: Mutex::default(),
         }
     }
@@ -78,6 +84,7 @@ impl Lister {
         self.feed.head_start().await;
         self.list_at_start().await;
         provisioner.finish_first_listing();
+        self.is_started.store(true, Ordering::Relaxed);
         self.list_in_background().await;
     }
 
@@ -109,11 +116,15 @@ impl Lister {
             .services
             .get(location)
             .is_some_and(|service| service.ours);
-        if ours && self.settings.mode.exports() || self.wants_foreign(location) {
-            self.reader.learn(&key);
+        // A new service that a peer's pages have is that peer's mirror. The sweep will look for others in it.
+        let is_mirror = || self.is_started.load(Ordering::Relaxed) && self.peers.has_service(&key);
+        if ours && is_mirror() {
+            self.instances.index().add(&key);
+        } else if ours && self.settings.mode.exports() || self.wants_foreign(location) {
+            self.instances.learn(&key);
         } else if ours {
             // It is read if its namespace appears.
-            self.reader.index().add(&key);
+            self.instances.index().add(&key);
         }
     }
 
@@ -177,6 +188,7 @@ impl Lister {
             tokio::select! {
                 biased;
                 () = self.requested.notified() => {}
+                () = self.polling.turned_on() => {}
                 () = self.list_slowly(began) => {}
             }
             began = Instant::now();
@@ -204,7 +216,7 @@ impl Lister {
 
     async fn list_as_requested(&self) {
         let pause = || {
-            let clusters = self.feed.cluster_count();
+            let clusters = self.peers.cluster_count();
             self.unless_polling(BETWEEN_PAGES_FOR_EACH_CLUSTER.mul_f64(clusters as f64))
         };
         let mut failures = 0;
@@ -217,18 +229,16 @@ impl Lister {
 
     /// Forgets the empty and the unused services that a whole listing did not show.
     fn forget_unlisted(&self, listing_began: Instant) {
-        let cache = self.reader.cache();
-        for (key, state) in self.reader.index().all() {
+        for (key, state) in self.instances.index().all() {
             let is_empty = state
                 .empty_since
-                .is_some_and(|since| since.elapsed() >= REMOVAL_TIMEOUT)
-                && cache.view(&key).is_some_and(|view| view.shares.is_empty());
+                .is_some_and(|since| since.elapsed() >= REMOVAL_TIMEOUT);
             let is_gone = state.last_named < listing_began
                 && !state.writing
                 && state.recheck_at.is_none()
-                && (is_empty || self.reader.is_unused(&key));
+                && (is_empty || self.instances.is_unused(&key));
             if is_gone {
-                self.reader.forget(&key);
+                self.instances.forget(&key);
                 self.access.services.evict(&self.access.layout.locate(&key));
             }
         }

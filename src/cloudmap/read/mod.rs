@@ -1,20 +1,24 @@
-//! Reads and caches what Cloud Map holds. `reader` reads services' instances and `pages` clusters'
-//! pages; `views` puts the two together, and the others say when to read.
+//! Reads and caches what Cloud Map holds. `scheduler` makes every read, `instances` and `peer_pages`
+//! take in the answers, `views` resolves a service from both, and the others say when to read.
 
 mod cache;
 mod index;
+mod instances;
+mod listeners;
 mod listing;
-mod pages;
+mod peer_pages;
 mod polling;
-mod reader;
 mod resync;
+mod scheduler;
 mod sweep;
 mod views;
 
+pub(crate) use instances::Instances;
+pub(crate) use listeners::{Listener, Listeners};
 pub(crate) use listing::Lister;
-pub(crate) use pages::{PageReader, PageState};
+pub(crate) use peer_pages::PeerPages;
 pub(crate) use polling::Polling;
-pub(crate) use reader::{Listener, ServiceReader, recheck_delay};
 pub(crate) use resync::Resync;
+pub(crate) use scheduler::{Answer, Read, Scheduler, Subject, recheck_delay};
 pub(crate) use sweep::sweep;
 pub(crate) use views::Views;

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 use tracing::debug;
 
+use super::instances::Instances;
 use super::listing::Lister;
 use super::polling::Polling;
-use super::reader::ServiceReader;
 use crate::cloudmap::access::Access;
-use crate::model::{MAX_LAG, Priority};
+use crate::model::Priority;
 
 const BETWEEN_RESYNCS: Duration = Duration::from_secs(5);
 
 pub(crate) struct Resync<'a> {
     pub access: &'a Access,
-    pub reader: &'a ServiceReader,
+    pub instances: &'a Instances,
     pub lister: &'a Lister,
     pub polling: &'a Polling,
 }
@@ -25,30 +25,21 @@ impl Resync<'_> {
     /// Runs until dropped.
     pub(crate) async fn run(&self) {
         self.access.namespaces.first_listed().await;
-        tokio::join!(biased; self.after_gaps(), self.after_new_namespaces());
+        tokio::join!(biased; self.after_damage(), self.after_new_namespaces());
     }
 
-    async fn after_gaps(&self) {
-        let mut repeat_at = None;
+    async fn after_damage(&self) {
         loop {
-            let is_repeat = match repeat_at.take() {
-                Some(at) => timeout_at(at, self.reader.missed_changes()).await.is_err(),
-                None => {
-                    self.reader.missed_changes().await;
-                    false
-                }
-            };
-            debug!("reading every service again, since the feed may have missed changes");
+            self.instances.damage_found().await;
+            debug!("reading every service again, since somebody has deleted an instance");
             self.access.gateway.metrics().resyncs_total.inc();
             let now = Instant::now();
-            for key in self.reader.index().keys() {
-                if !self.reader.is_unused(&key) {
-                    self.reader.read_at(&key, Priority::Background, now);
+            for key in self.instances.index().keys() {
+                if !self.instances.is_unused(&key) {
+                    self.instances.read_at(&key, Priority::Background, now);
                 }
             }
             self.lister.list_soon();
-            // Where reads go backwards, these may be older than the gap.
-            repeat_at = (!is_repeat && self.reader.saw_reordered_reads()).then(|| now + MAX_LAG);
             sleep(BETWEEN_RESYNCS).await;
         }
     }
@@ -76,14 +67,15 @@ impl Resync<'_> {
             if new.is_empty() {
                 continue;
             }
-            for (key, state) in self.reader.index().all() {
-                let was_read = !state.namespace_missing && !state.failing;
+            for (key, state) in self.instances.index().all() {
+                let was_read = !state.namespace_missing && !self.instances.is_failing(&key);
                 if let Some(guessed_right) = new.get(&self.access.layout.locate(&key).namespace)
                     && !(*guessed_right && was_read)
                     && !state.writing
-                    && !self.reader.is_unused(&key)
+                    && !self.instances.is_unused(&key)
                 {
-                    self.reader.read_at(&key, Priority::First, Instant::now());
+                    self.instances
+                        .read_at(&key, Priority::First, Instant::now());
                 }
             }
             if self.polling.is_on() {

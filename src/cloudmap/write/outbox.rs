@@ -12,7 +12,7 @@ use crate::cloudmap::client::wire::{
 };
 use crate::cloudmap::client::{Error, ErrorKind};
 use crate::model::export::pending::{PendingWrites, State};
-use crate::model::format::{Content, Instance, Write};
+use crate::model::format::{Instance, Write};
 use crate::model::{Location, Priority};
 
 const CALLS_AT_ONCE: usize = 32;
@@ -37,7 +37,7 @@ pub(crate) struct Outbox<'a> {
 /// What `GetOperation` has said of a write.
 pub(crate) enum Polled {
     Running,
-    Failed,
+    Failed(Error),
     /// It has succeeded, or nothing is known.
     Other,
 }
@@ -84,6 +84,7 @@ impl<'a> Outbox<'a> {
             CALLS_AT_ONCE
         };
         (calls < at_once && !self.retries.is_paused(lane)).then(|| match self.pending.len() {
+            _ if next == Priority::Pages => next,
             _ if probing => Priority::Background,
             0..=URGENT_WRITES => next,
             _ => next.max(Priority::Change),
@@ -106,8 +107,7 @@ impl<'a> Outbox<'a> {
             ),
             Some(content) => {
                 let identity = &self.context.settings.identity;
-                let attributes =
-                    content.encode(identity, stamp, self.retries.needs_padding(), replaced);
+                let attributes = content.encode(identity, stamp, replaced);
                 let instance = Arc::new(Instance::new(&id, &attributes, Some(content.clone())));
                 let token = token.clone();
                 let call = RegisterInstance {
@@ -134,11 +134,7 @@ impl<'a> Outbox<'a> {
     pub(crate) fn accepted(&mut self, write: &Write, operation: String) -> bool {
         self.pending
             .answered(&write.id, State::Accepted(Some(operation)));
-        let has_room_again = self.retries.accepted(write);
-        if has_room_again {
-            self.context.mark_not_full(&self.location.namespace);
-        }
-        has_room_again
+        self.retries.accepted(write)
     }
 
     pub(crate) fn refused(&mut self, write: &Write, error: Error) {
@@ -149,10 +145,6 @@ impl<'a> Outbox<'a> {
         } else {
             self.pending.failed(&write.id);
         }
-        if error.kind == ErrorKind::Conflict && write.adds {
-            let keys = write.content.iter().flat_map(Content::keys);
-            (self.pending).blocked(&write.id, keys, Instant::now().into_std());
-        }
         self.record_error(Lane::of(write), Some(write), error);
     }
 
@@ -160,9 +152,6 @@ impl<'a> Outbox<'a> {
         if error.kind == ErrorKind::NotFound && error.code != "InstanceNotFound" {
             self.service = None;
             self.context.access.services.evict(&self.location);
-        }
-        if error.kind == ErrorKind::Quota {
-            self.context.mark_full(&self.location.namespace);
         }
         self.retries.record_error(lane, write, error);
     }
@@ -196,8 +185,8 @@ impl<'a> Outbox<'a> {
                 };
                 self.pending.failed(id);
                 let error = Error::answered(lane.operation(), &code, &message);
-                self.record_error(lane, None, error);
-                return Polled::Failed;
+                self.record_error(lane, None, error.clone());
+                return Polled::Failed(error);
             }
             Ok(OperationProgress::Succeeded { .. }) => (Some(true), Polled::Other),
             Ok(OperationProgress::Running) => (Some(false), Polled::Running),

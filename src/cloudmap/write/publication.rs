@@ -2,6 +2,7 @@
 //! decide what to send, and take in the answers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
@@ -18,7 +19,10 @@ use crate::model::Priority;
 use crate::model::format::Write;
 use crate::tasks::sleep_until;
 
-/// What a format writes to one Cloud Map service.
+/// About how long discovery takes to show a write.
+pub(crate) const USUAL_LAG: Duration = Duration::from_millis(1600);
+
+/// What is written to one Cloud Map service.
 pub(crate) trait Writes<'a> {
     fn outbox(&mut self) -> &mut Outbox<'a>;
 
@@ -96,7 +100,11 @@ pub(crate) async fn publish<'a>(mut writes: impl Writes<'a>, wake: &Notify) {
         let (located, exists) = (writes.outbox().service.is_some(), writes.service_exists());
         let most_urgent = priorities.into_iter().flatten().min().filter(|_| !located);
         locating.set(
-            most_urgent.map(|priority| priority.max(Priority::Change)),
+            // Withdrawals and changes share a place in line.
+            most_urgent.map(|priority| match priority {
+                Priority::Urgent => Priority::Change,
+                other => other,
+            }),
             |priority| {
                 context
                     .provisioner
@@ -126,7 +134,10 @@ pub(crate) async fn publish<'a>(mut writes: impl Writes<'a>, wake: &Notify) {
         };
         match event {
             Event::Woken => writes.plan(),
-            Event::Located(service) => writes.outbox().located(service),
+            Event::Located(service) => {
+                writes.outbox().located(service);
+                writes.plan();
+            }
             Event::Admitted(lane, permit) => {
                 let next = writes.begin_write(lane);
                 calls.extend(next.map(|(write, call)| send(context, permit, write, call).boxed()));

@@ -57,8 +57,6 @@ pub(crate) struct RetryState {
     failure: Option<(Instant, Error)>,
     /// Why the last `GetOperation` failed.
     poll_error: Option<Error>,
-    /// The service has DNS records, which need an address and a port of every instance.
-    padding: bool,
     had_uncertain_write: bool,
 }
 
@@ -88,10 +86,6 @@ impl RetryState {
     /// Whether any write may or may not have been applied.
     pub(crate) fn had_uncertain_write(&self) -> bool {
         self.had_uncertain_write
-    }
-
-    pub(crate) fn needs_padding(&self) -> bool {
-        self.padding
     }
 
     pub(crate) fn is_paused(&self, lane: Lane) -> bool {
@@ -147,6 +141,9 @@ impl RetryState {
                 .filter(|until| *until > now)
                 .map(|_| now + jitter(QUOTA_RETRY));
         }
+        if let Some(quota) = self.quota.as_mut().filter(|_| cleared.freed > 0) {
+            quota.closed_until = None;
+        }
         self.had_uncertain_write |= cleared.expired > 0;
         if !cleared.confirmed.is_empty() && self.lanes.iter().all(|lane| lane.failures == 0) {
             self.failure = None;
@@ -174,7 +171,6 @@ impl RetryState {
         let now = Instant::now();
         self.had_uncertain_write |= error.uncertain || write.is_none();
         let content = write.and_then(|write| write.content.as_ref());
-        let lacks_dns_fields = content.is_some_and(Content::needs_dns_padding);
         match (error.kind, write) {
             // The budget has slowed down already.
             (ErrorKind::Throttled, Some(_)) => {}
@@ -187,18 +183,14 @@ impl RetryState {
                     closed_until: Some(now + jitter(QUOTA_RETRY)),
                 });
             }
-            (ErrorKind::Invalid, _) if lacks_dns_fields && !self.padding => self.padding = true,
             // One instance that Cloud Map refuses must not hold up the others.
             (ErrorKind::Invalid, Some(write)) => {
                 self.instances
                     .entry(write.id.clone())
                     .or_default()
                     .lengthen(RETRY);
-                let keys = content.map_or(vec![None], |content| content.keys().collect());
-                for key in keys {
-                    self.refused
-                        .insert(key, (now + AFTER_A_REFUSAL, error.clone()));
-                }
+                let key = content.and_then(Content::key);
+                self.refused.insert(key, (now + AFTER_A_REFUSAL, error));
             }
             (_, Some(write))
                 if error.kind == ErrorKind::Conflict || error.code == "InstanceNotFound" =>
@@ -250,7 +242,7 @@ impl RetryState {
         match &self.quota {
             Some(quota) if unplaced > 0 || quota.closed_until.is_none() => Some(quota.error.to_string()),
             None if unplaced > 0 => Some(
-                "The Cloud Map quota \"Instances per service\" (1000, fixed) is used up, so some endpoints are not exported. \
+                "The Cloud Map quota \"Instances per service\" (1000, fixed) is used up, so some endpoints are not registered. \
                  Each address takes one instance for each port: use --cloud-map-format=packed, export fewer ports, \
                  or split the Service"
                     .into(),

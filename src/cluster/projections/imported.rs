@@ -13,7 +13,6 @@ use super::fields::{
 };
 use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
 use crate::cluster::Projection;
-use crate::model::format::pages::Versions;
 use crate::model::import::objects::{
     DerivedService, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
     SliceContent, SliceEndpoint,
@@ -22,6 +21,7 @@ use crate::model::import::plan::PerCluster;
 use crate::model::import::service_metadata::ServiceMetadata;
 use crate::model::policy::Reason;
 use crate::model::{ClusterId, IpFamily};
+use crate::model::{Version, Versions};
 
 /// The UID of the import that owns the object; empty if none does.
 fn owner(object: &impl Resource) -> Arc<str> {
@@ -199,10 +199,12 @@ impl Projection for ImportedSlice {
                 stale: annotation(slice, marks::STALE).is_some(),
                 per_cluster,
             },
-            stamp: annotation(slice, marks::STAMP)
-                .and_then(|stamp| stamp.parse().ok())
-                .unwrap_or(0),
-            pages: annotation(slice, marks::PAGES).and_then(Versions::parse),
+            version: Version {
+                stamp: annotation(slice, marks::STAMP)
+                    .and_then(|stamp| stamp.parse().ok())
+                    .unwrap_or(0),
+                pages: annotation(slice, marks::PAGES).and_then(Versions::parse),
+            },
             intact,
         })
     }

@@ -21,16 +21,9 @@ const AUTO_MODE_NODES: &str = "eks.amazonaws.com/compute-type=auto";
 const MIN_VERSION: [u32; 3] = [1, 12, 2];
 
 fn version(image: &str) -> Option<[u32; 3]> {
-    let (_, tag) = image
-        .split('@')
-        .next()?
-        .rsplit('/')
-        .next()?
-        .split_once(':')?;
-    let mut numbers = tag
-        .trim_start_matches('v')
-        .split(['.', '-', '+', '_'])
-        .map(|part| part.parse().ok());
+    let (_, tag) = (image.split('@').next()?.rsplit('/').next()?).split_once(':')?;
+    let parts = tag.trim_start_matches('v').split(['.', '-', '+', '_']);
+    let mut numbers = parts.map(|part| part.parse().ok());
     Some([numbers.next()??, numbers.next()??, numbers.next()??])
 }
 
@@ -89,37 +82,29 @@ async fn read(kubernetes: &Kubernetes) -> ReadResult<(Finding, String)> {
         kubernetes.call("CoreDNS's Deployment", deployments.get(NAME)),
         kubernetes.call("CoreDNS's ConfigMap", config_maps.get(NAME)),
     )?;
-    let pod = deployment
-        .spec
-        .and_then(|spec| spec.template.spec)
-        .unwrap_or_default();
-    let container = pod
-        .containers
-        .iter()
-        .find(|container| container.name == NAME)
-        .or(pod.containers.first());
+    let pod = deployment.spec.and_then(|spec| spec.template.spec);
+    let (pod, mut data) = (pod.unwrap_or_default(), config.data.unwrap_or_default());
+    let container = pod.containers.iter().find(|one| one.name == NAME);
     let image = container
-        .and_then(|container| container.image.as_deref())
-        .unwrap_or_default();
-    let corefile = config
-        .data
-        .unwrap_or_default()
-        .remove("Corefile")
-        .unwrap_or_default();
+        .or(pod.containers.first())
+        .and_then(|one| one.image.as_deref());
+    let corefile = data.remove("Corefile").unwrap_or_default();
     let account = pod.service_account_name.as_deref().unwrap_or("default");
-    Ok((judge(image, &corefile), account.into()))
+    Ok((judge(image.unwrap_or_default(), &corefile), account.into()))
 }
 
 /// Why names in `clusterset.local` do not resolve, if that is certain.
-pub(crate) async fn unserved(kubernetes: &Kubernetes) -> Option<Finding> {
-    let (finding, _) = read(kubernetes).await.ok()?;
-    (finding.result == Outcome::Fail).then_some(finding)
+pub(crate) async fn unserved(kubernetes: &Kubernetes) -> ReadResult<Option<Finding>> {
+    match read(kubernetes).await {
+        Err(ReadError::Missing(_) | ReadError::Forbidden(_)) => Ok(None),
+        read => Ok(Some(read?.0).filter(|finding| finding.result == Outcome::Fail)),
+    }
 }
 
 /// Auto Mode's nodes each run a CoreDNS of their own, which reads neither the Deployment nor its ConfigMap.
 pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
     let mut finding = check_deployment(kubernetes).await?;
-    if matches!(finding.result, Outcome::Skip | Outcome::Fail) {
+    if finding.result == Outcome::Fail {
         return Ok(finding);
     }
     let nodes = Api::<Node>::all(kubernetes.client());
@@ -151,23 +136,14 @@ async fn check_deployment(kubernetes: &Kubernetes) -> ReadResult<Finding> {
                 format!("Make sure that the cluster's DNS server serves {ZONE} (docs/dns.md)"),
             ));
         }
-        Err(forbidden @ ReadError::Forbidden(_)) => {
-            return Ok(Finding::skip(format!(
-                "{forbidden}. Run doctor with a kubeconfig that may"
-            )));
-        }
         read => read?,
     };
     if finding.result == Outcome::Fail {
         return Ok(finding);
     }
     // Only an administrator may ask about another account.
-    let lacking = rbac::lacking(
-        kubernetes,
-        Some((NAMESPACE, &account)),
-        &rbac::rights(MCS, "serviceimports", WATCH),
-    )
-    .await;
+    let rights = rbac::rights(MCS, "serviceimports", WATCH);
+    let lacking = rbac::lacking(kubernetes, Some((NAMESPACE, &account)), &rights).await;
     Ok(match if_allowed(lacking)?.unwrap_or_default().first() {
         None => finding,
         Some(lacking) => Finding::fail(

@@ -47,6 +47,37 @@ impl Finding {
         Self::new(Outcome::Fail, message, Some(remedy.to_string()))
     }
 
+    /// One warning for all `problems`, each with its remedy. `None` if there are none.
+    pub(crate) fn warn_of<R: ToString>(
+        problems: impl IntoIterator<Item = (String, R)>,
+    ) -> Option<Self> {
+        let all = problems.into_iter();
+        let all = all.map(|(message, remedy)| (message, remedy.to_string()));
+        let (messages, mut remedies): (Vec<_>, Vec<_>) = all.unzip();
+        remedies.dedup();
+        (!messages.is_empty()).then(|| Self::warn(messages.join("; "), remedies.join(". ")))
+    }
+
+    /// For one of our errors, which name their remedies.
+    pub(crate) fn of_error(error: impl Display) -> Self {
+        Self::fail(error, "Correct that, and run doctor again")
+    }
+
+    /// A problem stands, but nothing is in order for want of a read.
+    pub(crate) fn needs(self, is_read: bool, what: &str) -> Self {
+        match self.result {
+            Outcome::Ok if !is_read => Self::skip(format!("it needs {what}")),
+            _ => self,
+        }
+    }
+
+    pub(crate) fn fail_if(mut self, is_serious: bool) -> Self {
+        if is_serious {
+            self.result = Outcome::Fail;
+        }
+        self
+    }
+
     /// For what is expected at this point, such as before an installation.
     pub(crate) fn only_warn_if(mut self, expected: bool) -> Self {
         if expected && self.result == Outcome::Fail {

@@ -1,6 +1,7 @@
 //! Judges the cluster's side: CRDs, identity, the controller and its exports.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
@@ -8,11 +9,14 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::finding::Finding;
-use crate::api::{Condition, ConditionStatus, INSTALL_COMMAND, marks};
+use crate::api::{INSTALL_COMMAND, marks};
+use crate::cloudmap::Error;
+use crate::config::connect::access_settings;
 use crate::diagnose::context::Site;
 use crate::diagnose::deployment::ControllerDeployment;
 use crate::diagnose::output::{counted, joined, some_of};
-use crate::model::conditions::{CONFLICT, READY, VALID};
+use crate::diagnose::summary::troubles;
+use crate::model::conditions::REGISTERED;
 use crate::model::export::local::ExportObject;
 use crate::model::{Layout, Mode, ServiceKey, printable};
 
@@ -31,18 +35,12 @@ pub(crate) fn leaders(leases: &[Lease], now: Timestamp) -> Vec<Leader> {
         let age =
             |time: Timestamp| Duration::try_from(now.duration_since(time)).unwrap_or_default();
         let spec = lease.spec.as_ref()?;
-        let holder = spec
-            .holder_identity
-            .as_ref()
-            .filter(|holder| !holder.is_empty())?;
+        let holder = spec.holder_identity.as_ref().filter(|id| !id.is_empty())?;
         let released = lease.annotations().get(marks::RELEASED_BY) == Some(holder);
         (age(spec.renew_time.as_ref()?.0) < LEASE_EXPIRY && !released).then(|| Leader {
             namespace: lease.namespace().unwrap_or_default(),
             is_ours: holder.rsplit('_').nth(1) == Some(marks::CONTROLLER),
-            since: spec
-                .acquire_time
-                .as_ref()
-                .map_or(Duration::ZERO, |time| age(time.0)),
+            since: (spec.acquire_time.as_ref()).map_or(Duration::ZERO, |time| age(time.0)),
         })
     };
     leases.iter().filter_map(leader).collect()
@@ -54,19 +52,12 @@ pub(crate) fn crds(current: &BTreeSet<String>, old: &BTreeSet<String>, mode: Mod
         (mode.imports(), "ServiceImport", "serviceimports"),
     ];
     let needed = || kinds.iter().filter(|(needed, ..)| *needed);
-    let lacking: Vec<_> = needed()
-        .filter(|(.., plural)| !current.contains(&format!("{plural}/status")))
-        .collect();
-    let names = joined(lacking.iter().map(|(_, kind, _)| kind));
-    if lacking.is_empty() {
-        Finding::ok(format!(
-            "served at v1beta1: {}",
-            joined(needed().map(|(_, kind, _)| kind))
-        ))
-    } else if lacking
-        .iter()
-        .any(|(.., plural)| old.contains(*plural) || current.contains(*plural))
-    {
+    let lacking = || needed().filter(|(.., kind)| !current.contains(&format!("{kind}/status")));
+    let names = joined(lacking().map(|(_, kind, _)| kind));
+    if names.is_empty() {
+        let names = joined(needed().map(|(_, kind, _)| kind));
+        Finding::ok(format!("served at v1beta1: {names}"))
+    } else if lacking().any(|(.., plural)| old.contains(*plural) || current.contains(*plural)) {
         Finding::fail(
             format!("too old, without v1beta1 and its status: {names}"),
             format!(
@@ -83,41 +74,25 @@ pub(crate) fn crds(current: &BTreeSet<String>, old: &BTreeSet<String>, mode: Mod
 
 /// The flags that would make this command look where the Deployment does.
 fn differences(installed: &ControllerDeployment, site: &Site) -> Vec<String> {
-    let common = &installed.flags.common;
-    let pairs = [
-        (
-            "cluster-id",
-            common.identity.cluster_id.as_ref().map(|id| id.as_str()),
-            site.cluster.as_ref().map(|id| id.as_str()),
-        ),
-        (
-            "clusterset-id",
-            common.identity.clusterset_id.as_ref().map(|id| id.as_str()),
-            site.clusterset.as_ref().map(|id| id.as_str()),
-        ),
-        (
-            "cloud-map-region",
-            installed.region.as_deref(),
-            site.region.as_deref(),
-        ),
-    ];
-    let mut flags: Vec<_> = pairs
-        .into_iter()
-        .filter_map(|(flag, theirs, ours)| Some((flag, theirs?, ours?)))
-        .filter(|(_, theirs, ours)| theirs != ours)
-        .map(|(flag, theirs, _)| format!("--{flag}={theirs}"))
-        .collect();
-    let single = common.cloud_map.cloud_map_namespace.as_deref();
-    if single
-        .map_or(Layout::PerNamespace, |name| Layout::Single(name.into()))
-        .to_string()
-        != site.layout
-    {
-        flags.push(single.map_or("no --cloud-map-namespace".into(), |name| {
-            format!("--cloud-map-namespace={name}")
-        }));
+    fn pair<T: Display>(theirs: &Option<T>, ours: &Option<T>) -> Option<(String, String)> {
+        Some((theirs.as_ref()?.to_string(), ours.as_ref()?.to_string()))
     }
-    flags
+    let (common, ids) = (&installed.flags.common, &installed.flags.common.identity);
+    let pairs = [
+        ("cluster-id", pair(&ids.cluster_id, &site.cluster)),
+        ("clusterset-id", pair(&ids.clusterset_id, &site.clusterset)),
+        ("cloud-map-region", pair(&installed.region, &site.region)),
+    ];
+    let flags = pairs.into_iter().filter_map(|(flag, pair)| {
+        let (theirs, _) = pair.filter(|(theirs, ours)| theirs != ours)?;
+        Some(format!("--{flag}={theirs}"))
+    });
+    let layout = match access_settings(&common.cloud_map).layout {
+        same if same == site.layout => None,
+        Layout::Single(name) => Some(format!("--cloud-map-namespace={name}")),
+        Layout::PerNamespace => Some("no --cloud-map-namespace".into()),
+    };
+    flags.chain(layout).collect()
 }
 
 /// `installed` is `None` if Deployments cannot be read, as from within the pod.
@@ -126,58 +101,44 @@ pub(crate) fn controller(
     leaders: &[Leader],
     site: &Site,
 ) -> Finding {
-    let (ours, theirs): (Vec<_>, Vec<_>) = leaders.iter().partition(|leader| leader.is_ours);
-    if let (Some(ours), Some(theirs)) = (ours.first(), theirs.first()) {
+    let find = |is_ours| leaders.iter().find(|one| one.is_ours == is_ours);
+    let [ours, theirs] = [true, false].map(|is_ours| Some(&find(is_ours)?.namespace));
+    if let (Some(ours), Some(theirs)) = (ours, theirs) {
         return Finding::fail(
             format!(
-                "both cloudmap-mcs (in {}) and the AWS controller (in {}) lead, and undo each other's work",
-                ours.namespace, theirs.namespace
+                "both cloudmap-mcs (in {ours}) and the AWS controller (in {theirs}) lead, and undo each other's work"
             ),
-            format!(
-                "Scale the AWS controller to zero, and set leaderElection.namespace={}",
-                theirs.namespace
-            ),
+            format!("Scale the AWS controller to zero, and set leaderElection.namespace={theirs}"),
         );
     }
-    if let Some(installed) = installed.flatten() {
-        let ControllerDeployment {
-            namespace,
-            name,
-            ready,
-            replicas,
-            ..
-        } = installed;
-        let differences = differences(installed, site);
-        if *ready == 0 {
+    if let Some(found) = installed.flatten() {
+        let (namespace, name) = (&found.namespace, &found.name);
+        let (ready, replicas) = (found.ready, found.replicas);
+        let flags = printable(&joined(differences(found, site)));
+        if ready == 0 {
             return Finding::fail(
-                format!("the Deployment {installed} has no ready replica, of {replicas} wanted"),
+                format!("the Deployment {found} has no ready replica, of {replicas} wanted"),
                 format!(
                     "See why: kubectl -n {namespace} describe deployment/{name}; kubectl -n {namespace} logs deployment/{name}"
                 ),
             );
-        } else if !differences.is_empty() {
+        } else if !flags.is_empty() {
             return Finding::warn(
-                printable(&format!(
-                    "the Deployment {installed} runs with {}, unlike this command",
-                    joined(differences)
-                )),
+                format!("the Deployment {found} runs with {flags}, unlike this command"),
                 "Leave the identity flags out, and doctor takes the Deployment's settings",
             );
-        } else if theirs.is_empty() {
+        } else if theirs.is_none() {
             return Finding::ok(format!(
-                "the Deployment {installed} has {ready} of {replicas} replicas ready"
+                "the Deployment {found} has {ready} of {replicas} replicas ready"
             ));
         }
     }
-    match (ours.first(), theirs.first(), installed) {
-        (Some(leader), ..) => {
-            Finding::ok(format!("a replica holds the Lease in {}", leader.namespace))
-        }
-        (_, Some(leader), _) => Finding::warn(
-            format!("the AWS controller holds the Lease in {}", leader.namespace),
+    match (ours, theirs, installed) {
+        (Some(ours), ..) => Finding::ok(format!("a replica holds the Lease in {ours}")),
+        (_, Some(theirs), _) => Finding::warn(
+            format!("the AWS controller holds the Lease in {theirs}"),
             format!(
-                "To take over, install with leaderElection.namespace={}, then scale the AWS controller to zero",
-                leader.namespace
+                "To take over, install with leaderElection.namespace={theirs}, then scale the AWS controller to zero"
             ),
         ),
         (.., Some(_)) => Finding::warn(
@@ -190,64 +151,42 @@ pub(crate) fn controller(
     }
 }
 
-fn problem(export: &ExportObject) -> Option<&Condition> {
-    [
-        (VALID, ConditionStatus::False),
-        (READY, ConditionStatus::False),
-        (CONFLICT, ConditionStatus::True),
-    ]
-    .into_iter()
-    .find_map(|(kind, bad)| {
-        export
-            .conditions
-            .iter()
-            .find(|one| one.kind == kind && one.status == bad)
+/// What the controller has reported of a call that IAM refused. A condition quotes AWS's error code.
+pub(crate) fn denial(exports: &[(ServiceKey, ExportObject)]) -> Option<String> {
+    exports.iter().find_map(|(key, export)| {
+        let mut messages = troubles(&export.conditions).map(|one| &one.message);
+        let message = messages.find(|one| one.split(['(', ':']).any(Error::is_code_of_denial))?;
+        Some(printable(&format!("the export {key} reports: {message}")))
     })
 }
 
-/// What the controller has reported of a call that IAM refused.
-pub(crate) fn denial(exports: &[(ServiceKey, ExportObject)]) -> Option<String> {
-    let troubles = exports
-        .iter()
-        .filter_map(|(key, export)| Some((key, &problem(export)?.message)));
-    let mut denials = troubles.filter(|(_, message)| message.contains("Cloud Map denied"));
-    denials
-        .next()
-        .map(|(key, message)| printable(&format!("the export {key} reports: {message}")))
-}
-
-pub(crate) fn exports(exports: &[(ServiceKey, ExportObject)], namespace: Option<&str>) -> Finding {
-    let is_asked = |key: &ServiceKey| namespace.is_none_or(|name| name == key.namespace());
-    let exports: Vec<_> = exports.iter().filter(|(key, _)| is_asked(key)).collect();
-    let unhealthy = exports
-        .iter()
-        .filter_map(|(key, export)| match problem(export) {
-            Some(condition) => Some((key, printable(&condition.reason))),
-            None if export.deleting => Some((key, "being deleted".into())),
-            None => export
-                .conditions
-                .is_empty()
-                .then(|| (key, "not handled yet".into())),
-        });
-    let unhealthy: Vec<_> = unhealthy.collect();
-    match unhealthy.first() {
-        None if exports.is_empty() => Finding::ok(match namespace {
-            Some(name) => format!("the namespace {name} has no ServiceExport"),
-            None => "this cluster has no ServiceExport".into(),
-        }),
-        None => Finding::ok(format!(
-            "{}, all ready and without conflict",
-            counted(exports.len(), "ServiceExport")
-        )),
-        Some((first, _)) => Finding::warn(
-            format!(
-                "{} of {} in trouble: {}",
-                unhealthy.len(),
-                exports.len(),
-                some_of(unhealthy.iter().map(|(key, why)| format!("{key} ({why})")))
-            ),
+/// `namespace` is the only one that the `exports` were taken from.
+pub(crate) fn exports(
+    exports: Vec<&(ServiceKey, ExportObject)>,
+    namespace: Option<&str>,
+) -> Finding {
+    let unhealthy = exports.iter().filter_map(|(key, export)| {
+        let why = match troubles(&export.conditions).next() {
+            Some(one) if one.kind == REGISTERED => format!("not registered: {}", one.reason),
+            Some(one) => one.reason.clone(),
+            None if export.deleting => "being deleted".into(),
+            None if export.conditions.is_empty() => "not handled yet".into(),
+            None => return None,
+        };
+        Some((key, printable(&format!("{key} ({why})"))))
+    });
+    let (keys, unhealthy): (Vec<_>, Vec<_>) = unhealthy.unzip();
+    let (count, all) = (keys.len(), exports.len());
+    match (keys.first(), namespace) {
+        (Some(first), _) => Finding::warn(
+            format!("{count} of {all} in trouble: {}", some_of(unhealthy)),
             format!("See the cause: cloudmap-mcs status {first}"),
         ),
+        _ if all > 0 => {
+            Finding::ok(counted(all, "ServiceExport") + ", all ready and without conflict")
+        }
+        (_, Some(name)) => Finding::ok(format!("the namespace {name} has no ServiceExport")),
+        (_, None) => Finding::ok("this cluster has no ServiceExport"),
     }
 }
 
@@ -257,7 +196,7 @@ mod tests {
 
     use super::*;
     use crate::diagnose::doctor::finding::Outcome;
-    use crate::diagnose::fixtures::installed;
+    use crate::diagnose::fixtures::{installed, site};
 
     fn lease(namespace: &str, holder: &str, renewed: &str) -> Lease {
         let spec = json!({"holderIdentity": holder, "renewTime": format!("2030-01-01T00:{renewed}.000000Z")});
@@ -281,6 +220,29 @@ mod tests {
     }
 
     #[test]
+    fn a_denial_that_an_export_reports_is_told_from_other_failures() {
+        let reported = |code| {
+            let error = Error::answered(crate::cloudmap::Operation::RegisterInstance, code, "no");
+            let conditions = json!([{
+                "type": "Registered", "status": "False", "reason": "Failed", "message": error.to_string(),
+                "lastTransitionTime": "2030-01-01T00:00:00Z",
+            }]);
+            let export = ExportObject {
+                conditions: serde_json::from_value(conditions).unwrap(),
+                ..ExportObject::default()
+            };
+            denial(&[("shop/web".parse().unwrap(), export)]).is_some()
+        };
+        let codes = [
+            "AccessDeniedException",
+            "ACCESS_DENIED",
+            "ExpiredTokenException",
+            "InvalidInput",
+        ];
+        assert_eq!(codes.map(reported), [true, true, false, false]);
+    }
+
+    #[test]
     fn two_controllers_fail_the_check_only_while_both_renew() {
         let judge = |renewed| {
             let leases = [
@@ -290,7 +252,7 @@ mod tests {
             controller(
                 None,
                 &leaders(&leases, "2030-01-01T00:10:00Z".parse().unwrap()),
-                &Site::default(),
+                &site(),
             )
             .result
         };
@@ -302,8 +264,7 @@ mod tests {
     fn settings_that_differ_from_the_deployments_are_pointed_out() {
         let site = Site {
             region: Some("us-east-1".into()),
-            layout: Layout::PerNamespace.to_string(),
-            ..Site::default()
+            ..site()
         };
         let judge = |arguments: &[&str]| {
             controller(

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -12,20 +11,17 @@ use kube::{Api, Resource};
 use crate::api::{ServiceExport, marks};
 use crate::cluster::projections::AwsSlice;
 use crate::cluster::{Projection, shows_aws_controller};
-use crate::diagnose::context::ControllerSettings;
-use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult, named, or_none};
+use crate::diagnose::context::Context;
+use crate::diagnose::kubernetes::{Kubernetes, ReadResult, if_allowed, named, or_none};
+use crate::diagnose::settings::ControllerSettings;
 use crate::model::ServiceKey;
 use crate::model::export::local::{ExportObject, SliceObject};
-use crate::model::policy::Annotations;
 
 /// The version that the AWS controller's CRDs have, and that CoreDNS reads.
 pub(crate) const OLD_API: &str = "multicluster.x-k8s.io/v1alpha1";
 
 pub(crate) struct Local {
     pub version: ReadResult<String>,
-    pub uid: ReadResult<Arc<str>>,
-    /// Of `kube-system`.
-    pub annotations: ReadResult<Annotations>,
     /// The resources and subresources of the controller's API version, and of the old one.
     pub served: ReadResult<(BTreeSet<String>, BTreeSet<String>)>,
     pub exports: ReadResult<Vec<(ServiceKey, ExportObject)>>,
@@ -38,44 +34,35 @@ pub(crate) struct Local {
 pub(crate) struct Slices {
     /// Of the ready pods behind any Service here, exported or not.
     pub pod_addresses: BTreeSet<IpAddr>,
-    pub by_aws_controller: usize,
+    pub by_aws_controller: bool,
 }
 
 impl Local {
-    pub(crate) async fn read(kubernetes: &Kubernetes, settings: &ControllerSettings) -> Self {
-        let client = kubernetes.client();
-        let system = async {
-            let system = kubernetes.namespace("kube-system").await?;
-            system.ok_or(ReadError::Missing("namespace kube-system"))
+    pub(crate) async fn read(context: &Context) -> Self {
+        let version = async {
+            let (kubernetes, client) = (context.kubernetes()?, context.kubernetes()?.client());
+            let version = kubernetes.call("its version", client.apiserver_version());
+            Ok(version.await?.git_version)
         };
         let served = async {
-            let current = served(kubernetes, &ServiceExport::api_version(&())).await?;
-            Ok((current, served(kubernetes, OLD_API).await?))
+            let current = served(context.kubernetes()?, &ServiceExport::api_version(&())).await?;
+            Ok((current, served(context.kubernetes()?, OLD_API).await?))
         };
         let exports = async {
-            if !settings.mode.exports() {
+            let kubernetes = context.kubernetes()?;
+            if !context.settings.mode.exports() {
                 return Ok(Vec::new());
             }
-            let all = kubernetes.api.all_custom::<ServiceExport>();
-            kubernetes
-                .project("ServiceExports", all, ListParams::default())
-                .await
+            let (all, which) = (
+                kubernetes.api.all_custom::<ServiceExport>(),
+                ListParams::default(),
+            );
+            kubernetes.project("ServiceExports", all, which).await
         };
-        let (version, system, served, exports, slices, leases) = tokio::join!(
-            kubernetes.call("its version", client.apiserver_version()),
-            system,
-            served,
-            exports,
-            slices(kubernetes, settings),
-            leases(kubernetes, settings),
-        );
+        let (version, served, exports, slices, leases) =
+            tokio::join!(version, served, exports, slices(context), leases(context));
         Self {
-            version: version.map(|version| version.git_version),
-            uid: system
-                .as_ref()
-                .map(|system| system.uid.clone())
-                .map_err(Clone::clone),
-            annotations: system.map(|system| system.settings),
+            version,
             served,
             exports,
             slices,
@@ -83,27 +70,17 @@ impl Local {
         }
     }
 
-    pub(crate) fn unread(why: &ReadError) -> Self {
-        Self {
-            version: Err(why.clone()),
-            uid: Err(why.clone()),
-            annotations: Err(why.clone()),
-            served: Err(why.clone()),
-            exports: Err(why.clone()),
-            slices: Err(why.clone()),
-            leases: Err(why.clone()),
-        }
+    /// The namespace of a Lease that the AWS controller has held.
+    pub(crate) fn aws_lease(&self) -> Option<&str> {
+        let mut leases = self.leases.iter().flatten();
+        let lease = leases.find(|lease| shows_aws_controller(lease))?;
+        lease.metadata.namespace.as_deref()
     }
 
     /// By the evidence that the controller accepts. An error if some of it is unknown.
     pub(crate) fn aws_controller_ran(&self, settings: &ControllerSettings) -> ReadResult<bool> {
-        if self
-            .slices
-            .as_ref()
-            .map_err(Clone::clone)?
-            .by_aws_controller
-            > 0
-        {
+        let slices = self.slices.as_ref().map_err(Clone::clone)?;
+        if slices.by_aws_controller {
             return Ok(true);
         }
         let leases = self.leases.as_ref().map_err(Clone::clone)?;
@@ -118,75 +95,52 @@ impl Local {
 
 async fn served(kubernetes: &Kubernetes, api_version: &str) -> ReadResult<BTreeSet<String>> {
     let client = kubernetes.client();
-    let list = kubernetes
-        .call(
-            "API discovery",
-            client.list_api_group_resources(api_version),
-        )
-        .await;
+    let list = client.list_api_group_resources(api_version);
+    let list = kubernetes.call("API discovery", list).await;
     let resources = or_none(list.map(|list| list.resources))?;
-    Ok(resources
-        .into_iter()
-        .map(|resource| resource.name)
-        .collect())
+    Ok(resources.into_iter().map(|one| one.name).collect())
 }
 
-async fn slices(kubernetes: &Kubernetes, settings: &ControllerSettings) -> ReadResult<Slices> {
+async fn slices(context: &Context) -> ReadResult<Slices> {
+    let (kubernetes, ignored) = (
+        context.kubernetes()?,
+        &context.settings.ignored_slice_managers,
+    );
     let reduce = |slice: &EndpointSlice| {
-        let endpoints = SliceObject::project(slice)
-            .filter(|slice| slice.copied_by(&settings.ignored_slice_managers).is_none())
-            .map(|slice| slice.endpoints)
-            .unwrap_or_default();
-        let pods = endpoints
-            .iter()
-            .filter(|endpoint| endpoint.ready && endpoint.node.is_some());
-        Some((
-            pods.map(|pod| pod.address).collect::<Vec<_>>(),
-            AwsSlice::project(slice).is_some(),
-        ))
+        let own = SliceObject::project(slice).filter(|own| own.copied_by(ignored).is_none());
+        let endpoints = own.iter().flat_map(|own| &own.endpoints);
+        let pods = endpoints.filter(|endpoint| endpoint.ready && endpoint.node.is_some());
+        let pods = Vec::from_iter(pods.map(|pod| pod.address));
+        Some((pods, AwsSlice::project(slice).is_some()))
     };
     let not_ours = format!("{}!={}", marks::SLICE_MANAGED_BY, marks::CONTROLLER);
-    let all = kubernetes.list(
-        "EndpointSlices",
-        Api::all(kubernetes.client()),
-        ListParams::default().labels(&not_ours),
-        reduce,
-    );
+    let (api, which) = (Api::all(kubernetes.client()), ListParams::default());
+    let all = kubernetes.list("EndpointSlices", api, which.labels(&not_ours), reduce);
     let mut slices = Slices::default();
     for (addresses, by_aws_controller) in all.await? {
         slices.pod_addresses.extend(addresses);
-        slices.by_aws_controller += usize::from(by_aws_controller);
+        slices.by_aws_controller |= by_aws_controller;
     }
     Ok(slices)
 }
 
-async fn leases(kubernetes: &Kubernetes, settings: &ControllerSettings) -> ReadResult<Vec<Lease>> {
-    let client = kubernetes.client();
-    let everywhere = kubernetes.list(
-        "Leases",
-        Api::all(client.clone()),
-        named(marks::LEASE),
-        |lease: &Lease| Some(lease.clone()),
-    );
-    match everywhere.await {
-        Err(ReadError::Forbidden(_)) => {}
-        answer => return answer,
+async fn leases(context: &Context) -> ReadResult<Vec<Lease>> {
+    let (kubernetes, client) = (context.kubernetes()?, context.kubernetes()?.client());
+    let (api, keep) = (Api::all(client.clone()), |one: &Lease| Some(one.clone()));
+    if let Some(all) = if_allowed(
+        kubernetes
+            .list("Leases", api, named(marks::LEASE), keep)
+            .await,
+    )? {
+        return Ok(all);
     }
     // The controller's role allows only a get by name.
-    let own = settings
-        .lease_namespace
-        .as_deref()
-        .unwrap_or(client.default_namespace());
-    let mut found = Vec::new();
+    let own = context.settings.lease_namespace.as_deref();
+    let (own, mut found) = (own.unwrap_or(client.default_namespace()), Vec::new());
     for namespace in BTreeSet::from([own, marks::AWS_NAMESPACE]) {
         let leases = Api::<Lease>::namespaced(client.clone(), namespace);
-        match kubernetes
-            .call("Leases", leases.get_opt(marks::LEASE))
-            .await
-        {
-            Err(ReadError::Forbidden(_)) => {}
-            lease => found.extend(lease?),
-        }
+        let lease = kubernetes.call("Leases", leases.get_opt(marks::LEASE));
+        found.extend(if_allowed(lease.await)?.flatten());
     }
     Ok(found)
 }

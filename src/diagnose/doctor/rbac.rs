@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
-    SubjectAccessReviewSpec,
+    ResourceAttributes, SelfSubjectAccessReview, SubjectAccessReview,
 };
 use kube::Api;
 use kube::api::PostParams;
@@ -13,10 +12,10 @@ use kube::api::PostParams;
 use super::finding::Finding;
 use crate::api::marks;
 use crate::config::flags::IdentityFlags;
-use crate::diagnose::context::ControllerSettings;
-use crate::diagnose::deployment::ControllerDeployment;
+use crate::diagnose::context::Context;
 use crate::diagnose::kubernetes::{Kubernetes, ReadResult};
 use crate::diagnose::output::joined;
+use crate::diagnose::settings::ControllerSettings;
 
 pub(crate) const MCS: &str = "multicluster.x-k8s.io";
 pub(crate) const WATCH: &[&str] = &["list", "watch"];
@@ -25,14 +24,11 @@ pub(crate) const WATCH: &[&str] = &["list", "watch"];
 pub(crate) type Account<'a> = (&'a str, &'a str);
 
 pub(crate) fn rights(group: &str, resource: &str, verbs: &[&str]) -> Vec<ResourceAttributes> {
-    let (resource, subresource) = resource
-        .split_once('/')
-        .map_or((resource, None), |(require_complete, part)| {
-            (require_complete, Some(part))
-        });
+    let mut parts = resource.split('/');
+    let (resource, subresource) = (parts.next(), parts.next());
     let right = |verb: &&str| ResourceAttributes {
         group: Some(group.into()),
-        resource: Some(resource.into()),
+        resource: resource.map(Into::into),
         subresource: subresource.map(Into::into),
         verb: Some((*verb).into()),
         ..ResourceAttributes::default()
@@ -46,153 +42,101 @@ fn needed(
     own_namespace: &str,
 ) -> Vec<ResourceAttributes> {
     let (exports, imports) = (settings.mode.exports(), settings.mode.imports());
-    let change: &[&str] = &["get", "create", "patch", "delete"];
-    let table: [(bool, &str, &str, &[&str]); 13] = [
+    let (slices, events, about) = ("discovery.k8s.io", "events.k8s.io", "about.k8s.io");
+    let (automatic, external) = (
+        settings.integrations.auto_export,
+        settings.integrations.external,
+    );
+    let write: &[&str] = &["create", "patch", "delete"];
+    let table: [(bool, &str, &str, &[&str]); 15] = [
         (true, "", "namespaces", WATCH),
         (true, "", "services", WATCH),
-        (true, "discovery.k8s.io", "endpointslices", WATCH),
-        (true, "events.k8s.io", "events", &["create"]),
-        (reads_properties, "about.k8s.io", "clusterproperties", WATCH),
+        (true, slices, "endpointslices", WATCH),
+        (true, events, "events", &["create"]),
+        (reads_properties, about, "clusterproperties", WATCH),
         (exports, MCS, "serviceexports", &["list", "watch", "patch"]),
         (exports, MCS, "serviceexports/status", &["patch"]),
-        (imports, "", "services", change),
-        (imports, "discovery.k8s.io", "endpointslices", change),
-        (
-            imports,
-            MCS,
-            "serviceimports",
-            &["list", "watch", "create", "patch", "delete"],
-        ),
+        (automatic, MCS, "serviceexports", &["create", "delete"]),
+        (imports, "", "services", &["get"]),
+        (imports, "", "services", write),
+        (imports, slices, "endpointslices", &["get"]),
+        (imports || external, slices, "endpointslices", write),
+        (imports, MCS, "serviceimports", WATCH),
+        (imports, MCS, "serviceimports", write),
         (imports, MCS, "serviceimports/status", &["patch"]),
-        (
-            settings.integrations.auto_export,
-            MCS,
-            "serviceexports",
-            &["create", "delete"],
-        ),
-        (
-            settings.integrations.external && !imports,
-            "discovery.k8s.io",
-            "endpointslices",
-            &["create", "patch", "delete"],
-        ),
     ];
     let applying = table.into_iter().filter(|(applies, ..)| *applies);
-    let mut all: Vec<_> = applying
-        .flat_map(|(_, group, resource, verbs)| rights(group, resource, verbs))
-        .collect();
-    if settings.leader_elect {
-        let on_leases = rights(
-            "coordination.k8s.io",
-            "leases",
-            &["get", "list", "watch", "create", "update"],
-        );
-        all.extend(on_leases.into_iter().map(|right| {
-            ResourceAttributes {
-                namespace: Some(
-                    settings
-                        .lease_namespace
-                        .as_deref()
-                        .unwrap_or(own_namespace)
-                        .into(),
-                ),
-                name: (right.verb.as_deref() != Some("create")).then(|| marks::LEASE.into()),
-                ..right
-            }
-        }));
-    }
-    all
+    let all = applying.flat_map(|(_, group, resource, verbs)| rights(group, resource, verbs));
+    let namespace = settings.lease_namespace.as_deref().unwrap_or(own_namespace);
+    let verbs = ["get", "list", "watch", "create", "update"];
+    let on_leases = rights("coordination.k8s.io", "leases", &verbs).into_iter();
+    let on_leases = on_leases.map(|right| ResourceAttributes {
+        namespace: Some(namespace.into()),
+        name: (right.verb.as_deref() != Some("create")).then(|| marks::LEASE.into()),
+        ..right
+    });
+    (all.chain(on_leases.filter(|_| settings.leader_elect))).collect()
 }
 
-/// The rights that an account lacks, in words; without an account, those that the caller lacks. A
-/// review stores nothing.
+/// A review stores nothing.
+async fn is_allowed(
+    kubernetes: &Kubernetes,
+    account: Option<Account<'_>>,
+    right: &ResourceAttributes,
+) -> ReadResult<bool> {
+    let (client, post, what) = (kubernetes.client(), PostParams::default(), "permissions");
+    let status = if let Some((namespace, name)) = account {
+        let mut review = SubjectAccessReview::default();
+        review.spec.resource_attributes = Some(right.clone());
+        review.spec.user = Some(format!("system:serviceaccount:{namespace}:{name}"));
+        review.spec.groups = Some(vec![
+            "system:authenticated".into(),
+            "system:serviceaccounts".into(),
+            format!("system:serviceaccounts:{namespace}"),
+        ]);
+        let api = Api::all(client);
+        (kubernetes.call(what, api.create(&post, &review)).await?).status
+    } else {
+        let (mut review, api) = (SelfSubjectAccessReview::default(), Api::all(client));
+        review.spec.resource_attributes = Some(right.clone());
+        (kubernetes.call(what, api.create(&post, &review)).await?).status
+    };
+    Ok(status.is_some_and(|status| status.allowed))
+}
+
+/// The rights that an account lacks, in words; without an account, those that the caller lacks.
 pub(crate) async fn lacking(
     kubernetes: &Kubernetes,
     account: Option<Account<'_>>,
     rights: &[ResourceAttributes],
 ) -> ReadResult<Vec<String>> {
-    let (post, what) = (PostParams::default(), "others' permissions");
-    let allowed = async |right: &ResourceAttributes| {
-        let resource_attributes = Some(right.clone());
-        let status = if let Some((namespace, name)) = account {
-            let groups = [
-                "system:authenticated".into(),
-                "system:serviceaccounts".into(),
-                format!("system:serviceaccounts:{namespace}"),
-            ];
-            let spec = SubjectAccessReviewSpec {
-                user: Some(format!("system:serviceaccount:{namespace}:{name}")),
-                groups: Some(groups.into()),
-                resource_attributes,
-                ..Default::default()
-            };
-            let review = SubjectAccessReview {
-                spec,
-                ..Default::default()
-            };
-            kubernetes
-                .call(what, Api::all(kubernetes.client()).create(&post, &review))
-                .await?
-                .status
-        } else {
-            let spec = SelfSubjectAccessReviewSpec {
-                resource_attributes,
-                ..Default::default()
-            };
-            let review = SelfSubjectAccessReview {
-                spec,
-                ..Default::default()
-            };
-            kubernetes
-                .call(what, Api::all(kubernetes.client()).create(&post, &review))
-                .await?
-                .status
-        };
-        ReadResult::Ok(status.is_some_and(|status| status.allowed))
-    };
-    let answers = try_join_all(rights.iter().map(allowed)).await?;
+    let reviews = rights
+        .iter()
+        .map(|one| is_allowed(kubernetes, account, one));
+    let answers = try_join_all(reviews).await?;
     let mut verbs: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for (right, _) in rights.iter().zip(answers).filter(|(_, allowed)| !allowed) {
-        let resource = [&right.resource, &right.subresource]
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect::<Vec<_>>()
-            .join("/");
-        let place = right
-            .namespace
-            .as_ref()
-            .map(|namespace| format!(" in {namespace}"));
-        verbs
-            .entry(resource + &place.unwrap_or_default())
-            .or_default()
-            .extend(right.verb.as_deref());
+        let mut name = right.resource.clone().unwrap_or_default();
+        name.extend(right.subresource.iter().map(|part| format!("/{part}")));
+        name.extend(right.namespace.iter().map(|place| format!(" in {place}")));
+        verbs.entry(name).or_default().extend(right.verb.as_deref());
     }
-    Ok(verbs
-        .into_iter()
-        .map(|(resource, verbs)| format!("{} {resource}", joined(verbs)))
-        .collect())
+    let describe = |(resource, verbs)| format!("{} {resource}", joined(verbs));
+    Ok(verbs.into_iter().map(describe).collect())
 }
 
 /// Checks the Deployment's service account. Without a Deployment, it checks the caller's.
-pub(crate) async fn check(
-    kubernetes: &Kubernetes,
-    installed: Option<&ControllerDeployment>,
-    settings: &ControllerSettings,
-    identity: &IdentityFlags,
-) -> ReadResult<Finding> {
+pub(crate) async fn check(context: &Context, identity: &IdentityFlags) -> ReadResult<Finding> {
+    let (kubernetes, installed) = (context.kubernetes()?, context.deployment());
     let identity = installed.map_or(identity, |installed| &installed.flags.common.identity);
     let has_identity = identity.cluster_id.is_some() && identity.clusterset_id.is_some();
-    let rights = needed(
-        settings,
-        !has_identity,
-        kubernetes.api.client.default_namespace(),
-    );
+    let own_namespace = kubernetes.api.client.default_namespace();
+    let rights = needed(&context.settings, !has_identity, own_namespace);
     let account = installed.map(|installed| (&*installed.namespace, &*installed.service_account));
-    let who = account.map_or(
-        "these Kubernetes credentials".into(),
-        |(namespace, name)| format!("the service account {namespace}/{name}"),
-    );
+    let who = match account {
+        Some((namespace, name)) => format!("the service account {namespace}/{name}"),
+        None => "these Kubernetes credentials".into(),
+    };
     Ok(match &lacking(kubernetes, account, &rights).await?[..] {
         [] => Finding::ok(format!("{who} may do all that the controller needs")),
         lacking => Finding::fail(

@@ -1,149 +1,138 @@
 //! Reads what `doctor` needs of AWS, and judges credentials, endpoints and permissions.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::finding::Finding;
 use crate::cloudmap::wire::{GetService, Namespace};
-use crate::cloudmap::{Access, Aws, Error, ErrorKind, Operation};
-use crate::diagnose::context::{Context, STS_TIMEOUT, owning_account};
-use crate::diagnose::feed::{Feed, WaitFor, watch_feed};
+use crate::cloudmap::{Access, Error, ErrorKind, Operation};
+use crate::diagnose::context::{Context, owning_account};
 use crate::diagnose::output::joined;
-use crate::diagnose::pages::{ClusterPages, survey_both_formats};
-use crate::diagnose::survey::{StoredService, Survey, SurveyError};
-use crate::model::{Layout, Location, Priority, printable};
+use crate::diagnose::read::{Clusterset, Unread};
+use crate::model::{Location, Priority, printable};
+use crate::telemetry::logs::describe;
 
 pub(crate) struct Remote {
     pub region: String,
     pub account: Option<String>,
-    pub layout: Layout,
+    /// It needs the namespaces and the clusterset's id.
+    pub set: Option<Clusterset>,
     /// The account and ARN of the credentials, by STS.
-    pub caller: Result<(String, String), String>,
-    pub namespaces: Result<Vec<Arc<Namespace>>, Error>,
-    pub discovery: Result<(), Error>,
-    /// These two need the namespaces and the clusterset's id.
-    pub feed: Option<Result<Feed, Error>>,
-    pub survey: Option<Survey<StoredService>>,
-    pub pages: Vec<ClusterPages>,
-    /// Absent if there is no service to try it on.
-    pub get_service: Option<Result<(), Error>>,
+    caller: Result<(String, String), String>,
+    namespaces: Result<Vec<Arc<Namespace>>, Error>,
+    discovery: Result<(), Error>,
+    get_service: Option<Error>,
+}
+
+/// The controller needs this call, and the read may not have made it.
+async fn try_get_service(context: &Context, access: &Access, set: &Clusterset) -> Option<Error> {
+    let deadline = Some(context.deadline).filter(|deadline| !deadline.has_passed())?;
+    let service = access.services.get(set.listed.first()?)?.handle.to_string();
+    let request = GetService { service };
+    let call = access.gateway.call(Priority::First, &request);
+    let answer = deadline.call(access, Operation::GetService, call);
+    answer.await.err()
 }
 
 impl Remote {
-    pub(crate) async fn read(context: &Context, aws: &Aws, access: &Access) -> Self {
+    /// The error says why AWS is not even configured.
+    pub(crate) async fn read(context: &Context) -> Result<Self, String> {
+        let connected = context.connect().await;
+        let (aws, access) = &connected.map_err(|error| describe(error.as_ref()))?;
         let (deadline, clusterset) = (context.deadline, context.clusterset.as_ref().ok());
-        let caller = async {
-            let answer = deadline
-                .capped(STS_TIMEOUT)
-                .run(aws.caller(STS_TIMEOUT))
-                .await;
-            answer.unwrap_or_else(|| Err("STS did not answer in time".into()))
-        };
         // "Not found" is an answer too, so the probe need not wait for the listing.
         let placeholder = Location {
             namespace: "cloudmap-mcs.internal".into(),
             service: "doctor".into(),
         };
         let probe = clusterset.map_or(placeholder, |clusterset| access.layout.feed(clusterset));
-        let discovery = deadline.call(
-            access,
-            Operation::DiscoverInstances,
-            access.discover(&probe, Priority::First),
-        );
+        let discovery = access.discover(&probe, Priority::First);
+        let discovery = deadline.call(access, Operation::DiscoverInstances, discovery);
         let contents = async {
-            let listing = deadline
-                .call(
-                    access,
-                    Operation::ListNamespaces,
-                    access.namespaces.list(Priority::First),
-                )
-                .await;
-            let Some(clusterset) = clusterset.filter(|_| listing.is_ok()) else {
-                return (listing, None, None, Vec::new(), None);
-            };
-            let services = async {
-                let (found, pages) = survey_both_formats(access, clusterset, deadline).await;
-                let sample = found.listed.first().filter(|_| !deadline.has_passed());
-                let mut get_service = None;
-                if let Some(location) = sample
-                    && let Some(service) = access.services.get(location)
-                {
-                    let request = GetService {
-                        service: service.handle.to_string(),
-                    };
-                    let call = access.gateway.call(Priority::First, &request);
-                    get_service = Some(
-                        deadline
-                            .call(access, Operation::GetService, call)
-                            .await
-                            .map(drop),
-                    );
+            let listing = access.namespaces.list(Priority::First);
+            let listing = deadline.call(access, Operation::ListNamespaces, listing);
+            match (listing.await, context.reader(access)) {
+                (Ok(()), Ok(reader)) => {
+                    let set = reader.read().await;
+                    (
+                        Ok(()),
+                        try_get_service(context, access, &set).await,
+                        Some(set),
+                    )
                 }
-                (found, pages, get_service)
-            };
-            let (feed, (found, pages, get_service)) = tokio::join!(
-                watch_feed(access, clusterset, WaitFor::All, deadline),
-                services
-            );
-            (listing, Some(feed), Some(found), pages, get_service)
+                (listing, _) => (listing, None, None),
+            }
         };
-        let (caller, discovery, (listing, feed, survey, pages, get_service)) =
-            tokio::join!(caller, discovery, contents);
+        let (caller, discovery, (listing, get_service, set)) =
+            tokio::join!(context.caller(aws), discovery, contents);
         let owner = clusterset.and_then(|clusterset| owning_account(access, clusterset));
-        Self {
+        Ok(Self {
             region: aws.region.clone(),
             account: owner.or_else(|| Some(caller.as_ref().ok()?.0.clone())),
-            layout: access.layout.clone(),
+            set,
             caller,
             namespaces: listing.map(|()| access.namespaces.all()),
             discovery: discovery.map(drop),
-            feed,
-            survey,
-            pages,
             get_service,
-        }
+        })
+    }
+
+    /// A namespace that another account shares counts against that one's quota.
+    pub(crate) fn own_namespaces(&self) -> usize {
+        let caller = self.caller.as_ref().ok().map(|(account, _)| &**account);
+        let owners = self.namespaces.iter().flatten().map(|one| one.account());
+        let is_own = |owner: &Option<&str>| caller.is_none() || owner.is_none() || *owner == caller;
+        owners.filter(is_own).count()
+    }
+
+    /// `reported` is a denial that the controller has met, which is the only evidence about writes.
+    pub(crate) fn findings(
+        &self,
+        reported: Option<String>,
+        exports: bool,
+    ) -> Vec<(&'static str, Finding)> {
+        let mut findings = vec![
+            ("AWS credentials", self.credentials()),
+            ("Cloud Map control", self.endpoint(false)),
+            ("Cloud Map discovery", self.endpoint(true)),
+            ("IAM permissions", self.permissions(reported, exports)),
+        ];
+        let other = self.other_error().map(Finding::of_error);
+        findings.extend(other.map(|finding| ("Cloud Map services", finding)));
+        findings
+    }
+
+    fn unread(&self) -> impl Iterator<Item = &Unread> {
+        self.set.iter().flat_map(|set| &set.errors)
     }
 
     fn errors(&self) -> impl Iterator<Item = &Error> {
-        let errors = self.survey.iter().flat_map(|survey| &survey.errors);
-        let failures = errors.filter_map(|error| match error {
-            SurveyError::Failed(error) => Some(error),
-            SurveyError::Unfinished(..) => None,
+        let failures = self.unread().filter_map(|unread| match unread {
+            Unread::Feed(error) | Unread::Services(error) => Some(error),
+            Unread::Unfinished(..) => None,
         });
         let single = [
             self.namespaces.as_ref().err(),
             self.discovery.as_ref().err(),
-            self.feed.as_ref().and_then(|feed| feed.as_ref().err()),
-            self.get_service
-                .as_ref()
-                .and_then(|answer| answer.as_ref().err()),
         ];
-        single.into_iter().flatten().chain(failures)
+        (single.into_iter().flatten().chain(&self.get_service)).chain(failures)
     }
 
     /// What kept something from being read, and is not about credentials, endpoints or permissions.
-    pub(crate) fn other_error(&self) -> Option<String> {
-        let mut errors = self.errors();
-        let error = errors.find(|error| !error.is_outage() && error.kind != ErrorKind::Throttled);
-        let mut errors = self.survey.iter().flat_map(|survey| &survey.errors);
-        let slow = errors
-            .find(|error| matches!(error, SurveyError::Unfinished(..)) && self.discovery.is_ok());
-        error
-            .map(Error::to_string)
-            .or(slow.map(SurveyError::to_string))
+    fn other_error(&self) -> Option<String> {
+        let error =
+            (self.errors()).find(|one| !one.is_outage() && one.kind != ErrorKind::Throttled);
+        let slow = (self.unread()).find(|one| matches!(one, Unread::Unfinished(..)));
+        let slow = slow.filter(|_| self.discovery.is_ok());
+        error.map(Error::to_string).or(slow.map(Unread::to_string))
     }
 
-    pub(crate) fn credentials(&self) -> Finding {
+    fn credentials(&self) -> Finding {
         let accepted = self.namespaces.is_ok() || self.discovery.is_ok();
-        match (
-            self.errors().find(|error| error.is_about_credentials()),
-            &self.caller,
-        ) {
+        let error = self.errors().find(|error| error.is_about_credentials());
+        match (error, &self.caller) {
             (Some(error), _) if error.code.is_empty() => Finding::fail(
-                if error.detail.contains("no credentials found in chain") {
-                    "none were found".into()
-                } else {
-                    format!("none could be had ({})", error.detail)
-                },
+                format!("none could be had ({})", error.detail),
                 "In a pod, set up EKS Pod Identity or IRSA and restart it (docs/install.md). Elsewhere, log in or set AWS_PROFILE. With --cloud-map-role-arn, check the role's trust policy and external id",
             ),
             (Some(error), _) => Finding::fail(
@@ -161,10 +150,13 @@ impl Remote {
     }
 
     /// Judges the control or the discovery endpoint. Errors of credentials and IAM do not count.
-    fn endpoint(&self, discovery: bool, host: &str, flag: &str) -> Finding {
-        let mut errors = self
-            .errors()
-            .filter(|error| (error.operation == Operation::DiscoverInstances) == discovery);
+    fn endpoint(&self, discovery: bool) -> Finding {
+        let (host, flag) = match discovery {
+            true => ("data-servicediscovery", "--cloud-map-discovery-endpoint"),
+            false => ("servicediscovery", "--cloud-map-endpoint"),
+        };
+        let mut errors = (self.errors())
+            .filter(|one| (one.operation == Operation::DiscoverInstances) == discovery);
         let relevant = |error: &&Error| {
             error.is_outage() && error.code.is_empty()
                 || matches!(error.kind, ErrorKind::Unavailable | ErrorKind::Throttled)
@@ -172,12 +164,7 @@ impl Remote {
         let Some(error) = errors.find(relevant) else {
             return Finding::ok("it answers");
         };
-        let Error {
-            operation,
-            code,
-            detail,
-            ..
-        } = error;
+        let (operation, code, detail) = (error.operation, &error.code, &error.detail);
         let path = format!(
             "Check DNS, proxies and the VPC endpoint com.amazonaws.{}.{host}, and {flag} or AWS_ENDPOINT_URL if set",
             printable(&self.region)
@@ -202,47 +189,18 @@ impl Remote {
         }
     }
 
-    pub(crate) fn control_endpoint(&self) -> Finding {
-        self.endpoint(false, "servicediscovery", "--cloud-map-endpoint")
-    }
-
-    pub(crate) fn discovery_endpoint(&self) -> Finding {
-        self.endpoint(
-            true,
-            "data-servicediscovery",
-            "--cloud-map-discovery-endpoint",
-        )
-    }
-
-    /// `reported` is a denial that the controller has met, which is the only evidence about writes.
-    pub(crate) fn permissions(&self, reported: Option<String>, exports: bool) -> Finding {
-        let policy = if exports {
-            "config/iam/full.json"
-        } else {
-            "config/iam/import-only.json"
-        };
-        let refusals: Vec<_> = self
-            .errors()
-            .filter(|error| error.is_permission_denied())
-            .collect();
-        let mut denied: Vec<_> = refusals
-            .iter()
-            .map(|error| format!("servicediscovery:{}", error.operation))
-            .collect();
-        denied.sort();
-        denied.dedup();
-        if let Some(first) = refusals.first() {
+    fn permissions(&self, reported: Option<String>, exports: bool) -> Finding {
+        let policy = if exports { "full" } else { "import-only" };
+        let remedy = format!("Attach the policy config/iam/{policy}.json");
+        let refusals = || self.errors().filter(|error| error.is_permission_denied());
+        if let Some(first) = refusals().next() {
+            let denied = refusals().map(|error| format!("servicediscovery:{}", error.operation));
+            let denied = joined(BTreeSet::from_iter(denied));
             // AWS's message says whether a boundary or an SCP denies it, which no policy of ours mends.
-            Finding::fail(
-                format!("IAM denies {} ({})", joined(denied), first.detail),
-                format!("Attach the policy {policy}"),
-            )
+            Finding::fail(format!("IAM denies {denied} ({})", first.detail), remedy)
         } else if let Some(reported) = reported {
-            Finding::fail(
-                reported,
-                format!("Attach the policy {policy} to the controller's role"),
-            )
-        } else if self.survey.is_none() || self.errors().any(Error::is_outage) {
+            Finding::fail(reported, remedy + " to the controller's role")
+        } else if self.set.is_none() || self.errors().any(Error::is_outage) {
             Finding::skip("not every call could be tried")
         } else if exports {
             Finding::ok("reading is allowed. Writing is not tried, and shows in the exports")
@@ -263,22 +221,14 @@ mod tests {
         let remote = Remote {
             region: "us-east-1".into(),
             account: None,
-            layout: Layout::PerNamespace,
             caller: Err("unreachable".into()),
             namespaces: Ok(Vec::new()),
             discovery: Err(error),
-            feed: None,
-            survey: None,
-            pages: Vec::new(),
+            set: None,
             get_service: None,
         };
-        [
-            remote.credentials(),
-            remote.control_endpoint(),
-            remote.discovery_endpoint(),
-            remote.permissions(None, true),
-        ]
-        .map(|finding| finding.result)
+        let findings: [_; 4] = remote.findings(None, true).try_into().unwrap();
+        findings.map(|(_, finding)| finding.result)
     }
 
     #[test]

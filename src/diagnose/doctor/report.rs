@@ -28,10 +28,7 @@ pub(crate) struct DoctorReport {
 
 impl DoctorReport {
     fn names(&self, outcome: Outcome) -> Vec<&'static str> {
-        let checks = self
-            .checks
-            .iter()
-            .filter(|check| check.finding.result == outcome);
+        let checks = (self.checks.iter()).filter(|check| check.finding.result == outcome);
         checks.map(|check| check.name).collect()
     }
 }
@@ -48,34 +45,18 @@ impl Report for DoctorReport {
                 Outcome::Fail => "FAIL",
             };
             lines.push(format!("{result}\t{name}\t{}", finding.message));
-            lines.extend(
-                finding
-                    .remedy
-                    .iter()
-                    .map(|remedy| format!("\t\t-> {remedy}")),
-            );
+            lines.extend(finding.remedy.iter().map(|text| format!("\t\t-> {text}")));
         }
         lines.extend(self.unsafe_workloads.iter().flat_map(UnsafeWorkload::lines));
         lines.extend(self.takeover.iter().flat_map(Preview::lines));
-        let summary = match &self.names(Outcome::Fail)[..] {
-            [] => "No check failed".into(),
-            failed => format!(
-                "{} failed: {}",
-                counted(failed.len(), "check"),
-                joined(failed)
-            ),
+        let failed = self.names(Outcome::Fail);
+        let summary = match failed.len() {
+            0 => "No check failed".into(),
+            count => format!("{} failed: {}", counted(count, "check"), joined(failed)),
         };
-        let (warned, skipped) = (
-            self.names(Outcome::Warn).len(),
-            self.names(Outcome::Skip).len(),
-        );
-        lines.extend([
-            String::new(),
-            format!(
-                "{summary}. {}, {skipped} skipped.",
-                counted(warned, "warning")
-            ),
-        ]);
+        let warnings = counted(self.names(Outcome::Warn).len(), "warning");
+        let skipped = self.names(Outcome::Skip).len();
+        lines.push(format!("\n{summary}. {warnings}, {skipped} skipped."));
         lines
     }
 

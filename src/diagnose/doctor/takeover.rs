@@ -11,13 +11,13 @@ use super::finding::Finding;
 use super::local::OLD_API;
 use crate::api::{ServiceExport, ServiceImport, marks};
 use crate::cluster::{IdentitySource, custom_resource};
-use crate::diagnose::context::{Site, read_properties};
+use crate::diagnose::context::{Context, Site, read_properties};
 use crate::diagnose::kubernetes::{Kubernetes, ReadResult, if_allowed, or_none};
 use crate::diagnose::output::{counted, joined, some_of};
-use crate::diagnose::summary::Services;
+use crate::diagnose::read::Clusterset;
 use crate::model::export::local::ExportObject;
 use crate::model::import::objects::{DerivedService, ImportObject, Manager};
-use crate::model::{ClusterId, ClustersetId, Layout, ServiceKey, Source, Writer};
+use crate::model::{ClusterId, ClustersetId, Layout, ServiceKey, Writer};
 
 /// What the AWS controller has in the cluster.
 #[derive(Default)]
@@ -63,25 +63,17 @@ fn at_old_version<K: Resource<DynamicType = ()>>(kubernetes: &Kubernetes) -> Api
 }
 
 impl AwsControllerObjects {
-    pub(crate) async fn read(kubernetes: &Kubernetes) -> ReadResult<Self> {
-        let (all, source) = (ListParams::default, IdentitySource::new(None, None));
+    pub(crate) async fn read(context: &Context) -> ReadResult<Self> {
+        let (kubernetes, all) = (context.kubernetes()?, ListParams::default);
+        let source = IdentitySource::new(None, None);
+        let exports = at_old_version::<ServiceExport>(kubernetes);
+        let imports = at_old_version::<ServiceImport>(kubernetes);
+        let services = Api::all(kubernetes.client());
         let (properties, exports, imports, services) = tokio::join!(
             read_properties(kubernetes, &source),
-            kubernetes.project::<ExportObject>(
-                "ServiceExports",
-                at_old_version::<ServiceExport>(kubernetes),
-                all()
-            ),
-            kubernetes.project(
-                "ServiceImports",
-                at_old_version::<ServiceImport>(kubernetes),
-                all()
-            ),
-            kubernetes.project(
-                "Services",
-                Api::all(kubernetes.client()),
-                all().labels(marks::MCS_SERVICE)
-            ),
+            kubernetes.project::<ExportObject>("ServiceExports", exports, all()),
+            kubernetes.project("ServiceImports", imports, all()),
+            kubernetes.project("Services", services, all().labels(marks::MCS_SERVICE)),
         );
         Ok(Self {
             identity: if_allowed(properties)?
@@ -93,12 +85,7 @@ impl AwsControllerObjects {
     }
 
     /// Whether a takeover with these settings would find what the AWS controller wrote.
-    pub(crate) fn judge(
-        &self,
-        site: &Site,
-        ran_here: bool,
-        lease_namespace: Option<&str>,
-    ) -> Finding {
+    pub(crate) fn judge(&self, site: &Site, ran_here: bool, lease_in: Option<&str>) -> Finding {
         if let Some((cluster, clusterset)) = &self.identity
             && (site.cluster.as_ref() != Some(cluster)
                 || site.clusterset.as_ref() != Some(clusterset))
@@ -110,7 +97,7 @@ impl AwsControllerObjects {
                 "Leave clusterId and clustersetId unset, and the ClusterProperty objects decide",
             );
         }
-        if site.layout != Layout::PerNamespace.to_string() {
+        if site.layout != Layout::PerNamespace {
             return Finding::fail(
                 "the AWS controller knows only one Cloud Map namespace for each Kubernetes namespace",
                 "Leave cloudMap.namespace unset",
@@ -122,38 +109,29 @@ impl AwsControllerObjects {
                 "Check the kubeconfig's context. If it did run here, set leaderElection.namespace to the namespace of its Lease",
             );
         }
-        Finding::ok(match lease_namespace {
+        Finding::ok(match lease_in {
             Some(namespace) => format!("the AWS controller ran here. Install with leaderElection.namespace={namespace}, so that the two never run at once"),
             None => "the AWS controller ran here. It has no Lease, so stop it before cloudmap-mcs starts".into(),
         })
     }
 
-    pub(crate) fn preview(
-        &self,
-        cluster: &ClusterId,
-        services: &Services,
-        ran_here: bool,
-    ) -> Preview {
+    pub(crate) fn preview(&self, cluster: &ClusterId, set: &Clusterset, ran_here: bool) -> Preview {
         let mut preview = Preview {
             exports: self.exports.len(),
             ..Preview::default()
         };
         let mut exported = self.exports.clone();
-        for (key, stored) in services {
-            for share in &stored.shares {
-                let Source {
-                    cluster: id,
-                    writer,
-                } = &share.source;
-                let by_aws = *writer == Writer::AwsController;
+        for (key, stored) in &set.services {
+            for share in &stored.view.shares {
+                let id = &share.source.cluster;
+                let by_aws = share.source.writer == Writer::AwsController;
                 if id != cluster {
                     exported.insert(key.clone());
                     preview.unmigrated.extend(by_aws.then(|| id.clone()));
                 } else if by_aws && ran_here {
-                    let outcome = if self.exports.contains(key) {
-                        &mut preview.adopted_instances
-                    } else {
-                        &mut preview.removed_instances
+                    let outcome = match self.exports.contains(key) {
+                        true => &mut preview.adopted_instances,
+                        false => &mut preview.removed_instances,
                     };
                     outcome.insert(key.clone(), share.instances);
                 }
@@ -174,13 +152,10 @@ impl AwsControllerObjects {
 
     /// The Service with the import's first IP stays, else the first by name.
     fn adoption(&self, key: &ServiceKey, import: &ImportObject) -> Adoption {
-        let (first, own) = (
-            import.ips().first().copied(),
-            self.services.iter().filter(|(of, _)| of == key),
-        );
-        let mut ips: Vec<_> = own
-            .filter_map(|(_, service)| Some((*service.ips.first()?, &service.name)))
-            .collect();
+        let first = import.ips().first().copied();
+        let own = self.services.iter().filter(|(of, _)| of == key);
+        let ips = own.filter_map(|(_, service)| Some((*service.ips.first()?, &service.name)));
+        let mut ips = Vec::from_iter(ips);
         ips.sort_by_key(|(ip, name)| (Some(*ip) != first, *name));
         let mut ips = ips.into_iter().map(|(ip, _)| ip);
         Adoption {
@@ -194,80 +169,38 @@ impl AwsControllerObjects {
 impl Preview {
     pub(crate) fn lines(&self) -> Vec<String> {
         let instances = |all: &BTreeMap<ServiceKey, usize>| {
-            format!(
-                "{} in {}",
-                counted(all.values().sum(), "instance"),
-                counted(all.len(), "service")
-            )
+            let count = counted(all.values().sum(), "instance");
+            format!("{count} in {}", counted(all.len(), "service"))
         };
-        let mut steps = vec![
-            format!("keep {}", counted(self.exports, "ServiceExport")),
+        let [adopted, removed] = [&self.adopted_instances, &self.removed_instances].map(instances);
+        let mut lines = vec![
+            "\nNothing was changed. A takeover would:".into(),
+            format!("  keep {}", counted(self.exports, "ServiceExport")),
+            format!("  adopt {adopted}, under their ids"),
             format!(
-                "adopt {}, under their ids",
-                instances(&self.adopted_instances)
-            ),
-            format!(
-                "adopt {}",
+                "  adopt {}",
                 counted(self.adopted_imports.len(), "ServiceImport")
             ),
         ];
-        for Adoption {
-            name,
-            kept_ip,
-            retired_ips,
-        } in &self.adopted_imports
-        {
-            if let Some(kept) = kept_ip.filter(|_| !retired_ips.is_empty()) {
-                steps.push(format!(
-                    "keep {kept} for {name}, and retire {} after --takeover-grace-period",
-                    joined(retired_ips)
-                ));
-            }
+        for import in &self.adopted_imports {
+            let (name, retired) = (&import.name, joined(&import.retired_ips));
+            lines.extend(import.kept_ip.filter(|_| !retired.is_empty()).map(|kept| {
+                format!(
+                    "  keep {kept} for {name}, and retire {retired} after --takeover-grace-period"
+                )
+            }));
         }
-        let others = [
-            (
-                self.removed_instances.is_empty(),
-                format!(
-                    "deregister {} with no ServiceExport: {}",
-                    instances(&self.removed_instances),
-                    some_of(self.removed_instances.keys())
-                ),
-            ),
-            (
-                self.removed_imports.is_empty(),
-                format!(
-                    "delete the imports that no cluster exports: {}",
-                    some_of(&self.removed_imports)
-                ),
-            ),
-            (
-                self.foreign_imports.is_empty(),
-                format!(
-                    "leave other controllers' imports alone: {}",
-                    some_of(&self.foreign_imports)
-                ),
-            ),
-            (
-                self.unmigrated.is_empty(),
-                format!(
-                    "poll for as long as the AWS controller runs in {}",
-                    some_of(&self.unmigrated)
-                ),
-            ),
-        ];
-        steps.extend(
-            others
-                .into_iter()
-                .filter(|(empty, _)| !empty)
-                .map(|(_, step)| step),
-        );
-        let head = [
-            String::new(),
-            "Nothing was changed. A takeover would:".into(),
-        ];
-        head.into_iter()
-            .chain(steps.iter().map(|step| format!("  {step}")))
-            .collect()
+        let deregister = format!("deregister {removed} with no ServiceExport:");
+        let mut add = |step: &str, which: String| {
+            lines.extend((!which.is_empty()).then(|| format!("  {step} {which}")));
+        };
+        add(&deregister, some_of(self.removed_instances.keys()));
+        let (removed, foreign) = (&self.removed_imports, &self.foreign_imports);
+        add("delete the imports that nobody exports:", some_of(removed));
+        add("leave other controllers' imports alone:", some_of(foreign));
+        let unmigrated = some_of(&self.unmigrated);
+        add("poll for as long as the AWS controller runs in", unmigrated);
+        lines
     }
 }
 
@@ -279,11 +212,14 @@ mod tests {
 
     #[test]
     fn instances_are_adopted_only_with_evidence_and_kept_only_with_an_export() {
-        let all = services(&[
-            record("a", "", "10.0.0.1"),
-            record("b", "", "10.1.0.1"),
-            record("c", "w", "10.2.0.1"),
-        ]);
+        let all = read(
+            &[],
+            &[
+                record("a", "", "10.0.0.1"),
+                record("b", "", "10.1.0.1"),
+                record("c", "w", "10.2.0.1"),
+            ],
+        );
         let preview = |exports: &[ServiceKey], ran_here| {
             let aws_objects = AwsControllerObjects {
                 exports: exports.iter().cloned().collect(),
@@ -310,8 +246,8 @@ mod tests {
             let site = Site {
                 cluster: cluster.parse().ok(),
                 clusterset: Some(clusterset()),
-                layout: layout.to_string(),
-                ..Site::default()
+                layout,
+                ..site()
             };
             aws_objects.judge(&site, true, None).result
         };

@@ -1,193 +1,162 @@
-//! What `prune` may remove.
+//! What `prune --cluster` may remove.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use crate::cloudmap::wire::Namespace;
-use crate::diagnose::feed::Feed;
-use crate::diagnose::output::{counted, roughly};
+use anyhow::{Result, ensure};
+
+use super::report::{Item, Kind, PruneReport, Record};
+use crate::diagnose::output::{counted, joined, roughly};
+use crate::diagnose::read::{Clusterset, Service};
 use crate::model::format::beacon::Beacon;
 use crate::model::format::{RawInstance, attributes, claimed_source};
 use crate::model::peers::watch_time;
-use crate::model::{
-    ClusterId, ClustersetId, Identity, Liveness, Location, NAMESPACE_DESCRIPTION, ServiceKey,
-    Source, Writer,
-};
-
-/// An instance under the cluster's id, whether or not it can be imported.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct ClusterInstance {
-    pub id: String,
-    pub writer: Writer,
-    /// The AWS controller cannot see it.
-    pub hidden: bool,
-}
+use crate::model::{ClusterId, ClustersetId, Identity, Liveness, Location, Share, Source, Writer};
 
 /// What `prune --cluster` was asked to remove.
-pub(crate) struct Selection<'a> {
+pub(super) struct Selection<'a> {
     pub cluster: &'a ClusterId,
     pub clusterset: &'a ClustersetId,
     pub for_rollback: bool,
     pub force: bool,
 }
 
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Plan {
-    pub instances: BTreeMap<ServiceKey, Vec<ClusterInstance>>,
-    pub beacons: Vec<ClusterInstance>,
-    /// The writers whose pages go.
-    pub pages: BTreeSet<Writer>,
-    /// The writers of whom nothing stays.
-    pub writers: BTreeSet<Writer>,
-    pub notes: Vec<String>,
+/// Nothing is removed after a partial read: the unread part might show that the cluster is live.
+pub(super) fn require_complete(set: Clusterset) -> Result<Clusterset> {
+    let errors = Vec::from_iter(set.errors.iter().map(ToString::to_string));
+    ensure!(
+        errors.is_empty(),
+        "nothing was removed: {}",
+        errors.join("; ")
+    );
+    Ok(set)
 }
 
 impl Selection<'_> {
-    /// `None` if the instance is not the cluster's.
-    pub(crate) fn select(&self, raw: &RawInstance) -> Option<ClusterInstance> {
-        let beacon = Beacon::decode(&raw.attributes)
-            .ok()
-            .map(|beacon| beacon.source());
-        let source = beacon.or_else(|| claimed_source(&raw.attributes))?;
-        let ours = source.cluster == *self.cluster
-            && attributes::belongs_to(&raw.attributes, self.clusterset);
-        ours.then(|| ClusterInstance {
-            id: raw.id.clone(),
-            writer: source.writer,
-            hidden: attributes::is_hidden(&raw.attributes),
-        })
+    /// `None` if the instance is not the cluster's, or is to stay for the AWS controller.
+    fn select(&self, raw: &RawInstance) -> Option<Record> {
+        let beacon = Beacon::decode(&raw.attributes).ok();
+        let stays = self.for_rollback && !attributes::is_hidden(&raw.attributes);
+        let source = beacon.map(|one| one.source());
+        let Source { cluster, writer } = source.or_else(|| claimed_source(&raw.attributes))?;
+        let is_member = attributes::belongs_to(&raw.attributes, self.clusterset);
+        let id = raw.id.clone();
+        (cluster == *self.cluster && is_member && !stays).then_some(Record { id, writer })
+    }
+
+    pub(super) fn item(&self, kind: Kind, location: &Location, raw: &[RawInstance]) -> Item {
+        let records = raw.iter().filter_map(|raw| self.select(raw));
+        Item::new(kind, location, records.collect())
+    }
+
+    /// The AWS controller may have taken an instance's id since the plan.
+    pub(super) fn is_planned(&self, item: &Item, raw: &RawInstance) -> bool {
+        match item.kind {
+            Kind::Pages => item.instances.iter().any(|one| one.id == raw.id),
+            _ => (self.select(raw)).is_some_and(|one| item.instances.contains(&one)),
+        }
     }
 
     /// The writer with a beacon whose id the instance has, else the one that the instance names.
-    fn writer_of(&self, instance: &ClusterInstance, feed: &Feed) -> Writer {
-        let beacons = feed.beacons.values().map(|peer| &peer.beacon);
-        let mut beacons = beacons.filter(|beacon| beacon.cluster == *self.cluster);
-        let writer = beacons.find(|beacon| {
-            let identity = Identity {
-                cluster: self.cluster.clone(),
-                clusterset: self.clusterset.clone(),
-                uid: beacon.uid.clone(),
-            };
-            instance.id.starts_with(&identity.id_prefix())
+    fn source_of(&self, record: &Record, set: &Clusterset) -> Source {
+        let mut identities = set.peers.iter().map(|(_, peer)| Identity {
+            cluster: self.cluster.clone(),
+            clusterset: self.clusterset.clone(),
+            uid: peer.beacon.uid.clone(),
         });
-        writer.map_or(instance.writer.clone(), |beacon| {
-            Writer::Uid(beacon.uid.clone())
-        })
+        let maker = identities.find(|one| record.id.starts_with(&one.id_prefix()));
+        let (cluster, writer) = (self.cluster.clone(), record.writer.clone());
+        maker.map_or(Source { cluster, writer }, |maker| maker.source())
     }
 
-    /// Several clusters may have had the id, so each writer is judged by its own beacon.
-    /// `pages` has the number of each writer's.
-    pub(crate) fn plan(
-        &self,
-        mut instances: BTreeMap<ServiceKey, Vec<ClusterInstance>>,
-        mut pages: BTreeMap<Writer, usize>,
-        feed: &Feed,
-    ) -> Result<Plan, String> {
+    /// The error says why that cannot be told.
+    fn is_live(&self, source: &Source, count: usize, set: &Clusterset) -> Result<bool, String> {
         let cluster = self.cluster;
-        let mut beacons: Vec<_> = feed
-            .instances
-            .iter()
-            .filter_map(|raw| self.select(raw))
-            .collect();
-        for of_service in instances.values_mut() {
-            of_service.retain(|instance| instance.hidden || !self.for_rollback);
-        }
-        let mut writers = pages.clone();
-        writers.retain(|_, count| *count > 0);
-        for instance in instances.values().flatten().chain(&beacons) {
-            *writers.entry(self.writer_of(instance, feed)).or_default() += 1;
-        }
-
-        let mut live = BTreeSet::new();
-        for (writer, count) in writers.iter().filter(|_| !self.force) {
-            let source = Source {
-                cluster: cluster.clone(),
-                writer: writer.clone(),
+        let Some(peer) = set.peers.get(source) else {
+            let why = match source.writer {
+                Writer::AwsController => "the AWS controller keeps none",
+                Writer::Uid(_) => "its change feed may be off",
+                Writer::Unknown => "nothing tells who wrote them",
             };
-            match feed
-                .beacons
-                .get(&source)
-                .map(|peer| (peer.liveness, &peer.beacon))
+            let instances = counted(count, "instance");
+            return Err(format!(
+                "cluster \"{cluster}\" has {instances} with no beacon to judge by ({why}), so it may be live. If you are sure that its controller has stopped, pass --force"
+            ));
+        };
+        match peer.status().liveness {
+            Liveness::Unproven => Err(format!(
+                "the beacon of cluster \"{cluster}\" must be watched for {} to tell whether it is live. Raise --timeout, or pass --force",
+                roughly(watch_time(&peer.beacon))
+            )),
+            liveness => Ok(liveness == Liveness::Live),
+        }
+    }
+
+    /// Puts into the report what goes, of the pages and of the `items` that were found. Several
+    /// clusters may have had the id, so each writer is judged by its own beacon.
+    pub(super) fn plan(
+        &self,
+        mut items: Vec<Item>,
+        set: &Clusterset,
+        report: &mut PruneReport,
+    ) -> Result<(), String> {
+        let (cluster, mut services) = (self.cluster, Vec::new());
+        for pages in &set.pages {
+            // A beacon can name pages before their service exists.
+            let exists = !pages.ids.is_empty() || set.listed.contains(&pages.location);
+            if let Some(source) =
+                (pages.source.as_ref()).filter(|one| one.cluster == *cluster && exists)
             {
-                Some((Liveness::Stale, _)) => {}
-                Some((Liveness::Live, _)) => live.extend([writer.clone()]),
-                Some((Liveness::Unproven, beacon)) => {
-                    return Err(format!(
-                        "the beacon of cluster \"{cluster}\" must be watched for {} to tell whether it is live. Raise --timeout, or pass --force",
-                        roughly(watch_time(beacon))
-                    ));
-                }
-                None => {
-                    let why = match writer {
-                        Writer::AwsController => "the AWS controller keeps none",
-                        Writer::Uid(_) => "its change feed may be off",
-                        Writer::Unknown => "nothing tells who wrote them",
-                    };
-                    return Err(format!(
-                        "cluster \"{cluster}\" has {} with no beacon to judge by ({why}), so it may be live. If you are sure that its controller has stopped, pass --force",
-                        counted(*count, "instance")
-                    ));
-                }
+                let writers = std::iter::repeat(source.writer.clone());
+                let records = pages.ids.iter().cloned().zip(writers);
+                let records = records.map(|(id, writer)| Record { id, writer });
+                items.push(Item::new(Kind::Pages, &pages.location, records.collect()));
+                services.push((source, Item::new(Kind::Service, &pages.location, vec![])));
             }
         }
-        // A release that knows no pages leaves them behind for good, also while it runs.
-        let ignores_pages = |writer: &Writer| {
-            let mut beacons = feed.beacons.iter();
-            beacons.any(|(source, peer)| {
-                source.cluster == *cluster && source.writer == *writer && !peer.beacon.reads_pages
-            })
-        };
-        pages.retain(|writer, _| !live.contains(writer) || ignores_pages(writer));
-        if !live.is_empty() && live.len() == writers.len() && pages.is_empty() {
+        let mut writers: BTreeMap<_, usize> = BTreeMap::new();
+        for record in items.iter().flat_map(|item| &item.instances) {
+            *writers.entry(self.source_of(record, set)).or_default() += 1;
+        }
+        let mut live = BTreeSet::new();
+        for (source, count) in writers.iter().filter(|_| !self.force) {
+            live.extend(self.is_live(source, *count, set)?.then_some(source));
+        }
+        if !live.is_empty() && live.len() == writers.len() {
             return Err(format!(
                 "cluster \"{cluster}\" is live: its beacon has just moved. Stop its controller first. --force goes on regardless, but a running controller writes its instances again"
             ));
         }
 
-        let is_removed =
-            |instance: &ClusterInstance| !live.contains(&self.writer_of(instance, feed));
-        beacons.retain(is_removed);
-        instances.retain(|_, of_service| {
-            of_service.retain(is_removed);
-            !of_service.is_empty()
+        items.retain_mut(|item| {
+            (item.instances).retain(|record| !live.contains(&self.source_of(record, set)));
+            !item.instances.is_empty()
         });
-        let kept = (!live.is_empty()).then(|| {
-            let too = if live.len() < writers.len() {
-                " too"
-            } else {
-                ""
-            };
-            format!(
-                "A live cluster has the id \"{cluster}\"{too}. Its instances and its beacon stay."
-            )
+        services.retain(|(source, _)| !live.contains(source));
+        items.extend(services.into_iter().map(|(_, item)| item));
+        items.sort_by(|a, b| (a.kind, &a.location).cmp(&(b.kind, &b.location)));
+        report.items = items;
+        report.notes.extend(live.first().map(|_| {
+            format!("A live cluster has the id \"{cluster}\" too. Its instances, its pages and its beacon stay.")
+        }));
+        let goes = |source: &Source| writers.contains_key(source) && !live.contains(source);
+        let losing = set.services.iter().filter(|(_, one)| self.loses(one, goes));
+        report.last_exporter_of = losing.map(|(key, _)| key.clone()).collect();
+        report.warning = report.last_exporter_of.first().map(|_| {
+            let count = counted(report.last_exporter_of.len(), "service");
+            let names = joined(&report.last_exporter_of);
+            format!("WARNING: without cluster {cluster}, {count} would have no endpoint to send traffic to: {names}")
         });
-        // After a rollback the AWS controller exports in their place.
-        writers.retain(|writer, _| !live.contains(writer) && !self.for_rollback);
-        Ok(Plan {
-            writers: writers.into_keys().collect(),
-            instances,
-            beacons,
-            pages: pages.into_keys().collect(),
-            notes: kept.into_iter().collect(),
-        })
+        Ok(())
     }
-}
 
-/// The namespaces of ours that hold nothing but `to_delete`.
-pub(crate) fn emptied(
-    namespaces: &[Arc<Namespace>],
-    listed: &BTreeSet<Location>,
-    to_delete: &BTreeSet<Location>,
-) -> Vec<Arc<Namespace>> {
-    let occupied: BTreeSet<_> = listed
-        .difference(to_delete)
-        .map(|location| &location.namespace)
-        .collect();
-    let is_removed = |namespace: &&Arc<Namespace>| {
-        namespace.description.as_deref() == Some(NAMESPACE_DESCRIPTION)
-            && !occupied.contains(&namespace.name)
-    };
-    namespaces.iter().filter(is_removed).cloned().collect()
+    /// Whether the service would be left with no ready endpoint, no endpoint or no export, and has one now.
+    fn loses(&self, service: &Service, goes: impl Fn(&Source) -> bool) -> bool {
+        let shares = || (service.view.shares.iter()).filter(|share| share.description.is_some());
+        let best = |share: &Share| share.targets.iter().map(|one| one.endpoint.ready).max();
+        let is_kept = |source| self.for_rollback && service.instances_of(source) > 0;
+        let left = shares().filter(|share| !goes(&share.source) || is_kept(&share.source));
+        left.map(best).max() < shares().map(best).max()
+    }
 }
 
 #[cfg(test)]
@@ -195,20 +164,38 @@ mod tests {
     use super::*;
     use crate::diagnose::fixtures::*;
 
-    /// How many instances and beacons of the cluster `a` go.
-    fn plan(flags: &[&str], raw: &[RawInstance], feed: &Feed) -> Result<(usize, usize), String> {
+    type Beacons<'a> = [(&'a str, &'a str, Liveness)];
+
+    /// Of the cluster `a`.
+    fn report(
+        flags: &[&str],
+        raw: &[RawInstance],
+        beacons: &Beacons,
+    ) -> Result<PruneReport, String> {
         let selection = Selection {
             cluster: &"a".parse().unwrap(),
             clusterset: &clusterset(),
             for_rollback: flags.contains(&"for-rollback"),
             force: flags.contains(&"force"),
         };
-        let selected = raw.iter().filter_map(|raw| selection.select(raw)).collect();
-        let plan = selection.plan([(web(), selected)].into(), BTreeMap::new(), feed)?;
-        Ok((
-            plan.instances.values().flatten().count(),
-            plan.beacons.len(),
-        ))
+        let (set, location) = (read(beacons, raw), site().layout.locate(&web()));
+        let items = vec![
+            selection.item(Kind::Instances, &location, raw),
+            selection.item(Kind::Beacon, &location, &set.feed.instances),
+        ];
+        let mut report = PruneReport::new(site(), true);
+        selection.plan(items, &set, &mut report).map(|()| report)
+    }
+
+    /// How many instances and beacons go.
+    fn plan(
+        flags: &[&str],
+        raw: &[RawInstance],
+        beacons: &Beacons,
+    ) -> Result<(usize, usize), String> {
+        let report = report(flags, raw, beacons)?;
+        let count = |kind| report.of(kind).map(|item| item.instances.len()).sum();
+        Ok((count(Kind::Instances), count(Kind::Beacon)))
     }
 
     #[test]
@@ -222,51 +209,18 @@ mod tests {
             record("b", "v", "10.0.0.3"),
             with(record("a", "w", "10.0.0.4"), &[("CLUSTERSET_ID", "test")]),
         ];
-        let feed = feed(&[("a", "u", Liveness::Stale), ("b", "v", Liveness::Stale)]);
+        let feed = [("a", "u", Liveness::Stale), ("b", "v", Liveness::Stale)];
         assert_eq!(plan(&[], &raw, &feed), Ok((2, 1)));
-    }
-
-    #[test]
-    fn a_live_cluster_loses_pages_only_if_its_release_knows_none() {
-        let selection = Selection {
-            cluster: &"a".parse().unwrap(),
-            clusterset: &clusterset(),
-            for_rollback: false,
-            force: false,
-        };
-        let selected = selection.select(&record("a", "u", "10.0.0.1"));
-        let mut feed = feed(&[("a", "u", Liveness::Live)]);
-        let plan = |feed: &Feed| {
-            let instances = [(web(), Vec::from_iter(selected.clone()))];
-            selection.plan(
-                instances.into(),
-                [(source("a", "u").writer, 3)].into(),
-                feed,
-            )
-        };
-        let old = plan(&feed).unwrap();
-        assert_eq!(
-            (old.pages.len(), old.instances.len(), old.beacons.len()),
-            (1, 0, 0)
-        );
-        for peer in feed.beacons.values_mut() {
-            peer.beacon.reads_pages = true;
-        }
-        assert!(plan(&feed).unwrap_err().contains("is live"));
     }
 
     #[test]
     fn only_force_removes_what_is_not_known_to_be_silent() {
         let raw = [record("a", "u", "10.0.0.1")];
         for (feed, cause, beacons) in [
-            (feed(&[("a", "u", Liveness::Live)]), "is live", 1),
-            (
-                feed(&[("a", "u", Liveness::Unproven)]),
-                "watched for 35s",
-                1,
-            ),
-            (feed(&[]), "no beacon", 0),
-            (feed(&[("a", "old", Liveness::Stale)]), "no beacon", 1),
+            (vec![("a", "u", Liveness::Live)], "is live", 1),
+            (vec![("a", "u", Liveness::Unproven)], "watched for 35s", 1),
+            (vec![], "no beacon", 0),
+            (vec![("a", "old", Liveness::Stale)], "no beacon", 1),
         ] {
             let refusal = plan(&[], &raw, &feed).unwrap_err();
             assert!(
@@ -284,7 +238,7 @@ mod tests {
             record("a", "new", "10.0.0.2"),
             record("a", "new", "10.0.0.3"),
         ];
-        let feed = feed(&[("a", "old", Liveness::Stale), ("a", "new", Liveness::Live)]);
+        let feed = [("a", "old", Liveness::Stale), ("a", "new", Liveness::Live)];
         assert_eq!(plan(&[], &raw, &feed), Ok((1, 1)));
     }
 
@@ -295,40 +249,37 @@ mod tests {
             record("a", "u", "10.0.0.2"),
             not_ready(record("a", "u", "10.0.0.3")),
         ];
-        let feed = feed(&[("a", "u", Liveness::Stale)]);
+        let feed = [("a", "u", Liveness::Stale)];
         assert!(
             plan(&[], &raw, &feed)
                 .unwrap_err()
                 .contains("AWS controller")
         );
         assert_eq!(plan(&["for-rollback"], &raw, &feed), Ok((1, 1)));
-        assert_eq!(
-            plan(&["for-rollback"], &raw[..2], &Feed::default()),
-            Ok((0, 0))
-        );
+        assert_eq!(plan(&["for-rollback"], &raw[..2], &[]), Ok((0, 0)));
     }
 
     #[test]
-    fn a_namespace_goes_only_if_it_is_ours_and_all_its_services_go() {
-        let namespace = |name: &str, description: &str| {
-            Arc::new(Namespace {
-                name: name.into(),
-                description: Some(description.into()),
-                ..Namespace::default()
-            })
-        };
-        let at = |namespace: &str, service: &str| Location {
-            namespace: namespace.into(),
-            service: service.into(),
-        };
-        let all = [
-            namespace("bare", NAMESPACE_DESCRIPTION),
-            namespace("drained", NAMESPACE_DESCRIPTION),
-            namespace("used", NAMESPACE_DESCRIPTION),
-            namespace("theirs", "Terraform"),
+    fn a_service_is_named_unless_another_cluster_has_as_much_of_it() {
+        let (a, b) = (
+            || record("a", "u", "10.1.0.1"),
+            || record("b", "v", "10.2.0.1"),
+        );
+        let beacons = [
+            ("a", "u", Liveness::Stale),
+            ("a", "rebuilt", Liveness::Live),
         ];
-        let to_delete = [at("drained", "x"), at("used", "x")];
-        let listed = to_delete.iter().cloned().chain([at("used", "y")]).collect();
-        assert_eq!(emptied(&all, &listed, &to_delete.into()), all[..2]);
+        for (records, is_named) in [
+            (vec![a()], true),
+            (vec![not_ready(a())], true),
+            (vec![a(), not_ready(b())], true),
+            (vec![a(), b()], false),
+            (vec![not_ready(a()), not_ready(b())], false),
+            (vec![b()], false),
+            (vec![a(), record("a", "rebuilt", "10.3.0.1")], false),
+        ] {
+            let named = report(&[], &records, &beacons).unwrap().last_exporter_of;
+            assert_eq!(named == [web()], is_named, "{records:?}");
+        }
     }
 }

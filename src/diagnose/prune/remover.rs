@@ -2,118 +2,124 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use futures::StreamExt;
-use futures::stream;
-use tokio::time::{Instant, sleep, sleep_until};
+use anyhow::{Context, Result, anyhow, bail};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, sleep};
 
-use super::plan::{ClusterInstance, Selection};
+use super::report::{Item, Kind, PruneReport};
 use crate::cloudmap::wire::{
     Call, DeleteNamespace, DeleteService, DeregisterInstance, GetNamespace, GetOperation,
-    Namespace, OperationProgress, RegisterInstance, new_token,
+    OperationProgress, RegisterInstance, new_token,
 };
 use crate::cloudmap::{Access, Error, ErrorKind, Operation};
 use crate::diagnose::output::{counted, progress};
-use crate::diagnose::pages::discover_pages;
-use crate::diagnose::survey::pace;
-use crate::model::export::pending::{PendingWrites, State};
-use crate::model::format::pages::{Group, Page};
-use crate::model::format::{Instance, RawInstance};
-use crate::model::{Location, Priority, printable};
-use crate::telemetry::logs::describe;
+use crate::diagnose::read::{POLL_INTERVAL, discover_pages, pace};
+use crate::model::export::pending::OVERDUE;
+use crate::model::format::RawInstance;
+use crate::model::format::attributes::Attributes;
+use crate::model::{Location, MAX_LAG, Priority, printable};
 
 const CONCURRENCY: usize = 16;
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// Cloud Map may go on refusing a deletion for a while after the last content has gone.
-const IN_USE_TIMEOUT: Duration = Duration::from_secs(20);
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
-pub(crate) struct Remover<'a> {
+/// Of one instance.
+pub(super) enum Change {
+    Remove,
+    Replace(Attributes),
+}
+
+/// A change that no read has shown yet.
+#[derive(Clone)]
+struct Sent {
+    /// What the instance had before.
+    old: Attributes,
+    /// When to ask about its operation or, without one, to send it again.
+    due: Instant,
+    operation: Option<(String, Operation)>,
+}
+
+pub(super) struct Remover<'a> {
     access: &'a Access,
     /// How long it goes on without progress.
     timeout: Duration,
-    last_progress: Cell<Instant>,
-    deregistered: Cell<usize>,
+    /// The changes that Cloud Map has accepted. One service may hold most of the instances.
+    accepted: Cell<usize>,
     /// The last error that led to a retry, to explain a timeout.
     retried: RefCell<Option<Error>>,
 }
 
 impl<'a> Remover<'a> {
-    pub(crate) fn new(access: &'a Access, timeout: Duration) -> Self {
+    pub(super) fn new(access: &'a Access, timeout: Duration) -> Self {
         Self {
             access,
             timeout,
-            last_progress: Cell::new(Instant::now()),
-            deregistered: Cell::new(0),
+            accepted: Cell::new(0),
             retried: RefCell::default(),
         }
     }
 
-    pub(crate) fn note_progress(&self) {
-        self.last_progress.set(Instant::now());
+    /// Removes the report's items of one kind, and of their instances those that are still planned.
+    pub(super) async fn remove(
+        &self,
+        report: &mut PruneReport,
+        kind: Kind,
+        is_planned: impl Fn(&Item, &RawInstance) -> bool,
+    ) {
+        let remove = async |item: &Item| match kind {
+            Kind::Service => self.service(&item.location).await,
+            Kind::Namespace => self.namespace(&item.location.namespace).await,
+            _ => (self.apply(item, |raw| is_planned(item, raw).then_some(Change::Remove))).await,
+        };
+        let what = format!("Removing {}s", kind.noun());
+        let outcomes = self.each(&what, report.of(kind).collect(), remove).await;
+        report.record_outcomes(kind, outcomes);
     }
 
-    async fn stalled(&self) {
-        while self.last_progress.get().elapsed() < self.timeout {
-            sleep_until(self.last_progress.get() + self.timeout).await;
-        }
-    }
-
-    /// Runs `remove` for each item and shows progress. Returns each item's outcome, in order.
-    pub(crate) async fn each<T>(
+    /// Runs `act` for each item while there is progress, and shows that. Returns each outcome, in order.
+    pub(super) async fn each(
         &self,
         what: &str,
-        items: &[T],
-        remove: impl AsyncFn(&T) -> Result<()>,
-    ) -> Vec<Result<(), String>> {
-        if items.is_empty() {
-            return Vec::new();
-        }
-        let mut outcomes = vec![None; items.len()];
-        let (done, remove) = (Cell::new(0), &remove);
-        self.deregistered.set(0);
-        // One service may hold most of the instances, so those are counted too.
-        let show_progress = || {
-            let sent = Some(self.deregistered.get()).filter(|count| *count > 0);
-            let sent = sent.map(|count| format!(", {} sent", counted(count, "deregistration")));
-            let (done, all) = (done.get(), items.len());
-            progress(&format!(
-                "{what}: {done} of {all} done{}",
-                sent.unwrap_or_default()
-            ));
+        items: Vec<&Item>,
+        act: impl AsyncFn(&Item) -> Result<()>,
+    ) -> Vec<Result<()>> {
+        let (mut outcomes, done, all) = (BTreeMap::new(), Cell::new(0), items.len());
+        self.accepted.set(0);
+        let state = || (done.get(), self.accepted.get());
+        let show = |(done, accepted)| {
+            let sent = counted(accepted, "write");
+            progress(&format!("{what}: {done} of {all} done, {sent} sent"));
         };
-        let work = stream::iter(items.iter().enumerate())
-            .map(|(index, item)| async move { (index, remove(item).await) })
+        let work = stream::iter(items.into_iter().enumerate())
+            .map(async |(index, item)| (index, act(item).await))
             .buffer_unordered(CONCURRENCY * 4)
             .for_each(|(index, outcome)| {
-                if outcome.is_ok() {
-                    done.set(done.get() + 1);
-                    self.note_progress();
-                }
-                outcomes[index] = Some(outcome.map_err(|error| describe(error.as_ref())));
+                done.update(|done| done + usize::from(outcome.is_ok()));
+                outcomes.insert(index, outcome);
                 std::future::ready(())
             });
-        let showing = async {
-            loop {
-                show_progress();
-                sleep(PROGRESS_INTERVAL).await;
+        let until_stalled = async {
+            let (mut shown, mut since) = (state(), Instant::now());
+            while since.elapsed() < self.timeout {
+                sleep(POLL_INTERVAL).await;
+                if state() != shown {
+                    (shown, since) = (state(), Instant::now());
+                    show(shown);
+                }
             }
         };
         tokio::select! {
-            biased;
-            () = showing => {}
-            () = self.stalled() => {}
+            () = until_stalled => {}
             () = work => {}
         }
-        show_progress();
-        let or_stalled = |outcome: Option<_>| outcome.unwrap_or_else(|| Err(self.explain_stall()));
-        outcomes.into_iter().map(or_stalled).collect()
+        if all > 0 {
+            show(state());
+        }
+        let outcome = |index| outcomes.remove(&index).unwrap_or_else(|| Err(self.stall()));
+        (0..all).map(outcome).collect()
     }
 
-    fn explain_stall(&self) -> String {
+    fn stall(&self) -> anyhow::Error {
         let timeout = humantime::format_duration(self.timeout);
         let retried = self.retried.borrow().clone().or_else(|| {
             let mut operations = Operation::ALL.iter().copied();
@@ -121,259 +127,162 @@ impl<'a> Remover<'a> {
         });
         let cause = retried.map(|error| format!(" (last error: {error})"));
         let cause = cause.unwrap_or_default();
-        format!("Cloud Map made no progress for {timeout}{cause}. Run this again")
-    }
-
-    fn note_retry(&self, error: Error) {
-        self.retried.replace(Some(error));
+        anyhow!("Cloud Map made no progress for {timeout}{cause}. Run this again")
     }
 
     async fn call<C: Call>(&self, request: C) -> Result<C::Output, Error> {
         self.access.gateway.call(Priority::Change, &request).await
     }
 
-    async fn handle(&self, location: &Location) -> Result<String> {
-        let Access {
-            services,
-            namespaces,
-            ..
-        } = self.access;
-        if services.get(location).is_none()
-            && let Some(namespace) = namespaces.lookup(&location.namespace)?
-        {
-            services.list_namespace(&namespace, &pace(&|_| ())).await?;
+    /// The service's handle, and the owner of its namespace.
+    async fn find(&self, location: &Location) -> Result<(String, Option<String>)> {
+        let services = &self.access.services;
+        let namespace = self.access.namespaces.lookup(&location.namespace)?;
+        if let (None, Some(namespace)) = (services.get(location), &namespace) {
+            services.list_namespace(namespace, &pace(&|_| ())).await?;
         }
         let service = services.get(location);
         let service = service.context("Cloud Map does not list the service yet. Run this again")?;
-        Ok(service.handle.to_string())
+        let owner = namespace.and_then(|namespace| namespace.owner.clone());
+        Ok((service.handle.to_string(), owner))
     }
 
-    /// Each instance is read again first: the AWS controller may have taken its id since the plan.
-    pub(crate) async fn instances(
+    /// Reads the item's service and changes its instances, until a read shows none that needs it.
+    pub(super) async fn apply(
         &self,
-        location: &Location,
-        planned: &[ClusterInstance],
-        selection: &Selection<'_>,
+        item: &Item,
+        change: impl Fn(&RawInstance) -> Option<Change>,
     ) -> Result<()> {
-        let read = async || {
-            Ok(self
-                .access
-                .discover(location, Priority::Change)
-                .await?
-                .instances)
-        };
-        let is_planned = |raw: &RawInstance| {
-            selection
-                .select(raw)
-                .is_some_and(|instance| planned.contains(&instance))
-        };
-        self.deregister(location, read, is_planned).await
-    }
-
-    /// Removes the pages with these ids.
-    pub(crate) async fn pages(&self, location: &Location, ids: &[String]) -> Result<()> {
-        let read = async || discover_pages(self.access, location, Some(ids.len())).await;
-        self.deregister(location, read, |raw| ids.contains(&raw.id))
-            .await
-    }
-
-    /// Writes one page, and waits until a read shows it, or something that was written since.
-    pub(crate) async fn put_page(
-        &self,
-        location: &Location,
-        page: RawInstance,
-        group: Group,
-        version: u64,
-    ) -> Result<()> {
-        let (service, owner) = (self.handle(location).await?, self.owner(location)?);
-        let mut operation = None;
+        let (service, owner) = &self.find(&item.location).await?;
+        let pages = usize::from(item.kind == Kind::Pages) * item.instances.len();
+        let mut sent: BTreeMap<String, Sent> = BTreeMap::new();
         loop {
-            if self
-                .has_succeeded(operation.clone(), &owner, Operation::RegisterInstance)
-                .await?
-                .is_none()
-            {
-                let request = RegisterInstance {
-                    service: service.clone(),
-                    id: page.id.clone(),
-                    attributes: page.attributes.clone(),
-                    token: new_token(),
-                };
-                operation = match self.call(request).await {
-                    Ok(answer) => Some(answer.operation_id),
-                    Err(error) if error.is_transient() && !error.is_outage() => {
-                        self.note_retry(error);
-                        None
-                    }
-                    Err(error) => return Err(error.into()),
-                };
-            }
-            sleep(POLL_INTERVAL).await;
-            let found = self
-                .access
-                .discover_group(location, group, Priority::Change)
-                .await?;
-            if found
-                .instances
-                .iter()
-                .any(|raw| Page::read(raw).0.stamp >= version)
-            {
-                return Ok(());
-            }
-        }
-    }
-
-    fn owner(&self, location: &Location) -> Result<Option<String>> {
-        let namespace = self.access.namespaces.lookup(&location.namespace)?;
-        Ok(namespace.and_then(|namespace| namespace.owner.clone()))
-    }
-
-    async fn deregister(
-        &self,
-        location: &Location,
-        read: impl AsyncFn() -> Result<Vec<RawInstance>, Error>,
-        is_planned: impl Fn(&RawInstance) -> bool,
-    ) -> Result<()> {
-        let (service, owner) = (self.handle(location).await?, self.owner(location)?);
-        let (mut pending, mut deregistered) = (PendingWrites::default(), BTreeMap::new());
-        loop {
-            let now = Instant::now().into_std();
-            let mut left = read().await?;
-            // One that has changed since its deregistration was written anew, by a controller that runs.
+            let mut left = discover_pages(self.access, &item.location, Some(pages)).await?;
+            // One that differs from what it was has been changed, or written anew by a controller that runs.
             left.retain(|raw| {
-                is_planned(raw)
-                    && deregistered
-                        .get(&raw.id)
-                        .is_none_or(|old| *old == raw.attributes)
+                sent.get(&raw.id)
+                    .is_none_or(|one| one.old == raw.attributes)
             });
+            let left = Vec::from_iter(left.iter().filter_map(|raw| Some((raw, change(raw)?))));
             if left.is_empty() {
                 return Ok(());
             }
-            let shown = left
-                .iter()
-                .map(|raw| Arc::new(Instance::new(&raw.id, &raw.attributes, None)));
-            pending.clear(&shown.collect::<Vec<_>>(), now);
-            self.check_overdue(&mut pending, &owner).await?;
-
-            left.retain(|raw| pending.get(&raw.id).is_none());
-            let deregister = async |raw: RawInstance| {
-                let (service, id) = (service.clone(), raw.id.clone());
-                (raw, self.call(DeregisterInstance { service, id }).await)
-            };
-            let mut answers = stream::iter(left)
-                .map(deregister)
-                .buffer_unordered(CONCURRENCY);
-            while let Some((raw, answer)) = answers.next().await {
-                let operation = match answer {
-                    Ok(answer) => Some(answer.operation_id),
-                    Err(error) if error.kind == ErrorKind::NotFound => None,
-                    Err(error) if error.is_transient() && !error.is_outage() => {
-                        self.note_retry(error);
-                        continue;
-                    }
-                    Err(error) => return Err(error.into()),
+            let advance = async |(raw, change): (&RawInstance, Change)| {
+                let earlier = sent.get(&raw.id);
+                let next = match self.follow(earlier, owner).await? {
+                    None => self.send(service, raw, change).await?,
+                    underway => underway,
                 };
-                let (id, now) = (raw.id.as_str().into(), Instant::now().into_std());
-                pending.send(&id, None, String::new(), now, now);
-                pending.answered(&id, State::Accepted(operation));
-                if deregistered.insert(raw.id, raw.attributes).is_none() {
-                    self.deregistered.update(|count| count + 1);
-                    self.note_progress();
-                }
-            }
+                let is_first = earlier.is_none() && next.is_some();
+                self.accepted.update(|count| count + usize::from(is_first));
+                anyhow::Ok(next.map(|next| (raw.id.clone(), next)))
+            };
+            let answers = stream::iter(left).map(advance);
+            let answers: Vec<_> = answers.buffer_unordered(CONCURRENCY).try_collect().await?;
+            sent.extend(answers.into_iter().flatten());
             sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Asks about the operations of overdue deregistrations, and drops those that must be sent again.
-    async fn check_overdue(
-        &self,
-        pending: &mut PendingWrites,
-        owner: &Option<String>,
-    ) -> Result<()> {
-        let began = Instant::now().into_std();
-        while let Some((_, id, operation)) = pending.next_to_ask().filter(|(at, ..)| *at <= began) {
-            let (id, operation) = (id.clone(), Some(operation.to_owned()));
-            match self
-                .has_succeeded(operation, owner, Operation::DeregisterInstance)
-                .await?
-            {
-                None => pending.failed(&id),
-                succeeded => pending.asked(&id, succeeded, Instant::now().into_std()),
-            }
+    /// `None` if the change must be sent.
+    async fn follow(&self, sent: Option<&Sent>, owner: &Option<String>) -> Result<Option<Sent>> {
+        let Some(mut sent) = sent.cloned().filter(|sent| sent.due <= Instant::now()) else {
+            return Ok(sent.cloned());
+        };
+        match self.has_succeeded(sent.operation.clone(), owner).await? {
+            None => return Ok(None),
+            Some(true) => (sent.due, sent.operation) = (Instant::now() + MAX_LAG, None),
+            Some(false) => sent.due = Instant::now() + OVERDUE,
         }
-        Ok(())
+        Ok(Some(sent))
     }
 
-    /// `false` while the operation runs, and `None` if it failed or cannot be read. A failure that
-    /// another attempt would meet too is an error.
+    /// `None` after a failure that may pass.
+    async fn send(&self, service: &str, raw: &RawInstance, change: Change) -> Result<Option<Sent>> {
+        let (service, id) = (service.to_owned(), raw.id.clone());
+        let (answer, of) = match change {
+            Change::Remove => {
+                let request = DeregisterInstance { service, id };
+                (self.call(request).await, Operation::DeregisterInstance)
+            }
+            Change::Replace(attributes) => {
+                let token = new_token();
+                let request = RegisterInstance {
+                    service,
+                    id,
+                    attributes,
+                    token,
+                };
+                (self.call(request).await, Operation::RegisterInstance)
+            }
+        };
+        let operation = match answer {
+            Ok(answer) => Some((answer.operation_id, of)),
+            Err(error) if error.kind == ErrorKind::NotFound => None,
+            Err(error) if error.is_outage() => return Err(error.into()),
+            Err(error) => return self.retry(error),
+        };
+        let (old, due) = (raw.attributes.clone(), Instant::now() + OVERDUE);
+        Ok(Some(Sent {
+            old,
+            due,
+            operation,
+        }))
+    }
+
+    /// A failure that another attempt would meet too is an error.
+    fn retry<T>(&self, error: Error) -> Result<Option<T>> {
+        if !error.is_transient() {
+            return Err(error.into());
+        }
+        self.retried.replace(Some(error));
+        Ok(None)
+    }
+
+    /// `false` while the operation runs, and `None` if it failed or cannot be read.
     async fn has_succeeded(
         &self,
-        id: Option<String>,
+        operation: Option<(String, Operation)>,
         owner: &Option<String>,
-        of: Operation,
     ) -> Result<Option<bool>> {
-        let (Some(id), owner) = (id, owner.clone()) else {
+        let (Some((id, of)), owner) = (operation, owner.clone()) else {
             return Ok(None);
         };
         match self.call(GetOperation { id, owner }).await {
             Ok(OperationProgress::Running) => Ok(Some(false)),
             Ok(OperationProgress::Succeeded { .. }) => Ok(Some(true)),
             Ok(OperationProgress::Failed { code, message }) => {
-                match Error::answered(of, &code, &message) {
-                    error if error.is_transient() => {
-                        self.note_retry(error);
-                        Ok(None)
-                    }
-                    error => Err(error.into()),
-                }
+                self.retry(Error::answered(of, &code, &message))
             }
-            Err(error) => {
-                self.note_retry(error);
-                Ok(None)
-            }
+            Err(error) => self.retry(error).or(Ok(None)),
         }
     }
 
-    pub(crate) async fn service(&self, location: &Location) -> Result<()> {
-        let service = self.handle(location).await?;
-        self.delete(DeleteService { service }, |()| None)
-            .await
-            .map(drop)
+    async fn service(&self, location: &Location) -> Result<()> {
+        let (service, _) = self.find(location).await?;
+        let deleted = self.delete(DeleteService { service }, |()| None);
+        deleted.await.map(drop)
     }
 
-    pub(crate) async fn namespace(&self, namespace: &Namespace) -> Result<()> {
-        let handle = || namespace.handle().to_owned();
-        let delete = || {
-            self.delete(
-                DeleteNamespace {
-                    namespace: handle(),
-                },
-                |accepted| Some(accepted.operation_id),
-            )
+    async fn namespace(&self, name: &str) -> Result<()> {
+        let Some(found) = self.access.namespaces.lookup(name)? else {
+            return Ok(());
         };
-        let mut operation = delete().await?;
-        self.note_progress();
+        self.accepted.update(|count| count + 1);
         loop {
+            let namespace = found.handle().to_owned();
+            let request = DeleteNamespace { namespace };
+            let id = self.delete(request, |sent| Some(sent.operation_id)).await?;
+            let operation = id.map(|id| (id, Operation::DeleteNamespace));
             sleep(POLL_INTERVAL).await;
-            let succeeded = self.has_succeeded(
-                operation.clone(),
-                &namespace.owner,
-                Operation::DeleteNamespace,
-            );
-            if succeeded.await? == Some(false) {
-                continue;
+            while self.has_succeeded(operation.clone(), &found.owner).await? == Some(false) {
+                sleep(POLL_INTERVAL).await;
             }
-            match self
-                .call(GetNamespace {
-                    namespace: handle(),
-                })
-                .await
-            {
+            let namespace = found.handle().to_owned();
+            match self.call(GetNamespace { namespace }).await {
                 Err(error) if error.kind == ErrorKind::NotFound => return Ok(()),
-                Err(error) => return Err(error.into()),
-                Ok(_) => operation = delete().await?,
-            }
+                answer => answer?,
+            };
         }
     }
 
@@ -390,12 +299,10 @@ impl<'a> Remover<'a> {
                 Err(error) if error.kind == ErrorKind::NotFound => return Ok(None),
                 Err(error) if error.code == "DuplicateRequest" => return Ok(error.reference),
                 Err(error) if error.kind != ErrorKind::Conflict => return Err(error.into()),
-                Err(error) if began.elapsed() >= IN_USE_TIMEOUT.min(self.timeout / 2) => {
-                    bail!(
-                        "Cloud Map says that it is in use ({}: {}), so it stays",
-                        printable(&error.code),
-                        printable(&error.detail)
-                    )
+                // It may go on refusing for a while after the last content has gone.
+                Err(error) if began.elapsed() >= self.timeout / 2 => {
+                    let (code, detail) = (printable(&error.code), printable(&error.detail));
+                    bail!("Cloud Map says that it is in use ({code}: {detail}), so it stays")
                 }
                 Err(_) => sleep(POLL_INTERVAL * 2).await,
             }

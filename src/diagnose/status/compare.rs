@@ -2,20 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::Instant;
 
 use serde::Serialize;
 
-use super::local::{LocalObjects, troubles};
+use super::local::LocalObjects;
 use crate::api::{Condition, ServiceType};
-use crate::diagnose::feed::Feed;
 use crate::diagnose::output::{counted, joined, some_of};
-use crate::diagnose::summary::{addresses, describe_port, exports};
-use crate::diagnose::survey::StoredService;
-use crate::model::export::local::Invalid;
-use crate::model::import::merge::{Export, Shape, merge};
-use crate::model::import::objects::Manager;
-use crate::model::import::routes::{groups, routes};
-use crate::model::{ClusterId, LocalExport, Port, Writer, ZoneMap, printable};
+use crate::diagnose::read::Service;
+use crate::diagnose::summary::{addresses, describe_port, troubles};
+use crate::model::export::conditions::why_invalid;
+use crate::model::import::goal::{Goal, ImportInputs, Policy, goal};
+use crate::model::import::merge::{Export, Shape};
+use crate::model::import::objects::{Existing, Manager, SliceEndpoint};
+use crate::model::import::steer::History;
+use crate::model::{
+    ClusterId, IpFamily, KeyFilter, Origin, Port, ServiceKey, Source, Writer, ZoneMap, printable,
+};
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Comparison {
@@ -29,49 +32,56 @@ pub(crate) struct Comparison {
     pub notes: Vec<String>,
 }
 
-type Addresses = BTreeMap<ClusterId, BTreeSet<IpAddr>>;
+/// A condition of an object of this kind.
+pub(super) fn describe_condition(kind: &str, condition: &Condition) -> String {
+    let (name, status) = (&condition.kind, condition.status.as_str());
+    let (reason, message) = (&condition.reason, &condition.message);
+    printable(&format!("{kind} {name}={status} ({reason}): {message}"))
+}
 
-pub(crate) fn compare(
-    here: &LocalObjects,
-    stored: &StoredService,
-    feed: Option<&Feed>,
-) -> Comparison {
-    let mut comparison = Comparison::default();
-    let local_export = here.export.as_ref().filter(|(object, _)| !object.deleting);
-    let local_export = local_export.and_then(|(_, local_export)| local_export.as_ref().ok());
+pub(crate) fn compare(key: &ServiceKey, here: &LocalObjects, read: &Service) -> Comparison {
+    let (mut comparison, mut own) = (Comparison::default(), Vec::new());
     comparison.describe_export(here);
-    if here.mode.exports() {
-        comparison.compare_export(here, local_export, stored);
+    if here.settings.mode.exports() {
+        own = [here.source.writer.clone(), Writer::AwsController]
+            .map(|writer| Source {
+                cluster: here.source.cluster.clone(),
+                writer,
+            })
+            .into();
+        comparison.compare_export(here, &own, read);
     }
-
-    // An import takes this cluster's share from local state, not from Cloud Map.
-    let mut all = exports(&stored.shares, feed);
-    if let Some(local_export) = local_export {
-        let stored = all
-            .extract_if(.., |export| export.cluster == here.source.cluster)
-            .next();
-        let mut local = Export::local(&here.source.cluster, local_export);
-        let drained = stored.is_some_and(|stored| stored.spec.cluster_drained);
-        local
-            .members
-            .iter_mut()
-            .for_each(|member| member.drained |= drained);
-        all.push(local);
-    }
-    all.retain(|export| export.is_imported_by(&here.source.cluster));
-    comparison.compare_import(here, all);
-
-    let skipped = stored
-        .skipped
-        .iter()
-        .map(|(id, flaw)| format!("{} (bad {})", printable(id), flaw.as_str()));
-    if !stored.skipped.is_empty() {
-        comparison.notes.push(format!(
-            "Cloud Map has instances that cannot be read in full: {}",
-            some_of(skipped)
-        ));
+    comparison.compare_import(here, wanted_import(key, here, &own, read));
+    if !read.skipped.is_empty() {
+        let flaws = read.skipped.iter();
+        let flaws = flaws.map(|(id, flaw)| format!("{} (bad {})", printable(id), flaw.as_str()));
+        let note = "Cloud Map has instances that cannot be read in full";
+        comparison.notes.push(format!("{note}: {}", some_of(flaws)));
     }
     comparison
+}
+
+/// What a controller that started now would import.
+fn wanted_import(key: &ServiceKey, here: &LocalObjects, own: &[Source], read: &Service) -> Goal {
+    let inputs = ImportInputs {
+        name: key.name(),
+        cluster: &here.source.cluster,
+        local: here.local_export(),
+        own_sources: own,
+        id_is_taken: false,
+        view: Some(&read.view),
+        reads_failing: false,
+        origin: &Origin::default(),
+        frozen: None,
+    };
+    let policy = Policy {
+        viewpoint: here.viewpoint(),
+        zones: &ZoneMap::default(),
+        history: &History::default(),
+        now: Instant::now(),
+    };
+    let (existing, filter) = (Existing::default(), KeyFilter::default());
+    goal(&inputs, &existing, &BTreeMap::new(), &filter, &policy)
 }
 
 fn shape(service_type: ServiceType, ports: &[Port]) -> String {
@@ -79,245 +89,156 @@ fn shape(service_type: ServiceType, ports: &[Port]) -> String {
     format!("{} [{}]", service_type.as_str(), joined(ports))
 }
 
+/// Its address if it is ready in its own cluster. What is withheld depends on the controller's past.
+fn ready_at_home(entry: &SliceEndpoint) -> Option<IpAddr> {
+    (entry.endpoint.ready || entry.withheld.is_some()).then_some(entry.endpoint.address)
+}
+
 impl Comparison {
     fn add_conditions(&mut self, kind: &str, conditions: &[Condition]) {
-        self.conditions.extend(troubles(kind, conditions));
+        let all = troubles(conditions).map(|one| describe_condition(kind, one));
+        self.conditions.extend(all);
     }
 
-    fn differ(&mut self, more: &BTreeSet<IpAddr>, fewer: &BTreeSet<IpAddr>, what: &str) {
-        if !more.is_subset(fewer) {
-            self.disagreements
-                .push(format!("{what}: {}", some_of(more.difference(fewer))));
+    fn note(&mut self, note: &str) {
+        self.notes.push(note.into());
+    }
+
+    fn disagree(&mut self, what: impl Into<String>) {
+        self.disagreements.push(what.into());
+    }
+
+    /// Of the ready addresses in two places.
+    fn differ(&mut self, one: (&str, &BTreeSet<IpAddr>), other: (&str, &BTreeSet<IpAddr>)) {
+        for ((here, more), (there, fewer)) in [(one, other), (other, one)] {
+            if !more.is_subset(fewer) {
+                let extra = some_of(more.difference(fewer));
+                self.disagree(format!("Ready {here}, but not {there}: {extra}"));
+            }
         }
     }
 
     fn describe_export(&mut self, here: &LocalObjects) {
-        self.export = match &here.export {
-            None if !here.mode.exports() => "none: the controller runs with --mode=import".into(),
-            None => "none".into(),
-            Some((object, _)) if object.deleting => "being deleted".into(),
-            Some((_, Ok(local_export))) => {
-                let ready = addresses(&Export::local(&here.source.cluster, local_export), true);
-                counted(ready.len(), "ready endpoint")
-            }
-            Some((_, Err(Invalid::NoService))) => {
-                "not valid: there is no Service of that name".into()
-            }
-            Some((_, Err(Invalid::ExternalName))) => {
-                "not valid: the Service is an ExternalName".into()
-            }
-            Some((_, Err(Invalid::Derived))) => {
-                "not valid: the Service stands in for an import".into()
-            }
-            Some((_, Err(Invalid::BadAnnotation(_) | Invalid::LastUnknown))) => {
-                "an annotation does not parse".into()
-            }
-            Some((_, Err(Invalid::ExportsToItsSource))) => {
-                "not valid: its endpoints come from this Cloud Map service".into()
-            }
-            Some((_, Err(Invalid::OutOfScope))) => {
-                "not valid: the controller leaves this namespace out".into()
-            }
+        let Some((object, export)) = &here.objects.export else {
+            self.export = match here.settings.mode.exports() {
+                true => "none".into(),
+                false => "none: the controller runs with --mode=import".into(),
+            };
+            return;
         };
-        if let Some((object, _)) = &here.export {
-            self.add_conditions("ServiceExport", &object.conditions);
-            if object.conditions.is_empty() {
-                self.notes.push(
-                    "The ServiceExport has no conditions, so cloudmap-mcs has not handled it"
-                        .into(),
-                );
-            }
+        self.export = match export {
+            _ if object.deleting => "being deleted".into(),
+            Ok(export) => counted(addresses(&export.targets, true).len(), "ready endpoint"),
+            Err(invalid) => format!("not valid. {}", why_invalid(invalid).1),
+        };
+        self.add_conditions("ServiceExport", &object.conditions);
+        if object.conditions.is_empty() {
+            self.note("The ServiceExport has no conditions, so cloudmap-mcs has not handled it");
         }
     }
 
-    fn compare_export(
-        &mut self,
-        here: &LocalObjects,
-        local_export: Option<&LocalExport>,
-        stored: &StoredService,
-    ) {
-        let cluster = &here.source.cluster;
-        let same_id = stored
-            .shares
-            .iter()
-            .filter(|share| share.source.cluster == *cluster);
-        let (duplicates, own): (Vec<_>, Vec<_>) = same_id.cloned().partition(|share| {
-            share.source != here.source && matches!(share.source.writer, Writer::Uid(_))
-        });
-        self.disagreements.extend(duplicates.iter().map(|share| {
-            format!(
-                "Another cluster has {} under this cluster's id. Run `cloudmap-mcs doctor`",
-                counted(share.instances, "instance")
-            )
-        }));
-        match (local_export, exports(&own, None).pop()) {
-            (None, None) => {}
-            (None, Some(_)) if own.iter().all(|share| share.instances == 0) => self
-                .disagreements
-                .push("This cluster's pages have the service, which it does not export".into()),
-            (None, Some(_)) => self.disagreements.push(format!(
-                "Cloud Map has {} of this cluster, which exports nothing",
-                counted(own.iter().map(|share| share.instances).sum(), "instance")
-            )),
-            (Some(_), None) => self.disagreements.push(
-                "This cluster exports the service, but Cloud Map has no instance of it".into(),
-            ),
-            (Some(local_export), Some(in_cloud_map)) => {
-                let (wanted, actual) = (
-                    addresses(&Export::local(cluster, local_export), true),
-                    addresses(&in_cloud_map, true),
-                );
-                let via_balancer = local_export.spec.offer.via_load_balancer;
-                if via_balancer {
-                    self.notes
-                        .push("Other clusters reach this one through its load balancer".into());
-                }
-                // A balancer is ready while any pod is.
-                if !via_balancer || wanted.is_empty() != actual.is_empty() {
-                    self.differ(&wanted, &actual, "Ready here, but not in Cloud Map");
-                    self.differ(&actual, &wanted, "Ready in Cloud Map, but not here");
-                }
-                let [wanted, actual] = [&local_export.spec, &in_cloud_map.spec]
-                    .map(|spec| shape(spec.service_type, &spec.ports));
-                if wanted != actual {
-                    self.disagreements.push(format!(
-                        "The Service is {wanted}, but Cloud Map has {actual}"
-                    ));
-                }
-            }
+    fn compare_export(&mut self, here: &LocalObjects, own: &[Source], read: &Service) {
+        let sources = read.view.shares.iter().map(|share| &share.source);
+        let mut same_id = sources.filter(|source| source.cluster == here.source.cluster);
+        if same_id.any(|source| matches!(source.writer, Writer::Uid(_)) && !own.contains(source)) {
+            self.disagree(
+                "Another cluster exports under this cluster's id. Run `cloudmap-mcs doctor`",
+            );
+        }
+        let shares = own.iter().filter_map(|source| read.view.share_of(source));
+        let is_mirrored = own.iter().any(|source| read.instances_of(source) > 0);
+        let (local, stored) = match (here.local_export(), Export::remote(shares, |_| false).pop()) {
+            (Some(local), Some(stored)) => (local, stored),
+            (Some(_), None) => return self.disagree("Exported here, but Cloud Map lacks that"),
+            (None, None) if !is_mirrored => return,
+            (None, _) => return self.disagree("Cloud Map has an export that this cluster lacks"),
+        };
+        let wanted = addresses(&local.targets, true);
+        let actual = addresses(stored.members.iter().map(|member| &member.target), true);
+        let via_balancer = local.spec.offer.via_load_balancer;
+        if via_balancer {
+            self.note("Other clusters reach this one through its load balancer");
+        }
+        // A balancer is ready while any pod is.
+        if !via_balancer || wanted.is_empty() != actual.is_empty() {
+            self.differ(("here", &wanted), ("in Cloud Map", &actual));
+        }
+        let [wanted, actual] =
+            [&local.spec, &stored.spec].map(|one| shape(one.service_type, &one.ports));
+        if wanted != actual {
+            self.disagree(format!(
+                "The Service is {wanted}, but Cloud Map has {actual}"
+            ));
         }
     }
 
-    fn compare_import(&mut self, here: &LocalObjects, exports: Vec<Export>) {
-        let why_no_import = match here.in_scope {
-            _ if !here.mode.imports() => Some("the controller runs with --mode=export"),
+    fn compare_import(&mut self, here: &LocalObjects, goal: Goal) {
+        let why_none = match here.in_scope {
+            _ if !here.settings.mode.imports() => Some("the controller runs with --mode=export"),
             None => Some("this cluster does not have the namespace"),
             Some(false) => Some("the controller leaves this namespace out"),
             Some(true) => None,
         };
-        let merged = merge(&exports).filter(|_| why_no_import.is_none());
-        let Some(import) = &here.import else {
-            self.import = why_no_import.map_or("none".into(), |why_no_import| {
-                format!("none: {why_no_import}")
-            });
-            self.disagreements.extend(
-                merged.map(|_| {
-                    "The service is exported, but this cluster has no ServiceImport".into()
-                }),
-            );
+        let wanted = match goal {
+            Goal::Import(wanted) if why_none.is_none() => Some(wanted),
+            _ => None,
+        };
+        let Some(import) = &here.objects.import else {
+            self.import = why_none.map_or("none".into(), |why| format!("none: {why}"));
+            if wanted.is_some() {
+                self.disagree("The service is exported, but this cluster has no ServiceImport");
+            }
             return;
         };
-        let (mut present, mut ready) = (Addresses::new(), Addresses::new());
-        let (mut withheld, mut stale) = (Addresses::new(), BTreeSet::new());
-        for content in here.slices.iter().map(|slice| &slice.content) {
-            let Some(cluster) = &content.cluster else {
-                continue;
-            };
-            stale.extend(content.stale.then(|| cluster.clone()));
-            let marked = content
-                .endpoints
-                .iter()
-                .filter(|actual| actual.withheld.is_some());
-            withheld
-                .entry(cluster.clone())
-                .or_default()
-                .extend(marked.map(|actual| actual.endpoint.address));
-            for endpoint in content.endpoints.iter().map(|actual| &actual.endpoint) {
-                present
-                    .entry(cluster.clone())
-                    .or_default()
-                    .insert(endpoint.address);
-                ready
-                    .entry(cluster.clone())
-                    .or_default()
-                    .extend(endpoint.ready.then_some(endpoint.address));
+        // Each cluster's ready addresses: as wanted, and as imported.
+        let mut ready: BTreeMap<&ClusterId, [BTreeSet<IpAddr>; 2]> = BTreeMap::new();
+        let (mut serving, mut withheld) = (BTreeSet::new(), BTreeSet::new());
+        for content in here.objects.slices.iter().map(|slice| &slice.content) {
+            for (cluster, entry) in content.cluster.iter().cycle().zip(&content.endpoints) {
+                ready.entry(cluster).or_default()[1].extend(ready_at_home(entry));
+                serving.extend((entry.endpoint.ready).then_some((cluster, entry.endpoint.address)));
+                withheld.extend(entry.withheld.map(|reason| (cluster, reason.predicate())));
             }
         }
         let ips = import.ips();
-        let place = if ips.is_empty() {
-            "no IP".into()
-        } else {
-            joined(&ips)
-        };
-        self.import = format!(
-            "{place}, {}",
-            counted(ready.values().map(BTreeSet::len).sum(), "ready endpoint")
-        );
+        let place = (!ips.is_empty()).then(|| joined(&ips));
+        let place = place.as_deref().unwrap_or("no IP");
+        self.import = format!("{place}, {}", counted(serving.len(), "ready endpoint"));
         self.add_conditions("ServiceImport", &import.status.conditions);
         match import.manager {
             Manager::Us => {}
-            Manager::AwsController => self
-                .notes
-                .push("The ServiceImport is the AWS controller's".into()),
+            Manager::AwsController => self.note("The ServiceImport is the AWS controller's"),
             Manager::Other => {
-                return self
-                    .notes
-                    .push("The ServiceImport is another controller's, and is left alone".into());
+                return self.note("The ServiceImport is another controller's, and is left alone");
             }
         }
-        let Some(merged) = merged else {
-            let why = why_no_import.unwrap_or("no cluster exports the service");
-            return self
-                .disagreements
-                .push(format!("There is a ServiceImport, though {why}"));
+        let Some(wanted) = &wanted else {
+            let why = why_none.unwrap_or("no cluster exports the service");
+            return self.disagree(format!("There is a ServiceImport, though {why}"));
         };
-        let actual = import.spec.as_ref().map(Shape::from_spec);
-        let actual = actual.map_or("unreadable".into(), |actual| {
-            shape(actual.service_type, &actual.ports)
+        let describe = |one: &Shape| shape(one.service_type, &one.ports);
+        let (made, actual) = (describe(&wanted.shape), import.spec.as_ref());
+        let actual = actual.map_or("unreadable".into(), |spec| {
+            describe(&Shape::from_spec(spec))
         });
-        let wanted = shape(merged.shape.service_type, &merged.shape.ports);
-        if wanted != actual {
-            self.disagreements.push(format!(
-                "The exports make {wanted}, but the ServiceImport is {actual}"
+        if made != actual {
+            self.disagree(format!(
+                "The exports make {made}, but the ServiceImport is {actual}"
             ));
         }
-
-        // Whether a drained or stale cluster gets traffic is the controller's choice, by its settings.
-        let mut stale_or_drained = stale;
-        for export in &exports {
-            let applies = export
-                .members
-                .iter()
-                .any(|member| member.stale || member.drained);
-            stale_or_drained.extend(applies.then(|| export.cluster.clone()));
-        }
-        let routes = routes(&merged.shape, &exports);
-        let mut offered = Addresses::new();
-        for group in groups(&merged.shape, &routes, &ZoneMap::default()) {
-            let addresses = group
-                .endpoints
-                .values()
-                .filter(|one| one.endpoint.ready)
-                .map(|one| one.endpoint.address);
-            let has_family = |address: &IpAddr| {
-                ips.is_empty() || ips.iter().any(|ip| ip.is_ipv4() == address.is_ipv4())
-            };
-            offered
-                .entry(group.cluster)
-                .or_default()
-                .extend(addresses.filter(has_family));
-        }
-        for cluster in offered.keys().chain(ready.keys()).collect::<BTreeSet<_>>() {
-            let [offered, ready, present, withheld] = [&offered, &ready, &present, &withheld]
-                .map(|all| all.get(cluster).cloned().unwrap_or_default());
-            let is_out = stale_or_drained.contains(cluster);
-            let expected = &if is_out { present } else { &ready | &withheld };
-            self.differ(
-                &offered,
-                expected,
-                &format!("Ready in cluster {cluster}, but not in the import"),
-            );
-            self.differ(
-                &ready,
-                &offered,
-                &format!("Ready in the import, but not in cluster {cluster}"),
-            );
-            if is_out && !(&offered & expected).is_subset(&ready) {
-                self.notes.push(format!(
-                    "The import withholds traffic from cluster {cluster}, which is drained or stale"
-                ));
+        for group in &wanted.groups {
+            if ips.is_empty() || ips.iter().any(|ip| IpFamily::of(*ip) == group.family) {
+                let all = group.endpoints.values().filter_map(ready_at_home);
+                ready.entry(&group.cluster).or_default()[0].extend(all);
             }
         }
+        for (cluster, [wanted, actual]) in &ready {
+            let home = format!("in cluster {cluster}");
+            self.differ((&home, wanted), ("in the import", actual));
+        }
+        self.notes.extend(withheld.iter().map(|(cluster, why)| {
+            format!("The import withholds traffic from cluster {cluster}, which {why}")
+        }));
     }
 }
 
@@ -328,44 +249,43 @@ pub(super) mod tests {
     use super::*;
     use crate::cluster::Projection;
     use crate::diagnose::fixtures::*;
+    use crate::diagnose::settings::ControllerSettings;
+    use crate::diagnose::status::local::Objects;
+    use crate::diagnose::summary::exports;
     use crate::model::export::local::ExportObject;
+    use crate::model::format::RawInstance;
     use crate::model::import::objects::{ImportObject, ImportedSlice};
-    use crate::model::{Liveness, Mode};
+    use crate::model::policy::Reason;
+    use crate::model::{LocalExport, Mode};
 
     pub(crate) fn here(mode: Mode) -> LocalObjects {
         LocalObjects {
             source: source("a", "u"),
-            mode,
-            in_scope: Some(true),
-            export: None,
-            import: None,
-            slices: Vec::new(),
+            settings: ControllerSettings { mode, ..settings() },
             policy: Default::default(),
-            reassemble: None,
+            avoid: Default::default(),
+            in_scope: Some(true),
+            objects: Objects::default(),
         }
     }
 
+    fn compared(here: &LocalObjects, records: &[RawInstance]) -> Comparison {
+        compare(&web(), here, &read(&[], records).services[&web()])
+    }
+
     fn exporting(addresses: &[&str]) -> LocalObjects {
-        let records: Vec<_> = addresses
-            .iter()
-            .map(|address| record("a", "u", address))
-            .collect();
-        let export = exports(&decoded(&records).shares, None).remove(0);
+        let records = Vec::from_iter(addresses.iter().map(|address| record("a", "u", address)));
+        let export = exports(&read(&[], &records).services[&web()]).remove(0);
         let local_export = LocalExport {
             spec: export.spec,
-            targets: export
-                .members
-                .into_iter()
-                .map(|member| member.target)
-                .collect(),
+            targets: export.members.into_iter().map(|one| one.target).collect(),
             left_out: None,
             copied_by: None,
             needs_instances: false,
         };
-        LocalObjects {
-            export: Some((ExportObject::default(), Ok(local_export))),
-            ..here(Mode::Export)
-        }
+        let mut here = here(Mode::Export);
+        here.objects.export = Some((ExportObject::default(), Ok(local_export)));
+        here
     }
 
     fn importing(port: u16, address: &str, ready: bool) -> LocalObjects {
@@ -382,17 +302,17 @@ pub(super) mod tests {
             "addressType": "IPv4",
             "endpoints": [{"addresses": [address], "conditions": {"ready": ready}}],
         });
-        LocalObjects {
-            import: ImportObject::project(&serde_json::from_value(import).unwrap()),
-            slices: vec![ImportedSlice::project(&serde_json::from_value(slice).unwrap()).unwrap()],
-            ..here(Mode::Import)
-        }
+        let mut here = here(Mode::Import);
+        here.objects.import = ImportObject::project(&serde_json::from_value(import).unwrap());
+        let slice = ImportedSlice::project(&serde_json::from_value(slice).unwrap());
+        here.objects.slices.push(slice.unwrap());
+        here
     }
 
     #[test]
     fn an_export_is_compared_in_both_directions() {
-        let stored = decoded(&[record("a", "u", "10.0.0.1"), record("a", "u", "10.0.0.2")]);
-        let found = |here: LocalObjects| compare(&here, &stored, None).disagreements;
+        let stored = [record("a", "u", "10.0.0.1"), record("a", "u", "10.0.0.2")];
+        let found = |here: LocalObjects| compared(&here, &stored).disagreements;
         assert!(found(exporting(&["10.0.0.1", "10.0.0.2"])).is_empty());
         assert_eq!(
             found(exporting(&["10.0.0.1", "10.0.0.3"])),
@@ -403,28 +323,27 @@ pub(super) mod tests {
         );
         assert_eq!(
             found(here(Mode::Export)),
-            ["Cloud Map has 2 instances of this cluster, which exports nothing"]
+            ["Cloud Map has an export that this cluster lacks"]
         );
     }
 
     #[test]
     fn instances_of_another_cluster_with_our_id_are_not_taken_for_ours() {
-        let found = compare(
+        let found = compared(
             &exporting(&["10.0.0.1"]),
-            &decoded(&[record("a", "other", "10.0.0.1")]),
-            None,
+            &[record("a", "other", "10.0.0.1")],
         );
         assert!(
             found.disagreements[0].starts_with("Another cluster"),
             "{found:?}"
         );
-        assert!(found.disagreements[1].contains("no instance"), "{found:?}");
+        assert!(found.disagreements[1].contains("lacks that"), "{found:?}");
     }
 
     #[test]
     fn an_import_is_compared_by_shape_and_endpoints() {
-        let stored = decoded(&[record("b", "v", "10.1.0.1")]);
-        let found = |here: LocalObjects| compare(&here, &stored, None).disagreements;
+        let stored = [record("b", "v", "10.1.0.1")];
+        let found = |here: LocalObjects| compared(&here, &stored).disagreements;
         assert!(found(importing(80, "10.1.0.1", true)).is_empty());
         assert_eq!(
             found(importing(81, "10.1.0.9", true)),
@@ -445,17 +364,15 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn withholding_a_silent_clusters_endpoints_is_no_disagreement() {
-        let (here, stored) = (
+    fn an_endpoint_that_is_not_ready_here_disagrees_unless_it_is_withheld() {
+        let (mut here, stored) = (
             importing(80, "10.1.0.1", false),
-            decoded(&[record("b", "v", "10.1.0.1")]),
+            [record("b", "v", "10.1.0.1")],
         );
-        let found = |liveness| compare(&here, &stored, Some(&feed(&[("b", "v", liveness)])));
-        assert_eq!(found(Liveness::Live).disagreements.len(), 1);
-        let silent = found(Liveness::Stale);
-        assert!(
-            silent.disagreements.is_empty() && silent.notes[0].contains("withholds"),
-            "{silent:?}"
-        );
+        assert_eq!(compared(&here, &stored).disagreements.len(), 1);
+        here.objects.slices[0].content.endpoints[0].withheld = Some(Reason::Stale);
+        let found = compared(&here, &stored);
+        assert!(found.disagreements.is_empty(), "{found:?}");
+        assert!(found.notes[0].ends_with("b, which is stale"), "{found:?}");
     }
 }

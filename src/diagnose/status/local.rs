@@ -1,169 +1,171 @@
 //! Reads what this cluster has of one service.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Service as KubeService;
 use kube::Api;
 use kube::api::ListParams;
 
-use crate::api::{Condition, ConditionStatus, ServiceExport, ServiceImport, marks};
-use crate::diagnose::context::ControllerSettings;
-use crate::diagnose::feed::Feed;
-use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult, named, or_none};
-use crate::diagnose::summary::ServiceSummary;
-use crate::diagnose::survey::StoredService;
-use crate::diagnose::traffic::ImporterView;
-use crate::model::conditions::{READY, VALID};
+use crate::api::{ServiceExport, ServiceImport, marks};
+use crate::cluster::Projection;
+use crate::diagnose::context::Context;
+use crate::diagnose::doctor::{Finding, unserved};
+use crate::diagnose::kubernetes::{Kubernetes, ReadResult, named, or_none};
+use crate::diagnose::read::{Clusterset, Service};
+use crate::diagnose::settings::ControllerSettings;
+use crate::diagnose::summary::{ServiceSummary, exports};
+use crate::diagnose::traffic::{TrafficShare, shares};
 use crate::model::export::local::{
     ExportContext, ExportObject, Invalid, ServiceObject, SliceObject, assemble,
 };
 use crate::model::export::settings::LastPublished;
-use crate::model::import::merge::Export;
-use crate::model::import::objects::{ImportObject, ImportedSlice};
-use crate::model::policy::ClusterPolicy;
-use crate::model::{ClusterId, LocalExport, Mode, ServiceKey, Source, Writer, ZoneMap, printable};
+use crate::model::import::objects::{DerivedService, ImportObject, ImportedSlice};
+use crate::model::import::steer::Viewpoint;
+use crate::model::policy::{ClusterPolicy, Clusters};
+use crate::model::{LocalExport, ServiceKey, Source, Writer, ZoneMap, printable};
 
 pub(crate) struct LocalObjects {
     pub source: Source,
-    pub mode: Mode,
+    pub settings: ControllerSettings,
+    pub policy: ClusterPolicy,
+    pub avoid: Clusters,
     /// `None` if the namespace does not exist.
     pub in_scope: Option<bool>,
+    pub objects: Objects,
+}
+
+#[derive(Default)]
+pub(crate) struct Objects {
     pub export: Option<(ExportObject, Result<LocalExport, Invalid>)>,
+    /// The Service of this name, with its selector as kubectl takes it.
+    pub service: Option<(Option<ServiceObject>, String)>,
+    pub own_slices: Vec<SliceObject>,
     pub import: Option<ImportObject>,
     pub slices: Vec<ImportedSlice>,
-    pub policy: ClusterPolicy,
-    /// Makes the export again, with what Cloud Map says was last published.
-    pub reassemble: Option<Box<Reassemble>>,
+    /// The cluster IPs of the import's derived Services.
+    pub derived_ips: Vec<IpAddr>,
+    /// Why `clusterset.local` does not resolve here.
+    pub dns: Option<Finding>,
 }
 
-type Reassemble = dyn Fn(&ExportObject, Option<&LastPublished>) -> Result<LocalExport, Invalid>;
-
-fn values<T>(found: Vec<(ServiceKey, T)>) -> Vec<T> {
-    found.into_iter().map(|(_, value)| value).collect()
+fn values<T>(found: ReadResult<Vec<(ServiceKey, T)>>) -> ReadResult<Vec<T>> {
+    Ok(or_none(found)?.into_iter().map(|(_, one)| one).collect())
 }
 
-/// The conditions of an object of this kind that show a problem, in words.
-pub(crate) fn troubles(kind: &str, conditions: &[Condition]) -> impl Iterator<Item = String> {
-    let is_problem = |condition: &&Condition| {
-        [VALID, READY].contains(&condition.kind.as_str())
-            != (condition.status == ConditionStatus::True)
-            && (condition.status != ConditionStatus::Unknown || condition.kind == READY)
-    };
-    conditions.iter().filter(is_problem).map(move |one| {
-        let (name, status) = (&one.kind, one.status.as_str());
-        printable(&format!(
-            "{kind} {name}={status} ({}): {}",
-            one.reason, one.message
-        ))
-    })
+impl Objects {
+    async fn read(cluster: &Kubernetes, context: &Context, key: &ServiceKey) -> ReadResult<Self> {
+        let (mode, namespace, name) = (context.settings.mode, key.namespace(), key.name());
+        let labelled = |label: &str| ListParams::default().labels(&format!("{label}={name}"));
+        let slices = || Api::namespaced(cluster.client(), namespace);
+        let services = || Api::namespaced(cluster.client(), namespace);
+        let with_selector = |service: &KubeService| {
+            let pairs = service.spec.as_ref()?.selector.iter().flatten();
+            let pairs: Vec<_> = pairs.map(|(key, value)| format!("{key}={value}")).collect();
+            Some((ServiceObject::project(service), printable(&pairs.join(","))))
+        };
+        let service = cluster.list("Services", services(), named(name), with_selector);
+        let mut found = Self {
+            service: service.await?.pop(),
+            ..Self::default()
+        };
+        if mode.exports() {
+            let api = cluster.api.custom::<ServiceExport>(namespace);
+            let export = values(cluster.project("ServiceExports", api, named(name)).await)?.pop();
+            found.export = export.map(|export| (export, Err(Invalid::LastUnknown)));
+            let own = labelled(marks::SLICE_SERVICE);
+            found.own_slices = values(cluster.project("EndpointSlices", slices(), own).await)?;
+        }
+        if mode.imports() {
+            let api = cluster.api.custom::<ServiceImport>(namespace);
+            found.import = values(cluster.project("ServiceImports", api, named(name)).await)?.pop();
+            let ours = || labelled(marks::MCS_SERVICE);
+            found.slices = values(cluster.project("EndpointSlices", slices(), ours()).await)?;
+            let derived = cluster.project::<DerivedService>("Services", services(), ours());
+            found.derived_ips = derived
+                .await?
+                .into_iter()
+                .flat_map(|one| one.1.ips)
+                .collect();
+            found.dns = unserved(cluster).await?;
+        }
+        Ok(found)
+    }
 }
 
 impl LocalObjects {
-    /// Gives annotations that do not parse their last published values, as the controller does.
-    pub(crate) fn keep_last_values(&mut self, stored: &StoredService, feed: Option<&Feed>) {
-        let own = stored
-            .shares
-            .iter()
-            .find(|share| share.source == self.source);
-        let beacon = feed.and_then(|feed| feed.beacons.get(&self.source));
-        let last = LastPublished {
-            spec: own.and_then(|share| share.spec()).cloned().map(Arc::new),
-            cluster: beacon.map(|peer| peer.beacon.traffic()),
+    pub(crate) async fn read(context: &Context, key: &ServiceKey) -> Result<Self, String> {
+        let read = async { Objects::read(context.kubernetes()?, context, key).await };
+        let objects = read.await.map_err(|why| why.to_string())?;
+        let system = context.system().map_err(|why| why.to_string())?;
+        let policy = ClusterPolicy::new(context.settings.traffic, &system.settings);
+        let mut here = Self {
+            source: Source {
+                cluster: context.cluster.clone()?,
+                writer: Writer::Uid(system.uid.clone()),
+            },
+            settings: context.settings.clone(),
+            avoid: policy.avoid.good().cloned().unwrap_or_default(),
+            policy,
+            in_scope: context.in_scope(key.namespace()),
+            objects,
         };
-        if let (Some((object, export)), Some(reassemble)) = (&mut self.export, &self.reassemble) {
-            *export = reassemble(object, Some(&last));
+        here.assemble(None);
+        Ok(here)
+    }
+
+    fn assemble(&mut self, last: Option<&LastPublished>) {
+        let context = ExportContext {
+            in_scope: self.in_scope == Some(true),
+            policy: &self.policy,
+            last,
+            zones: &ZoneMap::default(),
+            ignored_managers: &self.settings.ignored_slice_managers,
+        };
+        let objects = &mut self.objects;
+        let service = objects.service.as_ref().and_then(|(one, _)| one.as_ref());
+        if let Some((object, export)) = &mut objects.export {
+            *export = assemble(object, service, &objects.own_slices, &context);
+        }
+    }
+
+    /// Gives annotations that do not parse their last published values, as the controller does.
+    pub(crate) fn keep_last_values(&mut self, read: &Service, set: &Clusterset) {
+        let own = read.view.share_of(&self.source);
+        self.assemble(Some(&LastPublished {
+            spec: own.and_then(|share| share.spec()).cloned().map(Arc::new),
+            cluster: (set.peers.get(&self.source)).map(|peer| peer.beacon.traffic()),
+        }));
+    }
+
+    /// What this cluster exports.
+    pub(crate) fn local_export(&self) -> Option<&LocalExport> {
+        let (object, export) = self.objects.export.as_ref()?;
+        export.as_ref().ok().filter(|_| !object.deleting)
+    }
+
+    pub(crate) fn viewpoint(&self) -> Viewpoint<'_> {
+        Viewpoint {
+            cluster: &self.source.cluster,
+            failover_min_share: self.settings.failover_min_share,
+            prefer: self.settings.prefer.as_ref(),
+            avoid: &self.avoid,
         }
     }
 
     /// Replaces each exporter's share with the one that it has in this cluster's slices.
-    pub(crate) fn set_real_shares(&self, service: &mut ServiceSummary, exports: &[Export]) {
-        let (cluster, avoid) = (
-            self.source.cluster.clone(),
-            self.policy.avoid.good().cloned(),
+    pub(crate) fn set_real_shares(&self, service: Option<&mut ServiceSummary>, read: &Service) {
+        let mut real = shares(
+            &exports(read),
+            &self.viewpoint(),
+            Some(&self.objects.slices),
         );
-        let view =
-            ImporterView::by_slices(cluster, exports, avoid.unwrap_or_default(), &self.slices);
-        if let Some(view) = view.filter(|_| self.import.is_some()) {
-            for exporter in &mut service.exporters {
-                exporter.traffic = view.share_of(&exporter.cluster);
-            }
-        }
-    }
-
-    pub(crate) async fn read(
-        kubernetes: &Kubernetes,
-        cluster: ClusterId,
-        settings: &ControllerSettings,
-        key: &ServiceKey,
-    ) -> ReadResult<Self> {
-        let (api, namespace, name) = (&kubernetes.api, key.namespace(), key.name());
-        let labelled = |label: &str| ListParams::default().labels(&format!("{label}={name}"));
-        let slices = || Api::namespaced(kubernetes.client(), namespace);
-        let (system, own_namespace) = tokio::try_join!(
-            kubernetes.namespace("kube-system"),
-            kubernetes.namespace(namespace)
-        )?;
-        let system = system.ok_or(ReadError::Missing("namespace kube-system"))?;
-        let mut here = Self {
-            source: Source {
-                cluster,
-                writer: Writer::Uid(Arc::clone(&system.uid)),
-            },
-            mode: settings.mode,
-            in_scope: own_namespace
-                .map(|own_namespace| settings.scope.admits(namespace, &own_namespace.labels)),
-            export: None,
-            import: None,
-            slices: Vec::new(),
-            policy: ClusterPolicy::new(settings.traffic, &system.settings),
-            reassemble: None,
-        };
-        if settings.mode.exports() {
-            let exports = kubernetes.project(
-                "ServiceExports",
-                api.custom::<ServiceExport>(namespace),
-                named(name),
-            );
-            let export: Option<ExportObject> = values(or_none(exports.await)?).pop();
-            let services = kubernetes.project(
-                "Services",
-                Api::namespaced(kubernetes.client(), namespace),
-                named(name),
-            );
-            let service: Option<ServiceObject> = values(services.await?).pop();
-            let slices =
-                kubernetes.project("EndpointSlices", slices(), labelled(marks::SLICE_SERVICE));
-            let slices: Vec<SliceObject> = values(slices.await?);
-            let (in_scope, policy) = (here.in_scope == Some(true), here.policy.clone());
-            let ignored_managers = settings.ignored_slice_managers.clone();
-            let reassemble = move |export: &ExportObject, last: Option<&LastPublished>| {
-                let context = ExportContext {
-                    in_scope,
-                    policy: &policy,
-                    last,
-                    zones: &ZoneMap::default(),
-                    ignored_managers: &ignored_managers,
-                };
-                assemble(export, service.as_ref(), &slices, &context)
-            };
-            here.export = export.map(|export| {
-                let assembled = reassemble(&export, None);
-                (export, assembled)
+        let service = service.filter(|_| self.objects.import.is_some());
+        for exporter in service.into_iter().flat_map(|one| &mut one.exporters) {
+            exporter.traffic = real.remove(&exporter.cluster).unwrap_or(TrafficShare {
+                why: Some("is left out by its import-clusters".into()),
+                ..TrafficShare::default()
             });
-            here.reassemble = Some(Box::new(reassemble));
         }
-        if settings.mode.imports() {
-            let imports = kubernetes.project(
-                "ServiceImports",
-                api.custom::<ServiceImport>(namespace),
-                named(name),
-            );
-            here.import = values(or_none(imports.await)?).pop();
-            here.slices = values(
-                kubernetes
-                    .project("EndpointSlices", slices(), labelled(marks::MCS_SERVICE))
-                    .await?,
-            );
-        }
-        Ok(here)
     }
 }

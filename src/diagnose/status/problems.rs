@@ -1,21 +1,22 @@
 //! `status --problems`: of the overview and of this cluster's objects, only what needs attention.
 
-use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use kube::api::ListParams;
 use serde::Serialize;
 
-use super::local::troubles;
-use super::report::{Overview, error_lines};
+use super::compare::describe_condition;
+use super::report::Overview;
 use crate::api::{ServiceExport, ServiceImport, ServiceType};
-use crate::diagnose::context::{ControllerSettings, Site};
-use crate::diagnose::kubernetes::{Kubernetes, ReadResult, or_none};
-use crate::diagnose::output::{Report, counted, some_of};
-use crate::diagnose::summary::{ClusterSummary, ServiceSummary, State};
+use crate::diagnose::context::{Context, Site};
+use crate::diagnose::kubernetes::{ReadResult, or_none};
+use crate::diagnose::output::{Report, counted, error_lines, paragraph, some_of};
+use crate::diagnose::summary::{ClusterSummary, ServiceSummary, State, troubles};
+use crate::model::conditions::CONFLICT;
 use crate::model::export::local::ExportObject;
 use crate::model::import::merge::Shape;
 use crate::model::import::objects::ImportObject;
+use crate::model::peers::PollReason;
 use crate::model::{ClusterId, ServiceKey};
 
 #[derive(Debug, Serialize)]
@@ -52,36 +53,28 @@ pub(crate) struct OwnObjects {
 }
 
 impl OwnObjects {
-    pub(crate) async fn read(
-        kubernetes: &Kubernetes,
-        settings: &ControllerSettings,
-        namespace: Option<&str>,
-    ) -> ReadResult<Self> {
-        let (api, mut own) = (&kubernetes.api, Self::default());
-        if settings.mode.exports() {
-            let all = namespace.map_or_else(
-                || api.all_custom::<ServiceExport>(),
-                |namespace| api.custom::<ServiceExport>(namespace),
-            );
-            let all = kubernetes.project("ServiceExports", all, ListParams::default());
-            own.exports = or_none(all.await)?;
+    pub(crate) async fn read(context: &Context, namespace: Option<&str>) -> ReadResult<Self> {
+        let (kubernetes, mode) = (context.kubernetes()?, context.settings.mode);
+        let (api, which, mut own) = (&kubernetes.api, ListParams::default, Self::default());
+        if mode.exports() {
+            let all = api.all_custom::<ServiceExport>();
+            let all = namespace.map_or(all, |only| api.custom::<ServiceExport>(only));
+            own.exports = or_none(kubernetes.project("ServiceExports", all, which()).await)?;
         }
-        if settings.mode.imports() {
-            let all = namespace.map_or_else(
-                || api.all_custom::<ServiceImport>(),
-                |namespace| api.custom::<ServiceImport>(namespace),
-            );
-            let all = kubernetes.project("ServiceImports", all, ListParams::default());
-            own.imports = or_none(all.await)?;
+        if mode.imports() {
+            let all = api.all_custom::<ServiceImport>();
+            let all = namespace.map_or(all, |only| api.custom::<ServiceImport>(only));
+            own.imports = or_none(kubernetes.project("ServiceImports", all, which()).await)?;
         }
         Ok(own)
     }
 
-    /// At most one for each object.
-    fn problems(&self, cluster: Option<&ClusterId>) -> impl Iterator<Item = Problem> {
+    /// At most one for each object. The conflicts of `conflicted` have been reported already.
+    fn problems(&self, cluster: Option<&ClusterId>, conflicted: &[&ServiceKey]) -> Vec<Problem> {
         let exports = self.exports.iter().filter_map(|(key, export)| {
-            let message = match troubles("ServiceExport", &export.conditions).next() {
-                Some(trouble) => trouble,
+            let mut all = troubles(&export.conditions);
+            let message = match all.find(|one| one.kind != CONFLICT || !conflicted.contains(&key)) {
+                Some(trouble) => describe_condition("ServiceExport", trouble),
                 None if export.deleting => "the ServiceExport is being deleted".into(),
                 None if export.conditions.is_empty() => {
                     "no controller has handled the ServiceExport".into()
@@ -91,7 +84,8 @@ impl OwnObjects {
             Some(problem(key, message))
         });
         let imports = self.imports.iter().filter_map(move |(key, import)| {
-            let trouble = troubles("ServiceImport", &import.status.conditions).next();
+            let trouble = troubles(&import.status.conditions).next();
+            let trouble = trouble.map(|one| describe_condition("ServiceImport", one));
             let trouble = trouble.or_else(|| {
                 let (shape, cluster) = (Shape::from_spec(import.spec.as_ref()?), cluster?);
                 let mut exporters = import.status.clusters.iter();
@@ -102,36 +96,28 @@ impl OwnObjects {
             });
             Some(problem(key, trouble?))
         });
-        exports.chain(imports)
+        exports.chain(imports).collect()
     }
 }
 
-fn of_cluster(cluster: &ClusterSummary, overview: &Overview, feed_on: bool) -> Vec<Problem> {
-    let mut others = overview.clusters.iter().filter(|one| one.uid.is_some());
-    let all = [
-        (
-            cluster.state == State::Silent,
-            "silent. Check its controller or, if it is retired, prune it",
-        ),
-        (
-            cluster.state == State::NoBeacon && feed_on && !cluster.is_aws_controller(),
-            "no beacon, so it is polled and its loss would go unnoticed",
-        ),
-        (cluster.drained, "drained"),
-        (
-            cluster.blind,
-            "cannot see its API server, so its endpoints may be out of date",
-        ),
-        (
-            cluster.uid.is_some()
-                && others.any(|one| one.id == cluster.id && one.uid > cluster.uid),
-            "another cluster has the same id. Run `cloudmap-mcs doctor`",
-        ),
-    ];
-    let found = all.into_iter().filter(|(applies, _)| *applies);
-    found
-        .map(|(_, message)| problem(format!("cluster {}", cluster.id), message))
-        .collect()
+fn of_cluster(cluster: &ClusterSummary, overview: &Overview) -> Vec<Problem> {
+    let (mut messages, id) = (Vec::new(), &cluster.id);
+    let feed_on = overview.polling.reason != Some(PollReason::FeedOff);
+    if cluster.state == State::Silent {
+        messages.push("silent. Check its controller or, if it is retired, prune it");
+    } else if cluster.state == State::NoBeacon && feed_on && !cluster.is_aws_controller() {
+        messages.push("no beacon, so it is polled and its loss would go unnoticed");
+    }
+    messages.extend(cluster.drained.then_some("drained"));
+    if cluster.blind {
+        messages.push("cannot see its API server, so its endpoints may be out of date");
+    }
+    let mut others = overview.clusters.iter();
+    if cluster.uid.is_some() && others.any(|one| one.id == *id && one.uid > cluster.uid) {
+        messages.push("another cluster has the same id. Run `cloudmap-mcs doctor`");
+    }
+    let about = |message| problem(format!("cluster {id}"), message);
+    messages.into_iter().map(about).collect()
 }
 
 fn of_service(service: &ServiceSummary) -> Vec<Problem> {
@@ -146,19 +132,12 @@ fn of_service(service: &ServiceSummary) -> Vec<Problem> {
         let ids = some_of(empty.iter().map(|one| &one.cluster));
         messages.push(format!("no ready endpoint in {ids}"));
     }
-    messages.extend(exporters().filter(|one| one.traffic.overridden).map(|one| {
-        let (share, why) = (
-            one.traffic.share_percent,
-            one.traffic.why.as_deref().unwrap_or_default(),
-        );
-        format!("{} gets {share}% of the traffic: it {why}", one.cluster)
-    }));
-    messages.extend(service.conflicts.iter().map(|one| {
-        format!(
-            "{} and {} differ in {}",
-            one.oldest, one.differing, one.field
-        )
-    }));
+    for one in exporters().filter(|one| one.traffic.overridden) {
+        let (id, share) = (&one.cluster, one.traffic.share_percent);
+        let why = one.traffic.why.as_deref().unwrap_or_default();
+        messages.push(format!("{id} gets {share}% of the traffic: it {why}"));
+    }
+    messages.extend(service.describe_conflicts());
     let about = |message| problem(&service.name, message);
     messages.into_iter().map(about).collect()
 }
@@ -166,42 +145,31 @@ fn of_service(service: &ServiceSummary) -> Vec<Problem> {
 impl Problems {
     /// `own` is absent if there is no cluster to ask.
     pub(crate) fn among(overview: Overview, own: Option<&OwnObjects>, check: bool) -> Self {
-        let feed_on = overview.polling.reason != Some("feed_off");
         let clusters = overview.clusters.iter();
-        let mut problems: Vec<_> = clusters
-            .flat_map(|cluster| of_cluster(cluster, &overview, feed_on))
-            .collect();
-        if overview.polling.reason == Some("feed_unavailable") {
+        let mut problems = Vec::from_iter(clusters.flat_map(|one| of_cluster(one, &overview)));
+        if overview.polling.reason == Some(PollReason::FeedUnavailable) {
             problems.push(problem("change feed", &overview.polling.message));
         }
         let mut services: Vec<_> = overview.services.iter().flat_map(of_service).collect();
-        let conflicted = overview
-            .services
-            .iter()
-            .filter(|one| !one.conflicts.is_empty());
-        let conflicted: BTreeSet<_> = conflicted.map(|one| one.name.as_str()).collect();
-        let is_repeated = |found: &Problem| {
-            found.message.starts_with("ServiceExport Conflict=")
-                && conflicted.contains(&*found.subject)
-        };
+        let conflicted = (overview.services.iter()).filter(|one| !one.conflicts.is_empty());
+        let conflicted = Vec::from_iter(conflicted.map(|one| &one.name));
         let cluster = overview.site.cluster.as_ref();
-        let of_objects = own.into_iter().flat_map(|own| own.problems(cluster));
-        services.extend(of_objects.filter(|found| !is_repeated(found)));
+        services.extend(
+            own.iter()
+                .flat_map(|own| own.problems(cluster, &conflicted)),
+        );
         services.sort_by(|one, other| one.subject.cmp(&other.subject));
         problems.extend(services);
-        let checked = format!(
-            "{} and {} in Cloud Map{}",
-            counted(overview.clusters.len(), "cluster"),
-            counted(overview.services.len(), "service"),
-            match own {
-                Some(_) => ", and this cluster's exports and imports",
-                None => ". No cluster's own exports and imports were read",
-            }
-        );
+        let clusters = counted(overview.clusters.len(), "cluster");
+        let services = counted(overview.services.len(), "service");
+        let here = match own {
+            Some(_) => ", and this cluster's exports and imports",
+            None => ". No cluster's own exports and imports were read",
+        };
         Self {
             site: overview.site,
             problems,
-            checked,
+            checked: format!("{clusters} and {services} in Cloud Map{here}"),
             errors: overview.errors,
             check,
         }
@@ -215,11 +183,10 @@ impl Report for Problems {
             0 => "Not everything could be read. No problem".into(),
             count => counted(count, "problem"),
         };
-        let mut lines = vec![format!("{count} among {}.", self.checked), String::new()];
-        let rows = self.problems.iter();
-        lines.extend(rows.map(|one| format!("{}\t{}", one.subject, one.message)));
-        lines.extend(self.problems.first().map(|_| String::new()));
-        lines.extend(self.site.lines());
+        let mut lines = vec![format!("{count} among {}.", self.checked)];
+        let row = |one: &Problem| format!("{}\t{}", one.subject, one.message);
+        lines.extend(paragraph(self.problems.iter().map(row)));
+        lines.extend(paragraph(self.site.lines()));
         lines.extend(error_lines(&self.errors));
         lines
     }

@@ -7,9 +7,29 @@ use serde::Serialize;
 use super::compare::Comparison;
 use super::verdict::Verdict;
 use crate::diagnose::context::Site;
-use crate::diagnose::output::{Report, counted, joined, roughly, some_of};
-use crate::diagnose::summary::{ClusterSummary, Exporter, Polling, ServiceSummary, State};
+use crate::diagnose::output::{Report, counted, error_lines, joined, paragraph, roughly, some_of};
+use crate::diagnose::summary::{ClusterSummary, Exporter, ServiceSummary, State};
 use crate::model::ServiceKey;
+use crate::model::peers::PollReason;
+
+#[derive(Serialize)]
+pub(crate) struct Polling {
+    on: bool,
+    /// As the label of the metric `cloudmap_mcs_polling`.
+    pub reason: Option<PollReason>,
+    pub message: String,
+}
+
+impl From<Option<(PollReason, String)>> for Polling {
+    fn from(need: Option<(PollReason, String)>) -> Self {
+        let (reason, message) = need.unzip();
+        Self {
+            on: reason.is_some(),
+            reason,
+            message: message.unwrap_or_else(|| "The change feed is in use".into()),
+        }
+    }
+}
 
 #[derive(Serialize)]
 pub(crate) struct Overview {
@@ -59,85 +79,56 @@ fn or_dash(text: String) -> String {
     if text.is_empty() { "-".into() } else { text }
 }
 
-fn state_words(exporter: &Exporter) -> Vec<&'static str> {
-    let all = [(exporter.silent, "silent"), (exporter.drained, "drained")];
-    all.into_iter()
-        .filter_map(|(applies, word)| applies.then_some(word))
-        .collect()
+/// Those of the words that apply.
+fn words<const N: usize>(all: [(bool, String); N]) -> Vec<String> {
+    let applying = all.into_iter().filter(|(applies, _)| *applies);
+    applying.map(|(_, word)| word).collect()
 }
 
-pub(super) fn error_lines(errors: &[String]) -> impl Iterator<Item = String> {
-    let blank = errors.first().map(|_| String::new());
-    blank
-        .into_iter()
-        .chain(errors.iter().map(|error| format!("error: {error}")))
-}
-
-impl Overview {
-    fn cluster_row(&self, cluster: &ClusterSummary) -> String {
-        let state = match cluster.state {
-            State::Live => "live",
-            State::Silent => "SILENT",
-            State::NoBeacon => "no beacon",
-            State::Unknown => "unknown",
-        };
-        let same_id = self
-            .clusters
-            .iter()
-            .filter(|other| other.id == cluster.id && other.uid.is_some());
-        let uid = cluster.uid.as_ref().filter(|_| same_id.count() > 1);
-        let age = cluster
-            .heartbeat_age_seconds
-            .map(|age| format!("{} ago", roughly(Duration::from_secs(age))));
-        format!(
-            "{}{}\t{state}{}{}{}\t{}\t{}\t{}\t{}\t{}",
-            cluster.id,
-            uid.map(|uid| format!(" (UID {uid})")).unwrap_or_default(),
-            if cluster.drained { ", drained" } else { "" },
-            if cluster.weight.is_full() {
-                String::new()
-            } else {
-                format!(", weight {}", cluster.weight)
-            },
-            if cluster.blind {
-                ", cannot see its API server"
-            } else {
-                ""
-            },
-            or_dash(age.unwrap_or_default()),
-            cluster.controller,
-            cluster.services,
-            cluster.ready_endpoints,
-            match cluster.pages {
-                Some(pages) => format!("{} ({})", cluster.instances, counted(pages, "page")),
-                None => cluster.instances.to_string(),
-            },
-        )
-    }
+fn cluster_row(cluster: &ClusterSummary, all: &[ClusterSummary]) -> String {
+    let state = match cluster.state {
+        State::Live => "live",
+        State::Silent => "SILENT",
+        State::NoBeacon => "no beacon",
+        State::Unknown => "unknown",
+    };
+    let weight = cluster.weight;
+    let state = words([
+        (true, state.into()),
+        (cluster.drained, "drained".into()),
+        (!weight.is_full(), format!("weight {weight}")),
+        (cluster.blind, "cannot see its API server".into()),
+    ]);
+    let same_id = (all.iter()).filter(|other| other.id == cluster.id && other.uid.is_some());
+    let uid = cluster.uid.as_ref().filter(|_| same_id.count() > 1);
+    let age = cluster.heartbeat_age_seconds.map(Duration::from_secs);
+    let pages = (cluster.pages).map(|pages| format!(" ({})", counted(pages, "page")));
+    format!(
+        "{}{}\t{}\t{}\t{}\t{}\t{}\t{}{}",
+        cluster.id,
+        uid.map(|uid| format!(" (UID {uid})")).unwrap_or_default(),
+        joined(state),
+        age.map_or("-".into(), |age| roughly(age) + " ago"),
+        cluster.controller,
+        cluster.services,
+        cluster.ready_endpoints,
+        cluster.instances,
+        pages.unwrap_or_default(),
+    )
 }
 
 fn service_row(service: &ServiceSummary) -> String {
-    let exporter = |exporter: &Exporter| {
-        let share = &exporter.traffic;
-        let weight = (!share.weight.is_full()).then(|| format!("weight {}", share.weight));
-        let overridden = share
-            .overridden
-            .then(|| format!("(OVERRIDDEN: gets {}%)", share.share_percent));
-        let counts = format!(
-            "{}/{}",
-            exporter.ready.len(),
-            exporter.ready.len() + exporter.not_ready.len()
-        );
-        let words = [
-            vec![exporter.cluster.as_str(), &counts],
-            state_words(exporter),
-            weight
-                .iter()
-                .chain(&overridden)
-                .map(String::as_str)
-                .collect(),
-        ];
-        words.concat().join(" ")
+    let exporter = |one: &Exporter| {
+        let (ready, share) = (one.ready.len(), &one.traffic);
+        let (all, percent) = (ready + one.not_ready.len(), share.share_percent);
+        let words = words([
+            (true, format!("{} {ready}/{all}", one.cluster)),
+            (one.silent, "silent".into()),
+            (one.drained, "drained".into()),
+            (!share.weight.is_full(), format!("weight {}", share.weight)),
+            (share.overridden, format!("(OVERRIDDEN: gets {percent}%)")),
+        ]);
+        words.join(" ")
     };
     format!(
         "{}\t{}\t{}\t{}\t{}\t{}",
@@ -146,42 +137,32 @@ fn service_row(service: &ServiceSummary) -> String {
         service.ready_endpoints,
         service.instances,
         joined(service.exporters.iter().map(exporter)),
-        or_dash(joined(
-            service.conflicts.iter().map(|conflict| conflict.field)
-        )),
+        or_dash(joined(service.conflicts.iter().map(|one| one.field))),
     )
+}
+
+/// The rows under their head, or nothing if there are none.
+fn table(head: &str, rows: impl Iterator<Item = String>) -> impl Iterator<Item = String> {
+    let mut rows = rows.peekable();
+    let head = rows.peek().map(|_| head.to_owned());
+    paragraph(head.into_iter().chain(rows))
 }
 
 impl Report for Overview {
     fn lines(&self) -> Vec<String> {
         let mut lines = self.site.lines();
-        let switch = if self.polling.on {
-            "on, because"
-        } else {
-            "off:"
-        };
-        lines.extend([
-            format!("Polling:\t{switch} {}", self.polling.message),
-            String::new(),
-        ]);
-        if !self.clusters.is_empty() {
-            lines.push("CLUSTER\tSTATE\tHEARTBEAT\tCONTROLLER\tSERVICES\tREADY\tINSTANCES".into());
-            lines.extend(
-                self.clusters
-                    .iter()
-                    .map(|cluster| self.cluster_row(cluster)),
-            );
-            lines.push(String::new());
-        }
-        if !self.services.is_empty() {
-            lines.push("SERVICE\tTYPE\tREADY\tINSTANCES\tEXPORTERS (READY/ALL)\tCONFLICTS".into());
-            lines.extend(self.services.iter().map(service_row));
-        } else if !self.errors.is_empty() {
-            lines.pop();
-        } else if self.clusters.is_empty() {
-            lines.push("Cloud Map has nothing of this clusterset. If it should, check the id, account, region and layout above.".into());
-        } else {
-            lines.push("No service is exported.".into());
+        let switch = if self.polling.on { "on" } else { "off" };
+        lines.push(format!("Polling:\t{switch}. {}", self.polling.message));
+        let head = "CLUSTER\tSTATE\tHEARTBEAT\tCONTROLLER\tSERVICES\tREADY\tINSTANCES";
+        let rows = (self.clusters.iter()).map(|one| cluster_row(one, &self.clusters));
+        lines.extend(table(head, rows));
+        let head = "SERVICE\tTYPE\tREADY\tINSTANCES\tEXPORTERS (READY/ALL)\tCONFLICTS";
+        lines.extend(table(head, self.services.iter().map(service_row)));
+        if self.services.is_empty() && self.errors.is_empty() {
+            lines.extend(paragraph([match self.clusters.is_empty() {
+                true => "Cloud Map has nothing of this clusterset. If it should, check the id, account, region and layout above.".into(),
+                false => "No service is exported.".into(),
+            }]));
         }
         lines.extend(error_lines(&self.errors));
         lines
@@ -193,69 +174,51 @@ impl Report for Overview {
 }
 
 fn service_lines(service: &ServiceSummary) -> Vec<String> {
-    let mut lines = vec![
-        format!(
-            "{} in Cloud Map: {} [{}], {}",
-            service.name,
-            service.service_type.as_str(),
-            joined(&service.ports),
-            match service.instances {
-                0 => "in pages".into(),
-                count => counted(count, "instance"),
-            }
-        ),
-        String::new(),
-        "EXPORTER\tREADY\tNOT READY\tSHARE\tWHY".into(),
-    ];
-    for exporter in &service.exporters {
-        let name = [vec![exporter.cluster.as_str()], state_words(exporter)].concat();
-        let [ready, not_ready] =
-            [&exporter.ready, &exporter.not_ready].map(|all| or_dash(some_of(all)));
-        let (share, why) = (
-            exporter.traffic.share_percent,
-            exporter.traffic.why.as_deref().unwrap_or("-"),
-        );
-        lines.push(format!(
-            "{}\t{ready}\t{not_ready}\t{share}%\t{why}",
-            joined(name)
-        ));
-    }
-    let conflicts = service.conflicts.iter().map(|conflict| {
-        format!(
-            "{} and {} differ in {}. The export of {0} is the older",
-            conflict.oldest, conflict.differing, conflict.field
-        )
-    });
-    lines.extend(section("Conflicts", &conflicts.collect::<Vec<_>>()));
+    let (name, kind) = (&service.name, service.service_type.as_str());
+    let ports = joined(&service.ports);
+    let stored = match service.instances {
+        0 => "in pages".into(),
+        count => counted(count, "instance"),
+    };
+    let mut lines = vec![format!("{name} in Cloud Map: {kind} [{ports}], {stored}")];
+    let row = |one: &Exporter| {
+        let name = joined(words([
+            (true, one.cluster.to_string()),
+            (one.silent, "silent".into()),
+            (one.drained, "drained".into()),
+        ]));
+        let [ready, not_ready] = [&one.ready, &one.not_ready].map(|all| or_dash(some_of(all)));
+        let share = one.traffic.share_percent;
+        let why = one.traffic.why.as_deref().unwrap_or("-");
+        format!("{name}\t{ready}\t{not_ready}\t{share}%\t{why}")
+    };
+    let head = "EXPORTER\tREADY\tNOT READY\tSHARE\tWHY";
+    lines.extend(table(head, service.exporters.iter().map(row)));
+    let conflicts = service.describe_conflicts().map(|one| format!("  {one}"));
+    lines.extend(table("Conflicts:", conflicts));
     lines
-}
-
-fn section(title: &str, items: &[String]) -> Vec<String> {
-    let head = items.first().map(|_| [String::new(), format!("{title}:")]);
-    head.into_iter()
-        .flatten()
-        .chain(items.iter().map(|item| format!("  {item}")))
-        .collect()
 }
 
 impl Report for Detail {
     fn lines(&self) -> Vec<String> {
-        let mut lines = vec![self.verdict.to_string(), String::new()];
-        lines.extend(self.site.lines());
-        lines.push(String::new());
-        match &self.service {
-            Some(service) => lines.extend(service_lines(service)),
-            None => lines.push(format!("No cluster exports {} to Cloud Map.", self.name)),
-        }
+        let mut lines = vec![self.verdict.to_string()];
+        lines.extend(paragraph(self.site.lines()));
+        let absent = (self.errors.is_empty())
+            .then(|| format!("No cluster exports {} to Cloud Map.", self.name));
+        let service = self.service.as_ref().map(service_lines);
+        lines.extend(paragraph(service.unwrap_or(Vec::from_iter(absent))));
         if let Some(here) = &self.here {
-            lines.extend([
-                String::new(),
+            lines.extend(paragraph([
                 format!("Export here:\t{}", here.export),
                 format!("Import here:\t{}", here.import),
-            ]);
-            lines.extend(section("Conditions", &here.conditions));
-            lines.extend(section("Notes", &here.notes));
-            lines.extend(section("Disagreements", &here.disagreements));
+            ]));
+            for (head, items) in [
+                ("Conditions:", &here.conditions),
+                ("Notes:", &here.notes),
+                ("Disagreements:", &here.disagreements),
+            ] {
+                lines.extend(table(head, items.iter().map(|item| format!("  {item}"))));
+            }
         }
         lines.extend(error_lines(&self.errors));
         lines

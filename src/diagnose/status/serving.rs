@@ -1,19 +1,14 @@
 //! `status --serving`: the services that still send traffic to one cluster. A doubt counts as traffic.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use serde::Serialize;
 
-use super::report::error_lines;
 use crate::diagnose::context::Site;
-use crate::diagnose::feed::Feed;
-use crate::diagnose::output::{Report, counted, some_of};
-use crate::diagnose::summary::{self, Services, addresses};
-use crate::diagnose::traffic::{Ignores, ImporterView, ignoring_peers, views};
+use crate::diagnose::output::{Report, counted, error_lines, paragraph};
+use crate::diagnose::read::Clusterset;
+use crate::diagnose::summary::{self, ClusterSummary, State, has_controller, runs_aws_controller};
+use crate::diagnose::traffic::{ANY_OTHER, by_importer};
 use crate::model::import::merge::Export;
-use crate::model::policy::{Traffic, Weight};
-use crate::model::{ClusterId, Liveness, ServiceKey};
+use crate::model::{ClusterId, ServiceKey};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Served {
@@ -32,99 +27,83 @@ pub(crate) struct Serving {
 }
 
 impl Serving {
-    /// Adds what `services` and `feed` show.
-    pub(crate) fn judge(&mut self, services: &Services, feed: Option<&Feed>, min_share: f64) {
-        let (cluster, known) = (&self.serving, summary::clusters(services, feed));
-        if self.errors.is_empty() && !known.iter().any(|one| one.id == *cluster) {
-            let others = some_of(known.iter().map(|one| &one.id));
-            let others = if others.is_empty() {
-                "none at all"
-            } else {
-                &others
-            };
-            self.errors.push(format!(
-                "the clusterset has no cluster \"{cluster}\" in this account, region and layout. It has {others}"
-            ));
+    pub(crate) fn judge(site: Site, cluster: &ClusterId, set: &Clusterset, min_share: f64) -> Self {
+        let (known, mut errors) = (summary::clusters(set), set.unknowns());
+        if errors.is_empty() {
+            errors.extend(summary::no_such_cluster(cluster, &known));
+            let unproven = known.iter().filter(|one| one.state == State::Unknown);
+            errors.extend(unproven.map(|ClusterSummary { id, .. }| {
+                format!("it is unknown whether cluster {id} is live. Raise --timeout")
+            }));
+            let behind = set.paged().filter(|(_, all)| !all.outdated().is_empty());
+            errors.extend(behind.map(|(id, _)| {
+                format!("the pages of cluster {id} are not yet those that its beacon announces. Try again")
+            }));
         }
-        let beacons = feed.iter().flat_map(|feed| feed.beacons.values());
-        let unproven = beacons.filter(|peer| peer.liveness == Liveness::Unproven);
-        self.errors.extend(unproven.map(|peer| {
-            format!(
-                "it is unknown whether cluster {} is live. Raise --timeout",
-                peer.beacon.cluster
-            )
-        }));
-        let mut peers = ignoring_peers(services, feed);
-        // The clients of a cluster that has been shut down have gone with it.
-        peers.retain(|peer, ignores| peer != cluster || *ignores != Ignores::OutOfTouch);
-        for (key, stored) in services {
-            let exports = summary::exports(&stored.shares, feed);
-            let reason = why_served(key, exports, cluster, &peers, min_share);
+        let ignoring = known
+            .iter()
+            .find_map(|one| ignores_policies(one, &known, cluster));
+        let served = set.services.iter().filter_map(|(key, read)| {
+            let reason = why_served(key, summary::exports(read), cluster, min_share, &ignoring)?;
             let name = key.clone();
-            self.services
-                .extend(reason.map(|reason| Served { name, reason }));
+            Some(Served { name, reason })
+        });
+        Self {
+            site,
+            serving: cluster.clone(),
+            services: served.collect(),
+            errors,
         }
     }
+}
+
+/// Says so if `peer` may not do what a policy says. Clusters that only import leave no trace.
+fn ignores_policies(
+    peer: &ClusterSummary,
+    all: &[ClusterSummary],
+    asked: &ClusterId,
+) -> Option<String> {
+    let id = &peer.id;
+    let is_silent = peer.state == State::Silent && !has_controller(id, all);
+    let why = if runs_aws_controller(peer, all) {
+        "runs the AWS controller"
+    } else if id != asked && (is_silent || peer.blind && peer.state != State::Silent) {
+        // The clients of the cluster that is asked about go with it.
+        "is silent or cannot see its API server"
+    } else {
+        return None;
+    };
+    Some(format!(
+        "cluster {id} {why}, so it may ignore the policy that keeps traffic away"
+    ))
 }
 
 fn why_served(
     key: &ServiceKey,
     mut exports: Vec<Export>,
     cluster: &ClusterId,
-    peers: &BTreeMap<ClusterId, Ignores>,
     min_share: f64,
+    ignoring: &Option<String>,
 ) -> Option<String> {
-    let own = exports
-        .iter_mut()
-        .find(|export| export.cluster == *cluster)?;
-    addresses(own, true).first()?;
+    let own = exports.iter_mut().find(|one| one.cluster == *cluster)?;
+    own.members.iter().find(|one| one.target.endpoint.ready)?;
     // Silence is no policy: each importer has its own --cluster-ttl, and the cluster may come back.
-    own.members
-        .iter_mut()
-        .for_each(|member| member.stale = false);
-    if let Some(view) = first_to_use(cluster, &exports, min_share) {
-        let share = view.share_of(cluster);
-        let from = match view.is_any_other() {
-            true => String::new(),
-            false => format!(" from {}", view.importer),
-        };
-        let why = share
-            .why
-            .as_deref()
-            .unwrap_or("is neither drained nor at weight 0");
+    own.members.iter_mut().for_each(|one| one.stale = false);
+    for (importer, shares) in by_importer(&exports, min_share) {
+        if let Some(share) = shares.get(cluster).filter(|share| share.offered > 0) {
+            let from = (importer.as_str() != ANY_OTHER).then(|| format!(" from {importer}"));
+            let (percent, from) = (share.share_percent, from.unwrap_or_default());
+            let why = (share.why.as_deref()).unwrap_or("is neither drained nor at weight 0");
+            return Some(format!("{percent}% of the traffic{from}: {cluster} {why}"));
+        }
+    }
+    if (exports.iter()).any(|export| export.spec.traffic.per_cluster_services) {
+        let name = key.name();
         return Some(format!(
-            "{}% of the traffic{from}: {cluster} {why}",
-            share.share_percent
+            "its per-cluster Service {name}-{cluster} follows no policy. Delete the export in {cluster}"
         ));
     }
-    if exports
-        .iter()
-        .any(|export| export.spec.traffic.per_cluster_services)
-    {
-        return Some(format!(
-            "its per-cluster Service {}-{cluster} follows no policy. Delete the export in {cluster}",
-            key.name()
-        ));
-    }
-    for export in &mut exports {
-        Arc::make_mut(&mut export.spec).traffic = Traffic::default();
-        export
-            .members
-            .iter_mut()
-            .for_each(|member| member.cluster_weight = Weight::FULL);
-    }
-    let drain_suffices = first_to_use(cluster, &exports, min_share).is_none();
-    let mut peers = peers.iter();
-    let (peer, ignores) =
-        peers.find(|(_, ignores)| !(drain_suffices && ignores.follows_drains()))?;
-    Some(format!(
-        "cluster {peer} {}, so it may ignore the policy that keeps traffic away",
-        ignores.predicate()
-    ))
-}
-
-fn first_to_use(cluster: &ClusterId, exports: &[Export], min_share: f64) -> Option<ImporterView> {
-    views(exports, min_share).find(|view| view.share_of(cluster).offered > 0)
+    ignoring.clone()
 }
 
 impl Report for Serving {
@@ -140,11 +119,10 @@ impl Report for Serving {
                 counted(count, "service")
             ),
         };
-        let mut lines = vec![answer, String::new()];
-        let rows = self.services.iter();
-        lines.extend(rows.map(|one| format!("{}\t{}", one.name, one.reason)));
-        lines.extend(self.services.first().map(|_| String::new()));
-        lines.extend(self.site.lines());
+        let mut lines = vec![answer];
+        let row = |one: &Served| format!("{}\t{}", one.name, one.reason);
+        lines.extend(paragraph(self.services.iter().map(row)));
+        lines.extend(paragraph(self.site.lines()));
         lines.extend(error_lines(&self.errors));
         lines
     }
@@ -160,6 +138,7 @@ mod tests {
 
     use super::*;
     use crate::diagnose::fixtures::*;
+    use crate::model::Liveness;
     use crate::model::format::RawInstance;
 
     fn pods(cluster: &str, count: u8, changes: Value) -> Vec<RawInstance> {
@@ -170,15 +149,10 @@ mod tests {
         (1..=count).map(pod).collect()
     }
 
+    type Feed = [(&'static str, &'static str, Liveness); 2];
+
     fn answer(cluster: &str, records: &[RawInstance], feed: &Feed) -> Serving {
-        let mut answer = Serving {
-            site: Site::default(),
-            serving: cluster.parse().unwrap(),
-            services: Vec::new(),
-            errors: Vec::new(),
-        };
-        answer.judge(&services(records), Some(feed), 0.1);
-        answer
+        Serving::judge(site(), &cluster.parse().unwrap(), &read(feed, records), 0.1)
     }
 
     /// Why the cluster `a` still gets traffic, beside two pods in `b`. Empty if it gets none.
@@ -193,11 +167,7 @@ mod tests {
     }
 
     fn current(a: Liveness, b: Liveness) -> Feed {
-        let mut feed = feed(&[("a", "a", a), ("b", "b", b)]);
-        feed.beacons
-            .values_mut()
-            .for_each(|peer| peer.beacon.reads_pages = true);
-        feed
+        [("a", "a", a), ("b", "b", b)]
     }
 
     fn traffic(policy: Value) -> Value {
@@ -266,20 +236,9 @@ mod tests {
     }
 
     #[test]
-    fn a_peer_counts_only_if_it_ignores_the_policy_that_is_relied_on() {
-        let mut feed = current(Liveness::Live, Liveness::Live);
-        feed.beacons
-            .get_mut(&source("b", "b"))
-            .unwrap()
-            .beacon
-            .reads_pages = false;
+    fn a_peer_that_runs_the_aws_controller_follows_no_drain() {
+        let feed = current(Liveness::Live, Liveness::Live);
         let drained = || json!({"drained": true});
-        assert_eq!(reason(drained(), json!({}), &feed), "");
-        let by_weight = reason(traffic(json!({"weight": 0})), json!({}), &feed);
-        assert!(
-            by_weight.starts_with("cluster b runs release 0.1.0"),
-            "{by_weight}"
-        );
         let records = [pods("a", 1, drained()), vec![record("c", "", "10.3.0.1")]].concat();
         assert!(
             answer("a", &records, &feed).services[0]

@@ -4,20 +4,19 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
-use std::net::IpAddr;
 
 use serde::Serialize;
 
 use super::local::LocalObjects;
-use super::surroundings::Surroundings;
 use crate::api::{Condition, ConditionStatus, ServiceType};
 use crate::diagnose::output::{counted, joined, some_of};
-use crate::diagnose::summary::{Exporter, ServiceSummary, describe_port};
+use crate::diagnose::summary::{Exporter, ServiceSummary, addresses, describe_port};
 use crate::model::conditions::READY;
+use crate::model::export::conditions::why_invalid;
 use crate::model::export::local::Invalid;
 use crate::model::import::merge::Shape;
 use crate::model::import::objects::{ImportObject, Manager, SliceContent};
-use crate::model::{ClusterId, Endpoint, IpFamily, LocalExport, ServiceKey, printable};
+use crate::model::{ClusterId, Endpoint, IpFamily, ServiceKey, printable};
 
 const IF_IT_LASTS: &str = "If this lasts more than some seconds, run `cloudmap-mcs doctor`";
 
@@ -33,14 +32,24 @@ pub(crate) struct Verdict {
 
 impl Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.", self.message)?;
-        self.remedy
-            .iter()
-            .try_for_each(|text| write!(f, " {text}."))
+        match &self.remedy {
+            Some(remedy) => write!(f, "{}. {remedy}.", self.message),
+            None => write!(f, "{}.", self.message),
+        }
     }
 }
 
 impl Verdict {
+    /// `cloud_map` is absent if it cannot be read.
+    pub(crate) fn of(key: &ServiceKey, here: &LocalObjects, cloud_map: Option<InCloudMap>) -> Self {
+        Evidence {
+            key,
+            here,
+            cloud_map,
+        }
+        .verdict()
+    }
+
     pub(crate) fn unknown(key: &ServiceKey, why: impl Display, remedy: impl Display) -> Self {
         Self {
             flows: None,
@@ -62,12 +71,10 @@ pub(crate) struct InCloudMap<'a> {
     pub agrees: bool,
 }
 
-pub(crate) struct Evidence<'a> {
-    pub key: &'a ServiceKey,
-    pub here: &'a LocalObjects,
-    pub around: &'a Surroundings,
-    /// `None` if it cannot be read.
-    pub cloud_map: Option<InCloudMap<'a>>,
+struct Evidence<'a> {
+    key: &'a ServiceKey,
+    here: &'a LocalObjects,
+    cloud_map: Option<InCloudMap<'a>>,
 }
 
 /// A reason, its cause in words, and the remedy.
@@ -81,20 +88,13 @@ fn obstacle(reason: &'static str, cause: impl Display, remedy: impl Display) -> 
 type Route<'a> = (&'a SliceContent, &'a Endpoint);
 
 fn clusters_of(routes: &[Route]) -> String {
-    let ids = routes
-        .iter()
-        .filter_map(|(slice, _)| slice.cluster.as_ref());
-    clusters(ids)
+    clusters(routes.iter().flat_map(|(slice, _)| &slice.cluster))
 }
 
 fn clusters<'a>(ids: impl Iterator<Item = &'a ClusterId>) -> String {
     let ids: BTreeSet<_> = ids.collect();
-    let noun = if ids.len() == 1 {
-        "cluster"
-    } else {
-        "clusters"
-    };
-    format!("{noun} {}", some_of(ids))
+    let plural = if ids.len() == 1 { "" } else { "s" };
+    format!("cluster{plural} {}", some_of(ids))
 }
 
 /// The controller's own account of why an object is not ready.
@@ -105,9 +105,9 @@ fn complaint(conditions: &[Condition]) -> Option<String> {
 }
 
 impl Evidence<'_> {
-    pub(crate) fn verdict(&self) -> Verdict {
+    fn verdict(&self) -> Verdict {
         let key = self.key;
-        let routes = match &self.here.import {
+        let routes = match &self.here.objects.import {
             None => Err(self.why_no_import()),
             Some(import) if import.manager == Manager::Other => {
                 let why = "its ServiceImport is another controller's";
@@ -115,34 +115,26 @@ impl Evidence<'_> {
             }
             Some(import) => self.open_routes(import),
         };
-        let (shape, routes) = match routes {
-            Ok(open) => open,
-            Err(Obstacle(reason, cause, remedy)) => {
-                return Verdict {
-                    flows: Some(false),
-                    reason,
-                    message: format!("Traffic cannot flow from this cluster to {key}: {cause}"),
-                    remedy: Some(remedy),
-                };
-            }
+        let (flows, Obstacle(reason, cause, remedy)) = match routes {
+            Ok((shape, routes)) => (true, self.describe_flow(&shape, &routes)),
+            Err(obstacle) => (false, obstacle),
         };
-        let addresses: BTreeSet<_> = routes.iter().map(|(_, one)| one.address).collect();
-        let message = format!(
-            "Traffic can flow from this cluster to {key}: {} in {}",
-            counted(addresses.len(), "endpoint"),
-            clusters_of(&routes)
-        );
-        let (reason, message, remedy) = match self.caveat(&shape, &routes) {
-            Some(Obstacle(reason, cause, remedy)) => {
-                (reason, format!("{message}, but {cause}"), Some(remedy))
-            }
-            None => ("Ready", message, None),
-        };
+        let can = if flows { "can" } else { "cannot" };
         Verdict {
-            flows: Some(true),
+            flows: Some(flows),
             reason,
-            message,
-            remedy,
+            message: format!("Traffic {can} flow from this cluster to {key}: {cause}"),
+            remedy: Some(remedy).filter(|remedy| !remedy.is_empty()),
+        }
+    }
+
+    fn describe_flow(&self, shape: &Shape, routes: &[Route]) -> Obstacle {
+        let addresses: BTreeSet<_> = routes.iter().map(|(_, one)| one.address).collect();
+        let count = counted(addresses.len(), "endpoint");
+        let flow = format!("{count} in {}", clusters_of(routes));
+        match self.caveat(shape, routes) {
+            Some(Obstacle(reason, but, remedy)) => obstacle(reason, flow + ", but " + &but, remedy),
+            None => obstacle("Ready", flow, ""),
         }
     }
 
@@ -150,18 +142,17 @@ impl Evidence<'_> {
         self.cloud_map?.service
     }
 
-    fn local_export(&self) -> Option<&LocalExport> {
-        let (object, export) = self.here.export.as_ref()?;
-        export.as_ref().ok().filter(|_| !object.deleting)
+    fn exporters(&self) -> impl Iterator<Item = &Exporter> {
+        self.service().into_iter().flat_map(|one| &one.exporters)
     }
 
     fn why_no_import(&self) -> Obstacle {
         let (here, namespace) = (self.here, self.key.namespace());
         match self.cloud_map {
-            Some(stored) if stored.service.is_none() && self.local_export().is_none() => {
+            Some(stored) if stored.service.is_none() && self.here.local_export().is_none() => {
                 self.why_not_exported(stored.instances)
             }
-            _ if !here.mode.imports() => obstacle(
+            _ if !here.settings.mode.imports() => obstacle(
                 "ExportOnly",
                 "the controller runs with --mode=export, and imports nothing",
                 "Set the mode to both",
@@ -186,44 +177,29 @@ impl Evidence<'_> {
             let (own, allowed) = (&self.here.source.cluster, one.import_clusters.as_ref());
             one.cluster != *own && allowed.is_some_and(|allowed| !allowed.contains(own))
         };
-        self.local_export().is_none()
-            && self
-                .service()
-                .is_some_and(|one| one.exporters.iter().all(is_left_out))
+        self.here.local_export().is_none()
+            && self.service().is_some()
+            && self.exporters().all(is_left_out)
     }
 
     fn out_of_scope(&self) -> Obstacle {
+        let namespace = self.key.namespace();
         obstacle(
             "NamespaceExcluded",
-            format!(
-                "the controller leaves the namespace {} out",
-                self.key.namespace()
-            ),
+            format!("the controller leaves the namespace {namespace} out"),
             "Change the namespace's labels, --namespace-selector or --exclude-namespaces",
         )
     }
 
     fn why_not_exported(&self, instances: usize) -> Obstacle {
-        let invalid = |cause: &str, remedy| {
-            let cause = format!("the ServiceExport here {cause}");
-            obstacle("InvalidExport", cause, remedy)
-        };
-        match (&self.here.export, &self.around.selector) {
+        let (namespace, name) = (self.key.namespace(), self.key.name());
+        match (&self.here.objects.export, &self.here.objects.service) {
             (Some((_, Err(Invalid::OutOfScope))), _) => self.out_of_scope(),
-            (Some((_, Err(Invalid::BadAnnotation(fault)))), _) => obstacle(
-                "InvalidExport",
-                "the ServiceExport here has an annotation that does not parse",
-                fault,
-            ),
-            (Some((_, Err(Invalid::NoService))), _) => invalid(
-                "has no Service of its name",
-                "Create the Service, or give the export the Service's name",
-            ),
-            (Some((_, Err(_))), _) => invalid(
-                "is for an ExternalName or a derived Service",
-                "Export a Service that has endpoints of its own",
-            ),
-            (_, Some(_)) if !self.here.mode.exports() => obstacle(
+            (Some((_, Err(invalid))), _) => {
+                let cause = "the ServiceExport here is not valid";
+                obstacle("InvalidExport", cause, why_invalid(invalid).1)
+            }
+            (_, Some(_)) if !self.here.settings.mode.exports() => obstacle(
                 "NotExported",
                 "no cluster exports it, and the controller here runs with --mode=import",
                 "Set the mode to both, and create a ServiceExport",
@@ -231,11 +207,7 @@ impl Evidence<'_> {
             (_, Some(_)) => obstacle(
                 "NotExported",
                 "this cluster has the Service, but no cluster exports it",
-                format!(
-                    "Create a ServiceExport {} in the namespace {}",
-                    self.key.name(),
-                    self.key.namespace()
-                ),
+                format!("Create a ServiceExport {name} in the namespace {namespace}"),
             ),
             _ if instances > 0 => obstacle(
                 "ForeignInstances",
@@ -263,29 +235,23 @@ impl Evidence<'_> {
         let shape = shape.ok_or_else(|| incomplete("the ServiceImport cannot be read"))?;
         let headless = shape.service_type == ServiceType::Headless;
         let mut ips = import.ips();
-        ips.retain(|ip| self.around.derived_ips.contains(ip));
+        ips.retain(|ip| self.here.objects.derived_ips.contains(ip));
         if !headless && ips.is_empty() {
             return Err(incomplete("the import has no derived Service with an IP"));
         }
 
-        let slices = self.here.slices.iter().map(|slice| &slice.content);
+        let slices = self.here.objects.slices.iter().map(|slice| &slice.content);
         let mut routes: Vec<Route> = slices
             .filter(|slice| headless || ips.iter().any(|ip| IpFamily::of(*ip) == slice.family))
-            .flat_map(|slice| {
-                slice
-                    .endpoints
-                    .iter()
-                    .map(move |one| (slice, &one.endpoint))
-            })
+            .flat_map(|slice| (slice.endpoints.iter()).map(move |one| (slice, &one.endpoint)))
             // kube-proxy falls back on endpoints that are shutting down. DNS does not.
             .filter(|(_, one)| one.ready || (!headless && one.serving && one.terminating))
             .collect();
         if routes.is_empty() {
-            let exporters = self.service().iter().flat_map(|one| &one.exporters).count();
             let ready = self.service().map_or(0, |one| one.ready_endpoints);
             return Err(match self.why_no_pods() {
                 Some(no_pods) if ready == 0 => no_pods,
-                _ if exporters > 0 && ready == 0 => self.no_remote_pods(),
+                _ if self.service().is_some() && ready == 0 => self.no_remote_pods(),
                 _ => incomplete("the import has no ready endpoint"),
             });
         }
@@ -312,12 +278,9 @@ impl Evidence<'_> {
                 ));
             }
         }
-        if let Some(dns) = &self.around.dns {
-            let by_ip = if headless {
-                String::new()
-            } else {
-                format!(". Only its IP works, {}", joined(ips))
-            };
+        if let Some(dns) = &self.here.objects.dns {
+            let by_ip = (!headless).then(|| format!(". Only its IP works, {}", joined(ips)));
+            let by_ip = by_ip.unwrap_or_default();
             let remedy = dns.remedy.as_deref().unwrap_or(IF_IT_LASTS);
             return Err(obstacle("NoDns", format!("{}{by_ip}", dns.message), remedy));
         }
@@ -327,28 +290,25 @@ impl Evidence<'_> {
     /// Whether the endpoint's own cluster still calls it ready.
     fn is_current(&self, (slice, endpoint): &Route) -> bool {
         let is_local = slice.cluster.as_ref() == Some(&self.here.source.cluster);
-        match self.local_export() {
+        match self.here.local_export() {
             Some(export) if is_local => export.targets.iter().any(|one| one.endpoint.ready),
-            _ => {
-                let mut exporters = self.service().into_iter().flat_map(|one| &one.exporters);
-                exporters.any(|exporter| exporter.ready.contains(&endpoint.address))
-            }
+            _ => (self.exporters()).any(|one| one.ready.contains(&endpoint.address)),
         }
     }
 
     /// Why this cluster's own export has no ready endpoint, if it has an export without one.
     fn why_no_pods(&self) -> Option<Obstacle> {
-        let (targets, namespace) = (&self.local_export()?.targets, self.key.namespace());
+        let (targets, namespace) = (&self.here.local_export()?.targets, self.key.namespace());
         if targets.iter().any(|one| one.endpoint.ready) {
             return None;
         }
-        let addresses: BTreeSet<IpAddr> = targets.iter().map(|one| one.endpoint.address).collect();
-        let (cause, remedy) = match self.around.selector.as_deref().unwrap_or_default() {
+        let count = addresses(targets, false).len();
+        let (cause, remedy) = match self.here.objects.service.as_ref()?.1.as_str() {
             "" => (
                 "the Service here has no selector, and no ready endpoint".into(),
                 "Check whatever writes its EndpointSlices".into(),
             ),
-            selector if addresses.is_empty() => (
+            selector if count == 0 => (
                 format!(
                     "the selector {selector} of the Service here finds no running pod with its target port"
                 ),
@@ -357,7 +317,7 @@ impl Evidence<'_> {
             selector => (
                 format!(
                     "the Service here has {}, and none is ready",
-                    counted(addresses.len(), "endpoint")
+                    counted(count, "endpoint")
                 ),
                 format!("See why: `kubectl -n {namespace} describe pods -l {selector}`"),
             ),
@@ -366,8 +326,7 @@ impl Evidence<'_> {
     }
 
     fn no_remote_pods(&self) -> Obstacle {
-        let exporters = self.service().into_iter().flat_map(|one| &one.exporters);
-        let ids = clusters(exporters.map(|exporter| &exporter.cluster));
+        let ids = clusters(self.exporters().map(|exporter| &exporter.cluster));
         obstacle(
             "NoEndpoints",
             format!("it is exported by {ids}, with no ready endpoint"),
@@ -379,9 +338,8 @@ impl Evidence<'_> {
     fn caveat(&self, shape: &Shape, routes: &[Route]) -> Option<Obstacle> {
         let headless = shape.service_type == ServiceType::Headless;
         let is_silent = |(slice, _): &Route| {
-            let mut exporters = self.service().into_iter().flat_map(|one| &one.exporters);
-            slice.stale
-                || exporters.any(|one| one.silent && slice.cluster.as_ref() == Some(&one.cluster))
+            let mut silent = self.exporters().filter(|one| one.silent);
+            slice.stale || silent.any(|one| slice.cluster.as_ref() == Some(&one.cluster))
         };
         let silent: Vec<_> = routes.iter().copied().filter(is_silent).collect();
         let ports = || routes.iter().flat_map(|(slice, _)| &slice.ports);
@@ -389,6 +347,7 @@ impl Evidence<'_> {
         let unserved = unserved.filter(|port| ports().all(|served| served.name != port.name));
         let unserved: Vec<_> = unserved.map(describe_port).collect();
         let nodes: BTreeSet<_> = routes.iter().flat_map(|(_, one)| &one.node).collect();
+        let export = self.here.objects.export.as_ref();
 
         Some(if !routes.iter().any(|(_, one)| one.ready) {
             let remedy = "Start new pods, or see why they are not ready";
@@ -407,36 +366,19 @@ impl Evidence<'_> {
                 "Check that port's targetPort, and the clusters that export it",
             )
         } else if !silent.is_empty() {
-            obstacle(
-                "SilentCluster",
-                format!(
-                    "no heartbeat comes from {}, whose pods may be gone",
-                    clusters_of(&silent)
-                ),
-                "Check the controller there",
-            )
-        } else if let Some(one) = self
-            .service()
-            .into_iter()
-            .flat_map(|one| &one.exporters)
-            .find(|one| one.traffic.overridden)
-        {
+            let ids = clusters_of(&silent);
+            let cause = format!("no heartbeat comes from {ids}, whose pods may be gone");
+            obstacle("SilentCluster", cause, "Check the controller there")
+        } else if let Some(one) = self.exporters().find(|one| one.traffic.overridden) {
+            let (id, share) = (&one.cluster, one.traffic.share_percent);
             obstacle(
                 "TrafficOverridden",
-                format!(
-                    "cluster {} gets {}% of it against a drain, a weight of 0 or avoid",
-                    one.cluster, one.traffic.share_percent
-                ),
+                format!("cluster {id} gets {share}% of it against a drain, a weight of 0 or avoid"),
                 "Give the other clusters more ready endpoints",
             )
         } else if let Some(no_pods) = self.why_no_pods() {
             Obstacle("NoLocalEndpoints", no_pods.1, no_pods.2)
-        } else if let Some(why) = self
-            .here
-            .export
-            .as_ref()
-            .and_then(|(export, _)| complaint(&export.conditions))
-        {
+        } else if let Some(why) = export.and_then(|(export, _)| complaint(&export.conditions)) {
             obstacle("ExportNotReady", "this cluster's export is not ready", why)
         } else if self.cloud_map.is_none() {
             let cause = "Cloud Map cannot be read, so they may be out of date";

@@ -1,16 +1,18 @@
 //! The conditions of a ServiceExport.
 
-use super::Progress;
 use super::local::Invalid;
+use super::progress::{Earlier, Mirroring, Progress, Published};
 use crate::api::{Condition, ConditionStatus, marks};
 use crate::model::LocalExport;
 use crate::model::conditions::{
-    CONFLICT, ConditionUpdate, FAILED, PENDING, READY, UNKNOWN_ANNOTATION, VALID, find, is_true,
+    CONFLICT, ConditionUpdate, FAILED, FOREIGN_SERVICE, NOT_MIRRORED, PENDING, READY, REGISTERED,
+    UNKNOWN_ANNOTATION, VALID, find, is_true,
 };
 use crate::model::import::merge::Conflict;
 use crate::model::policy::Annotations;
 
-pub(crate) fn invalid_export(invalid: &Invalid) -> Vec<ConditionUpdate> {
+/// The reason, and the cause with its remedy.
+pub(crate) fn why_invalid(invalid: &Invalid) -> (&'static str, String) {
     let explained;
     let (reason, message) = match invalid {
         Invalid::NoService => (
@@ -39,12 +41,24 @@ pub(crate) fn invalid_export(invalid: &Invalid) -> Vec<ConditionUpdate> {
             explained = format!("{fault}. Until then nothing is exported");
             ("InvalidAnnotation", explained.as_str())
         }
-        Invalid::LastUnknown => return Vec::new(),
+        Invalid::LastUnknown => (
+            "InvalidAnnotation",
+            "An annotation does not parse, and Cloud Map has yet to show its last value",
+        ),
     };
+    (reason, message.into())
+}
+
+pub(crate) fn invalid_export(invalid: &Invalid) -> Vec<ConditionUpdate> {
+    if *invalid == Invalid::LastUnknown {
+        return Vec::new();
+    }
+    let (reason, message) = &why_invalid(invalid);
     vec![
         ConditionUpdate::new(VALID, false, reason, message),
         ConditionUpdate::new(READY, false, FAILED, message),
         ConditionUpdate::new(CONFLICT, false, "NoConflicts", "Nothing is exported"),
+        ConditionUpdate::new(REGISTERED, false, NOT_MIRRORED, "Nothing is exported"),
     ]
 }
 
@@ -60,7 +74,7 @@ pub(crate) fn note_unknown(updates: &mut [ConditionUpdate], annotations: &Annota
 /// `conflicts` is `None` while the other clusters' exports are unknown.
 pub(crate) fn valid_export(
     existing: &[Condition],
-    progress: &Progress,
+    Published { progress, mirror }: &Published,
     local: &LocalExport,
     conflicts: Option<&[Conflict]>,
 ) -> Vec<ConditionUpdate> {
@@ -95,10 +109,54 @@ pub(crate) fn valid_export(
         )),
     };
     let valid = ConditionUpdate::new(VALID, true, "Valid", "The Service can be exported");
-    [Some(valid), ready, conflicts.map(conflict)]
+    let registered = registered(existing, mirror);
+    [Some(valid), ready, conflicts.map(conflict), registered]
         .into_iter()
         .flatten()
         .collect()
+}
+
+/// Of the mirror. Like `Ready`, it keeps its value while endpoints are written.
+fn registered(existing: &[Condition], mirror: &Mirroring) -> Option<ConditionUpdate> {
+    let old = find(existing, REGISTERED);
+    let was_on = old.is_some_and(|old| ![NOT_MIRRORED, FOREIGN_SERVICE].contains(&&*old.reason));
+    let was_true = old.is_some_and(|old| old.status != ConditionStatus::False);
+    let (status, reason, message) = match mirror {
+        Mirroring::Off => (
+            ConditionStatus::False,
+            NOT_MIRRORED,
+            "With --cloud-map-format=packed, an export has instances of its own only if it asks for them",
+        ),
+        Mirroring::Foreign(why) => (ConditionStatus::False, FOREIGN_SERVICE, why.as_str()),
+        Mirroring::On(Progress::Done) => (
+            ConditionStatus::True,
+            REGISTERED,
+            "Its endpoints are registered as Cloud Map instances",
+        ),
+        Mirroring::On(Progress::Underway) if was_on => return None,
+        Mirroring::On(Progress::Underway) => {
+            (ConditionStatus::False, PENDING, "Waiting for Cloud Map")
+        }
+        Mirroring::On(Progress::ReadsFailing(cause)) if was_true => {
+            (ConditionStatus::Unknown, PENDING, cause.as_str())
+        }
+        Mirroring::On(Progress::ReadsFailing(cause) | Progress::Failed(cause)) => {
+            (ConditionStatus::False, FAILED, cause.as_str())
+        }
+    };
+    Some(ConditionUpdate {
+        status,
+        ..ConditionUpdate::new(REGISTERED, false, reason, message)
+    })
+}
+
+/// What an export's finalizer and conditions tell.
+pub(crate) fn earlier(has_finalizer: bool, conditions: &[Condition]) -> Earlier {
+    match find(conditions, REGISTERED) {
+        Some(old) if old.status != ConditionStatus::False => Earlier::Registered,
+        _ if has_finalizer => Earlier::Exported,
+        _ => Earlier::NotExported,
+    }
 }
 
 fn conflict(conflicts: &[Conflict]) -> ConditionUpdate {
@@ -153,7 +211,12 @@ mod tests {
     fn step(existing: &[Condition], progress: Progress, second: i64) -> Vec<Condition> {
         apply(
             existing,
-            valid_export(existing, &progress, &export(&[], &[]), Some(&[])),
+            valid_export(
+                existing,
+                &Published::blocked(progress),
+                &export(&[], &[]),
+                Some(&[]),
+            ),
             Some(1),
             at(second),
         )
@@ -189,5 +252,64 @@ mod tests {
             find(&step(&[], unreadable(), 1), READY).unwrap().reason,
             FAILED
         );
+    }
+
+    fn mirrored(existing: &[Condition], mirror: Mirroring) -> Vec<Condition> {
+        let progress = Progress::Done;
+        let published = Published { progress, mirror };
+        let updates = valid_export(existing, &published, &export(&[], &[]), Some(&[]));
+        apply(existing, updates, Some(1), at(1))
+    }
+
+    #[test]
+    fn registered_follows_the_mirror_while_ready_stays_true() {
+        use ConditionStatus::{False, True, Unknown};
+        use Mirroring::{Foreign, Off, On};
+        let down = || On(Progress::ReadsFailing("down".into()));
+        let mut conditions = Vec::new();
+        for (mirror, status, reason) in [
+            (Off, False, NOT_MIRRORED),
+            (On(Progress::Underway), False, PENDING),
+            (down(), False, FAILED),
+            (On(Progress::Done), True, REGISTERED),
+            (On(Progress::Underway), True, REGISTERED),
+            (down(), Unknown, PENDING),
+            (down(), Unknown, PENDING),
+            (On(Progress::Failed("quota".into())), False, FAILED),
+            (On(Progress::Underway), False, FAILED),
+            (Foreign("ECS".into()), False, FOREIGN_SERVICE),
+            (On(Progress::Underway), False, PENDING),
+        ] {
+            conditions = mirrored(&conditions, mirror.clone());
+            let found = find(&conditions, REGISTERED).unwrap();
+            assert_eq!(
+                (found.status, &*found.reason),
+                (status, reason),
+                "{mirror:?}"
+            );
+            assert!(is_true(&conditions, READY), "{mirror:?}");
+        }
+    }
+
+    #[test]
+    fn registered_names_what_stops_the_mirror() {
+        for mirror in [
+            Mirroring::On(Progress::Failed("the cause".into())),
+            Mirroring::Foreign("the cause".into()),
+        ] {
+            let conditions = mirrored(&[], mirror);
+            assert_eq!(find(&conditions, REGISTERED).unwrap().message, "the cause");
+        }
+    }
+
+    #[test]
+    fn an_export_tells_the_next_leader_whether_it_has_had_instances() {
+        let registered = mirrored(&[], Mirroring::On(Progress::Done));
+        assert_eq!(earlier(true, &registered), Earlier::Registered);
+        assert_eq!(
+            earlier(true, &mirrored(&[], Mirroring::Off)),
+            Earlier::Exported
+        );
+        assert_eq!(earlier(false, &[]), Earlier::NotExported);
     }
 }

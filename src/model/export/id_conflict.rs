@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::model::peers::Peers;
-use crate::model::view::View;
 use crate::model::{ClusterId, Liveness, Source, Writer};
 
 /// Whether this cluster may use its id, by the beacons in the change feed.
@@ -20,7 +19,7 @@ pub enum Claim {
 
 /// Whether this cluster may export in place of one with an older claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Replace {
+pub(crate) enum Replace {
     Never,
     OnceStale,
     /// It has begun to, perhaps under an earlier leader, and goes on until the other is seen live.
@@ -29,7 +28,7 @@ pub enum Replace {
 
 impl Claim {
     /// `own` is absent if this cluster does not export. It has used its id since `claimed`.
-    pub fn judge(
+    pub(crate) fn judge(
         peers: &Peers,
         own: Option<&Source>,
         claimed: Option<u64>,
@@ -63,31 +62,24 @@ pub struct IdConflict {
 }
 
 impl IdConflict {
-    /// `own` are the sources whose instances this controller writes.
-    pub fn find(id: &ClusterId, claim: &Claim, own: &[Source], view: Option<&View>) -> Self {
+    /// `others` have instances of the service, and no beacon. Such a cluster shows only by those, so
+    /// whoever has the service first keeps it: `is_exported` says that this cluster does.
+    pub fn find(id: &ClusterId, claim: &Claim, others: &[Source], is_exported: bool) -> Self {
         if let Claim::Lost(uid) = claim {
             return Self {
                 obstacle: Some(explain_duplicate(id, uid)),
                 predecessor: false,
             };
         }
-        // A cluster without a beacon shows only by its instances. Whoever has some keeps the service.
-        let shares = view.into_iter().flat_map(View::present);
-        let (ours, others): (Vec<_>, Vec<_>) = shares
-            .filter(|share| share.source.cluster == *id)
-            .partition(|share| own.contains(&share.source));
-        let mut blocking = others
-            .iter()
-            .filter(|share| ours.is_empty() && share.status.is_none());
+        let namesakes = || others.iter().filter(|source| source.cluster == *id);
+        let mut blocking = namesakes().filter(|_| !is_exported);
         Self {
-            obstacle: blocking.find_map(|share| match &share.source.writer {
+            obstacle: blocking.find_map(|source| match &source.writer {
                 Writer::Uid(uid) => Some(explain_duplicate(id, uid)),
                 Writer::AwsController => Some(explain_aws_duplicate(id)),
                 Writer::Unknown => None,
             }),
-            predecessor: others
-                .iter()
-                .any(|share| share.source.writer == Writer::AwsController),
+            predecessor: namesakes().any(|source| source.writer == Writer::AwsController),
         }
     }
 }
@@ -109,59 +101,38 @@ fn explain_aws_duplicate(id: &ClusterId) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Instant;
-
     use super::*;
-    use crate::model::fixtures::{identity, spec};
-    use crate::model::format::tests::fixtures::{record, share};
-    use crate::model::{Liveness, PeerStatus, Share};
+    use crate::model::fixtures::identity;
 
     #[test]
     fn without_a_beacon_whoever_has_instances_keeps_the_service() {
-        let a = identity("a");
-        let ours = share(&a, [record(&spec(1, &[]), 1, None)], 1);
-        let by = |writer: Writer, has_beacon: bool| Share {
-            source: Source {
-                writer,
-                ..a.source()
-            },
-            status: has_beacon.then_some(PeerStatus {
-                liveness: Liveness::Live,
-                drained: false,
-                weight: None,
-            }),
-            ..ours.clone()
+        let id = identity("a").cluster;
+        let by = |writer| {
+            let cluster = id.clone();
+            vec![Source { cluster, writer }]
         };
-        let other = || Writer::Uid("other".into());
-        for (claim, shares, blocked, predecessor) in [
-            (Claim::Ours, vec![], false, false),
-            (Claim::Lost("other".into()), vec![ours.clone()], true, false),
-            (Claim::Ours, vec![by(other(), false)], true, false),
-            (Claim::Ours, vec![by(other(), true)], false, false),
+        let other = || by(Writer::Uid("other".into()));
+        for (claim, others, is_exported, blocked, predecessor) in [
+            (Claim::Ours, vec![], false, false, false),
+            (Claim::Lost("other".into()), vec![], true, true, false),
+            (Claim::Ours, other(), false, true, false),
+            (Claim::Ours, other(), true, false, false),
             (
                 Claim::Ours,
-                vec![by(other(), false), ours.clone()],
+                vec![identity("b").source()],
+                false,
                 false,
                 false,
             ),
-            (
-                Claim::Ours,
-                vec![by(Writer::AwsController, false)],
-                true,
-                true,
-            ),
-            (Claim::Ours, vec![by(Writer::Unknown, false)], false, false),
+            (Claim::Ours, by(Writer::AwsController), false, true, true),
+            (Claim::Ours, by(Writer::AwsController), true, false, true),
+            (Claim::Ours, by(Writer::Unknown), false, false, false),
         ] {
-            let view = View {
-                total: shares.len(),
-                shares,
-                ..View::empty(Instant::now(), Instant::now())
-            };
-            let found = IdConflict::find(&a.cluster, &claim, &[a.source()], Some(&view));
+            let found = IdConflict::find(&id, &claim, &others, is_exported);
             assert_eq!(
                 (found.obstacle.is_some(), found.predecessor),
                 (blocked, predecessor),
-                "{view:?}"
+                "{claim:?} {others:?} {is_exported}"
             );
         }
     }

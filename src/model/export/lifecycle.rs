@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::Progress;
+use super::progress::{Mirroring, Progress, Published};
 use crate::api::{Condition, ConditionStatus};
 use crate::model::conditions::{
-    CONFLICT, ConditionUpdate, FAILED, READY, UNKNOWN_ANNOTATION, VALID, find,
+    CONFLICT, ConditionUpdate, FAILED, FOREIGN_SERVICE, READY, REGISTERED, UNKNOWN_ANNOTATION,
+    VALID, find,
 };
 use crate::model::import::merge::{Conflict, Export, merge};
 use crate::model::import::objects::{ImportObject, Manager};
@@ -18,12 +19,18 @@ const FAILURE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// After this a namespace may go without its instances; they are then withdrawn as orphans.
 const MAX_NAMESPACE_DELAY: Duration = Duration::from_secs(30);
 
-pub(crate) fn requeue_after(progress: &Progress, deleting: bool) -> Option<Duration> {
-    match progress {
+pub(crate) fn requeue_after(published: &Published, deleting: bool) -> Option<Duration> {
+    let of_mirror = match &published.mirror {
+        Mirroring::On(progress) => Some(progress),
+        Mirroring::Off | Mirroring::Foreign(_) => None,
+    };
+    let interval = |progress: &Progress| match progress {
         Progress::Done => None,
         Progress::Failed(_) if !deleting => Some(FAILURE_CHECK_INTERVAL),
         _ => Some(PROGRESS_CHECK_INTERVAL),
-    }
+    };
+    let both = of_mirror.into_iter().chain([&published.progress]);
+    both.filter_map(interval).min()
 }
 
 /// What to do with the finalizer of a deleted export.
@@ -70,7 +77,11 @@ pub(crate) fn conflicts(
         .filter(|import| import.manager == Manager::Us)
         .and_then(|import| import.spec.as_ref())
         .is_some_and(|spec| spec.service_type != imported_type);
-    (merged.conflicts.is_empty() || !import_lags).then_some(merged.conflicts)
+    let is_known = match merged.conflicts.is_empty() {
+        true => view.confirmed.is_some(),
+        false => !import_lags,
+    };
+    is_known.then_some(merged.conflicts)
 }
 
 /// Those of `new` whose status or message is not in `old`.
@@ -92,6 +103,7 @@ pub(crate) fn needs_attention(condition: &Condition) -> bool {
         condition.status == ConditionStatus::True,
     ) {
         (READY, false) => condition.reason == FAILED,
+        (REGISTERED, false) => [FAILED, FOREIGN_SERVICE].contains(&&*condition.reason),
         (VALID, true) => condition.reason == UNKNOWN_ANNOTATION,
         (kind, is_true) => kind == CONFLICT && is_true,
     }
@@ -102,7 +114,7 @@ mod tests {
     use k8s_openapi::jiff::Timestamp;
 
     use super::*;
-    use crate::model::conditions::{PENDING, VALID, apply};
+    use crate::model::conditions::{NOT_MIRRORED, PENDING, apply};
 
     fn failed() -> Progress {
         Progress::Failed("denied".into())
@@ -118,7 +130,17 @@ mod tests {
             (failed(), true, Some(10)),
         ] {
             let expected = seconds.map(Duration::from_secs);
-            assert_eq!(requeue_after(&progress, deleting), expected, "{progress:?}");
+            for (progress, mirror) in [
+                (progress.clone(), Mirroring::Off),
+                (Progress::Done, Mirroring::On(progress)),
+            ] {
+                let published = Published { progress, mirror };
+                assert_eq!(
+                    requeue_after(&published, deleting),
+                    expected,
+                    "{published:?}"
+                );
+            }
         }
     }
 
@@ -144,6 +166,10 @@ mod tests {
             (READY, true, "Exported", false),
             (READY, false, PENDING, false),
             (READY, false, FAILED, true),
+            (REGISTERED, false, FAILED, true),
+            (REGISTERED, false, FOREIGN_SERVICE, true),
+            (REGISTERED, false, NOT_MIRRORED, false),
+            (REGISTERED, false, PENDING, false),
             (CONFLICT, true, "PortConflict", true),
             (CONFLICT, false, "NoConflicts", false),
             (VALID, false, "NoService", false),

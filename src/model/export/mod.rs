@@ -3,21 +3,20 @@
 pub(crate) mod automatic;
 pub(crate) mod balancer;
 pub(crate) mod conditions;
-pub(crate) mod handover;
 pub(crate) mod lifecycle;
 pub(crate) mod local;
 pub(crate) mod omissions;
-pub(crate) mod pending;
 pub(crate) mod settings;
 
-mod announce;
 mod id_conflict;
 mod invalid;
 mod offer;
 mod progress;
-mod stamps;
+mod writes;
 
-pub(crate) use announce::{Announcing, Remaining};
 pub(crate) use id_conflict::{Claim, IdConflict, Replace, explain_duplicate};
-pub use progress::Progress;
-pub(crate) use stamps::Stamps;
+pub(crate) use progress::Paging;
+pub use progress::{Earlier, Mirroring, Progress, Published};
+pub(crate) use writes::stamps::Stamps;
+pub(crate) use writes::stuck::{STUCK_AFTER, StuckWrites};
+pub(crate) use writes::{handover, join, pending};

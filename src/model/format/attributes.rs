@@ -9,6 +9,12 @@ use crate::model::names::stable_hash;
 
 pub type Attributes = BTreeMap<String, String>;
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RawInstance {
+    pub id: String,
+    pub attributes: Attributes,
+}
+
 const MAX_ATTRIBUTES: usize = 30;
 pub(super) const MAX_VALUE: usize = 1024;
 const MAX_TOTAL: usize = 5000;
@@ -81,6 +87,8 @@ pub enum Flaw {
     Page,
     /// A later release wrote the page.
     PageVersion,
+    /// Its cluster's pages hold too much.
+    PageLimit,
 }
 
 impl Flaw {
@@ -97,6 +105,7 @@ impl Flaw {
             Self::Beacon => "beacon",
             Self::Page => "page",
             Self::PageVersion => "page_version",
+            Self::PageLimit => "page_limit",
         }
     }
 }
@@ -145,6 +154,10 @@ pub(crate) fn stamp(attributes: &Attributes) -> u64 {
         .get(STAMP)
         .and_then(|stamp| stamp.parse().ok())
         .unwrap_or(0)
+}
+
+pub(crate) fn names_a_clusterset(attributes: &Attributes) -> bool {
+    attributes.contains_key(CLUSTERSET) || attributes.contains_key(HIDDEN_CLUSTERSET)
 }
 
 pub(crate) fn belongs_to(attributes: &Attributes, clusterset: &ClustersetId) -> bool {

@@ -1,20 +1,14 @@
-//! A Cloud Map instance. Code outside `format` handles it without looking into its content.
+//! A Cloud Map instance, and a write of one.
 
 use std::sync::Arc;
 
-use super::attributes::{self, Attributes};
+use super::attributes::{self, Attributes, Flaw, RawInstance};
 use super::instances::record::{self, Record};
 use super::pages::Page;
-use crate::model::{EndpointKey, Identity};
+use crate::model::{EndpointKey, Identity, Priority};
 
 /// Cloud Map's fixed limit for one service.
 pub const MAX_INSTANCES: usize = 1000;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RawInstance {
-    pub id: String,
-    pub attributes: Attributes,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
@@ -46,6 +40,12 @@ impl Instance {
         }
     }
 
+    /// One of a cluster's pages. It has no content if there is a flaw.
+    pub fn of_page(raw: &RawInstance, page: Result<Page, Flaw>) -> Self {
+        let content = page.ok().map(|page| Content::Page(Arc::new(page)));
+        Self::new(&raw.id, &raw.attributes, content)
+    }
+
     pub(super) fn record(&self) -> Option<&Record> {
         self.content.as_ref()?.record()
     }
@@ -55,11 +55,6 @@ impl Instance {
             Content::Page(page) => Some(page),
             Content::Record(_) => None,
         }
-    }
-
-    /// The endpoints that it holds.
-    pub fn keys(&self) -> impl Iterator<Item = EndpointKey> {
-        self.content.iter().flat_map(Content::keys)
     }
 }
 
@@ -78,17 +73,9 @@ impl Content {
         }
     }
 
-    /// The endpoints that it holds. A page stands or falls as a whole, so it names none.
-    pub fn keys(&self) -> impl Iterator<Item = EndpointKey> + use<> {
-        std::iter::once(self.record().and_then(Record::key))
-    }
-
-    /// Whether a Cloud Map service with DNS records refuses it without padding.
-    pub fn needs_dns_padding(&self) -> bool {
-        self.record().is_some_and(|record| {
-            let target = record.target.as_ref();
-            target.is_none_or(|target| target.binding.is_none())
-        })
+    /// The endpoint that it holds. A page stands or falls as a whole, so it names none.
+    pub fn key(&self) -> EndpointKey {
+        self.record()?.key()
     }
 
     /// Keeps the attributes that others added to `replaced`.
@@ -96,19 +83,36 @@ impl Content {
         &self,
         identity: &Identity,
         stamp: u64,
-        dns_padding: bool,
         replaced: Option<&Instance>,
     ) -> Attributes {
         let mut attributes = match self {
             Self::Record(record) => record::encode(identity, record, stamp),
             Self::Page(page) => page.encode(identity, stamp),
         };
-        if dns_padding {
-            record::pad_for_dns(&mut attributes);
-        }
         if let Some(replaced) = replaced {
             attributes::keep_foreign(&mut attributes, &replaced.foreign);
         }
         attributes
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Write {
+    pub priority: Priority,
+    pub id: Arc<str>,
+    /// Absent for a deregistration.
+    pub content: Option<Content>,
+    /// It takes up quota.
+    pub adds: bool,
+}
+
+impl Write {
+    pub(crate) fn deregistration(id: &Arc<str>, priority: Priority) -> Self {
+        Self {
+            priority,
+            id: id.clone(),
+            content: None,
+            adds: false,
+        }
     }
 }

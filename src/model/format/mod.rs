@@ -1,35 +1,35 @@
 //! What is stored in Cloud Map. docs/formats.md specifies it. Only this folder knows how endpoints
-//! map to instances; start at `seam`.
+//! map to instances: `pages` for other clusters, and `instances` for the mirror.
 
 pub(crate) mod attributes;
 pub(crate) mod beacon;
 pub(crate) mod pages;
 
-mod change_log;
-mod digest;
 mod instance;
 mod instances;
 mod namespace_filter;
-mod plan;
-mod read_context;
-mod seam;
-mod snapshot;
 mod spec_text;
 
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use change_log::ChangeLog;
-pub use digest::Announcement;
-pub(crate) use digest::{Digest, Tag};
-pub(crate) use instance::{Content, Instance};
-pub use instance::{MAX_INSTANCES, RawInstance};
+pub use attributes::RawInstance;
+pub(crate) use instance::{Content, Write};
+pub use instance::{Instance, MAX_INSTANCES};
 pub(crate) use instances::custom;
+pub(crate) use instances::diff::plan as plan_instances;
+pub(crate) use instances::known::{KnownInstances, Outcome, Read};
+pub(crate) use instances::plan::{Limits, Owned, Plan};
 pub(crate) use instances::record::claimed_source;
+pub(crate) use instances::snapshot::{Counts, Snapshot};
 pub(crate) use namespace_filter::NamespaceFilter;
-pub(crate) use plan::{Limits, Owned, Write};
-pub(crate) use read_context::{FeedTrust, Outcome, ReadContext};
-pub use seam::Format;
-pub(crate) use seam::{Reader, plan_instances};
-pub(crate) use snapshot::Snapshot;
 pub(crate) use spec_text::make_exportable;
+
+/// Which exports are mirrored as instances.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Mirror every export as one Cloud Map instance for each address and port
+    Instances,
+    /// Mirror only the exports that ask for it
+    Packed,
+}

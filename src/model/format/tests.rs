@@ -3,3 +3,4 @@
 pub(crate) mod fixtures;
 mod golden;
 mod properties;
+mod releases;

@@ -1,144 +1,182 @@
-//! Whether a new leader's first reads are older than what the last leader wrote into an import.
+//! The guard for restarts. An import records the versions that it reflects, and a cluster's endpoints
+//! stay as they are until reads have reached those.
 
-pub(crate) mod pages;
-
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::objects::ImportedSlice;
-use crate::model::view::View;
-use crate::model::{ClusterId, Share, Target};
+use super::objects::{Existing, ImportMetadata, ImportedSlice, Recorded};
+use super::plan::Step;
+use crate::api::marks;
+use crate::model::view::{Awaited, Imported, View};
+use crate::model::{ClusterId, Target, Versions};
 
-fn shares_of<'a>(view: &'a View, cluster: &ClusterId) -> impl Iterator<Item = &'a Share> {
-    view.shares
-        .iter()
-        .filter(move |share| share.source.cluster == *cluster)
-}
-
-fn max_stamp(view: &View, cluster: &ClusterId) -> Option<u64> {
-    shares_of(view, cluster)
-        .filter_map(|share| share.max_stamp)
-        .max()
-}
-
-/// Whether `view` may be older than an import that has `cluster`'s writes up to `stamp`.
-pub(crate) fn may_predate(view: &View, cluster: &ClusterId, stamp: u64) -> bool {
-    view.within_startup_lag() && max_stamp(view, cluster).is_none_or(|newest| newest < stamp)
-}
-
-/// Whether `cluster`'s `slice` may have a write that `view` lacks, although the stamps agree: one
-/// that landed after a later one.
-pub(crate) fn may_miss_a_late_write(
-    view: &View,
+fn slices_of<'a>(
+    existing: &'a Existing,
     cluster: &ClusterId,
-    slice: &ImportedSlice,
-) -> bool {
-    view.within_startup_lag()
-        && slice.stamp > 0
-        && max_stamp(view, cluster) == Some(slice.stamp)
-        && !shares_of(view, cluster).any(|share| share.has_shrunk)
-        && lacks_an_endpoint(view, cluster, slice)
+) -> impl Iterator<Item = &'a ImportedSlice> {
+    let slices = existing.all_slices().map(AsRef::as_ref);
+    slices.filter(move |slice: &&ImportedSlice| slice.content.cluster.as_ref() == Some(cluster))
 }
 
-fn lacks_an_endpoint(view: &View, cluster: &ClusterId, slice: &ImportedSlice) -> bool {
-    let content = &slice.content;
-    let mut ports_at: BTreeMap<IpAddr, Vec<u16>> = BTreeMap::new();
-    for Target { endpoint, bindings } in shares_of(view, cluster).flat_map(|share| &share.targets) {
-        let ports = ports_at.entry(endpoint.address).or_default();
-        ports.extend(bindings.iter().map(|binding| binding.endpoint_port));
+/// The import's own record, of what no slice records.
+pub(crate) fn annotation(existing: &Existing) -> Option<(String, String)> {
+    let mut annotations = existing
+        .import
+        .iter()
+        .flat_map(|import| &import.annotations);
+    annotations.find(|(key, _)| key == marks::PAGES).cloned()
+}
+
+fn of_import(existing: &Existing) -> BTreeMap<ClusterId, Versions> {
+    let (_, text) = annotation(existing).unwrap_or_default();
+    let parse = |entry: &str| {
+        let (cluster, versions) = entry.split_once(':')?;
+        Some((cluster.parse().ok()?, Versions::parse(versions)?))
+    };
+    text.split(' ').filter_map(parse).collect()
+}
+
+/// Every version that the import's objects record, or are remembered to.
+pub(crate) fn recorded(existing: &Existing) -> Recorded {
+    let slices = existing.all_slices();
+    let of_slices = slices.filter_map(|slice| {
+        slice
+            .content
+            .cluster
+            .clone()
+            .zip(slice.version.pages.clone())
+    });
+    let remembered = existing.remembered.iter().cloned();
+    of_slices
+        .chain(of_import(existing))
+        .chain(remembered)
+        .collect()
+}
+
+/// The clusters of which `view` knows nothing, or may be older than the import. `listed` are those
+/// that the import has.
+pub(crate) fn awaited(
+    view: &View,
+    existing: &Existing,
+    listed: &BTreeSet<ClusterId>,
+) -> BTreeMap<ClusterId, Awaited> {
+    let recorded = recorded(existing);
+    let departed = recorded.iter().map(|(cluster, _)| cluster);
+    let clusters = departed
+        .filter(|cluster| view.is_paged(cluster))
+        .chain(listed);
+    let awaits = |cluster: &ClusterId| {
+        let targets = targets_by_address(view, cluster);
+        let slices = slices_of(existing, cluster).map(|slice| Imported {
+            version: slice.version.clone(),
+            has_more: has_more(slice, &targets),
+        });
+        let versions = recorded.iter().filter(|(of, _)| of == cluster);
+        let versions = Vec::from_iter(versions.map(|(_, versions)| versions));
+        let awaited = view.awaits(cluster, &Vec::from_iter(slices), &versions)?;
+        Some((cluster.clone(), awaited))
+    };
+    let clusters = BTreeSet::from_iter(clusters);
+    clusters.into_iter().filter_map(awaits).collect()
+}
+
+fn targets_by_address<'a>(
+    view: &'a View,
+    cluster: &ClusterId,
+) -> BTreeMap<IpAddr, Vec<&'a Target>> {
+    let shares = view.shares.iter();
+    let shares = shares.filter(|share| share.source.cluster == *cluster);
+    let mut targets: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for target in shares.flat_map(|share| &share.targets) {
+        targets
+            .entry(target.endpoint.address)
+            .or_default()
+            .push(target);
     }
+    targets
+}
+
+/// Whether the slice has an endpoint or a port that `targets` lack.
+fn has_more(slice: &ImportedSlice, targets: &BTreeMap<IpAddr, Vec<&Target>>) -> bool {
+    let content = &slice.content;
     content.endpoints.iter().any(|held| {
-        ports_at
-            .get(&held.endpoint.address)
-            .is_none_or(|known| content.ports.iter().any(|port| !known.contains(&port.port)))
+        targets.get(&held.endpoint.address).is_none_or(|targets| {
+            let bindings = || targets.iter().flat_map(|target| target.bindings.iter());
+            let mut ports = content.ports.iter();
+            ports.any(|port| bindings().all(|binding| binding.endpoint_port != port.port))
+        })
     })
 }
 
-#[cfg(test)]
-mod tests {
-    use std::time::Instant;
-
-    use super::*;
-    use crate::model::fixtures::{identity, port, spec, target};
-    use crate::model::format::tests::fixtures::{record, share};
-    use crate::model::import::objects::{Manager, SliceContent, SliceEndpoint};
-    use crate::model::{IpFamily, MAX_LAG};
-
-    /// Of the cluster `a`, which has the hosts 1 and 2 at port 8080.
-    pub(super) fn view(max_stamp: u64) -> View {
-        let (writer, spec) = (identity("a"), spec(1, &[("http", 80)]));
-        let records = [1, 2].map(|host| record(&spec, 1, Some(target(host, true))));
-        let now = Instant::now();
-        View {
-            shares: vec![share(&writer, records, max_stamp)],
-            total: 2,
-            ..View::empty(now, now)
-        }
-    }
-
-    pub(super) fn slice(hosts: &[u8], number: u16, stamp: u64) -> ImportedSlice {
-        let endpoint = |host: &u8| SliceEndpoint {
-            endpoint: target(*host, true).endpoint,
-            hint: None,
-            withheld: None,
+/// The import records the versions that no slice does: those that delete a slice, and those of a
+/// change that leaves every slice as it is.
+pub(crate) fn record_versions(mut steps: Vec<Step>, view: &View, existing: &Existing) -> Vec<Step> {
+    let old = of_import(existing);
+    let mut new = old.clone();
+    for slice in existing.all_slices() {
+        let (Some(cluster), 1..) = (&slice.content.cluster, slice.version.stamp) else {
+            continue;
         };
-        ImportedSlice {
-            name: "slice".into(),
-            uid: "uid".into(),
-            manager: Manager::Us,
-            content: SliceContent {
-                owner: "import".into(),
-                service: "derived".into(),
-                cluster: Some(identity("a").cluster),
-                family: IpFamily::V4,
-                headless: false,
-                ports: vec![port("http", number)],
-                endpoints: hosts.iter().map(endpoint).collect(),
-                stale: false,
-                per_cluster: false,
+        let deletes =
+            |step: &Step| matches!(step, Step::DeleteSlice { name, .. } if *name == slice.name);
+        let version = if steps.iter().any(deletes) {
+            // An old read of the feed could name pages that still have what instances have withdrawn.
+            let stamps = slices_of(existing, cluster).map(|slice| slice.version.stamp);
+            let of_instances = || Versions::of(stamps.max().unwrap_or(0).saturating_add(1));
+            Some(view.version_of(cluster).unwrap_or_else(of_instances))
+        } else if steps.is_empty()
+            && has_unrecorded_change(view, existing, cluster, old.get(cluster))
+        {
+            view.version_of(cluster)
+        } else {
+            None
+        };
+        let version = version.filter(|_| view.may_have_pages(cluster));
+        new.extend(version.map(|version| (cluster.clone(), version)));
+    }
+    let stays = !steps
+        .iter()
+        .any(|step| matches!(step, Step::DeleteImport { .. }));
+    let import = existing.import.as_ref().filter(|_| new != old && stays);
+    let Some((import, spec)) = import.and_then(|import| Some((import, import.spec.clone()?)))
+    else {
+        return steps;
+    };
+    new.retain(|cluster, _| view.may_have_pages(cluster));
+    if !matches!(steps.first(), Some(Step::PutImport { .. })) {
+        let (old, metadata) = (Some(import.clone()), ImportMetadata::of(import));
+        steps.insert(
+            0,
+            Step::PutImport {
+                old,
+                metadata,
+                spec,
             },
-            stamp,
-            pages: None,
-            intact: true,
-        }
+        );
     }
-
-    #[test]
-    fn a_new_view_is_behind_an_import_with_a_later_write() {
-        let (mut view, a) = (view(20), identity("a").cluster);
-        assert!(may_predate(&view, &a, 21));
-        assert!(!may_predate(&view, &a, 20));
-        assert!(may_predate(&view, &identity("b").cluster, 0));
-        view.last_read += MAX_LAG;
-        assert!(!may_predate(&view, &a, 21));
+    if let Some(Step::PutImport { metadata, .. }) = steps.first_mut() {
+        let entries: Vec<_> = new
+            .iter()
+            .map(|(cluster, versions)| format!("{cluster}:{versions}"))
+            .collect();
+        metadata
+            .annotations
+            .insert(marks::PAGES.into(), entries.join(" "));
     }
-
-    #[test]
-    fn a_new_view_that_lacks_an_endpoint_at_the_same_stamp_may_miss_a_late_write() {
-        let a = identity("a").cluster;
-        for (max_stamp, slice, misses) in [
-            (20, slice(&[1, 2, 3], 8080, 20), true),
-            (20, slice(&[1], 9090, 20), true),
-            (20, slice(&[1, 2], 8080, 20), false),
-            (21, slice(&[1, 2, 3], 8080, 20), false),
-            (0, slice(&[1, 2, 3], 8080, 0), false),
-        ] {
-            let found = may_miss_a_late_write(&view(max_stamp), &a, &slice);
-            assert_eq!(found, misses, "{max_stamp} {slice:?}");
-        }
-    }
-
-    #[test]
-    fn a_view_that_is_old_or_saw_the_removal_misses_nothing() {
-        let (mut old, mut shrunk) = (view(20), view(20));
-        old.last_read += MAX_LAG;
-        shrunk.shares[0].has_shrunk = true;
-        for view in [old, shrunk] {
-            assert!(!may_miss_a_late_write(
-                &view,
-                &identity("a").cluster,
-                &slice(&[3], 8080, 20)
-            ));
-        }
-    }
+    steps
 }
+
+fn has_unrecorded_change(
+    view: &View,
+    existing: &Existing,
+    cluster: &ClusterId,
+    of_import: Option<&Versions>,
+) -> bool {
+    let of_slices = slices_of(existing, cluster).filter_map(|slice| slice.version.pages.as_ref());
+    let newest = of_slices.chain(of_import).map(Versions::newest).max();
+    newest.is_some_and(|newest| view.has_change_after(cluster, newest))
+        && view.awaits(cluster, &[], of_import.as_slice()).is_none()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,19 +1,19 @@
 //! Decides what an import should be. Where Cloud Map has not been read, remote endpoints are kept.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::freshness::{may_miss_a_late_write, may_predate, pages};
+use super::freshness;
 use super::merge::{Export, Shape, merge};
-use super::objects::{DerivedService, Existing, ImportMetadata, ImportedSlice, Manager};
+use super::objects::{DerivedService, Existing, ImportMetadata, Manager};
 use super::plan::{DesiredImport, PerCluster};
 use super::routes::{groups, routes};
 use super::steer::{History, Steering, Viewpoint, steer, steer_unread};
 use crate::api::ServiceType;
 use crate::model::ZoneMap;
 use crate::model::policy::Reason;
-use crate::model::view::View;
+use crate::model::view::{Awaited, View};
 use crate::model::{ClusterId, KeyFilter, Liveness, LocalExport, Origin, Port, Share, Source};
 
 /// What is known of one service, apart from the import's own objects.
@@ -73,11 +73,6 @@ fn exports(inputs: &ImportInputs, view: Option<&View>, existing: &Existing) -> V
         });
     let mut exports = Export::remote(remote, |cluster| existing.was_stale(cluster));
     exports.retain(|export| export.is_imported_by(inputs.cluster));
-    for export in &mut exports {
-        export.pages = view
-            .and_then(|view| pages::written(view, &export.cluster))
-            .cloned();
-    }
     if let Some(local) = inputs.local {
         let mut local = Export::local(inputs.cluster, local);
         let own = view.iter().flat_map(|view| &view.shares);
@@ -118,73 +113,35 @@ fn per_cluster(
 }
 
 /// The clusters in the import whose endpoints can only be learned from Cloud Map.
-fn remote_sources(inputs: &ImportInputs, existing: &Existing) -> Vec<(ClusterId, u64)> {
+fn remote_sources(inputs: &ImportInputs, existing: &Existing) -> BTreeSet<ClusterId> {
     let mut sources = existing.sources();
     // A slice of our own cluster has a stamp only if it was imported from another cluster with our id.
     sources.retain(|(cluster, stamp)| {
         cluster != inputs.cluster
             || inputs.local.is_none() && (inputs.own_sources.is_empty() || *stamp > 0)
     });
-    sources
+    sources.into_iter().map(|(cluster, _)| cluster).collect()
 }
 
-/// The clusters whose pages, as read, may be older than what an earlier leader made of the import.
-pub(crate) fn awaited_pages(inputs: &ImportInputs, existing: &Existing) -> BTreeSet<ClusterId> {
-    let listed = remote_sources(inputs, existing)
-        .into_iter()
-        .map(|(cluster, _)| cluster)
-        .collect();
-    let behind = inputs
-        .view
-        .map(|view| pages::behind(view, existing, &listed));
-    behind.unwrap_or_default()
+/// The clusters of which the view knows nothing, or less than an earlier leader did.
+pub(crate) fn awaited(inputs: &ImportInputs, existing: &Existing) -> BTreeMap<ClusterId, Awaited> {
+    let awaited = |view| freshness::awaited(view, existing, &remote_sources(inputs, existing));
+    inputs.view.map(awaited).unwrap_or_default()
 }
 
-/// Whether the same may be true of instances.
-pub(crate) fn is_behind(inputs: &ImportInputs, existing: &Existing) -> bool {
-    let mut sources = remote_sources(inputs, existing);
-    sources.retain(|(cluster, _)| {
-        !inputs
-            .view
-            .is_some_and(|view| pages::is_paged(view, existing, cluster))
-    });
-    let misses_a_late_write = |view: &View, slice: &ImportedSlice| {
-        let is_its_source =
-            |(cluster, _): &&(ClusterId, u64)| Some(cluster) == slice.content.cluster.as_ref();
-        let source = sources.iter().find(is_its_source);
-        source.is_some_and(|(cluster, _)| may_miss_a_late_write(view, cluster, slice))
-    };
-    inputs.view.is_some_and(|view| {
-        sources
-            .iter()
-            .any(|(cluster, stamp)| may_predate(view, cluster, *stamp))
-            || existing
-                .slices
-                .iter()
-                .any(|slice| misses_a_late_write(view, slice))
-    })
-}
-
-/// What the import should be now.
+/// What the import should be now. The endpoints of the `awaited` clusters stay as they are.
 pub(crate) fn goal(
     inputs: &ImportInputs,
     existing: &Existing,
+    awaited: &BTreeMap<ClusterId, Awaited>,
     filter: &KeyFilter,
     policy: &Policy,
 ) -> Goal {
-    let view = inputs
-        .view
-        .filter(|_| inputs.frozen.is_none() && !is_behind(inputs, existing));
-    let mut unread_clusters: BTreeSet<_> = remote_sources(inputs, existing)
-        .into_iter()
-        .map(|(cluster, _)| cluster)
-        .collect();
+    let view = inputs.view.filter(|_| inputs.frozen.is_none());
+    let mut unread_clusters = remote_sources(inputs, existing);
+    unread_clusters.retain(|cluster| view.is_none() || awaited.contains_key(cluster));
     let mut exports = exports(inputs, view, existing);
-    if view.is_some() {
-        let awaited = awaited_pages(inputs, existing);
-        exports.retain(|export| export.local || !awaited.contains(&export.cluster));
-        unread_clusters.retain(|cluster| awaited.contains(cluster));
-    }
+    exports.retain(|export| export.local || !awaited.contains_key(&export.cluster));
     let only_local_exports = inputs.reads_failing
         && inputs.frozen.is_none()
         && unread_clusters.is_empty()
@@ -225,7 +182,7 @@ pub(crate) fn goal(
         |key| filter.admits(key),
         origin,
     );
-    metadata.annotations.extend(pages::annotation(existing));
+    metadata.annotations.extend(freshness::annotation(existing));
     Goal::Import(Box::new(DesiredImport {
         metadata,
         groups: groups(shape, &routes, zones),

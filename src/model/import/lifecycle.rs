@@ -53,10 +53,11 @@ pub(crate) fn next_retirement(
 #[derive(Clone, Copy)]
 pub(crate) struct Unexported {
     pub since: Instant,
-    /// Instances are announced but not visible yet, or ours are still being withdrawn.
+    /// Pages are announced but not visible yet, or this cluster's export is still being withdrawn.
     pub writes_pending: bool,
     pub namespace_missing: bool,
-    pub last_read: Instant,
+    /// When a read last showed that no cluster exports it.
+    pub confirmed: Option<Instant>,
 }
 
 /// What becomes of the ServiceImport and its Service.
@@ -78,7 +79,7 @@ pub(crate) fn wind_down(import: &Unexported, now: Instant) -> WindDown {
     };
     if import.writes_pending {
         WindDown::AwaitWrites
-    } else if import.last_read >= due {
+    } else if import.confirmed >= Some(due) {
         WindDown::Delete
     } else if now >= due {
         WindDown::ReadAgain
@@ -120,7 +121,7 @@ mod tests {
                 since,
                 writes_pending,
                 namespace_missing,
-                last_read: since + seconds(read),
+                confirmed: Some(since + seconds(read)),
             };
             assert_eq!(wind_down(&import, since + seconds(now)), expected);
         }

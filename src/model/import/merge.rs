@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::api::ServiceType;
-use crate::model::format::pages::Versions;
 use crate::model::policy::{Preference, Weight};
 use crate::model::spec::{Routing, Spec};
 use crate::model::{
-    ClusterId, Description, IpFamily, Liveness, LocalExport, Metadata, Port, Share, Target,
+    ClusterId, Description, IpFamily, Liveness, LocalExport, Metadata, Port, Share, Target, Version,
 };
 
 /// One cluster's export.
@@ -21,10 +20,8 @@ pub(crate) struct Export {
     pub members: Vec<Member>,
     pub local: bool,
     pub stale: bool,
-    /// The newest write among its instances.
-    pub stamp: u64,
-    /// For its slices to record, if it came from pages.
-    pub pages: Option<Versions>,
+    /// For its slices to record.
+    pub version: Version,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,8 +58,7 @@ impl Export {
                 .collect(),
             local: true,
             stale: false,
-            stamp: 0,
-            pages: None,
+            version: Version::default(),
         }
     }
 
@@ -100,7 +96,7 @@ impl Export {
                 .filter(|share| share.status.is_some() && share.description.is_some())
         };
         let rebuilt = with_beacon()
-            .max_by_key(|share| share.stamp)
+            .max_by_key(|share| share.version.stamp)
             .filter(|_| with_beacon().count() > 1);
         let is_rebuilt =
             |share: &Share| rebuilt.is_some_and(|rebuilt| rebuilt.source == share.source);
@@ -142,6 +138,8 @@ impl Export {
             .filter(|share| all_stale || !is_stale(share))
             .collect();
         let description = current.iter().flat_map(|share| &share.description).max()?;
+        let newest = (shares.iter())
+            .max_by_key(|share| (share.version.pages.is_some(), share.version.stamp))?;
         Some(Self {
             cluster: cluster.clone(),
             spec: match *description {
@@ -155,8 +153,7 @@ impl Export {
             members,
             local: false,
             stale: present().any(is_stale),
-            stamp: shares.iter().map(|share| share.stamp).max().unwrap_or(0),
-            pages: None,
+            version: newest.version.clone(),
         })
     }
 }
@@ -220,12 +217,15 @@ pub(crate) struct Shape {
     pub routing: Routing,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// As `status` prints it.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub(crate) struct Conflict {
     pub reason: &'static str,
     pub field: &'static str,
+    #[serde(rename = "oldest")]
     pub winner: ClusterId,
     /// The oldest export that differs from the winner's.
+    #[serde(rename = "differing")]
     pub loser: ClusterId,
 }
 

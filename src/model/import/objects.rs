@@ -9,10 +9,9 @@ use k8s_openapi::jiff::Timestamp;
 use super::merge::Shape;
 use super::service_metadata::ServiceMetadata;
 use crate::api::{ServiceImportPort, ServiceImportSpec, ServiceImportStatus, marks};
-use crate::model::format::pages::Versions;
 use crate::model::policy::Reason;
 use crate::model::spec::Routing;
-use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port};
+use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port, Version, Versions};
 
 /// Who made an object, by its labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -115,10 +114,8 @@ pub(crate) struct ImportedSlice {
     pub uid: Arc<str>,
     pub manager: Manager,
     pub content: SliceContent,
-    /// The newest Cloud Map write that the slice reflects. A new stamp alone causes no write.
-    pub stamp: u64,
-    /// The same, if it came from pages.
-    pub pages: Option<Versions>,
+    /// A new version alone causes no write.
+    pub version: Version,
     /// Nothing outside `content` has been edited.
     pub intact: bool,
 }
@@ -164,7 +161,7 @@ impl Existing {
             .chain(
                 self.slices
                     .iter()
-                    .filter_map(|s| Some((s.content.cluster.clone()?, s.stamp))),
+                    .filter_map(|s| Some((s.content.cluster.clone()?, s.version.stamp))),
             )
             .collect()
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::merge::{Export, Member, Shape};
 use super::objects::SliceEndpoint;
 use crate::api::ServiceType;
-use crate::model::format::pages::Versions;
+use crate::model::Version;
 use crate::model::policy::Reason;
 use crate::model::{Binding, ClusterId, Endpoint, IpFamily, Port, ZoneMap};
 
@@ -20,9 +20,7 @@ pub(crate) struct EndpointGroup {
     pub ports: Vec<Port>,
     pub endpoints: BTreeMap<IpAddr, SliceEndpoint>,
     pub stale: bool,
-    pub stamp: u64,
-    /// Present if the endpoints came from pages.
-    pub pages: Option<Versions>,
+    pub version: Version,
 }
 
 /// One endpoint at those ports of the import that are steered together.
@@ -124,8 +122,7 @@ pub(crate) fn groups(shape: &Shape, routes: &[Route], zones: &ZoneMap) -> Vec<En
                         ports: ports.to_vec(),
                         endpoints: BTreeMap::new(),
                         stale: export.stale,
-                        stamp: export.stamp,
-                        pages: export.pages.clone(),
+                        version: export.version.clone(),
                     });
                     groups.len() - 1
                 })

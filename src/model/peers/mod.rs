@@ -1,12 +1,18 @@
-//! What the change feed says of each cluster.
+//! The other clusters: what the change feed and their pages say, and which form of their exports counts.
 
 mod feed_read;
-mod liveness;
-mod paged;
+mod peer;
+mod polling;
 mod probe;
+mod resolve;
+mod table;
+
+#[cfg(test)]
+mod fixtures;
 
 pub(crate) use feed_read::{FeedRead, OwnBeacons};
-pub(crate) use liveness::{News, Peers};
-pub use paged::PAGES_TIMEOUT;
-pub(crate) use paged::PagedPeers;
-pub(crate) use probe::{Probe, ProbedPeer, watch_time};
+pub use peer::PAGES_TIMEOUT;
+pub(crate) use peer::Peer;
+pub(crate) use polling::{PollReason, reads_the_mirror};
+pub(crate) use probe::{Probe, watch_time};
+pub(crate) use table::{Changes, Peers};

@@ -1,16 +1,16 @@
-//! Liveness for a command that watches the feed for less than a minute.
+//! Fills the table of peers for a command that watches the feed for less than a minute.
 //!
-//! [`Peers`] decides whether a beacon has moved. The controller then waits for its TTL, and for
-//! another beacon to move. A command has no time for that, and the last cluster has no other.
+//! The controller waits for its TTL, and for another beacon to move. A command has no time for that,
+//! and the last cluster has no other.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::liveness::{Peers, silence_limit};
-use crate::model::Liveness;
-use crate::model::Source;
-use crate::model::format::beacon::Beacon;
+use super::peer::Peer;
+use super::table::{Peers, silence_limit};
+use crate::model::format::RawInstance;
+use crate::model::format::beacon::{self, Beacon, OVERDUE};
+use crate::model::{Liveness, Source};
 
 /// Time for a write to show. With two heartbeats, it also covers a change of leader.
 const MARGIN: Duration = Duration::from_secs(5);
@@ -24,86 +24,84 @@ pub(crate) fn watch_time(beacon: &Beacon) -> Duration {
     silence_limit(beacon, Duration::ZERO) + MARGIN
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct ProbedPeer {
-    pub beacon: Beacon,
-    pub liveness: Liveness,
-    /// Since its last write, by its writer's clock and ours.
-    pub age: Option<Duration>,
-}
-
+/// The first read of the feed gives the beacons. Later ones only tell which are live.
 #[derive(Debug)]
 pub(crate) struct Probe {
     peers: Peers,
     trust_clocks: bool,
-    results: BTreeMap<Source, ProbedPeer>,
+    /// Since each beacon's last write, by its writer's clock and ours.
+    ages: BTreeMap<Source, Duration>,
 }
 
 impl Probe {
     /// With `trust_clocks`, the time of a beacon's last write decides the clear cases at once.
     pub(crate) fn new(trust_clocks: bool) -> Self {
         Self {
-            peers: Peers::new(Duration::ZERO),
+            peers: Peers::new(None, Duration::ZERO, Duration::ZERO),
             trust_clocks,
-            results: BTreeMap::new(),
+            ages: BTreeMap::new(),
         }
     }
 
-    pub(crate) fn results(&self) -> &BTreeMap<Source, ProbedPeer> {
-        &self.results
-    }
-
-    /// Takes in one read: each beacon with the time of its write, in Unix milliseconds.
-    pub(crate) fn observe(
-        &mut self,
-        mut read: Vec<(Beacon, Option<u64>)>,
-        now: Instant,
-        unix_millis: u64,
-    ) {
-        // Newest first, so that an old copy beside a beacon does not look like a heartbeat.
-        read.sort_by_key(|(beacon, _)| Reverse(beacon.position()));
-        let beacons = read.iter().map(|(beacon, _)| beacon.clone());
-        self.peers.observe(beacons.collect(), now);
+    /// Takes in one read. `clock` is in Unix milliseconds.
+    pub(crate) fn observe(&mut self, read: &[RawInstance], now: Instant, clock: u64) {
+        let decode = |raw: &RawInstance| {
+            let beacon = Beacon::decode(&raw.attributes).ok()?;
+            Some((beacon.source(), (beacon, beacon::written(&raw.attributes))))
+        };
+        let mut read = Vec::from_iter(read.iter().filter_map(decode));
+        read.sort_by_key(|(_, (beacon, _))| beacon.position());
+        let newest = BTreeMap::from_iter(read);
+        if self.peers.last_read().is_none() {
+            let beacons = Vec::from_iter(newest.values().map(|(beacon, _)| beacon.clone()));
+            self.peers.observe(&beacons, now, clock);
+        }
 
         let is_recent = |(beacon, written): &(Beacon, Option<u64>)| {
-            written.is_some_and(|at| {
-                Duration::from_millis(unix_millis.abs_diff(at)) < watch_time(beacon)
-            })
+            written.is_some_and(|at| Duration::from_millis(clock.abs_diff(at)) < watch_time(beacon))
         };
-        let max_skew = if read.iter().any(is_recent) {
-            MAX_SKEW_OF_PEER
-        } else {
-            MAX_SKEW
+        let max_skew = match newest.values().any(is_recent) {
+            true => MAX_SKEW_OF_PEER,
+            false => MAX_SKEW,
         };
-        let mut earlier = std::mem::take(&mut self.results);
-        for (source, peer) in self.peers.iter() {
-            let earlier = earlier.remove(source);
-            let current = read.iter().find(|(beacon, _)| *beacon == peer.beacon);
-            let age = match current {
-                Some((_, written)) => {
-                    written.map(|at| Duration::from_millis(unix_millis.saturating_sub(at)))
+        let clocks = self.peers.clocks;
+        for (source, peer) in self.peers.rows_mut() {
+            if let Some(shown @ (beacon, written)) = newest.get(source) {
+                let has_moved = peer.take_heartbeat(beacon, now, clocks);
+                if let Some(at) = written.filter(|_| has_moved || *beacon == peer.beacon) {
+                    let age = Duration::from_millis(clock.saturating_sub(at));
+                    self.ages.insert(source.clone(), age);
                 }
-                None => earlier.as_ref().and_then(|earlier| earlier.age),
-            };
-            let has_moved = peer.status().liveness == Liveness::Live;
-            let is_unchanged = now.duration_since(peer.moved_at) >= watch_time(&peer.beacon);
-            let is_old = self.trust_clocks && age.is_some_and(|age| age > max_skew);
-            let liveness = match earlier.map_or(Liveness::Unproven, |earlier| earlier.liveness) {
-                _ if has_moved || self.trust_clocks && current.is_some_and(is_recent) => {
-                    Liveness::Live
-                }
-                Liveness::Unproven if is_unchanged || is_old => Liveness::Stale,
-                earlier => earlier,
-            };
-            let beacon = peer.beacon.clone();
-            self.results.insert(
-                source.clone(),
-                ProbedPeer {
-                    beacon,
-                    liveness,
-                    age,
-                },
-            );
+                peer.proven |= self.trust_clocks && is_recent(shown);
+            }
+            let is_old = self.trust_clocks && self.ages.get(source) > Some(&max_skew);
+            if !peer.proven && (is_old || now >= peer.moved_at + watch_time(&peer.beacon)) {
+                peer.stale_since.get_or_insert(now);
+            }
         }
+    }
+
+    pub(crate) fn peers(&self) -> &Peers {
+        &self.peers
+    }
+
+    /// Those whose beacons name pages, and are so recent that no instance can count in their place.
+    pub(crate) fn with_current_pages(&self) -> impl Iterator<Item = &Source> {
+        let recent = self.ages.iter().filter(|(_, age)| **age < OVERDUE);
+        let has_pages = |source: &&Source| self.peers.get(source).and_then(Peer::pages).is_some();
+        recent.map(|(source, _)| source).filter(has_pages)
+    }
+
+    /// The beacons that are not yet known to be live or stale.
+    pub(crate) fn undecided(&self) -> impl Iterator<Item = &Beacon> {
+        let all = self.peers.iter().map(|(_, peer)| peer);
+        let unproven = all.filter(|peer| peer.status().liveness == Liveness::Unproven);
+        unproven.map(|peer| &peer.beacon)
+    }
+
+    /// The table as the cluster `own` would have it, but with its own pages, and each beacon's age.
+    pub(crate) fn finish(mut self, own: Option<Source>) -> (Peers, BTreeMap<Source, Duration>) {
+        self.peers.own = own;
+        (self.peers, self.ages)
     }
 }

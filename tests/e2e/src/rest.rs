@@ -21,7 +21,11 @@ pub async fn await_rest(lab: &Lab, controllers: &[Controller]) -> Result<()> {
         ensure_no_writes(lab, sleep(A_WHILE)).await?;
         for controller in controllers {
             let metrics = controller.metrics().await?;
-            for gauge in ["cloudmap_mcs_pending_writes", "cloudmap_mcs_queue_depth"] {
+            for gauge in [
+                "cloudmap_mcs_pending_writes",
+                "cloudmap_mcs_mirror_pending_writes",
+                "cloudmap_mcs_queue_depth",
+            ] {
                 let value = metrics.get(gauge, &[]).unwrap_or(0.0);
                 ensure!(value == 0.0, "{gauge} is {value}");
             }
@@ -50,7 +54,7 @@ pub async fn ensure_no_writes<T>(lab: &Lab, period: impl Future<Output = T>) -> 
     Ok(outcome)
 }
 
-/// The writes other than of a beacon.
+/// The writes of pages and of the mirror: all but those of a beacon.
 pub fn record_writes(calls: &Calls) -> Calls {
     let is_beacon = |call: &Call| {
         let in_feed = call.namespace.as_deref() == Some(FEED_NAMESPACE)
@@ -58,8 +62,21 @@ pub fn record_writes(calls: &Calls) -> Calls {
                 .service
                 .as_ref()
                 .is_some_and(|name| name.starts_with("_feed."));
-        let is_page = call.service.as_deref().is_some_and(holds_pages);
-        call.operation == "RegisterInstance" && in_feed && !is_page
+        call.operation == "RegisterInstance" && in_feed && !is_page(call)
     };
     calls.writes().matching(|call| !is_beacon(call))
+}
+
+/// Of [`record_writes`], those of pages and their service.
+pub fn page_writes(calls: &Calls) -> Calls {
+    calls.writes().matching(is_page)
+}
+
+/// Of [`record_writes`], the others.
+pub fn mirror_writes(calls: &Calls) -> Calls {
+    record_writes(calls).matching(|call| !is_page(call))
+}
+
+fn is_page(call: &Call) -> bool {
+    call.service.as_deref().is_some_and(holds_pages)
 }

@@ -1,4 +1,5 @@
-//! The two formats: which one the tests run in, and what a cluster has stored in each.
+//! The two formats: which one the tests run in, and what a cluster has stored. Both have pages, and
+//! `instances` also mirrors every export.
 
 use std::env;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use serde_json::Value;
 
 use crate::api::{elements, text};
 use crate::cluster::split_key;
-use crate::wait::{eventually, within};
+use crate::wait::within;
 
 /// What the manual promises for a small cluster.
 pub const LONGEST_SWITCH: Duration = Duration::from_secs(180);
@@ -44,7 +45,7 @@ pub(crate) fn chosen() -> Option<String> {
     env::var("LAB_FORMAT").ok().filter(|name| !name.is_empty())
 }
 
-/// Ends a test that is about the format `instances`, if the tests run in the other:
+/// Ends a test that is about the mirror, if the tests run in the format `packed`:
 /// `only_in_instances!("it damages an instance")`.
 #[macro_export]
 macro_rules! only_in_instances {
@@ -101,6 +102,7 @@ pub(crate) fn records_in(page: &InstanceView) -> Result<Vec<InstanceView>> {
 /// A cluster's instances in Cloud Map, its beacon aside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Footprint {
+    /// The mirror's instances.
     pub records: usize,
     pub pages: usize,
 }
@@ -121,30 +123,36 @@ impl Footprint {
         }
     }
 
-    /// Waits, as long as a switch may take, until the cluster has stored something, all in this format.
+    /// Waits until the cluster has what this format stores, and no more: pages, and a mirror unless
+    /// it is packed.
     pub async fn await_only(cloud_map: &Simulator, cluster: &str, format: Format) -> Result<()> {
-        let what = format!("{cluster} to be stored only as {}", format.name());
-        within(LONGEST_SWITCH, &what, async || {
-            let found = Self::of(cloud_map, cluster);
-            let has = (found.records > 0, found.pages > 0);
-            ensure!(
-                has == (format == Format::Instances, format == Format::Packed),
-                "it has {found:?}"
-            );
-            Ok(())
+        let what = format!("{cluster} to be stored in the format {}", format.name());
+        Self::await_where(cloud_map, cluster, &what, |found| {
+            found.pages > 0 && (found.records > 0) == (format == Format::Instances)
         })
         .await
     }
 
-    pub async fn await_both(cloud_map: &Simulator, cluster: &str) -> Result<()> {
-        eventually(
-            &format!("{cluster} to be stored in both formats"),
-            async || {
-                let found = Self::of(cloud_map, cluster);
-                ensure!(found.records > 0 && found.pages > 0, "it has {found:?}");
-                Ok(())
-            },
-        )
+    /// Waits until the cluster has instances and no page, as without the change feed.
+    pub async fn await_no_pages(cloud_map: &Simulator, cluster: &str) -> Result<()> {
+        let what = format!("{cluster} to have instances and no page");
+        Self::await_where(cloud_map, cluster, &what, |found| {
+            found.records > 0 && found.pages == 0
+        })
+        .await
+    }
+
+    async fn await_where(
+        cloud_map: &Simulator,
+        cluster: &str,
+        what: &str,
+        holds: impl Fn(Self) -> bool,
+    ) -> Result<()> {
+        within(LONGEST_SWITCH, what, async || {
+            let found = Self::of(cloud_map, cluster);
+            ensure!(holds(found), "it has {found:?}");
+            Ok(())
+        })
         .await
     }
 }

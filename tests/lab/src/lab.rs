@@ -164,21 +164,22 @@ impl Lab {
         .map(drop)
     }
 
-    /// Every instance in Cloud Map. Under `LAB_FORMAT=packed`, each page is replaced by the records
-    /// that it stands for, so that one test can look into both formats.
+    /// Every instance in Cloud Map but the pages. Under `LAB_FORMAT=packed` there is no mirror, so
+    /// the records that the pages stand for take its place, and one test can look into both formats.
     pub fn all_instances(&self) -> Result<Vec<InstanceView>> {
         let mut all = Vec::new();
         for instance in self.cloud_map.admin().all_instances() {
-            if Format::under_test() == Format::Packed && holds_pages(&instance.service) {
-                all.extend(records_in(&instance)?);
-            } else {
+            if !holds_pages(&instance.service) {
                 all.push(instance);
+            } else if Format::under_test() == Format::Packed {
+                all.extend(records_in(&instance)?);
             }
         }
         Ok(all)
     }
 
-    /// Of those, a service's, in the layout of one namespace for each namespace.
+    /// Of those, a service's, in the layout of one namespace for each namespace. The mirror may be
+    /// behind imports and `Ready`: see [`Self::await_instances`] and [`Cluster::await_registered`].
     pub fn instances(&self, key: &str) -> Result<Vec<InstanceView>> {
         let (namespace, name) = split_key(key)?;
         let mut instances = self.all_instances()?;

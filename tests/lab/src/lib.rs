@@ -9,7 +9,7 @@
 //! let _controllers = lab.start_controllers().await?;
 //! lab.create_namespace("shop").await?;
 //! let pods = lab.a().export_service("shop/web", 2).await?;
-//! lab.a().await_condition("shop/web", "Ready=True/Exported").await?;
+//! lab.a().await_registered("shop/web").await?;
 //! pods[0].set_ready(false).await?;
 //! lab.b().await_ready("shop/web", [&pods[1]]).await?;
 //! ```
@@ -18,7 +18,7 @@
 //! |---|---|
 //! | `LAB_TOOLS` | a folder with etcd, kube-apiserver and the other programs; searched before `PATH` |
 //! | `LAB_CONTROLLER` | the controller's binary, if not the one built beside the tests |
-//! | `LAB_PREVIOUS_CONTROLLER` | an older release's binary, for the test of upgrade and rollback |
+//! | `LAB_PREVIOUS_CONTROLLER` | the previous release's binary, if not the one built from the repository's history |
 //! | `LAB_AWS_CONTROLLER` | the AWS controller's binary, for what compares or mixes the two |
 //! | `LAB_FORMAT` | `packed` makes that the format of every controller that is not given one |
 //! | `LAB_CLUSTERS` | how many clusters may be in use at once; five per core and at most 16 by default |
@@ -54,5 +54,5 @@ pub use self::format::{Footprint, Format, LONGEST_SWITCH, holds_pages};
 pub use self::lab::{Lab, quick_cloud_map};
 pub use self::process::{Output, Signal, Usage};
 pub use self::proxy::{ApiProxy, ProxiedRequest, Requests};
-pub use self::skip::skip;
-pub use self::wait::{PATIENCE, eventually, throughout, within};
+pub use self::skip::{skip, skip_outside_ci};
+pub use self::wait::{PATIENCE, POLLED_REMOVAL, eventually, throughout, within};

@@ -5,7 +5,7 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::{env, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 /// Says that the calling test is skipped, and why: `return skip("it needs root")`.
 pub fn skip(reason: &str) -> Result<()> {
@@ -13,6 +13,15 @@ pub fn skip(reason: &str) -> Result<()> {
     // Not `eprintln`, which the test harness would hide.
     io::stderr().write_all(format!("skipped {test}: {reason}\n").as_bytes())?;
     note("LAB_SKIPPED", &format!("{test}: {reason}"))
+}
+
+/// Like [`skip`], but fails in CI, which must have all that the tests need.
+pub fn skip_outside_ci(reason: &str) -> Result<()> {
+    ensure!(
+        env::var_os("CI").is_none_or(|value| value.is_empty()),
+        "{reason}"
+    );
+    skip(reason)
 }
 
 /// Under `make test-quick`, ends the calling test with an error and notes it as left out.

@@ -8,6 +8,9 @@ use tokio::time::{Instant, sleep};
 /// Generous, because tests share a loaded machine. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// For a removal from a cluster that is polled, which takes up to 60 s to be believed.
+pub const POLLED_REMOVAL: Duration = Duration::from_secs(120);
+
 const FIRST_PAUSE: Duration = Duration::from_millis(40);
 const LONGEST_PAUSE: Duration = Duration::from_millis(300);
 

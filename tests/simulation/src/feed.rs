@@ -1,12 +1,13 @@
-//! The feed is a hint: whatever happens to beacons, and for however long, the result is right.
+//! Whatever happens to beacons, and for however long, the result is right.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use cloudmap_mcs::testing::{
     Accepted, Attributes, Error, Instances, RawInstance, Request, Response, ServiceKey, Transport,
+    Version,
 };
 use cloudmap_sim::{Config, Simulator, Switch};
 use fastrand::Rng;
@@ -20,7 +21,7 @@ use crate::peer::{CLUSTERSET, Exports, Hosts, Peer, key};
 use crate::seeds;
 
 const STEP: Duration = Duration::from_millis(500);
-/// An unannounced removal is found by the sweep, and then doubted for two minutes.
+/// Pages whose beacon cannot be read count for four minutes.
 const SETTLING_STEPS: usize = 2 * 300;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,9 +91,6 @@ impl Meddling {
             Mischief::LaterFormat => {
                 for beacon in &mut answer.instances {
                     beacon.attributes.insert("MCS_BEACON".into(), "2".into());
-                    beacon
-                        .attributes
-                        .insert("MCS_CHANGES".into(), "AAECAwQF".into());
                 }
             }
             Mischief::Garbage => {
@@ -133,13 +131,8 @@ fn garble(attributes: &mut Attributes, rng: &mut Rng) {
         1 => attributes.insert(any, noise(rng)),
         2 => attributes.insert(counter.into(), number.to_string()),
         _ => {
-            let entry = format!(
-                "{}={:x}.{:x}.{number:x}",
-                any_service(rng),
-                rng.u32(..),
-                rng.u32(..4)
-            );
-            attributes.insert("MCS_CHANGES".into(), entry)
+            let digests = "A".repeat(171);
+            attributes.insert("MCS_PAGES".into(), format!("1;0;{number};1;true;{digests}"))
         }
     };
 }
@@ -180,8 +173,8 @@ fn any_service(rng: &mut Rng) -> ServiceKey {
 
 struct Story {
     peers: Vec<Peer>,
-    /// By reader and exporter: the endpoints that it has seen. No address is used twice.
-    had: BTreeMap<(usize, usize), BTreeSet<u32>>,
+    /// By reader, exporter and service. No address is used twice.
+    imports: BTreeMap<(usize, usize, ServiceKey), (Hosts, Version)>,
     last_host: u32,
 }
 
@@ -205,20 +198,19 @@ impl Story {
         for (e, exporter) in self.peers.iter().enumerate() {
             let truth = exporter.exports();
             for (r, reader) in self.peers.iter().enumerate().filter(|(r, _)| *r != e) {
-                let (seen, had) = (
-                    reader.sees_all(exporter),
-                    self.had.entry((r, e)).or_default(),
-                );
-                let hosts =
-                    |exports: &Exports| exports.values().flatten().copied().collect::<Hosts>();
-                let dropped = &(&hosts(&truth) & had) - &hosts(&seen);
+                let (seen, mut dropped) = (reader.sees_all(exporter), Hosts::new());
+                for (key, live) in &truth {
+                    let import = self.imports.entry((r, e, key.clone())).or_default();
+                    let had = &import.0 & live;
+                    reader.follow(exporter, key, import);
+                    dropped.extend(&had - &import.0);
+                }
                 ensure!(
                     dropped.is_empty(),
                     "{} dropped {dropped:?} of {}",
                     reader.name,
                     exporter.name
                 );
-                had.extend(hosts(&seen));
                 if seen != truth || !exporter.is_done() {
                     difference = Some(format!(
                         "{} sees {seen:?}; {} exports {truth:?}",
@@ -267,7 +259,7 @@ async fn story(mischief: Mischief, seed: u64) -> anyhow::Result<()> {
     }
     let mut story = Story {
         peers,
-        had: BTreeMap::new(),
+        imports: BTreeMap::new(),
         last_host: 0,
     };
     // Long enough for readers to come to trust the beacons.

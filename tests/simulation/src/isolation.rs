@@ -62,9 +62,7 @@ fn services_that_are_denied_or_fail_do_not_slow_the_operation_for_others() {
 
 /// It exports `shop/web`, and `shop/broken` if asked. Somebody else has created that one.
 async fn exporting(simulator: &Simulator, names: &[&str]) -> Peer {
-    simulator
-        .admin()
-        .put_instance("shop", "broken", "task", [("ECS_CLUSTER_NAME", "ecs")]);
+    simulator.admin().create_service("shop", "broken");
     let exports = names
         .iter()
         .map(|name| (key("shop", name), Hosts::from([1])));

@@ -229,6 +229,7 @@ fn namespace(found: Value) -> Parsed<Namespace> {
 
 fn service(found: Value) -> Parsed<ServiceSummary> {
     Ok(ServiceSummary {
+        dns: found["DnsConfig"]["DnsRecords"][0].is_object(),
         id: required(&found, "Id")?,
         arn: text(&found["Arn"]),
         name: required(&found, "Name")?,

@@ -1,15 +1,14 @@
 //! The real controller code on tokio's paused clock, with no socket and no other process.
 //!
-//! `clusterset` runs three whole controllers against `api_server`. The other tests drive Cloud Map
-//! access alone, through `peer`. All reach the Cloud Map simulator through `line`.
+//! `clusterset` and `hazards` run whole controllers against `api_server`, by seed and by script. The
+//! other tests drive Cloud Map access alone, through `peer`. All reach the simulator through `line`.
 
 mod api_server;
-mod cache;
 mod clusterset;
 mod feed;
 mod figures;
+mod hazards;
 mod isolation;
-mod late_write;
 mod line;
 mod migration;
 mod outage;
@@ -17,7 +16,6 @@ mod pages;
 mod past;
 mod peer;
 mod removals;
-mod room;
 mod seeds;
 mod silence;
 

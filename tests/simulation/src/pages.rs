@@ -7,10 +7,11 @@ use cloudmap_mcs::testing::{Attributes, Layout, PAGES_TIMEOUT, PackedPage, Servi
 use cloudmap_sim::{Config, Effect, Fault, Simulator};
 use tokio::time::sleep;
 
-use crate::peer::{CLUSTERSET, Exports, Hosts, Peer, UNREADY, key, numbered_exports, until};
+use crate::peer::{
+    CLUSTERSET, Exports, FEED, Hosts, Peer, UNREADY, key, numbered_exports, scattered, until,
+};
 use crate::seeds;
 
-const FEED: &str = "cloudmap-mcs.internal";
 const STEP: Duration = Duration::from_millis(250);
 
 struct Pair {
@@ -21,11 +22,6 @@ struct Pair {
 
 fn web() -> ServiceKey {
     key("shop", "web")
-}
-
-/// Random, so that they do not compress to nothing.
-fn scattered(count: u32) -> Hosts {
-    (0..count).map(|_| fastrand::u32(1..1 << 24)).collect()
 }
 
 fn many(services: u32) -> Exports {
@@ -118,7 +114,8 @@ fn many_exports_take_few_instances_and_calls_and_a_restart_writes_nothing() {
         assert!(admin.instance_count() <= 20, "{}", admin.instance_count());
         assert_eq!(
             (admin.namespaces().len(), admin.all_services().len()),
-            (1, 2)
+            (1, 3),
+            "the feed, and each cluster's pages"
         );
         assert!(
             pair.simulator.calls().count() <= 150,
@@ -312,7 +309,8 @@ fn a_cluster_that_leaves_is_gone_at_once_and_leaves_nothing() {
                 admin.instance_count(),
                 admin.service(FEED, &pair.service()).is_some()
             ),
-            (1, false)
+            (2, false),
+            "the other cluster has a beacon and a page"
         );
     });
 }
@@ -366,7 +364,7 @@ fn a_switch_in_either_direction_takes_under_three_minutes_and_drops_nothing_if_i
                 let instances = pair.simulator.admin().instances("shop", "web");
                 assert_eq!(
                     (pair.pages().len(), instances.len()),
-                    if packed { (1, 0) } else { (0, 2) }
+                    if packed { (1, 0) } else { (1, 2) }
                 );
             }
             pair.a.export(&web(), Some([3].into()));

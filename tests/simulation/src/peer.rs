@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use cloudmap_mcs::api::ServiceType;
 use cloudmap_mcs::testing::{
-    Access, AccessSettings, Binding, CloudMap, Endpoint, Fence, Format, Identity, IpFamily, Layout,
-    Limits, LocalExport, Metrics, Mode, Port, Progress, Protocol, ServiceKey, Settings, Spec,
-    Target, Transport, WallClock,
+    Access, AccessSettings, Binding, CloudMap, Earlier, Endpoint, Fence, Format, Identity,
+    Imported, IpFamily, Layout, Limits, LocalExport, Metrics, Mirroring, Mode, Port, Progress,
+    Protocol, Published, ServiceKey, Settings, Spec, Target, Transport, Version, WallClock,
 };
 use cloudmap_sim::{DEFAULT_REGION, Simulator};
 use k8s_openapi::jiff::Timestamp;
@@ -21,8 +21,8 @@ use tokio::time::{Instant, sleep};
 use crate::line::Line;
 
 pub const CLUSTERSET: &str = "set";
-/// A namespace that no peer has an interest in.
-pub const NOT_IMPORTED: &str = "elsewhere";
+/// The namespace of beacons and pages, in the default layout.
+pub const FEED: &str = "cloudmap-mcs.internal";
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 /// Added to a host, it makes the endpoint not ready.
@@ -49,6 +49,18 @@ pub fn key(namespace: impl ToString, name: impl ToString) -> ServiceKey {
 
 pub fn address(host: u32) -> IpAddr {
     Ipv4Addr::from_bits(10 << 24 | host).into()
+}
+
+/// Random, so that they do not compress to nothing.
+pub fn scattered(count: u32) -> Hosts {
+    (0..count).map(|_| fastrand::u32(1..1 << 24)).collect()
+}
+
+/// The value of one series, such as `polling{reason="feed_off"}`.
+pub fn metric(metrics: &Metrics, series: &str) -> Option<f64> {
+    let (text, prefix) = (metrics.render().unwrap(), format!("cloudmap_mcs_{series} "));
+    text.lines()
+        .find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
 }
 
 /// The time of day, which starts with the simulator.
@@ -79,14 +91,8 @@ impl Peer {
         )
     }
 
-    /// The value of one series, such as `polling{reason="feed_off"}`.
     pub fn metric(&self, series: &str) -> Option<f64> {
-        let (text, prefix) = (
-            self.metrics.render().unwrap(),
-            format!("cloudmap_mcs_{series} "),
-        );
-        text.lines()
-            .find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+        metric(&self.metrics, series)
     }
 
     /// Ends the controller, as a kill would.
@@ -119,7 +125,7 @@ impl Peer {
         )
     }
 
-    /// It writes pages.
+    /// It has no mirror.
     pub fn packed(name: &str, simulator: &Simulator, exports: Exports) -> Self {
         let line = Arc::new(Line::new(simulator, name));
         Self::start_with(
@@ -163,12 +169,13 @@ impl Peer {
             cluster_ttl: Duration::from_secs(120),
             replace_silent_cluster: false,
             empty_service_ttl: Duration::from_secs(300),
+            instance_quota: 2000,
             create_namespaces: true,
             tags: Vec::new(),
             clock,
             stamp_clock: clock,
-            in_scope: Box::new(|namespace| namespace != NOT_IMPORTED),
-            interest: Box::new(|key| key.namespace() != NOT_IMPORTED),
+            in_scope: Box::new(|_| true),
+            interest: Box::new(|_| true),
         };
         let access = Access::new(transport, &access, Fence::default(), metrics.clone());
         let (changed, changes) = mpsc::unbounded_channel();
@@ -201,7 +208,14 @@ impl Peer {
             let reconcile = async {
                 while let Some(key) = changes.recv().await {
                     let wanted = exports.lock().get(&key).map(local_export);
-                    if cloud_map.publish(&key, wanted) == Progress::Done {
+                    let earlier = match unfinished.lock().contains(&key) {
+                        true => Earlier::Exported,
+                        false => Earlier::NotExported,
+                    };
+                    let Published { progress, mirror } = cloud_map.publish(&key, wanted, earlier);
+                    let is_mirrored =
+                        matches!(mirror, Mirroring::Off | Mirroring::On(Progress::Done));
+                    if progress == Progress::Done && is_mirrored {
                         unfinished.lock().remove(&key);
                     }
                 }
@@ -242,13 +256,35 @@ impl Peer {
     pub fn sees(&self, exporter: &Self, key: &ServiceKey) -> Option<Hosts> {
         let view = self.cloud_map.view_or_request(key)?;
         let source = exporter.cloud_map.identity().source();
-        let share = view.present().find(|share| share.source == source)?;
+        let share = view.share_of(&source)?;
         let ready = share.targets.iter().filter(|target| target.endpoint.ready);
         let hosts = ready.filter_map(|target| match target.endpoint.address {
             IpAddr::V4(address) => Some(address.to_bits() & 0xff_ffff),
             IpAddr::V6(_) => None,
         });
         Some(hosts.collect())
+    }
+
+    /// Takes what it sees into `import`, unless an importer would keep that as it is.
+    pub fn follow(&self, exporter: &Self, key: &ServiceKey, import: &mut (Hosts, Version)) {
+        let Some(view) = self.cloud_map.view_or_request(key) else {
+            return;
+        };
+        let source = exporter.cloud_map.identity().source();
+        let seen = self.sees(exporter, key).unwrap_or_default();
+        let slice = (!import.0.is_empty()).then(|| Imported {
+            version: import.1.clone(),
+            has_more: !import.0.is_subset(&seen),
+        });
+        let recorded = Vec::from_iter(&import.1.pages);
+        if view
+            .awaits(&source.cluster, slice.as_slice(), &recorded)
+            .is_some()
+        {
+            return self.cloud_map.poll(key);
+        }
+        let version = view.share_of(&source).map(|share| share.version.clone());
+        *import = (seen, version.unwrap_or_default());
     }
 
     /// Like [`Self::sees`] for every service that it has heard of. Asking for others would tell it of them.

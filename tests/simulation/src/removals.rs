@@ -1,76 +1,34 @@
 //! An importer follows an exporter's removals promptly, and nobody else's.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use cloudmap_mcs::testing::ServiceKey;
 use cloudmap_sim::{Config, Effect, Fault, Simulator};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use crate::peer::{Hosts, Peer, address, key, numbered_exports, pair, until};
+use crate::peer::{Peer, key, numbered_exports, pair, until};
 use crate::seeds;
 
 const STEP: Duration = Duration::from_millis(200);
-/// From an operation's success until discovery shows it, in the simulator's default settings.
-const DISCOVERY_LAG: Duration = Duration::from_millis(500);
-const PROMISED: Duration = Duration::from_secs(5);
-
-/// Times how long an importer goes on showing endpoints that Cloud Map no longer has.
-#[derive(Default)]
-struct Stopwatch {
-    gone_since: BTreeMap<u32, Instant>,
-    longest: Duration,
-}
-
-impl Stopwatch {
-    fn look(&mut self, simulator: &Simulator, key: &ServiceKey, shown: &Hosts, wanted: &Hosts) {
-        let stored = simulator.admin().instances(key.namespace(), key.name());
-        for host in shown - wanted {
-            let address = address(host).to_string();
-            if stored
-                .values()
-                .all(|instance| instance["AWS_INSTANCE_IPV4"] != address)
-            {
-                let since = *self.gone_since.entry(host).or_insert_with(Instant::now);
-                self.longest = self
-                    .longest
-                    .max(since.elapsed().saturating_sub(DISCOVERY_LAG));
-            }
-        }
-    }
-
-    fn check(&self) {
-        println!(
-            "the importer was at most {:?} behind Cloud Map",
-            self.longest
-        );
-        assert!(
-            !self.gone_since.is_empty() && self.longest <= PROMISED,
-            "{:?}",
-            self.longest
-        );
-    }
-}
+const STEPS_IN_5_S: usize = 25;
 
 #[test]
 fn a_service_that_keeps_losing_endpoints_loses_each_within_5_s() {
     seeds::paused(0, async {
         let (simulator, web) = (Simulator::new(Config::default()), key("shop", "web"));
-        let (a, b) = pair(
-            &simulator,
-            numbered_exports(1, seeds::size(300), |_| web.clone()),
-        )
-        .await;
-        let (mut hosts, mut stopwatch) = (a.exported(&web).unwrap(), Stopwatch::default());
-        for _ in 0..seeds::size(150) {
-            hosts.pop_first();
+        let (a, b) = pair(&simulator, numbered_exports(1, 300, |_| web.clone())).await;
+        let (mut hosts, mut removed) = (a.exported(&web).unwrap(), VecDeque::new());
+        for _ in 0..150 {
+            removed.extend(hosts.pop_first());
             a.export(&web, Some(hosts.clone()));
             sleep(STEP).await;
             let shown = b.sees(&a, &web).unwrap();
             assert!(shown.is_superset(&hosts));
-            stopwatch.look(&simulator, &web, &shown, &hosts);
+            if removed.len() == STEPS_IN_5_S {
+                assert!(shown.first() > removed.pop_front().as_ref());
+            }
         }
-        stopwatch.check();
     });
 }
 
@@ -87,19 +45,7 @@ fn a_change_in_each_of_hundreds_of_services_arrives_within_5_s() {
                 hosts.insert(new);
                 a.export(key, Some(hosts.clone()));
             }
-            let mut stopwatch = Stopwatch::default();
-            let arrived = until(60, STEP, || {
-                let shown = b.sees_all(&a);
-                for (key, wanted) in exports
-                    .iter()
-                    .filter(|(key, wanted)| shown[key] != **wanted)
-                {
-                    stopwatch.look(&simulator, key, &shown[key], wanted);
-                }
-                shown == exports
-            });
-            assert!(arrived.await.is_some());
-            stopwatch.check();
+            assert!(until(5, STEP, || b.sees_all(&a) == exports).await.is_some());
         });
     }
 }

@@ -58,7 +58,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Valid, Ready and Conflict.
+                description: >-
+                  Valid, Ready (other clusters can import it), Registered (it is mirrored as
+                  Cloud Map instances) and Conflict.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -154,7 +156,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Valid, Ready and Conflict.
+                description: >-
+                  Valid, Ready (other clusters can import it), Registered (it is mirrored as
+                  Cloud Map instances) and Conflict.
                 items:
                   description: One aspect of an object's state.
                   properties:

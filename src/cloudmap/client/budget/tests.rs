@@ -114,6 +114,28 @@ async fn a_higher_priority_goes_first_at_an_operations_rate_and_at_the_ceiling()
 }
 
 #[tokio::test(start_paused = true)]
+async fn pages_go_first_and_the_mirror_keeps_one_call_in_eight_for_its_most_urgent() {
+    let budget = budget(NO_CEILING, &["RegisterInstance=1/1"]);
+    let callers = [
+        ('c', Priority::Change, 2),
+        ('u', Priority::Urgent, 1),
+        ('p', Priority::Pages, 16),
+        ('f', Priority::Feed, 2),
+    ]
+    .map(|(name, priority, count)| (name, RegisterInstance, priority, count));
+    assert_eq!(order(&budget, &callers).await, "ffpppppppupppppppcppc");
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_the_ceiling_polling_does_not_hold_up_pages() {
+    let callers = [
+        ('r', DiscoverInstances, Priority::First, 5),
+        ('p', RegisterInstance, Priority::Pages, 9),
+    ];
+    assert_eq!(order(&budget(1.0, &[]), &callers).await, "ppppppppprrrrr");
+}
+
+#[tokio::test(start_paused = true)]
 async fn services_take_turns_within_a_priority() {
     let budget = budget(NO_CEILING, &["RegisterInstance=1/1"]);
     let callers = [('a', 5), ('b', 1), ('c', 2)]

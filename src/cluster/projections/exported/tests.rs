@@ -10,7 +10,7 @@ use super::*;
 use crate::model::export::local::{ExportContext, assemble};
 use crate::model::fixtures::identity;
 use crate::model::fixtures::random::{for_seeds, pick};
-use crate::model::format::tests::fixtures::through_cloud_map;
+use crate::model::format::tests::fixtures::{shares, through_cloud_map};
 use crate::model::import::merge::{Export, merge};
 use crate::model::import::routes::EndpointGroup;
 use crate::model::import::steer::tests::groups;
@@ -42,7 +42,7 @@ fn export(service: &Value, slices: &[Value], zones: &ZoneMap) -> LocalExport {
 fn import(export: &LocalExport, zones: &ZoneMap) -> Vec<EndpointGroup> {
     let read = through_cloud_map(&identity("a"), export);
     assert_eq!(read.skipped, []);
-    let shares = read.shares();
+    let shares = shares(&read);
     assert_eq!(shares[0].spec(), Some(&*export.spec));
     assert_eq!(
         BTreeSet::from_iter(&shares[0].targets),

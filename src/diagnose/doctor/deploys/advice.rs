@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 /// The page's starting point, for the sleep, for `minReadySeconds` and for the program's own shutdown.
@@ -10,7 +11,7 @@ const ADVISED_SECONDS: i64 = 30;
 const LEAST_SECONDS: i64 = 10;
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Advice {
     /// The names of the settings that are missing or too short.
     pub lacks: Vec<&'static str>,

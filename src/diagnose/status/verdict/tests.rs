@@ -13,7 +13,6 @@ use crate::model::import::objects::ImportedSlice;
 /// Cluster a, which imports one ready pod of cluster b.
 struct Case {
     here: LocalObjects,
-    around: Surroundings,
     instances: Option<Vec<RawInstance>>,
 }
 
@@ -40,40 +39,30 @@ impl Case {
             "endpoints": [{"addresses": ["10.1.0.1"], "conditions": {"ready": true}}],
         });
         let slice = ImportedSlice::project(&serde_json::from_value(slice).unwrap());
+        let mut here = here(Mode::Both);
+        here.objects.import = import(json!({}));
+        here.objects.slices.push(slice.unwrap());
+        here.objects.derived_ips.push("172.16.0.1".parse().unwrap());
         Self {
-            here: LocalObjects {
-                import: import(json!({})),
-                slices: vec![slice.unwrap()],
-                ..here(Mode::Both)
-            },
-            around: Surroundings {
-                derived_ips: vec!["172.16.0.1".parse().unwrap()],
-                ..Surroundings::default()
-            },
+            here,
             instances: Some(vec![record("b", "v", "10.1.0.1")]),
         }
     }
 
     fn endpoint(&mut self) -> &mut Endpoint {
-        &mut self.here.slices[0].content.endpoints[0].endpoint
+        &mut self.here.objects.slices[0].content.endpoints[0].endpoint
     }
 
     fn verdict(&self) -> Verdict {
-        let stored = self.instances.as_deref().map(decoded);
-        let service = stored
-            .as_ref()
-            .and_then(|stored| summary::service(&web(), stored, None, 0.1));
-        let evidence = Evidence {
-            key: &web(),
-            here: &self.here,
-            around: &self.around,
-            cloud_map: stored.as_ref().map(|stored| InCloudMap {
-                service: service.as_ref(),
-                instances: stored.total,
-                agrees: true,
-            }),
-        };
-        evidence.verdict()
+        let set = self.instances.as_deref().map(|records| read(&[], records));
+        let stored = set.as_ref().map(|set| &set.services[&web()]);
+        let service = stored.and_then(|stored| summary::service(&web(), stored, 0.1));
+        let cloud_map = stored.map(|stored| InCloudMap {
+            service: service.as_ref(),
+            instances: stored.counts.total,
+            agrees: true,
+        });
+        Verdict::of(&web(), &self.here, cloud_map)
     }
 }
 
@@ -93,36 +82,38 @@ fn expect(flows: bool, reason: &str, words: &str, change: impl FnOnce(&mut Case)
 
 #[test]
 fn a_missing_import_is_explained_by_its_first_cause() {
-    expect(false, "NoImport", "doctor", |case| case.here.import = None);
+    expect(false, "NoImport", "doctor", |case| {
+        case.here.objects.import = None
+    });
     expect(false, "ExportOnly", "--mode=export", |case| {
         case.here = here(Mode::Export);
     });
     for (in_scope, reason) in [(None, "NoNamespace"), (Some(false), "NamespaceExcluded")] {
         expect(false, reason, "namespace shop", |case| {
-            (case.here.import, case.here.in_scope) = (None, in_scope);
+            (case.here.objects.import, case.here.in_scope) = (None, in_scope);
         });
     }
     expect(false, "NotExported", "Check the name", |case| {
-        (case.here.import, case.here.in_scope) = (None, None);
+        (case.here.objects.import, case.here.in_scope) = (None, None);
         case.instances = Some(Vec::new());
     });
-    expect(false, "InvalidExport", "no Service of its name", |case| {
-        (case.here.import, case.instances) = (None, Some(Vec::new()));
-        case.here.export = Some((Default::default(), Err(Invalid::NoService)));
+    expect(false, "InvalidExport", "No Service of this name", |case| {
+        (case.here.objects.import, case.instances) = (None, Some(Vec::new()));
+        case.here.objects.export = Some((Default::default(), Err(Invalid::NoService)));
     });
     // An unread Cloud Map is not an empty one.
     expect(false, "NoImport", "doctor", |case| {
-        (case.here.import, case.instances) = (None, None);
+        (case.here.objects.import, case.instances) = (None, None);
     });
 }
 
 #[test]
 fn an_import_that_leads_nowhere_stops_traffic() {
     expect(false, "ImportIncomplete", "no derived Service", |case| {
-        case.around.derived_ips.clear();
+        case.here.objects.derived_ips.clear();
     });
     expect(false, "ImportIncomplete", "no ready endpoint", |case| {
-        case.here.slices[0].content.family = IpFamily::V6;
+        case.here.objects.slices[0].content.family = IpFamily::V6;
     });
     expect(false, "NoEndpoints", "exported by cluster b", |case| {
         case.endpoint().ready = false;
@@ -136,7 +127,7 @@ fn an_import_that_leads_nowhere_stops_traffic() {
         "NoDns",
         "too old. Only its IP works, 172.16.0.1. Upgrade.",
         |case| {
-            case.around.dns = Some(Finding::fail("too old", "Upgrade"));
+            case.here.objects.dns = Some(Finding::fail("too old", "Upgrade"));
         },
     );
 }
@@ -145,13 +136,13 @@ fn an_import_that_leads_nowhere_stops_traffic() {
 fn a_node_local_service_is_reached_only_on_this_clusters_nodes() {
     let local = || import(json!({"internalTrafficPolicy": "Local"}));
     expect(false, "NodeLocal", "all are in cluster b", |case| {
-        case.here.import = local();
+        case.here.objects.import = local();
     });
     expect(true, "NodeLocal", "only from pods on node-1", |case| {
-        (case.here.import, case.endpoint().node) = (local(), Some("node-1".into()));
+        (case.here.objects.import, case.endpoint().node) = (local(), Some("node-1".into()));
     });
     expect(true, "Ready", "1 endpoint", |case| {
-        case.here.import =
+        case.here.objects.import =
             import(json!({"internalTrafficPolicy": "Local", "type": "Headless", "ips": []}));
     });
 }
@@ -163,11 +154,11 @@ fn what_limits_traffic_without_stopping_it_is_said_too() {
         case.instances = None
     });
     expect(true, "SilentCluster", "from cluster b", |case| {
-        case.here.slices[0].content.stale = true;
+        case.here.objects.slices[0].content.stale = true;
     });
     expect(true, "PortWithoutEndpoints", "admin:90/TCP", |case| {
         let ports = json!([{"name": "http", "port": 80}, {"name": "admin", "port": 90}]);
-        case.here.import = import(json!({"ports": ports}));
+        case.here.objects.import = import(json!({"ports": ports}));
     });
     let shut_down = |case: &mut Case| {
         let endpoint = case.endpoint();
@@ -176,13 +167,13 @@ fn what_limits_traffic_without_stopping_it_is_said_too() {
     expect(true, "Terminating", "shutting down", shut_down);
     expect(false, "ImportIncomplete", "no ready endpoint", |case| {
         shut_down(case);
-        case.here.import = import(json!({"type": "Headless", "ips": []}));
+        case.here.objects.import = import(json!({"type": "Headless", "ips": []}));
     });
 }
 
 #[test]
 fn another_controllers_import_is_not_judged() {
     let mut case = Case::new();
-    case.here.import.as_mut().unwrap().manager = Manager::Other;
+    case.here.objects.import.as_mut().unwrap().manager = Manager::Other;
     assert_eq!(case.verdict().flows, None);
 }

@@ -136,10 +136,10 @@ mod tests {
             Content::Record(record(&spec, 1, Some(target(1, true))))
         };
         let (writer, old) = (identity("a"), content("old=1"));
-        let mut stored = old.encode(&writer, 1, false, None);
+        let mut stored = old.encode(&writer, 1, None);
         stored.extend(parse("theirs=1,both=1").unwrap());
         let stored = Instance::new("id", &stored, Some(old));
-        let mut written = content("both=2").encode(&writer, 2, false, Some(&stored));
+        let mut written = content("both=2").encode(&writer, 2, Some(&stored));
         written.retain(|key, _| !is_ours(key));
         assert_eq!(Ok(written), parse("theirs=1,both=2"));
     }

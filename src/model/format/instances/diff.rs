@@ -1,14 +1,15 @@
 //! The writes that take this cluster's instances of a service to what it wants to export.
+//!
+//! An instance id stands for one endpoint and port for good. So a write that lands late can never
+//! replace another endpoint.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::custom;
-use super::families::Families;
+use super::plan::{Limits, Owned, Plan};
 use super::record::Record;
-use crate::model::format::digest::endpoint_name;
-use crate::model::format::instance::Content;
-use crate::model::format::plan::{Limits, Owned, Plan, Write};
+use crate::model::format::instance::{Content, Write};
 use crate::model::names::short_hash;
 use crate::model::policy::Traffic;
 use crate::model::spec::{Published, Spec};
@@ -16,189 +17,112 @@ use crate::model::{EndpointKey, IpFamily, LocalExport, PortTarget, Priority, Tar
 
 /// `wanted` is `None` to withdraw the export.
 pub(crate) fn plan(wanted: Option<&LocalExport>, owned: &[Owned], limits: &Limits) -> Plan {
-    let records = wanted
+    let (records, unplaced) = wanted
         .map(|export| records(export, owned, limits))
         .unwrap_or_default();
     let Matching {
-        mut kept,
+        kept,
         missing,
         mut spare,
         mut deferred,
-    } = match_keys(records, owned);
-    let mut plan = Plan::default();
+    } = match_keys(records, owned, limits);
 
-    // The previous leader may have given a suspect instance to the very endpoint that seems missing.
-    // So register that endpoint first or, at the quota, wait for a later read.
-    let arriving = kept
-        .iter()
-        .any(|(held, record)| !held.seen && record.is_ready());
-    let mut keeps_one = kept.iter().any(|(held, _)| held.seen);
-    if arriving || missing.iter().any(Record::is_ready) {
-        let held_back = spare.extract_if(.., |held| held.suspect).count();
-        deferred += held_back;
-        keeps_one |= held_back > 0;
-        // Only marking an endpoint as not ready cannot wait. Readers notice if that overwrites another.
-        let can_wait = |(held, record): &mut (&Owned, Record)| {
-            let withdraws = is_ready(held) && !record.is_ready();
-            held.suspect && held.record() != Some(record) && !withdraws
-        };
-        deferred += kept.extract_if(.., can_wait).count();
-    }
-
-    let first = if owned.iter().any(|held| held.seen) {
-        Priority::Change
-    } else {
-        Priority::First
+    // Whoever polls the service must never find the export missing, so the last instance stays until
+    // its replacement shows.
+    let is_replaced = !missing.is_empty() || !kept.is_empty();
+    let last = spare.pop_if(|_| is_replaced && kept.iter().all(|(held, _)| !held.seen));
+    deferred += usize::from(last.is_some());
+    let priority = match last {
+        Some(last) if is_ready(last) => Priority::Urgent,
+        _ if owned.iter().any(|held| held.seen) => Priority::Change,
+        _ => Priority::First,
     };
-    let mut taken: BTreeSet<_> = owned
-        .iter()
-        .map(|held| held.id)
-        .chain(limits.leaving)
-        .cloned()
-        .collect();
-    let mut room = limits.room;
-    let mut families = Families::of(kept.iter().map(|(_, record)| record));
-    for record in families.take_turns(missing) {
-        // The last instance is rewritten in place, so that the export is never missing. At the quota
-        // every spare one is, and a ready endpoint replaces one that is not ready.
-        let mut reused = if !keeps_one || room == 0 {
-            spare.pop()
-        } else {
-            None
-        };
-        if reused.is_none() && room == 0 {
-            let idle = kept
-                .iter()
-                .position(|(held, record)| !held.suspect && !record.is_ready());
-            // The limit of a service is for good, so there the families even out.
-            let of_larger_family = || {
-                let can_go = |(held, old): &(&Owned, Record)| {
-                    !held.suspect && families.outnumbers(old, &record)
-                };
-                kept.iter()
-                    .rposition(can_go)
-                    .filter(|_| limits.service_full)
-            };
-            if let Some(index) = idle.or_else(of_larger_family) {
-                let (held, old) = kept.swap_remove(index);
-                families.remove(&old);
-                plan.unplaced.extend(old.is_ready().then(|| old.key()));
-                reused = Some(held);
-            }
-        }
-        if reused.is_some() || room > 0 {
-            families.add(&record);
-        }
-        if let Some(held) = reused {
-            keeps_one |= held.seen;
-            let priority = if is_ready(held) {
-                Priority::Urgent
-            } else {
-                first
-            };
-            plan.writes.push(Write {
-                priority,
-                id: held.id.clone(),
-                content: Some(Content::Record(record)),
-                adds: false,
-            });
-        } else if room > 0 {
-            room -= 1;
-            let id = new_id(limits.id_prefix, &record.key(), &mut taken);
-            plan.writes.push(Write {
-                priority: first,
-                id,
-                content: Some(Content::Record(record)),
-                adds: true,
-            });
-        } else {
-            plan.unplaced.push(record.key());
-        }
-    }
-
-    plan.writes.extend(updates(kept));
-    if wanted.is_some() && !keeps_one && spare.pop().is_some() {
-        deferred += 1;
-    }
+    let ids = owned.iter().map(|held| &held.instance.id);
+    let mut taken: BTreeSet<_> = ids.chain(limits.unusable).cloned().collect();
+    let mut writes = Vec::from_iter(missing.into_iter().map(|record| Write {
+        priority,
+        id: new_id(limits.id_prefix, &record.key(), &mut taken),
+        content: Some(Content::Record(record)),
+        adds: true,
+    }));
+    // Any registration has a new stamp, so one is made for that alone only if there is no other.
+    let needs_stamp = writes.is_empty()
+        && (kept.iter()).all(|one| is_current(one) && one.0.instance.stamp < limits.least_stamp);
+    writes.extend(updates(kept, needs_stamp));
     for held in spare {
-        if held.seen {
-            let priority = if is_ready(held) {
-                Priority::Urgent
-            } else {
-                Priority::Change
-            };
-            plan.writes.push(Write {
-                priority,
-                id: held.id.clone(),
-                content: None,
-                adds: false,
-            });
+        let priority = if is_ready(held) {
+            Priority::Urgent
         } else {
-            deferred += 1;
+            Priority::Change
+        };
+        match held.seen {
+            true => writes.push(Write::deregistration(&held.instance.id, priority)),
+            false => deferred += 1,
         }
     }
-    plan.writes.sort_by_key(|write| write.priority);
-    Plan { deferred, ..plan }
+    writes.sort_by_key(|write| write.priority);
+    Plan {
+        writes,
+        unplaced,
+        deferred,
+    }
 }
 
 fn is_ready(held: &Owned) -> bool {
     held.record().is_some_and(Record::is_ready)
 }
 
+#[derive(Default)]
 struct Matching<'a> {
     kept: Vec<(&'a Owned<'a>, Record)>,
     missing: Vec<Record>,
-    /// The best one to reuse comes last.
+    /// The least harmful one to leave registered comes last.
     spare: Vec<&'a Owned<'a>>,
     deferred: usize,
 }
 
-fn match_keys<'a>(records: Vec<Record>, owned: &'a [Owned<'a>]) -> Matching<'a> {
+fn match_keys<'a>(records: Vec<Record>, owned: &'a [Owned<'a>], limits: &Limits) -> Matching<'a> {
     let mut by_key: BTreeMap<Option<EndpointKey>, Vec<&Owned>> = BTreeMap::new();
     for held in owned {
-        by_key
-            .entry(held.record().map(Record::key))
-            .or_default()
-            .push(held);
+        let key = held.record().map(Record::key);
+        by_key.entry(key).or_default().push(held);
     }
-    let mut matching = Matching {
-        kept: Vec::new(),
-        missing: Vec::new(),
-        spare: Vec::new(),
-        deferred: 0,
-    };
+    let is_usable = |held: &Owned| !limits.unusable.contains(&held.instance.id);
+    let mut matching = Matching::default();
     for record in records {
         let mut copies = by_key.remove(&Some(record.key())).unwrap_or_default();
         copies.sort_by_key(|held| {
             let is_current = held.record() == Some(&record);
-            (held.seen, !held.pending, !held.suspect, is_current)
+            (is_usable(held), held.seen, !held.pending, is_current)
         });
-        match copies.pop() {
-            Some(best) => {
-                // The other copies go only when this one is sure to hold the endpoint.
-                if best.suspect || best.pending {
-                    matching.deferred += copies.len();
-                } else {
-                    matching.spare.extend(copies);
-                }
-                matching.kept.push((best, record));
-            }
+        let best = copies.pop_if(|held| is_usable(held));
+        // The other copies go only when this one is sure to hold the endpoint.
+        if best.is_some_and(|best| !best.pending) {
+            matching.spare.extend(copies);
+        } else {
+            matching.deferred += copies.len();
+        }
+        match best {
+            Some(best) => matching.kept.push((best, record)),
             None => matching.missing.push(record),
         }
     }
     matching.spare.extend(by_key.into_values().flatten());
-    matching.spare.sort_by_key(|held| held.seen);
+    (matching.spare).sort_by_key(|held| (held.seen, held.record().is_some(), !is_ready(held)));
     matching
 }
 
-fn updates(kept: Vec<(&Owned, Record)>) -> Vec<Write> {
+fn is_current((held, record): &(&Owned, Record)) -> bool {
+    !held.uncertain && held.record() == Some(record)
+}
+
+fn updates(kept: Vec<(&Owned, Record)>, mut needs_stamp: bool) -> Vec<Write> {
     // Readers take the newest, so one instance carries a new spec; the rest can follow.
     let mut spec_is_sent = kept
         .iter()
         .any(|(held, record)| held.record().is_some_and(|old| old.spec == record.spec));
-    let outdated = kept
-        .into_iter()
-        .filter(|(held, record)| held.uncertain || held.record() != Some(record));
+    let outdated =
+        (kept.into_iter()).filter(|one| std::mem::take(&mut needs_stamp) || !is_current(one));
     outdated
         .map(|(held, record)| {
             let priority = match held.record() {
@@ -217,7 +141,7 @@ fn updates(kept: Vec<(&Owned, Record)>) -> Vec<Write> {
             };
             Write {
                 priority,
-                id: held.id.clone(),
+                id: held.instance.id.clone(),
                 content: Some(Content::Record(record)),
                 adds: !held.seen,
             }
@@ -244,7 +168,11 @@ fn is_adoption_or_cluster_drain(old: &Record, new: &Record) -> bool {
 
 /// The same for the same key, so that a write repeated after a crash is no second instance.
 fn new_id(prefix: &str, key: &EndpointKey, taken: &mut BTreeSet<Arc<str>>) -> Arc<str> {
-    let place = endpoint_name(key);
+    let place = match key {
+        None => String::new(),
+        Some((address, None)) => address.to_string(),
+        Some((address, Some((name, port)))) => format!("{address} {name} {port}"),
+    };
     let mut attempt = 0_u32;
     loop {
         let id: Arc<str> =
@@ -256,51 +184,81 @@ fn new_id(prefix: &str, key: &EndpointKey, taken: &mut BTreeSet<Arc<str>>) -> Ar
     }
 }
 
-fn records(export: &LocalExport, owned: &[Owned], limits: &Limits) -> Vec<Record> {
-    let held: Vec<&Record> = owned.iter().filter_map(|held| held.record()).collect();
+/// The targets that are to have an instance, and how many more have no room. An endpoint is first
+/// registered when it is ready. `None` is the placeholder of an export that has no other instance.
+fn choose(
+    export: &LocalExport,
+    owned: &[Owned],
+    limits: &Limits,
+) -> (Vec<Option<PortTarget>>, usize) {
+    let records = owned.iter().filter_map(Owned::record);
+    let registered: BTreeSet<EndpointKey> = records.map(Record::key).collect();
+    let (mut chosen, mut room, mut unplaced) = (Vec::new(), limits.room, 0);
+    let addresses = BTreeSet::from_iter(registered.iter().flatten().map(|(address, _)| address));
+    for whole @ Target { endpoint, bindings } in &export.targets {
+        // A wide service has far more ports than a Cloud Map service has room.
+        if room == 0 && !addresses.contains(&endpoint.address) {
+            unplaced += usize::from(endpoint.ready) * bindings.len().max(1);
+            continue;
+        }
+        for target in whole.by_port() {
+            let key = target.key();
+            if registered.contains(&key) && (endpoint.ready || !limits.is_in_dns) {
+                chosen.push(target);
+            } else if endpoint.ready && !limits.refused.contains(&key) {
+                unplaced += usize::from(room == 0);
+                chosen.extend((room > 0).then_some(target));
+                room = room.saturating_sub(1);
+            }
+        }
+    }
     // Where room is short, endpoints that are not ready give theirs up.
-    let is_full = limits.service_full || limits.namespace_full;
-    let staying = held.iter().filter(|record| record.is_ready() || !is_full);
-    let registered: BTreeSet<EndpointKey> = staying.map(|record| record.key()).collect();
+    let needed = match limits.namespace_full {
+        // One stays, or the export would need room for a placeholder.
+        true => chosen.len().saturating_sub(1),
+        false => 0,
+    };
+    let needed = needed.max(unplaced + usize::from(limits.gives_one_up));
+    let idle = chosen.extract_if(.., |target| !target.endpoint.ready);
+    if idle.take(needed).count() == 0 && limits.gives_one_up {
+        unplaced += chosen.pop().iter().count();
+    }
+    chosen.sort_by_key(PortTarget::key);
+    let mut chosen = Vec::from_iter(chosen.into_iter().map(Some));
+    if chosen.is_empty() && !limits.is_in_dns {
+        let has_room = registered.contains(&None) || room > 0;
+        match has_room && unplaced == 0 && !limits.gives_one_up {
+            true => chosen.push(None),
+            false => unplaced = unplaced.max(1),
+        }
+    }
+    (chosen, unplaced)
+}
+
+fn records(export: &LocalExport, owned: &[Owned], limits: &Limits) -> (Vec<Record>, usize) {
+    let held: Vec<&Record> = owned.iter().filter_map(Owned::record).collect();
+    let (targets, unplaced) = choose(export, owned, limits);
     let published = publish(&export.spec, &held, limits.first_counter);
     let routable = custom::routable(export, limits.id_prefix);
-    let record = |target: Option<&PortTarget>, visible: bool| Record {
-        spec: Some(published.clone()),
-        service_type: export.spec.service_type,
-        created_millis: export.spec.created,
-        target: target.cloned(),
-        visible,
-        routable: routable
-            .as_ref()
-            .map(|keys| keys.contains(&target.and_then(PortTarget::key))),
-    };
-    let mut all: Vec<_> = export.targets.iter().flat_map(Target::by_port).collect();
-    all.sort_by_key(PortTarget::key);
-    let targets: Vec<&PortTarget> = all
-        .iter()
-        .filter(|t| {
-            registered.contains(&t.key()) || t.endpoint.ready && !limits.refused.contains(&t.key())
-        })
-        .collect();
-    if targets.is_empty() {
-        return vec![record(None, false)];
-    }
     let suits_aws = |target: &&PortTarget| {
         target.endpoint.ready
             && (export.spec.ip_families.len() < 2 || target.endpoint.family() == IpFamily::V4)
     };
-    let ports = aws_ports(targets.iter().copied().filter(suits_aws), &held);
-    let is_visible = |target: &PortTarget| {
-        suits_aws(&target)
-            && target
-                .binding
-                .as_ref()
-                .is_some_and(|b| ports.get(&*b.name) == Some(&b.endpoint_port))
+    let ports = aws_ports(targets.iter().flatten().filter(suits_aws), &held);
+    let record = |target: &Option<PortTarget>| {
+        let key = target.as_ref().and_then(PortTarget::key);
+        let binding =
+            (target.as_ref().filter(suits_aws)).and_then(|target| target.binding.as_ref());
+        Record {
+            spec: Some(published.clone()),
+            service_type: export.spec.service_type,
+            created_millis: export.spec.created,
+            target: target.clone(),
+            visible: binding.is_some_and(|b| ports.get(&*b.name) == Some(&b.endpoint_port)),
+            routable: routable.as_ref().map(|keys| keys.contains(&key)),
+        }
     };
-    targets
-        .into_iter()
-        .map(|target| record(Some(target), is_visible(target)))
-        .collect()
+    (targets.iter().map(record).collect(), unplaced)
 }
 
 fn publish(spec: &Arc<Spec>, held: &[&Record], first_counter: u64) -> Arc<Published> {

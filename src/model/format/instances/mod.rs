@@ -1,8 +1,8 @@
-//! The format with one Cloud Map instance for each address and port.
+//! The mirror's format, which is the AWS controller's: one Cloud Map instance for each address and port.
 
-mod absence;
 pub(crate) mod custom;
 pub(crate) mod diff;
-mod families;
+pub(crate) mod known;
+pub(crate) mod plan;
 pub(crate) mod record;
-pub(crate) mod settle;
+pub(crate) mod snapshot;

@@ -125,18 +125,6 @@ pub(crate) fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attrib
     attributes
 }
 
-/// A service with DNS records refuses an instance without an address or a port. These are reserved
-/// for documentation, and readers of the record ignore them.
-pub(crate) fn pad_for_dns(attributes: &mut Attributes) {
-    if attributes.contains_key(PLACEHOLDER) {
-        attributes.insert(IPV4.into(), "192.0.2.1".into());
-        attributes.insert(IPV6.into(), "2001:db8::1".into());
-    }
-    attributes
-        .entry(ENDPOINT_PORT.into())
-        .or_insert_with(|| "9".into());
-}
-
 /// Who an instance says wrote it, however damaged the rest of it is.
 pub(crate) fn claimed_source(attributes: &Attributes) -> Option<Source> {
     let writer = match get_long(attributes, SPEC) {

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use super::key::{Key, Keys};
 use super::listing::Listing;
 use super::page::Page;
-use super::versions::Versions;
 use crate::model::format::instance::Instance;
 use crate::model::spec::{Published, Spec};
-use crate::model::{Description, ServiceKey, Share, Source, Target};
+use crate::model::{Description, ServiceKey, Share, Source, Target, Version, Versions};
 
 /// By the first key of each piece. A range between two pieces is unknown.
 #[derive(Clone, Debug, Default)]
@@ -61,9 +60,10 @@ impl Found {
             description: Some(Description::Full(Arc::new(Published { counter, spec }))),
             targets: self.targets,
             instances: self.pages,
-            stamp: self.written.newest(),
-            max_stamp: Some(self.known.newest()),
-            has_shrunk: false,
+            version: Version {
+                stamp: self.written.newest(),
+                pages: Some(self.written),
+            },
             status: None,
         })
     }
@@ -126,6 +126,21 @@ impl Cover {
         changed
     }
 
+    /// Puts in another decoding of a page. Returns the services that this changes.
+    pub(super) fn replace(&mut self, instance: &Arc<Instance>) -> Vec<ServiceKey> {
+        let mut changed = Vec::new();
+        for (start, piece) in &mut self.0 {
+            if let Some(page) = instance.page()
+                && piece.instance.fingerprint == instance.fingerprint
+            {
+                let keys = start.clone()..piece.end.clone();
+                changed.extend(differences(&piece.page, page, &keys));
+                (piece.instance, piece.page) = (instance.clone(), page.clone());
+            }
+        }
+        changed
+    }
+
     fn split_at(&mut self, key: &Key) {
         if let Some((_, piece)) = self.0.range_mut(..key).next_back()
             && piece.end > *key
@@ -161,15 +176,25 @@ impl Cover {
     }
 
     pub fn services(&self) -> BTreeSet<ServiceKey> {
+        self.services_in(|_| true)
+    }
+
+    /// Those with a part that is known only before the version `since`.
+    pub(crate) fn services_before(&self, since: u64) -> BTreeSet<ServiceKey> {
+        self.services_in(|piece| piece.known < since)
+    }
+
+    fn services_in(&self, is_wanted: impl Fn(&Piece) -> bool) -> BTreeSet<ServiceKey> {
         let mut services = BTreeSet::new();
-        for (start, piece) in &self.0 {
+        for (start, piece) in self.0.iter().filter(|(_, piece)| is_wanted(piece)) {
             let keys = start.clone()..piece.end.clone();
             services.extend(piece.page.select(&keys).map(|(name, _)| name.clone()));
         }
         services
     }
 
-    /// Ranges that are known only before the version `since` count as unknown.
+    /// Ranges that are known only before the version `since` count as unknown, as do those whose
+    /// page was decoded without the service's namespace.
     pub fn find(&self, service: &ServiceKey, since: u64) -> Found {
         let mut found = Found::default();
         let mut mark = |key: &Key, known: u64, written: u64| {
@@ -183,7 +208,10 @@ impl Cover {
         let first = self.0.range(..=&all.start).next_back();
         let first = first.map_or(&all.start, |(start, _)| start);
         for (start, piece) in self.0.range(first..&all.end) {
-            if piece.end > all.start && piece.known >= since {
+            if piece.end > all.start
+                && piece.known >= since
+                && !piece.page.omits(service.namespace())
+            {
                 let keys = start.max(&all.start).clone()..(&piece.end).min(&all.end).clone();
                 mark(&keys.start, piece.known, piece.written);
                 mark(&keys.end, 0, 0);

@@ -1,55 +1,14 @@
 //! What a beacon says of its cluster's pages. It has one size, whatever has changed.
 
-use std::fmt;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 
-use crate::model::format::attributes::Attributes;
-use crate::model::format::digest::Digest;
+use super::group::{GROUPS, Group};
 use crate::model::format::instance::Instance;
 
-pub(super) const GROUPS: usize = 32;
 const FORMAT: &str = "1";
-
-/// Pages that are announced and read together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Group(u8);
-
-impl Group {
-    pub(super) const ATTRIBUTE: &str = "MCS_GROUP";
-
-    pub(crate) fn all() -> impl Iterator<Item = Self> {
-        (0..GROUPS).map(Self::of_number)
-    }
-
-    pub(crate) fn of_number(number: usize) -> Self {
-        Self((number % GROUPS) as u8)
-    }
-
-    /// The group whose query finds the instance.
-    pub(super) fn of(attributes: &Attributes) -> Option<Self> {
-        let named = attributes.get(Self::ATTRIBUTE)?;
-        let group = Self::of_number(named.parse().ok()?);
-        (group.to_string() == *named).then_some(group)
-    }
-
-    /// The attribute by which a read asks for it.
-    pub(crate) fn query(self) -> (String, String) {
-        (Self::ATTRIBUTE.into(), self.to_string())
-    }
-
-    pub(super) fn index(self) -> usize {
-        self.0.into()
-    }
-}
-
-impl fmt::Display for Group {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PageIndex {
@@ -66,7 +25,8 @@ pub struct PageIndex {
 
 /// Of a group's pages.
 pub(super) fn digest<'a>(pages: impl IntoIterator<Item = &'a Arc<Instance>>) -> u32 {
-    Digest::of(pages).hash & !1
+    let prints = pages.into_iter().map(|page| page.fingerprint as u32);
+    prints.fold(0, u32::wrapping_add) & !1
 }
 
 impl PageIndex {

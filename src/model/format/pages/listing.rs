@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use super::key::Keys;
 use crate::model::spec::Spec;
-use crate::model::{Endpoint, LocalExport, ServiceKey, Target, is_dns_label, is_label_value};
+use crate::model::{
+    Endpoint, LocalExport, ServiceKey, Share, Target, is_dns_label, is_label_value,
+};
 
 /// A whole service, or the part of it that one page has.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,6 +40,11 @@ impl Target {
 impl Listing {
     pub(crate) fn of(export: &LocalExport) -> Self {
         Self::new(export.spec.clone(), &export.targets)
+    }
+
+    /// `None` if it has no spec.
+    pub(crate) fn of_share(share: &Share) -> Option<Self> {
+        Some(Self::new(Arc::new(share.spec()?.clone()), &share.targets))
     }
 
     pub(super) fn new(spec: Arc<Spec>, targets: &[Target]) -> Self {
@@ -86,6 +93,11 @@ impl Listing {
             changed: self.changed,
         };
         (!part.is_like(&Self::default())).then(|| Arc::new(part))
+    }
+
+    /// One for the service, and one for each endpoint.
+    pub(super) fn size(&self) -> usize {
+        self.entries.len() + 1
     }
 
     pub(super) fn targets(&self) -> impl Iterator<Item = Target> {

@@ -1,16 +1,14 @@
 //! A page, as the attributes of one instance. Its version is the instance's stamp.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::cut::cut;
-use super::index::Group;
+use super::group::Group;
 use super::key::{Key, Keys};
 use super::listing::Listing;
 use super::payload::{self, Services};
 use crate::model::format::attributes::{self, Attributes, Flaw};
-use crate::model::format::instance::{Content, Instance, RawInstance};
-use crate::model::{Identity, LocalExport, ServiceKey, Source, Writer, is_label_value};
+use crate::model::{Identity, ServiceKey, Source, Writer, is_label_value};
 
 const FORMAT: &str = "1";
 
@@ -27,41 +25,52 @@ pub struct Page {
     pub(super) group: Group,
     pub(super) keys: Keys,
     pub(super) services: Services,
+    /// The namespaces whose services were left out, since this cluster has no use for them.
+    omitted: BTreeSet<Arc<str>>,
 }
 
-/// A cluster's map.
-pub(super) type Exports = BTreeMap<ServiceKey, Arc<Listing>>;
-
-/// What `exports` has in `keys`.
-pub(super) fn select(exports: &Exports, keys: &Keys) -> Services {
-    let services = exports.range(&keys.start.service..=&keys.end.service);
-    services
-        .filter_map(|(name, listing)| Some((name.clone(), listing.within(name, keys)?)))
-        .collect()
-}
+/// Whether this cluster has a use for the services of a namespace.
+pub(crate) type InScope<'a> = &'a dyn Fn(&str) -> bool;
 
 impl Page {
+    pub(super) fn new(group: Group, keys: Keys, services: Services) -> Self {
+        Self {
+            group,
+            keys,
+            services,
+            omitted: BTreeSet::new(),
+        }
+    }
+
     /// It withdraws all that a cluster has exported.
     pub fn empty() -> Self {
-        Self {
-            group: Group::of_number(0),
-            keys: Key::all(),
-            services: Vec::new(),
-        }
+        Self::new(Group::of_number(0), Key::all(), Vec::new())
     }
 
     pub(crate) fn in_group(self, group: Group) -> Self {
         Self { group, ..self }
     }
 
-    /// How many pages these exports take, when they are all written at once.
-    pub fn count_for<'a>(
-        exports: impl IntoIterator<Item = (&'a ServiceKey, &'a LocalExport)>,
-    ) -> usize {
-        let listed = exports
-            .into_iter()
-            .map(|(name, export)| (name.clone(), Arc::new(Listing::of(export))));
-        cut(&listed.collect(), Key::all()).len()
+    /// Leaves out the services of the other namespaces.
+    pub(super) fn restrict(mut self, in_scope: InScope) -> Self {
+        let unused = (self.services).extract_if(.., |(name, _)| !in_scope(name.namespace()));
+        self.omitted = unused.map(|(name, _)| name.namespace().into()).collect();
+        self.services.shrink_to_fit();
+        self
+    }
+
+    pub(super) fn omits(&self, namespace: &str) -> bool {
+        self.omitted.contains(namespace)
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.omitted.is_empty()
+    }
+
+    /// How many services, endpoints and omitted namespaces it holds.
+    pub(super) fn size(&self) -> usize {
+        let sizes = self.services.iter().map(|(_, listing)| listing.size());
+        sizes.sum::<usize>() + self.omitted.len()
     }
 
     /// Who an instance says wrote it, however damaged the rest of it is.
@@ -129,21 +138,9 @@ impl Page {
             };
             let is_valid = keys.start < keys.end && services.iter().all(is_inside);
             let group = Group::of(all)?;
-            is_valid.then_some(Self {
-                group,
-                keys,
-                services,
-            })
+            is_valid.then(|| Self::new(group, keys, services))
         };
         read().ok_or(Flaw::Page)
-    }
-
-    /// The instance, which has no content if there is a flaw.
-    pub fn read(RawInstance { id, attributes }: &RawInstance) -> (Instance, Option<Flaw>) {
-        let page = Self::decode(attributes);
-        let flaw = page.as_ref().err().copied();
-        let content = page.ok().map(|page| Content::Page(Arc::new(page)));
-        (Instance::new(id, attributes, content), flaw)
     }
 }
 

@@ -1,6 +1,9 @@
 //! Seeded properties of pages.
 
 mod hazards;
+mod limits;
+mod splits;
+mod story;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
@@ -12,13 +15,16 @@ use base64::engine::general_purpose::STANDARD_NO_PAD as BASE64;
 use fastrand::Rng;
 
 use super::key::Key;
-use super::page::{Exports, select};
 use super::*;
 use crate::model::fixtures::random::{self, for_seeds, pick};
 use crate::model::fixtures::{export, identity, target};
 use crate::model::format::attributes::{Attributes, Flaw, is_oversized};
 use crate::model::format::{Instance, RawInstance, make_exportable};
-use crate::model::{Identity, LocalExport, ServiceKey, Target};
+use crate::model::{Identity, LocalExport, ServiceKey, Target, Versions};
+
+type Exports = BTreeMap<ServiceKey, Arc<Listing>>;
+
+const EVERYTHING: InScope = &|_| true;
 
 fn name(number: usize) -> ServiceKey {
     format!("ns-{}/web-{number}", number % 3).parse().unwrap()
@@ -60,7 +66,7 @@ fn raw(id: &str, page: &Page, version: u64) -> RawInstance {
 }
 
 fn instance(raw: &RawInstance) -> Arc<Instance> {
-    Arc::new(Page::read(raw).0)
+    Arc::new(Instance::of_page(raw, Page::decode(&raw.attributes)))
 }
 
 /// Of `exports`, in a range whose bounds may lie inside services.
@@ -79,11 +85,10 @@ fn any_page(random: &mut Rng, exports: &Exports) -> Page {
     let mut bounds = random.choose_multiple(bounds, 2);
     bounds.sort();
     let keys = bounds[0].clone()..bounds[1].clone();
-    Page {
-        group: Group::of_number(random.usize(..)),
-        services: select(exports, &keys),
-        keys,
-    }
+    let part =
+        |(name, all): (&ServiceKey, &Arc<Listing>)| Some((name.clone(), all.within(name, &keys)?));
+    let services = exports.iter().filter_map(part).collect();
+    Page::new(Group::of_number(random.usize(..)), keys, services)
 }
 
 fn contents(cover: &Cover) -> BTreeMap<ServiceKey, (bool, Vec<Target>, Versions)> {
@@ -156,11 +161,7 @@ fn the_fullest_page_fits_in_an_instance() {
         service: format!("{0}/{0}", letter.repeat(63)).parse().unwrap(),
         address: "fdff:ffff:ffff:ffff:ffff:ffff:ffff:ffff".parse().ok(),
     };
-    let page = Page {
-        group: Group::of_number(31),
-        keys: bound("a")..bound("z"),
-        services: Vec::new(),
-    };
+    let page = Page::new(Group::of_number(31), bound("a")..bound("z"), Vec::new());
     let mut attributes = page.encode(&longest, u64::MAX);
     crate::model::format::attributes::put_long(
         &mut attributes,
@@ -229,7 +230,7 @@ fn versions_are_compared_range_by_range() {
     let versions = |text| Versions::parse(text).unwrap();
     let recorded = versions("5,10.0.0.100=9");
     assert_eq!(recorded.to_string(), "5,10.0.0.100=9");
-    for (read, horizon, reaches) in [
+    for (read, max_version, reaches) in [
         ("5,10.0.0.100=9", 99, true),
         ("9", 99, true),
         ("20,10.0.0.100=8", 99, false),
@@ -238,7 +239,7 @@ fn versions_are_compared_range_by_range() {
         ("5", 8, true),
     ] {
         assert_eq!(
-            versions(read).reaches(&recorded, horizon),
+            versions(read).reaches(&recorded, max_version),
             reaches,
             "{read}"
         );
@@ -251,7 +252,8 @@ fn an_endpoint_is_listed_once_it_has_served() {
     book.open(&StoredPages::default(), 0, 1, now);
     let mut set = |ready: &[u8], unready: &[u8]| {
         let changed = book.set(&name(0), Some(Listing::of(&export(ready, unready))), 1, now);
-        let listed = book.exports[&name(0)]
+        let listed = book
+            .listing(&name(0))
             .entries
             .iter()
             .map(|entry| entry.endpoint.address);

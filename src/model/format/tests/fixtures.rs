@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 pub(crate) use crate::model::format::instances::record::Record;
 use crate::model::format::instances::record::encode;
-use crate::model::format::snapshot::share_of;
+use crate::model::format::instances::snapshot::share_of;
 use crate::model::format::{Content, Instance, RawInstance, Snapshot};
 use crate::model::spec::{Published, Spec};
 use crate::model::{Identity, LocalExport, Share, Target};
@@ -58,4 +58,9 @@ pub(crate) fn through_cloud_map(writer: &Identity, export: &LocalExport) -> Snap
         attributes: encode(writer, &record(&export.spec, 1, target), 1),
     });
     Snapshot::decode(&Vec::from_iter(raw), None, &writer.clusterset, None)
+}
+
+pub(crate) fn shares(read: &Snapshot) -> Vec<Share> {
+    let sources = read.instances.iter();
+    sources.map(|(source, all)| share_of(source, all)).collect()
 }

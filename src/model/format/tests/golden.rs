@@ -12,7 +12,8 @@ use crate::model::format::attributes::{self, Attributes};
 use crate::model::format::beacon::Beacon;
 use crate::model::format::instances::diff;
 use crate::model::format::instances::record::{self, Decoder, Record};
-use crate::model::format::{Announcement, Digest, Limits, spec_text};
+use crate::model::format::pages::PageIndex;
+use crate::model::format::{Limits, spec_text};
 use crate::model::import::plan::derived_name;
 use crate::model::spec::{Published, Routing, Spec};
 
@@ -52,6 +53,23 @@ SERVICE_TYPE=ClusterSetIP
 "#;
 
 const BEACON: &str = "
+CLUSTER_ID=east
+MCS_BEACON=1
+MCS_CLAIMED=1600000000000
+MCS_CLUSTERSET_ID=prod
+MCS_DRAINED=false
+MCS_EPOCH=1700000000000
+MCS_FORGOTTEN=0
+MCS_HEARTBEAT=12
+MCS_INTERVAL=15000
+MCS_READS=pages
+MCS_SEQUENCE=0
+MCS_SERVICE=srv-abcdefghijklmnop
+MCS_UID=uid-east
+";
+
+/// As earlier releases wrote it.
+const BEACON_WITH_CHANGES: &str = "
 CLUSTER_ID=east
 MCS_BEACON=1
 MCS_CHANGES=shop/cart=0.0.18bcfe5dd30,shop/web=9646be96.1.18bcfe65261
@@ -157,20 +175,18 @@ fn a_packed_spec_over_several_attributes() {
 }
 
 #[test]
-fn a_digest() {
-    let east = identity("east");
-    let stamp = 1_700_000_060_000;
-    let first = instance(&east, ENDPOINT_ID, endpoint_record(), stamp);
-    let second = instance(&east, "other", record(&web(), 1, None), stamp);
-    assert_eq!(first.fingerprint, 0x7ffd_36c2_9646_be96);
-    let digest = |hash, count| Digest { hash, count };
-    assert_eq!(Digest::of([]), digest(0, 0));
-    assert_eq!(Digest::of([&first]), digest(0x9646_be96, 1));
-    assert_eq!(Digest::of([&second, &first]), digest(0x9844_5016, 2));
+fn a_fingerprint() {
+    let stored = instance(
+        &identity("east"),
+        ENDPOINT_ID,
+        endpoint_record(),
+        1_700_000_060_000,
+    );
+    assert_eq!(stored.fingerprint, 0x7ffd_36c2_9646_be96);
 }
 
 #[test]
-fn a_digest_covers_later_fields_but_not_the_release_or_what_others_add() {
+fn a_fingerprint_covers_later_fields_but_not_the_release_or_what_others_add() {
     let fingerprint_with = |key: &str| {
         let mut attributes = parse(ENDPOINT);
         attributes.insert(key.into(), "new".into());
@@ -183,19 +199,8 @@ fn a_digest_covers_later_fields_but_not_the_release_or_what_others_add() {
 }
 
 #[test]
-fn a_beacon() {
+fn a_beacon_with_the_constants_that_version_1_requires() {
     let east = identity("east");
-    let change = |key: &str, hash, count, stamp| {
-        let digest = Digest { hash, count };
-        (
-            key.parse().unwrap(),
-            Announcement {
-                digest,
-                stamp,
-                withdrawn: Vec::new(),
-            },
-        )
-    };
     let beacon = Beacon {
         cluster: east.cluster.clone(),
         uid: east.uid.clone(),
@@ -203,28 +208,32 @@ fn a_beacon() {
         epoch: 1_700_000_000_000,
         heartbeat: 12,
         interval: Duration::from_secs(15),
-        sequence: 5,
-        forgotten: 0,
         drained: false,
         weight: Some(Default::default()),
-        reads_pages: false,
         pages: None,
         replaces: false,
         joined: Default::default(),
         service: "srv-abcdefghijklmnop".into(),
-        brief: None,
         blind: false,
-        full: Vec::new(),
-        changes: vec![
-            change("shop/cart", 0, 0, 1_700_000_030_000),
-            change("shop/web", 0x9646_be96, 1, 1_700_000_060_001),
-        ],
     };
     assert_written_as(beacon.encode(&east.clusterset), BEACON);
-    let later = format!("{BEACON}MCS_LATER=x").replace(",shop/web", ".later,shop/web");
-    for lines in [BEACON, &later] {
+    let later = format!("{BEACON}MCS_LATER=x");
+    for lines in [BEACON, BEACON_WITH_CHANGES, &later] {
         assert_eq!(Beacon::decode(&parse(lines)).as_ref(), Ok(&beacon));
     }
+}
+
+#[test]
+fn an_index_of_pages() {
+    let text = format!("1;5;9;2;true;kpEUPw{}", "A".repeat(165));
+    let index = PageIndex::decode(&text);
+    assert_eq!(
+        (index.since, index.as_of, index.pages, index.complete),
+        (5, 9, 2, true)
+    );
+    assert_eq!(index.encode(), text);
+    // The pages of a later version still count in place of the instances.
+    assert!(PageIndex::decode("2;later").complete);
 }
 
 #[test]
@@ -235,9 +244,11 @@ fn stored_names() {
         first_counter: 1,
         id_prefix: &east.id_prefix(),
         room: 1,
-        service_full: false,
         namespace_full: false,
-        leaving: &Default::default(),
+        gives_one_up: false,
+        is_in_dns: false,
+        least_stamp: 0,
+        unusable: &Default::default(),
         refused: &Default::default(),
     };
     let plan = diff::plan(Some(&export(&[7], &[])), &[], &limits);

@@ -5,20 +5,19 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::fixtures::record;
+use super::fixtures::{record, shares};
 use crate::model::fixtures::identity;
 use crate::model::fixtures::random::{self, for_seeds, pick};
 use crate::model::format::attributes::{self, Attributes};
 use crate::model::format::beacon::{self, Beacon};
 use crate::model::format::instances::record::{self, Decoder, Record};
-use crate::model::format::{
-    Announcement, ChangeLog, Digest, RawInstance, Snapshot, Tag, make_exportable,
-};
+use crate::model::format::pages::PageIndex;
+use crate::model::format::{RawInstance, Snapshot, make_exportable};
 use crate::model::import::merge::{Export, merge};
 use crate::model::import::steer::tests::groups;
 use crate::model::names::{is_label_value, is_qualified_name};
 use crate::model::peers::Peers;
-use crate::model::{Endpoint, Identity, Port, ServiceKey, ZoneMap, is_dns_label};
+use crate::model::{Endpoint, Identity, Port, ZoneMap, is_dns_label};
 
 fn noise(random: &mut Rng, length: usize) -> String {
     (0..length).map(|_| random.alphanumeric()).collect()
@@ -45,53 +44,24 @@ fn any_record(random: &mut Rng) -> Record {
     record(&spec, random.u64(..), target)
 }
 
-/// With more changes than fit, for some seeds.
 fn any_beacon(random: &mut Rng, writer: &Identity) -> Beacon {
-    let mut beacon = Beacon {
+    let mut index = PageIndex::starting_at(random.u64(..));
+    (index.as_of, index.pages, index.complete) = (random.u64(..), random.usize(..), random.bool());
+    Beacon {
         cluster: writer.cluster.clone(),
         uid: writer.uid.clone(),
         claimed: random.u64(..),
         epoch: random.u64(..),
         heartbeat: random.u64(..),
         interval: Duration::from_millis(random.u64(1000..=15000)),
-        sequence: 0,
-        forgotten: 0,
         drained: random.bool(),
         weight: random.u8(..).try_into().ok(),
-        reads_pages: random.bool(),
-        pages: None,
+        pages: random.bool().then_some(index),
         replaces: random.bool(),
         joined: crate::model::format::NamespaceFilter::decode(&"f".repeat(32)).unwrap(),
         service: "arn:aws-us-gov:servicediscovery:us-gov-west-1:111122223333:service/srv-abcdefghijklmnop".into(),
-        brief: None,
         blind: true,
-        full: vec![Tag::of("shop"); beacon::MAX_FULL],
-        changes: Vec::new(),
-    };
-    let mut log = ChangeLog::default();
-    for _ in 0..pick(random, &[0, 1, 5, 80]) {
-        let [namespace, name] = [(); 2].map(|()| "n".repeat(random.usize(1..=63)));
-        let digest = Digest {
-            hash: random.u32(..),
-            count: random.u32(..=1000),
-        };
-        let stamp = random.u64(..) >> pick(random, &[0, 16, 16]);
-        let key = ServiceKey::new(&namespace, &name).unwrap();
-        let withdrawn = vec![Tag::of(&name); pick(random, &[0, 0, 0, 1, 150])];
-        log.push(
-            &key,
-            Announcement {
-                digest,
-                stamp,
-                withdrawn,
-            },
-            random.u8(..8) == 0,
-        );
     }
-    while log.has_waiting() {
-        log.fill(&mut beacon);
-    }
-    beacon
 }
 
 fn assert_cloud_map_takes(attributes: &Attributes) {
@@ -108,10 +78,7 @@ fn records_fit_cloud_map_and_survive_encoding_and_decoding() {
     for_seeds(300, |random| {
         let (writer, record) = (longest_identity(), any_record(random));
         let stamp = random.u64(..);
-        let mut attributes = record::encode(&writer, &record, stamp);
-        if random.bool() {
-            record::pad_for_dns(&mut attributes);
-        }
+        let attributes = record::encode(&writer, &record, stamp);
         assert_cloud_map_takes(&attributes);
         assert!(attributes::belongs_to(&attributes, &writer.clusterset));
         assert_eq!(attributes::stamp(&attributes), stamp);
@@ -253,7 +220,7 @@ fn garbled_records_spoil_no_other_and_give_only_what_kubernetes_accepts() {
 
         let snapshot = Snapshot::decode(&raw, None, &east.clusterset, None);
         assert_eq!(snapshot.instances[&west.source()][0].record(), Some(&sound));
-        let shares = snapshot.shares();
+        let shares = shares(&snapshot);
         let exports = Export::remote(&shares, |_| false);
         let merged = merge(&exports).unwrap();
         assert_valid_ports(&merged.shape.ports);
@@ -279,21 +246,21 @@ fn a_garbled_beacon_is_refused_or_is_one_that_could_have_been_written() {
         let writer = identity("east");
         let original = any_beacon(random, &writer).encode(&writer.clusterset);
         let mut now = Instant::now();
-        let mut peers = Peers::new(Duration::from_secs(2));
+        let mut peers = Peers::new(None, Duration::from_secs(2), Duration::from_secs(1));
         for _ in 0..20 {
             let mut attributes = original.clone();
             garble(random, &mut attributes);
             let Ok(beacon) = Beacon::decode(&attributes) else {
                 continue;
             };
-            assert!(beacon.changes.iter().all(|(key, _)| key.is_valid()));
             let written = beacon.encode(&writer.clusterset);
             if !attributes::is_oversized(&written) {
                 assert_eq!(Beacon::decode(&written).as_ref(), Ok(&beacon));
             }
             // Its numbers must not overflow the follower's sums.
             now += Duration::from_secs(1);
-            peers.observe(vec![beacon], now);
+            peers.observe(&[beacon], now, 0);
+            peers.resolve(&"shop/web".parse().unwrap(), None, (now, now));
         }
     });
 }

@@ -279,7 +279,7 @@ fn members_that_publish_unready_addresses_lose_their_names_only_to_a_drain_of_th
 #[test]
 fn a_rebuilt_cluster_takes_over_from_the_old_one_also_after_a_restart_of_the_importer() {
     let mut new = quorum_member("a", 2, false);
-    (new.source.writer, new.stamp) = (Writer::Uid("new".into()), 9);
+    (new.source.writer, new.version.stamp) = (Writer::Uid("new".into()), 9);
     for (old_is, new_is) in [
         (Liveness::Stale, Liveness::Live),
         (Liveness::Unproven, Liveness::Unproven),

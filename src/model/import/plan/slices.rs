@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::model::Port;
-use crate::model::format::pages::Versions;
+use crate::model::Version;
 use crate::model::import::objects::{ImportedSlice, SliceContent, SliceEndpoint};
 use crate::model::import::routes::EndpointGroup;
 use crate::model::names::short_hash;
@@ -18,8 +18,7 @@ pub(crate) struct SliceWrite {
     /// Absent for a new slice.
     pub uid: Option<Arc<str>>,
     pub content: SliceContent,
-    pub stamp: u64,
-    pub pages: Option<Versions>,
+    pub version: Version,
 }
 
 #[derive(Debug, Default)]
@@ -86,13 +85,12 @@ pub(crate) fn plan<'a>(
                 Some(old)
                     if old.intact
                         && old.content == content
-                        && old.pages.is_some() == group.pages.is_some() => {}
+                        && old.version.pages.is_some() == group.version.pages.is_some() => {}
                 _ => plan.writes.push(SliceWrite {
                     name,
                     uid: old.map(|old| old.uid.clone()),
                     content,
-                    stamp: group.stamp,
-                    pages: group.pages.clone(),
+                    version: group.version.clone(),
                 }),
             }
         }
@@ -124,8 +122,7 @@ pub(crate) fn release(slice: &ImportedSlice) -> SliceWrite {
         name: slice.name.clone(),
         uid: Some(slice.uid.clone()),
         content,
-        stamp: slice.stamp,
-        pages: slice.pages.clone(),
+        version: slice.version.clone(),
     }
 }
 

@@ -133,7 +133,10 @@ fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
         let mut existing = importing(&hosts([1])).existing;
         let import = Arc::make_mut(existing.import.as_mut().unwrap());
         edit(import.spec.as_mut().unwrap());
-        matches!(goal(&inputs, &existing, &filter, &policy), Goal::Wait)
+        matches!(
+            goal(&inputs, &existing, &Default::default(), &filter, &policy),
+            Goal::Wait
+        )
     };
     assert!(!waits_after(|_| {}));
     assert!(waits_after(|spec| spec.ports[0].port = 1));
@@ -143,7 +146,7 @@ fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
     let import = Arc::make_mut(both_edited.import.as_mut().unwrap());
     import.spec.as_mut().unwrap().ports[0].port = 1;
     Arc::make_mut(&mut both_edited.services[0]).content.ports = vec![port("wrong", 1)];
-    let goal = goal(&inputs, &both_edited, &filter, &policy);
+    let goal = goal(&inputs, &both_edited, &Default::default(), &filter, &policy);
     assert!(matches!(goal, Goal::Wait), "{goal:?}");
 }
 

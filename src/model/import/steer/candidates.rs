@@ -22,12 +22,12 @@ pub(super) fn by_pool<'r, 'a>(
 }
 
 /// Whether its members find each other by name. Only annotations of exports withhold those.
-pub(crate) fn has_peers(shape: &Shape, export: &Export) -> bool {
+pub(super) fn has_peers(shape: &Shape, export: &Export) -> bool {
     export.spec.publish_not_ready && shape.service_type == ServiceType::Headless
 }
 
 /// With `internalTrafficPolicy: Local` no other endpoint could take a local one's traffic.
-pub(crate) fn is_pinned(shape: &Shape, export: &Export) -> bool {
+fn is_pinned(shape: &Shape, export: &Export) -> bool {
     export.local && shape.routing.node_local && shape.service_type != ServiceType::Headless
 }
 

@@ -6,6 +6,7 @@
 mod candidates;
 mod history;
 mod pool;
+mod standing;
 mod unread;
 
 use std::collections::BTreeSet;
@@ -14,12 +15,12 @@ use std::time::Instant;
 use super::merge::{Export, Shape, preferences};
 use super::routes::{Route, pooled_routes};
 use crate::model::ClusterId;
-use crate::model::policy::Reason;
-use candidates::{by_pool, candidate};
-pub(crate) use candidates::{has_peers, is_pinned};
+use crate::model::policy::{Preference, Reason};
+use candidates::{by_pool, candidate, has_peers};
 use history::Gates;
 pub(crate) use history::History;
 pub(crate) use pool::Viewpoint;
+pub(crate) use standing::standing;
 pub(crate) use unread::steer_unread;
 
 /// What came of a decision, besides the routes.
@@ -46,6 +47,12 @@ impl Steering {
     }
 }
 
+/// The oldest export's, else the importer's.
+fn preference(exports: &[Export], viewpoint: &Viewpoint) -> Preference {
+    let stated = preferences(exports).first().map(|(_, prefer)| *prefer);
+    stated.or(viewpoint.prefer).cloned().unwrap_or_default()
+}
+
 /// The routes of the exports, each offered or withheld.
 pub(crate) fn steer<'a>(
     shape: &'a Shape,
@@ -55,8 +62,8 @@ pub(crate) fn steer<'a>(
     now: Instant,
 ) -> (Vec<Route<'a>>, Steering) {
     let mut routes = pooled_routes(shape, exports, |key| history.fallbacks_of(key));
-    let stated = preferences(exports).first().map(|(_, prefer)| *prefer);
-    let prefer = stated.or(viewpoint.prefer).cloned().unwrap_or_default();
+    let is_stated = !preferences(exports).is_empty();
+    let prefer = preference(exports, viewpoint);
     let mut gates = Gates::new(history, exports, viewpoint.avoid, &prefer, now);
     let mut overridden = BTreeSet::new();
     for (keys, routes) in by_pool(&mut routes) {
@@ -64,7 +71,7 @@ pub(crate) fn steer<'a>(
             let (cluster, address) = (&route.export.cluster, route.endpoint().address);
             let mut candidate = candidate(shape, route, viewpoint);
             candidate.tier = prefer.tier(cluster, viewpoint.cluster);
-            candidate.obeys_prefer &= stated.is_some() || !has_peers(shape, route.export);
+            candidate.obeys_prefer &= is_stated || !has_peers(shape, route.export);
             candidate.counts &= route.member.has_been_ready || history.was_ready(address);
             candidate
         };

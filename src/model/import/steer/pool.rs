@@ -67,7 +67,7 @@ impl<'a> Candidate<'a> {
         }
     }
 
-    fn zero_or_avoided(&self) -> Option<Reason> {
+    pub(super) fn zero_or_avoided(&self) -> Option<Reason> {
         let zero = (self.weight == Weight::ZERO).then_some(Reason::ZeroWeight);
         zero.or(self.avoided.then_some(Reason::Avoided))
     }

@@ -35,7 +35,7 @@ async fn check_changes_arrive(lab: &Lab, key: &str) -> Result<()> {
 #[tokio::test]
 async fn without_permission_for_the_feed_it_polls_says_why_and_returns_to_the_feed_by_itself()
 -> Result<()> {
-    only_in_instances!("pages are in the feed's namespace");
+    only_in_instances!("without the feed's namespace there are no pages");
     let lab = Lab::start(2).await?;
     lab.create_namespace(NAMESPACE).await?;
     let denial = lab
@@ -59,7 +59,7 @@ async fn without_permission_for_the_feed_it_polls_says_why_and_returns_to_the_fe
 
 #[tokio::test]
 async fn with_no_namespace_to_spare_for_the_feed_it_polls_and_says_why() -> Result<()> {
-    only_in_instances!("pages are in the feed's namespace");
+    only_in_instances!("without the feed's namespace there are no pages");
     let lab = Lab::start(2).await?;
     lab.create_namespace(NAMESPACE).await?;
     lab.cloud_map.admin().create_namespace(NAMESPACE);
@@ -118,6 +118,7 @@ async fn a_cluster_whose_beacon_is_garbage_is_polled() -> Result<()> {
     let controllers = lab.start_controllers_with(&[QUICK_POLLS]).await?;
     let pods = lab.a().export_service(WEB, 2).await?;
     lab.await_ready(WEB, &pods).await?;
+    lab.a().await_registered(WEB).await?;
 
     let mute = lab.cloud_map.inject(
         Fault::new(Effect::ServerError)
@@ -133,7 +134,7 @@ async fn a_cluster_whose_beacon_is_garbage_is_polled() -> Result<()> {
     .await?;
     for (id, mut beacon) in admin.instances(FEED_NAMESPACE, CLUSTERSET) {
         if beacon["CLUSTER_ID"] == "a" {
-            beacon.insert("MCS_SEQUENCE".to_owned(), "garbage".to_owned());
+            beacon.insert("MCS_HEARTBEAT".to_owned(), "garbage".to_owned());
             admin.put_instance(FEED_NAMESPACE, CLUSTERSET, &id, beacon);
         }
     }
@@ -146,30 +147,26 @@ async fn a_cluster_whose_beacon_is_garbage_is_polled() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_sweep_mends_an_instance_that_was_removed_behind_our_back() -> Result<()> {
+async fn an_instance_and_a_page_that_were_removed_behind_our_back_are_mended() -> Result<()> {
     let (lab, controllers) = clusterset(2).await?;
     let pods = lab.a().export_service(WEB, 2).await?;
     lab.await_ready(WEB, &pods).await?;
+    lab.a().await_registered(WEB).await?;
     await_rest(&lab, &controllers).await?;
 
-    let mark = lab.b().audit_mark()?;
-    let (service, id) = (service_of_web(&lab)?, lab.instances(WEB)?.remove(0).id);
-    let namespace = if service == "web" {
-        NAMESPACE
-    } else {
-        FEED_NAMESPACE
-    };
-    assert!(
-        lab.cloud_map
-            .admin()
-            .remove_instance(namespace, &service, &id)
-    );
-    lab.await_instances(WEB, 2).await?;
+    let (mark, admin) = (lab.b().audit_mark()?, lab.cloud_map.admin());
+    if Format::under_test() == Format::Instances {
+        assert!(admin.remove_instance(NAMESPACE, "web", &lab.instances(WEB)?[0].id));
+        lab.await_instances(WEB, 2).await?;
+    }
+    let page = await_page(&lab, "a").await?;
+    assert!(admin.remove_instance(&page.namespace, &page.service, &page.id));
+    await_page(&lab, "a").await?;
     lab.b().ensure_ready(WEB, &pods, A_WHILE).await?;
     let writes = lab.b().writes_since(mark)?;
     assert!(
         writes.is_empty(),
-        "the importer acted on a loss that nobody announced: {writes:#?}"
+        "the importer acted on a loss that the exporter did not make: {writes:#?}"
     );
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! A service's way from export to unexport.
 
 use anyhow::{Result, ensure};
-use cloudmap_sim::{Config, Effect, Fault};
+use cloudmap_sim::{Config, Effect, Fault, FaultId};
 use mcs_lab::api::{elements, name_of};
 use mcs_lab::{ClusterSpec, Endpoint, Kind, Lab, eventually, throughout};
 use serde_json::{Value, json};
@@ -25,7 +25,8 @@ async fn export_readiness_scaling_and_unexport_each_reach_both_clusters() -> Res
     ] {
         lab.a().await_condition(WEB, condition).await?;
     }
-    assert_eq!(lab.instances(WEB)?.len(), 2, "Ready=True came too early");
+    lab.a().await_registered(WEB).await?;
+    assert_eq!(lab.instances(WEB)?.len(), 2, "a condition came too early");
     lab.await_ready(WEB, &pods).await?;
 
     pods[0].set_ready(false).await?;
@@ -161,55 +162,96 @@ async fn a_service_without_an_export_contributes_nothing_and_no_local_service_ch
 }
 
 #[tokio::test]
-async fn the_finalizer_and_the_ready_condition_wait_for_cloud_map() -> Result<()> {
+async fn the_finalizer_and_the_ready_condition_wait_for_the_pages() -> Result<()> {
     let (lab, _controllers) = clusterset(1).await?;
-    // A page is written to export and to withdraw, and its service's name shows once it has been.
-    let (service, withdrawal) = match Format::under_test() {
-        Format::Instances => ("web".to_owned(), "DeregisterInstance"),
-        Format::Packed => {
-            lab.a().export_service("shop/first", 1).await?;
-            lab.a().await_condition("shop/first", "Ready=True").await?;
-            (service_of_web(&lab)?, "RegisterInstance")
-        }
-    };
-    let stall = |operation: &str| {
-        let fault = Fault::new(Effect::StallOperation).operation(operation);
-        lab.cloud_map.inject(fault.service(&service))
-    };
-    let await_hit = async |fault| {
-        eventually("the write to be sent", async || {
-            ensure!(lab.cloud_map.fault_hits(fault) > 0, "it has not been");
-            Ok(())
-        })
-        .await
-    };
-    let check_finalizer = async || {
-        let export = lab.a().service_export(WEB).await?;
-        ensure!(
-            export["metadata"]["finalizers"] == json!([FINALIZER]),
-            "{export}"
-        );
-        Ok(())
-    };
+    lab.a().export_service("shop/first", 1).await?;
+    lab.a().await_registered("shop/first").await?;
+    let pages = await_page(&lab, "a").await?.service;
 
-    let registration = stall("RegisterInstance");
+    // A page is written to export, and to withdraw.
+    let stalled = stall(&lab, "RegisterInstance", &pages);
     lab.a().export_service(WEB, 1).await?;
-    await_hit(registration).await?;
-    check_finalizer().await?;
+    await_hit(&lab, stalled).await?;
+    check_finalizer(&lab).await?;
     lab.a().await_condition(WEB, "Valid=True").await?;
     lab.a()
         .ensure_condition(WEB, "Ready=False/Pending", A_WHILE)
         .await?;
-    lab.cloud_map.clear_fault(registration);
-    lab.a().await_condition(WEB, "Ready=True/Exported").await?;
+    lab.cloud_map.clear_fault(stalled);
+    lab.a().await_registered(WEB).await?;
 
-    let deregistration = stall(withdrawal);
+    let stalled = stall(&lab, "RegisterInstance", &pages);
     lab.a().unexport(WEB).await?;
-    await_hit(deregistration).await?;
-    throughout(A_WHILE, "the finalizer to stay", check_finalizer).await?;
-    lab.cloud_map.clear_fault(deregistration);
+    await_hit(&lab, stalled).await?;
+    throughout(A_WHILE, "the finalizer to stay", async || {
+        check_finalizer(&lab).await
+    })
+    .await?;
+    lab.cloud_map.clear_fault(stalled);
     lab.a().await_no_export(WEB).await?;
     assert_eq!(lab.instances(WEB)?, []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_finalizer_and_the_registered_condition_wait_for_the_mirror_and_imports_do_not()
+-> Result<()> {
+    only_in_instances!("it stalls the mirror");
+    let (lab, controllers) = clusterset(2).await?;
+    let stalled = stall(&lab, "RegisterInstance", "web");
+    let pods = lab.a().export_service(WEB, 1).await?;
+    await_hit(&lab, stalled).await?;
+    lab.await_ready(WEB, &pods).await?;
+    lab.a().await_condition(WEB, "Ready=True/Exported").await?;
+    lab.a()
+        .ensure_condition(WEB, "Registered=False/Pending", A_WHILE)
+        .await?;
+    for (gauge, expected) in [("mirror_pending_writes", 1.0), ("pending_writes", 0.0)] {
+        controllers[0]
+            .await_metric(&format!("cloudmap_mcs_{gauge}"), &[], |found| {
+                found == expected
+            })
+            .await?;
+    }
+    lab.cloud_map.clear_fault(stalled);
+    lab.a()
+        .await_condition(WEB, "Registered=True/Registered")
+        .await?;
+    assert_eq!(lab.instances(WEB)?.len(), 1);
+
+    let stalled = stall(&lab, "DeregisterInstance", "web");
+    lab.a().unexport(WEB).await?;
+    await_hit(&lab, stalled).await?;
+    lab.b().await_none_ready(WEB).await?;
+    throughout(A_WHILE, "the finalizer to stay", async || {
+        check_finalizer(&lab).await
+    })
+    .await?;
+    lab.cloud_map.clear_fault(stalled);
+    lab.a().await_no_export(WEB).await?;
+    assert_eq!(lab.instances(WEB)?, []);
+    Ok(())
+}
+
+fn stall(lab: &Lab, operation: &str, service: &str) -> FaultId {
+    let fault = Fault::new(Effect::StallOperation).operation(operation);
+    lab.cloud_map.inject(fault.service(service))
+}
+
+async fn await_hit(lab: &Lab, fault: FaultId) -> Result<()> {
+    eventually("the write to be sent", async || {
+        ensure!(lab.cloud_map.fault_hits(fault) > 0, "it has not been");
+        Ok(())
+    })
+    .await
+}
+
+async fn check_finalizer(lab: &Lab) -> Result<()> {
+    let export = lab.a().service_export(WEB).await?;
+    ensure!(
+        export["metadata"]["finalizers"] == json!([FINALIZER]),
+        "{export}"
+    );
     Ok(())
 }
 
@@ -245,12 +287,13 @@ async fn an_import_keeps_its_address_through_a_handover_and_goes_with_the_last_e
 
     lab.b().unexport(WEB).await?;
     lab.await_no_import(WEB).await?;
+    lab.b().await_no_export(WEB).await?;
     assert_eq!(lab.instances(WEB)?, []);
     Ok(())
 }
 
 #[tokio::test]
-async fn one_changed_endpoint_writes_one_instance_and_one_slice() -> Result<()> {
+async fn one_changed_endpoint_writes_one_page_one_instance_and_one_slice() -> Result<()> {
     let (lab, controllers) = clusterset(2).await?;
     let mut endpoints = lab.a().new_endpoints(130);
     lab.a()
@@ -268,13 +311,11 @@ async fn one_changed_endpoint_writes_one_instance_and_one_slice() -> Result<()> 
         ),
         [30, 100]
     );
-    let writes = lab.cloud_map.calls().operation("RegisterInstance");
-    let writes = writes.matching(is_about_web).count();
-    match Format::under_test() {
-        Format::Instances => assert_eq!(writes, 130),
-        // The page may have been written empty first.
-        Format::Packed => assert!((1..=2).contains(&writes), "{writes}"),
-    }
+    let mirrored = usize::from(Format::under_test() == Format::Instances);
+    let writes = lab.cloud_map.calls().by("a").operation("RegisterInstance");
+    assert_eq!(mirror_writes(&writes).count(), 130 * mirrored);
+    // The page may have been written empty first.
+    assert!((1..=2).contains(&page_writes(&writes).count()), "{writes}");
 
     let (mark, audit_mark) = (lab.cloud_map.mark(), lab.b().audit_mark()?);
     endpoints[0].ready = false;
@@ -287,7 +328,8 @@ async fn one_changed_endpoint_writes_one_instance_and_one_slice() -> Result<()> 
     await_rest(&lab, &controllers).await?;
 
     let writes = record_writes(&lab.cloud_map.calls_since(mark));
-    assert_eq!(writes.count(), 1, "{writes}");
+    let counts = (page_writes(&writes).count(), mirror_writes(&writes).count());
+    assert_eq!(counts, (1, mirrored), "{writes}");
     let writes = lab.b().writes_since(audit_mark)?;
     assert!(
         matches!(&writes[..], [write] if write.resource == "endpointslices"),

@@ -62,6 +62,7 @@ async fn a_terminating_namespace_is_emptied_left_alone_and_not_held_up() -> Resu
     lab.a().await_no_export(WEB).await?;
     lab.a().await_no_import(WEB).await?;
     lab.b().await_ready(WEB, &theirs).await?;
+    lab.b().await_registered(WEB).await?;
     assert_eq!(cluster_ids(&lab.instances(WEB)?), ["b", "b"]);
 
     let mark = lab.a().audit_mark()?;

@@ -61,7 +61,7 @@ async fn at_rest_and_probed_it_only_watches_logs_nothing_and_makes_two_calls_a_s
         }
     }
 
-    // A change then costs reads of that service alone, beside the sweep's.
+    // A change then comes by a page, so the mirror is read only by the sweep.
     let mark = lab.cloud_map.mark();
     let (key, endpoints) = (&services[17].0, lab.a().new_endpoints(1));
     lab.a().write_slice(key, 0, &endpoints).await?;
@@ -72,8 +72,10 @@ async fn at_rest_and_probed_it_only_watches_logs_nothing_and_makes_two_calls_a_s
         .by("b")
         .namespace(NAMESPACE)
         .operation("DiscoverInstances");
-    let others = reads.count() - reads.service("service-17").count();
-    assert!(others as u64 <= 2 + reads.span().as_secs() / 2, "{reads}");
+    assert!(
+        reads.count() as u64 <= 2 + reads.span().as_secs() / 2,
+        "{reads}"
+    );
     Ok(())
 }
 

@@ -209,7 +209,7 @@ async fn a_service_that_publishes_unready_addresses_does_so_in_every_cluster() -
 
 #[tokio::test]
 async fn what_cannot_be_exported_is_named_and_the_rest_arrives_with_its_hints() -> Result<()> {
-    let (lab, _controllers) = clusterset(2).await?;
+    let (lab, controllers) = clusterset(2).await?;
     let a = lab.a();
     a.create_service_with_endpoints(WEB, &[]).await?;
     let endpoint = |address: &str, zone: &str| json!({"addresses": [address], "zone": zone, "hints": {"forZones": [{"name": "south"}]}});
@@ -244,12 +244,20 @@ async fn what_cannot_be_exported_is_named_and_the_rest_arrives_with_its_hints() 
         assert!(message.contains(word), "{message}");
     }
 
+    await_rest(&lab, &controllers).await?;
     let mark = lab.cloud_map.mark();
     a.write_slice_with(WEB, 0, &[], json!({"endpoints": all[..2]}))
         .await?;
     await_zones(&[None]).await?;
-    let writes = lab.cloud_map.calls_since(mark).writes();
-    assert_eq!(writes.matching(is_about_web).count(), 1);
+    await_rest(&lab, &controllers).await?;
+    let calls = lab.cloud_map.calls_since(mark);
+    let is_mirrored = Format::under_test() == Format::Instances;
+    assert_eq!(page_writes(&calls).count(), 1, "{calls}");
+    assert_eq!(
+        mirror_writes(&calls).count(),
+        usize::from(is_mirrored),
+        "{calls}"
+    );
 
     a.write_slice_with(WEB, 0, &[], json!({"endpoints": all[2..]}))
         .await?;

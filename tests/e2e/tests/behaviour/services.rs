@@ -244,6 +244,7 @@ async fn without_a_selector_an_address_in_several_slices_counts_once_as_its_heal
         .await?;
     lab.a().export(WEB).await?;
     lab.await_ready(WEB, &endpoints).await?;
+    lab.a().await_registered(WEB).await?;
     assert_eq!(lab.instances(WEB)?.len(), 3);
     assert_eq!(lab.b().imported_endpoints(WEB).await?.len(), 3);
 
@@ -270,11 +271,11 @@ async fn one_pod_address_may_be_in_two_clusters() -> Result<()> {
         anyhow::Ok(())
     };
     await_sources(&["a", "b"]).await?;
-    assert_eq!(cluster_ids(&lab.instances(WEB)?), ["a", "b"]);
+    assert_eq!(cluster_ids(&lab.await_instances(WEB, 2).await?), ["a", "b"]);
 
     lab.a().unexport(WEB).await?;
     await_sources(&["b"]).await?;
-    assert_eq!(cluster_ids(&lab.instances(WEB)?), ["b"]);
+    assert_eq!(cluster_ids(&lab.await_instances(WEB, 1).await?), ["b"]);
     Ok(())
 }
 

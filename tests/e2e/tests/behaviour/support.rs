@@ -7,7 +7,10 @@ use cloudmap_sim::{Call, InstanceView};
 use futures::future::try_join_all;
 pub use mcs_e2e::rest::*;
 use mcs_lab::api::{elements, text};
-use mcs_lab::{Cluster, Controller, Endpoint, ImportedEndpoint, Lab, eventually, holds_pages};
+use mcs_lab::{
+    Cluster, Controller, Endpoint, ImportedEndpoint, LONGEST_SWITCH, Lab, eventually, holds_pages,
+    within,
+};
 pub use mcs_lab::{Format, only_in_instances};
 use serde_json::Value;
 use tokio::time::sleep;
@@ -70,30 +73,33 @@ pub fn cluster_ids(instances: &[InstanceView]) -> Vec<String> {
 
 /// Waits until exactly these clusters have a beacon.
 pub async fn await_beacons(lab: &Lab, clusters: &[&str]) -> Result<()> {
-    eventually(&format!("beacons of {clusters:?}"), async || {
-        let beacons = lab.instances(&format!("{FEED_NAMESPACE}/{}", mcs_lab::CLUSTERSET))?;
-        let ids = cluster_ids(&beacons);
-        ensure!(ids == clusters, "they are of {ids:?}");
-        Ok(())
-    })
+    within(
+        LONGEST_SWITCH,
+        &format!("beacons of {clusters:?}"),
+        async || {
+            let beacons = lab.instances(&format!("{FEED_NAMESPACE}/{}", mcs_lab::CLUSTERSET))?;
+            let ids = cluster_ids(&beacons);
+            ensure!(ids == clusters, "they are of {ids:?}");
+            Ok(())
+        },
+    )
     .await
 }
 
-/// Whether a call is about the Cloud Map service that stores the exports of `shop/web`.
+/// Whether a call is about pages, or about the mirror of `shop/web`.
 pub fn is_about_web(call: &Call) -> bool {
     let service = call.service.as_deref();
     service.is_some_and(|name| name == "web" || holds_pages(name))
 }
 
-/// The name of that service, for the one cluster that exports `shop/web`.
-pub fn service_of_web(lab: &Lab) -> Result<String> {
-    let calls = lab
-        .cloud_map
-        .calls()
-        .operation("RegisterInstance")
-        .matching(is_about_web);
-    let name = calls.iter().find_map(|call| call.service.clone());
-    name.context("nothing of it has been written")
+/// Waits for a cluster's first page.
+pub async fn await_page(lab: &Lab, cluster: &str) -> Result<InstanceView> {
+    eventually(&format!("a page of {cluster}"), async || {
+        let mut all = lab.cloud_map.admin().all_instances().into_iter();
+        all.find(|one| holds_pages(&one.service) && one.written_by == cluster)
+            .context("there is none")
+    })
+    .await
 }
 
 /// The warnings and errors in a controller's log.

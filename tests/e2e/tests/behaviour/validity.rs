@@ -72,7 +72,7 @@ async fn an_export_follows_its_service_as_that_is_created_deleted_and_created_ag
         .await_condition(WEB, "Valid=False/NoService")
         .await?;
     lab.await_no_import(WEB).await?;
-    assert_eq!(lab.instances(WEB)?, []);
+    lab.await_instances(WEB, 0).await?;
 
     lab.a().create_service(WEB).await?;
     lab.await_ready(WEB, [&pod]).await?;

@@ -68,7 +68,17 @@ pub async fn await_match(
     if let Some(release) = capturing() {
         capture(&release, name, &observe().await?)?;
     }
-    for (release, fixture) in fixtures(name)? {
+    await_match_with(fixtures(name)?, name, comparable, observe).await
+}
+
+/// Like [`await_match`], with the fixtures of some releases alone, and without capturing.
+pub async fn await_match_with(
+    fixtures: Vec<(String, Value)>,
+    name: &str,
+    comparable: fn(&Value) -> Result<Value>,
+    observe: impl AsyncFn() -> Result<Value>,
+) -> Result<()> {
+    for (release, fixture) in fixtures {
         let expected = comparable(&fixture)?;
         let what = format!("all that tests/releases/{release}/{name}.json has");
         eventually(&what, async || {

@@ -24,7 +24,7 @@ const STEADY_LABELS: [&str; 10] = [
     "status",
 ];
 
-/// These have a series only in the packed format.
+/// Release 0.2.0 had a series of these only in the packed format, so they have a fixture of their own.
 const OF_PAGES: [&str; 3] = [
     "cloudmap_mcs_peer_needs_instances",
     "cloudmap_mcs_peer_pages_behind_seconds",

@@ -1,10 +1,10 @@
 //! Today's binary reads what each release stored.
 
 use anyhow::{Context, Result, ensure};
-use cloudmap_sim::InstanceView;
+use cloudmap_sim::{Call, InstanceView};
 use mcs_e2e::rest::{await_rest, record_writes};
 use mcs_lab::api::{elements, name_of};
-use mcs_lab::{Controller, Kind, Lab, eventually};
+use mcs_lab::{Controller, Kind, Lab, eventually, holds_pages};
 use serde_json::Value;
 
 use crate::golden::{ensure_kept, fixtures};
@@ -17,20 +17,32 @@ fn beacons(lab: &Lab) -> Vec<InstanceView> {
     instances
 }
 
-fn ensure_no_record_written(lab: &Lab) -> Result<()> {
+/// A cluster that had no pages writes its first ones, and nothing else but its beacon.
+fn ensure_nothing_rewritten(lab: &Lab, fixture: &Value) -> Result<()> {
+    let stored = elements(&fixture["cloudMap"]["services"]);
+    let is_for_first_pages = |call: &Call| {
+        let service = call.service.as_deref();
+        service
+            .is_some_and(|name| holds_pages(name) && stored.iter().all(|one| one["name"] != name))
+    };
     // A new cluster learns that the feed's service exists by trying to create it.
-    let calls = lab.cloud_map.calls();
-    let writes = record_writes(&calls.matching(|call| call.result != "ServiceAlreadyExists"));
+    let writes = record_writes(&lab.cloud_map.calls())
+        .matching(|call| call.result != "ServiceAlreadyExists" && !is_for_first_pages(call));
     ensure!(writes.is_empty(), "Cloud Map was written to:\n{writes}");
     Ok(())
 }
 
-async fn ensure_all_understood(controller: &Controller) -> Result<()> {
+/// It skips no record, and polls only if `peers_lack_pages`, and then for that reason alone.
+async fn ensure_all_understood(controller: &Controller, peers_lack_pages: bool) -> Result<()> {
     let metrics = controller.metrics().await?;
-    for name in ["cloudmap_mcs_skipped_records_total", "cloudmap_mcs_polling"] {
-        let value = metrics.get(name, &[]).unwrap_or(0.0);
-        ensure!(value == 0.0, "{name} is {value}");
-    }
+    let skipped = metrics.get("cloudmap_mcs_skipped_records_total", &[]);
+    ensure!(skipped.unwrap_or(0.0) == 0.0, "it skipped a record");
+    let polling = [&[][..], &[("reason", "peer_without_pages")]]
+        .map(|labels| metrics.get("cloudmap_mcs_polling", labels).unwrap_or(0.0));
+    ensure!(
+        polling == [f64::from(u8::from(peers_lack_pages)); 2],
+        "its reasons for polling, and peer_without_pages among them, are {polling:?}"
+    );
     Ok(())
 }
 
@@ -60,19 +72,15 @@ async fn import(storage: Storage, fixture: &Value) -> Result<()> {
     let lab = Lab::start(1).await?;
     cloud_map::restore(&lab, &fixture["cloudMap"])?;
     lab.create_namespace(NAMESPACE).await?;
-    // In the packed format it would write a page of its own.
-    let own = match storage {
-        Storage::Packed => Storage::PerNamespace,
-        instances => instances,
-    };
-    let launch = scenario::controller(&lab, lab.a(), own).flag("--cluster-id=c");
+    let launch = scenario::controller(&lab, lab.a(), storage).flag("--cluster-id=c");
+    let peers_lack_pages = !fixture["cloudMap"].to_string().contains("MCS_PAGES");
     let controller = launch.start().await?;
 
     let expected = imports_from_afar(fixture)?;
     eventually("the imports", async || {
         let found = cluster::comparable_imports(&cluster::read(lab.a()).await?)?;
         ensure_kept(&expected, &found)?;
-        ensure_all_understood(&controller).await
+        ensure_all_understood(&controller, peers_lack_pages).await
     })
     .await?;
     for (peer, drained) in [("a", 0.0), ("b", 1.0)] {
@@ -81,7 +89,7 @@ async fn import(storage: Storage, fixture: &Value) -> Result<()> {
             .await_metric(name, &labels, |value| value == drained)
             .await?;
     }
-    ensure_no_record_written(&lab)
+    ensure_nothing_rewritten(&lab, fixture)
 }
 
 /// Both clusters are as the release left them, and today's binary carries on there.
@@ -97,9 +105,10 @@ async fn take_over(storage: Storage, fixture: &Value) -> Result<()> {
 
     let controllers = scenario::start(&lab, storage, &[]).await?;
     await_rest(&lab, &controllers).await?;
-    ensure_no_record_written(&lab)?;
+    ensure_nothing_rewritten(&lab, fixture)?;
     for (one, controller) in lab.clusters().iter().zip(&controllers) {
-        ensure_all_understood(controller).await?;
+        let understood = async || ensure_all_understood(controller, false).await;
+        eventually("the other cluster to be read by its pages", understood).await?;
         let mut replaced = one.requests()?;
         replaced.retain(|request| matches!(request.verb.as_str(), "create" | "delete"));
         replaced.retain(|request| request.resource != "events");
@@ -131,9 +140,8 @@ async fn take_over(storage: Storage, fixture: &Value) -> Result<()> {
     }
     eventually("the release's records and objects to go", async || {
         let instances = lab.cloud_map.admin().all_instances();
-        // Each cluster keeps its beacon and, if it is packed, one empty page.
-        let kept = old_beacons.len() * if storage == Storage::Packed { 2 } else { 1 };
-        ensure!(instances.len() == kept, "{instances:#?}");
+        // Each cluster keeps its beacon and one empty page.
+        ensure!(instances.len() == 2 * old_beacons.len(), "{instances:#?}");
         for one in lab.clusters() {
             let left = cluster::read(one).await?;
             for kind in [Kind::EXPORT, Kind::IMPORT, Kind::SERVICE, Kind::SLICE] {

@@ -19,6 +19,17 @@ fn mask(value: &mut Value) {
     }
 }
 
+fn elements_mut(list: &mut Value) -> impl Iterator<Item = &mut Value> {
+    list.as_array_mut().into_iter().flatten()
+}
+
+/// In release 0.2.0 a cluster with default flags had none. They count among its instances.
+fn leave_out_pages(cluster: &mut Value) {
+    if let (Some(pages), Some(all)) = (cluster["pages"].as_u64(), cluster["instances"].as_u64()) {
+        (cluster["pages"], cluster["instances"]) = (Value::Null, json!(all - pages));
+    }
+}
+
 fn comparable(answer: &Value) -> Result<Value> {
     let mut masked = answer.clone();
     for_each_field(&mut masked, &|key, value| match key {
@@ -34,8 +45,19 @@ fn comparable(answer: &Value) -> Result<Value> {
         | "keptIp"
         | "retiredIps" => mask(value),
         "checks" => *value = keyed(value, "name"),
+        "clusters" => elements_mut(value).for_each(leave_out_pages),
+        "items" => {
+            let is_mirror = |item: &&Value| !text(&item["name"]).contains("/_pages.");
+            *value = elements(value).iter().filter(is_mirror).cloned().collect();
+        }
         _ => {}
     });
+    Ok(masked)
+}
+
+fn comparable_but_for_polling(answer: &Value) -> Result<Value> {
+    let mut masked = comparable(answer)?;
+    golden::remove(&mut masked["json"]["polling"], &["on", "reason"]);
     Ok(masked)
 }
 
@@ -106,7 +128,10 @@ async fn every_answer_keeps_its_fields_and_its_exit_code() -> Result<()> {
     .await?;
     let imports = async || cluster::read(lab.a()).await;
     golden::await_match("stored/stale-peer", cluster::comparable_imports, imports).await?;
-    check("status-with-a-silent-cluster", &in_a, "status").await?;
+    // Release 0.2.0 said that polling was off here, while its controller polled.
+    let silent = "subcommands/status-with-a-silent-cluster";
+    let observe = async || answer(&in_a, "status").await;
+    golden::await_match(silent, comparable_but_for_polling, observe).await?;
     check(
         "prune-for-rollback",
         &in_a,

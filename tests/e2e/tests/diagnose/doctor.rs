@@ -270,6 +270,9 @@ async fn a_read_that_fails_is_reported_with_its_own_cause() -> Result<()> {
             "doctor",
             "FAIL Controller the Kubernetes API server answers 500",
         ),
+        ("serviceexports", "doctor", "skip Annotations"),
+        ("deployments", "status --check", "side is unknown"),
+        ("configmaps", "status shop/web", "side is unknown"),
         (
             "endpointslices",
             "doctor --takeover",

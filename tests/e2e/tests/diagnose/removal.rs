@@ -43,7 +43,7 @@ async fn one_cluster_leaves_and_the_last_is_lost_and_nothing_is_left_to_be_bille
     );
     a.export_service("pay/api", 1).await?;
     lab.await_ready(WEB, here.iter().chain(&there)).await?;
-    a.await_condition("pay/api", "Ready=True").await?;
+    a.await_condition("pay/api", "Registered=True").await?;
 
     // The controller is no pod here, so the test stops it where Helm would.
     let removal = documented(PAGE, "Removing everything from a cluster")?;
@@ -88,12 +88,15 @@ async fn a_clusterset_in_one_namespace_is_removed_with_that_flag() -> Result<()>
     a.await_condition(WEB, "Ready=True").await?;
     lab.await_instances(&format!("mesh/_feed.{CLUSTERSET}"), 1)
         .await?;
+    lab.await_instances("mesh/web.shop", 2).await?;
     controller.terminate().await?;
 
+    // Two instances, a page and the beacon.
+    let stored = 4;
     clean_up(&lab, "a", &[]).await?;
     assert_eq!(
         admin.instance_count(),
-        3,
+        stored,
         "another layout is another clusterset"
     );
     // A write that was under way at the end shows as one last heartbeat.

@@ -53,13 +53,50 @@ async fn the_overview_tells_live_drained_and_silent_clusters_and_conflicts() -> 
         &place,
         "a live",
         "b SILENT, drained",
-        "Polling: on, because there is no beacon for the instances of c (AWS controller)",
+        "Polling: on. No beacon speaks for instances of c",
         "shop/web ClusterSetIP 3 4 a 1/2, b 1/1 silent drained, c 1/1 session affinity",
     ];
     eventually("b to fall silent", async || {
         expect(&operator, "status", 0, &words).await
     })
     .await
+}
+
+#[tokio::test]
+async fn status_says_of_polling_what_the_controller_does_also_beside_a_silent_peer() -> Result<()> {
+    let lab = Lab::start(2).await?;
+    lab.create_namespace("shop").await?;
+    let ttl = format!("--cluster-ttl={SHORT_TTL}");
+    let flags = [&ttl, "--cloud-map-format=instances"];
+    let controllers = lab.start_controllers_with(&flags).await?;
+    let pods = lab.b().export_service(WEB, 1).await?;
+    lab.a().await_ready(WEB, &pods).await?;
+    lab.await_instances(WEB, 1).await?;
+    let in_a = lab.controller(lab.a());
+    let agree = async |expected: Option<&str>| {
+        eventually(&format!("both to say {expected:?}"), async || {
+            let polling = &report(&in_a, "status").await?["polling"];
+            ensure!(polling["reason"] == json!(expected), "{polling}");
+            ensure!(polling["on"] == expected.is_some(), "{polling}");
+            for reason in ["peer_stale", "peer_without_beacon", "peer_without_pages"] {
+                let labels = [("reason", reason)];
+                let gauge = controllers[0]
+                    .metric("cloudmap_mcs_polling", &labels)
+                    .await?;
+                ensure!((gauge == 1.0) == (expected == Some(reason)), "{reason}");
+            }
+            Ok(())
+        })
+        .await
+    };
+
+    // Nobody polls for a namespace that this cluster lacks.
+    let admin = lab.cloud_map.admin();
+    admin.put_instance("elsewhere", "web", "old", plain_record("c", "10.3.0.1"));
+    agree(None).await?;
+    controllers[1].kill();
+    agree(Some("peer_stale")).await?;
+    expect(&in_a, "doctor", 0, &["silent: b. Polling is on"]).await
 }
 
 #[tokio::test]
@@ -167,7 +204,7 @@ async fn six_hundred_services_cost_one_read_each_and_no_throttling() -> Result<(
     assert_eq!(status["clusters"][0]["services"], 600);
     let calls = lab.cloud_map.calls();
     assert!(calls.throttled().is_empty(), "{}", calls.throttled());
-    // One listing of the namespaces, six pages of services, and the feed: for heartbeats, and for pages.
-    assert_eq!(calls.count(), 600 + 9, "{:?}", calls.per_operation());
+    // One listing of the namespaces, six pages of services, and the feed.
+    assert_eq!(calls.count(), 600 + 8, "{:?}", calls.per_operation());
     Ok(())
 }

@@ -164,7 +164,21 @@ tests:
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: critical, cluster: ill}
-            exp_annotations: {summary: "7 writes to Cloud Map are pending, and no change gets through."}
+            exp_annotations: {summary: "7 writes that other clusters wait for are pending, and no change gets through."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_mirror_pending_writes{cluster="ill", pod="1"}', values: 7+0x70}
+      - {series: 'cloudmap_mcs_mirror_pending_writes{cluster="ill", pod="2"}', values: 0+0x70}
+      - {series: 'cloudmap_mcs_mirror_pending_writes{cluster="well", pod="1"}', values: 900-30x30 5+0x40}
+    alert_rule_test:
+      - {alertname: CloudMapMcsMirrorBehind, eval_time: 59m}
+      - {alertname: CloudMapMcsWritesStuck, eval_time: 61m}
+      - alertname: CloudMapMcsMirrorBehind
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill}
+            exp_annotations: {summary: "The mirror has been behind for an hour, and 7 writes of instances are pending."}
 
   - interval: 1m
     input_series:
@@ -267,13 +281,14 @@ tests:
         eval_time: 13h
         exp_alerts:
           - exp_labels: {severity: info, cluster: ill, peer: b}
-            exp_annotations: {summary: "Cluster b may be unable to read pages, so this one writes instances too."}
+            exp_annotations: {summary: "Cluster b has no beacon and may be unable to read pages, so this one mirrors every export."}
 
   - interval: 1m
     input_series:
       - {series: 'cloudmap_mcs_polling{cluster="ill", reason="feed_unavailable"}', values: 1+0x60}
       - {series: 'cloudmap_mcs_polling{cluster="well", reason="feed_unavailable"}', values: 0+0x60}
       - {series: 'cloudmap_mcs_polling{cluster="well", reason="feed_off"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_polling{cluster="well", reason="peer_without_pages"}', values: 1+0x60}
       - {series: 'cloudmap_mcs_polling{cluster="well", reason="peer_without_beacon"}', values: 1+0x60}
     alert_rule_test:
       - {alertname: CloudMapMcsPolling, eval_time: 14m}
@@ -282,6 +297,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cluster: ill, reason: feed_unavailable}
             exp_annotations: {summary: "The change feed cannot be used, so every service is polled."}
+
+  - interval: 4m
+    input_series:
+      - {series: 'cloudmap_mcs_polling{cluster="ill", reason="peer_without_pages"}', values: 1+0x200}
+      - {series: 'cloudmap_mcs_polling{cluster="well", reason="peer_without_pages"}', values: 1+0x100 0+0x100}
+      - {series: 'cloudmap_mcs_polling{cluster="well", reason="peer_without_beacon"}', values: 1+0x200}
+    alert_rule_test:
+      - {alertname: CloudMapMcsPeerWithoutPages, eval_time: 11h}
+      - alertname: CloudMapMcsPeerWithoutPages
+        eval_time: 12h5m
+        exp_alerts:
+          - exp_labels: {severity: info, cluster: ill, reason: peer_without_pages}
+            exp_annotations: {summary: "Another cluster has a beacon but no complete pages, so its instances are polled."}
 
   - interval: 4m
     input_series:
@@ -379,6 +407,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceExport, reason: Conflict, object_namespace: shop, object_name: web}
             exp_annotations: {summary: "The ServiceExport shop/web is unhealthy: Conflict."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceExport", reason="NotRegistered", object_namespace="shop", object_name="web"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceExport", reason="NotRegistered", object_namespace="shop", object_name="web"}', values: 1+0x5 stale}
+    alert_rule_test:
+      - {alertname: CloudMapMcsExportNotRegistered, eval_time: 14m}
+      - {alertname: CloudMapMcsExportUnhealthy, eval_time: 16m}
+      - alertname: CloudMapMcsExportNotRegistered
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceExport, reason: NotRegistered, object_namespace: shop, object_name: web}
+            exp_annotations: {summary: "Cloud Map lacks instances of the ServiceExport shop/web."}
 
   - interval: 1m
     input_series:

@@ -8,6 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use cloudmap_sim::{Effect, Fault};
 use kube::Client;
+use mcs_e2e::records::aws_controller_record;
 use mcs_lab::api::{elements, text};
 use mcs_lab::port::Port;
 use mcs_lab::process::{Process, scratch_folder};
@@ -205,7 +206,7 @@ async fn the_chart_delivers_the_alerts_the_dashboard_and_a_monitor_that_finds_th
 }
 
 /// Brings about a little of everything that is watched. Cluster b's controller ends up stopped.
-async fn cause_trouble(lab: &Lab) -> Result<Vec<Controller>> {
+async fn cause_trouble(lab: &Lab) -> Result<[Controller; 3]> {
     let flags = [
         "--namespace-quota=2",
         "--instance-quota=2",
@@ -213,26 +214,23 @@ async fn cause_trouble(lab: &Lab) -> Result<Vec<Controller>> {
         "--external-namespaces=ecs",
         "--cloud-map-format=packed",
     ];
-    // For a peer of release 0.1.0 they write both formats.
-    let old_beacon = [
-        ("MCS_BEACON", "1"),
-        ("CLUSTER_ID", "old"),
-        ("MCS_CLUSTERSET_ID", mcs_lab::CLUSTERSET),
-        ("MCS_UID", "uid-of-old"),
-        ("MCS_CLAIMED", "1"),
-        ("MCS_EPOCH", "1"),
-        ("MCS_HEARTBEAT", "1"),
-        ("MCS_INTERVAL", "1000"),
-        ("MCS_SEQUENCE", "0"),
-        ("MCS_FORGOTTEN", "0"),
-    ];
-    lab.cloud_map.admin().put_instance(
-        "cloudmap-mcs.internal",
-        mcs_lab::CLUSTERSET,
-        "old",
-        old_beacon,
-    );
-    let controllers = lab.start_controllers_with(&flags).await?;
+    // For a peer without a beacon they write a mirror too.
+    let record = aws_controller_record("old", "10.9.0.1", 1_700_000_000_000);
+    lab.cloud_map
+        .admin()
+        .put_instance("shop", "theirs", "10.9.0.1", record);
+    lab.create_namespace("shop").await?;
+    let launch = |cluster| lab.controller(cluster).flags(flags).start();
+    // In a clusterset of its own nobody reads c's mirror, for which there is no room.
+    let apart = lab.controller(lab.c()).flags([
+        "--clusterset-id=apart",
+        "--cloud-map-namespace=apart",
+        "--cloud-map-format=instances",
+        "--instance-quota=2",
+    ]);
+    let controllers = tokio::try_join!(launch(lab.a()), launch(lab.b()), apart.start())?;
+    let controllers = <[Controller; 3]>::from(controllers);
+    lab.c().export_service("shop/no-room", 1).await?;
     for effect in [Effect::Throttle, Effect::Outage, Effect::AccessDenied] {
         let fault = lab
             .cloud_map
@@ -287,15 +285,17 @@ struct Prometheus {
 }
 
 impl Prometheus {
-    fn start(program: &Path, controller: &Controller) -> Result<Self> {
+    fn start(program: &Path, controllers: &[(&str, &Controller)]) -> Result<Self> {
         let (folder, port) = (scratch_folder("prometheus")?, Port::reserve()?);
-        // The labels that the Prometheus Operator would add.
-        let labels =
-            json!({"namespace": "mcs", "pod": "cloudmap-mcs-1", "service": "cloudmap-mcs-metrics"});
+        // The labels that the Prometheus Operator would add, and the cluster's.
+        let target = |(cluster, controller): &(&str, &Controller)| {
+            let labels = json!({"cluster": cluster, "namespace": "mcs", "pod": "cloudmap-mcs-1", "service": "cloudmap-mcs-metrics"});
+            json!({"targets": [controller.metrics_address()], "labels": labels})
+        };
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [repository().join(RULES)],
-            "scrape_configs": [{"job_name": NAME, "static_configs": [{"targets": [controller.metrics_address()], "labels": labels}]}],
+            "scrape_configs": [{"job_name": NAME, "static_configs": Value::from_iter(controllers.iter().map(target))}],
         });
         fs::write(folder.path().join("config.yaml"), config.to_string())?;
         let mut command = Command::new(program);
@@ -330,7 +330,7 @@ impl Prometheus {
 
 #[tokio::test]
 async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() -> Result<()> {
-    let lab = Lab::start(2).await?;
+    let lab = Lab::start(3).await?;
     let controllers = cause_trouble(&lab).await?;
     let selectors = selectors()?;
     eventually("every metric to be served", async || {
@@ -347,7 +347,8 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
     let Some(program) = debian_tool("prometheus", "prometheus")? else {
         return Ok(());
     };
-    let prometheus = Prometheus::start(&program, &controllers[0])?;
+    let prometheus =
+        Prometheus::start(&program, &[("a", &controllers[0]), ("c", &controllers[2])])?;
     // A selector with a misspelt label or value would match nothing.
     let queries = [dashboard_queries()?, manual_queries()?].concat();
     for query in selectors.iter().chain(&queries) {
@@ -366,6 +367,7 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
     }
     for (alert, name) in [
         ("ExportUnhealthy", "missing"),
+        ("ExportNotRegistered", "no-room"),
         ("ImportWithoutEndpoints", "idle"),
         ("ImportNotUpdated", "taken"),
         ("ExternalEndpointsUnhealthy", "orders"),

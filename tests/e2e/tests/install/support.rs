@@ -1,14 +1,15 @@
 //! Rendering and installing the chart, and running what the manual says.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::PathBuf;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 pub use mcs_e2e::manual::{documented, shell};
 use mcs_lab::api::{elements, name_of, text};
+pub use mcs_lab::skip_outside_ci;
 use mcs_lab::tools::{self, repository};
-use mcs_lab::{Cluster, Kind, Launch, Output, skip};
+use mcs_lab::{Cluster, Kind, Launch, Output};
 use serde_json::Value;
 
 pub const CHART: &str = "charts/cloudmap-mcs";
@@ -116,15 +117,6 @@ pub async fn follow(cluster: &Cluster, heading: &str) -> Result<Output> {
         &documented("upgrade-and-removal.md", heading)?,
     )
     .await
-}
-
-/// Skips the calling test, except in CI, which must run them all.
-pub fn skip_outside_ci(reason: &str) -> Result<()> {
-    ensure!(
-        env::var_os("CI").is_none_or(|value| value.is_empty()),
-        "{reason}"
-    );
-    skip(reason)
 }
 
 /// A program that the lab cannot install by itself. `None` means that the test is skipped.

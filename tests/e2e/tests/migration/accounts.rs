@@ -108,7 +108,7 @@ async fn a_shared_namespace_joins_two_accounts_and_a_flag_chooses_between_namesa
     let api = export_endpoints(b, "shop/api", 1).await?;
     let launch = lab.controller(b).flag("--cloud-map-tag=team=shop");
     let undecided = launch.clone().start().await?;
-    await_failure(b, WEB, &[&shared, &namesake, "--prefer-namespace"]).await?;
+    await_mirror_failure(b, WEB, &[&shared, &namesake, "--prefer-namespace"]).await?;
     undecided.terminate().await?;
     assert!(consumer.all_services().is_empty());
 
@@ -116,7 +116,7 @@ async fn a_shared_namespace_joins_two_accounts_and_a_flag_chooses_between_namesa
     let decided = decided.start().await?;
     lab.await_ready(WEB, &web).await?;
     lab.await_ready("shop/api", &api).await?;
-    b.await_condition("shop/api", "Ready=True").await?;
+    b.await_registered("shop/api").await?;
     let created = owner.service(NAMESPACE, "api").unwrap();
     assert_eq!(created.created_by_account, OTHER_ACCOUNT);
     decided.await_log("refuses tags").await?;
@@ -134,6 +134,7 @@ async fn a_shared_namespace_joins_two_accounts_and_a_flag_chooses_between_namesa
     });
     let own = export_endpoints(a, "shop/own", 1).await?;
     lab.await_ready("shop/own", &own).await?;
+    a.await_registered("shop/own").await?;
     export_endpoints(b, "shop/own", 1).await?;
-    await_failure(b, "shop/own", &["AccessDenied"]).await
+    await_mirror_failure(b, "shop/own", &["AccessDenied"]).await
 }

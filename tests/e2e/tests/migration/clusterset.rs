@@ -104,7 +104,7 @@ async fn its_exports_are_polled_and_never_stale_until_it_is_migrated() -> Result
     assert_eq!(lab.instances(FEED)?.len(), 2);
     let status = lab.controller(a).run(&["status"]).await?.text();
     assert!(
-        status.contains("there is no beacon for the instances of b"),
+        status.contains("No beacon speaks for instances of b"),
         "{status}"
     );
 

@@ -5,14 +5,12 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 use cloudmap_sim::Attributes;
-use k8s_openapi::jiff::Timestamp;
+pub use mcs_e2e::records::{AWS_NAMESPACE, LEASE, hold_lease};
 use mcs_lab::api::text;
 use mcs_lab::{CLUSTERSET, Cluster, Endpoint, Kind, Lab, split_key};
 use serde_json::{Value, json};
 
 pub const AWS_CONTROLLER: &str = "aws-cloud-map-mcs-controller-for-k8s";
-pub const AWS_NAMESPACE: &str = "cloud-map-mcs-system";
-pub const LEASE: &str = "aws-cloud-map-mcs-controller-for-k8s-lock";
 pub const FINALIZER: &str = "multicluster.k8s.aws/service-export-finalizer";
 pub const MCS_SERVICE: &str = "multicluster.kubernetes.io/service-name";
 pub const SOURCE_CLUSTER: &str = "multicluster.kubernetes.io/source-cluster";
@@ -153,20 +151,6 @@ pub async fn import(
     }
     let ips = json!({"spec": {"ips": ips}});
     cluster.patch(Kind::IMPORT, namespace, name, &ips).await
-}
-
-/// Creates or renews the AWS controller's Lease.
-pub async fn hold_lease(cluster: &Cluster, seconds: u32) -> Result<()> {
-    cluster.create_namespace(AWS_NAMESPACE).await?;
-    let lease = json!({"metadata": {"name": LEASE}, "spec": {
-        "holderIdentity": "cloud-map-mcs-controller-manager-5d8f7_0b1c6d52-6f0e-4a77-9c1d-2f6f3f1f9a10",
-        "leaseDurationSeconds": seconds,
-        "renewTime": format!("{:.6}", Timestamp::now()),
-    }});
-    cluster
-        .apply(Kind::LEASE, AWS_NAMESPACE, &lease)
-        .await
-        .map(drop)
 }
 
 /// What the AWS controller's query returns for a service, each as `address port-name:port`, sorted.

@@ -139,11 +139,24 @@ pub async fn await_ours(lab: &Lab, key: &str, count: usize) -> Result<()> {
 
 /// Waits until the export has failed with a message that has all these words.
 pub async fn await_failure(cluster: &Cluster, key: &str, words: &[&str]) -> Result<()> {
-    eventually(&format!("{key} to fail with {words:?}"), async || {
-        let export = cluster.service_export(key).await?;
-        let message = mcs_lab::Condition::expect(&export, "Ready=False")?.message;
-        ensure!(words.iter().all(|word| message.contains(word)), "{message}");
-        Ok(())
-    })
+    await_words(cluster, key, "Ready=False", words).await
+}
+
+/// The same for its mirror alone: other clusters can import it.
+pub async fn await_mirror_failure(cluster: &Cluster, key: &str, words: &[&str]) -> Result<()> {
+    await_words(cluster, key, "Registered=False/Failed", words).await?;
+    cluster.await_condition(key, "Ready=True").await.map(drop)
+}
+
+async fn await_words(cluster: &Cluster, key: &str, condition: &str, words: &[&str]) -> Result<()> {
+    eventually(
+        &format!("{condition} on {key} with {words:?}"),
+        async || {
+            let export = cluster.service_export(key).await?;
+            let message = mcs_lab::Condition::expect(&export, condition)?.message;
+            ensure!(words.iter().all(|word| message.contains(word)), "{message}");
+            Ok(())
+        },
+    )
     .await
 }

@@ -1,6 +1,7 @@
-//! What is particular to the packed format. `LAB_FORMAT=packed` runs the other suites in it.
+//! Pages and the mirror: what each format stores, what the conditions say of it, and switching.
 
-mod previous_release;
+mod joining;
+mod mirror;
 mod settings;
 mod subcommands;
 mod support;

@@ -1,11 +1,13 @@
 //! `status`, `doctor` and `prune` with pages.
 
 use anyhow::{Context, Result, ensure};
-use cloudmap_sim::{InstanceView, Permissions};
+use cloudmap_sim::{Effect, Fault, InstanceView, Permissions};
+use mcs_e2e::records::aws_controller_record;
 use mcs_e2e::rest::{A_WHILE, await_rest};
+use mcs_e2e::sentry::Sentry;
 use mcs_lab::api::{elements, text};
 use mcs_lab::tools::repository;
-use mcs_lab::{CLUSTERSET, Footprint, Format, Lab, Launch, holds_pages};
+use mcs_lab::{CLUSTERSET, Footprint, Format, Lab, Launch, eventually, holds_pages};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -93,7 +95,7 @@ async fn status_and_doctor_read_both_formats_and_report_pages_that_cannot_be_rea
             "clusters",
             &["id", "services", "readyEndpoints", "instances", "pages"]
         ),
-        json!([["a", 2, 5, 1, 1], ["b", 1, 4, 4, null]])
+        json!([["a", 2, 5, 1, 1], ["b", 1, 4, 5, 1]])
     );
     assert_eq!(
         rows("services", &["name", "readyEndpoints", "instances"]),
@@ -109,10 +111,11 @@ async fn status_and_doctor_read_both_formats_and_report_pages_that_cannot_be_rea
         assert_eq!(detail["here"]["disagreements"], json!([]));
     }
     let words = [
-        "7 instances ($0.70 a month) in use",
+        "8 instances ($0.80 a month) in use",
         "about 4 instances ($0.40 a month) in the format packed",
-        "about 11 instances ($1.10 a month) in the format instances",
-        "ok Pages 1 page of a",
+        "about 13 instances ($1.30 a month) in the format instances",
+        "ok Pages",
+        "1 page of a",
     ];
     says(&in_b, "doctor", &words).await?;
 
@@ -193,7 +196,7 @@ async fn prune_empties_a_retired_clusters_imports_and_leaves_nothing_of_it() -> 
 }
 
 #[tokio::test]
-async fn pages_without_a_beacon_are_found_and_go_also_under_the_policy_of_the_first_release()
+async fn pages_without_a_beacon_are_found_and_go_also_where_no_empty_page_may_be_written()
 -> Result<()> {
     let lab = shop(1).await?;
     let operator = operator(&lab, &["servicediscovery:RegisterInstance"])?;
@@ -238,5 +241,197 @@ async fn pages_without_a_beacon_are_found_and_go_also_under_the_policy_of_the_fi
     assert!(says(&operator, "prune --cluster a --force --yes", &words).await?);
     assert!(says(&operator, "prune --empty --yes", &[]).await?);
     assert_eq!(admin.namespaces(), []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn in_no_subcommand_does_a_failed_read_count_as_an_empty_one() -> Result<()> {
+    let lab = shop(1).await?;
+    let (launch, operator) = (packed(&lab, lab.a()), operator(&lab, &[])?);
+    let controller = launch.clone().start().await?;
+    let web = Exported::new(lab.a(), "shop/web", 2).await?;
+    web.await_condition("Ready=True", &[]).await?;
+    let served = ["shop/web 100% of the traffic"];
+    eventually("a to serve", async || {
+        says(&operator, "status --serving=a", &served).await
+    })
+    .await?;
+
+    let unknown = "services may be missing";
+    for (line, words) in [
+        ("status --serving=a", "It cannot be told"),
+        ("status", unknown),
+        ("status --problems", unknown),
+        ("status shop/web", unknown),
+        ("prune --cluster a --force --yes", "nothing was removed"),
+        ("prune --empty --yes", "nothing was removed"),
+    ] {
+        // Only the first read of the feed succeeds.
+        let fault = Fault::new(Effect::ServerError).caller("operator");
+        let fault = lab
+            .cloud_map
+            .inject(fault.operation("DiscoverInstances").after(1));
+        assert!(!says(&operator, line, &[words]).await?, "{line}");
+        lab.cloud_map.clear_fault(fault);
+    }
+    assert!(lab.cloud_map.calls().by("operator").writes().is_empty());
+    let page = page_of(&lab, "a")?;
+    let fault = lab
+        .cloud_map
+        .inject(Fault::new(Effect::ServerError).service(&page.service));
+    assert!(!says(&launch, "doctor", &["skip Cost", "skip Pod addresses"]).await?);
+    lab.cloud_map.clear_fault(fault);
+
+    // A read that succeeds, and lacks the pages that the beacon names.
+    controller.pause()?;
+    lab.cloud_map
+        .admin()
+        .remove_instance(&page.namespace, &page.service, &page.id);
+    for line in ["status", "status --serving=a"] {
+        assert!(!says(&operator, line, &["pages of cluster a cannot be read"]).await?);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn for_a_rollback_the_instances_take_the_place_of_the_pages_and_no_import_changes()
+-> Result<()> {
+    let lab = shop(2).await?;
+    let (a, b, operator) = (lab.a(), lab.b(), operator(&lab, &[])?);
+    let controllers = start_mirroring(&lab).await?;
+    let web = Exported::new(a, "shop/web", 2).await?;
+    web.await_in(lab.clusters()).await?;
+    web.await_condition("Registered=True", &[]).await?;
+    let sentry = Sentry::keeping(std::slice::from_ref(b), [&web]).await?;
+    controllers[0].terminate().await?;
+    tokio::time::sleep(A_WHILE).await;
+
+    let mark = lab.cloud_map.mark();
+    let line = "prune --cluster a --for-rollback --force --yes";
+    assert!(
+        says(
+            &operator,
+            line,
+            &["Waiting 45s", "Removed 1 page, 1 beacon, 1 service"]
+        )
+        .await?
+    );
+    let writes = lab.cloud_map.calls_since(mark).by("operator").writes();
+    let registered = writes.operation("RegisterInstance");
+    assert_eq!(
+        (registered.count(), registered.service(CLUSTERSET).count()),
+        (1, 1)
+    );
+    let (beacon, removal) = (registered.iter().next(), writes.iter().nth(1));
+    let wait = removal.context("no removal")?.at - beacon.context("no beacon")?.at;
+    assert!(wait.as_secs() >= 45, "{wait:?}");
+
+    // The importer follows the instances now, as the AWS controller will write them.
+    let record = aws_controller_record("a", "10.1.9.9", 1000);
+    lab.cloud_map
+        .admin()
+        .put_instance("shop", "web", "new", record);
+    b.await_endpoints_where(&web.key, |all| all.len() == 3)
+        .await?;
+    sentry.finish().await
+}
+
+#[tokio::test]
+async fn prune_removes_both_the_pages_and_the_mirror_of_a_default_cluster() -> Result<()> {
+    let lab = shop(2).await?;
+    let (a, b, operator) = (lab.a(), lab.b(), operator(&lab, &[])?);
+    let controllers = start_mirroring(&lab).await?;
+    let (web, db) = (
+        Exported::new(a, "shop/web", 2).await?,
+        Exported::new(b, "shop/db", 1).await?,
+    );
+    for export in [&web, &db] {
+        export.await_in(lab.clusters()).await?;
+        export.await_condition("Registered=True", &[]).await?;
+    }
+    assert!(says(&operator, "prune --empty --yes", &["nothing to remove"]).await?);
+    controllers[0].terminate().await?;
+    tokio::time::sleep(A_WHILE).await;
+
+    let words = [
+        "to: shop/web",
+        "Removed 2 instances, 1 page, 1 beacon, 1 service",
+    ];
+    assert!(says(&operator, "prune --cluster a --force --yes", &words).await?);
+    b.await_no_import(&web.key).await?;
+    assert!(says(&operator, "prune --empty --yes", &["Removed 1 service."]).await?);
+    assert_eq!(service_names(&lab), ["_pages", "db", "lab"]);
+    b.ensure_ready(&db.key, &db.endpoints, A_WHILE).await?;
+    b.check_no_import(&web.key).await
+}
+
+#[tokio::test]
+async fn doctor_names_the_peers_for_which_the_controller_writes_instances() -> Result<()> {
+    let lab = shop(1).await?;
+    let (launch, admin) = (packed(&lab, lab.a()), lab.cloud_map.admin());
+    let put = |namespace, cluster| {
+        let record = aws_controller_record(cluster, "10.3.0.1", 1000);
+        admin.put_instance(namespace, "legacy", cluster, record);
+    };
+    put("elsewhere", "far");
+    let controller = launch.clone().start().await?;
+    let web = Exported::new(lab.a(), "shop/web", 2).await?;
+    web.await_condition("Ready=True", &[]).await?;
+    web.await_condition("Registered=False", &["packed"]).await?;
+    says(
+        &launch,
+        "doctor",
+        &["ok Mirror no cluster is known to read it"],
+    )
+    .await?;
+
+    controller.terminate().await?;
+    put("shop", "near");
+    let _controller = launch.clone().start().await?;
+    web.await_condition("Registered=True", &[]).await?;
+    says(
+        &launch,
+        "doctor",
+        &["WARN Mirror instances are written for near, with"],
+    )
+    .await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn services_of_others_and_an_overlap_in_pages_are_reported() -> Result<()> {
+    let lab = shop(2).await?;
+    let (a, b, admin) = (lab.a(), lab.b(), lab.cloud_map.admin());
+    let task = [("AWS_INSTANCE_IPV4", "10.5.0.1")];
+    admin.put_instance("shop", "billing", "task", task);
+    let _controllers = start_mirroring(&lab).await?;
+    let (billing, web) = (
+        Exported::new(a, "shop/billing", 1).await?,
+        Exported::new(a, "shop/web", 1).await?,
+    );
+    billing
+        .await_condition("Registered=False", &["another system"])
+        .await?;
+    web.await_condition("Registered=True", &[]).await?;
+    admin.put_instance("shop", "web", "task", task);
+
+    let launch = lab.controller(a).format(Format::Instances);
+    let foreign = ["Registered=False (ForeignService)"];
+    assert!(says(&launch, "status shop/billing", &foreign).await?);
+    assert!(!says(&launch, "status --check", &foreign).await?);
+    let words = [
+        "shop/billing (not registered: ForeignService)",
+        "WARN Mirror this cluster has joined",
+        "DNS records: shop/web ->",
+    ];
+    assert!(says(&launch, "doctor", &words).await?);
+
+    a.create_service("shop/private").await?;
+    let pod = a.add_pod("shop/private").await?;
+    let mut db = Exported::new(b, "shop/db", 1).await?;
+    db.endpoints[0].address.clone_from(&pod.ip);
+    db.write(lab.clusters()).await?;
+    let words = ["FAIL Pod addresses", &format!("{} (a, b)", pod.ip)];
+    assert!(!says(&launch, "doctor", &words).await?);
     Ok(())
 }

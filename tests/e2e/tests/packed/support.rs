@@ -2,7 +2,11 @@
 
 use anyhow::{Result, ensure};
 use mcs_e2e::sentry::{Export, Route};
-use mcs_lab::{Cluster, Controller, Endpoint, Format, Lab, Launch, eventually};
+use mcs_lab::{
+    Cluster, Condition, Controller, Endpoint, Format, Kind, LONGEST_SWITCH, Lab, Launch,
+    POLLED_REMOVAL, eventually, split_key, within,
+};
+use serde_json::{Value, json};
 
 pub const ONE_NAMESPACE: &str = "--cloud-map-namespace=mesh";
 
@@ -29,7 +33,10 @@ impl Exported {
 
     pub async fn await_in(&self, importers: &[Cluster]) -> Result<()> {
         for importer in importers {
-            importer.await_ready(&self.key, &self.endpoints).await?;
+            let ready = self.endpoints.iter().filter(|endpoint| endpoint.ready);
+            importer
+                .await_ready_within(POLLED_REMOVAL, &self.key, ready)
+                .await?;
         }
         Ok(())
     }
@@ -37,10 +44,49 @@ impl Exported {
     /// Replaces the first endpoint, and waits until the importers have followed.
     pub async fn change(&mut self, importers: &[Cluster]) -> Result<()> {
         self.endpoints[0] = Endpoint::ready(self.cluster.new_address());
+        self.write(importers).await
+    }
+
+    /// Replaces all endpoints by `count` new ones, and waits until the importers have followed.
+    pub async fn scale(&mut self, count: usize, importers: &[Cluster]) -> Result<()> {
+        self.endpoints = self.cluster.new_endpoints(count);
+        self.write(importers).await
+    }
+
+    /// Writes `endpoints` to the slice, and waits until the importers have followed.
+    pub async fn write(&self, importers: &[Cluster]) -> Result<()> {
         self.cluster
             .write_slice(&self.key, 0, &self.endpoints)
             .await?;
         self.await_in(importers).await
+    }
+
+    /// Sets one of our annotations on the export, or with `null` removes it.
+    pub async fn annotate(&self, annotation: &str, value: impl Into<Value>) -> Result<()> {
+        let (namespace, name) = split_key(&self.key)?;
+        let annotations = json!({format!("cloudmap-mcs.internal/{annotation}"): value.into()});
+        let patch = json!({"metadata": {"annotations": annotations}});
+        self.cluster
+            .patch(Kind::EXPORT, namespace, name, &patch)
+            .await
+            .map(drop)
+    }
+
+    /// Waits for a condition of the export whose message has all of `words`.
+    pub async fn await_condition(&self, expected: &str, words: &[&str]) -> Result<()> {
+        eventually(
+            &format!("{expected} on {} with {words:?}", self.key),
+            async || {
+                let found =
+                    Condition::expect(&self.cluster.service_export(&self.key).await?, expected)?;
+                ensure!(
+                    words.iter().all(|word| found.message.contains(word)),
+                    "{found:?}"
+                );
+                Ok(())
+            },
+        )
+        .await
     }
 }
 
@@ -61,6 +107,12 @@ pub fn packed(lab: &Lab, cluster: &Cluster) -> Launch {
     lab.controller(cluster).format(Format::Packed)
 }
 
+/// A controller in each cluster that mirrors every export, whatever `LAB_FORMAT` says.
+pub async fn start_mirroring(lab: &Lab) -> Result<Vec<Controller>> {
+    lab.start_controllers_with(&["--cloud-map-format=instances"])
+        .await
+}
+
 /// Stops a controller, and starts another in its place.
 pub async fn replace(controller: &mut Controller, next: Launch) -> Result<()> {
     ensure!(controller.terminate().await?.success(), "it failed");
@@ -68,9 +120,9 @@ pub async fn replace(controller: &mut Controller, next: Launch) -> Result<()> {
     Ok(())
 }
 
-/// An exporter that sees instances before their beacon takes their writer for an old one.
+/// A packed exporter that sees instances before their beacon writes a mirror for their writer.
 pub async fn await_beacons(lab: &Lab, count: usize) -> Result<()> {
-    eventually(&format!("{count} beacons"), async || {
+    within(LONGEST_SWITCH, &format!("{count} beacons"), async || {
         let all = lab.cloud_map.admin().all_instances();
         let beacons = all
             .iter()

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use mcs_lab::{Condition, Format, Lab, Launch, PATIENCE, throughout, within};
+use mcs_lab::{Condition, Lab, Launch, PATIENCE, throughout, within};
 
 use crate::support::{Exported, Sentry, await_converged, ensure_mentions, registered, seconds};
 
@@ -74,10 +74,7 @@ async fn a_wrong_clusterset_region_or_account_removes_nothing_until_confirmed() 
             .await?;
     }
     // Endpoints from pages outlast the last trace of their cluster by four minutes.
-    let patience = match Format::under_test() {
-        Format::Instances => PATIENCE,
-        Format::Packed => PATIENCE + seconds(240),
-    };
+    let patience = PATIENCE + seconds(240);
     for moved in [lab.b(), lab.c()] {
         let is_gone = async || moved.check_no_import(&exports[0].key).await;
         within(patience, "the import from a to go", is_gone).await?;

@@ -2,12 +2,13 @@
 
 use anyhow::{Result, ensure};
 use cloudmap_sim::{Effect, Fault, Switch};
-use mcs_lab::{Lab, eventually, throughout};
+use mcs_e2e::rest::{await_rest, page_writes};
+use mcs_lab::{Lab, POLLED_REMOVAL, eventually, throughout};
 use tokio::time::sleep;
 
 use crate::support::{
-    Exported, FEED_NAMESPACE, Sentry, await_converged, await_converged_within, await_strike,
-    registered, seconds,
+    Exported, FEED_NAMESPACE, POLLED, Sentry, await_converged, await_converged_within,
+    await_strike, ensure_no_calls, registered, seconds,
 };
 
 const WEB: &str = "shop/web";
@@ -115,8 +116,18 @@ async fn writes_that_meet_in_flight_or_land_late_leak_no_instance() -> Result<()
 
 #[tokio::test]
 async fn stale_reads_drop_no_endpoint_even_across_restarts() -> Result<()> {
+    restart_among_stale_reads(&[]).await
+}
+
+#[tokio::test]
+async fn stale_reads_of_polled_instances_drop_none_either() -> Result<()> {
+    mcs_lab::only_in_instances!("it exports without the feed");
+    restart_among_stale_reads(POLLED).await
+}
+
+async fn restart_among_stale_reads(flags: &[&str]) -> Result<()> {
     let lab = Lab::start(2).await?;
-    let controllers = lab.start_controllers().await?;
+    let controllers = lab.start_controllers_with(flags).await?;
     let mut web_a = Exported::create(&lab, lab.a(), WEB, 2).await?;
     let mut web_b = Exported::create(&lab, lab.b(), WEB, 2).await?;
     await_converged(&lab, [&web_a, &web_b]).await?;
@@ -194,25 +205,55 @@ async fn what_is_deleted_behind_our_back_is_rebuilt_and_never_missed() -> Result
 }
 
 #[tokio::test]
-async fn a_slow_rebuild_of_a_deleted_service_drops_nothing_even_after_a_restart() -> Result<()> {
+async fn a_mirror_that_is_deleted_in_bulk_is_rebuilt_long_before_the_sweep_has_been_round()
+-> Result<()> {
+    mcs_lab::only_in_instances!("it deletes instances");
+    // The sweep needs 200 s for these.
+    const SERVICES: usize = 80;
+    let lab = Lab::start(1).await?;
+    let controllers = lab.start_controllers().await?;
+    let exports = Exported::create_many(&lab, lab.a(), "shop/web", SERVICES).await?;
+    await_converged_within(seconds(120), &lab, &exports).await?;
+    await_rest(&lab, &controllers).await?;
+    let sentry = Sentry::keeping(lab.clusters(), &exports).await?;
+
+    let (mark, admin) = (lab.cloud_map.mark(), lab.cloud_map.admin());
+    for instance in admin.all_instances() {
+        if instance.namespace == "shop" {
+            assert!(admin.remove_instance("shop", &instance.service, &instance.id));
+        }
+    }
+    await_converged_within(seconds(100), &lab, &exports).await?;
+    assert!(
+        controllers[0]
+            .metric("cloudmap_mcs_resyncs_total", &[])
+            .await?
+            > 0.0
+    );
+    ensure_no_calls(&page_writes(&lab.cloud_map.calls_since(mark)))?;
+    sentry.finish().await
+}
+
+#[tokio::test]
+async fn a_slow_rebuild_of_a_polled_service_drops_nothing_even_after_a_restart() -> Result<()> {
     mcs_lab::only_in_instances!("it deletes an export's service");
     let lab = Lab::start(2).await?;
     let controllers = lab
-        .start_controllers_with(&["--cloud-map-rate=RegisterInstance=2/1"])
+        .start_controllers_with(&[POLLED, &["--cloud-map-rate=RegisterInstance=2/1"]].concat())
         .await?;
     let mut web = Exported::create(&lab, lab.a(), WEB, 8).await?;
-    await_converged(&lab, [&web]).await?;
+    await_converged_within(POLLED_REMOVAL, &lab, [&web]).await?;
     let sentry = Sentry::keeping(lab.clusters(), [&web]).await?;
 
     let admin = lab.cloud_map.admin();
     assert!(admin.delete_service("shop", "web"));
     web.grow(1).await?;
-    await_converged(&lab, [&web]).await?;
+    await_converged_within(POLLED_REMOVAL, &lab, [&web]).await?;
 
     controllers[0].kill();
     assert!(admin.delete_service("shop", "web"));
     web.grow(1).await?;
     controllers[0].restart().await?;
-    await_converged(&lab, [&web]).await?;
+    await_converged_within(POLLED_REMOVAL, &lab, [&web]).await?;
     sentry.finish().await
 }

@@ -3,11 +3,12 @@
 use anyhow::{Result, ensure};
 use cloudmap_sim::{Effect, Fault, Permissions, Rates, Simulator};
 use futures::future::try_join_all;
-use mcs_lab::{Condition, Controller, Lab, eventually, throughout};
+use mcs_e2e::rest::{mirror_writes, page_writes};
+use mcs_lab::{CLUSTERSET, Condition, Controller, Lab, eventually, throughout};
 
 use crate::support::{
-    Exported, Sentry, await_converged, await_converged_within, complaints, ensure_mentions,
-    seconds, service_writes,
+    Exported, POLLED, Sentry, await_converged, await_converged_within, complaints, ensure_mentions,
+    seconds,
 };
 
 const WEB: &str = "shop/web";
@@ -70,17 +71,29 @@ async fn imports_stand_while_credentials_are_expired_or_denied() -> Result<()> {
 
 #[tokio::test]
 async fn empty_replies_remove_no_endpoint_and_no_import() -> Result<()> {
-    mcs_lab::only_in_instances!("it aims faults at single services");
+    ride_out_empty_replies(&[]).await
+}
+
+#[tokio::test]
+async fn empty_replies_remove_no_polled_endpoint_either() -> Result<()> {
+    mcs_lab::only_in_instances!("it exports without the feed");
+    ride_out_empty_replies(POLLED).await
+}
+
+async fn ride_out_empty_replies(flags: &[&str]) -> Result<()> {
     let lab = Lab::start(2).await?;
-    let controllers = lab.start_controllers_with(&[]).await?;
+    let controllers = lab.start_controllers_with(flags).await?;
     let steady = Exported::create(&lab, lab.a(), WEB, 2).await?;
     let mut changing = Exported::create(&lab, lab.a(), "shop/api", 2).await?;
     await_converged(&lab, [&steady, &changing]).await?;
     let sentry = Sentry::keeping(lab.clusters(), [&steady, &changing]).await?;
 
-    // With the feed intact, the change makes b read that service at once.
-    for service in ["web", "api"] {
-        let fault = Fault::new(Effect::EmptyReply).caller("b").service(service);
+    // The beacons can still be read, so b knows of the change.
+    let services = lab.cloud_map.admin().all_services();
+    for service in services.iter().filter(|one| one.name != CLUSTERSET) {
+        let fault = Fault::new(Effect::EmptyReply)
+            .caller("b")
+            .service(&service.name);
         lab.cloud_map.inject(fault);
     }
     changing.grow(1).await?;
@@ -233,7 +246,12 @@ async fn a_restart_in_an_outage_keeps_imports_and_catches_up_without_a_stampede(
     await_converged_within(seconds(90), &lab, exports.iter().chain([&in_b])).await?;
     let throttled = lab.cloud_map.calls_since(mark).throttled();
     ensure!(throttled.is_empty(), "throttled:\n{throttled}");
-    let writes = service_writes(&lab, mark);
+    let pages = page_writes(&lab.cloud_map.calls_since(mark));
+    ensure!(
+        pages.count() <= 6,
+        "pages were written again and again:\n{pages}"
+    );
+    let writes = mirror_writes(&lab.cloud_map.calls_since(mark));
     ensure!(
         writes.count() <= 2 * (SERVICES + 1),
         "more writes than changes:\n{writes}"

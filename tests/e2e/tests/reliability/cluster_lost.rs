@@ -145,7 +145,6 @@ async fn only_a_still_beacon_makes_a_cluster_stale_whatever_its_clock_shows() ->
 
 #[tokio::test]
 async fn a_leader_whose_clock_is_behind_the_last_ones_is_still_heard() -> Result<()> {
-    mcs_lab::only_in_instances!("it edits stamps");
     let lab = Lab::start(2).await?;
     let controllers = lab.start_controllers_with(&["--cluster-ttl=12s"]).await?;
     let mut web_a = Exported::create(&lab, lab.a(), WEB, 3).await?;
@@ -161,8 +160,7 @@ async fn a_leader_whose_clock_is_behind_the_last_ones_is_still_heard() -> Result
         if instance.written_by != "a" {
             continue;
         }
-        instance.attributes.remove("MCS_CHANGES");
-        let time = if instance.namespace == FEED_NAMESPACE {
+        let time = if instance.attributes.contains_key("MCS_BEACON") {
             "MCS_EPOCH"
         } else {
             "MCS_STAMP"

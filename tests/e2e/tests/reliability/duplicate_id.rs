@@ -2,11 +2,10 @@
 
 use anyhow::{Result, ensure};
 use cloudmap_sim::Call;
+use mcs_e2e::rest::{mirror_writes, page_writes};
 use mcs_lab::{CLUSTERSET, Condition, Format, Lab, eventually};
 
-use crate::support::{
-    Exported, Sentry, ensure_mentions, ensure_no_calls, registered, seconds, service_writes,
-};
+use crate::support::{Exported, Sentry, ensure_mentions, ensure_no_calls, registered, seconds};
 
 const WEB: &str = "shop/web";
 
@@ -48,9 +47,14 @@ async fn a_twin_harms_nobody_whether_the_original_is_live_silent_or_back() -> Re
     web.roll().await?;
     original.restart().await?;
     lab.b().await_ready(WEB, &web.endpoints).await?;
-    lab.a().await_condition(WEB, "Ready=True").await?;
+    lab.a().await_registered(WEB).await?;
     lab.c().await_condition(WEB, "Ready=False/Failed").await?;
-    assert_eq!(registered(&lab)[WEB], Vec::from_iter(web.addresses()));
+    eventually("only the original's instances", async || {
+        let held = registered(&lab).remove(WEB).unwrap_or_default();
+        ensure!(held == Vec::from_iter(web.addresses()), "{held:?}");
+        Ok(())
+    })
+    .await?;
     ensure_no_calls(&lab.cloud_map.calls().by("c").writes())?;
     barred.finish().await?;
     sentry.finish().await
@@ -103,7 +107,7 @@ async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_if_told_and_ste
     let (old, new) = (lab.a(), lab.b());
     let original = launch(old).start().await?;
     let old_web = Exported::create(&lab, old, WEB, 2).await?;
-    old.await_condition(WEB, "Ready=True").await?;
+    old.await_registered(WEB).await?;
     let feed = || {
         lab.cloud_map
             .admin()
@@ -128,7 +132,7 @@ async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_if_told_and_ste
         .flag("--replace-silent-cluster=true")
         .start()
         .await?;
-    new.await_condition(WEB, "Ready=True").await?;
+    new.await_registered(WEB).await?;
     assert_eq!(registered(&lab)[WEB].len(), 3);
     eventually("the beacon to record it", async || {
         ensure!(
@@ -151,15 +155,13 @@ async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_if_told_and_ste
     .await?;
     new.await_ready(WEB, old_web.endpoints.iter().chain(&new_web.endpoints))
         .await?;
-    let writes = service_writes(&lab, mark);
-    match Format::under_test() {
+    let calls = lab.cloud_map.calls_since(mark);
+    if Format::under_test() == Format::Instances {
         // One registration and one deregistration: its own.
-        Format::Instances => assert_eq!(writes.count(), 2),
-        Format::Packed => {
-            let earlier = lab.cloud_map.calls().by("a").operation("RegisterInstance");
-            let of_old = |call: &Call| earlier.iter().any(|old| old.service == call.service);
-            ensure_no_calls(&writes.by("b").matching(of_old))?;
-        }
+        assert_eq!(mirror_writes(&calls).service("web").count(), 2, "{calls}");
     }
+    let earlier = lab.cloud_map.calls().by("a").operation("RegisterInstance");
+    let of_old = |call: &Call| earlier.iter().any(|old| old.service == call.service);
+    ensure_no_calls(&page_writes(&calls).by("b").matching(of_old))?;
     Ok(())
 }

@@ -51,6 +51,7 @@ async fn instances_and_imports_of_others_are_never_changed() -> Result<()> {
 
     let controllers = lab.start_controllers().await?;
     let mut web = Exported::create(&lab, lab.a(), WEB, 2).await?;
+    web.join().await?;
     await_converged(&lab, [&web]).await?;
     eventually("a warning that the service is shared", async || {
         let events = lab.a().events(WEB).await?;
@@ -143,7 +144,7 @@ async fn bad_records_are_skipped_one_by_one_and_never_spoil_the_service() -> Res
     let good = ("good".to_owned(), PEER.plain_record("10.9.0.1"));
     admin.seed("shop", "web", records.chain([good]));
     admin.put_instance(FEED_NAMESPACE, CLUSTERSET, "noise", {
-        with(PEER.beacon(1), "MCS_CHANGES", "=,,no/such=thing")
+        with(PEER.beacon(1), "MCS_HEARTBEAT", "noise")
     });
 
     let mut expected = web.addresses();

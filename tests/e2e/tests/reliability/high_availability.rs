@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use cloudmap_sim::Calls;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use mcs_lab::api::text;
-use mcs_lab::{ApiProxy, AuditMark, Controller, Kind, Lab, Launch, Requests, Signal, within};
+use mcs_lab::{
+    ApiProxy, AuditMark, CLUSTERSET, Controller, Kind, Lab, Launch, Requests, Signal, within,
+};
 use tokio::time::sleep;
 
 use crate::support::{Exported, FEED_NAMESPACE, Sentry, await_converged, ensure_no_calls, seconds};
@@ -150,7 +152,9 @@ fn ensure_only_heartbeats(calls: &Calls) -> Result<()> {
     ensure_no_calls(&calls.matching(|call| {
         let in_feed = call.namespace.as_deref() == Some(FEED_NAMESPACE);
         match call.is_write() {
-            true => !in_feed || call.operation != "RegisterInstance",
+            true => {
+                call.service.as_deref() != Some(CLUSTERSET) || call.operation != "RegisterInstance"
+            }
             false => !in_feed && call.service.is_some(),
         }
     }))

@@ -1,4 +1,5 @@
-//! Both clusters change their format, while a client in each asks the other's pods.
+//! Both clusters change their format, and one turns its change feed off and on, while a client in
+//! each asks the other's pods.
 
 use anyhow::Result;
 use mcs_e2e::sentry::Sentry;
@@ -9,7 +10,7 @@ use serde_json::json;
 use crate::{answers_of, await_answers};
 
 #[tokio::test]
-async fn a_switch_of_format_with_a_kill_halfway_drops_no_request() -> Result<()> {
+async fn a_switch_of_format_or_of_the_feed_with_a_kill_halfway_drops_no_request() -> Result<()> {
     let Some(lab) = nodes::enter_test().await? else {
         return Ok(());
     };
@@ -60,13 +61,32 @@ async fn a_switch_of_format_with_a_kill_halfway_drops_no_request() -> Result<()>
     for ((server, _, _, [_, to]), controller) in switches.into_iter().zip(&mut controllers) {
         controller.terminate().await?;
         *controller = lab.controller(server).format(to).start().await?;
-        Footprint::await_both(&lab.cloud_map, server.name()).await?;
+        Footprint::await_only(&lab.cloud_map, server.name(), Format::Instances).await?;
         controller.kill();
         controller.restart().await?;
     }
     for (server, _, _, [_, to]) in switches {
         Footprint::await_only(&lab.cloud_map, server.name(), to).await?;
     }
+
+    // Cluster a is packed now, so it must write a mirror before its pages go.
+    let with_mirror = lab.controller(lab.a()).format(Format::Instances);
+    controllers[0].terminate().await?;
+    controllers[0] = with_mirror
+        .clone()
+        .flag("--change-feed=off")
+        .start()
+        .await?;
+    Footprint::await_only(&lab.cloud_map, "a", Format::Instances).await?;
+    controllers[0].kill();
+    controllers[0].restart().await?;
+    Footprint::await_no_pages(&lab.cloud_map, "a").await?;
+    controllers[0].terminate().await?;
+    controllers[0] = with_mirror.start().await?;
+    Footprint::await_only(&lab.cloud_map, "a", Format::Instances).await?;
+    controllers[1]
+        .await_metric("cloudmap_mcs_polling", &[], |reasons| reasons == 0.0)
+        .await?;
 
     for (sentry, requests) in streams {
         requests.await_more(60).await?;

@@ -7,7 +7,8 @@ use anyhow::Result;
 use cloudmap_sim::Config;
 use mcs_lab::api::{elements, name_of, text};
 use mcs_lab::{
-    CLUSTERSET, Cluster, ClusterSpec, Controller, Lab, REGION, controller_binary, tools,
+    CLUSTERSET, Cluster, ClusterSpec, Controller, Lab, REGION, controller_binary, holds_pages,
+    tools,
 };
 use tabwriter::TabWriter;
 
@@ -62,14 +63,21 @@ impl Story {
         let pods = a.export_service(SERVICE, 2).await?;
         a.await_condition(SERVICE, "Valid=True").await?;
         a.await_condition(SERVICE, "Ready=True").await?;
-        self.step("The ServiceExport in cluster a:");
-        show_conditions(a).await?;
+        self.step("The export is Ready: it is in cluster a's pages, which other clusters read");
 
         b.await_import(SERVICE).await?;
         b.await_ready(SERVICE, &pods).await?;
         self.step("The ServiceImport in cluster b:");
         show_import(b).await?;
         show_endpoints(b).await?;
+
+        a.await_registered(SERVICE).await?;
+        self.step("The ServiceExport in cluster a:");
+        show_conditions(a).await?;
+        self.step(
+            "Cloud Map holds beacons and pages for clusters, and a mirror for its other clients:",
+        );
+        show_stored(lab)?;
 
         self.step(&format!(
             "The pod at {} in cluster a becomes unready",
@@ -132,6 +140,20 @@ async fn show_endpoints(cluster: &Cluster) -> Result<()> {
         )
     });
     show_table("ENDPOINT\tFROM CLUSTER\tREADY", rows)
+}
+
+fn show_stored(lab: &Lab) -> Result<()> {
+    let services = lab.cloud_map.admin().all_services().into_iter();
+    let rows = services.map(|service| {
+        let holds = match service.name.as_str() {
+            CLUSTERSET => "beacons",
+            name if holds_pages(name) => "pages",
+            _ => "the mirror",
+        };
+        let count = service.instances.len();
+        format!("{}\t{}\t{count}\t{holds}", service.namespace, service.name)
+    });
+    show_table("NAMESPACE\tSERVICE\tINSTANCES\tHOLDS", rows)
 }
 
 fn show_calls(lab: &Lab) -> Result<()> {

@@ -94,6 +94,33 @@ impl Cluster {
         .await
     }
 
+    /// Waits until the export is ready and, unless its format leaves it out, mirrored as instances.
+    pub async fn await_registered(&self, key: &str) -> Result<()> {
+        let what = format!(
+            "the export {key} in cluster {} to be registered",
+            self.name()
+        );
+        eventually(&what, async || self.check_registered(key).await).await
+    }
+
+    pub async fn check_registered(&self, key: &str) -> Result<()> {
+        let export = self.service_export(key).await?;
+        Condition::expect(&export, "Ready=True")?;
+        Condition::expect(&export, "Registered=False/NotMirrored")
+            .or_else(|_| Condition::expect(&export, "Registered=True"))
+            .map(drop)
+    }
+
+    /// Annotates the export, so that it is mirrored in any format, and into anybody's service.
+    pub async fn ask_for_instances(&self, key: &str) -> Result<()> {
+        let (namespace, name) = split_key(key)?;
+        let patch =
+            json!({"metadata": {"annotations": {"cloudmap-mcs.internal/format": "instances"}}});
+        self.patch(Kind::EXPORT, namespace, name, &patch)
+            .await
+            .map(drop)
+    }
+
     pub async fn ensure_condition(
         &self,
         key: &str,

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Cluster, Condition, split_key};
 use crate::api::{Kind, elements, name_of, text};
-use crate::wait::{eventually, throughout};
+use crate::wait::{PATIENCE, eventually, throughout, within};
 
 const SERVICE_NAME: &str = "multicluster.kubernetes.io/service-name";
 const SOURCE_CLUSTER: &str = "multicluster.kubernetes.io/source-cluster";
@@ -166,9 +166,21 @@ impl Cluster {
         key: &str,
         expected: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<()> {
+        self.await_ready_within(PATIENCE, key, expected).await
+    }
+
+    pub async fn await_ready_within(
+        &self,
+        patience: Duration,
+        key: &str,
+        expected: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<()> {
         let expected = address_set(expected);
         let what = format!("the ready endpoints of {key} in cluster {}", self.name());
-        eventually(&what, async || self.check_ready(key, &expected).await).await
+        within(patience, &what, async || {
+            self.check_ready(key, &expected).await
+        })
+        .await
     }
 
     /// Waits until the import has no ready endpoint.

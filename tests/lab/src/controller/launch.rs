@@ -20,7 +20,7 @@ pub const CLUSTERSET: &str = "lab";
 /// The region of the simulator's `admin()`.
 pub const REGION: &str = cloudmap_sim::DEFAULT_REGION;
 
-/// A variable and not a flag, so that subcommands and older releases ignore it.
+/// A variable and not a flag, so that the subcommands that lack the flag ignore it.
 const FORMAT: &str = "CLOUDMAP_MCS_CLOUD_MAP_FORMAT";
 
 /// The controller under test: `LAB_CONTROLLER`, else `cloudmap-mcs` as built beside this executable.
@@ -45,12 +45,7 @@ pub fn aws_controller_binary() -> Result<Option<PathBuf>> {
     binary_named_by("LAB_AWS_CONTROLLER")
 }
 
-/// An older release, if `LAB_PREVIOUS_CONTROLLER` names its binary.
-pub fn previous_controller_binary() -> Result<Option<PathBuf>> {
-    binary_named_by("LAB_PREVIOUS_CONTROLLER")
-}
-
-fn binary_named_by(variable: &str) -> Result<Option<PathBuf>> {
+pub(super) fn binary_named_by(variable: &str) -> Result<Option<PathBuf>> {
     let Some(path) = env::var_os(variable).filter(|path| !path.is_empty()) else {
         return Ok(None);
     };

@@ -2,6 +2,7 @@
 
 mod launch;
 mod metrics;
+mod previous;
 
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -12,11 +13,9 @@ use kube::Client;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-pub use self::launch::{
-    CLUSTERSET, Launch, REGION, aws_controller_binary, controller_binary,
-    previous_controller_binary,
-};
+pub use self::launch::{CLUSTERSET, Launch, REGION, aws_controller_binary, controller_binary};
 pub use self::metrics::{Metrics, Sample};
+pub use self::previous::previous_controller_binary;
 use crate::port::Port;
 use crate::process::{Process, Signal, Usage, last_lines, read_text, scratch_folder};
 use crate::wait::{PATIENCE, within};

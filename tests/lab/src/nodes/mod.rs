@@ -178,7 +178,7 @@ async fn run(command: &mut Command) -> Result<()> {
         .map(drop)
 }
 
-fn script(name: &str) -> PathBuf {
+pub(crate) fn script(name: &str) -> PathBuf {
     repository().join("tests/lab/scripts").join(name)
 }
 

@@ -1,13 +1,11 @@
 //! What the clusters' users do.
 
-use cloudmap_mcs::api::marks;
 use fastrand::Rng;
-use serde_json::json;
 use tracing::info;
 
 use super::workload::{Pod, Workload};
 use super::world::{NAMESPACES, World};
-use crate::api_server::{Author, Kind};
+use crate::api_server::Kind;
 
 pub fn make_one(world: &mut World) {
     let (index, key) = (world.any_cluster(), world.any_key());
@@ -23,20 +21,17 @@ pub fn make_one(world: &mut World) {
             cluster.delete_namespace(namespace);
         }
         draw if draw == 1 || cluster.drained && draw < 20 => {
-            cluster.drained ^= true;
+            cluster.set_drained(!cluster.drained);
             info!("{} is drained: {}", cluster.name, cluster.drained);
-            let drain = json!({marks::DRAIN: cluster.drained.to_string()});
-            let patch = json!({"metadata": {"annotations": drain}});
-            let system = Kind::Namespace.named("", "kube-system");
-            let mut objects = cluster.api.objects();
-            objects.patch(Author::Somebody, &system, &patch).unwrap();
         }
         _ => {
             let workload = cluster.workloads.entry(key.clone()).or_default();
             let was_exported = workload.exported;
             alter(workload, &mut cluster.last_host, rng);
             if !was_exported {
-                workload.is_bulky = world.has_pages && rng.bool();
+                workload.is_bulky = world.is_harsh && rng.bool();
+                workload.asks_for_instances =
+                    world.shared_with_ecs.as_ref() == Some(&key) || rng.u8(..8) == 0;
             }
             info!("{} has {key}: {workload:?}", cluster.name);
             let mut objects = cluster.api.objects();

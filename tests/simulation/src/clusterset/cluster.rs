@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
+use cloudmap_mcs::api::marks;
 use cloudmap_mcs::testing::{
     Cli, Connections, Format, Identity, Layout, Metrics, ServiceKey, Switch, WallClock,
     run_controller,
@@ -18,11 +19,15 @@ use tokio::task::{AbortHandle, JoinSet};
 use tracing::{Instrument, info_span};
 
 use super::meter::Meter;
-use super::workload::{Pod, Workload};
+use super::workload::Workload;
 use crate::api_server::{ApiServer, Author, Backup, Kind};
 use crate::line::Line;
 use crate::past::Past;
 use crate::peer::{CLUSTERSET, time_of_day};
+
+pub const INSTANCES: &str = "--change-feed=on --cloud-map-format=instances";
+pub const PACKED: &str = "--change-feed=on --cloud-map-format=packed";
+pub const FEED_OFF: &str = "--change-feed=off --cloud-map-format=instances";
 
 pub struct Cluster {
     pub name: &'static str,
@@ -86,6 +91,10 @@ impl Cluster {
         self.id != self.name
     }
 
+    pub fn is_stand_in(&self) -> bool {
+        self.cli.controller.replace_silent_cluster
+    }
+
     pub fn uses_the_feed(&self) -> bool {
         self.cli.controller.change_feed == Switch::On
     }
@@ -94,14 +103,9 @@ impl Cluster {
         self.cli.controller.cloud_map_format == Format::Packed
     }
 
-    /// For the processes that start from now on.
-    pub fn switch_format(&mut self) {
-        let format = if self.is_packed() {
-            "instances"
-        } else {
-            "packed"
-        };
-        self.line += &format!(" --cloud-map-format={format}");
+    /// For the processes that start from now on. A later flag replaces an earlier one.
+    pub fn add_flags(&mut self, flags: &str) {
+        self.line += &format!(" {flags}");
         self.cli = Arc::new(Cli::try_parse_from(self.line.split_whitespace()).unwrap());
     }
 
@@ -138,6 +142,14 @@ impl Cluster {
         created.unwrap();
     }
 
+    pub fn set_drained(&mut self, drained: bool) {
+        self.drained = drained;
+        let patch = json!({"metadata": {"annotations": {marks::DRAIN: drained.to_string()}}});
+        let system = Kind::Namespace.named("", "kube-system");
+        let patched = self.api.objects().patch(Author::Somebody, &system, &patch);
+        patched.unwrap();
+    }
+
     /// By force: no finalizer holds it up.
     pub fn delete_namespace(&mut self, namespace: &str) {
         self.workloads.retain(|key, _| key.namespace() != namespace);
@@ -159,22 +171,6 @@ impl Cluster {
         let (objects, workloads, drained) = self.backup.clone().expect("a backup");
         self.api.restore(&objects, downtime);
         (self.workloads, self.drained) = (workloads, drained);
-    }
-
-    /// Exports a Service with one ready pod.
-    pub fn export(&self, key: &ServiceKey) {
-        let workload = Workload {
-            has_service: true,
-            exported: true,
-            pods: [(1, Pod::Ready)].into(),
-            ..Workload::default()
-        };
-        workload.apply(key, &mut self.api.objects());
-    }
-
-    pub fn has_import(&self, key: &ServiceKey) -> bool {
-        let name = Kind::ServiceImport.named(key.namespace(), key.name());
-        self.api.objects().get(&name).is_ok()
     }
 
     pub fn offers(&self, key: &ServiceKey) -> Option<&Workload> {

@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::Instant;
 use tracing::info;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, FEED_OFF, INSTANCES, PACKED};
 use super::referee::Referee;
 use super::world::World;
 use crate::api_server::{Author, Kind, Trouble};
@@ -40,7 +40,7 @@ impl Faults {
         };
         let end = Instant::now() + Duration::from_millis(world.rng.u64(..longest));
         let cluster = world.any_cluster();
-        let kinds = if world.has_pages { 34 } else { 24 };
+        let kinds = if world.is_harsh { 36 } else { 24 };
         let remedy = match world.rng.u8(..kinds) {
             0..9 => Remedy::CloudMap(upset_cloud_map(world, cluster)),
             9..16 => {
@@ -67,13 +67,11 @@ impl Faults {
             21 => return damage_cloud_map(world, referee),
             22 | 23 => return damage_import(world, cluster),
             24 | 25 => return damage_pages(world, referee, cluster),
-            26 | 27 if world.clusters[cluster].uses_the_feed() => {
+            26..30 => {
+                let flags = other_flags(world, cluster);
                 let victim = &mut world.clusters[cluster];
-                victim.switch_format();
-                info!(
-                    packed = victim.is_packed(),
-                    "{} switches its format", victim.name
-                );
+                info!("{} switches to {flags}", victim.name);
+                victim.add_flags(flags);
                 for replica in 0..victim.replicas() {
                     victim.stop(replica, world.rng.bool());
                     self.remedies
@@ -121,6 +119,19 @@ impl Faults {
             }
         }
         !self.remedies.is_empty()
+    }
+}
+
+/// Another format, or the feed off or on.
+fn other_flags(world: &mut World, cluster: usize) -> &'static str {
+    let (cluster, all) = (&world.clusters[cluster], &world.clusters);
+    // Only beacons tell which of two clusters may use an id.
+    let shares_its_id = all.iter().filter(|other| other.id == cluster.id).count() > 1;
+    match (cluster.uses_the_feed(), world.rng.bool()) {
+        (false, true) => PACKED,
+        (true, true) if !shares_its_id => FEED_OFF,
+        (true, _) if !cluster.is_packed() => PACKED,
+        _ => INSTANCES,
     }
 }
 
@@ -210,9 +221,7 @@ fn restore_etcd(world: &mut World, referee: &mut Referee, cluster: usize) {
     let cluster = &mut world.clusters[cluster];
     info!("the etcd of {} is restored, in {downtime:?}", cluster.name);
     cluster.restore(downtime);
-    for key in &world.keys {
-        referee.excuse_damage(key.clone());
-    }
+    referee.note_restored_etcd();
 }
 
 fn damage_cloud_map(world: &mut World, referee: &mut Referee) {
@@ -236,7 +245,7 @@ fn damage_cloud_map(world: &mut World, referee: &mut Referee) {
             admin.delete_service(namespace, service);
         }
     }
-    referee.excuse_damage(key);
+    referee.note_damaged_mirror(key);
 }
 
 fn show_the_past(world: &mut World, cluster: usize) {

@@ -248,8 +248,11 @@ fn a_beacons_epoch_follows_the_api_servers_clock_and_not_the_nodes() {
             cluster
         });
         wait(30).await;
-        let beacons = simulator.admin().all_instances().into_iter();
-        let epochs = beacons.map(|beacon| beacon.attributes["MCS_EPOCH"].parse().unwrap());
+        let beacons = simulator
+            .admin()
+            .instances(crate::peer::FEED, crate::peer::CLUSTERSET)
+            .into_values();
+        let epochs = beacons.map(|beacon| beacon["MCS_EPOCH"].parse().unwrap());
         let epochs: Vec<u64> = epochs.collect();
         assert!(epochs[0].abs_diff(epochs[1]) < 30_000, "{epochs:?}");
     });

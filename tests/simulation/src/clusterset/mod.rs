@@ -4,17 +4,15 @@
 //! come to rest in the state of the `reference` model. The `referee` judges every write meanwhile.
 
 mod changes;
-mod cluster;
+pub mod cluster;
 mod faults;
 mod kubernetes;
 mod meter;
-mod neighbours;
 mod referee;
 mod reference;
 mod returns;
-mod routes;
-mod switching;
-mod workload;
+pub mod routes;
+pub mod workload;
 mod world;
 
 use std::time::Duration;
@@ -59,7 +57,7 @@ impl Story {
         for cluster in &self.world.clusters {
             cluster.api.objects().collect_orphans();
         }
-        if self.world.has_pages {
+        if self.world.is_harsh {
             self.world.past.record(&self.world.simulator);
         }
         self.referee.note_beacons(&self.world);

@@ -54,8 +54,12 @@ struct Excuses {
     interrupted: BTreeSet<(ServiceKey, Route)>,
     /// Pods that have not been ready all along. An import that has one as not ready may let it go.
     unready: BTreeSet<(ServiceKey, Route)>,
-    /// Somebody damaged these in Cloud Map.
+    /// Imports went back to older endpoints, and exports to older pods.
+    restored_etcd: bool,
+    /// Somebody damaged the instances of these. That excuses nothing that comes from pages.
     damaged: BTreeSet<ServiceKey>,
+    /// Clusters that had the feed off, so that readers may go from their pages to their instances.
+    feed_off: BTreeSet<&'static str>,
     /// A change of type needs another derived Service.
     headless: BTreeSet<ServiceKey>,
     /// Clusters that were drained or silent. Their endpoints may be not ready, but not missing.
@@ -134,7 +138,11 @@ impl Referee {
         *until = (trouble_ends + CATCHING_UP).max(*until);
     }
 
-    pub fn excuse_damage(&mut self, key: ServiceKey) {
+    pub fn note_restored_etcd(&mut self) {
+        self.excuses.restored_etcd = true;
+    }
+
+    pub fn note_damaged_mirror(&mut self, key: ServiceKey) {
         self.excuses.damaged.insert(key);
     }
 
@@ -158,6 +166,9 @@ impl Referee {
             record.ended_unseen.retain(|_| late);
             if late || cluster.is_duplicate() {
                 excuses.may_go_back.insert(cluster.id);
+            }
+            if !cluster.uses_the_feed() {
+                excuses.feed_off.insert(cluster.id);
             }
             for key in &world.keys {
                 match cluster.offers(key) {
@@ -338,7 +349,7 @@ impl Referee {
                     is_paged
                         && route.cluster != record.name
                         && record.watches_late_until <= change.at
-                        && !excuses.damaged.contains(&key)
+                        && !excuses.restored_etcd
                         && !excuses.may_go_back.contains(&*route.cluster)
                 };
                 self.returns
@@ -368,12 +379,23 @@ impl Referee {
         let loses_its_ip = change.name.kind != Kind::EndpointSlice
             && change.after.is_none()
             && !excuses.headless.contains(key);
+        let record = &self.clusters[cluster];
+        let others = record.slices[key].iter();
+        let others = others.filter_map(|(name, slice)| (*name != change.name).then_some(slice));
+        let slices = others.chain(&change.before).map(Arc::as_ref);
+        let polled: BTreeSet<_> = slices.filter_map(polled_source).collect();
+        let rests_on_instances = |id: &str| {
+            id != record.name && polled.contains(id)
+                || excuses.feed_off.contains(id)
+                || excuses.silent.contains(id)
+        };
         for (route, was_ready) in before {
             let held = (key.clone(), route.clone());
             if !self.ready.contains(&held)
                 || excuses.interrupted.contains(&held)
                 || !was_ready && excuses.unready.contains(&held)
-                || excuses.damaged.contains(key)
+                || excuses.restored_etcd
+                || excuses.damaged.contains(key) && rests_on_instances(&route.cluster)
                 || self.returns.may_replay(cluster, key, route)
                 || excuses.silent.contains(&*route.cluster)
                     && excuses.lost_pages.contains(&*route.cluster)
@@ -392,6 +414,13 @@ impl Referee {
         }
         Ok(())
     }
+}
+
+/// The cluster that a slice is from, unless it came from that cluster's pages.
+fn polled_source(slice: &Value) -> Option<&str> {
+    let metadata = &slice["metadata"];
+    let source = metadata["labels"][marks::SOURCE_CLUSTER].as_str();
+    source.filter(|_| metadata["annotations"][marks::PAGES].is_null())
 }
 
 /// Of a user's objects, the controller may change an export's status and its own finalizer.

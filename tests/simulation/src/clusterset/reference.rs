@@ -30,7 +30,7 @@ pub fn compare(world: &World) -> anyhow::Result<()> {
         for cluster in &world.clusters {
             let import = import_of(world, cluster, key);
             compare_instances(world, cluster, key)
-                .and_then(|()| compare_export(cluster, key))
+                .and_then(|()| compare_export(world, cluster, key))
                 .and_then(|()| compare_import(cluster, key, import.as_ref()))
                 .with_context(|| format!("{key} in {}", cluster.name))?;
         }
@@ -49,6 +49,17 @@ pub fn compare(world: &World) -> anyhow::Result<()> {
         "a beacon has leaked: {:?}",
         beacons.keys()
     );
+    for cluster in world.clusters.iter().filter(|one| !one.is_duplicate()) {
+        let uid = cluster.uid();
+        let beacon = beacons.values().find(|beacon| beacon["MCS_UID"] == uid);
+        let index = beacon.and_then(|beacon| beacon.get("MCS_PAGES"));
+        let is_complete = index.is_some_and(|index| index.split(';').nth(4) == Some("true"));
+        ensure!(
+            beacon.is_some() == has_pages(cluster) && is_complete == has_pages(cluster),
+            "{} has the beacon {beacon:?}",
+            cluster.name
+        );
+    }
     Ok(())
 }
 
@@ -120,6 +131,11 @@ fn compare_routes(found: &Routes, wanted: &Routes) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// A stand-in keeps its beacon, and an empty page.
+fn has_pages(cluster: &Cluster) -> bool {
+    cluster.uses_the_feed() && (!cluster.is_duplicate() || cluster.is_stand_in())
+}
+
 /// Their ranges cover each key once. The imports show whether they hold the right things.
 fn compare_pages(world: &World, cluster: &Cluster) -> anyhow::Result<()> {
     let (namespace, service) = cluster.pages(&world.layout);
@@ -130,7 +146,12 @@ fn compare_pages(world: &World, cluster: &Cluster) -> anyhow::Result<()> {
         .collect();
     ranges.sort();
     let (starts, ends): (Vec<_>, Vec<_>) = ranges.iter().copied().unzip();
-    let is_right = match cluster.is_packed() && !cluster.is_duplicate() {
+    let has_service = world.simulator.admin().service(&namespace, &service);
+    ensure!(
+        cluster.uses_the_feed() || has_service.is_none(),
+        "their service is left over"
+    );
+    let is_right = match has_pages(cluster) {
         true => {
             [&starts[..], &[None]].concat() == [&[None], &ends[..]].concat()
                 && (1..=world.keys.len() + 1).contains(&pages.len())
@@ -141,12 +162,19 @@ fn compare_pages(world: &World, cluster: &Cluster) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A cluster with instances and no beacon may be unable to read pages.
-fn has_instances(world: &World, cluster: &Cluster) -> bool {
+/// Whether the export is mirrored. A cluster with instances and no beacon may be unable to read pages.
+fn has_instances(world: &World, cluster: &Cluster, key: &ServiceKey) -> bool {
     let mut without_beacon = world.clusters.iter().filter(|other| !other.uses_the_feed());
-    !cluster.is_duplicate()
-        && (!cluster.is_packed()
-            || without_beacon.any(|other| world.keys.iter().any(|key| other.offers(key).is_some())))
+    let Some(workload) = cluster.offers(key).filter(|_| !cluster.is_duplicate()) else {
+        return false;
+    };
+    !cluster.is_packed()
+        || workload.asks_for_instances
+        || without_beacon.any(|other| {
+            // A cluster does not look into the namespaces that it lacks.
+            let mut seen = (world.keys.iter()).filter(|key| cluster.has_namespace(key.namespace()));
+            seen.any(|key| other.offers(key).is_some())
+        })
 }
 
 fn compare_instances(world: &World, cluster: &Cluster, key: &ServiceKey) -> anyhow::Result<()> {
@@ -161,7 +189,7 @@ fn compare_instances(world: &World, cluster: &Cluster, key: &ServiceKey) -> anyh
             .get("MCS_SPEC")
             .is_some_and(|spec| spec.split(';').nth(1) == Some(&uid))
     });
-    if !has_instances(world, cluster) {
+    if !has_instances(world, cluster, key) {
         ensure!(
             own.is_empty(),
             "Cloud Map has {:?}, and should have no instances",
@@ -206,7 +234,7 @@ fn holds(object: &Value, condition: &str) -> bool {
     conditions.any(|found| found["type"] == condition && found["status"] == "True")
 }
 
-fn compare_export(cluster: &Cluster, key: &ServiceKey) -> anyhow::Result<()> {
+fn compare_export(world: &World, cluster: &Cluster, key: &ServiceKey) -> anyhow::Result<()> {
     let name = Kind::ServiceExport.named(key.namespace(), key.name());
     let Ok(export) = cluster.api.objects().get(&name) else {
         return Ok(());
@@ -225,6 +253,10 @@ fn compare_export(cluster: &Cluster, key: &ServiceKey) -> anyhow::Result<()> {
         _ => Vec::new(),
     };
     let status = export["status"].to_string();
+    ensure!(
+        holds(&export, "Registered") == has_instances(world, cluster, key),
+        "Registered is wrong in {status}"
+    );
     ensure!(
         holds(&export, "Valid") == offered
             && holds(&export, "Ready") == (offered && causes.is_empty())

@@ -29,6 +29,8 @@ pub struct Workload {
     pub has_admin_port: bool,
     /// Its spec takes more than half a page, so pages are split and joined as it comes and goes.
     pub is_bulky: bool,
+    /// It is mirrored in the packed format too, and joins a service of somebody else's.
+    pub asks_for_instances: bool,
     /// The pods serve `http` on another number.
     pub moved_port: bool,
     /// By host number.
@@ -60,6 +62,9 @@ impl Workload {
         let name = |kind: Kind| kind.named(key.namespace(), key.name());
         let mut export =
             json!({"metadata": {"annotations": {marks::DRAIN: self.drained.to_string()}}});
+        if self.asks_for_instances {
+            export["metadata"]["annotations"][marks::FORMAT] = json!("instances");
+        }
         if self.is_bulky {
             let mut noise = fastrand::Rng::with_seed(key.as_str().bytes().map(u64::from).sum());
             let noise: String = (0..2000).map(|_| noise.alphanumeric()).collect();

@@ -9,7 +9,7 @@ use k8s_openapi::jiff::SignedDuration;
 use serde_json::json;
 use tracing::info;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, PACKED};
 use crate::api_server::{Author, Kind};
 use crate::past::Past;
 use crate::peer::key;
@@ -25,8 +25,11 @@ pub struct World {
     pub layout: Layout,
     pub clusters: Vec<Cluster>,
     pub keys: Vec<ServiceKey>,
-    /// Clusters may use the packed format, and switch. Otherwise all keep to instances.
-    pub has_pages: bool,
+    /// Clusters change their format and turn the feed off and on, pages are damaged, and reads show
+    /// the past.
+    pub is_harsh: bool,
+    /// An ECS task is in this service, so its exports must ask to join it.
+    pub shared_with_ecs: Option<ServiceKey>,
     pub past: Past,
     /// How wrong a node's clock can be, in milliseconds.
     skew: i64,
@@ -86,12 +89,12 @@ impl World {
             0 => Layout::Single("mcs".into()),
             _ => Layout::PerNamespace,
         };
-        let (has_pages, past) = (!seed.is_multiple_of(4), Past::default());
+        let (is_harsh, past) = (!seed.is_multiple_of(4), Past::default());
         let cluster = |name| {
             let flags = flags(&layout, &mut rng);
             let mut cluster = Cluster::new(name, &flags, &simulator, rng.fork());
-            if has_pages && cluster.uses_the_feed() && rng.u8(..4) > 0 {
-                cluster.switch_format();
+            if is_harsh && cluster.uses_the_feed() && rng.bool() {
+                cluster.add_flags(PACKED);
             }
             info!(packed = cluster.is_packed(), "{name} runs with {flags}");
             cluster.past = past.clone();
@@ -111,7 +114,8 @@ impl World {
             .map(|(namespace, name)| key(namespace, name))
             .into(),
             skew: rng.choice([0, 0, 500, 20_000]).unwrap(),
-            has_pages,
+            is_harsh,
+            shared_with_ecs: rng.bool().then(|| key("shop", "web")),
             past,
             rng,
             simulator,
@@ -138,8 +142,8 @@ impl World {
         info!("a duplicate of {id} runs with {flags}");
         let mut cluster = Cluster::new("duplicate", &flags, &self.simulator, rng.fork());
         (cluster.id, cluster.last_host) = (id, 5000);
-        if self.has_pages && rng.bool() {
-            cluster.switch_format();
+        if self.is_harsh && rng.bool() {
+            cluster.add_flags(PACKED);
         }
         NAMESPACES
             .iter()
@@ -157,7 +161,9 @@ impl World {
             ("AWS_INSTANCE_IPV4", "10.9.9.1"),
             ("AWS_INSTANCE_PORT", "80"),
         ];
-        admin.put_instance(&shared.namespace, &shared.service, "ecs-task", task);
+        if self.shared_with_ecs.is_some() {
+            admin.put_instance(&shared.namespace, &shared.service, "ecs-task", task);
+        }
         let namesake = [
             ("CLUSTER_ID", "east"),
             ("CLUSTERSET_ID", "another"),

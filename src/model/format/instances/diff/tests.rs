@@ -1,6 +1,7 @@
 use super::*;
 use crate::model::fixtures::random::for_seeds;
 use crate::model::fixtures::{export, random, target};
+use crate::model::format::Instance;
 
 const ROOMY: usize = 1000;
 const FIRST_COUNTER: u64 = 70;
@@ -10,13 +11,15 @@ const FIRST_COUNTER: u64 = 70;
 struct Service {
     instances: BTreeMap<Arc<str>, Option<Content>>,
     unseen: BTreeSet<Arc<str>>,
-    suspect: BTreeSet<Arc<str>>,
     pending: BTreeSet<Arc<str>>,
     uncertain: BTreeSet<Arc<str>>,
-    leaving: BTreeSet<Arc<str>>,
+    unusable: BTreeSet<Arc<str>>,
     refused: BTreeSet<EndpointKey>,
-    service_full: bool,
-    namespace_full: bool,
+    gives_one_up: bool,
+    is_in_dns: bool,
+    /// Those that are not listed have the stamp 0.
+    stamps: BTreeMap<Arc<str>, u64>,
+    least_stamp: u64,
 }
 
 impl Service {
@@ -27,24 +30,26 @@ impl Service {
     }
 
     fn plan(&self, wanted: Option<&LocalExport>, room: usize) -> Plan {
-        let instances = self.instances.iter();
-        let owned: Vec<_> = instances
-            .map(|(id, record)| Owned {
-                id,
-                content: record.as_ref(),
-                seen: !self.unseen.contains(id),
-                pending: self.pending.contains(id),
-                uncertain: self.uncertain.contains(id),
-                suspect: self.suspect.contains(id),
-            })
-            .collect();
+        let instance = |(id, content): (&Arc<str>, &Option<Content>)| Instance {
+            stamp: self.stamps.get(id).copied().unwrap_or(0),
+            ..Instance::new(id, &Default::default(), content.clone())
+        };
+        let instances = Vec::from_iter(self.instances.iter().map(instance));
+        let owned = Vec::from_iter(instances.iter().map(|instance| Owned {
+            instance,
+            seen: !self.unseen.contains(&instance.id),
+            pending: self.pending.contains(&instance.id),
+            uncertain: self.uncertain.contains(&instance.id),
+        }));
         let limits = Limits {
             first_counter: FIRST_COUNTER,
             id_prefix: "mcs-",
             room,
-            service_full: self.service_full,
-            namespace_full: self.namespace_full,
-            leaving: &self.leaving,
+            namespace_full: false,
+            gives_one_up: self.gives_one_up,
+            is_in_dns: self.is_in_dns,
+            least_stamp: self.least_stamp,
+            unusable: &self.unusable,
             refused: &self.refused,
         };
         plan(wanted, &owned, &limits)
@@ -64,6 +69,21 @@ impl Service {
         }
     }
 
+    /// Plans until nothing is left to write.
+    fn follow_within(&mut self, wanted: &LocalExport, quota: usize) {
+        for _ in 0..6 {
+            let plan = self.plan(Some(wanted), quota - self.instances.len());
+            if plan.writes.is_empty() {
+                return;
+            }
+            for write in &plan.writes {
+                self.apply(write);
+                assert!(self.instances.len() <= quota);
+            }
+        }
+        panic!("it never rests");
+    }
+
     fn records(&self) -> impl Iterator<Item = &Record> {
         self.instances
             .values()
@@ -79,8 +99,7 @@ impl Service {
     fn id_of(&self, host: u8) -> Arc<str> {
         let key = Some(target(host, true).key());
         let mut instances = self.instances.iter();
-        let found =
-            instances.find(|(_, record)| record.iter().flat_map(Content::keys).next() == key);
+        let found = instances.find(|(_, record)| record.as_ref().map(Content::key) == key);
         found.unwrap().0.clone()
     }
 
@@ -133,84 +152,103 @@ fn withdrawals_of_ready_endpoints_come_first() {
 }
 
 #[test]
-fn the_last_instance_is_rewritten_in_place() {
-    assert_eq!(
-        Service::of(&[1]).writes(&export(&[2], &[]), ROOMY),
-        ["Urgent: 10.0.0.1 -> 10.0.0.2"]
-    );
-    assert_eq!(
-        Service::of(&[1]).writes(&export(&[], &[]), ROOMY),
-        ["Urgent: 10.0.0.1 -> placeholder"]
-    );
-    assert_eq!(
-        Service::of(&[]).writes(&export(&[1], &[]), ROOMY),
-        ["Change: placeholder -> 10.0.0.1"]
-    );
+fn the_last_instance_stays_until_its_replacement_shows() {
+    for (old, new, first, second) in [
+        (
+            &[1][..],
+            &[2][..],
+            "Urgent: nothing -> 10.0.0.2",
+            "Urgent: 10.0.0.1 -> nothing",
+        ),
+        (
+            &[1],
+            &[],
+            "Urgent: nothing -> placeholder",
+            "Urgent: 10.0.0.1 -> nothing",
+        ),
+        (
+            &[],
+            &[1],
+            "Change: nothing -> 10.0.0.1",
+            "Change: placeholder -> nothing",
+        ),
+    ] {
+        let (mut service, wanted) = (Service::of(old), export(new, &[]));
+        assert_eq!(service.writes(&wanted, ROOMY), [first]);
+        let write = service.plan(Some(&wanted), ROOMY).writes.remove(0);
+        service.apply(&write);
+        service.unseen.insert(write.id);
+        let waiting = service.plan(Some(&wanted), ROOMY);
+        assert_eq!((waiting.writes.len(), waiting.deferred), (0, 1));
+        service.unseen.clear();
+        assert_eq!(service.writes(&wanted, ROOMY), [second]);
+    }
 }
 
 #[test]
-fn at_the_quota_successors_and_ready_endpoints_take_the_places() {
+fn a_service_with_dns_records_gets_no_placeholder_and_no_unready_address() {
+    let mut service = Service {
+        is_in_dns: true,
+        ..Service::default()
+    };
+    assert!(service.plan(Some(&export(&[], &[1])), ROOMY).is_empty());
+    service.follow(&export(&[1, 2], &[]));
+    assert_eq!(
+        service.writes(&export(&[1], &[2]), ROOMY),
+        ["Urgent: 10.0.0.2 -> nothing"]
+    );
+    service.follow(&export(&[], &[1, 2]));
+    assert!(service.instances.is_empty());
+}
+
+#[test]
+fn at_the_quota_removed_and_unready_endpoints_make_room_for_ready_ones() {
     let mut service = Service::of(&[1, 2, 3]);
     service.follow(&export(&[1, 2], &[3]));
+    assert!(service.plan(Some(&export(&[1, 2], &[3])), 0).is_empty());
     let wanted = export(&[1, 4, 5, 6], &[3]);
     assert_eq!(
         service.writes(&wanted, 0),
         [
-            "Urgent: 10.0.0.2 -> 10.0.0.4",
-            "Change: unready 10.0.0.3 -> 10.0.0.5"
+            "Urgent: 10.0.0.2 -> nothing",
+            "Change: unready 10.0.0.3 -> nothing"
         ]
     );
-    assert_eq!(
-        service.plan(Some(&wanted), 0).unplaced,
-        [target(6, true).key()]
-    );
+    service.follow_within(&wanted, 3);
+    assert_eq!(service.ready_keys(), ready_keys(&export(&[1, 4, 5], &[])));
+    assert_eq!(service.plan(Some(&wanted), 0).unplaced, 1);
 }
 
 #[test]
-fn endpoints_that_are_not_ready_give_up_their_room_when_the_service_or_namespace_is_full() {
-    for full in [(true, false), (false, true)] {
-        let (mut service, wanted) = (Service::of(&[1, 2]), export(&[1], &[2]));
-        (service.service_full, service.namespace_full) = full;
-        assert_eq!(
-            service.writes(&wanted, 0),
-            ["Urgent: 10.0.0.2 -> unready 10.0.0.2"]
+fn a_page_gets_the_room_of_one_instance_and_of_an_unready_one_first() {
+    for (ready, unready, write, unplaced) in [
+        (&[2][..], &[1][..], "Change: unready 10.0.0.1 -> nothing", 0),
+        (&[1, 2], &[], "Urgent: 10.0.0.2 -> nothing", 1),
+        (&[], &[], "Change: placeholder -> nothing", 1),
+    ] {
+        let (mut service, wanted) = (
+            Service::of(&[ready, unready].concat()),
+            export(ready, unready),
         );
         service.follow(&wanted);
-        assert_eq!(
-            service.writes(&wanted, 0),
-            ["Change: unready 10.0.0.2 -> nothing"]
-        );
-        service.follow(&wanted);
-        (service.service_full, service.namespace_full) = (false, false);
-        assert!(service.writes(&wanted, ROOMY).is_empty());
+        service.gives_one_up = true;
+        assert_eq!(service.writes(&wanted, 0), [write]);
+        assert_eq!(service.plan(Some(&wanted), 0).unplaced, unplaced);
     }
 }
 
 #[test]
-fn the_families_share_the_room_of_a_full_service() {
-    let hosts = [1, 2, 3, 4, 5, 6];
-    let mut wanted = export(&hosts, &[]);
-    Arc::make_mut(&mut wanted.spec)
-        .ip_families
-        .push(IpFamily::V6);
-    for host in hosts {
-        let mut second = target(host, true);
-        second.endpoint.address = format!("fd00::{host}").parse().unwrap();
-        wanted.targets.push(second);
+fn one_instance_is_written_again_to_show_that_the_pages_are_out_of_date() {
+    let (mut service, wanted) = (Service::of(&[1, 2, 3]), export(&[1, 2, 3], &[]));
+    service.least_stamp = 50;
+    let writes = service.plan(Some(&wanted), ROOMY).writes;
+    assert_eq!(writes.len(), 1);
+    assert_eq!(writes[0].content, service.instances[&writes[0].id]);
+    for changed in [export(&[1, 2, 3, 4], &[]), export(&[1, 2], &[3])] {
+        assert_eq!(service.plan(Some(&changed), ROOMY).writes.len(), 1);
     }
-    for (mut service, room) in [(Service::default(), 6), (Service::of(&hosts), 0)] {
-        service.service_full = room == 0;
-        for write in service.plan(Some(&wanted), room).writes {
-            service.apply(&write);
-        }
-        let families = service
-            .records()
-            .map(|record| record.target.as_ref().unwrap().endpoint.family());
-        assert_eq!(families.filter(|family| *family == IpFamily::V6).count(), 3);
-        service.service_full = true;
-        let rest = service.plan(Some(&wanted), 0);
-        assert_eq!((rest.writes.len(), rest.unplaced.len()), (0, 6));
-    }
+    service.stamps.insert(service.id_of(2), 50);
+    assert!(service.plan(Some(&wanted), ROOMY).is_empty());
 }
 
 #[test]
@@ -224,45 +262,18 @@ fn an_instance_that_no_read_has_shown_is_not_deregistered_yet() {
 }
 
 #[test]
-fn what_the_last_leader_may_have_rewritten_stays_until_its_successor_is_seen() {
-    let (mut service, wanted) = (Service::of(&[1]), export(&[2], &[]));
-    service.suspect.insert(service.id_of(1));
+fn an_endpoint_whose_id_is_blocked_moves_to_another_before_the_old_one_goes() {
+    let (mut service, wanted) = (Service::of(&[1]), export(&[1], &[]));
+    let blocked = service.id_of(1);
+    service.unusable.insert(blocked.clone());
     assert_eq!(
         service.writes(&wanted, ROOMY),
-        ["Change: nothing -> 10.0.0.2"]
+        ["Change: nothing -> 10.0.0.1"]
     );
     service.follow(&wanted);
-    service.unseen.insert(service.id_of(2));
-    assert!(service.writes(&wanted, ROOMY).is_empty());
-    service.unseen.clear();
-    assert_eq!(
-        service.writes(&wanted, ROOMY),
-        ["Urgent: 10.0.0.1 -> nothing"]
-    );
-}
-
-#[test]
-fn at_the_quota_what_the_last_leader_may_have_rewritten_is_not_written_over() {
-    let mut service = Service::of(&[1, 2]);
-    service.follow(&export(&[1], &[2]));
-    service.suspect = service.instances.keys().cloned().collect();
-    let wanted = export(&[3, 4], &[2]);
-    assert!(service.writes(&wanted, 0).is_empty());
-    service.suspect.clear();
-    assert_eq!(service.writes(&wanted, 0).len(), 2);
-}
-
-#[test]
-fn only_a_withdrawal_overwrites_what_the_last_leader_may_have_given_to_a_missing_endpoint() {
-    let mut service = Service::of(&[1, 2]);
-    service.follow(&export(&[1], &[2]));
-    service.suspect = service.instances.keys().cloned().collect();
-    let written = |wanted: &LocalExport| {
-        let writes = service.plan(Some(wanted), 0).writes.into_iter();
-        Vec::from_iter(writes.map(|write| write.id))
-    };
-    assert_eq!(written(&export(&[2, 3], &[1])), [service.id_of(1)]);
-    assert_eq!(written(&export(&[1, 2], &[])), [service.id_of(2)]);
+    service.follow(&wanted);
+    assert_eq!(service.instances.len(), 1);
+    assert_ne!(service.id_of(1), blocked);
 }
 
 #[test]
@@ -277,11 +288,9 @@ fn a_copy_goes_only_when_a_read_shows_the_endpoint_in_the_one_that_stays() {
         Vec::from_iter(writes.map(|write| write.id))
     };
     assert_eq!(removed(&service), [copy]);
-    service.suspect.insert(shown.clone());
-    assert_eq!(removed(&service), []);
     service.pending.insert(shown.clone());
     assert_eq!(removed(&service), []);
-    service.pending.clear();
+    service.pending.remove("rewritten");
     assert_eq!(removed(&service), [shown]);
 }
 
@@ -300,7 +309,7 @@ fn an_endpoint_has_one_id_unless_that_is_being_deregistered() {
     let id = Service::of(&[1, 2]).id_of(2);
     assert_eq!(Service::of(&[2]).id_of(2), id);
     let mut service = Service::default();
-    service.leaving.insert(id.clone());
+    service.unusable.insert(id.clone());
     service.follow(&export(&[2], &[]));
     assert_ne!(service.id_of(2), id);
 }
@@ -392,6 +401,8 @@ fn a_plan_applied_in_any_order_drops_nothing_and_leaves_nothing_to_plan() {
                 assert!(service.ready_keys().is_superset(&staying));
             }
             if !interrupted {
+                // What stayed for its replacement goes now.
+                service.follow(&wanted);
                 assert_eq!(service.plan(Some(&wanted), ROOMY), Plan::default());
                 assert_eq!(service.ready_keys(), ready_keys(&wanted));
                 assert_suits_the_aws_controller(&service);
@@ -424,22 +435,47 @@ fn under_a_quota_as_many_ready_endpoints_as_fit_are_exported() {
         let quota = random.usize(1..8);
         for _ in 0..6 {
             let wanted = random::export(random, spec.clone(), 4);
-            let room = |service: &Service| quota - service.instances.len();
-            for write in service.plan(Some(&wanted), room(&service)).writes {
-                service.apply(&write);
-                assert!(service.instances.len() <= quota);
-            }
+            service.follow_within(&wanted, quota);
             let (held, ready) = (service.ready_keys(), ready_keys(&wanted));
             assert!(held.is_subset(&ready));
             assert_eq!(held.len(), ready.len().min(quota));
-            // Which records suit the AWS controller depends on which have found room.
-            for write in service.plan(Some(&wanted), room(&service)).writes {
+            let rest = service.plan(Some(&wanted), quota - service.instances.len());
+            assert_eq!(rest.unplaced, ready.len() - held.len());
+        }
+    });
+}
+
+#[test]
+fn an_id_is_never_given_to_another_endpoint() {
+    for_seeds(100, |random| {
+        let (mut service, mut holders) = (Service::default(), BTreeMap::new());
+        for _ in 0..12 {
+            let spec = random::spec(random);
+            let wanted = random::export(random, spec, 3);
+            let mut some = || {
+                service
+                    .instances
+                    .keys()
+                    .filter(|_| random.u8(..4) == 0)
+                    .cloned()
+                    .collect()
+            };
+            let sets = [some(), some(), some(), some()];
+            [
+                service.unseen,
+                service.pending,
+                service.uncertain,
+                service.unusable,
+            ] = sets;
+            (service.gives_one_up, service.is_in_dns) = (random.u8(..6) == 0, random.u8(..6) == 0);
+            for write in service.plan(Some(&wanted), random.usize(..6)).writes {
+                if let Some(content) = &write.content {
+                    assert!(!service.unusable.contains(&write.id));
+                    let holder = holders.entry(write.id.clone()).or_insert(content.key());
+                    assert_eq!(*holder, content.key());
+                }
                 service.apply(&write);
-                assert_eq!(service.ready_keys(), held);
             }
-            let rest = service.plan(Some(&wanted), room(&service));
-            assert_eq!(rest.unplaced.len(), ready.len() - held.len());
-            assert_eq!(rest.writes, []);
         }
     });
 }

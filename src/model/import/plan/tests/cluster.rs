@@ -117,8 +117,7 @@ impl Cluster {
                     uid: write.uid.unwrap_or(new_uid),
                     manager: Manager::Us,
                     content: write.content,
-                    stamp: write.stamp,
-                    pages: write.pages,
+                    version: write.version,
                     intact: true,
                 }));
                 "slice"

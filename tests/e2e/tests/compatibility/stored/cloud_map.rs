@@ -7,18 +7,21 @@ use anyhow::{Context, Result, anyhow, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use cloudmap_sim::{Attributes, ServiceSpec};
-use mcs_lab::Lab;
 use mcs_lab::api::{elements, text};
+use mcs_lab::{Lab, holds_pages};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::mask_millis;
-use crate::golden::replaced;
+use crate::golden::{keyed, replaced};
 
 type Instances = BTreeMap<String, Attributes>;
 
 /// How the further pieces of a long attribute start.
-const CUT: [&str; 3] = ["MCS_SPEC_", "MCS_CHANGES_", "MCS_DATA_"];
+const CUT: [&str; 2] = ["MCS_SPEC_", "MCS_DATA_"];
+/// How the attributes of a beacon start that it may leave out. `MCS_JOINED` shows for a moment in a
+/// cluster that loses the race to create a service. The others held release 0.2.0's log of changes.
+const OPTIONAL: [&str; 3] = ["MCS_JOINED", "MCS_CHANGES", "MCS_BRIEF"];
 
 pub fn read(lab: &Lab) -> Value {
     let admin = lab.cloud_map.admin();
@@ -57,12 +60,13 @@ pub fn restore(lab: &Lab, stored: &Value) -> Result<()> {
     Ok(())
 }
 
+/// The services of pages go by name under `pageServices`, so that they may be added. No other may.
 pub fn comparable(stored: &Value) -> Result<Value> {
     let mut masked = stored.clone();
     for service in masked["services"].as_array_mut().into_iter().flatten() {
         let mut list = Vec::new();
         for (id, attributes) in instances(service)? {
-            let instance = comparable_instance(&attributes, stored).context(id.clone())?;
+            let instance = comparable_instance(&attributes).context(id.clone())?;
             // Only an attribute that starts with `MCS_` may be added.
             let plain = attributes.keys().filter(|key| !key.starts_with("MCS_"));
             list.push(
@@ -78,25 +82,44 @@ pub fn comparable(stored: &Value) -> Result<Value> {
         let name = format!("<id of {}>", text(&one["name"]));
         masked = replaced(&masked, &text(&one["id"]), &name)?;
     }
+    let services = elements(&masked["services"]).iter().cloned();
+    let (of_pages, others): (Vec<_>, Vec<_>) =
+        services.partition(|service| holds_pages(&text(&service["name"])));
+    masked["services"] = others.into();
+    masked["pageServices"] = keyed(&of_pages.into(), "name");
     Ok(masked)
+}
+
+/// Each page by its id, and each beacon's `MCS_PAGES` by its id, in whichever namespace they are.
+pub fn comparable_pages(stored: &Value) -> Result<Value> {
+    let mut found = json!({});
+    for service in elements(&stored["services"]) {
+        for (id, attributes) in instances(service)? {
+            if holds_pages(&text(&service["name"])) {
+                found[id] = comparable_instance(&attributes)?;
+            } else if let Some(index) = attributes.get("MCS_PAGES") {
+                found[id] = page_index(index)?;
+            }
+        }
+    }
+    Ok(found)
 }
 
 fn instances(service: &Value) -> Result<Instances> {
     Ok(serde_json::from_value(service["instances"].clone())?)
 }
 
-fn comparable_instance(attributes: &Attributes, stored: &Value) -> Result<Value> {
+fn comparable_instance(attributes: &Attributes) -> Result<Value> {
     let mut masked = json!({});
-    // A cluster that loses the race to create a service may take it for another's for a moment.
-    for (key, value) in attributes.iter().filter(|(key, _)| *key != "MCS_JOINED") {
+    let is_optional = |key: &str| OPTIONAL.iter().any(|start| key.starts_with(start));
+    for (key, value) in attributes.iter().filter(|(key, _)| !is_optional(key)) {
         masked[key] = match key.as_str() {
             "K8S_CONTROLLER" => json!(value.split(' ').next()),
             "MCS_STAMP" | "MCS_CLAIMED" | "MCS_EPOCH" | "MCS_WRITTEN" => mask_millis(value),
             "MCS_HEARTBEAT" | "MCS_SEQUENCE" => value.parse::<u64>().map(|_| json!("<count>"))?,
             "MCS_SPEC" => spec(&joined(attributes, key))?,
-            "MCS_CHANGES" => changes(&joined(attributes, key), &attributes["CLUSTER_ID"], stored)?,
             "MCS_DATA" => page(&joined(attributes, key))?,
-            "MCS_SUM" => json!("<fingerprint>"),
+            "MCS_SUM" => json!({"isRight": *value == page_sum(attributes)}),
             "MCS_PAGES" => page_index(value)?,
             _ if CUT.iter().any(|prefix| key.starts_with(prefix)) => json!("<piece>"),
             _ => json!(value),
@@ -153,52 +176,16 @@ fn page_index(text: &str) -> Result<Value> {
     ]))
 }
 
-/// For each service that a beacon announces, whether it tells the truth about the cluster's records.
-fn changes(text: &str, cluster: &str, stored: &Value) -> Result<Value> {
-    let mut verdicts = json!({});
-    for change in text.split(',') {
-        let (key, numbers) = change.split_once('=').context("a change has no =")?;
-        let numbers = numbers.split('.').map(|hex| u64::from_str_radix(hex, 16));
-        let [digest, count, stamp, ..] = numbers.collect::<Result<Vec<_>, _>>()?[..] else {
-            bail!("the change {change} lacks a number");
-        };
-        let mut records = records_of(key, stored)?;
-        records.retain(|_, record| record["CLUSTER_ID"] == cluster);
-        let sum = records.iter().map(fingerprint).fold(0, u64::wrapping_add);
-        let stamps = records
-            .values()
-            .map(|one| one.get("MCS_STAMP")?.parse().ok());
-        verdicts[key] = json!({
-            "digestIsRight": digest == sum % (1 << 32),
-            "instances": count,
-            "stampCoversThem": stamps.max().flatten() <= Some(stamp),
-        });
-    }
-    Ok(verdicts)
-}
-
-/// In either layout.
-fn records_of(key: &str, stored: &Value) -> Result<Instances> {
-    let (namespace, name) = mcs_lab::split_key(key)?;
-    let service = elements(&stored["services"]).iter().find(|service| {
-        (service["namespace"] == namespace && service["name"] == name)
-            || service["name"] == format!("{name}.{namespace}")
-    });
-    instances(service.with_context(|| format!("Cloud Map has no service for {key}"))?)
-}
-
-fn fingerprint((id, attributes): (&String, &Attributes)) -> u64 {
+/// The fingerprint of a page's other attributes, with an empty id.
+fn page_sum(attributes: &Attributes) -> String {
     let covered = attributes
         .iter()
-        .filter(|(key, _)| *key != "K8S_CONTROLLER");
-    let mut hash = Sha256::new();
-    for part in [id]
-        .into_iter()
-        .chain(covered.flat_map(|(key, value)| [key, value]))
-    {
+        .filter(|(key, _)| !matches!(key.as_str(), "K8S_CONTROLLER" | "MCS_SUM"));
+    let mut hash = Sha256::new_with_prefix([0]);
+    for part in covered.flat_map(|(key, value)| [key, value]) {
         hash.update(part);
         hash.update([0]);
     }
     let first = hash.finalize().into_iter().take(8);
-    first.fold(0, |number, byte| number << 8 | u64::from(byte))
+    first.map(|byte| format!("{byte:02x}")).collect()
 }

@@ -24,6 +24,11 @@ pub fn comparable(stored: &Value) -> Result<Value> {
     }))
 }
 
+/// Of what [`comparable`] keeps, the pages and what the beacons say of them.
+pub fn pages(stored: &Value) -> Result<Value> {
+    cloud_map::comparable_pages(&stored["cloudMap"])
+}
+
 /// Keeps of a time only its unit, and anything else as it is.
 fn mask_millis(time: &str) -> Value {
     let is_millis = time.len() == 13 && time.parse::<u64>().is_ok();

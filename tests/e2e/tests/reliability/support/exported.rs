@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use cloudmap_sim::OUTSIDE;
 use futures::future::try_join_all;
 use mcs_e2e::sentry::{Export, Route};
-use mcs_lab::{Cluster, Condition, Endpoint, Lab, PATIENCE, split_key, within};
+use mcs_lab::{Cluster, Endpoint, Lab, PATIENCE, split_key, within};
 
 use super::FEED_NAMESPACE;
 
@@ -90,6 +90,11 @@ impl Exported {
             .map(drop)
     }
 
+    /// Lets its instances into a Cloud Map service that others use.
+    pub async fn join(&self) -> Result<()> {
+        self.cluster.ask_for_instances(&self.key).await
+    }
+
     pub fn addresses(&self) -> BTreeSet<String> {
         self.endpoints
             .iter()
@@ -122,7 +127,7 @@ pub async fn await_converged<'a>(
 }
 
 /// Waits until Cloud Map holds one instance for each endpoint of `exports` and no other, every
-/// export is ready, and every cluster imports exactly those endpoints.
+/// export is ready and registered, and every cluster imports exactly those endpoints.
 pub async fn await_converged_within<'a>(
     patience: Duration,
     lab: &Lab,
@@ -146,10 +151,13 @@ pub async fn await_converged_within<'a>(
         }
         ensure!(found.is_empty(), "Cloud Map still has {found:?}");
         for export in &exports {
-            let object = export.cluster.service_export(&export.key).await?;
-            Condition::expect(&object, "Ready=True").with_context(|| {
-                format!("the export {} in {}", export.key, export.cluster.name())
-            })?;
+            export
+                .cluster
+                .check_registered(&export.key)
+                .await
+                .with_context(|| {
+                    format!("the export {} in {}", export.key, export.cluster.name())
+                })?;
         }
         for cluster in lab.clusters() {
             for (key, addresses) in &wanted {

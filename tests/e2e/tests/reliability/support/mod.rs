@@ -15,6 +15,9 @@ pub use self::peer::Peer;
 
 pub const FEED_NAMESPACE: &str = "cloudmap-mcs.internal";
 
+/// Flags with which clusters have no pages, and read each other's instances.
+pub const POLLED: &[&str] = &["--change-feed=off", "--poll-interval=1s"];
+
 pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
@@ -28,7 +31,7 @@ pub async fn await_strike(lab: &Lab, fault: FaultId) -> Result<()> {
     .await
 }
 
-/// The attempts at Cloud Map writes since `mark`, other than those of the change feed.
+/// The attempts at Cloud Map writes since `mark`, other than those of beacons.
 pub fn service_writes(lab: &Lab, mark: Mark) -> Calls {
     let writes = lab.cloud_map.calls_since(mark).writes();
     writes.matching(|call| {

@@ -18,9 +18,10 @@ use crate::scenarios::{Pacing, Scenario};
 
 /// Benchmarks the controller that LAB_CONTROLLER names, on real control planes and the Cloud Map simulator.
 ///
-/// Exits with 1 when a run fails, or misses a target: in the column `packed` for the scenarios that
-/// have it, and else in `feed`. If LAB_AWS_CONTROLLER names the AWS controller's binary,
-/// 29-namespaces and 600-exports run against it too.
+/// Exits with 1 when a run fails, or misses a target. Targets hold in the column `default`, and for
+/// the tight-* scenarios and rollout-under-eviction in `packed` too, which alone is held to their
+/// counts and memory. If LAB_AWS_CONTROLLER names the AWS controller's binary, 29-namespaces and
+/// 600-exports run against it too.
 #[derive(Parser)]
 struct Arguments {
     /// The scenarios to run [default: all that are not marked "by name only"]

@@ -15,25 +15,32 @@ use tabwriter::TabWriter;
 
 use crate::scenarios::Scenario;
 
-/// What is being measured. A scenario's targets apply to [one of them](Scenario::judged_in).
+/// What is being measured. A scenario's targets apply to [some of them](Scenario::judged_in).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Column {
-    /// With the change feed
-    Feed,
+    /// With default flags
+    #[value(alias = "feed")]
+    Default,
     /// With --change-feed=off
     Polling,
     /// The AWS controller
     Aws,
     /// With --cloud-map-format=packed
     Packed,
-    /// The same, with writes that show after 5 s
+    /// With default flags, and writes that show after 5 s
+    Slow,
+    /// Packed, with such writes
     PackedSlow,
 }
 
 impl Column {
     pub fn is_packed(self) -> bool {
         matches!(self, Self::Packed | Self::PackedSlow)
+    }
+
+    pub fn has_slow_writes(self) -> bool {
+        matches!(self, Self::Slow | Self::PackedSlow)
     }
 }
 
@@ -93,15 +100,22 @@ struct Figure {
     scenario: String,
     name: String,
     target: Target,
-    judged_in: Column,
+    judged_in: &'static [Column],
     values: BTreeMap<Column, f64>,
 }
 
 impl Figure {
+    /// The columns that miss the target.
+    fn missed_in(&self) -> Vec<Column> {
+        let misses = |column: &Column| {
+            let value = self.values.get(column);
+            value.is_some_and(|value| !self.target.is_met_by(*value))
+        };
+        self.judged_in.iter().copied().filter(misses).collect()
+    }
+
     fn is_missed(&self) -> bool {
-        self.values
-            .get(&self.judged_in)
-            .is_some_and(|value| !self.target.is_met_by(*value))
+        !self.missed_in().is_empty()
     }
 }
 
@@ -134,6 +148,7 @@ impl Report {
             report: self,
             scenario,
             column,
+            judged_in: scenario.judged_in(),
         }
     }
 
@@ -176,7 +191,10 @@ impl Report {
                         .map_or("-".to_owned(), |value| figure.target.show(*value))
                 )?;
             }
-            writeln!(table, "{}", if figure.is_missed() { "MISSED" } else { "" })?;
+            for column in figure.missed_in() {
+                write!(table, "MISSED in {column} ")?;
+            }
+            writeln!(table)?;
             previous = &figure.scenario;
         }
         table.flush()?;
@@ -223,9 +241,23 @@ pub struct Run<'a> {
     report: &'a Report,
     pub scenario: Scenario,
     pub column: Column,
+    judged_in: &'static [Column],
 }
 
 impl Run<'_> {
+    /// For counts and memory, which a mirror adds to: where the scenario has a packed column, only
+    /// that is held to their targets.
+    pub fn cost(self) -> Self {
+        if self.judged_in.contains(&Column::Packed) {
+            Self {
+                judged_in: &[Column::Packed],
+                ..self
+            }
+        } else {
+            self
+        }
+    }
+
     pub fn progress(&self, text: &str) {
         let seconds = self.report.started.elapsed().as_secs();
         println!(
@@ -238,8 +270,8 @@ impl Run<'_> {
     }
 
     pub fn record(&self, name: &str, value: f64, target: Target) {
-        let judged_in = self.scenario.judged_in();
-        let verdict = match (self.column == judged_in, target) {
+        let judged_in = self.judged_in;
+        let verdict = match (judged_in.contains(&self.column), target) {
             (false, _) | (_, Target::None) => String::new(),
             _ if target.is_met_by(value) => format!(" (target {target})"),
             _ => format!(" (target {target}) MISSED"),
@@ -306,13 +338,28 @@ mod tests {
     }
 
     #[test]
-    fn one_column_of_a_scenario_is_held_to_a_target() {
-        assert!(passes(Scenario::Burst, Column::Feed, 2.0));
-        assert!(!passes(Scenario::Burst, Column::Feed, 2.1));
-        assert!(!passes(Scenario::Burst, Column::Feed, f64::NAN));
+    fn only_some_columns_of_a_scenario_are_held_to_a_target() {
+        assert!(passes(Scenario::Burst, Column::Default, 2.0));
+        assert!(!passes(Scenario::Burst, Column::Default, 2.1));
+        assert!(!passes(Scenario::Burst, Column::Default, f64::NAN));
         assert!(passes(Scenario::Burst, Column::Polling, 100.0));
-        assert!(!passes(Scenario::PackedSixHundred, Column::Packed, 2.1));
-        assert!(passes(Scenario::PackedSixHundred, Column::Feed, 2.1));
+        assert!(!passes(Scenario::TightSixHundred, Column::Packed, 2.1));
+        assert!(!passes(Scenario::TightSixHundred, Column::Default, 2.1));
+        assert!(passes(Scenario::TightSixHundred, Column::Slow, 2.1));
+    }
+
+    #[test]
+    fn a_cost_is_judged_in_the_packed_column_where_there_is_one() {
+        for (scenario, column, passes) in [
+            (Scenario::TightSixHundred, Column::Default, true),
+            (Scenario::TightSixHundred, Column::Packed, false),
+            (Scenario::WideService, Column::Default, false),
+        ] {
+            let report = Report::new(&[column]);
+            let run = report.run(scenario, column);
+            run.cost().record("figure", 1.0, Target::ZERO);
+            assert_eq!(report.passed(), passes, "{scenario} in {column}");
+        }
     }
 
     #[test]

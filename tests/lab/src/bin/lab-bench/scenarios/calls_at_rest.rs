@@ -59,7 +59,7 @@ pub fn plot(report: &Report) -> Option<String> {
     };
     let lines = [
         line(Column::Polling, "polling", "#c2410c")?,
-        line(Column::Feed, "change feed", "#1d4ed8")?,
+        line(Column::Default, "change feed", "#1d4ed8")?,
     ];
     Some(plot::draw(
         "Cloud Map calls a second at rest, per cluster",

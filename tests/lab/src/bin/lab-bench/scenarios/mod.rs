@@ -2,11 +2,13 @@
 
 pub mod calls_at_rest;
 mod churn;
+mod dense_pages;
 mod eviction;
 mod kubernetes;
-mod packed;
 mod scale;
 mod six_hundred;
+mod tightest;
+mod wide_service;
 
 use std::fmt;
 
@@ -47,15 +49,21 @@ pub enum Scenario {
     /// Calls at rest against the number of services; draws the plot (by name only)
     CallsAtRest,
     /// 600 exports with 2 ports in 60 namespaces, at 4 writes a second; then a zone fails
-    #[value(name = "packed-600-exports")]
-    PackedSixHundred,
+    #[value(name = "tight-600-exports", alias = "packed-600-exports")]
+    TightSixHundred,
     /// Two clusters export the same 800 services
-    PackedBlueAndGreen,
+    #[value(alias = "packed-blue-and-green")]
+    TightBlueAndGreen,
     /// One service of 5,000 endpoints
-    PackedHugeService,
+    #[value(alias = "packed-huge-service")]
+    TightHugeService,
     /// 10,000 services with 100,000 endpoints (by name only)
-    #[value(name = "packed-10000-services")]
-    PackedTenThousand,
+    #[value(name = "tight-10000-services", alias = "packed-10000-services")]
+    TightTenThousand,
+    /// One service of 5,000 pods and 50 ports, at 4 writes a second
+    WideService,
+    /// A peer has 150 pages of 20,000 endpoints each, in a namespace that this cluster lacks
+    DensePages,
 }
 
 /// Settings of single scenarios.
@@ -73,9 +81,15 @@ pub struct Pacing {
     /// long-churn: its length; the second and the last quarter are compared
     #[arg(long, default_value_t = 20, value_name = "MINUTES", value_parser = clap::value_parser!(u32).range(1..=120))]
     churn_minutes: u32,
-    /// packed-*: run at this share of the size, to try a scenario out
+    /// tight-* and wide-service: run at this share of the size, to try a scenario out
     #[arg(long, default_value_t = 100, value_name = "PERCENT", value_parser = clap::value_parser!(u32).range(5..=100))]
     size: u32,
+}
+
+impl Pacing {
+    fn sized(&self, count: usize) -> usize {
+        count * self.size as usize / 100
+    }
 }
 
 impl Scenario {
@@ -84,7 +98,7 @@ impl Scenario {
             Self::LongChurn,
             Self::TenTimesTheSize,
             Self::CallsAtRest,
-            Self::PackedTenThousand,
+            Self::TightTenThousand,
         ];
         Self::value_variants()
             .iter()
@@ -117,28 +131,42 @@ impl Scenario {
         )
     }
 
-    /// The column that must meet the targets.
-    pub fn judged_in(self) -> Column {
-        match self {
+    /// Whether it runs within AWS's default quotas at 4 writes a second, in both formats.
+    pub fn is_tight(self) -> bool {
+        matches!(
+            self,
             Self::RolloutUnderEviction
-            | Self::PackedSixHundred
-            | Self::PackedBlueAndGreen
-            | Self::PackedHugeService
-            | Self::PackedTenThousand => Column::Packed,
-            _ => Column::Feed,
+                | Self::TightSixHundred
+                | Self::TightBlueAndGreen
+                | Self::TightHugeService
+                | Self::TightTenThousand
+        )
+    }
+
+    /// The columns that must meet the targets.
+    pub fn judged_in(self) -> &'static [Column] {
+        if self.is_tight() {
+            &[Column::Default, Column::Packed]
+        } else {
+            &[Column::Default]
         }
     }
 
     fn runs_in(self, column: Column) -> bool {
-        let is_packed = self.judged_in() == Column::Packed;
         match column {
-            // The other packed scenarios are far beyond the quotas as instances.
-            Column::Feed => {
-                !is_packed || matches!(self, Self::RolloutUnderEviction | Self::PackedSixHundred)
-            }
-            Column::Polling => !is_packed || self == Self::RolloutUnderEviction,
+            Column::Default => true,
+            // These need pages: as instances they are far beyond the quotas.
+            Column::Polling => !matches!(
+                self,
+                Self::TightSixHundred
+                    | Self::TightBlueAndGreen
+                    | Self::TightHugeService
+                    | Self::TightTenThousand
+                    | Self::WideService
+                    | Self::DensePages
+            ),
             Column::Aws => matches!(self, Self::TwentyNineNamespaces | Self::SixHundredExports),
-            Column::Packed | Column::PackedSlow => is_packed,
+            Column::Packed | Column::Slow | Column::PackedSlow => self.is_tight(),
         }
     }
 }
@@ -173,9 +201,11 @@ pub async fn run(group: &[Scenario], column: Column, pacing: &Pacing, report: &R
         Scenario::OneSideOnly => kubernetes::one_side_only(run).await,
         Scenario::RolloutUnderEviction => eviction::run(run, pacing).await,
         Scenario::CallsAtRest => calls_at_rest::run(run).await,
-        Scenario::PackedSixHundred => packed::six_hundred(run, pacing).await,
-        Scenario::PackedBlueAndGreen => packed::blue_and_green(run, pacing).await,
-        Scenario::PackedHugeService => packed::huge_service(run, pacing).await,
-        Scenario::PackedTenThousand => packed::ten_thousand(run, pacing).await,
+        Scenario::TightSixHundred => tightest::six_hundred(run, pacing).await,
+        Scenario::TightBlueAndGreen => tightest::blue_and_green(run, pacing).await,
+        Scenario::TightHugeService => tightest::huge_service(run, pacing).await,
+        Scenario::TightTenThousand => tightest::ten_thousand(run, pacing).await,
+        Scenario::WideService => wide_service::run(run, pacing).await,
+        Scenario::DensePages => dense_pages::run(run).await,
     });
 }

@@ -20,27 +20,35 @@ pub async fn twenty_nine_namespaces(run: Run<'_>) -> Result<()> {
             )
             .await?;
     }
-    cold_start(&mut stage, run, NAMESPACES_FLOOR_SECONDS, 1.5).await?;
+    cold_start(&mut stage, run, 15.0, NAMESPACES_FLOOR_SECONDS, 1.5).await?;
     stage.record_rest(run).await
 }
 
-/// Starts the controllers on an empty Cloud Map, and times them until every cluster imports everything.
+/// Starts the controllers on an empty Cloud Map, and times them until every cluster imports
+/// everything, and until the mirror is complete. The rate limits impose a floor on the mirror.
 pub async fn cold_start(
     stage: &mut Stage,
     run: Run<'_>,
+    allowed_seconds_to_import: f64,
     floor_seconds: f64,
     allowed_multiple: f64,
 ) -> Result<()> {
     run.progress("cold start");
     let started = stage.start_controllers(&[]).await?;
-    let seconds = (stage.await_imports(run).await? - started).as_secs_f64();
+    let (imported, mirrored) = tokio::try_join!(stage.await_imports(run), stage.await_mirror(run))?;
     run.record(
-        "cold start (s)",
+        "cold start: until imported (s)",
+        (imported - started).as_secs_f64(),
+        Target::AtMost(allowed_seconds_to_import),
+    );
+    let seconds = (mirrored - started).as_secs_f64();
+    run.record(
+        "cold start: until mirrored (s)",
         seconds,
         Target::AtMost(floor_seconds * allowed_multiple),
     );
     run.record(
-        &format!("cold start / floor of {floor_seconds} s"),
+        &format!("cold start: until mirrored / floor of {floor_seconds} s"),
         seconds / floor_seconds,
         Target::None,
     );
@@ -61,13 +69,11 @@ pub async fn ten_clusters(run: Run<'_>) -> Result<()> {
             .export(index, keys("shop", &format!("from-{index}"), 60), 3)
             .await?;
     }
-    run.progress("cold start");
-    let started = stage.start_controllers(&[]).await?;
-    run.record(
-        "cold start (s)",
-        (stage.await_imports(run).await? - started).as_secs_f64(),
-        Target::None,
-    );
+    // The figures are of the time at rest, when nothing is created.
+    run.progress("filling Cloud Map with create rates lifted");
+    let flags = stage.lift_create_rates();
+    stage.start_controllers(&flags).await?;
+    tokio::try_join!(stage.await_imports(run), stage.await_mirror(run))?;
     stage.record_rest(run).await
 }
 
@@ -138,12 +144,13 @@ async fn measure_start(stage: &mut Stage, run: Run<'_>, flags: &[String]) -> Res
     let mark = stage.lab.cloud_map.mark();
     let started = stage.start_controllers(flags).await?;
     stage.await_imports(run).await?;
+    stage.await_mirror(run).await?;
     stage.await_synced(run).await?;
     let seconds = started.elapsed().as_secs_f64();
     stage.await_no_writes(run).await?;
     Ok(StartCost {
         seconds,
-        cpu_seconds: stage.cpu_seconds()?,
+        cpu_seconds: stage.cpu_seconds()?.iter().sum(),
         calls: stage.lab.cloud_map.calls_since(mark).count() as f64,
     })
 }

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::{Pacing, Scenario, churn, kubernetes, scale};
 use crate::report::{Column, Report, Run, Target};
-use crate::stage::{Stage, in_bulk, is_beacon, keys};
+use crate::stage::{Stage, in_bulk, is_beacon, is_page, keys};
 
 pub const NAMESPACE: &str = "shop";
 const EXPORTS: usize = 600;
@@ -31,7 +31,7 @@ pub async fn run(
 
     let measures_all = group.contains(&Scenario::SixHundredExports);
     if measures_all {
-        scale::cold_start(&mut stage, first, FLOOR_SECONDS, 1.25).await?;
+        scale::cold_start(&mut stage, first, 45.0, FLOOR_SECONDS, 1.25).await?;
         stage.record_rest(first).await?;
         stage.record_added_delay(first).await?;
         restart(&mut stage, first).await?;
@@ -89,7 +89,7 @@ async fn restart(stage: &mut Stage, run: Run<'_>) -> Result<()> {
     );
     run.count(
         "restart: Kubernetes writes, lease aside",
-        stage.kubernetes_writes(&audit_marks)?,
+        stage.kubernetes_writes(&audit_marks)?.len(),
         Target::ZERO,
     );
     Ok(())
@@ -182,7 +182,7 @@ async fn rollout(stage: &mut Stage, run: Run<'_>) -> Result<()> {
         };
         stage.supervise(run, status, replaced).await
     };
-    // The rate limits alone stretch the roll over eight seconds, so these fall within it.
+    // The rate limits alone stretch the roll's mirror over eight seconds, so these fall within it.
     let (replaced, others) =
         tokio::try_join!(roll, stage.time_changes(10, Duration::from_millis(800)))?;
     stage.await_no_writes(run).await?;
@@ -192,7 +192,6 @@ async fn rollout(stage: &mut Stage, run: Run<'_>) -> Result<()> {
         .cloud_map
         .calls_since(mark)
         .writes()
-        .namespace("big")
         .matching(|call| !call.is_throttled());
     run.record(
         "until all are replaced remotely (s)",
@@ -205,9 +204,14 @@ async fn rollout(stage: &mut Stage, run: Run<'_>) -> Result<()> {
         Target::AtMost(2.5),
     );
     run.count(
-        "writes for 500 endpoints added and 500 removed",
-        writes.count(),
+        "the mirror's writes for 500 endpoints added and 500 removed",
+        writes.namespace("big").count(),
         Target::AtMost(2.0 * ENDPOINTS as f64),
+    );
+    run.count(
+        "pages written meanwhile, the others' changes included",
+        writes.matching(is_page).count(),
+        Target::None,
     );
 
     rolling.cluster.unexport(KEY).await?;
@@ -233,32 +237,37 @@ async fn slow_cloud_map(stage: &mut Stage, run: Run<'_>) -> Result<()> {
     let mark = stage.lab.cloud_map.mark();
     let started = stage.start_controllers(&[]).await?;
     stage.await_synced(run).await?;
-    let synced = Instant::now();
-    let reads = stage
-        .lab
-        .cloud_map
-        .calls_since(mark)
-        .operation("DiscoverInstances")
-        .namespace(NAMESPACE)
-        .succeeded();
-    let in_sync = stage.await_imports(run).await?.max(synced);
+    // The controller's own word for being in sync is checked against the simulator's log. The
+    // importer reads pages, so only the exporter has to read each service.
+    let services_read = || {
+        let reads = stage.lab.cloud_map.calls_since(mark).by("a");
+        let reads = reads
+            .operation("DiscoverInstances")
+            .namespace(NAMESPACE)
+            .succeeded();
+        BTreeSet::from_iter(reads.iter().map(|call| &call.service)).len()
+    };
+    let all_read = async {
+        while services_read() < EXPORTS {
+            sleep(Duration::from_millis(250)).await;
+        }
+        Ok(Instant::now())
+    };
+    let status = || format!("{} services read", services_read());
+    let (read, imported, mirrored) = tokio::try_join!(
+        stage.supervise(run, status, all_read),
+        stage.await_imports(run),
+        stage.await_mirror(run)
+    )?;
+    let in_sync = read.max(imported).max(mirrored);
     stage
         .lab
         .cloud_map
         .configure(|config| config.latency.call = Duration::ZERO);
 
-    // The controller's own word for being in sync is checked against the simulator's log.
-    let services_read = |cluster: &str| {
-        reads
-            .by(cluster)
-            .iter()
-            .map(|call| &call.service)
-            .collect::<BTreeSet<_>>()
-            .len()
-    };
     run.count(
-        "services read by each cluster",
-        services_read("a").min(services_read("b")),
+        "services read by the exporter",
+        services_read(),
         Target::AtLeast(EXPORTS as f64),
     );
     run.record(

@@ -21,6 +21,8 @@ pub enum Shape {
     /// Two ports, three zones, and addresses in no order, which compress no better than real ones.
     /// It counts the addresses that it has given out.
     Varied(Arc<AtomicU32>),
+    /// As [`Self::Varied`], with 50 ports.
+    Wide(Arc<AtomicU32>),
 }
 
 impl Shape {
@@ -28,8 +30,23 @@ impl Shape {
         Self::Varied(Arc::default())
     }
 
+    pub fn wide() -> Self {
+        Self::Wide(Arc::default())
+    }
+
+    /// Each with its name, the Service's port and the pods'.
+    fn ports(&self) -> Vec<(String, u16, u16)> {
+        let http = ("http".to_owned(), 80, 8080);
+        let numbered = |port| (format!("port-{port}"), port, port);
+        match self {
+            Self::Plain => vec![http],
+            Self::Varied(_) => vec![http, ("metrics".to_owned(), 9090, 9090)],
+            Self::Wide(_) => (9000..9050).map(numbered).collect(),
+        }
+    }
+
     fn new_endpoint(&self, cluster: &Cluster) -> Endpoint {
-        let Self::Varied(given) = self else {
+        let (Self::Varied(given) | Self::Wide(given)) = self else {
             return Endpoint::ready(cluster.new_address());
         };
         let (first, count) = SCATTERED;
@@ -42,13 +59,8 @@ impl Shape {
     }
 
     fn service_changes(&self) -> Value {
-        match self {
-            Self::Plain => json!({"selector": null}),
-            Self::Varied(_) => json!({"selector": null, "ports": [
-                {"name": "http", "port": 80, "targetPort": 8080},
-                {"name": "metrics", "port": 9090, "targetPort": 9090},
-            ]}),
-        }
+        let port = |(name, port, target)| json!({"name": name, "port": port, "targetPort": target});
+        json!({"selector": null, "ports": Vec::from_iter(self.ports().into_iter().map(port))})
     }
 
     fn slice_changes(&self, endpoints: &[Endpoint]) -> Value {
@@ -60,10 +72,11 @@ impl Shape {
                 "zone": ZONES[zone],
             })
         };
+        let port = |(name, _, target)| json!({"name": name, "port": target});
         match self {
             Self::Plain => json!({}),
-            Self::Varied(_) => json!({
-                "ports": [{"name": "http", "port": 8080}, {"name": "metrics", "port": 9090}],
+            Self::Varied(_) | Self::Wide(_) => json!({
+                "ports": Vec::from_iter(self.ports().into_iter().map(port)),
                 "endpoints": endpoints.iter().map(zoned).collect::<Vec<_>>(),
             }),
         }
@@ -107,6 +120,11 @@ impl Exported {
         }
         cluster.export(&service.key).await?;
         Ok(service)
+    }
+
+    /// How many instances mirror it.
+    pub fn instance_count(&self) -> usize {
+        self.endpoints.lock().len() * self.shape.ports().len()
     }
 
     /// Replaces the oldest endpoint of a service with one slice, and returns the new address.

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use cloudmap_sim::{Call, Calls};
 use futures::future::try_join_all;
-use mcs_lab::{AuditMark, Cluster, holds_pages};
+use mcs_lab::{AuditMark, AuditedRequest, Cluster, holds_pages};
 use tokio::time::sleep;
 
 use super::{Exported, Stage};
 use crate::report::{Column, Run, Target};
 
-const FEED_NAMESPACE: &str = "cloudmap-mcs.internal";
+pub const FEED_NAMESPACE: &str = "cloudmap-mcs.internal";
 const QUIET_SPELL: Duration = Duration::from_secs(5);
 /// Two heartbeats, or five rounds of polling.
 const REST: Duration = Duration::from_secs(30);
@@ -66,23 +66,43 @@ impl Stage {
     }
 
     /// Writes to Kubernetes in all clusters, other than to a Lease.
-    pub fn kubernetes_writes(&self, marks: &[AuditMark]) -> Result<usize> {
-        self.lab
-            .clusters()
-            .iter()
-            .zip(marks)
-            .map(|(cluster, mark)| Ok(cluster.writes_since(*mark)?.len()))
-            .sum()
+    pub fn kubernetes_writes(&self, marks: &[AuditMark]) -> Result<Vec<AuditedRequest>> {
+        let mut writes = Vec::new();
+        for (cluster, mark) in self.lab.clusters().iter().zip(marks) {
+            writes.extend(cluster.writes_since(*mark)?);
+        }
+        Ok(writes)
     }
 
     /// Waits for a spell in which nothing is written but beacons and leases, and returns its calls.
+    /// What a quota refuses is no write.
     pub async fn await_no_writes(&self, run: Run<'_>) -> Result<Calls> {
+        let is_write = |call: &Call| !is_beacon(call) && call.result != "ResourceLimitExceeded";
+        self.await_quiet(run, is_write, |_| true).await
+    }
+
+    /// Like [`Self::await_no_writes`], but the mirror may go on, and the exports' status with it.
+    pub async fn await_no_page_writes(&self, run: Run<'_>) -> Result<Calls> {
+        let is_for_import = |request: &AuditedRequest| {
+            !matches!(request.resource.as_str(), "serviceexports" | "events")
+        };
+        self.await_quiet(run, is_page, is_for_import).await
+    }
+
+    async fn await_quiet(
+        &self,
+        run: Run<'_>,
+        call_counts: impl Fn(&Call) -> bool,
+        request_counts: impl Fn(&AuditedRequest) -> bool,
+    ) -> Result<Calls> {
         let quiet = async {
             loop {
                 let (mark, marks) = (self.lab.cloud_map.mark(), self.audit_marks()?);
                 sleep(QUIET_SPELL).await;
                 let calls = self.lab.cloud_map.calls_since(mark);
-                if calls.writes().iter().all(is_beacon) && self.kubernetes_writes(&marks)? == 0 {
+                let requests = self.kubernetes_writes(&marks)?;
+                if !calls.writes().iter().any(&call_counts) && !requests.iter().any(&request_counts)
+                {
                     return Ok(calls);
                 }
             }
@@ -132,15 +152,11 @@ impl Stage {
     }
 
     pub async fn record_rest(&self, run: Run<'_>) -> Result<()> {
-        let calls = self.calls_at_rest(run).await?;
+        let (calls, run) = (self.calls_at_rest(run).await?, run.cost());
         run.record(
             "at rest: calls a second, busiest cluster",
             self.highest_rate(&calls),
-            Target::AtMost(if run.scenario.judged_in().is_packed() {
-                1.5
-            } else {
-                2.0
-            }),
+            Target::AtMost(if run.scenario.is_tight() { 1.5 } else { 2.0 }),
         );
         run.count(
             "at rest: calls throttled",
@@ -194,29 +210,20 @@ impl Stage {
         let delays = self
             .time_changes(TIMED_CHANGES, Duration::from_secs(2))
             .await?;
-        let (median, worst) = if run.scenario.judged_in().is_packed() {
-            (0.7, 2.0)
-        } else {
-            (1.0, 2.5)
-        };
-        run.record(
-            "added delay: p50 (s)",
-            delays.median(),
-            Target::AtMost(median),
-        );
+        run.record("added delay: p50 (s)", delays.median(), Target::AtMost(0.7));
         run.record(
             &format!("added delay: worst of {TIMED_CHANGES} (s)"),
             delays.worst(),
-            Target::AtMost(worst),
+            Target::AtMost(2.0),
         );
         Ok(())
     }
 
-    /// The CPU time of all running controllers.
-    pub fn cpu_seconds(&self) -> Result<f64> {
+    /// The CPU time of each running controller.
+    pub fn cpu_seconds(&self) -> Result<Vec<f64>> {
         self.controllers
             .iter()
             .map(|controller| Ok(controller.usage()?.cpu.as_secs_f64()))
-            .sum()
+            .collect()
     }
 }

@@ -13,14 +13,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use mcs_lab::{Cluster, ClusterSpec, Controller, Crds, Lab, Launch, split_key};
 
 pub use self::exported::{Exported, Shape};
-pub use self::measures::{Samples, is_beacon, is_page, record_throttled_share};
+pub use self::measures::{FEED_NAMESPACE, Samples, is_beacon, is_page, record_throttled_share};
 use crate::observer::Observer;
 use crate::report::{Column, Run};
 
 const CREATIONS: [&str; 3] = ["CreateHttpNamespace", "CreateService", "RegisterInstance"];
 /// The App Mesh controller's limit, for registering and for deregistering.
 const SCARCE_WRITES: Rate = Rate::new(4.0, 80.0);
-/// From a write's call until discovery shows it, in the column `packed-slow`.
+/// From a write's call until discovery shows it, in the columns with slow writes.
 const SLOW_WRITE: Duration = Duration::from_secs(5);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(15);
 
@@ -47,7 +47,7 @@ impl Stage {
             _ => Crds::Ours,
         };
         let mut config = Config::default();
-        if run.column == Column::PackedSlow {
+        if run.column.has_slow_writes() {
             config.latency.discovery_lag = SLOW_WRITE - config.latency.instance_operation;
         }
         let lab = Lab::start_with(
@@ -106,7 +106,7 @@ impl Stage {
     /// This column's controller.
     pub async fn launch(&self, cluster: &Cluster) -> Result<Launch> {
         Ok(match self.column {
-            Column::Feed => self.lab.controller(cluster),
+            Column::Default | Column::Slow => self.lab.controller(cluster),
             Column::Polling => self.lab.controller(cluster).flag("--change-feed=off"),
             Column::Packed | Column::PackedSlow => self
                 .lab
@@ -188,7 +188,7 @@ impl Stage {
         Ok(())
     }
 
-    /// Waits until every cluster imports every endpoint and no other, and says when that was.
+    /// Waits until every cluster imports every ready endpoint and no other, and says when that was.
     pub async fn await_imports(&self, run: Run<'_>) -> Result<Instant> {
         let addresses = self.addresses();
         let complete = try_join_all(self.observers.iter().map(|observer| {
@@ -217,6 +217,32 @@ impl Stage {
             .context("there is no cluster")
     }
 
+    /// Waits until Cloud Map has an instance for each endpoint and port and no other, and says when
+    /// discovery shows that. All endpoints must be ready.
+    pub async fn await_mirror(&self, run: Run<'_>) -> Result<Instant> {
+        let admin = self.lab.cloud_map.admin();
+        let wanted: usize = self.services.iter().map(Exported::instance_count).sum();
+        let addresses = BTreeSet::from_iter(self.addresses());
+        let count = || {
+            let in_feed = admin.services(FEED_NAMESPACE).into_iter();
+            let in_feed: usize = in_feed.map(|service| service.instances.len()).sum();
+            admin.instance_count().saturating_sub(in_feed)
+        };
+        let mirrored = || -> BTreeSet<String> {
+            let all = admin.all_instances().into_iter();
+            all.filter_map(|mut one| one.attributes.remove("AWS_INSTANCE_IPV4"))
+                .collect()
+        };
+        let complete = async {
+            while count() != wanted || mirrored() != addresses {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+            Ok(Instant::now() + self.lab.cloud_map.config().latency.discovery_lag)
+        };
+        let status = || format!("{} of {wanted} instances mirrored", count());
+        self.supervise(run, status, complete).await
+    }
+
     /// Waits until each controller has read and reconciled every service.
     pub async fn await_synced(&self, run: Run<'_>) -> Result<()> {
         if self.column == Column::Aws {
@@ -237,10 +263,12 @@ impl Stage {
         .map(drop)
     }
 
+    /// Of the ready endpoints.
     pub fn addresses(&self) -> Vec<String> {
         self.services
             .iter()
             .flat_map(|service| service.endpoints.lock().clone())
+            .filter(|endpoint| endpoint.ready)
             .map(|endpoint| endpoint.address)
             .collect()
     }

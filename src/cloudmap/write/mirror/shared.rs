@@ -1,0 +1,119 @@
+//! What the mirror's reconciler and the writes of its services share: whose instances are ours, and
+//! how they differ from what is wanted.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::desired::{DesiredExports, Wish};
+use super::room::Room;
+use crate::cloudmap::write::context::WriteContext;
+use crate::cloudmap::write::retry::RetryState;
+use crate::model::export::pending::PendingWrites;
+use crate::model::export::{Earlier, join};
+use crate::model::format::{Instance, KnownInstances, Limits, MAX_INSTANCES, Plan, plan_instances};
+use crate::model::{ServiceKey, Source};
+
+pub(super) struct Shared {
+    pub context: Arc<WriteContext>,
+    pub desired: DesiredExports,
+    pub room: Room,
+    id_prefix: String,
+    /// The AWS controller's instances under this cluster's id are ours.
+    adopted: AtomicBool,
+}
+
+impl Shared {
+    pub(super) fn new(context: Arc<WriteContext>, room: Room) -> Self {
+        Self {
+            desired: DesiredExports::default(),
+            room,
+            id_prefix: context.settings.identity.id_prefix(),
+            adopted: AtomicBool::new(false),
+            context,
+        }
+    }
+
+    /// Returns whether that is new.
+    pub(super) fn adopt(&self) -> bool {
+        !self.adopted.swap(true, Ordering::Relaxed)
+    }
+
+    pub(super) fn own_sources(&self) -> Vec<Source> {
+        let (settings, adopted) = (&self.context.settings, self.adopted.load(Ordering::Relaxed));
+        let predecessor = adopted.then(|| settings.identity.predecessor());
+        settings
+            .own_source()
+            .into_iter()
+            .chain(predecessor)
+            .collect()
+    }
+
+    pub(super) fn own_instances(&self, known: &KnownInstances) -> Vec<Arc<Instance>> {
+        let sources = self.own_sources();
+        let own = sources.iter().flat_map(|source| known.instances_of(source));
+        own.cloned().collect()
+    }
+
+    pub(super) fn has_own_instances(&self, key: &ServiceKey) -> bool {
+        let known = self.context.instances.get(key);
+        known.is_some_and(|known| !self.own_instances(&known).is_empty())
+    }
+
+    /// `None` until a listing or a creation has shown the service.
+    fn has_dns_records(&self, key: &ServiceKey) -> Option<bool> {
+        let access = &self.context.access;
+        (access.services.get(&access.layout.locate(key))).map(|service| service.dns)
+    }
+
+    /// Why the export may not join its Cloud Map service.
+    pub(super) fn refusal(
+        &self,
+        key: &ServiceKey,
+        wish: &Wish,
+        known: &KnownInstances,
+    ) -> Option<String> {
+        let is_asked = wish.export.as_ref()?.needs_instances;
+        let mut counts = known.counts;
+        // One read that lacks the clusterset's instances may be an old one.
+        counts.of_clusterset = counts.of_clusterset.max(known.count());
+        let was_joined = wish.earlier == Earlier::Registered;
+        // A refusal would end the join for good, and nothing is written before this is known.
+        let has_dns_records = self.has_dns_records(key).unwrap_or(was_joined);
+        join::refusal(counts, has_dns_records, (is_asked, was_joined))
+    }
+
+    pub(super) fn plan(
+        &self,
+        (key, wish): (&ServiceKey, &Wish),
+        known: &KnownInstances,
+        (pending, retries): (&PendingWrites, &RetryState),
+    ) -> Plan {
+        let (stored, uncertain) = (self.own_instances(known), known.uncertain_ids());
+        let mut owned = pending.owned(&stored);
+        for held in &mut owned {
+            held.pending |= uncertain.contains(&*held.instance.id);
+        }
+        let arriving = owned.iter().filter(|held| !held.seen).count();
+        let gives_one_up = self.room.must_give_up(key) && pending.is_empty();
+        let room = MAX_INSTANCES.saturating_sub(known.counts.total + arriving);
+        let limits = Limits {
+            id_prefix: &self.id_prefix,
+            room: if gives_one_up {
+                0
+            } else {
+                room.min(retries.room())
+            },
+            namespace_full: self
+                .room
+                .is_full(&self.context.access.layout.locate(key).namespace),
+            gives_one_up,
+            is_in_dns: self.has_dns_records(key) == Some(true),
+            unusable: &pending.unusable_ids(),
+            refused: &retries.refused_keys(),
+            first_counter: self.context.stamps.peek(),
+            least_stamp: wish.least_stamp.unwrap_or(0),
+        };
+        let export = (wish.export.as_ref()).filter(|_| self.refusal(key, wish, known).is_none());
+        plan_instances(export, &owned, &limits)
+    }
+}

@@ -1,0 +1,135 @@
+//! Each exporter's share of one importer's traffic, with the reasons that steering gives.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::output::joined;
+use crate::model::import::merge::{Export, merge};
+use crate::model::import::objects::ImportedSlice;
+use crate::model::import::steer::{History, Viewpoint, standing, steer};
+use crate::model::policy::{Clusters, Weight};
+use crate::model::{ClusterId, IpFamily};
+
+/// Stands for the clusters that neither export a service nor are named by its exports.
+pub(crate) const ANY_OTHER: &str = "any-other-cluster";
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct TrafficShare {
+    /// The lower of the export's and the cluster's.
+    pub weight: Weight,
+    /// Its endpoints that get traffic.
+    pub offered: usize,
+    pub share_percent: f64,
+    /// It gets traffic against a drain, a weight of 0 or `avoid`.
+    pub overridden: bool,
+    pub why: Option<String>,
+}
+
+/// Of the exporters that one importer may import.
+pub(crate) type Shares = BTreeMap<ClusterId, TrafficShare>;
+
+/// By what the importer's `slices` record or, without them, by what it would decide now.
+pub(crate) fn shares(
+    exports: &[Export],
+    viewpoint: &Viewpoint,
+    slices: Option<&[ImportedSlice]>,
+) -> Shares {
+    let mut exports = exports.to_vec();
+    exports.retain(|export| export.is_imported_by(viewpoint.cluster));
+    for export in &mut exports {
+        export.local = export.cluster == *viewpoint.cluster;
+    }
+    let Some(shape) = merge(&exports).map(|merged| merged.shape) else {
+        return Shares::new();
+    };
+    let (history, now) = (History::default(), Instant::now());
+    let (mut routes, _) = steer(&shape, &exports, viewpoint, &history, now);
+    let mut offered: BTreeSet<(&ClusterId, IpAddr)> = BTreeSet::new();
+    if let Some(slices) = slices {
+        let mut withheld = BTreeMap::new();
+        for content in slices.iter().map(|slice| &slice.content) {
+            for (cluster, entry) in content.cluster.iter().cycle().zip(&content.endpoints) {
+                let place = (cluster, entry.endpoint.address);
+                offered.extend(entry.endpoint.ready.then_some(place));
+                withheld.extend(entry.withheld.map(|reason| (place, reason)));
+            }
+        }
+        routes.retain_mut(|route| {
+            let place = (&route.export.cluster, route.endpoint().address);
+            route.withheld = (withheld.get(&place).copied()).filter(|_| !offered.contains(&place));
+            route.withheld.is_some() || offered.contains(&place) || !route.endpoint().ready
+        });
+    } else {
+        let serving = routes.iter().filter(|route| route.is_offered());
+        offered.extend(serving.map(|route| (&route.export.cluster, route.endpoint().address)));
+    }
+
+    let share = |export: &Export| {
+        let count = |family: &IpFamily| {
+            let all = || {
+                offered
+                    .iter()
+                    .filter(|(_, at)| IpFamily::of(*at) == *family)
+            };
+            let own = all().filter(|(id, _)| **id == export.cluster);
+            (own.count(), all().count())
+        };
+        // A client uses one family, so this is of the first in which the cluster gets any traffic.
+        let families = shape.families.iter().chain(&[IpFamily::V4, IpFamily::V6]);
+        let counts = families.map(count).find(|(own, _)| *own > 0);
+        let (offered, all) = counts.unwrap_or((0, 1));
+        let standing = standing(export, (&shape, &exports, &routes), viewpoint);
+        let share = TrafficShare {
+            weight: standing.weight,
+            offered,
+            share_percent: (1000.0 * offered as f64 / all as f64).round() / 10.0,
+            overridden: standing.overridden,
+            why: (!standing.why.is_empty()).then(|| joined(standing.why)),
+        };
+        (export.cluster.clone(), share)
+    };
+    exports.iter().map(share).collect()
+}
+
+/// The shares in each importer that the exports tell apart, and first those in any other. None of
+/// them has settings of its own, or has lately fallen back.
+pub(crate) fn by_importer(
+    exports: &[Export],
+    failover_min_share: f64,
+) -> impl Iterator<Item = (ClusterId, Shares)> {
+    let mut named = BTreeSet::new();
+    for Export { spec, .. } in exports {
+        let allowed = spec.traffic.import_clusters.as_ref();
+        named.extend(allowed.into_iter().flat_map(Clusters::ids).cloned());
+        if spec.traffic.prefer.is_some() || allowed.is_some() || spec.routing.node_local {
+            named.extend(exports.iter().map(|export| export.cluster.clone()));
+        }
+    }
+    let importers = ANY_OTHER.parse().into_iter().chain(named);
+    importers.map(move |importer| {
+        let viewpoint = Viewpoint {
+            cluster: &importer,
+            failover_min_share,
+            prefer: None,
+            avoid: &Clusters::default(),
+        };
+        let shares = shares(exports, &viewpoint, None);
+        (importer, shares)
+    })
+}
+
+/// Each exporter's share in an importer that overrides its drain or weight, or else in the first
+/// that may import it.
+pub(crate) fn typical_shares(exports: &[Export], failover_min_share: f64) -> Shares {
+    let mut typical = Shares::new();
+    for (cluster, share) in by_importer(exports, failover_min_share).flat_map(|(_, all)| all) {
+        if (typical.get(&cluster)).is_none_or(|first| share.overridden && !first.overridden) {
+            typical.insert(cluster, share);
+        }
+    }
+    typical
+}

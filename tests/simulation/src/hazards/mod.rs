@@ -1,0 +1,9 @@
+//! Whole controllers, each test with one scripted story. `east` exports, and `west` imports.
+
+mod budget;
+mod driver;
+mod feed_off;
+mod neighbours;
+mod quotas;
+mod restarts;
+mod without_pages;
