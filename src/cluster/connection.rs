@@ -9,7 +9,7 @@ use kube::Client;
 use parking_lot::Mutex;
 use tracing::{debug, warn};
 
-use crate::tasks::watch;
+use crate::tasks::Watched;
 use crate::telemetry::logs::describe;
 
 /// A client without limits, and its pool of connections. Clones share them.
@@ -19,7 +19,7 @@ pub struct Connection(Arc<Shared>);
 struct Shared {
     connect: Box<dyn Fn() -> kube::Result<Client> + Send + Sync>,
     client: Mutex<Client>,
-    generation: watch::Sender<Generation>,
+    generation: Watched<Generation>,
 }
 
 /// Rises whenever open watches can no longer be trusted.
@@ -52,7 +52,7 @@ impl Connection {
         Self(Arc::new(Shared {
             connect: Box::new(connect),
             client: Mutex::new(client),
-            generation: watch::Sender::new(Generation::default()),
+            generation: Watched::default(),
         }))
     }
 
@@ -66,8 +66,7 @@ impl Connection {
 
     /// Completes once `generation` is no longer the current one.
     pub async fn superseded(&self, generation: Generation) {
-        let mut current = self.0.generation.subscribe();
-        current.wait_for(|now| *now != generation).await.ok();
+        self.0.generation.wait_for(|now| *now != generation).await;
     }
 
     /// Replaces the pool, since a request of `generation` got no answer. Open watches start again.
@@ -85,7 +84,7 @@ impl Connection {
         }
         debug!("replacing the connections to the API server");
         current.pool += 1;
-        self.0.generation.send_replace(current);
+        self.0.generation.set(current);
     }
 
     /// Makes every watch list again. Returns `false` if that has happened since `generation`.
@@ -94,7 +93,7 @@ impl Connection {
         let is_new = current.restores == generation.restores;
         if is_new {
             current.restores += 1;
-            self.0.generation.send_replace(current);
+            self.0.generation.set(current);
         }
         is_new
     }

@@ -224,15 +224,10 @@ impl Elector {
         }
         // The watch may still show the holder before us, so only a change counts.
         let before = self.watched.get(&self.key);
-        let taken = async {
-            loop {
-                let (changed, lease) = (self.watched.changed(), self.watched.get(&self.key));
-                if lease != before && lease.as_deref().is_some_and(is_others) {
-                    return;
-                }
-                changed.await;
-            }
-        };
+        let taken = self.watched.wait_for(|| {
+            let lease = self.watched.get(&self.key);
+            lease != before && lease.as_deref().is_some_and(is_others)
+        });
         tokio::select! {
             biased;
             () = taken => {}

@@ -7,25 +7,17 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use crate::tasks::watch;
+use crate::tasks::Watched;
 use crate::telemetry::Metrics;
 
 const STALE_AFTER: Duration = Duration::from_secs(60);
 /// Exports and imports follow their endpoints without these.
 const NOT_FOR_SERVICES: [&str; 2] = ["ClusterProperty", "Lease"];
 
+#[derive(Default)]
 pub(crate) struct Freshness {
     confirmed: Mutex<BTreeMap<&'static str, Instant>>,
-    blind: watch::Sender<bool>,
-}
-
-impl Default for Freshness {
-    fn default() -> Self {
-        Self {
-            confirmed: Mutex::default(),
-            blind: watch::Sender::new(false),
-        }
-    }
+    blind: Watched<bool>,
 }
 
 impl Freshness {
@@ -45,10 +37,9 @@ impl Freshness {
 
     /// Calls `report` now and at each change, with whether a cache that services depend on is stale.
     pub(crate) async fn follow(&self, report: impl Fn(bool)) {
-        let mut changes = self.blind.subscribe();
         loop {
             report(*self.blind.borrow());
-            changes.changed().await.ok();
+            self.blind.changed().await;
         }
     }
 
@@ -72,7 +63,7 @@ impl Freshness {
             }
             let blind = stale.iter().any(|kind| !NOT_FOR_SERVICES.contains(kind));
             if blind != *self.blind.borrow() {
-                self.blind.send_replace(blind);
+                self.blind.set(blind);
             }
             sleep(Duration::from_secs(1)).await;
         }

@@ -20,6 +20,7 @@ use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
 use crate::model::ServiceKey;
+use crate::tasks::until;
 
 /// The part of an object that the controller needs.
 pub(crate) trait Projection: PartialEq + Sized + Send + Sync + 'static {
@@ -346,15 +347,14 @@ impl<T: Projection> Store<T> {
         self.changed.notified()
     }
 
+    /// Waits until `holds`, which is asked again at each change.
+    pub(crate) async fn wait_for(&self, holds: impl Fn() -> bool) {
+        until(&self.changed, || holds().then_some(())).await;
+    }
+
     /// Waits for the first whole list.
     pub(crate) async fn synced(&self) {
-        loop {
-            let changed = self.changed();
-            if self.state.lock().synced {
-                return;
-            }
-            changed.await;
-        }
+        self.wait_for(|| self.state.lock().synced).await;
     }
 
     /// Records the answer to a write, so that the next reconcile does not repeat the write.

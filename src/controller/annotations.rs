@@ -1,13 +1,9 @@
 //! Reports what is wrong or surprising among the annotations of `kube-system`.
 
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::Namespace;
-use tokio::sync::Notify;
 use tracing::warn;
 
 use crate::api::marks;
-use crate::cluster::Subscriber;
 use crate::model::ServiceKey;
 use crate::worker::Context;
 
@@ -15,13 +11,10 @@ const SYSTEM: &str = "kube-system";
 
 /// Logs each problem once, with an Event. Runs until dropped.
 pub(crate) async fn report_problems(context: &Context) {
-    let (local, changed) = (&context.local, Arc::new(Notify::new()));
-    let notify = changed.clone();
-    let subscriber: Subscriber = Arc::new(move |_| notify.notify_one());
-    local.caches.namespaces.subscribe(&subscriber);
+    let local = &context.local;
     let (key, mut reported) = (ServiceKey::unchecked(SYSTEM, SYSTEM), Vec::new());
     loop {
-        let policy = local.policy();
+        let (changed, policy) = (local.caches.namespaces.changed(), local.policy());
         let kinds = [
             ("InvalidAnnotation", policy.faults()),
             (
@@ -42,6 +35,6 @@ pub(crate) async fn report_problems(context: &Context) {
             }
             reported.extend(messages);
         }
-        changed.notified().await;
+        changed.await;
     }
 }

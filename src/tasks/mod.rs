@@ -5,13 +5,14 @@ mod bucket;
 mod clock;
 mod fence;
 mod queue;
-pub(crate) mod watch;
+mod watched;
 
 pub(crate) use backoff::{Backoff, jitter};
 pub(crate) use bucket::{Bucket, parse_rate};
 pub use clock::WallClock;
 pub use fence::Fence;
 pub(crate) use queue::{Job, Queue};
+pub(crate) use watched::{Watched, until};
 
 use std::time::Duration;
 

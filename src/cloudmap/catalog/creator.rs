@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tracing::{info, instrument};
 
@@ -17,7 +18,7 @@ use crate::cloudmap::client::wire::{
 };
 use crate::cloudmap::client::{Error, ErrorKind, Gateway, Operation, Permit};
 use crate::model::{NAMESPACE_DESCRIPTION, Priority};
-use crate::tasks::{Backoff, jitter, sleep_until, watch};
+use crate::tasks::{Backoff, jitter, sleep_until};
 
 const CREATE: Operation = Operation::CreateHttpNamespace;
 /// A creation needs a listing this recent: it would succeed beside a namespace of the same name that
@@ -36,7 +37,7 @@ pub(crate) struct NamespaceCreator {
     /// The feed's namespace, which goes first.
     first: Arc<str>,
     wants: Mutex<BTreeMap<Arc<str>, Wanted>>,
-    changes: watch::Sender<()>,
+    changes: Notify,
 }
 
 struct Wanted {
@@ -73,7 +74,7 @@ impl NamespaceCreator {
             tags,
             first,
             wants: Mutex::default(),
-            changes: watch::Sender::new(()),
+            changes: Notify::new(),
         }
     }
 
@@ -94,8 +95,7 @@ impl NamespaceCreator {
             .or_insert_with(want)
             .waiters += 1;
         let _waiting = Waiting(self, name);
-        self.changes.send_replace(());
-        let (mut listings, mut outcomes) = (self.namespaces.subscribe(), self.changes.subscribe());
+        self.changes.notify_waiters();
         loop {
             if let Some(namespace) = self.namespaces.lookup(name)? {
                 return Ok(namespace);
@@ -110,8 +110,8 @@ impl NamespaceCreator {
             }
             tokio::select! {
                 biased;
-                _ = listings.changed() => {}
-                _ = outcomes.changed() => {}
+                () = self.namespaces.changed() => {}
+                () = self.changes.notified() => {}
             }
         }
     }
@@ -157,7 +157,6 @@ impl NamespaceCreator {
 
     /// Waits for a name to create, and for the token to do it with.
     async fn next(&self) -> (Arc<str>, Permit) {
-        let mut changes = self.changes.subscribe();
         loop {
             self.expire();
             let Some(oldest) = self.missing().into_iter().map(|(_, since)| since).min() else {
@@ -169,7 +168,7 @@ impl NamespaceCreator {
                     .min();
                 tokio::select! {
                     biased;
-                    _ = changes.changed() => {}
+                    () = self.changes.notified() => {}
                     () = sleep_until(retry) => {}
                 }
                 continue;
@@ -213,7 +212,7 @@ impl NamespaceCreator {
         if let Some(want) = self.wants.lock().get_mut(name) {
             change(want);
         }
-        self.changes.send_replace(());
+        self.changes.notify_waiters();
     }
 
     fn fail_all(&self, error: impl Fn(&str) -> Error) {

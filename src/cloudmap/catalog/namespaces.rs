@@ -7,13 +7,14 @@ use std::time::Duration;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, instrument};
 
 use crate::cloudmap::client::wire::{Cursor, ListNamespaces, Namespace};
 use crate::cloudmap::client::{Error, ErrorKind, Gateway, Operation};
 use crate::model::{Priority, REMOVAL_TIMEOUT, printable};
-use crate::tasks::{Backoff, jitter, watch};
+use crate::tasks::{Backoff, jitter, until};
 
 const RETRY: Backoff = Backoff::from_millis(1000, 10_000);
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -25,8 +26,8 @@ pub struct Namespaces {
     preferred: Vec<String>,
     state: Mutex<State>,
     refresh_requested: Notify,
-    /// Sent after each listing and each addition.
-    changes: watch::Sender<()>,
+    /// Notified after each listing and each addition.
+    changes: Notify,
 }
 
 #[derive(Default)]
@@ -55,7 +56,7 @@ impl Namespaces {
             preferred,
             state: Mutex::default(),
             refresh_requested: Notify::new(),
-            changes: watch::Sender::new(()),
+            changes: Notify::new(),
         }
     }
 
@@ -133,7 +134,7 @@ impl Namespaces {
         result
     }
 
-    /// Records which namespace each name now means, and notifies subscribers.
+    /// Records which namespace each name now means, and wakes those who wait.
     fn publish(&self, state: &mut State) {
         let names: BTreeSet<_> = state
             .by_id
@@ -149,7 +150,7 @@ impl Namespaces {
         }
         let count = state.by_id.len() as i64;
         self.gateway.metrics().cloud_map_namespaces.set(count);
-        self.changes.send_replace(());
+        self.changes.notify_waiters();
     }
 
     async fn list_pages(&self, priority: Priority) -> Result<(), Error> {
@@ -206,8 +207,9 @@ impl Namespaces {
         }
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
+    /// Completes at the first listing or addition after this call.
+    pub fn changed(&self) -> Notified<'_> {
+        self.changes.notified()
     }
 
     /// Asks for a listing soon.
@@ -222,27 +224,26 @@ impl Namespaces {
 
     /// Waits until there has been one listing.
     pub async fn first_listed(&self) {
-        let mut changes = self.subscribe();
-        while self.listed().is_none() && changes.changed().await.is_ok() {}
+        until(&self.changes, || self.listed()).await;
     }
 
     /// Waits for a listing that began at `since` or later.
     pub async fn listed_since(&self, since: Instant) -> Result<(), Error> {
-        let (asked, mut changes) = (Instant::now(), self.subscribe());
-        loop {
-            match &*self.state.lock() {
-                State {
-                    listed: Some(listed),
-                    ..
-                } if *listed >= since => return Ok(()),
-                State {
-                    failed: Some((began, error)),
-                    ..
-                } if *began >= asked => return Err(error.clone()),
-                _ => self.refresh(),
+        let asked = Instant::now();
+        let outcome = || {
+            let state = self.state.lock();
+            if state.listed >= Some(since) {
+                return Some(Ok(()));
             }
-            let _ = changes.changed().await;
-        }
+            if let Some((began, error)) = &state.failed
+                && *began >= asked
+            {
+                return Some(Err(error.clone()));
+            }
+            self.refresh();
+            None
+        };
+        until(&self.changes, outcome).await
     }
 
     /// Lists at start, on request, and now and then.

@@ -15,7 +15,7 @@ use super::services::{Pace, ServiceIdCache, ServiceRef};
 use crate::cloudmap::client::wire::{CreateService, Namespace, ServiceSummary, Tags, new_token};
 use crate::cloudmap::client::{Error, ErrorKind, Gateway, Operation};
 use crate::model::{Location, Priority, describe_service};
-use crate::tasks::watch;
+use crate::tasks::Watched;
 
 /// How long a write waits for the first listing. After that, `CreateService` tells the id, even of
 /// a service that exists.
@@ -41,7 +41,7 @@ pub(crate) struct Provisioner {
     lookups: Mutex<BTreeSet<(Location, bool)>>,
     lookup_requested: Notify,
     /// The first listing has ended.
-    listed: watch::Sender<bool>,
+    listed: Watched<bool>,
 }
 
 impl Provisioner {
@@ -66,7 +66,7 @@ impl Provisioner {
             untaggable: Mutex::default(),
             lookups: Mutex::default(),
             lookup_requested: Notify::new(),
-            listed: watch::Sender::new(false),
+            listed: Watched::new(false),
         }
     }
 
@@ -97,7 +97,7 @@ impl Provisioner {
 
     /// The mirror's writes wait a little for the first listing, which saves them a `CreateService` each.
     pub(crate) fn finish_first_listing(&self) {
-        self.listed.send_replace(true);
+        self.listed.set(true);
     }
 
     pub(crate) fn is_first_listing_done(&self) -> bool {
@@ -114,11 +114,10 @@ impl Provisioner {
         if exists {
             self.request_lookup(location, false);
         }
-        let mut listed = self.listed.subscribe();
         loop {
             let admitted = async {
                 if priority > Priority::Pages {
-                    let _ = timeout(LISTING_WAIT, listed.wait_for(|listed| *listed)).await;
+                    let _ = timeout(LISTING_WAIT, self.listed.wait_for(|listed| *listed)).await;
                 }
                 self.gateway.admit(Operation::CreateService, priority).await
             };
@@ -234,7 +233,7 @@ impl Provisioner {
     /// Lists a namespace when that takes fewer calls than one `CreateService` for each waiting service.
     #[instrument(name = "find_service_ids", skip_all)]
     async fn list_for_waiters(&self) {
-        let _ = self.listed.subscribe().wait_for(|listed| *listed).await;
+        self.listed.wait_for(|listed| *listed).await;
         let pace = Pace {
             priority: Priority::First,
             pause: &Duration::default,

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use moka::sync::Cache;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::namespaces::Namespaces;
@@ -18,7 +19,7 @@ use super::placements::Placements;
 use crate::cloudmap::client::wire::{Cursor, GetService, ListServices, Namespace, ServiceSummary};
 use crate::cloudmap::client::{Error, ErrorKind, Gateway};
 use crate::model::{Layout, Location, Priority, described_namespace, is_dns_label};
-use crate::tasks::watch;
+use crate::tasks::until;
 
 /// This many new services are always placed by `GetService`.
 const FEW: usize = 8;
@@ -59,8 +60,8 @@ pub struct ServiceIdCache {
     /// Ids do not expire; a not-found error evicts them. moka's async cache would wake tasks by the
     /// real clock, so that no simulation replays.
     ids: Cache<Location, ServiceRef>,
-    /// Sent after each page.
-    progress: watch::Sender<()>,
+    /// Notified after each page.
+    progress: Notify,
     /// Pages in the last listing.
     pages: AtomicUsize,
     placements: Mutex<Placements>,
@@ -73,7 +74,7 @@ impl ServiceIdCache {
             namespaces,
             layout,
             ids: Cache::builder().build(),
-            progress: watch::Sender::new(()),
+            progress: Notify::new(),
             pages: AtomicUsize::new(1),
             placements: Mutex::default(),
         }
@@ -93,13 +94,7 @@ impl ServiceIdCache {
 
     /// Waits until a listing has shown the service.
     pub async fn wait_for(&self, location: &Location) -> ServiceRef {
-        let mut pages = self.progress.subscribe();
-        loop {
-            if let Some(service) = self.get(location) {
-                return service;
-            }
-            let _ = pages.changed().await;
-        }
+        until(&self.progress, || self.get(location)).await
     }
 
     pub fn pages(&self) -> usize {
@@ -142,7 +137,7 @@ impl ServiceIdCache {
                     self.placements.lock().insert(service.id, id.clone());
                 }
             }
-            self.progress.send_replace(());
+            self.progress.notify_waiters();
         }
         self.pages.store(pages.count, Ordering::Relaxed);
         self.placements
@@ -182,7 +177,7 @@ impl ServiceIdCache {
                     None => {}
                 }
             }
-            self.progress.send_replace(());
+            self.progress.notify_waiters();
         }
         self.pages.store(pages.count, Ordering::Relaxed);
         self.placements

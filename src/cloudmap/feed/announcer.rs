@@ -22,7 +22,7 @@ use crate::model::format::pages::PageIndex;
 use crate::model::peers::{FeedRead, OwnBeacons};
 use crate::model::policy::{ClusterPolicy, ClusterTraffic};
 use crate::model::{MAX_LAG, Priority};
-use crate::tasks::{Backoff, watch};
+use crate::tasks::{Backoff, Watched};
 
 /// While the last write's operation is still running.
 const BUSY_RETRY: Backoff = Backoff::from_millis(60, 1000);
@@ -46,7 +46,7 @@ pub(crate) struct Announcer {
     /// Why the beacon cannot be written.
     failure: Mutex<Option<Error>>,
     /// Whether this cluster is to have a beacon. `None` until the feed has been read.
-    wanted: watch::Sender<Option<bool>>,
+    wanted: Watched<Option<bool>>,
 }
 
 impl Announcer {
@@ -65,13 +65,13 @@ impl Announcer {
             last_sent: Mutex::default(),
             changed: Notify::new(),
             failure: Mutex::default(),
-            wanted: watch::Sender::new(None),
+            wanted: Watched::new(None),
         }
     }
 
     pub(crate) fn set_wanted(&self, is_wanted: bool) {
         if *self.wanted.borrow() != Some(is_wanted) {
-            self.wanted.send_replace(Some(is_wanted));
+            self.wanted.set(Some(is_wanted));
         }
     }
 
@@ -168,7 +168,6 @@ impl Announcer {
 
     /// Runs until dropped.
     pub(crate) async fn run(&self) {
-        let (mut claim, mut wanted) = (self.feed.watch_claim(), self.wanted.subscribe());
         loop {
             let is_wanted = *self.wanted.borrow();
             let work = async {
@@ -186,8 +185,8 @@ impl Announcer {
             };
             tokio::select! {
                 biased;
-                _ = wanted.changed() => {}
-                _ = claim.changed() => {}
+                () = self.wanted.changed() => {}
+                () = self.feed.claim_changed() => {}
                 () = work => {}
             }
         }

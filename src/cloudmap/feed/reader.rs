@@ -17,7 +17,7 @@ use crate::model::format::NamespaceFilter;
 use crate::model::peers::{Changes, FeedRead, OwnBeacons};
 use crate::model::policy::ClusterTraffic;
 use crate::model::{Location, Priority};
-use crate::tasks::{Backoff, watch};
+use crate::tasks::{Backoff, Watched};
 
 const RETRY: Backoff = Backoff::from_millis(1000, 4000);
 /// After this long without a successful read, the feed counts as unavailable.
@@ -39,9 +39,9 @@ pub(crate) struct FeedReader {
     settings: Arc<Settings>,
     peers: Arc<PeerTable>,
     location: Location,
-    claim: watch::Sender<Claim>,
+    claim: Watched<Claim>,
     /// `None` until a read has succeeded.
-    own: watch::Sender<Option<OwnBeacons>>,
+    own: Watched<Option<OwnBeacons>>,
     state: Mutex<State>,
 }
 
@@ -58,12 +58,12 @@ impl FeedReader {
     pub(crate) fn new(access: Arc<Access>, settings: Arc<Settings>, peers: Arc<PeerTable>) -> Self {
         Self {
             location: access.layout.feed(&settings.identity.clusterset),
-            claim: watch::Sender::new(if settings.change_feed {
+            claim: Watched::new(if settings.change_feed {
                 Claim::Unknown
             } else {
                 Claim::Ours
             }),
-            own: watch::Sender::new(None),
+            own: Watched::new(None),
             state: Mutex::default(),
             peers,
             access,
@@ -79,8 +79,8 @@ impl FeedReader {
         self.claim.borrow().clone()
     }
 
-    pub(crate) fn watch_claim(&self) -> watch::Receiver<Claim> {
-        self.claim.subscribe()
+    pub(crate) fn claim_changed(&self) -> impl Future<Output = ()> {
+        self.claim.changed()
     }
 
     /// Claims the id as of `now`, unless this cluster has before. Returns the time of its claim.
@@ -108,7 +108,7 @@ impl FeedReader {
     }
 
     pub(crate) async fn first_read(&self) {
-        let _ = self.own.subscribe().wait_for(Option::is_some).await;
+        self.own.wait_for(Option::is_some).await;
     }
 
     /// Waits briefly for the first read, which tells whose instances count.
@@ -202,7 +202,7 @@ impl FeedReader {
         } else {
             Replace::OnceStale
         };
-        self.own.send_replace(Some(own));
+        self.own.set(Some(own));
         if self.settings.change_feed {
             self.set_claim(self.peers.judge_claim(claimed, replace), listener);
         }
@@ -227,7 +227,7 @@ impl FeedReader {
         }
         let duplicate = &self.access.gateway.metrics().duplicate_cluster_id;
         duplicate.set(matches!(claim, Claim::Lost(_)).into());
-        self.claim.send_replace(claim);
+        self.claim.set(claim);
         listener.on_claim_changed();
     }
 }

@@ -12,7 +12,7 @@ use crate::cloudmap::feed::{Announcer, FeedReader, PeerTable};
 use crate::cloudmap::settings::Settings;
 use crate::model::peers::PollReason;
 use crate::model::{NEW_PEER_WAIT, Priority, REMOVAL_TIMEOUT, ServiceKey};
-use crate::tasks::watch;
+use crate::tasks::Watched;
 use crate::telemetry::Metrics;
 
 /// Services that no polled cluster exports yet are read this many times less often.
@@ -24,7 +24,7 @@ pub(crate) struct Polling {
     settings: Arc<Settings>,
     instances: Arc<Instances>,
     peers: Arc<PeerTable>,
-    on: watch::Sender<bool>,
+    on: Watched<bool>,
 }
 
 impl Polling {
@@ -34,7 +34,7 @@ impl Polling {
         peers: Arc<PeerTable>,
     ) -> Self {
         Self {
-            on: watch::Sender::new(!settings.change_feed),
+            on: Watched::new(!settings.change_feed),
             settings,
             instances,
             peers,
@@ -47,9 +47,8 @@ impl Polling {
 
     /// Completes when polling goes from off to on.
     pub(crate) async fn turned_on(&self) {
-        let mut on = self.on.subscribe();
-        let _ = on.wait_for(|on| !on).await;
-        let _ = on.wait_for(|on| *on).await;
+        self.on.wait_for(|on| !on).await;
+        self.on.wait_for(|on| *on).await;
     }
 
     /// Runs until dropped.
@@ -78,7 +77,7 @@ impl Polling {
                 _ => waited >= START_DELAY,
             });
             let reason = need.as_ref().map(|(reason, _)| *reason);
-            self.on.send_replace(reason.is_some());
+            self.on.set(reason.is_some());
             for known in PollReason::ALL {
                 let gauge = metrics.polling.with_label_values(&[known.as_str()]);
                 gauge.set((reason == Some(known)).into());

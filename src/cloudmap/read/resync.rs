@@ -47,11 +47,9 @@ impl Resync<'_> {
     /// Until a listing shows a namespace, its services are read under its name. Its `HttpName` or
     /// owner may turn out to differ.
     async fn after_new_namespaces(&self) {
-        let (mut changes, mut known) = (
-            self.access.namespaces.subscribe(),
-            self.access.services.covered(),
-        );
-        while changes.changed().await.is_ok() {
+        let mut known = self.access.services.covered();
+        loop {
+            self.access.namespaces.changed().await;
             let before = std::mem::replace(&mut known, self.access.services.covered());
             let visible = self.access.namespaces.all();
             let new: BTreeMap<_, _> = known

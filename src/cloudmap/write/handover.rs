@@ -79,7 +79,7 @@ impl Handover {
 
     /// Runs until dropped.
     pub(crate) async fn run(&self) {
-        let (context, mut claim) = (&self.context, self.context.feed.watch_claim());
+        let context = &self.context;
         let mut last = (self.mirrored(), false);
         loop {
             let has_new_stage = self.step_pages();
@@ -89,7 +89,7 @@ impl Handover {
                 context.listeners.notify(&self.pages.services());
                 context.listeners.notify(&context.instances.index().keys());
             }
-            let _ = timeout(PERIOD, claim.changed()).await;
+            let _ = timeout(PERIOD, context.feed.claim_changed()).await;
         }
     }
 
