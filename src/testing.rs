@@ -2,8 +2,8 @@
 
 pub use crate::cli::Cli;
 pub use crate::cloudmap::wire::{
-    Accepted, Instances, Namespace, OperationProgress, Page, Request, Response, ServiceDetails,
-    ServiceSummary, Tags, Transport,
+    Accepted, Instances, Namespace, OperationProgress, Page, Request, Response, ServiceSummary,
+    Tags, Transport,
 };
 pub use crate::cloudmap::{
     Access, AccessSettings, CloudMap, Error, ErrorKind, Limits, Operation, Settings,

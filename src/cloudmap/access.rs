@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::catalog::{Namespaces, ServiceIdCache};
 use super::client::wire::{DiscoverInstances, Instances, Namespace, Transport};
-use super::client::{Error, ErrorKind, Gateway, Limits, Operation, Permit};
+use super::client::{Error, ErrorKind, Gateway, Limits, Permit};
 use crate::model::format::RawInstance;
 use crate::model::format::pages::Group;
 use crate::model::{Layout, Location, Priority};
@@ -29,6 +29,8 @@ pub struct Access {
 #[derive(Clone, Debug, Default)]
 pub struct Discovered {
     pub instances: Vec<RawInstance>,
+    /// The ids of those whose health check fails.
+    pub unhealthy: Vec<String>,
     pub revision: Option<i64>,
     pub namespace_missing: bool,
 }
@@ -64,63 +66,29 @@ impl Access {
         location: &Location,
         priority: Priority,
     ) -> Result<Discovered, Error> {
-        let (namespace, request) = self.discovery(location)?;
-        self.interpret(
-            namespace.as_deref(),
-            self.gateway.call(priority, &request).await,
-        )
+        self.discover_group(location, None, priority).await
     }
 
-    /// Reads a service, or one group of its pages, with one attempt.
+    /// Reads a service, or one group of its pages, with a few attempts.
+    pub async fn discover_group(
+        &self,
+        location: &Location,
+        group: Option<Group>,
+        priority: Priority,
+    ) -> Result<Discovered, Error> {
+        let (namespace, request) = self.discovery(location, group)?;
+        self.interpret(namespace, self.gateway.call(priority, &request).await)
+    }
+
+    /// The same, with one attempt.
     pub async fn discover_once(
         &self,
         location: &Location,
         group: Option<Group>,
         permit: Permit,
     ) -> Result<Discovered, Error> {
-        let (namespace, mut request) = self.discovery(location)?;
-        request.query = group.map(Group::query);
-        self.interpret(
-            namespace.as_deref(),
-            self.gateway.attempt(permit, &request).await,
-        )
-    }
-
-    /// Reads a service, with one attempt. Each instance comes with whether its health check fails.
-    pub async fn discover_health(
-        &self,
-        location: &Location,
-    ) -> Result<Vec<(RawInstance, bool)>, Error> {
-        let (namespace, request) = self.discovery(location)?;
-        let permit = self
-            .gateway
-            .admit(Operation::DiscoverInstances, Priority::First);
-        let answer = self.gateway.attempt(permit.await, &request).await;
-        let unhealthy = answer
-            .as_ref()
-            .map(|answer| answer.unhealthy.clone())
-            .unwrap_or_default();
-        let instances = self.interpret(namespace.as_deref(), answer)?.instances;
-        let with_health = |instance: RawInstance| {
-            let fails = unhealthy.contains(&instance.id);
-            (instance, fails)
-        };
-        Ok(instances.into_iter().map(with_health).collect())
-    }
-
-    /// Reads one group of a cluster's pages, with a few attempts.
-    pub async fn discover_group(
-        &self,
-        location: &Location,
-        group: Group,
-        priority: Priority,
-    ) -> Result<Discovered, Error> {
-        let (namespace, mut request) = self.discovery(location)?;
-        request.query = Some(group.query());
-        self.interpret(
-            namespace.as_deref(),
-            self.gateway.call(priority, &request).await,
-        )
+        let (namespace, request) = self.discovery(location, group)?;
+        self.interpret(namespace, self.gateway.attempt(permit, &request).await)
     }
 
     /// A namespace that no listing has shown is tried by its name, which is usually its `HttpName`.
@@ -128,30 +96,31 @@ impl Access {
     fn discovery(
         &self,
         location: &Location,
+        group: Option<Group>,
     ) -> Result<(Option<Arc<Namespace>>, DiscoverInstances), Error> {
         let namespace = self.namespaces.lookup(&location.namespace)?;
+        let (http_name, owner) = match &namespace {
+            Some(namespace) => (namespace.http_name.clone(), namespace.owner.clone()),
+            None => (location.namespace.to_string(), None),
+        };
         let request = DiscoverInstances {
-            http_name: namespace
-                .as_ref()
-                .map_or(&*location.namespace, |namespace| &namespace.http_name)
-                .into(),
+            http_name,
             service: location.service.to_string(),
-            owner: namespace
-                .as_ref()
-                .and_then(|namespace| namespace.owner.clone()),
-            query: None,
+            owner,
+            query: group.map(Group::query),
         };
         Ok((namespace, request))
     }
 
     fn interpret(
         &self,
-        namespace: Option<&Namespace>,
+        namespace: Option<Arc<Namespace>>,
         answer: Result<Instances, Error>,
     ) -> Result<Discovered, Error> {
         let discovered = match answer {
             Ok(answer) => Discovered {
                 instances: answer.instances,
+                unhealthy: answer.unhealthy,
                 revision: answer.revision,
                 namespace_missing: false,
             },
@@ -165,7 +134,7 @@ impl Access {
         match namespace {
             Some(namespace) => self
                 .namespaces
-                .record_found(namespace, !discovered.namespace_missing),
+                .record_found(&namespace, !discovered.namespace_missing),
             None if !discovered.namespace_missing => self.namespaces.refresh(),
             None => {}
         }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
 use super::access::Access;
-use super::catalog::{Provisioner, ProvisionerSettings};
+use super::catalog::Provisioner;
 use super::feed::{Announcer, FeedListener, FeedReader, PeerTable};
 use super::gauges;
 use super::read::{
@@ -38,11 +38,8 @@ impl Parts {
             access().gateway.clone(),
             access().namespaces.clone(),
             access().services.clone(),
-            ProvisionerSettings {
-                create_namespaces: settings().create_namespaces,
-                tags: settings().tags.clone(),
-                feed_namespace: feed.location().namespace.clone(),
-            },
+            settings(),
+            feed.location().namespace.clone(),
         ));
         let scheduler = Arc::new(Scheduler::new(
             access(),

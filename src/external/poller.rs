@@ -7,9 +7,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use crate::cloudmap::Access;
+use crate::cloudmap::{Access, Operation};
 use crate::model::external::{Reads, Server};
-use crate::model::{Location, ServiceKey};
+use crate::model::{Location, Priority, ServiceKey};
 
 /// A listing gives a namespace's `HttpName` and owner. Without one, its name is tried.
 const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -68,11 +68,12 @@ impl Poller {
         let access = &self.access;
         let wait = self.listing_deadline - Instant::now();
         timeout(wait, access.namespaces.first_listed()).await.ok();
-        let found = access.discover_health(location).await;
+        let permit = (access.gateway).admit(Operation::DiscoverInstances, Priority::First);
+        let found = access.discover_once(location, None, permit.await).await;
         let found = found.map_err(|error| error.to_string())?;
-        Ok(found
-            .iter()
-            .filter_map(|(one, unhealthy)| Server::of(one, *unhealthy))
-            .collect())
+        let instances = found.instances.iter();
+        let servers =
+            instances.filter_map(|one| Server::of(one, found.unhealthy.contains(&one.id)));
+        Ok(servers.collect())
     }
 }

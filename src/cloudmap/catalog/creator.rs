@@ -14,9 +14,10 @@ use tracing::{info, instrument};
 
 use super::namespaces::Namespaces;
 use crate::cloudmap::client::wire::{
-    CreateHttpNamespace, GetNamespace, GetOperation, Namespace, OperationProgress, Tags, new_token,
+    CreateHttpNamespace, GetNamespace, GetOperation, Namespace, OperationProgress, new_token,
 };
 use crate::cloudmap::client::{Error, ErrorKind, Gateway, Operation, Permit};
+use crate::cloudmap::settings::Settings;
 use crate::model::{NAMESPACE_DESCRIPTION, Priority};
 use crate::tasks::{Backoff, jitter, sleep_until};
 
@@ -32,8 +33,7 @@ const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(4);
 pub(crate) struct NamespaceCreator {
     gateway: Arc<Gateway>,
     namespaces: Arc<Namespaces>,
-    allowed: bool,
-    tags: Tags,
+    settings: Arc<Settings>,
     /// The feed's namespace, which goes first.
     first: Arc<str>,
     wants: Mutex<BTreeMap<Arc<str>, Wanted>>,
@@ -41,37 +41,25 @@ pub(crate) struct NamespaceCreator {
 }
 
 struct Wanted {
-    waiters: usize,
+    /// Each waiter holds a clone.
+    waiters: Arc<()>,
     since: Instant,
     creating: bool,
     /// Until that time, every caller gets this error.
     failure: Option<(Instant, Error)>,
 }
 
-/// Counts as one waiter until dropped.
-struct Waiting<'a>(&'a NamespaceCreator, &'a Arc<str>);
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        if let Some(want) = self.0.wants.lock().get_mut(self.1) {
-            want.waiters -= 1;
-        }
-    }
-}
-
 impl NamespaceCreator {
     pub(crate) fn new(
         gateway: Arc<Gateway>,
         namespaces: Arc<Namespaces>,
-        allowed: bool,
-        tags: Tags,
+        settings: Arc<Settings>,
         first: Arc<str>,
     ) -> Self {
         Self {
             gateway,
             namespaces,
-            allowed,
-            tags,
+            settings,
             first,
             wants: Mutex::default(),
             changes: Notify::new(),
@@ -84,17 +72,19 @@ impl NamespaceCreator {
             return Ok(namespace);
         }
         let want = || Wanted {
-            waiters: 0,
+            waiters: Arc::default(),
             since: Instant::now(),
             creating: false,
             failure: None,
         };
-        self.wants
-            .lock()
-            .entry(name.clone())
-            .or_insert_with(want)
-            .waiters += 1;
-        let _waiting = Waiting(self, name);
+        let _waiting = Arc::clone(
+            &self
+                .wants
+                .lock()
+                .entry(name.clone())
+                .or_insert_with(want)
+                .waiters,
+        );
         self.changes.notify_waiters();
         loop {
             if let Some(namespace) = self.namespaces.lookup(name)? {
@@ -139,7 +129,7 @@ impl NamespaceCreator {
             if want.failure.take_if(|(until, _)| *until <= now).is_some() {
                 want.since = now;
             }
-            want.waiters > 0 || want.creating || want.failure.is_some()
+            Arc::strong_count(&want.waiters) > 1 || want.creating || want.failure.is_some()
         });
     }
 
@@ -181,7 +171,7 @@ impl NamespaceCreator {
                 self.fail_all(|_| error.clone());
                 continue;
             }
-            if !self.allowed {
+            if !self.settings.create_namespaces {
                 self.fail_all(creation_disabled);
                 continue;
             }
@@ -233,21 +223,20 @@ impl NamespaceCreator {
         let request = CreateHttpNamespace {
             name: name.to_string(),
             description: NAMESPACE_DESCRIPTION.into(),
-            tags: self.tags.clone(),
+            tags: self.settings.tags.clone(),
             token: new_token(),
         };
         let result = match self.gateway.attempt(permit, &request).await {
             Ok(accepted) => {
                 info!(namespace = &*name, "creating a Cloud Map namespace");
-                self.await_operation(&name, Some(accepted.operation_id))
-                    .await
+                self.await_operation(&name, accepted.operation_id).await
             }
-            Err(error) if error.code == "DuplicateRequest" => {
-                self.await_operation(&name, error.reference).await
-            }
-            Err(error) if error.kind == ErrorKind::Conflict => {
-                self.fetch(&name, error.reference).await
-            }
+            Err(error) if error.kind == ErrorKind::Conflict => match error.reference {
+                Some(id) if error.code == "DuplicateRequest" => {
+                    self.await_operation(&name, id).await
+                }
+                namespace => self.fetch(&name, namespace).await,
+            },
             Err(error) if error.kind == ErrorKind::Throttled => Ok(()),
             Err(error) => Err(error),
         };
@@ -269,10 +258,7 @@ impl NamespaceCreator {
         }
     }
 
-    async fn await_operation(&self, name: &str, operation: Option<String>) -> Result<(), Error> {
-        let Some(id) = operation else {
-            return self.fetch(name, None).await;
-        };
+    async fn await_operation(&self, name: &str, id: String) -> Result<(), Error> {
         let (began, request) = (Instant::now(), GetOperation { id, owner: None });
         let mut polls = 0;
         while self.namespaces.lookup(name)?.is_none() {

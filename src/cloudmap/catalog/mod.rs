@@ -7,5 +7,5 @@ mod provisioner;
 mod services;
 
 pub(crate) use namespaces::Namespaces;
-pub(crate) use provisioner::{Provisioner, ProvisionerSettings};
+pub(crate) use provisioner::Provisioner;
 pub(crate) use services::{Pace, ServiceIdCache, ServiceRef};

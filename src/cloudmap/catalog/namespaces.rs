@@ -154,12 +154,8 @@ impl Namespaces {
     }
 
     async fn list_pages(&self, priority: Priority) -> Result<(), Error> {
-        let (mut call, mut found) = (
-            ListNamespaces {
-                page: Cursor::default(),
-            },
-            Vec::new(),
-        );
+        let (page, mut found) = (Cursor::default(), Vec::new());
+        let mut call = ListNamespaces { page };
         loop {
             let page = self.gateway.call(priority, &call).await?;
             found.extend(page.items);

@@ -14,6 +14,7 @@ use super::namespaces::Namespaces;
 use super::services::{Pace, ServiceIdCache, ServiceRef};
 use crate::cloudmap::client::wire::{CreateService, Namespace, ServiceSummary, Tags, new_token};
 use crate::cloudmap::client::{Error, ErrorKind, Gateway, Operation};
+use crate::cloudmap::settings::Settings;
 use crate::model::{Location, Priority, describe_service};
 use crate::tasks::Watched;
 
@@ -21,13 +22,6 @@ use crate::tasks::Watched;
 /// a service that exists.
 const LISTING_WAIT: Duration = Duration::from_secs(5);
 const BATCH_WINDOW: Duration = Duration::from_millis(500);
-
-pub(crate) struct ProvisionerSettings {
-    pub create_namespaces: bool,
-    pub tags: Tags,
-    /// It is created before any other namespace.
-    pub feed_namespace: Arc<str>,
-}
 
 pub(crate) struct Provisioner {
     gateway: Arc<Gateway>,
@@ -49,20 +43,20 @@ impl Provisioner {
         gateway: Arc<Gateway>,
         namespaces: Arc<Namespaces>,
         services: Arc<ServiceIdCache>,
-        settings: ProvisionerSettings,
+        settings: Arc<Settings>,
+        feed_namespace: Arc<str>,
     ) -> Self {
         Self {
+            tags: settings.tags.clone(),
             creator: NamespaceCreator::new(
                 gateway.clone(),
                 namespaces.clone(),
-                settings.create_namespaces,
-                settings.tags.clone(),
-                settings.feed_namespace,
+                settings,
+                feed_namespace,
             ),
             gateway,
             namespaces,
             services,
-            tags: settings.tags,
             untaggable: Mutex::default(),
             lookups: Mutex::default(),
             lookup_requested: Notify::new(),
@@ -244,17 +238,13 @@ impl Provisioner {
             self.lookup_requested.notified().await;
             sleep(BATCH_WINDOW).await;
             let (began, lookups) = (Instant::now(), std::mem::take(&mut *self.lookups.lock()));
-            let mut waiting = Vec::new();
-            for (location, only_by_listing) in lookups {
-                if self.services.get(&location).is_none() {
-                    waiting.push((location.namespace, only_by_listing));
-                }
-            }
-            for keys in waiting.chunk_by(|(a, _), (b, _)| a == b) {
+            let mut waiting = Vec::from_iter(lookups);
+            waiting.retain(|(location, _)| self.services.get(location).is_none());
+            for keys in waiting.chunk_by(|(a, _), (b, _)| a.namespace == b.namespace) {
                 if (keys.len() > self.services.pages()
                     || keys.iter().any(|(_, only_by_listing)| *only_by_listing))
-                    && let Some((name, _)) = keys.first()
-                    && let Ok(Some(namespace)) = self.namespaces.lookup(name)
+                    && let Some((first, _)) = keys.first()
+                    && let Ok(Some(namespace)) = self.namespaces.lookup(&first.namespace)
                 {
                     // The waiters fall back to `CreateService`, and report its error.
                     let _ = self.services.list_namespace(&namespace, &pace).await;

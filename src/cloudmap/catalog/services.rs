@@ -129,17 +129,14 @@ impl ServiceIdCache {
         namespace: &Namespace,
         pace: &Pace<'_>,
     ) -> Result<(), Error> {
-        let mut pages = Pages::new(Some(namespace.handle().into()));
         let (id, began) = (Arc::<str>::from(namespace.id.as_str()), Instant::now());
-        while let Some(services) = pages.next(&self.gateway, pace).await? {
-            for service in services {
-                if !self.record(namespace, &service, pace) {
-                    self.placements.lock().insert(service.id, id.clone());
-                }
+        let take = |service: ServiceSummary| {
+            if !self.record(namespace, &service, pace) {
+                self.placements.lock().insert(service.id, id.clone());
             }
-            self.progress.notify_waiters();
-        }
-        self.pages.store(pages.count, Ordering::Relaxed);
+        };
+        self.list(Some(namespace.handle().into()), pace, take)
+            .await?;
         self.placements
             .lock()
             .record_search(namespace.id.clone(), began);
@@ -161,30 +158,47 @@ impl ServiceIdCache {
                         .record_found(&namespace, error.code != "NamespaceNotFound");
                 });
         }
-        let (mut pages, mut foreign, mut listed) = (Pages::new(None), Vec::new(), BTreeSet::new());
-        while let Some(services) = pages.next(&self.gateway, pace).await? {
-            for service in services {
-                match service.description.as_deref().and_then(described_namespace) {
-                    Some(id) => self.place(id, &service, pace),
-                    None if is_dns_label(&service.name) => {
-                        listed.insert(service.id.clone());
-                        let placement = self.placements.lock().get(&service.id);
-                        match placement {
-                            Some(id) => self.place(&id, &service, pace),
-                            None => foreign.push(service),
-                        }
-                    }
-                    None => {}
+        let (mut foreign, mut listed) = (Vec::new(), BTreeSet::new());
+        let take = |service: ServiceSummary| {
+            if let Some(id) = service.description.as_deref().and_then(described_namespace) {
+                self.place(id, &service, pace);
+            } else if is_dns_label(&service.name) {
+                listed.insert(service.id.clone());
+                let placement = self.placements.lock().get(&service.id);
+                match placement {
+                    Some(id) => self.place(&id, &service, pace),
+                    None => foreign.push(service),
                 }
             }
-            self.progress.notify_waiters();
-        }
-        self.pages.store(pages.count, Ordering::Relaxed);
+        };
+        self.list(None, pace, take).await?;
         self.placements
             .lock()
             .retain(&listed, |id| self.namespaces.by_id(id).is_some());
         self.place_new(&foreign, pace).await?;
         self.search_wanted_namespaces(&foreign, pace).await
+    }
+
+    /// Passes each service to `take`, page by page.
+    async fn list(
+        &self,
+        namespace: Option<String>,
+        pace: &Pace<'_>,
+        mut take: impl FnMut(ServiceSummary),
+    ) -> Result<(), Error> {
+        let (page, mut count) = (Cursor::default(), 0);
+        let mut call = ListServices { namespace, page };
+        loop {
+            let page = self.gateway.call(pace.priority, &call).await?;
+            page.items.into_iter().for_each(&mut take);
+            self.progress.notify_waiters();
+            count += 1;
+            let Some(token) = page.next else { break };
+            call.page.advance(token);
+            sleep((pace.pause)()).await;
+        }
+        self.pages.store(count, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Asks for the namespace of each new service, unless a search takes fewer calls.
@@ -205,8 +219,8 @@ impl ServiceIdCache {
                 service: service.reference().into(),
             };
             match self.gateway.call(pace.priority, &call).await {
-                Ok(details) => {
-                    let id = details.namespace_id.rsplit('/').next().unwrap_or_default();
+                Ok(namespace) => {
+                    let id = namespace.rsplit('/').next().unwrap_or_default();
                     if self.namespaces.by_id(id).is_none() {
                         self.namespaces.list(pace.priority).await?;
                     }
@@ -299,41 +313,5 @@ fn locate(namespace: &Namespace, service: &ServiceSummary) -> Location {
     Location {
         namespace: namespace.name.clone(),
         service: service.name.as_str().into(),
-    }
-}
-
-struct Pages {
-    /// `None` after the last page.
-    call: Option<ListServices>,
-    count: usize,
-}
-
-impl Pages {
-    fn new(namespace: Option<String>) -> Self {
-        let page = Cursor::default();
-        Self {
-            call: Some(ListServices { namespace, page }),
-            count: 0,
-        }
-    }
-
-    async fn next(
-        &mut self,
-        gateway: &Gateway,
-        pace: &Pace<'_>,
-    ) -> Result<Option<Vec<ServiceSummary>>, Error> {
-        let Some(call) = &mut self.call else {
-            return Ok(None);
-        };
-        if self.count > 0 {
-            sleep((pace.pause)()).await;
-        }
-        let page = gateway.call(pace.priority, call).await?;
-        self.count += 1;
-        match page.next {
-            Some(token) => call.page.advance(token),
-            None => self.call = None,
-        }
-        Ok(Some(page.items))
     }
 }

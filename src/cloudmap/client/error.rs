@@ -48,13 +48,9 @@ impl ErrorKind {
             "UnrecognizedClientException"
             | "InvalidClientTokenId"
             | "InvalidSignatureException"
-            | "NotAuthorized"
             | "MissingAuthenticationTokenException"
-            | "ACCESS_DENIED"
             | "EXPIRED_TOKEN" => Self::Denied,
-            _ if code.starts_with("AccessDenied") || code.starts_with("ExpiredToken") => {
-                Self::Denied
-            }
+            _ if Error::is_code_of_denial(code) || code.starts_with("ExpiredToken") => Self::Denied,
             // Only Cloud Map's own codes: a proxy's "NotFound" must not read as an empty service.
             "NamespaceNotFound"
             | "ServiceNotFound"

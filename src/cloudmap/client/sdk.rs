@@ -19,8 +19,8 @@ use super::credentials::{CredentialsCache, LoadError};
 use super::error::{Error, ErrorKind};
 use super::operation::Operation;
 use super::wire::{
-    Accepted, Instances, Namespace, OperationProgress, Page, Request, Response, ServiceDetails,
-    ServiceSummary, Tags, Transport,
+    Accepted, Instances, Namespace, OperationProgress, Page, Request, Response, ServiceSummary,
+    Tags, Transport,
 };
 use crate::model::format::{MAX_INSTANCES, RawInstance};
 use crate::telemetry::logs::describe;
@@ -186,9 +186,7 @@ impl Sdk {
             ),
             Request::GetService(call) => {
                 send!(GetService, client.get_service().id(&call.service), |out| {
-                    let service = out.service.ok_or("Service")?;
-                    required(service.namespace_id, "NamespaceId")
-                        .map(|namespace_id| ServiceDetails { namespace_id })
+                    required(out.service.ok_or("Service")?.namespace_id, "NamespaceId")
                 })
             }
             Request::ListNamespaces(call) => send!(

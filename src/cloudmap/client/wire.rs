@@ -96,7 +96,8 @@ calls! {
     DiscoverInstances { http_name: String, service: String, owner: Option<String>, query: Option<(String, String)> } -> Instances;
     GetNamespace { namespace: String } -> Namespace;
     GetOperation { id: String, owner: Option<String> } -> OperationProgress;
-    GetService { service: String } -> ServiceDetails;
+    /// Gives the id or ARN of the service's namespace, which a listing leaves out.
+    GetService { service: String } -> String;
     ListNamespaces { page: Cursor } -> Page<Namespace>;
     ListServices { namespace: Option<String>, page: Cursor } -> Page<ServiceSummary>;
     RegisterInstance { service: String, id: String, attributes: Attributes, token: String } -> Accepted;
@@ -241,12 +242,6 @@ pub struct ServiceSummary {
     pub created: Option<i64>,
     /// Its instances get DNS records.
     pub dns: bool,
-}
-
-/// What `GetService` tells and a listing leaves out.
-#[derive(Clone, Debug)]
-pub struct ServiceDetails {
-    pub namespace_id: String,
 }
 
 impl ServiceSummary {

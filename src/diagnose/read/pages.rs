@@ -49,7 +49,7 @@ pub(crate) async fn discover_pages(
     location: &Location,
     expected: Option<usize>,
 ) -> Result<Vec<RawInstance>, Error> {
-    let read = |group| access.discover_group(location, group, Priority::First);
+    let read = |group| access.discover_group(location, Some(group), Priority::First);
     let is_large = match expected {
         Some(count) => count > PAGES_IN_A_REPLY,
         // A writer gives every group a page before it gives the first another.

@@ -2,8 +2,7 @@
 
 use cloudmap_mcs::testing::{
     Accepted, Attributes, Error, ErrorKind, Instances, MAX_INSTANCES, Namespace, Operation,
-    OperationProgress, Page, RawInstance, Request, Response, ServiceDetails, ServiceSummary, Tags,
-    Transport,
+    OperationProgress, Page, RawInstance, Request, Response, ServiceSummary, Tags, Transport,
 };
 use cloudmap_sim::{ApiError, Caller, Simulator};
 use futures::FutureExt;
@@ -179,9 +178,7 @@ fn response(operation: Operation, mut output: Value) -> Parsed<Response> {
         }),
         Operation::GetNamespace => Response::GetNamespace(namespace(output["Namespace"].take())?),
         Operation::GetOperation => Response::GetOperation(progress(&output["Operation"])?),
-        Operation::GetService => Response::GetService(ServiceDetails {
-            namespace_id: required(&output["Service"], "NamespaceId")?,
-        }),
+        Operation::GetService => Response::GetService(required(&output["Service"], "NamespaceId")?),
         Operation::ListNamespaces => Response::ListNamespaces(Page {
             items: list(&mut output, "Namespaces", namespace)?,
             next,
