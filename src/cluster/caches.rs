@@ -90,20 +90,19 @@ impl Caches {
 
     /// Runs until dropped. Where both sides need a kind, they share one watch.
     pub(crate) async fn run(&self, api: &ApiServer) {
-        let Self {
-            mode,
-            export,
-            import,
-            ..
-        } = self;
+        let (mode, export, import) = (self.mode, &self.export, &self.import);
         let mut services: Vec<&dyn Reflect<Service>> = Vec::new();
         let mut slices: Vec<&dyn Reflect<EndpointSlice>> = Vec::new();
+        let mut exports: Vec<&dyn Reflect<DynamicObject>> = Vec::new();
+        let mut imports: Vec<&dyn Reflect<DynamicObject>> = Vec::new();
         if mode.exports() {
+            exports.push(&export.exports);
             services.push(&export.services);
             slices.push(&export.slices);
             slices.push(&export.aws_slices);
         }
         if mode.imports() {
+            imports.push(&import.imports);
             services.push(&import.services);
             slices.push(&import.slices);
         }
@@ -111,10 +110,9 @@ impl Caches {
             services.push(&self.external.services);
             slices.push(&self.external.slices);
         }
-        let mut export_stores: Vec<&dyn Reflect<DynamicObject>> = vec![&export.exports];
         if self.integrations.auto_export {
             services.push(&self.automatic.services);
-            export_stores.push(&self.automatic.exports);
+            exports.push(&self.automatic.exports);
         }
         let all = Config::default;
         let not_ours = format!("{}!={}", marks::SLICE_MANAGED_BY, marks::CONTROLLER);
@@ -131,23 +129,14 @@ impl Caches {
             Mode::Import if self.integrations.external => (all(), all()),
             Mode::Import => (all().labels(marks::MCS_SERVICE), all().labels(&imported)),
         };
+        let (all_exports, all_imports) = (all_custom::<ServiceExport>, all_custom::<ServiceImport>);
         tokio::join!(
             biased;
             async { watch(api, "Namespace", Api::all, all(), &[&self.namespaces]).await },
             watch(api, "Service", Api::all, which_services, &services),
             watch(api, "EndpointSlice", Api::all, which_slices, &slices),
-            async {
-                if mode.exports() {
-                    let exports = all_custom::<ServiceExport>;
-                    watch(api, "ServiceExport", exports, all(), &export_stores).await;
-                }
-            },
-            async {
-                if mode.imports() {
-                    let imports = all_custom::<ServiceImport>;
-                    watch(api, "ServiceImport", imports, all(), &[&import.imports]).await;
-                }
-            },
+            watch(api, "ServiceExport", all_exports, all(), &exports),
+            watch(api, "ServiceImport", all_imports, all(), &imports),
         );
     }
 

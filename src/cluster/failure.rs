@@ -1,10 +1,9 @@
 //! What a failed request means for the work that sent it.
 
-use std::fmt;
-
 use crate::telemetry::logs::describe;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
 pub(crate) enum Failure {
     /// The cache was behind, or the namespace is terminating. The watch will catch up.
     Outdated(String),
@@ -28,12 +27,5 @@ impl From<kube::Error> for Failure {
             401 | 429 | 500.. => Self::Unavailable(format!("{} {message}", status.code)),
             _ => Self::Rejected(message),
         }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Outdated(text) | Self::Rejected(text) | Self::Unavailable(text)) = self;
-        f.write_str(text)
     }
 }

@@ -25,7 +25,7 @@ const RETRY: Backoff = Backoff::from_millis(500, 10_000);
 /// Whole objects that may wait for a reflector.
 const BUFFER: usize = 16;
 
-/// Runs until dropped. A failure leaves the stores as they are.
+/// Runs until dropped, unless there is no store. A failure leaves the stores as they are.
 pub(crate) async fn watch<K>(
     server: &ApiServer,
     kind: &'static str,
@@ -35,6 +35,9 @@ pub(crate) async fn watch<K>(
 ) where
     K: Resource + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
+    if stores.is_empty() {
+        return;
+    }
     let supervisor = Supervisor::new(kind, server);
     let (api, config) = (api(supervisor.client()), config.page_size(server.page_size));
     let start = |store| {
@@ -58,14 +61,14 @@ async fn feed<K>(
 ) where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let mut failures = Failures::new(kind);
+    let mut failures = Failures::default();
     loop {
         let mut events = pin!(watcher(api.clone(), config.clone()));
         while let Some(event) = events.next().await {
             let event = match event {
                 Ok(event) => Arc::new(event),
                 Err(error) => {
-                    sleep(failures.record(&error)).await;
+                    sleep(failures.record(kind, &error)).await;
                     // The watcher would ask for the same version for ever.
                     if matches!(status(&error), Some(404 | 410)) {
                         break;
@@ -81,7 +84,7 @@ async fn feed<K>(
                 }
             }
             if !matches!(*event, Event::Init | Event::InitApply(_)) {
-                failures.reset();
+                failures.reset(kind);
             }
             for sender in &mut senders {
                 if sender.feed(event.clone()).await.is_err() {
@@ -103,30 +106,21 @@ fn status(error: &Error) -> Option<u16> {
 }
 
 /// A run of failures, logged once for each status.
-struct Failures<'a> {
-    kind: &'a str,
+#[derive(Default)]
+struct Failures {
     count: u32,
-    last: Instant,
+    last: Option<Instant>,
     logged: Vec<Option<u16>>,
 }
 
-impl<'a> Failures<'a> {
-    fn new(kind: &'a str) -> Self {
-        Self {
-            kind,
-            count: 0,
-            last: Instant::now(),
-            logged: Vec::new(),
-        }
-    }
-
+impl Failures {
     /// Returns the pause before the next attempt.
-    fn record(&mut self, error: &Error) -> Duration {
-        if self.last.elapsed() > WARNING_INTERVAL {
-            *self = Self::new(self.kind);
+    fn record(&mut self, kind: &str, error: &Error) -> Duration {
+        if self.last.is_some_and(|at| at.elapsed() > WARNING_INTERVAL) {
+            *self = Self::default();
         }
-        (self.count, self.last) = (self.count.saturating_add(1), Instant::now());
-        let (kind, status) = (self.kind, status(error));
+        (self.count, self.last) = (self.count.saturating_add(1), Some(Instant::now()));
+        let status = status(error);
         let routine = status == Some(410) || matches!(error, Error::WatchFailed(_));
         if routine || self.logged.contains(&status) {
             debug!(
@@ -141,10 +135,10 @@ impl<'a> Failures<'a> {
         RETRY.after(self.count.max(if status == Some(429) { 3 } else { 1 }))
     }
 
-    fn reset(&mut self) {
+    fn reset(&mut self, kind: &str) {
         self.count = 0;
         if !std::mem::take(&mut self.logged).is_empty() {
-            info!("{} objects can be read again", self.kind);
+            info!("{kind} objects can be read again");
         }
     }
 }

@@ -8,17 +8,29 @@ use futures::FutureExt;
 use tokio::time::Instant;
 use tracing::{Instrument, info, info_span};
 
-use super::connections::Connections;
-use super::term::Term;
+use super::term;
+use crate::cloudmap::wire::Transport;
 use crate::cloudmap::{self, Access, CloudMap};
-use crate::cluster::{ApiServer, Caches, Elector, IdentitySource, LocalState, Loss};
+use crate::cluster::{ApiServer, Caches, Connection, Elector, IdentitySource, LocalState, Loss};
 use crate::config::connect::{access_settings, client_limits};
 use crate::config::flags::{CommonFlags, ControllerFlags, Switch};
 use crate::model::format::MAX_INSTANCES;
 use crate::model::policy::ClusterFlags;
 use crate::model::{Identity, NamespaceScope, ZoneMap};
-use crate::tasks::Fence;
+use crate::tasks::{Fence, WallClock};
+use crate::telemetry::Metrics;
+use crate::telemetry::probes::Readiness;
 use crate::worker::Context;
+
+/// Everything outside the controller, so that a simulation can replace it.
+pub struct Connections {
+    pub api_server: Connection,
+    pub cloud_map: Arc<dyn Transport>,
+    pub region: String,
+    pub clock: WallClock,
+    pub metrics: Arc<Metrics>,
+    pub readiness: Readiness,
+}
 
 struct Controller<'a> {
     common: &'a CommonFlags,
@@ -39,13 +51,8 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) {
     let controller = Controller::new(common, flags, connections);
-    let Controller {
-        api,
-        local,
-        identities,
-        elector,
-        ..
-    } = &controller;
+    let (api, elector) = (&controller.api, &controller.elector);
+    let (caches, identities) = (&controller.local.caches, &controller.identities);
     let lease = async {
         if let Some(elector) = elector {
             elector.run().await;
@@ -56,7 +63,7 @@ pub async fn run(
         .run(&api.metrics)
         .instrument(info_span!("freshness"));
     let work = async {
-        tokio::join!(biased; local.caches.run(api), identities.run(api), lease, freshness, controller.serve())
+        tokio::join!(biased; caches.run(api), identities.run(api), lease, freshness, controller.serve())
     };
     tokio::select! {
         biased;
@@ -70,11 +77,7 @@ pub async fn run(
 
 impl<'a> Controller<'a> {
     fn new(common: &'a CommonFlags, flags: &'a ControllerFlags, connections: Connections) -> Self {
-        let Connections {
-            api_server,
-            metrics,
-            ..
-        } = &connections;
+        let (api_server, metrics) = (&connections.api_server, &connections.metrics);
         let (fence, limits) = (Fence::default(), client_limits(&common.kubernetes));
         let api = ApiServer::new(api_server.clone(), &limits, fence.clone(), metrics.clone());
         let elector = flags.leader_elect.then(|| {
@@ -132,9 +135,7 @@ impl<'a> Controller<'a> {
     }
 
     async fn serve(&self) {
-        let Connections {
-            readiness, metrics, ..
-        } = &self.connections;
+        let readiness = &self.connections.readiness;
         readiness.wait_for("the first lists from the API server");
         self.local.caches.synced().await;
         readiness.wait_for("the cluster's identity");
@@ -155,7 +156,7 @@ impl<'a> Controller<'a> {
                 }
                 () = self.lead(&mut identity, &mut cut_off) => {}
             }
-            metrics.step_down();
+            self.connections.metrics.step_down();
         }
     }
 
@@ -198,12 +199,10 @@ impl<'a> Controller<'a> {
                 clock: *clock,
                 metrics: metrics.clone(),
             };
-            let (term, span) = (
-                Term::new(context, self.flags),
-                info_span!("term", cluster = %identity.cluster),
-            );
+            let span = info_span!("term", cluster = %identity.cluster);
             let new_identity = self.identity_other_than(Some(identity));
-            *identity = term.run_until(new_identity).instrument(span).await;
+            let term = term::run_until(context, self.flags, new_identity);
+            *identity = term.instrument(span).await;
             metrics.step_down();
         }
     }
@@ -215,7 +214,7 @@ impl<'a> Controller<'a> {
             cluster = %identity.cluster,
             clusterset = %identity.clusterset,
             region = connections.region,
-            layout = %access_settings(&self.common.cloud_map).layout,
+            layout = %local.layout,
             "starting"
         );
         let scope = local.clone();
@@ -241,9 +240,7 @@ impl<'a> Controller<'a> {
     }
 
     fn access(&self, fence: Fence) -> Access {
-        let Connections {
-            cloud_map, metrics, ..
-        } = &self.connections;
+        let (cloud_map, metrics) = (&self.connections.cloud_map, &self.connections.metrics);
         let settings = access_settings(&self.common.cloud_map);
         Access::new(cloud_map.clone(), &settings, fence, metrics.clone())
     }

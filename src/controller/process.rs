@@ -8,8 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Instrument, info, info_span};
 
-use super::connections::Connections;
-use super::lifecycle;
+use super::lifecycle::{self, Connections};
 use crate::config::connect;
 use crate::config::flags::{CommonFlags, ControllerFlags, LogFlags};
 use crate::tasks::WallClock;

@@ -1,13 +1,12 @@
 //! `/healthz`, `/readyz` and `/metrics`, all answered from memory.
 
+use std::future::ready;
 use std::io;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -77,28 +76,23 @@ impl BindAddress {
 }
 
 pub(crate) fn health_routes(readiness: Readiness) -> Router {
+    let readyz = move || {
+        ready(match *readiness.0.lock() {
+            None => (StatusCode::OK, "ok\n".into()),
+            Some(what) => (StatusCode::SERVICE_UNAVAILABLE, format!("{what}\n")),
+        })
+    };
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readyz))
-        .with_state(readiness)
 }
 
 pub(crate) fn metrics_routes(metrics: Arc<Metrics>) -> Router {
-    Router::new()
-        .route("/metrics", get(scrape))
-        .with_state(metrics)
-}
-
-async fn readyz(State(readiness): State<Readiness>) -> Response {
-    match *readiness.0.lock() {
-        None => "ok\n".into_response(),
-        Some(what) => (StatusCode::SERVICE_UNAVAILABLE, format!("{what}\n")).into_response(),
-    }
-}
-
-async fn scrape(State(metrics): State<Arc<Metrics>>) -> Response {
-    match metrics.render() {
-        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
-    }
+    let scrape = move || {
+        ready(match metrics.render() {
+            Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
+            Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+        })
+    };
+    Router::new().route("/metrics", get(scrape))
 }
