@@ -53,12 +53,11 @@ pub(crate) fn all_custom<K: Resource<DynamicType = ()>>(client: Client) -> Api<D
 
 impl ApiServer {
     pub(crate) fn new(
-        connection: impl Into<Connection>,
+        connection: Connection,
         limits: &ClientLimits,
         fence: Fence,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let connection = connection.into();
         let namespace = connection.client().default_namespace().to_owned();
         let clock = Arc::<ServerClock>::default();
         let middleware = Arc::new(Middleware {
@@ -231,7 +230,9 @@ mod tests {
             page_size: 500,
         };
         let metrics = Arc::new(Metrics::new().unwrap());
-        ApiServer::new(Client::new(slow, "default"), &limits, fence, metrics).client
+        let client = Client::new(slow, "default");
+        let connection = Connection::new(move || Ok(client.clone())).unwrap();
+        ApiServer::new(connection, &limits, fence, metrics).client
     }
 
     async fn send(client: &Client, method: Method, uri: &str) -> Result<(), String> {

@@ -30,30 +30,16 @@ pub struct Generation {
     pub restores: u64,
 }
 
-impl From<Client> for Connection {
-    /// For a short-lived command, which keeps its one pool.
-    fn from(client: Client) -> Self {
-        Self::starting_with(client.clone(), move || Ok(client.clone()))
-    }
-}
-
 impl Connection {
-    /// Each call of `connect` must return a client with a new pool.
+    /// `connect` is called now, and whenever the pool is to be replaced.
     pub fn new(
         connect: impl Fn() -> kube::Result<Client> + Send + Sync + 'static,
     ) -> kube::Result<Self> {
-        Ok(Self::starting_with(connect()?, connect))
-    }
-
-    fn starting_with(
-        client: Client,
-        connect: impl Fn() -> kube::Result<Client> + Send + Sync + 'static,
-    ) -> Self {
-        Self(Arc::new(Shared {
+        Ok(Self(Arc::new(Shared {
+            client: Mutex::new(connect()?),
             connect: Box::new(connect),
-            client: Mutex::new(client),
             generation: Watched::default(),
-        }))
+        })))
     }
 
     pub fn client(&self) -> Client {

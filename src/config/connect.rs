@@ -11,9 +11,13 @@ use crate::model::Layout;
 
 const UNUSABLE: &str = "the kubeconfig's server or credentials cannot be used";
 
-/// A client without limits, for `ApiServer::new`.
-pub(crate) async fn kubernetes(flags: &KubernetesFlags, context: Option<&str>) -> Result<Client> {
-    Client::try_from(kubernetes_config(flags, context).await?).context(UNUSABLE)
+/// The connection of a short-lived command, which keeps its one pool.
+pub(crate) async fn kubernetes(
+    flags: &KubernetesFlags,
+    context: Option<&str>,
+) -> Result<Connection> {
+    let client = Client::try_from(kubernetes_config(flags, context).await?).context(UNUSABLE)?;
+    Ok(Connection::new(move || Ok(client.clone()))?)
 }
 
 /// The same for the controller, which replaces connections that have died.

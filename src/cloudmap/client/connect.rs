@@ -51,8 +51,7 @@ pub(crate) enum ConnectError {
 pub(crate) struct Aws {
     pub region: String,
     config: SdkConfig,
-    credentials: CredentialsCache,
-    settings: AwsSettings,
+    transport: Arc<dyn Transport>,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -99,49 +98,42 @@ impl Aws {
             .into_builder()
             .credentials_provider(SharedCredentialsProvider::new(credentials.clone()))
             .build();
+        let client = |endpoint: Option<String>, without_prefix: bool| {
+            // Retries would bypass the budget. They stay on in the shared config, for STS.
+            let mut builder = Builder::from(&config)
+                .region(Region::new(region.clone()))
+                .retry_config(RetryConfig::disabled());
+            if let Some(endpoint) = endpoint {
+                builder = builder.endpoint_url(endpoint);
+            }
+            if without_prefix {
+                builder = builder.interceptor(NoHostPrefix);
+            }
+            Client::from_conf(builder.build())
+        };
+        let of_service = variable("AWS_ENDPOINT_URL_SERVICEDISCOVERY");
+        let given = settings.endpoint.as_deref().or(of_service.as_deref());
+        let local = given
+            .or(config.endpoint_url())
+            .is_some_and(cannot_take_a_prefix);
+        let control = client(settings.endpoint, local);
+        let discovery = settings
+            .discovery_endpoint
+            .map(|url| client(Some(url), true));
+        let transport = Arc::new(Sdk {
+            discovery: discovery.unwrap_or_else(|| control.clone()),
+            control,
+            credentials,
+        });
         Ok(Self {
             region,
             config,
-            credentials,
-            settings,
+            transport,
         })
     }
 
     pub(crate) fn transport(&self) -> Arc<dyn Transport> {
-        let client = |endpoint: Option<&String>, without_prefix: bool| {
-            // Retries would bypass the budget. They stay on in the shared config, for STS.
-            let mut config = Builder::from(&self.config)
-                .region(Region::new(self.region.clone()))
-                .retry_config(RetryConfig::disabled());
-            if let Some(endpoint) = endpoint {
-                config = config.endpoint_url(endpoint);
-            }
-            if without_prefix {
-                config = config.interceptor(NoHostPrefix);
-            }
-            Client::from_conf(config.build())
-        };
-        let AwsSettings {
-            endpoint,
-            discovery_endpoint,
-            ..
-        } = &self.settings;
-        let in_effect = endpoint
-            .clone()
-            .or_else(|| variable("AWS_ENDPOINT_URL_SERVICEDISCOVERY"));
-        let local = in_effect
-            .as_deref()
-            .or(self.config.endpoint_url())
-            .is_some_and(cannot_take_a_prefix);
-        let control = client(endpoint.as_ref(), local);
-        let discovery = discovery_endpoint
-            .as_ref()
-            .map_or_else(|| control.clone(), |url| client(Some(url), true));
-        Arc::new(Sdk {
-            control,
-            discovery,
-            credentials: self.credentials.clone(),
-        })
+        self.transport.clone()
     }
 
     /// The account and ARN that the credentials belong to. This asks STS, not Cloud Map.

@@ -98,16 +98,11 @@ impl CredentialsCache {
         if let Some(load) = load {
             load.await;
         }
-        let current = self
-            .state
-            .lock()
-            .current
-            .as_ref()
-            .map(|current| current.credentials.clone());
-        current.ok_or_else(|| {
-            let cause = self.last_failure().unwrap_or_else(|| NO_ANSWER.into());
-            CredentialsError::provider_error(LoadError(cause))
-        })
+        if let Some(current) = &self.state.lock().current {
+            return Ok(current.credentials.clone());
+        }
+        let cause = self.last_failure().unwrap_or_else(|| NO_ANSWER.into());
+        Err(CredentialsError::provider_error(LoadError(cause)))
     }
 
     /// A load is a task of its own, so that it outlives a call that gives up.
