@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
-use kube::api::ListParams;
+use kube::api::{DynamicObject, ListParams};
 use serde::{Serialize, Serializer};
 
 use super::deadline::Deadline;
@@ -15,7 +15,7 @@ use super::output::joined;
 use super::read::{Reader, WaitFor};
 use super::settings::ControllerSettings;
 use crate::api::ClusterProperty;
-use crate::cloudmap::{Access, Aws, Operation};
+use crate::cloudmap::{Access, Aws, Error, Operation};
 use crate::cluster::projections::NamespaceObject;
 use crate::cluster::{IdentitySource, Unidentified};
 use crate::config::connect;
@@ -149,6 +149,11 @@ impl Context {
         })
     }
 
+    /// The same, unless it only imports.
+    pub(crate) fn exporter(&self) -> Option<Source> {
+        self.own().filter(|_| self.settings.mode.exports())
+    }
+
     /// Whether the controller works in the namespace. `None` if no such namespace was read.
     pub(crate) fn in_scope(&self, name: &str) -> Option<bool> {
         let namespace = self.namespaces.as_ref().ok()?.get(name)?;
@@ -188,13 +193,16 @@ impl Context {
         }
     }
 
+    pub(crate) async fn list_namespaces(&self, access: &Access) -> Result<(), Error> {
+        let (deadline, all) = (self.deadline, access.namespaces.list(Priority::First));
+        deadline.call(access, Operation::ListNamespaces, all).await
+    }
+
     /// Connects, and lists the namespaces.
     pub(crate) async fn open(&self) -> Result<(Access, Site)> {
         let clusterset = self.clusterset.as_ref().map_err(|why| anyhow!("{why}"))?;
         let (aws, access) = self.connect().await?;
-        let listing = access.namespaces.list(Priority::First);
-        let listing = (self.deadline).call(&access, Operation::ListNamespaces, listing);
-        listing.await?;
+        self.list_namespaces(&access).await?;
         let account = match owning_account(&access, clusterset) {
             Some(account) => Some(account),
             None => self.caller(&aws).await.ok().map(|(account, _)| account),
@@ -209,7 +217,7 @@ impl Context {
             clusterset: self.clusterset.as_ref().map_err(|why| anyhow!("{why}"))?,
             deadline: self.deadline,
             wait_for: WaitFor::All,
-            own: self.own().filter(|_| self.settings.mode.exports()),
+            own: self.exporter(),
             only: None,
             inspect: &|_, _| (),
         })
@@ -221,9 +229,8 @@ pub(crate) async fn read_properties(
     source: &IdentitySource,
 ) -> ReadResult<()> {
     let all = kubernetes.api.all_custom::<ClusterProperty>();
-    let all = kubernetes.list("ClusterProperties", all, ListParams::default(), |one| {
-        Some(one.clone())
-    });
+    let keep = |one: &DynamicObject| Some(one.clone());
+    let all = kubernetes.list("ClusterProperties", all, ListParams::default(), keep);
     for property in or_none(all.await)? {
         source.properties.written(&property);
     }
@@ -269,19 +276,17 @@ impl Site {
             [clusterset, self.account.as_deref(), self.region.as_deref()]
                 .map(|text| text.unwrap_or("unknown"));
         let layout = &self.layout;
-        let lines = [
-            Some(format!("Clusterset:\t{clusterset}")),
-            Some(format!(
-                "Cloud Map:\taccount {account}, region {region}, layout {layout}"
-            )),
-            (self.cluster.as_ref()).map(|id| format!("This cluster:\t{id}")),
-            (self.settings_from.as_ref()).map(|of| format!("Settings:\tfrom the Deployment {of}")),
-            self.other_role.as_ref().map(|role| {
-                format!(
-                    "Note:\tto look where the controller does, pass --cloud-map-role-arn={role}"
-                )
-            }),
+        let mut lines = vec![
+            format!("Clusterset:\t{clusterset}"),
+            format!("Cloud Map:\taccount {account}, region {region}, layout {layout}"),
         ];
-        lines.into_iter().flatten().collect()
+        lines.extend(self.cluster.iter().map(|id| format!("This cluster:\t{id}")));
+        if let Some(deployment) = &self.settings_from {
+            lines.push(format!("Settings:\tfrom the Deployment {deployment}"));
+        }
+        lines.extend(self.other_role.iter().map(|role| {
+            format!("Note:\tto look where the controller does, pass --cloud-map-role-arn={role}")
+        }));
+        lines
     }
 }

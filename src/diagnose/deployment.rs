@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use k8s_openapi::api::apps::v1::Deployment;
+use kube::ResourceExt;
 use kube::api::ListParams;
-use kube::{Api, ResourceExt};
 
 use super::kubernetes::{Kubernetes, ReadResult};
 use crate::api::marks;
@@ -27,8 +27,8 @@ pub(crate) struct ControllerDeployment {
 impl ControllerDeployment {
     pub(crate) async fn find(kubernetes: &Kubernetes) -> ReadResult<Option<Self>> {
         let ours = format!("app.kubernetes.io/name={}", marks::CONTROLLER);
-        let (api, which) = (Api::all(kubernetes.client()), ListParams::default());
-        let all = kubernetes.list("Deployments", api, which.labels(&ours), Self::of);
+        let ours = ListParams::default().labels(&ours);
+        let all = kubernetes.list("Deployments", kubernetes.all(), ours, Self::of);
         Ok((all.await?.into_iter()).max_by_key(|one| (one.ready, one.replicas)))
     }
 

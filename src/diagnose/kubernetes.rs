@@ -85,6 +85,11 @@ impl Kubernetes {
         self.api.client.clone()
     }
 
+    /// A built-in kind, in every namespace.
+    pub(crate) fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
+        Api::all(self.client())
+    }
+
     pub(crate) async fn call<T>(
         &self,
         what: &'static str,
@@ -148,8 +153,7 @@ impl Kubernetes {
     /// By name.
     pub(crate) async fn namespaces(&self) -> ReadResult<BTreeMap<String, NamespaceObject>> {
         let keep = |one: &_| Some((ResourceExt::name_any(one), NamespaceObject::project(one)?));
-        let (api, which) = (Api::all(self.client()), ListParams::default());
-        let all = self.list("Namespaces", api, which, keep).await?;
-        Ok(all.into_iter().collect())
+        let all = self.list("Namespaces", self.all(), ListParams::default(), keep);
+        Ok(all.await?.into_iter().collect())
     }
 }

@@ -214,7 +214,7 @@ pub(crate) fn service(key: &ServiceKey, read: &Service, min_share: f64) -> Optio
         service_type: merged.shape.service_type,
         ports: merged.shape.ports.iter().map(describe_port).collect(),
         ready_endpoints: exporters.iter().map(|exporter| exporter.ready.len()).sum(),
-        instances: read.counts.total,
+        instances: read.instances.counts.total,
         exporters,
         conflicts: merged.conflicts,
     })
@@ -229,7 +229,7 @@ pub(crate) fn polling(set: &Clusterset, context: &Context) -> Option<(PollReason
         (own.as_ref()).is_none_or(|own| is_imported || service.view.share_of(own).is_some())
     };
     let services = set.services.iter().filter(is_of_interest);
-    let mirrors = services.flat_map(|(_, service)| &service.mirrors);
+    let sources = services.flat_map(|(_, service)| service.instances.by_source.keys());
     let unavailable = |cause: &str| Some((PollReason::FeedUnavailable, cause.into()));
     if !context.settings.change_feed {
         Some(PollReason::FeedOff.explained(""))
@@ -238,7 +238,7 @@ pub(crate) fn polling(set: &Clusterset, context: &Context) -> Option<(PollReason
     } else if set.feed.namespace_missing {
         unavailable("The change feed's Cloud Map namespace does not exist")
     } else {
-        set.peers.polling(mirrors.map(|(source, _)| source))
+        set.peers.polling(sources)
     }
 }
 

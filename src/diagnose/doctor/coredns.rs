@@ -8,8 +8,7 @@ use kube::Api;
 use kube::api::ListParams;
 
 use super::finding::{Finding, Outcome};
-use super::rbac;
-use super::rbac::{MCS, WATCH};
+use super::rbac::{self, MCS, WATCH};
 use crate::diagnose::kubernetes::{Kubernetes, ReadError, ReadResult, if_allowed};
 use crate::model::printable;
 use corefile::{Corefile, ZONE};
@@ -107,25 +106,23 @@ pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
     if finding.result == Outcome::Fail {
         return Ok(finding);
     }
-    let nodes = Api::<Node>::all(kubernetes.client());
+    let nodes = kubernetes.all::<Node>();
     let one = ListParams::default().labels(AUTO_MODE_NODES).limit(1);
-    match if_allowed(kubernetes.call("Nodes", nodes.list_metadata(&one)).await)? {
-        Some(found) if found.items.is_empty() => {}
-        Some(_) => {
-            finding = Finding::warn(
-                format!(
-                    "pods on EKS Auto Mode nodes ask their node's own CoreDNS, which by default does not serve {ZONE}. For other nodes, {}",
-                    finding.message
-                ),
-                "Look a name up from a pod on such a node, and see Auto Mode in docs/dns.md",
-            );
-        }
-        None => {
-            finding.message +=
-                ". That does not cover EKS Auto Mode nodes, which these credentials may not list"
-        }
+    let Some(found) = if_allowed(kubernetes.call("Nodes", nodes.list_metadata(&one)).await)? else {
+        finding.message +=
+            ". That does not cover EKS Auto Mode nodes, which these credentials may not list";
+        return Ok(finding);
+    };
+    if found.items.is_empty() {
+        return Ok(finding);
     }
-    Ok(finding)
+    Ok(Finding::warn(
+        format!(
+            "pods on EKS Auto Mode nodes ask their node's own CoreDNS, which by default does not serve {ZONE}. For other nodes, {}",
+            finding.message
+        ),
+        "Look a name up from a pod on such a node, and see Auto Mode in docs/dns.md",
+    ))
 }
 
 async fn check_deployment(kubernetes: &Kubernetes) -> ReadResult<Finding> {

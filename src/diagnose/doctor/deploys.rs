@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{PodTemplateSpec, Service};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta};
-use kube::{Api, ResourceExt};
 use serde::Serialize;
 
 use super::finding::Finding;
@@ -100,7 +100,7 @@ async fn workloads(
             targets: ports.filter_map(|port| port.target_port.clone()).collect(),
         })
     };
-    let (api, all) = (Api::all(kubernetes.client()), ListParams::default);
+    let (api, all) = (kubernetes.all(), ListParams::default);
     let services = kubernetes.list("Services", api, all(), exported).await?;
 
     let examine = |kind, meta: &ObjectMeta, template: &PodTemplateSpec, min_ready: Option<i32>| {
@@ -125,11 +125,8 @@ async fn workloads(
     // The three kinds have the same fields, and no trait in common.
     macro_rules! list {
         ($kind:ident) => {{
-            let (what, api) = (
-                concat!(stringify!($kind), "s"),
-                Api::all(kubernetes.client()),
-            );
-            kubernetes.list(what, api, all(), |one: &$kind| {
+            let what = concat!(stringify!($kind), "s");
+            kubernetes.list(what, kubernetes.all(), all(), |one: &$kind| {
                 let (kind, spec) = (stringify!($kind), one.spec.as_ref()?);
                 examine(kind, &one.metadata, &spec.template, spec.min_ready_seconds)
             })

@@ -22,6 +22,9 @@ pub(crate) struct Finding {
     pub remedy: Option<String>,
 }
 
+/// Each with the name of its check.
+pub(crate) type Findings = Vec<(&'static str, Finding)>;
+
 impl Finding {
     fn new(result: Outcome, message: impl Display, remedy: Option<String>) -> Self {
         Self {

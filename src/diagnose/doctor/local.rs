@@ -53,10 +53,8 @@ impl Local {
             if !context.settings.mode.exports() {
                 return Ok(Vec::new());
             }
-            let (all, which) = (
-                kubernetes.api.all_custom::<ServiceExport>(),
-                ListParams::default(),
-            );
+            let all = kubernetes.api.all_custom::<ServiceExport>();
+            let which = ListParams::default();
             kubernetes.project("ServiceExports", all, which).await
         };
         let (version, served, exports, slices, leases) =
@@ -102,10 +100,8 @@ async fn served(kubernetes: &Kubernetes, api_version: &str) -> ReadResult<BTreeS
 }
 
 async fn slices(context: &Context) -> ReadResult<Slices> {
-    let (kubernetes, ignored) = (
-        context.kubernetes()?,
-        &context.settings.ignored_slice_managers,
-    );
+    let kubernetes = context.kubernetes()?;
+    let ignored = &context.settings.ignored_slice_managers;
     let reduce = |slice: &EndpointSlice| {
         let own = SliceObject::project(slice).filter(|own| own.copied_by(ignored).is_none());
         let endpoints = own.iter().flat_map(|own| &own.endpoints);
@@ -114,8 +110,8 @@ async fn slices(context: &Context) -> ReadResult<Slices> {
         Some((pods, AwsSlice::project(slice).is_some()))
     };
     let not_ours = format!("{}!={}", marks::SLICE_MANAGED_BY, marks::CONTROLLER);
-    let (api, which) = (Api::all(kubernetes.client()), ListParams::default());
-    let all = kubernetes.list("EndpointSlices", api, which.labels(&not_ours), reduce);
+    let not_ours = ListParams::default().labels(&not_ours);
+    let all = kubernetes.list("EndpointSlices", kubernetes.all(), not_ours, reduce);
     let mut slices = Slices::default();
     for (addresses, by_aws_controller) in all.await? {
         slices.pod_addresses.extend(addresses);
@@ -126,12 +122,9 @@ async fn slices(context: &Context) -> ReadResult<Slices> {
 
 async fn leases(context: &Context) -> ReadResult<Vec<Lease>> {
     let (kubernetes, client) = (context.kubernetes()?, context.kubernetes()?.client());
-    let (api, keep) = (Api::all(client.clone()), |one: &Lease| Some(one.clone()));
-    if let Some(all) = if_allowed(
-        kubernetes
-            .list("Leases", api, named(marks::LEASE), keep)
-            .await,
-    )? {
+    let keep = |one: &Lease| Some(one.clone());
+    let all = kubernetes.list("Leases", kubernetes.all(), named(marks::LEASE), keep);
+    if let Some(all) = if_allowed(all.await)? {
         return Ok(all);
     }
     // The controller's role allows only a get by name.

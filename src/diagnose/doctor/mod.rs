@@ -16,6 +16,7 @@ mod traffic;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use futures::future::OptionFuture;
 use k8s_openapi::jiff::Timestamp;
 
 use super::context::{Context, Site};
@@ -27,13 +28,12 @@ use crate::config::subcommands::DoctorFlags;
 use crate::model::{ServiceKey, printable};
 pub(super) use coredns::unserved;
 pub(super) use finding::Finding;
+use finding::Findings;
 use installation::Leader;
 use local::Local;
 use remote::Remote;
 use report::{Check, DoctorReport};
 use takeover::AwsControllerObjects;
-
-type Findings = Vec<(&'static str, Finding)>;
 
 /// Everything that was read.
 struct Observations<'a> {
@@ -69,12 +69,8 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
         }
         coredns::check(context.kubernetes()?).await
     };
-    let aws_objects = async {
-        match flags.takeover {
-            true => Some(AwsControllerObjects::read(context).await),
-            false => None,
-        }
-    };
+    let aws_objects = flags.takeover.then(|| AwsControllerObjects::read(context));
+    let aws_objects = OptionFuture::from(aws_objects);
     let ((local, deploys), rbac, coredns, aws_objects, remote) =
         tokio::join!(local, rbac, coredns, aws_objects, Remote::read(context));
 
@@ -96,27 +92,21 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
     findings.extend(seen.aws_findings());
     findings.extend(seen.clusterset_findings());
     let mut takeover = None;
-    if let Some(read) = &aws_objects {
-        let ran_here = seen.aws_controller_ran();
-        let judge = |objects: &AwsControllerObjects| {
-            seen.judge(&ran_here, |ran| {
-                objects.judge(&seen.site, *ran, seen.local.aws_lease())
-            })
-        };
-        findings.push(("Takeover", seen.judge(read, judge)));
-        if let (Ok(objects), Ok(cluster), Some(set), Ok(ran)) =
-            (read, &context.cluster, seen.set(), ran_here)
-        {
+    if let Some(read) = aws_objects {
+        let read = read.and_then(|objects| Ok((objects, seen.aws_controller_ran()?)));
+        let finding = seen.judge(&read, |(objects, ran)| {
+            objects.judge(&seen.site, *ran, seen.local.aws_lease())
+        });
+        findings.push(("Takeover", finding));
+        if let (Ok((objects, ran)), Ok(cluster), Some(set)) = (read, &context.cluster, seen.set()) {
             takeover = Some(objects.preview(cluster, set, ran));
         }
     }
-    let checks = findings
-        .into_iter()
-        .map(|(name, finding)| Check { name, finding });
+    let check = |(name, finding)| Check { name, finding };
     let workloads = deploys.and_then(Result::ok).unwrap_or_default();
     Ok(DoctorReport {
         site: seen.site,
-        checks: checks.collect(),
+        checks: findings.into_iter().map(check).collect(),
         unsafe_workloads: workloads.into_iter().flatten().collect(),
         takeover,
     })
@@ -232,7 +222,7 @@ impl Observations<'_> {
     fn change_feed(&self) -> Finding {
         let (settings, remote) = (&self.context.settings, self.remote.as_ref().ok());
         let leader = self.leaders.iter().find(|leader| leader.is_ours);
-        let own = self.context.own().filter(|_| settings.mode.exports());
+        let own = self.context.exporter();
         match remote.and_then(|remote| remote.set.as_ref().filter(|set| set.is_feed_read())) {
             _ if !settings.change_feed => {
                 Finding::ok("switched off, so this cluster polls and is polled")
@@ -248,7 +238,7 @@ impl Observations<'_> {
     fn clusterset_findings(&self) -> Findings {
         let (context, local) = (self.context, &self.local);
         let (settings, cluster) = (&context.settings, context.cluster.as_ref().ok());
-        let own = context.own().filter(|_| settings.mode.exports());
+        let own = context.exporter();
         let clusters = &self.set().map(summary::clusters).unwrap_or_default();
         let namespaces = self.remote.as_ref().map_or(0, Remote::own_namespaces);
         let quotas =

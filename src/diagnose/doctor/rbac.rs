@@ -43,10 +43,8 @@ fn needed(
 ) -> Vec<ResourceAttributes> {
     let (exports, imports) = (settings.mode.exports(), settings.mode.imports());
     let (slices, events, about) = ("discovery.k8s.io", "events.k8s.io", "about.k8s.io");
-    let (automatic, external) = (
-        settings.integrations.auto_export,
-        settings.integrations.external,
-    );
+    let automatic = settings.integrations.auto_export;
+    let writes_slices = imports || settings.integrations.external;
     let write: &[&str] = &["create", "patch", "delete"];
     let table: [(bool, &str, &str, &[&str]); 15] = [
         (true, "", "namespaces", WATCH),
@@ -60,7 +58,7 @@ fn needed(
         (imports, "", "services", &["get"]),
         (imports, "", "services", write),
         (imports, slices, "endpointslices", &["get"]),
-        (imports || external, slices, "endpointslices", write),
+        (writes_slices, slices, "endpointslices", write),
         (imports, MCS, "serviceimports", WATCH),
         (imports, MCS, "serviceimports", write),
         (imports, MCS, "serviceimports/status", &["patch"]),
@@ -110,10 +108,8 @@ pub(crate) async fn lacking(
     account: Option<Account<'_>>,
     rights: &[ResourceAttributes],
 ) -> ReadResult<Vec<String>> {
-    let reviews = rights
-        .iter()
-        .map(|one| is_allowed(kubernetes, account, one));
-    let answers = try_join_all(reviews).await?;
+    let review = |right| is_allowed(kubernetes, account, right);
+    let answers = try_join_all(rights.iter().map(review)).await?;
     let mut verbs: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for (right, _) in rights.iter().zip(answers).filter(|(_, allowed)| !allowed) {
         let mut name = right.resource.clone().unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::finding::Finding;
+use super::finding::{Finding, Findings};
 use crate::cloudmap::wire::{GetService, Namespace};
 use crate::cloudmap::{Access, Error, ErrorKind, Operation};
 use crate::diagnose::context::{Context, owning_account};
@@ -48,23 +48,16 @@ impl Remote {
         let probe = clusterset.map_or(placeholder, |clusterset| access.layout.feed(clusterset));
         let discovery = access.discover(&probe, Priority::First);
         let discovery = deadline.call(access, Operation::DiscoverInstances, discovery);
-        let contents = async {
-            let listing = access.namespaces.list(Priority::First);
-            let listing = deadline.call(access, Operation::ListNamespaces, listing);
-            match (listing.await, context.reader(access)) {
-                (Ok(()), Ok(reader)) => {
-                    let set = reader.read().await;
-                    (
-                        Ok(()),
-                        try_get_service(context, access, &set).await,
-                        Some(set),
-                    )
-                }
-                (listing, _) => (listing, None, None),
+        let (mut set, mut get_service) = (None, None);
+        let listing = async {
+            context.list_namespaces(access).await?;
+            if let Ok(reader) = context.reader(access) {
+                let set = set.insert(reader.read().await);
+                get_service = try_get_service(context, access, set).await;
             }
+            Ok(())
         };
-        let (caller, discovery, (listing, get_service, set)) =
-            tokio::join!(context.caller(aws), discovery, contents);
+        let (caller, discovery, listing) = tokio::join!(context.caller(aws), discovery, listing);
         let owner = clusterset.and_then(|clusterset| owning_account(access, clusterset));
         Ok(Self {
             region: aws.region.clone(),
@@ -86,11 +79,7 @@ impl Remote {
     }
 
     /// `reported` is a denial that the controller has met, which is the only evidence about writes.
-    pub(crate) fn findings(
-        &self,
-        reported: Option<String>,
-        exports: bool,
-    ) -> Vec<(&'static str, Finding)> {
+    pub(crate) fn findings(&self, reported: Option<String>, exports: bool) -> Findings {
         let mut findings = vec![
             ("AWS credentials", self.credentials()),
             ("Cloud Map control", self.endpoint(false)),
@@ -111,11 +100,9 @@ impl Remote {
             Unread::Feed(error) | Unread::Services(error) => Some(error),
             Unread::Unfinished(..) => None,
         });
-        let single = [
-            self.namespaces.as_ref().err(),
-            self.discovery.as_ref().err(),
-        ];
-        (single.into_iter().flatten().chain(&self.get_service)).chain(failures)
+        let single = self.namespaces.as_ref().err().into_iter();
+        let single = single.chain(self.discovery.as_ref().err());
+        single.chain(&self.get_service).chain(failures)
     }
 
     /// What kept something from being read, and is not about credentials, endpoints or permissions.

@@ -25,8 +25,8 @@ pub(crate) fn quotas(
     layout: &Layout,
     flags: &CloudMapFlags,
 ) -> Finding {
-    let mirrors = set.services.iter().filter(|(_, one)| one.counts.total > 0);
-    let mirrors = mirrors.map(|(key, one)| (one.counts.total, key));
+    let mirrors = (set.services.iter()).map(|(key, one)| (one.instances.counts.total, key));
+    let mirrors = mirrors.filter(|(count, _)| *count > 0);
     let of_pages = (set.pages.iter()).map(|one| (one.ids.len(), one.location.clone()));
     let of_mirrors = (mirrors.clone()).map(|(count, key)| (count, layout.locate(key)));
     let mut by_namespace: BTreeMap<_, usize> = BTreeMap::new();
@@ -83,7 +83,7 @@ pub(crate) fn cost(set: &Clusterset) -> Finding {
     let mut used = set.peers.iter().count() + pages.map(|one| one.ids.len()).sum::<usize>();
     let (mut spared, mut lacking) = (0, 0);
     for service in set.services.values() {
-        used += service.mirrors.iter().map(|(_, all)| all).sum::<usize>();
+        used += service.instances.by_source.values().sum::<usize>();
         let shares = service.view.shares.iter();
         for share in shares.filter(|one| one.version.pages.is_some() && !asks_for_mirror(one)) {
             let needed = share.targets.iter().map(|one| one.bindings.len().max(1));
@@ -128,10 +128,8 @@ pub(crate) fn pages(set: &Clusterset) -> Option<Finding> {
             *flaws.entry(flaw_of_pages(flaw)).or_default() += 1;
         }
         for ((what, remedy), count) in flaws {
-            let (pages, effect) = (
-                counted(count, "page"),
-                "some of its services are not updated",
-            );
+            let pages = counted(count, "page");
+            let effect = "some of its services are not updated";
             let message = format!("cluster {id} has {pages}, {what}, so {effect}");
             problems.push((message, remedy.into()));
         }
@@ -170,13 +168,14 @@ pub(crate) fn mirror(
 ) -> Finding {
     let (mut readers, mut shared, mut unasked) = (BTreeSet::new(), Vec::new(), false);
     for (key, service) in &set.services {
-        for (source, _) in service.mirrors.iter().filter(|_| settings.change_feed) {
+        let instances = &service.instances;
+        for source in instances.by_source.keys().filter(|_| settings.change_feed) {
             let peer = (source, set.peers.get(source).is_some());
             let reads = reads_the_mirror(peer, [key], &own.cluster, in_scope);
             readers.extend(reads.then_some(&source.cluster));
         }
-        let is_public = service.counts.of_other_systems > 0 || service.has_dns_records;
-        if service.instances_of(own) > 0 && (is_public || service.counts.foreign() > 0) {
+        let is_public = instances.counts.of_other_systems > 0 || instances.has_dns_records;
+        if service.instances_of(own) > 0 && (is_public || instances.counts.foreign() > 0) {
             shared.push(key);
             unasked |= is_public && !service.view.share_of(own).is_some_and(asks_for_mirror);
         }
@@ -219,7 +218,7 @@ mod tests {
         let flags = installed(&[], &[]).flags.common.cloud_map;
         let judge = |namespaces, total, layout: &Layout| {
             let mut set = read(&[], &[]);
-            set.services.get_mut(&web()).unwrap().counts.total = total;
+            set.services.get_mut(&web()).unwrap().instances.counts.total = total;
             quotas(&set, namespaces, layout, &flags).result
         };
         let each = &Layout::PerNamespace;

@@ -68,12 +68,12 @@ impl AwsControllerObjects {
         let source = IdentitySource::new(None, None);
         let exports = at_old_version::<ServiceExport>(kubernetes);
         let imports = at_old_version::<ServiceImport>(kubernetes);
-        let services = Api::all(kubernetes.client());
+        let derived = all().labels(marks::MCS_SERVICE);
         let (properties, exports, imports, services) = tokio::join!(
             read_properties(kubernetes, &source),
             kubernetes.project::<ExportObject>("ServiceExports", exports, all()),
             kubernetes.project("ServiceImports", imports, all()),
-            kubernetes.project("Services", services, all().labels(marks::MCS_SERVICE)),
+            kubernetes.project("Services", kubernetes.all(), derived),
         );
         Ok(Self {
             identity: if_allowed(properties)?

@@ -25,7 +25,7 @@ pub(super) async fn prune(
     reader.wait_for = WaitFor::Nobody;
     let (access, set) = (reader.access, require_complete(reader.read().await)?);
     let feed = access.layout.feed(reader.clusterset);
-    let services = set.services.iter().filter(|(_, one)| one.counts.total == 0);
+    let services = (set.services.iter()).filter(|(_, one)| one.instances.counts.total == 0);
     let mut to_delete = BTreeSet::from_iter(services.map(|(key, _)| access.layout.locate(key)));
     to_delete.extend(set.feed.instances.is_empty().then(|| feed.clone()));
     let mut unnamed = BTreeSet::new();

@@ -13,9 +13,8 @@ use std::time::{Duration, Instant};
 use super::deadline::Deadline;
 use super::output::counted;
 use crate::cloudmap::{Access, Discovered, Error, Operation};
-use crate::model::format::attributes::Flaw;
+use crate::model::format::RawInstance;
 use crate::model::format::pages::{Scope, StoredPages};
-use crate::model::format::{Counts, RawInstance};
 use crate::model::peers::{Peers, Probe};
 use crate::model::view::View;
 use crate::model::{ClusterId, ClustersetId, Location, ServiceKey, Share, Source};
@@ -64,11 +63,7 @@ pub(crate) struct Clusterset {
 pub(crate) struct Service {
     /// As an importer has it.
     pub view: View,
-    /// How many instances each source has, whether or not they count.
-    pub mirrors: Vec<(Source, usize)>,
-    pub counts: Counts,
-    pub has_dns_records: bool,
-    pub skipped: Vec<(String, Flaw)>,
+    pub instances: Instances,
 }
 
 impl Reader<'_> {
@@ -96,11 +91,14 @@ impl Reader<'_> {
         (set.listed, set.errors) = (listed, errors);
         set.errors
             .extend(failure.or(watched.err()).map(Unread::Feed));
-        for read in [named, unnamed] {
-            match read {
-                Ok(all) => set.add_pages(all, self.only),
-                Err(error) => set.errors.push(Unread::Services(error)),
+        let errors = [&named, &unnamed].map(|read| read.as_ref().err().cloned());
+        (set.errors).extend(errors.into_iter().flatten().map(Unread::Services));
+        let in_scope = |name: &str| self.only.is_none_or(|key| key.namespace() == name);
+        for (service, raw) in [named, unnamed].into_iter().flatten().flatten() {
+            if let Some(source) = &service.source {
+                (set.peers).take_in_pages((source, Scope::All), &raw, Instant::now(), &in_scope);
             }
+            set.pages.push(service);
         }
         set.resolve(services, self.only);
         set
@@ -121,16 +119,6 @@ impl Clusterset {
         }
     }
 
-    fn add_pages(&mut self, all: Vec<pages::Read>, only: Option<&ServiceKey>) {
-        let in_scope = |name: &str| only.is_none_or(|key| key.namespace() == name);
-        for (service, raw) in all {
-            if let Some(source) = &service.source {
-                (self.peers).take_in_pages((source, Scope::All), &raw, Instant::now(), &in_scope);
-            }
-            self.pages.push(service);
-        }
-    }
-
     /// Resolves the services that have been `read`, and those in the pages.
     pub(crate) fn resolve(
         &mut self,
@@ -141,16 +129,10 @@ impl Clusterset {
         for key in self.peers.services().filter(|_| only.is_none()) {
             read.entry(key).or_default();
         }
-        for (key, instances) in read {
-            let known = instances.known.as_ref();
-            let service = Service {
-                view: self.peers.resolve(&key, known, (now, now)),
-                mirrors: instances.mirrors,
-                counts: known.map(|known| known.counts).unwrap_or_default(),
-                has_dns_records: instances.has_dns_records,
-                skipped: instances.skipped,
-            };
-            self.services.insert(key, service);
+        for (key, mut instances) in read {
+            let known = instances.known.take();
+            let view = self.peers.resolve(&key, known.as_ref(), (now, now));
+            self.services.insert(key, Service { view, instances });
         }
     }
 
@@ -189,7 +171,6 @@ impl Clusterset {
 
 impl Service {
     pub(crate) fn instances_of(&self, source: &Source) -> usize {
-        let own = self.mirrors.iter().filter(|(of, _)| of == source);
-        own.map(|(_, count)| count).sum()
+        self.instances.by_source.get(source).copied().unwrap_or(0)
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::{Reader, Unread};
 use crate::cloudmap::{Operation, Pace};
 use crate::model::format::attributes::Flaw;
-use crate::model::format::{KnownInstances, RawInstance, Snapshot};
+use crate::model::format::{Counts, KnownInstances, RawInstance, Snapshot};
 use crate::model::{ClustersetId, Location, Priority, ServiceKey, Source};
 
 const CONCURRENCY: usize = 32;
@@ -20,11 +20,13 @@ const MAX_FAILURES: usize = 8;
 /// What is kept of one service's instances.
 #[derive(Default)]
 pub(crate) struct Instances {
-    /// Absent if the service was not read.
+    /// Absent if the service was not read, and once it is resolved.
     pub(super) known: Option<KnownInstances>,
-    pub(super) mirrors: Vec<(Source, usize)>,
-    pub(super) has_dns_records: bool,
-    pub(super) skipped: Vec<(String, Flaw)>,
+    /// How many each source has, whether or not they count.
+    pub by_source: BTreeMap<Source, usize>,
+    pub counts: Counts,
+    pub has_dns_records: bool,
+    pub skipped: Vec<(String, Flaw)>,
 }
 
 impl Instances {
@@ -32,11 +34,13 @@ impl Instances {
     pub(crate) fn decode(raw: &[RawInstance], set: &ClustersetId, unneeded: &[Source]) -> Self {
         let mut snapshot = Snapshot::decode(raw, None, set, None);
         let all = snapshot.instances.iter();
-        let mirrors = Vec::from_iter(all.map(|(source, all)| (source.clone(), all.len())));
+        let by_source = all.map(|(of, all)| (of.clone(), all.len())).collect();
         snapshot.instances.retain(|of, _| !unneeded.contains(of));
+        let known = KnownInstances::of(&snapshot, Instant::now());
         Self {
-            known: Some(KnownInstances::of(&snapshot, Instant::now())),
-            mirrors,
+            counts: known.counts,
+            known: Some(known),
+            by_source,
             has_dns_records: false,
             skipped: snapshot.skipped,
         }

@@ -43,17 +43,14 @@ pub(crate) fn compare(key: &ServiceKey, here: &LocalObjects, read: &Service) -> 
     let (mut comparison, mut own) = (Comparison::default(), Vec::new());
     comparison.describe_export(here);
     if here.settings.mode.exports() {
-        own = [here.source.writer.clone(), Writer::AwsController]
-            .map(|writer| Source {
-                cluster: here.source.cluster.clone(),
-                writer,
-            })
-            .into();
+        let mut predecessor = here.source.clone();
+        predecessor.writer = Writer::AwsController;
+        own = vec![here.source.clone(), predecessor];
         comparison.compare_export(here, &own, read);
     }
     comparison.compare_import(here, wanted_import(key, here, &own, read));
-    if !read.skipped.is_empty() {
-        let flaws = read.skipped.iter();
+    if !read.instances.skipped.is_empty() {
+        let flaws = read.instances.skipped.iter();
         let flaws = flaws.map(|(id, flaw)| format!("{} (bad {})", printable(id), flaw.as_str()));
         let note = "Cloud Map has instances that cannot be read in full";
         comparison.notes.push(format!("{note}: {}", some_of(flaws)));
@@ -218,9 +215,8 @@ impl Comparison {
         };
         let describe = |one: &Shape| shape(one.service_type, &one.ports);
         let (made, actual) = (describe(&wanted.shape), import.spec.as_ref());
-        let actual = actual.map_or("unreadable".into(), |spec| {
-            describe(&Shape::from_spec(spec))
-        });
+        let actual = actual.map(Shape::from_spec);
+        let actual = actual.as_ref().map_or("unreadable".into(), describe);
         if made != actual {
             self.disagree(format!(
                 "The exports make {made}, but the ServiceImport is {actual}"

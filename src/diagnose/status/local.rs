@@ -11,7 +11,7 @@ use crate::api::{ServiceExport, ServiceImport, marks};
 use crate::cluster::Projection;
 use crate::diagnose::context::Context;
 use crate::diagnose::doctor::{Finding, unserved};
-use crate::diagnose::kubernetes::{Kubernetes, ReadResult, named, or_none};
+use crate::diagnose::kubernetes::{ReadResult, named, or_none};
 use crate::diagnose::read::{Clusterset, Service};
 use crate::diagnose::settings::ControllerSettings;
 use crate::diagnose::summary::{ServiceSummary, exports};
@@ -49,13 +49,39 @@ pub(crate) struct Objects {
     pub dns: Option<Finding>,
 }
 
-fn values<T>(found: ReadResult<Vec<(ServiceKey, T)>>) -> ReadResult<Vec<T>> {
-    Ok(or_none(found)?.into_iter().map(|(_, one)| one).collect())
+/// This cluster's exports and imports. An export that has failed shows nowhere else.
+#[derive(Default)]
+pub(crate) struct OwnObjects {
+    pub exports: Vec<(ServiceKey, ExportObject)>,
+    pub imports: Vec<(ServiceKey, ImportObject)>,
+}
+
+impl OwnObjects {
+    pub(crate) async fn read(
+        context: &Context,
+        namespace: Option<&str>,
+        which: ListParams,
+    ) -> ReadResult<Self> {
+        let (kubernetes, mode) = (context.kubernetes()?, context.settings.mode);
+        let (api, which, mut own) = (&kubernetes.api, || which.clone(), Self::default());
+        if mode.exports() {
+            let all = api.all_custom::<ServiceExport>();
+            let all = namespace.map_or(all, |only| api.custom::<ServiceExport>(only));
+            own.exports = or_none(kubernetes.project("ServiceExports", all, which()).await)?;
+        }
+        if mode.imports() {
+            let all = api.all_custom::<ServiceImport>();
+            let all = namespace.map_or(all, |only| api.custom::<ServiceImport>(only));
+            own.imports = or_none(kubernetes.project("ServiceImports", all, which()).await)?;
+        }
+        Ok(own)
+    }
 }
 
 impl Objects {
-    async fn read(cluster: &Kubernetes, context: &Context, key: &ServiceKey) -> ReadResult<Self> {
-        let (mode, namespace, name) = (context.settings.mode, key.namespace(), key.name());
+    async fn read(context: &Context, key: &ServiceKey) -> ReadResult<Self> {
+        let (cluster, mode) = (context.kubernetes()?, context.settings.mode);
+        let (namespace, name) = (key.namespace(), key.name());
         let labelled = |label: &str| ListParams::default().labels(&format!("{label}={name}"));
         let slices = || Api::namespaced(cluster.client(), namespace);
         let services = || Api::namespaced(cluster.client(), namespace);
@@ -65,28 +91,26 @@ impl Objects {
             Some((ServiceObject::project(service), printable(&pairs.join(","))))
         };
         let service = cluster.list("Services", services(), named(name), with_selector);
+        let service = service.await?.pop();
+        let mut own = OwnObjects::read(context, Some(namespace), named(name)).await?;
         let mut found = Self {
-            service: service.await?.pop(),
+            service,
+            export: (own.exports.pop()).map(|(_, export)| (export, Err(Invalid::LastUnknown))),
+            import: own.imports.pop().map(|(_, import)| import),
             ..Self::default()
         };
         if mode.exports() {
-            let api = cluster.api.custom::<ServiceExport>(namespace);
-            let export = values(cluster.project("ServiceExports", api, named(name)).await)?.pop();
-            found.export = export.map(|export| (export, Err(Invalid::LastUnknown)));
-            let own = labelled(marks::SLICE_SERVICE);
-            found.own_slices = values(cluster.project("EndpointSlices", slices(), own).await)?;
+            let which = labelled(marks::SLICE_SERVICE);
+            let all = cluster.list("EndpointSlices", slices(), which, SliceObject::project);
+            found.own_slices = or_none(all.await)?;
         }
         if mode.imports() {
-            let api = cluster.api.custom::<ServiceImport>(namespace);
-            found.import = values(cluster.project("ServiceImports", api, named(name)).await)?.pop();
             let ours = || labelled(marks::MCS_SERVICE);
-            found.slices = values(cluster.project("EndpointSlices", slices(), ours()).await)?;
-            let derived = cluster.project::<DerivedService>("Services", services(), ours());
-            found.derived_ips = derived
-                .await?
-                .into_iter()
-                .flat_map(|one| one.1.ips)
-                .collect();
+            let all = cluster.list("EndpointSlices", slices(), ours(), ImportedSlice::project);
+            found.slices = or_none(all.await)?;
+            let ips = |one: &KubeService| Some(DerivedService::project(one)?.ips);
+            let all = cluster.list("Services", services(), ours(), ips);
+            found.derived_ips = all.await?.concat();
             found.dns = unserved(cluster).await?;
         }
         Ok(found)
@@ -94,14 +118,12 @@ impl Objects {
 }
 
 impl LocalObjects {
-    pub(crate) async fn read(context: &Context, key: &ServiceKey) -> Result<Self, String> {
-        let read = async { Objects::read(context.kubernetes()?, context, key).await };
-        let objects = read.await.map_err(|why| why.to_string())?;
-        let system = context.system().map_err(|why| why.to_string())?;
+    pub(crate) async fn read(context: &Context, key: &ServiceKey) -> anyhow::Result<Self> {
+        let (objects, system) = (Objects::read(context, key).await?, context.system()?);
         let policy = ClusterPolicy::new(context.settings.traffic, &system.settings);
         let mut here = Self {
             source: Source {
-                cluster: context.cluster.clone()?,
+                cluster: context.cluster.clone().map_err(anyhow::Error::msg)?,
                 writer: Writer::Uid(system.uid.clone()),
             },
             settings: context.settings.clone(),
@@ -155,11 +177,8 @@ impl LocalObjects {
 
     /// Replaces each exporter's share with the one that it has in this cluster's slices.
     pub(crate) fn set_real_shares(&self, service: Option<&mut ServiceSummary>, read: &Service) {
-        let mut real = shares(
-            &exports(read),
-            &self.viewpoint(),
-            Some(&self.objects.slices),
-        );
+        let slices = &self.objects.slices;
+        let mut real = shares(&exports(read), &self.viewpoint(), Some(slices));
         let service = service.filter(|_| self.objects.import.is_some());
         for exporter in service.into_iter().flat_map(|one| &mut one.exporters) {
             exporter.traffic = real.remove(&exporter.cluster).unwrap_or(TrafficShare {

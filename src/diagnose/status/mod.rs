@@ -10,6 +10,7 @@ mod verdict;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, anyhow};
+use kube::api::ListParams;
 
 use super::context::{Context, Site};
 use super::output::print;
@@ -19,8 +20,8 @@ use crate::config::flags::DEFAULT_FAILOVER_MIN_SHARE;
 use crate::config::subcommands::StatusFlags;
 use crate::model::{ClusterId, ServiceKey};
 use crate::telemetry::logs::describe;
-use local::LocalObjects;
-use problems::{OwnObjects, Problems};
+use local::{LocalObjects, OwnObjects};
+use problems::Problems;
 use report::{Detail, LocalVerdict, Overview};
 use serving::Serving;
 use verdict::{InCloudMap, Verdict};
@@ -61,7 +62,7 @@ async fn overview(flags: &StatusFlags, context: &Context) -> Result<Overview> {
 }
 
 async fn problems(flags: &StatusFlags, context: &Context) -> Result<Problems> {
-    let own = OwnObjects::read(context, flags.namespace.as_deref());
+    let own = OwnObjects::read(context, flags.namespace.as_deref(), ListParams::default());
     let (overview, own) = tokio::join!(overview(flags, context), own);
     let mut overview = overview?;
     // A cluster must answer if there is one, or if one was asked for by name.
@@ -112,7 +113,7 @@ async fn one_service(flags: &StatusFlags, context: &Context, key: &ServiceKey) -
             let comparison = compare::compare(key, &here, read);
             let cloud_map = detail.errors.is_empty().then_some(InCloudMap {
                 service: detail.service.as_ref(),
-                instances: read.counts.total,
+                instances: read.instances.counts.total,
                 agrees: comparison.disagreements.is_empty(),
             });
             (detail.verdict, detail.here) = (Verdict::of(key, &here, cloud_map), Some(comparison));

@@ -2,20 +2,17 @@
 
 use std::fmt::Display;
 
-use kube::api::ListParams;
 use serde::Serialize;
 
 use super::compare::describe_condition;
+use super::local::OwnObjects;
 use super::report::Overview;
-use crate::api::{ServiceExport, ServiceImport, ServiceType};
-use crate::diagnose::context::{Context, Site};
-use crate::diagnose::kubernetes::{ReadResult, or_none};
+use crate::api::ServiceType;
+use crate::diagnose::context::Site;
 use crate::diagnose::output::{Report, counted, error_lines, paragraph, some_of};
 use crate::diagnose::summary::{ClusterSummary, ServiceSummary, State, troubles};
 use crate::model::conditions::CONFLICT;
-use crate::model::export::local::ExportObject;
 use crate::model::import::merge::Shape;
-use crate::model::import::objects::ImportObject;
 use crate::model::peers::PollReason;
 use crate::model::{ClusterId, ServiceKey};
 
@@ -45,30 +42,7 @@ pub(crate) struct Problems {
     check: bool,
 }
 
-/// This cluster's exports and imports. An export that has failed shows nowhere else.
-#[derive(Default)]
-pub(crate) struct OwnObjects {
-    exports: Vec<(ServiceKey, ExportObject)>,
-    imports: Vec<(ServiceKey, ImportObject)>,
-}
-
 impl OwnObjects {
-    pub(crate) async fn read(context: &Context, namespace: Option<&str>) -> ReadResult<Self> {
-        let (kubernetes, mode) = (context.kubernetes()?, context.settings.mode);
-        let (api, which, mut own) = (&kubernetes.api, ListParams::default, Self::default());
-        if mode.exports() {
-            let all = api.all_custom::<ServiceExport>();
-            let all = namespace.map_or(all, |only| api.custom::<ServiceExport>(only));
-            own.exports = or_none(kubernetes.project("ServiceExports", all, which()).await)?;
-        }
-        if mode.imports() {
-            let all = api.all_custom::<ServiceImport>();
-            let all = namespace.map_or(all, |only| api.custom::<ServiceImport>(only));
-            own.imports = or_none(kubernetes.project("ServiceImports", all, which()).await)?;
-        }
-        Ok(own)
-    }
-
     /// At most one for each object. The conflicts of `conflicted` have been reported already.
     fn problems(&self, cluster: Option<&ClusterId>, conflicted: &[&ServiceKey]) -> Vec<Problem> {
         let exports = self.exports.iter().filter_map(|(key, export)| {
@@ -154,10 +128,9 @@ impl Problems {
         let conflicted = (overview.services.iter()).filter(|one| !one.conflicts.is_empty());
         let conflicted = Vec::from_iter(conflicted.map(|one| &one.name));
         let cluster = overview.site.cluster.as_ref();
-        services.extend(
-            own.iter()
-                .flat_map(|own| own.problems(cluster, &conflicted)),
-        );
+        if let Some(own) = own {
+            services.extend(own.problems(cluster, &conflicted));
+        }
         services.sort_by(|one, other| one.subject.cmp(&other.subject));
         problems.extend(services);
         let clusters = counted(overview.clusters.len(), "cluster");

@@ -11,7 +11,7 @@ use super::local::LocalObjects;
 use crate::api::{Condition, ConditionStatus, ServiceType};
 use crate::diagnose::output::{counted, joined, some_of};
 use crate::diagnose::summary::{Exporter, ServiceSummary, addresses, describe_port};
-use crate::model::conditions::READY;
+use crate::model::conditions::{READY, find};
 use crate::model::export::conditions::why_invalid;
 use crate::model::export::local::Invalid;
 use crate::model::import::merge::Shape;
@@ -99,8 +99,7 @@ fn clusters<'a>(ids: impl Iterator<Item = &'a ClusterId>) -> String {
 
 /// The controller's own account of why an object is not ready.
 fn complaint(conditions: &[Condition]) -> Option<String> {
-    let mut all = conditions.iter();
-    let found = all.find(|one| one.kind == READY && one.status == ConditionStatus::False)?;
+    let found = find(conditions, READY).filter(|one| one.status == ConditionStatus::False)?;
     Some(printable(found.message.trim_end_matches('.')))
 }
 

@@ -1,6 +1,6 @@
 //! Decides what a workload lacks of the settings in docs/deploys.md, and the patch that gives them.
 
-use k8s_openapi::api::core::v1::{Container, PodSpec};
+use k8s_openapi::api::core::v1::{Container, LifecycleHandler, PodSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -30,10 +30,15 @@ pub(crate) fn advise(
     let (mut lacks, mut patch) = (Vec::new(), json!({}));
     let (mut containers, mut longest_sleep) = (Vec::new(), 0);
     for container in serving(pod, targets) {
-        let mut seconds = sleep_seconds(container);
+        let hook = (container.lifecycle.as_ref()).and_then(|all| all.pre_stop.as_ref());
+        let mut seconds = hook.map_or(Some(0), sleep_seconds);
         if seconds.is_some_and(|seconds| seconds < LEAST_SECONDS) {
             seconds = Some(ADVISED_SECONDS);
-            let hook = sleep_hook(container, can_sleep);
+            // The kind of action stays, since a hook takes only one.
+            let hook = match hook.map_or(can_sleep, |hook| hook.sleep.is_some()) {
+                true => json!({"sleep": {"seconds": ADVISED_SECONDS}}),
+                false => json!({"exec": {"command": ["sleep", ADVISED_SECONDS.to_string()]}}),
+            };
             containers.push(json!({"name": container.name, "lifecycle": {"preStop": hook}}));
         }
         longest_sleep = longest_sleep.max(seconds.unwrap_or(LEAST_SECONDS));
@@ -74,12 +79,8 @@ fn serving<'a>(pod: &'a PodSpec, targets: &[IntOrString]) -> Vec<&'a Container> 
     }
 }
 
-/// 0 without a hook. `None` for a hook that does more than sleep, which is trusted and never replaced.
-fn sleep_seconds(container: &Container) -> Option<i64> {
-    let lifecycle = container.lifecycle.as_ref();
-    let Some(hook) = lifecycle.and_then(|lifecycle| lifecycle.pre_stop.as_ref()) else {
-        return Some(0);
-    };
+/// `None` for a hook that does more than sleep, which is trusted and never replaced.
+fn sleep_seconds(hook: &LifecycleHandler) -> Option<i64> {
     if let Some(sleep) = &hook.sleep {
         return Some(sleep.seconds);
     }
@@ -92,17 +93,6 @@ fn sleep_seconds(container: &Container) -> Option<i64> {
             seconds.trim_end_matches('s').parse().ok()
         }
         _ => None,
-    }
-}
-
-/// Keeps the kind of action that the container has, since a hook takes only one.
-fn sleep_hook(container: &Container, can_sleep: bool) -> Value {
-    let lifecycle = container.lifecycle.as_ref();
-    let hook = lifecycle.and_then(|lifecycle| lifecycle.pre_stop.as_ref());
-    if hook.map_or(can_sleep, |hook| hook.sleep.is_some()) {
-        json!({"sleep": {"seconds": ADVISED_SECONDS}})
-    } else {
-        json!({"exec": {"command": ["sleep", ADVISED_SECONDS.to_string()]}})
     }
 }
 

@@ -59,7 +59,7 @@ impl Case {
         let service = stored.and_then(|stored| summary::service(&web(), stored, 0.1));
         let cloud_map = stored.map(|stored| InCloudMap {
             service: service.as_ref(),
-            instances: stored.counts.total,
+            instances: stored.instances.counts.total,
             agrees: true,
         });
         Verdict::of(&web(), &self.here, cloud_map)
