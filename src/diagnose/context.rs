@@ -254,7 +254,7 @@ fn inherit(mut flags: CloudMapFlags, installed: Option<&ControllerDeployment>) -
         return flags;
     };
     let deployed = installed.flags.common.cloud_map.clone();
-    flags.cloud_map_region = flags.cloud_map_region.or(installed.region.clone());
+    flags.cloud_map_region = flags.cloud_map_region.or(deployed.cloud_map_region);
     flags.cloud_map_namespace = flags.cloud_map_namespace.or(deployed.cloud_map_namespace);
     if flags.prefer_namespace.is_empty() {
         flags.prefer_namespace = deployed.prefer_namespace;

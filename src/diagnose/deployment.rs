@@ -19,9 +19,8 @@ pub(crate) struct ControllerDeployment {
     pub service_account: String,
     pub replicas: i32,
     pub ready: i32,
+    /// Where they name no region, `AWS_REGION` gives it.
     pub flags: PodFlags,
-    /// From its flags, else from `AWS_REGION`.
-    pub region: Option<String>,
 }
 
 impl ControllerDeployment {
@@ -47,9 +46,9 @@ impl ControllerDeployment {
             .filter(|(_, value)| !value.is_empty())
             .collect();
         let arguments = container.args.iter().flatten().map(unescape);
-        let flags = PodFlags::of_container(&variables, arguments).ok()?;
-        let region = flags.common.cloud_map.cloud_map_region.clone();
-        let region = region.or_else(|| values::region(variables.get("AWS_REGION")?).ok());
+        let mut flags = PodFlags::of_container(&variables, arguments).ok()?;
+        let region = &mut flags.common.cloud_map.cloud_map_region;
+        *region = (region.take()).or_else(|| values::region(variables.get("AWS_REGION")?).ok());
         let status = deployment.status.as_ref();
         Some(Self {
             namespace: deployment.namespace()?,
@@ -58,7 +57,6 @@ impl ControllerDeployment {
             replicas: spec.replicas.unwrap_or(1),
             ready: status.and_then(|status| status.ready_replicas).unwrap_or(0),
             flags,
-            region,
         })
     }
 }
@@ -95,7 +93,7 @@ mod tests {
         assert_eq!(controller.mode, Mode::Import);
         assert!(controller.leader_elect);
         assert_eq!(controller.exclude_namespaces, ["x", "y"]);
-        assert_eq!(found.region.as_deref(), Some("eu-west-1"));
+        assert_eq!(common.cloud_map.cloud_map_region.unwrap(), "eu-west-1");
     }
 
     #[test]

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{PodTemplateSpec, Service};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta};
 use serde::Serialize;
@@ -16,15 +15,8 @@ use super::local::Local;
 use crate::diagnose::context::Context;
 use crate::diagnose::kubernetes::{Kubernetes, ReadResult};
 use crate::diagnose::output::{counted, joined, some_of};
-use crate::model::{Metadata, ServiceKey, printable};
+use crate::model::{ServiceKey, printable};
 use advice::{Advice, advise};
-
-/// An exported Service that has a selector.
-struct Exported {
-    key: ServiceKey,
-    selector: Metadata,
-    targets: Vec<IntOrString>,
-}
 
 #[derive(Clone, Serialize)]
 pub(crate) struct UnsafeWorkload {
@@ -93,12 +85,8 @@ async fn workloads(
     let exported = |service: &Service| {
         let key = ServiceKey::unchecked(&service.namespace()?, &service.name_any());
         let spec = service.spec.as_ref().filter(|_| exports.contains(&key))?;
-        let ports = spec.ports.iter().flatten();
-        Some(Exported {
-            key,
-            selector: spec.selector.clone().filter(|labels| !labels.is_empty())?,
-            targets: ports.filter_map(|port| port.target_port.clone()).collect(),
-        })
+        let selector = spec.selector.clone().filter(|labels| !labels.is_empty())?;
+        Some((key, selector, spec.ports.clone().unwrap_or_default()))
     };
     let (api, all) = (kubernetes.all(), ListParams::default);
     let services = kubernetes.list("Services", api, all(), exported).await?;
@@ -106,14 +94,13 @@ async fn workloads(
     let examine = |kind, meta: &ObjectMeta, template: &PodTemplateSpec, min_ready: Option<i32>| {
         let (namespace, name) = (meta.namespace.clone()?, meta.name.clone()?);
         let labels = template.metadata.as_ref()?.labels.as_ref()?;
-        let selects = |service: &&Exported| {
-            let mut wanted = service.selector.iter();
-            service.key.namespace() == namespace
-                && wanted.all(|(key, value)| labels.get(key) == Some(value))
-        };
-        let selecting: Vec<_> = services.iter().filter(selects).collect();
+        let selecting = Vec::from_iter(services.iter().filter(|(key, selector, _)| {
+            let has = |(label, value)| labels.get(label) == Some(value);
+            key.namespace() == namespace && selector.iter().all(has)
+        }));
         let pod = template.spec.as_ref().filter(|_| !selecting.is_empty())?;
-        let targets = Vec::from_iter(selecting.iter().flat_map(|one| one.targets.clone()));
+        let ports = selecting.iter().flat_map(|(.., ports)| ports);
+        let targets = Vec::from_iter(ports.filter_map(|port| port.target_port.clone()));
         let advice = advise(pod, min_ready.unwrap_or(0).into(), &targets, can_sleep);
         Some(advice.map(|advice| UnsafeWorkload {
             kind,

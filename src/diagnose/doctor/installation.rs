@@ -78,10 +78,11 @@ fn differences(installed: &ControllerDeployment, site: &Site) -> Vec<String> {
         Some((theirs.as_ref()?.to_string(), ours.as_ref()?.to_string()))
     }
     let (common, ids) = (&installed.flags.common, &installed.flags.common.identity);
+    let region = &common.cloud_map.cloud_map_region;
     let pairs = [
         ("cluster-id", pair(&ids.cluster_id, &site.cluster)),
         ("clusterset-id", pair(&ids.clusterset_id, &site.clusterset)),
-        ("cloud-map-region", pair(&installed.region, &site.region)),
+        ("cloud-map-region", pair(region, &site.region)),
     ];
     let flags = pairs.into_iter().filter_map(|(flag, pair)| {
         let (theirs, _) = pair.filter(|(theirs, ours)| theirs != ours)?;

@@ -43,11 +43,9 @@ pub(super) async fn prune(
     let plan = selection.plan(found, &set, report);
     plan.map_err(|refusal| anyhow!("nothing was removed: {refusal}"))?;
 
-    if let (Some(why), []) = (
-        no_such_cluster(selection.cluster, &clusters(&set)),
-        &*report.items,
-    ) {
-        report.notes.push(format!("Note: {why}."));
+    if report.items.is_empty() {
+        let why = no_such_cluster(selection.cluster, &clusters(&set));
+        report.notes.extend(why.map(|why| format!("Note: {why}.")));
     }
     if !report.dry_run {
         // The report comes only when it is too late.
