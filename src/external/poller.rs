@@ -1,7 +1,7 @@
 //! Reads each external service once in each interval, however many Services name it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -21,9 +21,8 @@ pub(super) struct Poller {
     access: Arc<Access>,
     interval: Duration,
     listing_deadline: Instant,
-    sources: Mutex<BTreeMap<Location, Weak<Source>>>,
-    /// Keeps a source for as long as a Service names it.
-    users: Mutex<BTreeMap<ServiceKey, Arc<Source>>>,
+    /// Services that name the same location share its source.
+    sources: Mutex<BTreeMap<ServiceKey, (Location, Arc<Source>)>>,
 }
 
 impl Poller {
@@ -33,14 +32,12 @@ impl Poller {
             interval,
             listing_deadline: Instant::now() + LISTING_TIMEOUT,
             sources: Mutex::default(),
-            users: Mutex::default(),
         }
     }
 
     /// Reads the service if that is due. Returns what is known, and when the next read is due.
     pub(super) async fn poll(&self, user: &ServiceKey, at: &Location) -> (Reads, Instant) {
-        let source = self.source(at);
-        self.users.lock().insert(user.clone(), source.clone());
+        let source = self.source(user, at);
         let (reads, due) = &mut *source.lock().await;
         if *due <= Instant::now() {
             reads.take_in(self.read(at).await, Instant::now().into_std());
@@ -50,17 +47,17 @@ impl Poller {
     }
 
     pub(super) fn forget(&self, user: &ServiceKey) {
-        self.users.lock().remove(user);
+        self.sources.lock().remove(user);
     }
 
-    fn source(&self, location: &Location) -> Arc<Source> {
+    fn source(&self, user: &ServiceKey, location: &Location) -> Arc<Source> {
         let mut sources = self.sources.lock();
-        if let Some(source) = sources.get(location).and_then(Weak::upgrade) {
-            return source;
-        }
-        sources.retain(|_, source| source.strong_count() > 0);
-        let source = Arc::new(Source::new((Reads::default(), Instant::now())));
-        sources.insert(location.clone(), Arc::downgrade(&source));
+        let mut own_first = sources.get(user).into_iter().chain(sources.values());
+        let source = match own_first.find(|(other, _)| other == location) {
+            Some((_, source)) => source.clone(),
+            None => Arc::new(Source::new((Reads::default(), Instant::now()))),
+        };
+        sources.insert(user.clone(), (location.clone(), source.clone()));
         source
     }
 

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::state::ImportState;
+use crate::model::ServiceKey;
 use crate::model::conditions::{FROZEN, SERVICE_SKIPPED, is_true};
 use crate::model::import::lifecycle::endpoint_problem;
 use crate::model::import::objects::Manager;
-use crate::model::policy::Reason;
-use crate::model::{ClusterId, ServiceKey};
 use crate::worker::Context;
 
 pub(crate) const REASONS: &[&str] = &[
@@ -22,24 +22,27 @@ pub(crate) const REASONS: &[&str] = &[
 /// Returns the unhealthy imports, each with one of the [`REASONS`].
 pub(crate) fn update(
     context: &Context,
-    failed: BTreeSet<ServiceKey>,
-    foreign: Vec<ServiceKey>,
-    overrides: Vec<(ServiceKey, ClusterId, Reason)>,
+    states: &BTreeMap<ServiceKey, ImportState>,
+    rejected: Vec<ServiceKey>,
 ) -> Vec<(&'static str, ServiceKey)> {
     let (caches, metrics) = (&context.local.caches.import, &context.metrics);
     let mut imports = caches.imports.all();
     imports.retain(|(_, import)| import.manager == Manager::Us);
     metrics.imports.set(imports.len() as i64);
 
-    let mut unhealthy: Vec<_> = failed.into_iter().map(|key| ("Failed", key)).collect();
-    unhealthy.extend(foreign.into_iter().map(|key| ("Foreign", key)));
+    let (mut failed, mut unhealthy) = (BTreeSet::from_iter(rejected), Vec::new());
     metrics.overridden_imports.reset();
-    for (_, cluster, asked) in &overrides {
-        let labels = [cluster.as_str(), asked.as_str()];
-        metrics.overridden_imports.with_label_values(&labels).inc();
+    for (key, state) in states {
+        let overridden = &state.last.steering.overridden;
+        for (cluster, asked) in overridden {
+            let labels = [cluster.as_str(), asked.as_str()];
+            metrics.overridden_imports.with_label_values(&labels).inc();
+        }
+        unhealthy.extend((!overridden.is_empty()).then(|| ("TrafficOverridden", key.clone())));
+        unhealthy.extend(state.last.foreign.then(|| ("Foreign", key.clone())));
+        failed.extend(state.held_back.is_some().then(|| key.clone()));
     }
-    let overridden: BTreeSet<_> = overrides.into_iter().map(|(key, ..)| key).collect();
-    unhealthy.extend(overridden.into_iter().map(|key| ("TrafficOverridden", key)));
+    unhealthy.extend(failed.into_iter().map(|key| ("Failed", key)));
     let mut counts = BTreeMap::new();
     for (key, import) in imports {
         let slices = caches.existing(&key).slices;

@@ -1,8 +1,6 @@
 //! Reconciles one import.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -25,17 +23,10 @@ use crate::worker::{Context, Outcome, Reconciler, Triggers};
 /// does not last a few more.
 const MAX_ROUNDS: usize = 14;
 
-/// The end of a reconcile in which no write failed.
-struct Converged {
-    requeue_after: Option<Duration>,
-    /// Explains a write that does not last and is held back, and says whether the status can show it.
-    held_back: Option<(String, bool)>,
-}
-
 pub(crate) struct Importer {
     context: Context,
     planner: Planner,
-    services: Arc<DerivedServices>,
+    services: DerivedServices,
     unhealthy: UnhealthyObjects,
     /// A service is never reconciled twice at once, so a reconcile works on a copy and stores that.
     states: Mutex<BTreeMap<ServiceKey, ImportState>>,
@@ -70,18 +61,12 @@ impl Reconciler for Importer {
     }
 
     fn update_gauges(&self, rejected: Vec<ServiceKey>) {
-        let mut failed = BTreeSet::from_iter(rejected);
-        self.states.lock().retain(|key, state| {
-            failed.extend(state.holds_back_a_write.then(|| key.clone()));
+        let mut states = self.states.lock();
+        states.retain(|_, state| {
             state.backoff.forget_old(Instant::now().into_std());
             !state.is_empty()
         });
-        let unhealthy = gauges::update(
-            &self.context,
-            failed,
-            self.planner.foreign(),
-            self.planner.traffic.overrides(),
-        );
+        let unhealthy = gauges::update(&self.context, &states, rejected);
         self.unhealthy.publish(&self.context.metrics, &unhealthy);
     }
 
@@ -98,10 +83,9 @@ impl Reconciler for Importer {
 
 impl Importer {
     pub(crate) fn new(context: Context, settings: Settings) -> Self {
-        let services = Arc::new(DerivedServices::new(context.clone()));
         Self {
-            planner: Planner::new(context.clone(), settings, services.clone()),
-            services,
+            planner: Planner::new(context.clone(), settings),
+            services: DerivedServices::new(context.clone()),
             unhealthy: UnhealthyObjects::new("ServiceImport", gauges::REASONS),
             states: Mutex::default(),
             context,
@@ -109,33 +93,24 @@ impl Importer {
     }
 
     async fn converge_and_report(&self, key: &ServiceKey, state: &mut ImportState) -> Outcome {
-        let Converged {
-            requeue_after,
-            held_back,
-        } = match self.converge(key, state).await {
-            Ok(converged) => converged,
-            Err(failure) => {
-                if let Failure::Rejected(cause) = &failure {
-                    let message = format!("The API server refused a part of this import: {cause}");
-                    self.record_event(key, state, "Failed", &message).await;
-                    // The refusal is the error to return, and brings the retry.
-                    if let Err(failure) = self.set_not_ready(key, state, &message).await {
-                        debug!(error = %failure, "the refusal was not written to the import's status");
-                    }
-                }
-                return Err(failure);
+        let outcome = self.converge(key, state).await;
+        if let Err(Failure::Rejected(cause)) = &outcome {
+            let message = format!("The API server refused a part of this import: {cause}");
+            self.record_event(key, state, "Failed", &message).await;
+            // The refusal is the error to return, and brings the retry.
+            if let Err(failure) = self.set_not_ready(key, state, &message).await {
+                debug!(error = %failure, "the refusal was not written to the import's status");
             }
-        };
-        state.holds_back_a_write = held_back.is_some();
-        let problem = held_back.clone().map(|(message, _)| ("Failed", message));
-        let Some((reason, message)) = problem.or_else(|| self.notice(key)) else {
+        }
+        let requeue_after = outcome?;
+        let Some((reason, message)) = self.notice(key, state) else {
             state.last_event = None;
             return Ok(requeue_after);
         };
         if self.record_event(key, state, reason, &message).await {
             warn!(service = %key, "{key}: {message}");
         }
-        if held_back.is_some_and(|(_, show_in_status)| show_in_status) {
+        if matches!(state.held_back, Some((_, true))) {
             self.set_not_ready(key, state, &message).await?;
         }
         Ok(requeue_after)
@@ -174,13 +149,16 @@ impl Importer {
     }
 
     /// The reason and message of an Event, if the import does otherwise than users have asked.
-    fn notice(&self, key: &ServiceKey) -> Option<(&'static str, String)> {
-        if self.planner.is_foreign(key) {
+    fn notice(&self, key: &ServiceKey, state: &ImportState) -> Option<(&'static str, String)> {
+        if let Some((message, _)) = &state.held_back {
+            return Some(("Failed", message.clone()));
+        }
+        if state.last.foreign {
             let message = "Another controller owns this ServiceImport, so it is left alone and the service is \
                            not imported from Cloud Map. Delete it to have the service imported";
             return Some(("Foreign", message.into()));
         }
-        if let Some(message) = self.planner.traffic.explain_overrides(key) {
+        if let Some(message) = state.last.steering.explain_overrides() {
             return Some(("TrafficOverridden", message));
         }
         let import = self.context.local.caches.import.imports.get(key)?;
@@ -215,12 +193,14 @@ impl Importer {
         state: &mut ImportState,
         message: &str,
     ) -> Result<(), Failure> {
-        let existing = self.context.local.caches.import.existing(key);
-        let mut steps = self.planner.decide(key, Some(message)).steps.into_iter();
+        let decision = self
+            .planner
+            .decide(key, state, &self.services, Some(message));
+        let mut steps = decision.steps.into_iter();
         let Some(step) = steps.find(|step| matches!(step, Step::SetStatus { .. })) else {
             return Ok(());
         };
-        let id = WriteId::of(&step, &existing);
+        let id = WriteId::of(&step);
         match state.backoff.delay(&id, Instant::now().into_std()) {
             Some(_) => Ok(()),
             None => self.write(key, state, step, id).await,
@@ -234,30 +214,33 @@ impl Importer {
         step: Step,
         id: WriteId,
     ) -> Result<(), Failure> {
-        writes::apply(&self.context, &self.services, key, step).await?;
+        writes::apply(
+            &self.context,
+            &self.services,
+            key,
+            step,
+            &mut state.last.taken,
+        )
+        .await?;
         state.backoff.record(id, Instant::now().into_std());
         Ok(())
     }
 
     /// Plans and writes until nothing is left but writes that were refused or are held back.
-    async fn converge(
-        &self,
-        key: &ServiceKey,
-        state: &mut ImportState,
-    ) -> Result<Converged, Failure> {
+    async fn converge(&self, key: &ServiceKey, state: &mut ImportState) -> Outcome {
         let mut refusal = None;
         let mut refused = Vec::new();
         for _ in 0..MAX_ROUNDS {
-            let decision = self.planner.decide(key, None);
+            let decision = self.planner.decide(key, state, &self.services, None);
             if let Some(family) = decision.untried_family {
                 self.services.probe_family(key, family).await?;
                 continue;
             }
-            if let Some(name) = decision.name_to_check {
-                self.services.check_name(key, name).await?;
+            let taken = &mut state.last.taken;
+            if let Some((name, _)) = taken.iter().find(|(_, due)| **due <= Instant::now()) {
+                self.services.check_name(key, name.clone(), taken).await?;
                 continue;
             }
-            let existing = self.context.local.caches.import.existing(key);
             let (mut due, mut held_back, mut requeue_after) =
                 (Vec::new(), None, decision.requeue_after);
             // One such object must not keep the others from following their endpoints.
@@ -266,7 +249,7 @@ impl Importer {
                 .into_iter()
                 .filter(|step| !refused.contains(step))
             {
-                let id = WriteId::of(&step, &existing);
+                let id = WriteId::of(&step);
                 match state.backoff.delay(&id, Instant::now().into_std()) {
                     None => due.push((step, id)),
                     Some(delay) => {
@@ -279,13 +262,9 @@ impl Importer {
                 }
             }
             if due.is_empty() {
-                return refusal.map_or(
-                    Ok(Converged {
-                        requeue_after,
-                        held_back,
-                    }),
-                    Err,
-                );
+                refusal.map_or(Ok(()), Err)?;
+                state.held_back = held_back;
+                return Ok(requeue_after);
             }
             for (step, id) in due {
                 match self.write(key, state, step.clone(), id).await {

@@ -8,8 +8,6 @@ mod objects;
 mod planner;
 mod services;
 mod state;
-mod taken;
-mod traffic;
 mod writes;
 
 pub(crate) use importer::Importer;

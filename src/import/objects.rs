@@ -8,15 +8,14 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use serde::ser::Error;
-use serde::{Serialize, Serializer};
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::api::{ServiceImport, ServiceImportSpec, ServiceImportStatus, marks};
-use crate::model::import::objects::{ImportMetadata, ImportObject, ServiceContent, SliceEndpoint};
+use crate::model::import::metadata::{OwnMetadata, SERVICE_LISTS};
+use crate::model::import::objects::{ImportObject, ServiceContent, SliceEndpoint};
+use crate::model::import::plan::SliceWrite;
 use crate::model::import::plan::optional_fields::set_fields;
-use crate::model::import::plan::slices::SliceWrite;
-use crate::model::import::service_metadata::ServiceMetadata;
 use crate::model::policy::Reason;
 use crate::model::{IpFamily, Metadata, Port, ServiceKey};
 use crate::worker::fields::{owned_by, slice_endpoint, slice_port};
@@ -26,42 +25,22 @@ const ANNOTATIONS: &[&str] = &["metadata", "annotations"];
 
 /// An object as a JSON merge patch. Such a patch keeps a field that it omits, and removes one that
 /// it sets to `null`, which the objects' types cannot express.
-#[derive(Debug)]
-pub(crate) struct MergePatch<K> {
-    object: K,
-    /// Each field with the path of its parent.
-    removable: Vec<(&'static [&'static str], String)>,
-}
+#[derive(Debug, Serialize)]
+pub(crate) struct MergePatch(Value);
 
-impl<K> MergePatch<K> {
-    fn of(object: K) -> Self {
-        Self {
-            object,
-            removable: Vec::new(),
-        }
+impl MergePatch {
+    fn of(object: impl Serialize) -> Self {
+        Self(json!(object))
     }
 
     /// Removes those of these fields that the object does not set.
-    fn removing(
-        mut self,
-        parent: &'static [&'static str],
-        fields: impl IntoIterator<Item: Into<String>>,
-    ) -> Self {
-        self.removable
-            .extend(fields.into_iter().map(|field| (parent, field.into())));
-        self
-    }
-}
-
-impl<K: Serialize> Serialize for MergePatch<K> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut patch = serde_json::to_value(&self.object).map_err(S::Error::custom)?;
-        for (parent, field) in &self.removable {
+    fn removing(mut self, parent: &[&str], fields: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        for field in fields {
             // Mutable indexing inserts a missing field as `null`.
-            let path = parent.iter().copied().chain([field.as_str()]);
-            path.fold(&mut patch, |value: &mut Value, name| &mut value[name]);
+            let path = parent.iter().copied().chain([field.as_ref()]);
+            path.fold(&mut self.0, |value, name| &mut value[name]);
         }
-        patch.serialize(serializer)
+        self
     }
 }
 
@@ -79,7 +58,7 @@ fn map<const N: usize>(pairs: [(&str, Option<String>); N]) -> Option<Metadata> {
 
 pub(crate) fn import(
     key: &ServiceKey,
-    metadata: &ImportMetadata,
+    metadata: &OwnMetadata,
     spec: ServiceImportSpec,
 ) -> ServiceImport {
     let mut import = ServiceImport::new(key.name(), spec);
@@ -88,10 +67,7 @@ pub(crate) fn import(
     import
 }
 
-pub(crate) fn import_patch(
-    mut import: ServiceImport,
-    old: &ImportObject,
-) -> MergePatch<ServiceImport> {
+pub(crate) fn import_patch(mut import: ServiceImport, old: &ImportObject) -> MergePatch {
     import.metadata.uid = Some(old.uid.to_string());
     let optional = [
         "ips",
@@ -105,13 +81,8 @@ pub(crate) fn import_patch(
         .removing(&["spec"], optional)
 }
 
-#[derive(Debug, Serialize)]
-pub(crate) struct StatusOnly {
-    status: ServiceImportStatus,
-}
-
-pub(crate) fn status_patch(status: ServiceImportStatus) -> MergePatch<StatusOnly> {
-    MergePatch::of(StatusOnly { status }).removing(&["status"], ["clusters"])
+pub(crate) fn status_patch(status: ServiceImportStatus) -> MergePatch {
+    MergePatch::of(json!({ "status": status })).removing(&["status"], ["clusters"])
 }
 
 pub(crate) fn service(
@@ -170,7 +141,7 @@ pub(crate) fn service(
         service.labels_mut().extend(metadata.labels.clone());
         service
             .annotations_mut()
-            .extend(metadata.annotations_with_lists());
+            .extend(metadata.annotations_with_lists(SERVICE_LISTS));
     }
     service
 }
@@ -181,13 +152,13 @@ pub(crate) fn service_patch(
     mut service: Service,
     uid: &str,
     owns_distribution: bool,
-    had: Option<&ServiceMetadata>,
-) -> MergePatch<Service> {
+    had: Option<&OwnMetadata>,
+) -> MergePatch {
     service.metadata.uid = Some(uid.into());
     MergePatch::of(service)
         .removing(LABELS, [marks::PER_CLUSTER_OF])
         .removing(ANNOTATIONS, [marks::RETIRE_AT, marks::SET_FIELDS])
-        .removing(ANNOTATIONS, [marks::SET_LABELS, marks::SET_ANNOTATIONS])
+        .removing(ANNOTATIONS, SERVICE_LISTS)
         .removing(LABELS, had.iter().flat_map(|had| had.labels.keys()))
         .removing(
             ANNOTATIONS,
@@ -254,10 +225,7 @@ pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
                     marks::STAMP,
                     (write.version.stamp > 0).then(|| write.version.stamp.to_string()),
                 ),
-                (
-                    marks::PAGES,
-                    write.version.pages.as_ref().map(ToString::to_string),
-                ),
+                (marks::PAGES, text(&write.version.pages)),
                 (marks::STALE, content.stale.then(|| "true".into())),
                 (marks::WITHHELD, Reason::encode(withheld)),
             ]),
@@ -270,7 +238,7 @@ pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
     }
 }
 
-pub(crate) fn slice_patch(slice: &EndpointSlice) -> MergePatch<&EndpointSlice> {
+pub(crate) fn slice_patch(slice: &EndpointSlice) -> MergePatch {
     MergePatch::of(slice)
         .removing(LABELS, [marks::SOURCE_CLUSTER, marks::HEADLESS])
         .removing(LABELS, [marks::MCS_SERVICE, marks::PER_CLUSTER_OF])
@@ -282,8 +250,6 @@ pub(crate) fn slice_patch(slice: &EndpointSlice) -> MergePatch<&EndpointSlice> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

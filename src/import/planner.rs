@@ -1,7 +1,6 @@
 //! Gathers what is known of one service, and asks the model what to write.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::mem::take;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -9,22 +8,22 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::services::DerivedServices;
-use super::traffic::TrafficState;
-use crate::api::ServiceType;
+use super::state::{ImportState, LastDecision};
 use crate::cluster::ExportState;
 use crate::model::import::freshness::{record_versions, recorded};
 use crate::model::import::goal::{Goal, ImportInputs, Policy, awaited, goal};
 use crate::model::import::lifecycle::{self, READ_CHECK_INTERVAL, Unexported, WindDown, only_ours};
-use crate::model::import::objects::{Existing, Manager, Recorded};
+use crate::model::import::objects::{Existing, Manager};
+use crate::model::import::plan::capabilities::Capabilities;
 use crate::model::import::plan::optional_fields::without_foreign_values;
 use crate::model::import::plan::{
     DesiredImport, PlanContext, Step, plan, remove_all, remove_endpoints,
 };
 use crate::model::import::service_metadata::MetadataRules;
 use crate::model::import::steer::Viewpoint;
-use crate::model::policy::Preference;
+use crate::model::policy::{Clusters, Preference, Reason, Setting};
 use crate::model::view::{Awaited, View};
-use crate::model::{ClusterId, IpFamily, KeyFilter, ServiceKey};
+use crate::model::{IpFamily, KeyFilter, ServiceKey};
 use crate::worker::Context;
 
 /// A first read that keeps failing causes no reconcile, so it is checked on this often.
@@ -44,8 +43,6 @@ pub(crate) struct Decision {
     pub requeue_after: Option<Duration>,
     /// Whether the cluster has this family must be found out first.
     pub untried_family: Option<IpFamily>,
-    /// So must whether this name of a per-cluster Service is still taken.
-    pub name_to_check: Option<Arc<str>>,
 }
 
 impl Decision {
@@ -53,7 +50,7 @@ impl Decision {
         Self {
             steps,
             requeue_after,
-            ..Self::default()
+            untried_family: None,
         }
     }
 }
@@ -61,52 +58,33 @@ impl Decision {
 pub(crate) struct Planner {
     context: Context,
     settings: Settings,
-    services: Arc<DerivedServices>,
-    pub traffic: TrafficState,
-    /// Since when no cluster has exported a service that still has an import.
-    unexported_since: Mutex<BTreeMap<ServiceKey, Instant>>,
-    /// What imports have recorded, until reads reach it. It outlasts their deletion, and their namespace's.
-    awaited: Mutex<BTreeMap<ServiceKey, Recorded>>,
-    /// Exported services whose ServiceImport belongs to another controller.
-    foreign: Mutex<BTreeSet<ServiceKey>>,
+    last_avoid: Mutex<Option<Clusters>>,
     /// Every import from one origin has the same message, so it is logged for one.
     logged_frozen: Mutex<Option<String>>,
 }
 
 impl Planner {
-    pub(crate) fn new(
-        context: Context,
-        settings: Settings,
-        services: Arc<DerivedServices>,
-    ) -> Self {
+    pub(crate) fn new(context: Context, settings: Settings) -> Self {
         Self {
             context,
             settings,
-            services,
-            traffic: TrafficState::default(),
-            unexported_since: Mutex::default(),
-            awaited: Mutex::default(),
-            foreign: Mutex::default(),
+            last_avoid: Mutex::default(),
             logged_frozen: Mutex::default(),
         }
     }
 
-    pub(crate) fn is_foreign(&self, key: &ServiceKey) -> bool {
-        self.foreign.lock().contains(key)
-    }
-
-    pub(crate) fn foreign(&self) -> Vec<ServiceKey> {
-        self.foreign.lock().iter().cloned().collect()
-    }
-
     /// `rejection` is why a write has just been refused, or does not last.
-    pub(crate) fn decide(&self, key: &ServiceKey, rejection: Option<&str>) -> Decision {
+    pub(crate) fn decide(
+        &self,
+        key: &ServiceKey,
+        state: &mut ImportState,
+        services: &DerivedServices,
+        rejection: Option<&str>,
+    ) -> Decision {
         let Context {
             local, cloud_map, ..
         } = &self.context;
-        self.foreign.lock().remove(key);
-        let unexported_since = self.unexported_since.lock().remove(key);
-        let (last, mut taken) = (self.traffic.take(key), self.services.taken.take(key));
+        let (last, next) = (take(&mut state.last), &mut state.last);
         if !key.is_valid() || !local.is_active(key.namespace()) {
             return Decision::default();
         }
@@ -119,14 +97,12 @@ impl Planner {
             .take_if(|import| import.manager == Manager::Other)
             .is_some();
 
-        existing.remembered = self.awaited.lock().remove(key).unwrap_or_default();
+        existing.remembered = take(&mut state.awaited);
+        state.awaited = recorded(&existing);
         let view = cloud_map.view_or_request(key);
         let export = match self.context.export_state(key) {
             ExportState::Valid(export) => Some(export),
-            ExportState::Unknown => {
-                self.remember(key, &existing, |_| true);
-                return Decision::of(Vec::new(), Some(READ_CHECK_INTERVAL));
-            }
+            ExportState::Unknown => return Decision::of(Vec::new(), Some(READ_CHECK_INTERVAL)),
             _ => None,
         };
         let (place, own) = (cloud_map.origin(key), cloud_map.own_sources());
@@ -147,9 +123,9 @@ impl Planner {
             warn!(service = %key, "{why}");
         }
         let awaited = awaited(&inputs, &existing);
-        self.remember(key, &existing, |cluster| {
-            view.is_none() || awaited.contains_key(cluster)
-        });
+        state
+            .awaited
+            .retain(|(cluster, _)| view.is_none() || awaited.contains_key(cluster));
         if awaited.values().any(|what| *what == Awaited::Service) {
             cloud_map.poll(key);
         }
@@ -164,42 +140,39 @@ impl Planner {
                 cluster: inputs.cluster,
                 failover_min_share: self.settings.failover_min_share,
                 prefer: self.settings.prefer.as_ref(),
-                avoid: &self.traffic.avoid(local),
+                avoid: &self.avoid(),
             },
             zones: &local.zones,
-            history: &last.history,
+            history: &last.steering.history,
             now: Instant::now().into_std(),
         };
-        let mut decision = match (
-            goal(
-                &inputs,
-                &existing,
-                &awaited,
-                &self.settings.metadata_filter,
-                &policy,
-            ),
-            &view,
-        ) {
+        let filter = &self.settings.metadata_filter;
+        let mut decision = match (goal(&inputs, &existing, &awaited, filter, &policy), &view) {
             (goal, _) if foreign => {
-                if matches!(goal, Goal::Import(_)) {
-                    self.foreign.lock().insert(key.clone());
-                }
+                next.foreign = matches!(goal, Goal::Import(_));
                 return Decision::of(remove_all(&only_ours(existing)), read_check);
             }
-            (Goal::Import(desired), _) => {
-                self.traffic.keep(key, &desired.steering);
-                taken.retain(|name, _| {
-                    desired
-                        .per_cluster
-                        .iter()
-                        .any(|wanted| wanted.name == *name)
-                });
-                let decision = self.plan_import(*desired, &existing, &taken, rejection, read_check);
-                self.services.taken.put_back(key, taken);
-                decision
+            (Goal::Import(mut desired), _) => {
+                if !desired.steering.is_empty() {
+                    next.steering = take(&mut desired.steering);
+                }
+                next.taken = last.taken;
+                let wanted = &desired.per_cluster;
+                next.taken
+                    .retain(|name, _| wanted.iter().any(|one| one.name == *name));
+                let capabilities = services.learn_from(&existing);
+                self.plan_import(
+                    *desired,
+                    &existing,
+                    &capabilities,
+                    next,
+                    rejection,
+                    read_check,
+                )
             }
             (Goal::Nothing, Some(view)) if !existing.is_empty() => {
-                self.wind_down(key, &existing, view, unexported_since)
+                next.unexported_since = last.unexported_since;
+                self.wind_down(key, &existing, view, &mut next.unexported_since)
             }
             (Goal::Nothing | Goal::Wait, _) => Decision::of(Vec::new(), read_check),
         };
@@ -209,34 +182,37 @@ impl Planner {
         decision
     }
 
-    fn remember(
-        &self,
-        key: &ServiceKey,
-        existing: &Existing,
-        is_awaited: impl Fn(&ClusterId) -> bool,
-    ) {
-        let mut recorded = recorded(existing);
-        recorded.retain(|(cluster, _)| is_awaited(cluster));
-        if !recorded.is_empty() {
-            self.awaited.lock().insert(key.clone(), recorded);
+    /// The clusters to avoid. A value that does not parse keeps the last, which after a restart the
+    /// slices show.
+    fn avoid(&self) -> Clusters {
+        let (local, mut last) = (&self.context.local, self.last_avoid.lock());
+        let in_slices = || {
+            let mut slices = local.caches.import.slices.all();
+            slices.retain(|(_, slice)| slice.withholds(Reason::Avoided));
+            let clusters = slices.iter().flat_map(|(_, slice)| &slice.content.cluster);
+            clusters.cloned().collect()
+        };
+        match local.policy().avoid {
+            Setting::Unset => last.insert(Clusters::default()),
+            Setting::Good(clusters) => last.insert(clusters),
+            Setting::Bad(_) => last.get_or_insert_with(in_slices),
         }
+        .clone()
     }
 
     fn plan_import(
         &self,
         mut desired: DesiredImport,
         existing: &Existing,
-        taken: &BTreeMap<Arc<str>, Instant>,
+        capabilities: &Capabilities,
+        last: &LastDecision,
         rejection: Option<&str>,
         read_check: Option<Duration>,
     ) -> Decision {
-        self.services.learn_from(existing);
-        let capabilities = self.services.capabilities();
         let distribution = &mut desired.shape.routing.traffic_distribution;
         distribution.take_if(|value| capabilities.refused_distributions.contains(&**value));
         // A headless Service is accepted with any family, so creating it would prove nothing.
-        let is_new_headless =
-            desired.shape.service_type == ServiceType::Headless && existing.services.is_empty();
+        let is_new_headless = desired.shape.is_headless() && existing.services.is_empty();
         let untried_family = is_new_headless
             .then(|| capabilities.untried(&desired.shape.families))
             .flatten();
@@ -248,33 +224,20 @@ impl Planner {
             service_metadata: &self.settings.service_metadata,
             unsupported_families: &capabilities.refused_families,
             keeps_slice_objects: capabilities.keeps_slice_objects,
-            taken_names: &taken.keys().cloned().collect(),
+            taken_names: &last.taken.keys().cloned().collect(),
             rejection,
         };
         let services = existing.services.iter();
         let retirements = services.filter_map(|service| service.content.retire_at);
         let retirement = lifecycle::next_retirement(retirements, now);
-        let now = Instant::now();
-        let returns = desired
-            .steering
-            .history
-            .next_return()
-            .map(Instant::from_std);
-        let timer = returns
-            .iter()
-            .chain(taken.values())
-            .min()
-            .map(|at| at.saturating_duration_since(now));
-        let due = taken.iter().find(|(_, at)| **at <= now);
+        let returns = last.steering.history.next_return().map(Instant::from_std);
+        let due = returns.iter().chain(last.taken.values()).min();
+        let timer = due.map(|at| at.saturating_duration_since(Instant::now()));
+        let existing = without_foreign_values(existing, &desired.shape);
         Decision {
-            steps: plan(
-                &desired,
-                &without_foreign_values(existing, &desired.shape),
-                &context,
-            ),
+            steps: plan(&desired, &existing, &context),
             requeue_after: [retirement, read_check, timer].into_iter().flatten().min(),
             untried_family,
-            name_to_check: due.map(|(name, _)| name.clone()),
         }
     }
 
@@ -283,24 +246,23 @@ impl Planner {
         key: &ServiceKey,
         existing: &Existing,
         view: &View,
-        since: Option<Instant>,
+        since: &mut Option<Instant>,
     ) -> Decision {
         let (cloud_map, now) = (&self.context.cloud_map, Instant::now());
-        let (since, own) = (since.unwrap_or(now), cloud_map.own_sources());
+        let own = cloud_map.own_sources();
         let withdrawing = own.iter().any(|source| view.share_of(source).is_some());
         let import = Unexported {
-            since: since.into_std(),
+            since: since.get_or_insert(now).into_std(),
             writes_pending: view.expecting || withdrawing,
             namespace_missing: view.is_namespace_missing(),
             confirmed: view.confirmed,
         };
-        let next = lifecycle::wind_down(&import, now.into_std());
-        if next != WindDown::AwaitWrites {
-            self.unexported_since.lock().insert(key.clone(), since);
-        }
-        let wait = match next {
+        let wait = match lifecycle::wind_down(&import, now.into_std()) {
             WindDown::Delete => return Decision::of(remove_all(existing), None),
-            WindDown::AwaitWrites => READ_CHECK_INTERVAL,
+            WindDown::AwaitWrites => {
+                *since = None;
+                READ_CHECK_INTERVAL
+            }
             WindDown::Wait(wait) => wait,
             WindDown::ReadAgain => {
                 cloud_map.refresh(key);

@@ -9,14 +9,15 @@ use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tracing::warn;
 
 use super::objects;
-use super::taken::TakenNames;
+use super::state::TakenNames;
 use crate::cluster::Failure;
 use crate::model::import::objects::{DerivedService, Existing, ServiceContent};
 use crate::model::import::plan::capabilities::Capabilities;
-use crate::model::import::plan::derived_name;
+use crate::model::import::plan::{NewService, derived_name};
 use crate::model::{IpFamily, ServiceKey};
 use crate::telemetry::logs::describe;
 use crate::worker::Context;
@@ -29,6 +30,8 @@ const MAX_NAME_ATTEMPTS: u32 = 16;
 /// The address of a deleted Service is freed a moment after the Service has gone.
 const MAX_IP_RETRIES: u32 = 4;
 const IP_RETRY_DELAY: Duration = Duration::from_millis(250);
+/// An importer need not watch other Services, so it asks this often whether a taken name is free.
+const NAME_CHECK_INTERVAL: Duration = Duration::from_secs(20);
 
 fn is_invalid(error: &kube::Error, field: &str) -> bool {
     matches!(error, kube::Error::Api(status) if status.is_invalid() && status.message.contains(field))
@@ -38,7 +41,6 @@ pub(crate) struct DerivedServices {
     context: Context,
     capabilities: Mutex<Capabilities>,
     creations: Semaphore,
-    pub taken: TakenNames,
 }
 
 impl DerivedServices {
@@ -47,61 +49,54 @@ impl DerivedServices {
             context,
             capabilities: Mutex::default(),
             creations: Semaphore::new(MAX_CONCURRENT_CREATIONS),
-            taken: TakenNames::default(),
         }
     }
 
-    pub(crate) fn capabilities(&self) -> Capabilities {
-        self.capabilities.lock().clone()
-    }
-
-    pub(crate) fn learn_from(&self, existing: &Existing) {
-        self.capabilities.lock().learn_from(existing);
+    /// Returns all that is known now.
+    pub(crate) fn learn_from(&self, existing: &Existing) -> Capabilities {
+        let mut capabilities = self.capabilities.lock();
+        capabilities.learn_from(existing);
+        capabilities.clone()
     }
 
     fn api(&self, key: &ServiceKey) -> Api<Service> {
         Api::namespaced(self.context.api.client.clone(), key.namespace())
     }
 
-    /// `family` is absent for a headless one. `ips` are asked for, and given up if they are taken.
+    /// Creates the Service, or notes that another has the name which it needs.
     pub(crate) async fn create(
         &self,
         key: &ServiceKey,
-        content: &ServiceContent,
-        family: Option<IpFamily>,
-        ips: Vec<IpAddr>,
+        new: NewService,
+        taken: &mut TakenNames,
     ) -> Result<(), Failure> {
-        self.record(
-            self.create_under_free_name(key, content, family, ips).await,
-            content,
-        )
-    }
-
-    /// Creates a per-cluster Service, or notes that another Service has its name.
-    pub(crate) async fn create_named(
-        &self,
-        key: &ServiceKey,
-        name: Arc<str>,
-        content: &ServiceContent,
-        family: Option<IpFamily>,
-    ) -> Result<(), Failure> {
-        let written = match self.api(key).get_opt(&name).await? {
-            None => self.post(key, &name, content, family, &[]).await,
-            Some(holder) if has_lost_its_labels(&holder, key, &[]) => {
-                self.restore(key, holder, content).await
-            }
-            Some(_) => {
-                self.taken.set(key, name, true);
-                return Ok(());
-            }
+        let written = match &new.name {
+            None => self.create_under_free_name(key, new.clone()).await,
+            Some(name) => match self.api(key).get_opt(name).await? {
+                None => self.post(key, name, &new).await,
+                Some(holder) if has_lost_its_labels(&holder, key, &[]) => {
+                    self.restore(key, holder, &new.content).await
+                }
+                Some(_) => {
+                    taken.insert(name.clone(), Instant::now() + NAME_CHECK_INTERVAL);
+                    return Ok(());
+                }
+            },
         };
-        self.record(written, content)
+        self.record(written, &new.content)
     }
 
     /// Looks whether another Service still has the name of a per-cluster one.
-    pub(crate) async fn check_name(&self, key: &ServiceKey, name: Arc<str>) -> Result<(), Failure> {
-        let holder = self.api(key).get_opt(&name).await?;
-        self.taken.set(key, name, holder.is_some());
+    pub(crate) async fn check_name(
+        &self,
+        key: &ServiceKey,
+        name: Arc<str>,
+        taken: &mut TakenNames,
+    ) -> Result<(), Failure> {
+        match self.api(key).get_opt(&name).await? {
+            Some(_) => taken.insert(name, Instant::now() + NAME_CHECK_INTERVAL),
+            None => taken.remove(&name),
+        };
         Ok(())
     }
 
@@ -118,12 +113,8 @@ impl DerivedServices {
         }
         let service = objects::service(key, &old.name, content, old.ips.is_empty());
         let owns_distribution = old.content.routing.traffic_distribution.is_some();
-        let service = objects::service_patch(
-            service,
-            &old.uid,
-            owns_distribution,
-            old.content.metadata.as_deref(),
-        );
+        let had = old.content.metadata.as_deref();
+        let service = objects::service_patch(service, &old.uid, owns_distribution, had);
         self.record(patch(&self.api(key), &old.name, service).await, content)
     }
 
@@ -144,20 +135,13 @@ impl DerivedServices {
         Ok(selector.is_some_and(|selector| !selector.is_empty()))
     }
 
-    async fn post(
-        &self,
-        key: &ServiceKey,
-        name: &str,
-        content: &ServiceContent,
-        family: Option<IpFamily>,
-        ips: &[IpAddr],
-    ) -> kube::Result<Service> {
-        let mut new = objects::service(key, name, content, family.is_none());
-        if let Some(family) = family {
-            objects::request_addresses(&mut new, family, ips);
+    async fn post(&self, key: &ServiceKey, name: &str, new: &NewService) -> kube::Result<Service> {
+        let mut service = objects::service(key, name, &new.content, new.family.is_none());
+        if let Some(family) = new.family {
+            objects::request_addresses(&mut service, family, &new.ips);
         }
         let _permit = self.creations.acquire().await;
-        create(&self.api(key), &new, &PostParams::default()).await
+        create(&self.api(key), &service, &PostParams::default()).await
     }
 
     /// Gives a Service of ours its labels back. It keeps its addresses, or its lack of them.
@@ -170,33 +154,27 @@ impl DerivedServices {
         let (name, uid) = (old.name_any(), old.uid().unwrap_or_default());
         let ip = old.spec.and_then(|spec| spec.cluster_ip);
         let new = objects::service(key, &name, content, ip.as_deref() == Some("None"));
-        patch(
-            &self.api(key),
-            &name,
-            objects::service_patch(new, &uid, true, None),
-        )
-        .await
+        let new = objects::service_patch(new, &uid, true, None);
+        patch(&self.api(key), &name, new).await
     }
 
     async fn create_under_free_name(
         &self,
         key: &ServiceKey,
-        content: &ServiceContent,
-        family: Option<IpFamily>,
-        mut ips: Vec<IpAddr>,
+        mut new: NewService,
     ) -> kube::Result<Service> {
         let api = self.api(key);
         let (mut attempt, mut ip_retries) = (0, 0);
         loop {
             let name = derived_name(key, attempt);
-            let error = match self.post(key, &name, content, family, &ips).await {
+            let error = match self.post(key, &name, &new).await {
                 Ok(created) => return Ok(created),
                 Err(error) => error,
             };
             // Addresses are allocated before the name is looked at, so either error can hide our own Service.
-            let ip_refused = !ips.is_empty() && is_invalid(&error, "spec.clusterIP");
+            let ip_refused = !new.ips.is_empty() && is_invalid(&error, "spec.clusterIP");
             if !already_exists(&error) && !ip_refused {
-                if let Some(family) = family.filter(|_| is_invalid(&error, "spec.ipFamilies")) {
+                if let Some(family) = new.family.filter(|_| is_invalid(&error, "spec.ipFamilies")) {
                     self.capabilities.lock().refused_families.insert(family);
                 }
                 return Err(error);
@@ -205,8 +183,8 @@ impl DerivedServices {
                 warn!(service = %key, error = describe(&error), "the Service {name} can be neither created nor read");
             });
             match holder? {
-                Some(holder) if has_lost_its_labels(&holder, key, &ips) => {
-                    return self.restore(key, holder, content).await;
+                Some(holder) if has_lost_its_labels(&holder, key, &new.ips) => {
+                    return self.restore(key, holder, &new.content).await;
                 }
                 Some(_) if attempt < MAX_NAME_ATTEMPTS => attempt += 1,
                 None if ip_refused && ip_retries < MAX_IP_RETRIES => {
@@ -214,8 +192,8 @@ impl DerivedServices {
                     tokio::time::sleep(IP_RETRY_DELAY).await;
                 }
                 None if ip_refused => {
-                    warn!(service = %key, ?ips, error = describe(&error), "the import's address cannot be had again, so it gets a new one");
-                    ips.clear();
+                    warn!(service = %key, ips = ?new.ips, error = describe(&error), "the import's address cannot be had again, so it gets a new one");
+                    new.ips.clear();
                 }
                 _ => return Err(error),
             }
@@ -233,12 +211,8 @@ impl DerivedServices {
             (Ok(service), _) => self.context.local.caches.import.services.written(&service),
             (Err(error), _) if is_invalid(&error, "not configured on this cluster") => {}
             (Err(error), Some(value)) if is_invalid(&error, "spec.trafficDistribution") => {
-                if self
-                    .capabilities
-                    .lock()
-                    .refused_distributions
-                    .insert(value.clone())
-                {
+                let refused = &mut self.capabilities.lock().refused_distributions;
+                if refused.insert(value.clone()) {
                     warn!(
                         value = &**value,
                         error = describe(&error),
@@ -261,18 +235,17 @@ impl DerivedServices {
             dry_run: true,
             ..PostParams::default()
         };
-        let families = match create(&self.api(key), &objects::family_probe(family), &params).await {
-            Err(error) if is_invalid(&error, "spec.ipFamilies") => Err(family),
+        let answer = create(&self.api(key), &objects::family_probe(family), &params).await;
+        let mut capabilities = self.capabilities.lock();
+        match answer {
+            Err(error) if is_invalid(&error, "spec.ipFamilies") => {
+                capabilities.refused_families.insert(family)
+            }
             // Any other refusal says nothing of the family, and must not hold the import up.
             answer => match answer.map_err(Failure::from) {
-                Ok(_) | Err(Failure::Rejected(_)) => Ok(family),
+                Ok(_) | Err(Failure::Rejected(_)) => capabilities.accepted_families.insert(family),
                 Err(failure) => return Err(failure),
             },
-        };
-        let mut capabilities = self.capabilities.lock();
-        match families {
-            Ok(family) => capabilities.accepted_families.insert(family),
-            Err(family) => capabilities.refused_families.insert(family),
         };
         Ok(())
     }

@@ -1,19 +1,50 @@
 //! What the importer remembers of one service between reconciles.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use crate::model::import::objects::Recorded;
 use crate::model::import::plan::write_backoff::WriteBackoff;
+use crate::model::import::steer::Steering;
 
 #[derive(Clone, Default)]
 pub(crate) struct ImportState {
     pub backoff: WriteBackoff,
-    /// A write that does not last is waiting for its next attempt.
-    pub holds_back_a_write: bool,
+    /// Explains a write that does not last and is held back, and says whether the status can show it.
+    pub held_back: Option<(String, bool)>,
     /// The message of the last Event, while the import still has that problem.
     pub last_event: Option<String>,
+    /// What the import has recorded, until reads reach it. It outlasts the import, and its namespace.
+    pub awaited: Recorded,
+    pub last: LastDecision,
+}
+
+/// The names of per-cluster Services that other Services have, and when to check each again.
+pub(crate) type TakenNames = BTreeMap<Arc<str>, Instant>;
+
+/// Each decision replaces all of it.
+#[derive(Clone, Default)]
+pub(crate) struct LastDecision {
+    pub steering: Steering,
+    pub taken: TakenNames,
+    /// Since when no cluster has exported the service, which still has an import.
+    pub unexported_since: Option<Instant>,
+    /// The service is exported, but its ServiceImport belongs to another controller.
+    pub foreign: bool,
 }
 
 impl ImportState {
     /// Most imports at rest have nothing to remember, and take no memory.
     pub(crate) fn is_empty(&self) -> bool {
-        self.backoff.is_empty() && !self.holds_back_a_write && self.last_event.is_none()
+        self.backoff.is_empty()
+            && self.held_back.is_none()
+            && self.last_event.is_none()
+            && self.awaited.is_empty()
+            && self.last.steering.is_empty()
+            && self.last.taken.is_empty()
+            && self.last.unexported_since.is_none()
+            && !self.last.foreign
     }
 }

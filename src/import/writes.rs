@@ -7,6 +7,7 @@ use tracing::info;
 
 use super::objects;
 use super::services::DerivedServices;
+use super::state::TakenNames;
 use crate::api::ServiceImport;
 use crate::cluster::Failure;
 use crate::model::ServiceKey;
@@ -19,6 +20,7 @@ pub(crate) async fn apply(
     services: &DerivedServices,
     key: &ServiceKey,
     step: Step,
+    taken: &mut TakenNames,
 ) -> Result<(), Failure> {
     let (api, caches) = (&context.api, &context.local.caches.import);
     let imports = || api.custom::<ServiceImport>(key.namespace());
@@ -49,25 +51,12 @@ pub(crate) async fn apply(
                     .await?,
             );
         }
-        Step::CreateService {
-            content,
-            families,
-            ips,
-        } => {
-            services
-                .create(key, &content, families.first().copied(), ips)
-                .await?;
-        }
-        Step::CreatePerClusterService {
-            name,
-            content,
-            family,
-        } => services.create_named(key, name, &content, family).await?,
+        Step::CreateService(new) => services.create(key, new, taken).await?,
         Step::UpdateService { old, content } => services.update(key, &old, &content).await?,
         Step::PutSlice(write) => {
             let (slices, slice) = (slices(), objects::slice(key, &write));
             let update = || patch(&slices, &write.name, objects::slice_patch(&slice));
-            let written = match write.uid {
+            let written = match write.old {
                 Some(_) => update().await,
                 None => match create(&slices, &slice, &PostParams::default()).await {
                     // The name is a hash of ours, so this is our slice, with its labels edited.

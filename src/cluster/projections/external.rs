@@ -5,7 +5,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 
-use super::fields::{annotation, endpoint, label, service_port, slice_port, uid};
+use super::fields::{annotation, endpoint, label, service_port, slice_ports, uid};
 use super::imported::service_manager;
 use crate::api::marks;
 use crate::cluster::Projection;
@@ -61,12 +61,7 @@ impl Projection for ExternalSlice {
                 owner: owner.map_or("", |owner| &owner.uid).into(),
                 family: IpFamily::parse(&slice.address_type)?,
                 headless: label(slice, marks::HEADLESS).is_some(),
-                ports: slice
-                    .ports
-                    .iter()
-                    .flatten()
-                    .filter_map(slice_port)
-                    .collect(),
+                ports: slice_ports(slice),
                 endpoints: slice.endpoints.iter().filter_map(endpoint).collect(),
                 hinted: slice.endpoints.iter().any(|one| one.hints.is_some()),
             },

@@ -58,6 +58,11 @@ pub(crate) fn service_port(port: &k8s_openapi::api::core::v1::ServicePort) -> Op
     )
 }
 
+pub(crate) fn slice_ports(slice: &discovery::EndpointSlice) -> Vec<Port> {
+    let ports = slice.ports.iter().flatten();
+    ports.filter_map(slice_port).collect()
+}
+
 pub(crate) fn slice_port(port: &discovery::EndpointPort) -> Option<Port> {
     Port::from_fields(
         port.name.as_deref(),

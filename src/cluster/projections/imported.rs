@@ -9,16 +9,16 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
 use super::fields::{
-    annotation, conditions, endpoint, label, routing, service_port, share_zones, slice_port, uid,
+    annotation, conditions, endpoint, label, routing, service_port, share_zones, slice_ports, uid,
 };
 use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
 use crate::cluster::Projection;
+use crate::model::import::metadata::OwnMetadata;
 use crate::model::import::objects::{
-    DerivedService, ImportMetadata, ImportObject, ImportedSlice, Manager, ServiceContent,
-    SliceContent, SliceEndpoint,
+    DerivedService, ImportObject, ImportedSlice, Manager, ServiceContent, SliceContent,
+    SliceEndpoint,
 };
 use crate::model::import::plan::PerCluster;
-use crate::model::import::service_metadata::ServiceMetadata;
 use crate::model::policy::Reason;
 use crate::model::{ClusterId, IpFamily};
 use crate::model::{Version, Versions};
@@ -43,8 +43,7 @@ impl Projection for ImportObject {
         } else {
             Manager::Other
         };
-        let ours =
-            ImportMetadata::ours_among(import.labels().clone(), import.annotations().clone());
+        let ours = OwnMetadata::on_import(import.labels(), import.annotations());
         let status = &import.data["status"];
         Some(Self {
             uid: uid(import),
@@ -104,7 +103,7 @@ impl Projection for DerivedService {
                         .ip_family_policy
                         .as_deref()
                         .is_some_and(|policy| policy != "SingleStack"),
-                metadata: ServiceMetadata::ours_among(service.labels(), service.annotations()),
+                metadata: OwnMetadata::on_service(service.labels(), service.annotations()),
                 per_cluster: label(service, marks::PER_CLUSTER_OF).is_some(),
                 retire_at: annotation(service, marks::RETIRE_AT).and_then(|time| time.parse().ok()),
             },
@@ -125,22 +124,15 @@ impl Projection for DerivedService {
     }
 }
 
-/// `None` unless we could have written it so.
-fn slice_endpoint(held: &Endpoint) -> Option<SliceEndpoint> {
+/// The zone that it is hinted for, or `None` unless we could have written the endpoint so.
+fn plain_hint(held: &Endpoint) -> Option<Option<Arc<str>>> {
     let hints = held.hints.clone().unwrap_or_default();
-    let hint = match hints.for_zones.as_deref().unwrap_or_default() {
-        [] => None,
-        [only] => Some(only.name.as_str().into()),
-        _ => return None,
-    };
-    let plain = held.addresses.len() == 1 && hints.for_nodes.is_none();
-    endpoint(held)
-        .filter(|_| plain)
-        .map(|endpoint| SliceEndpoint {
-            endpoint,
-            hint,
-            withheld: None,
-        })
+    match hints.for_zones.as_deref().unwrap_or_default() {
+        _ if held.addresses.len() != 1 || hints.for_nodes.is_some() => None,
+        [] => Some(None),
+        [only] => Some(Some(only.name.as_str().into())),
+        _ => None,
+    }
 }
 
 fn source_cluster(slice: &EndpointSlice) -> Option<ClusterId> {
@@ -160,26 +152,21 @@ impl Projection for ImportedSlice {
             marks::AWS_CONTROLLER => Manager::AwsController,
             _ => return None,
         };
-        let held_ports = slice.ports.as_deref().unwrap_or_default();
-        let ports: Vec<_> = held_ports.iter().filter_map(slice_port).collect();
-        let mut intact = manager == Manager::Us && ports.len() == held_ports.len();
-        let endpoints = slice.endpoints.iter().filter_map(|held| {
-            slice_endpoint(held).or_else(|| {
-                intact = false;
-                endpoint(held).map(|endpoint| SliceEndpoint {
-                    endpoint,
-                    hint: None,
-                    withheld: None,
-                })
-            })
-        });
-        let mut endpoints: Vec<_> = endpoints.collect();
-        endpoints.shrink_to_fit();
-        share_zones(endpoints.iter_mut().map(|entry| &mut entry.endpoint));
+        let ports = slice_ports(slice);
+        let mut intact =
+            manager == Manager::Us && ports.len() == slice.ports.as_ref().map_or(0, Vec::len);
         let withheld = Reason::decode(annotation(slice, marks::WITHHELD).unwrap_or_default());
-        for entry in &mut endpoints {
-            entry.withheld = withheld.get(&entry.endpoint.address).copied();
+        let mut endpoints = Vec::with_capacity(slice.endpoints.len());
+        for held in &slice.endpoints {
+            let (endpoint, hint) = (endpoint(held), plain_hint(held));
+            intact &= endpoint.is_some() && hint.is_some();
+            endpoints.extend(endpoint.map(|endpoint| SliceEndpoint {
+                withheld: withheld.get(&endpoint.address).copied(),
+                hint: hint.flatten(),
+                endpoint,
+            }));
         }
+        share_zones(endpoints.iter_mut().map(|entry| &mut entry.endpoint));
         let per_cluster = label(slice, marks::PER_CLUSTER_OF).is_some();
         intact &= !per_cluster || label(slice, marks::MCS_SERVICE).is_none();
         Some(Self {

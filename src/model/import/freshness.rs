@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use super::objects::{Existing, ImportMetadata, ImportedSlice, Recorded};
+use super::objects::{Existing, ImportedSlice, Recorded};
 use super::plan::Step;
 use crate::api::marks;
 use crate::model::view::{Awaited, Imported, View};
@@ -19,16 +19,12 @@ fn slices_of<'a>(
 }
 
 /// The import's own record, of what no slice records.
-pub(crate) fn annotation(existing: &Existing) -> Option<(String, String)> {
-    let mut annotations = existing
-        .import
-        .iter()
-        .flat_map(|import| &import.annotations);
-    annotations.find(|(key, _)| key == marks::PAGES).cloned()
+pub(crate) fn annotation(existing: &Existing) -> Option<&str> {
+    existing.import.as_ref()?.annotation(marks::PAGES)
 }
 
 fn of_import(existing: &Existing) -> BTreeMap<ClusterId, Versions> {
-    let (_, text) = annotation(existing).unwrap_or_default();
+    let text = annotation(existing).unwrap_or_default();
     let parse = |entry: &str| {
         let (cluster, versions) = entry.split_once(':')?;
         Some((cluster.parse().ok()?, Versions::parse(versions)?))
@@ -39,13 +35,8 @@ fn of_import(existing: &Existing) -> BTreeMap<ClusterId, Versions> {
 /// Every version that the import's objects record, or are remembered to.
 pub(crate) fn recorded(existing: &Existing) -> Recorded {
     let slices = existing.all_slices();
-    let of_slices = slices.filter_map(|slice| {
-        slice
-            .content
-            .cluster
-            .clone()
-            .zip(slice.version.pages.clone())
-    });
+    let of_slices =
+        slices.filter_map(|one| one.content.cluster.clone().zip(one.version.pages.clone()));
     let remembered = existing.remembered.iter().cloned();
     of_slices
         .chain(of_import(existing))
@@ -144,7 +135,7 @@ pub(crate) fn record_versions(mut steps: Vec<Step>, view: &View, existing: &Exis
     };
     new.retain(|cluster, _| view.may_have_pages(cluster));
     if !matches!(steps.first(), Some(Step::PutImport { .. })) {
-        let (old, metadata) = (Some(import.clone()), ImportMetadata::of(import));
+        let (old, metadata) = (Some(import.clone()), import.metadata());
         steps.insert(
             0,
             Step::PutImport {

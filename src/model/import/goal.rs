@@ -1,16 +1,16 @@
 //! Decides what an import should be. Where Cloud Map has not been read, remote endpoints are kept.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Instant;
 
 use super::freshness;
 use super::merge::{Export, Shape, merge};
-use super::objects::{DerivedService, Existing, ImportMetadata, Manager};
+use super::metadata::OwnMetadata;
+use super::objects::{DerivedService, Existing, Manager};
 use super::plan::{DesiredImport, PerCluster};
 use super::routes::{groups, routes};
 use super::steer::{History, Steering, Viewpoint, steer, steer_unread};
-use crate::api::ServiceType;
+use crate::api::marks;
 use crate::model::ZoneMap;
 use crate::model::policy::Reason;
 use crate::model::view::{Awaited, View};
@@ -114,13 +114,16 @@ fn per_cluster(
 
 /// The clusters in the import whose endpoints can only be learned from Cloud Map.
 fn remote_sources(inputs: &ImportInputs, existing: &Existing) -> BTreeSet<ClusterId> {
-    let mut sources = existing.sources();
+    let listed = existing.import.iter().flat_map(|import| import.clusters());
+    let slices = existing.slices.iter();
+    let stamped = slices.filter_map(|one| Some((one.content.cluster.clone()?, one.version.stamp)));
+    let sources = listed.map(|cluster| (cluster, 0)).chain(stamped);
     // A slice of our own cluster has a stamp only if it was imported from another cluster with our id.
-    sources.retain(|(cluster, stamp)| {
+    let remote = sources.filter(|(cluster, stamp)| {
         cluster != inputs.cluster
             || inputs.local.is_none() && (inputs.own_sources.is_empty() || *stamp > 0)
     });
-    sources.into_iter().map(|(cluster, _)| cluster).collect()
+    remote.map(|(cluster, _)| cluster).collect()
 }
 
 /// The clusters of which the view knows nothing, or less than an earlier leader did.
@@ -176,13 +179,14 @@ pub(crate) fn goal(
         .iter()
         .any(|export| export.spec.traffic.per_cluster_services);
     let addressed = merged.clusters.iter().filter(|_| has_own_services).cloned();
-    let mut metadata = ImportMetadata::new(
+    let mut metadata = OwnMetadata::for_import(
         &merged.labels,
         &merged.annotations,
         |key| filter.admits(key),
         origin,
     );
-    metadata.annotations.extend(freshness::annotation(existing));
+    let versions = freshness::annotation(existing).map(|text| (marks::PAGES.into(), text.into()));
+    metadata.annotations.extend(versions);
     Goal::Import(Box::new(DesiredImport {
         metadata,
         groups: groups(shape, &routes, zones),
@@ -215,32 +219,11 @@ fn keep_remote_endpoints(
     }) {
         return None;
     }
-    let remote = existing.slices.iter().map(Arc::as_ref);
-    let remote: Vec<_> = remote
-        .filter(|s| {
-            s.content
-                .cluster
-                .as_ref()
-                .is_some_and(|id| unread_clusters.contains(id))
-        })
-        .collect();
-    let gave_way = existing
-        .slices
-        .iter()
-        .map(|slice| &slice.content)
-        .filter(|content| {
-            content
-                .endpoints
-                .iter()
-                .any(|entry| entry.withheld == Some(Reason::NotPreferred))
-        })
-        .filter_map(|content| content.cluster.as_ref())
-        .collect();
     let (routes, released) = steer_unread(
         &shape,
         known,
-        &remote,
-        &gave_way,
+        &existing.slices,
+        &unread_clusters,
         &policy.viewpoint,
         policy.now,
     );
@@ -248,13 +231,8 @@ fn keep_remote_endpoints(
     let addressed =
         addressed.filter_map(|service| PerCluster::cluster_of(inputs.name, &service.name));
     Some(DesiredImport {
-        metadata: ImportMetadata::of(import),
-        clusters: import
-            .status
-            .clusters
-            .iter()
-            .filter_map(|status| status.cluster.parse().ok())
-            .collect(),
+        metadata: import.metadata(),
+        clusters: import.clusters().collect(),
         groups: groups(&shape, &routes, policy.zones),
         per_cluster: per_cluster(inputs.name, addressed, &shape, known, policy.zones),
         steering: Steering::default(),
@@ -278,6 +256,6 @@ fn lacks_a_local_port(service: &DerivedService, existing: &Existing, cluster: &C
 fn contradicts(service: &DerivedService, shape: &Shape) -> bool {
     let numbers = |ports: &[Port]| ports.iter().map(Port::number).collect::<BTreeSet<_>>();
     service.manager == Manager::Us
-        && (service.ips.is_empty() != (shape.service_type == ServiceType::Headless)
+        && (service.ips.is_empty() != shape.is_headless()
             || numbers(&service.content.ports) != numbers(&shape.ports))
 }

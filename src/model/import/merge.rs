@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::api::ServiceType;
-use crate::model::policy::{Preference, Weight};
+use crate::model::policy::Weight;
 use crate::model::spec::{Routing, Spec};
 use crate::model::{
     ClusterId, Description, IpFamily, Liveness, LocalExport, Metadata, Port, Share, Target, Version,
@@ -217,6 +217,12 @@ pub(crate) struct Shape {
     pub routing: Routing,
 }
 
+impl Shape {
+    pub(crate) fn is_headless(&self) -> bool {
+        self.service_type == ServiceType::Headless
+    }
+}
+
 /// As `status` prints it.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub(crate) struct Conflict {
@@ -275,118 +281,86 @@ pub(crate) fn merge(exports: &[Export]) -> Option<Merged> {
     })
 }
 
-/// A reason, a field, whether plain attributes tell it, and how two exports differ in it.
-type Rule = (
-    &'static str,
-    &'static str,
-    bool,
-    fn(&Export, &Export) -> bool,
-);
+/// The oldest of the exports, and the oldest that differs from it.
+fn first_difference<'a>(
+    by_age: &[&'a Export],
+    differ: impl Fn(&Export, &Export) -> bool,
+) -> Option<[&'a Export; 2]> {
+    let (winner, rest) = by_age.split_first()?;
+    Some([winner, rest.iter().find(|other| differ(winner, other))?])
+}
 
-const RULES: [Rule; 9] = [
-    ("TypeConflict", "type", true, |a, b| {
-        a.spec.service_type != b.spec.service_type
-    }),
-    ("PortConflict", "ports", true, |a, b| {
-        let exact = a.described && b.described;
-        let ports = |export: &Export| -> BTreeSet<Port> {
-            let known = |port: &Port| Port {
-                app_protocol: port.app_protocol.clone().filter(|_| exact),
-                ..port.clone()
-            };
-            export.spec.ports.iter().map(known).collect()
-        };
-        ports(a) != ports(b)
-    }),
-    ("IPFamilyConflict", "IP families", true, |a, b| {
-        let families = |export: &Export| {
-            export
-                .spec
-                .ip_families
-                .iter()
-                .copied()
-                .collect::<BTreeSet<_>>()
-        };
-        !a.spec.ip_families.is_empty()
-            && !b.spec.ip_families.is_empty()
-            && families(a) != families(b)
-    }),
-    (
-        "SessionAffinityConflict",
-        "session affinity",
-        false,
-        |a, b| {
-            a.spec.routing.affinity_seconds.is_some() != b.spec.routing.affinity_seconds.is_some()
-        },
-    ),
-    (
-        "SessionAffinityConfigConflict",
-        "session affinity timeout",
-        false,
-        |a, b| {
-            a.spec
-                .routing
-                .affinity_seconds
-                .zip(b.spec.routing.affinity_seconds)
-                .is_some_and(|(a, b)| a != b)
-        },
-    ),
-    (
-        "InternalTrafficPolicyConflict",
-        "internal traffic policy",
-        false,
-        |a, b| a.spec.routing.node_local != b.spec.routing.node_local,
-    ),
-    (
-        "TrafficDistributionConflict",
-        "traffic distribution",
-        false,
-        |a, b| a.spec.routing.traffic_distribution != b.spec.routing.traffic_distribution,
-    ),
-    ("LabelsConflict", "exported labels", false, |a, b| {
-        a.spec.labels != b.spec.labels
-    }),
-    (
-        "AnnotationsConflict",
-        "exported annotations",
-        false,
-        |a, b| a.spec.annotations != b.spec.annotations,
-    ),
-];
+fn ports_differ(a: &Export, b: &Export) -> bool {
+    let exact = a.described && b.described;
+    let known = |port: &Port| Port {
+        app_protocol: port.app_protocol.clone().filter(|_| exact),
+        ..port.clone()
+    };
+    let [a, b] = [a, b].map(|export| BTreeSet::from_iter(export.spec.ports.iter().map(known)));
+    a != b
+}
+
+fn families_differ(a: &Export, b: &Export) -> bool {
+    let [a, b] = [a, b].map(|export| BTreeSet::from_iter(&export.spec.ip_families));
+    !a.is_empty() && !b.is_empty() && a != b
+}
 
 fn conflicts(by_age: &[&Export]) -> Vec<Conflict> {
-    let find = |(reason, field, plain, differ): &Rule| {
-        let mut exports = by_age.iter().filter(|export| *plain || export.described);
-        let winner = exports.next()?;
-        let loser = exports.find(|export| differ(winner, export))?;
-        Some(Conflict {
+    let mut found = Vec::new();
+    let mut add = |reason, field, pair: Option<[&Export; 2]>| {
+        found.extend(pair.map(|[winner, loser]| Conflict {
             reason,
             field,
             winner: winner.cluster.clone(),
             loser: loser.cluster.clone(),
-        })
+        }));
     };
-    let mut stated = preferences(by_age.iter().copied()).into_iter();
-    let prefer = stated.next().and_then(|(winner, first)| {
-        let (loser, _) = stated.find(|(_, other)| *other != first)?;
-        Some(Conflict {
-            reason: "PreferConflict",
-            field: "prefer",
-            winner: winner.cluster.clone(),
-            loser: loser.cluster.clone(),
-        })
-    });
-    RULES.iter().filter_map(find).chain(prefer).collect()
-}
+    let types = first_difference(by_age, |a, b| a.spec.service_type != b.spec.service_type);
+    add("TypeConflict", "type", types);
+    let ports = first_difference(by_age, ports_differ);
+    add("PortConflict", "ports", ports);
+    let families = first_difference(by_age, families_differ);
+    add("IPFamilyConflict", "IP families", families);
 
-/// The exports that state a preference, oldest first.
-pub(crate) fn preferences<'a>(
-    exports: impl IntoIterator<Item = &'a Export>,
-) -> Vec<(&'a Export, &'a Preference)> {
-    let stated = |export: &'a Export| Some((export, export.spec.traffic.prefer.as_ref()?));
-    let mut stated: Vec<_> = exports.into_iter().filter_map(stated).collect();
-    stated.sort_by_key(|(export, _)| (export.spec.created, &export.cluster));
-    stated
+    // Plain attributes tell none of the rest.
+    let described = Vec::from_iter(by_age.iter().copied().filter(|export| export.described));
+    let routing = |differ: fn(&Routing, &Routing) -> bool| {
+        first_difference(&described, |a, b| differ(&a.spec.routing, &b.spec.routing))
+    };
+    let affinity = routing(|a, b| a.affinity_seconds.is_some() != b.affinity_seconds.is_some());
+    add("SessionAffinityConflict", "session affinity", affinity);
+    let timeout = routing(
+        |a, b| matches!((a.affinity_seconds, b.affinity_seconds), (Some(a), Some(b)) if a != b),
+    );
+    add(
+        "SessionAffinityConfigConflict",
+        "session affinity timeout",
+        timeout,
+    );
+    let policy = routing(|a, b| a.node_local != b.node_local);
+    add(
+        "InternalTrafficPolicyConflict",
+        "internal traffic policy",
+        policy,
+    );
+    let distribution = routing(|a, b| a.traffic_distribution != b.traffic_distribution);
+    add(
+        "TrafficDistributionConflict",
+        "traffic distribution",
+        distribution,
+    );
+    let labels = first_difference(&described, |a, b| a.spec.labels != b.spec.labels);
+    add("LabelsConflict", "exported labels", labels);
+    let annotations = first_difference(&described, |a, b| a.spec.annotations != b.spec.annotations);
+    add("AnnotationsConflict", "exported annotations", annotations);
+
+    let mut stating = by_age.to_vec();
+    stating.retain(|export| export.spec.traffic.prefer.is_some());
+    let prefer = first_difference(&stating, |a, b| {
+        a.spec.traffic.prefer != b.spec.traffic.prefer
+    });
+    add("PreferConflict", "prefer", prefer);
+    found
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ pub(crate) mod freshness;
 pub(crate) mod goal;
 pub(crate) mod lifecycle;
 pub(crate) mod merge;
+pub(crate) mod metadata;
 pub(crate) mod objects;
 pub(crate) mod origin;
 pub(crate) mod plan;

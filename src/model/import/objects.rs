@@ -7,11 +7,11 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 
 use super::merge::Shape;
-use super::service_metadata::ServiceMetadata;
+use super::metadata::OwnMetadata;
 use crate::api::{ServiceImportPort, ServiceImportSpec, ServiceImportStatus, marks};
 use crate::model::policy::Reason;
 use crate::model::spec::Routing;
-use crate::model::{ClusterId, Endpoint, IpFamily, Metadata, Port, Version, Versions};
+use crate::model::{ClusterId, Endpoint, IpFamily, Port, Version, Versions};
 
 /// Who made an object, by its labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,11 +35,25 @@ pub(crate) struct ImportObject {
 }
 
 impl ImportObject {
+    pub(crate) fn metadata(&self) -> OwnMetadata {
+        OwnMetadata {
+            labels: self.labels.iter().cloned().collect(),
+            annotations: self.annotations.iter().cloned().collect(),
+        }
+    }
+
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        let (_, value) = self.annotations.iter().find(|(own, _)| own == key)?;
+        Some(value)
+    }
+
     pub(crate) fn origin(&self) -> Option<&str> {
-        self.annotations
-            .iter()
-            .find(|(key, _)| key == marks::ORIGIN)
-            .map(|(_, origin)| origin.as_str())
+        self.annotation(marks::ORIGIN)
+    }
+
+    pub(crate) fn clusters(&self) -> impl Iterator<Item = ClusterId> {
+        let listed = self.status.clusters.iter();
+        listed.filter_map(|status| status.cluster.parse().ok())
     }
 
     pub(crate) fn ips(&self) -> Vec<IpAddr> {
@@ -59,7 +73,7 @@ pub(crate) struct ServiceContent {
     pub ports: Vec<Port>,
     pub routing: Routing,
     pub dual_stack: bool,
-    pub metadata: Option<Arc<ServiceMetadata>>,
+    pub metadata: Option<Arc<OwnMetadata>>,
     /// It leads to one cluster, and is not the import's own Service.
     pub per_cluster: bool,
     /// When to delete a Service that the AWS controller left and that the import no longer names.
@@ -120,6 +134,18 @@ pub(crate) struct ImportedSlice {
     pub intact: bool,
 }
 
+impl ImportedSlice {
+    pub(crate) fn is_from(&self, clusters: &BTreeSet<ClusterId>) -> bool {
+        let cluster = self.content.cluster.as_ref();
+        cluster.is_some_and(|cluster| clusters.contains(cluster))
+    }
+
+    pub(crate) fn withholds(&self, reason: Reason) -> bool {
+        let mut entries = self.content.endpoints.iter();
+        entries.any(|entry| entry.withheld == Some(reason))
+    }
+}
+
 /// Everything that this cluster has of one import. Services and slices of other managers are left out.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Existing {
@@ -150,20 +176,9 @@ impl Existing {
         self.slices.iter().chain(&self.per_cluster_slices)
     }
 
-    /// The clusters that the import has endpoints from, each with a stamp that it is known to reflect.
-    pub(crate) fn sources(&self) -> Vec<(ClusterId, u64)> {
-        let listed = self
-            .import
-            .iter()
-            .flat_map(|import| &import.status.clusters);
-        let listed = listed.filter_map(|status| Some((status.cluster.parse().ok()?, 0)));
-        listed
-            .chain(
-                self.slices
-                    .iter()
-                    .filter_map(|s| Some((s.content.cluster.clone()?, s.version.stamp))),
-            )
-            .collect()
+    /// The addresses that the import has.
+    pub(crate) fn published_ips(&self) -> Vec<IpAddr> {
+        self.import.iter().flat_map(|import| import.ips()).collect()
     }
 
     /// Whether the slices mark the cluster as stale.
@@ -224,79 +239,6 @@ impl Shape {
             session_affinity_config: self.routing.affinity_config(),
             internal_traffic_policy: Some(self.routing.internal_traffic_policy().into()),
             traffic_distribution: self.routing.traffic_distribution.as_deref().map(Into::into),
-        }
-    }
-}
-
-/// The labels and annotations that we set on an import.
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
-pub(crate) struct ImportMetadata {
-    pub labels: Metadata,
-    pub annotations: Metadata,
-}
-
-impl ImportMetadata {
-    /// Exported keys never replace the labels and annotations that show who manages the import.
-    pub(crate) fn new(
-        labels: &Metadata,
-        annotations: &Metadata,
-        admits: impl Fn(&str) -> bool,
-        origin: String,
-    ) -> Self {
-        let admitted = |exported: &Metadata| -> Metadata {
-            let admitted = exported
-                .iter()
-                .filter(|(key, _)| admits(key) && !marks::is_mark(key));
-            admitted
-                .map(|(key, value)| (key.clone(), value.clone()))
-                .collect()
-        };
-        let (mut labels, mut annotations) = (admitted(labels), admitted(annotations));
-        let keys = |exported: &Metadata| {
-            exported
-                .keys()
-                .map(String::as_str)
-                .collect::<Vec<_>>()
-                .join(",")
-        };
-        let lists = [
-            (marks::EXPORTED_LABELS, keys(&labels)),
-            (marks::EXPORTED_ANNOTATIONS, keys(&annotations)),
-        ];
-        annotations.extend(
-            lists
-                .into_iter()
-                .filter(|(_, keys)| !keys.is_empty())
-                .map(|(mark, keys)| (mark.into(), keys)),
-        );
-        annotations.insert(marks::ORIGIN.into(), origin);
-        labels.insert(marks::MANAGED_BY.into(), marks::CONTROLLER.into());
-        Self {
-            labels,
-            annotations,
-        }
-    }
-
-    /// Picks what we set out of everything that an import has.
-    pub(crate) fn ours_among(mut labels: Metadata, mut annotations: Metadata) -> Self {
-        let list = |mark: &str| annotations.get(mark).cloned().unwrap_or_default();
-        let (label_keys, annotation_keys) = (
-            list(marks::EXPORTED_LABELS),
-            list(marks::EXPORTED_ANNOTATIONS),
-        );
-        let lists = |keys: &str, key: &str| keys.split(',').any(|listed| listed == key);
-        labels.retain(|key, _| key == marks::MANAGED_BY || lists(&label_keys, key));
-        annotations.retain(|key, _| key.starts_with(marks::PREFIX) || lists(&annotation_keys, key));
-        Self {
-            labels,
-            annotations,
-        }
-    }
-
-    pub(crate) fn of(import: &ImportObject) -> Self {
-        Self {
-            labels: import.labels.iter().cloned().collect(),
-            annotations: import.annotations.iter().cloned().collect(),
         }
     }
 }

@@ -3,12 +3,12 @@
 
 pub(crate) mod capabilities;
 pub(crate) mod optional_fields;
-pub(crate) mod slices;
 pub(crate) mod write_backoff;
 
 mod inputs;
 mod per_cluster;
 mod ports;
+mod slices;
 mod status;
 mod step;
 
@@ -17,20 +17,15 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::objects::{
-    DerivedService, Existing, ImportMetadata, ImportObject, Manager, ServiceContent,
-};
-use crate::api::ServiceType;
+use super::objects::{DerivedService, Existing, ImportObject, Manager, ServiceContent};
 use crate::model::conditions::{ConditionUpdate, FAMILY_NOT_SUPPORTED, PENDING, READY};
 use crate::model::names::short_hash;
 use crate::model::{IpFamily, ServiceKey};
-use inputs::movable;
 pub(crate) use inputs::{DesiredImport, PerCluster, PlanContext};
 use ports::{servable, service_ports};
-use slices::Parents;
 use status::status;
-pub(crate) use step::{Step, remove_all, remove_endpoints};
-use step::{delete_service, delete_slice};
+use step::delete_service;
+pub(crate) use step::{NewService, SliceWrite, Step, remove_all, remove_endpoints};
 
 /// `attempt` rises while a user's Service has the name.
 pub(crate) fn derived_name(key: &ServiceKey, attempt: u32) -> String {
@@ -47,12 +42,8 @@ pub(crate) fn plan(
     context: &PlanContext,
 ) -> Vec<Step> {
     let shape = &desired.shape;
-    let headless = shape.service_type == ServiceType::Headless;
-    let published_ips = existing
-        .import
-        .as_ref()
-        .map(|import| import.ips())
-        .unwrap_or_default();
+    let headless = shape.is_headless();
+    let published_ips = existing.published_ips();
     let (mut usable, unusable): (Vec<_>, Vec<_>) = existing
         .services
         .iter()
@@ -101,7 +92,7 @@ pub(crate) fn plan(
     let mut steps = Vec::new();
     let spec = shape.to_spec(&ips, &families);
     let current = |import: &ImportObject| {
-        import.spec.as_ref() == Some(&spec) && ImportMetadata::of(import) == desired.metadata
+        import.spec.as_ref() == Some(&spec) && import.metadata() == desired.metadata
     };
     if !existing.import.as_deref().is_some_and(current) {
         steps.push(Step::PutImport {
@@ -113,20 +104,14 @@ pub(crate) fn plan(
     let Some(import) = &existing.import else {
         return steps;
     };
-    steps.extend(
-        unusable
-            .iter()
-            .filter_map(|service| delete_service(service)),
-    );
+    steps.extend(unusable.iter().copied().filter_map(delete_service));
 
     let content = ServiceContent {
         owner: import.uid.clone(),
         ports: service_ports(&shape.ports),
         routing: shape.routing.clone(),
         dual_stack: false,
-        metadata: context
-            .service_metadata
-            .apply(&desired.metadata.labels, &desired.metadata.annotations),
+        metadata: context.service_metadata.apply(&desired.metadata),
         per_cluster: false,
         retire_at: None,
     };
@@ -139,42 +124,31 @@ pub(crate) fn plan(
             desired, &content, &families, existing, context,
         ));
     } else if primary.is_none() && unusable.is_empty() && !unsupported && !portless {
-        let families = if headless {
-            Vec::new()
-        } else if supported_families.is_empty() {
-            vec![IpFamily::V4]
-        } else {
-            supported_families
-        };
-        steps.push(Step::CreateService {
+        let family = supported_families.first().copied().unwrap_or(IpFamily::V4);
+        steps.push(Step::CreateService(NewService {
+            name: None,
             content: ServiceContent {
-                dual_stack: families.len() > 1,
+                dual_stack: !headless && supported_families.len() > 1,
                 ..content
             },
-            families,
+            family: (!headless).then_some(family),
             ips,
-        });
+        }));
     } else if portless {
         steps.extend(remove_endpoints(existing));
     }
 
     if steps.is_empty() || context.rejection.is_some() {
-        let ready = match context.rejection {
-            Some(rejection) => ConditionUpdate::new(READY, false, PENDING, rejection),
-            None if unsupported => ConditionUpdate::new(
-                READY,
-                false,
+        let (reason, message) = match context.rejection {
+            Some(rejection) => (PENDING, rejection),
+            None if unsupported => (
                 FAMILY_NOT_SUPPORTED,
                 "This cluster has none of the service's IP families",
             ),
-            None if primary.is_none() => ConditionUpdate::new(
-                READY,
-                false,
-                PENDING,
-                "The derived Service cannot be created yet",
-            ),
-            None => ConditionUpdate::new(READY, true, "Ready", "The service is imported"),
+            None if primary.is_none() => (PENDING, "The derived Service cannot be created yet"),
+            None => ("Ready", "The service is imported"),
         };
+        let ready = ConditionUpdate::new(READY, reason == "Ready", reason, message);
         steps.extend(status(desired, import, ready, context));
     }
     steps
@@ -190,9 +164,8 @@ fn update_services_and_slices(
     existing: &Existing,
     context: &PlanContext,
 ) -> Vec<Step> {
-    let headless = desired.shape.service_type == ServiceType::Headless;
-    let published = existing.import.as_ref().map(|import| import.ips());
-    let published = published.unwrap_or_default();
+    let headless = desired.shape.is_headless();
+    let published = existing.published_ips();
     let (mut serving, mut updates, mut retired) = (Vec::new(), Vec::new(), Vec::new());
     for (index, old) in services.iter().copied().enumerate() {
         let grace_ends = || {
@@ -235,36 +208,17 @@ fn update_services_and_slices(
     }
 
     let groups = servable(&desired.groups, headless, families, content, services);
-    let plan = slices::plan(
-        &Parents {
-            owner: &content.owner,
-            services: &serving,
-            headless,
-            per_cluster: false,
-        },
-        &groups,
-        &movable(desired, &existing.slices),
-    );
-
-    // Slices come first: kube-proxy drops a renamed port's traffic until one has the new name.
-    let slices_are_current = plan.writes.is_empty();
-    let released = existing
-        .slices
-        .iter()
-        .filter(|slice| desired.released.contains(&slice.name));
-    let writes = released
-        .map(|slice| slices::release(slice))
-        .chain(plan.writes);
-    let mut steps: Vec<_> = writes.map(Step::PutSlice).collect();
-    steps.extend(updates);
-    steps.extend(plan.obsolete.into_iter().map(delete_slice));
+    let (writes, deletions) = slices::plan(desired, content, &serving, &groups, &existing.slices);
     // Deleting an AWS controller's Service takes its slices along.
-    steps.extend(
-        retired
-            .into_iter()
-            .filter(|_| slices_are_current && desired.unread_clusters.is_empty()),
-    );
-    steps
+    if !writes.is_empty() || !desired.unread_clusters.is_empty() {
+        retired.clear();
+    }
+    let slices = existing.slices.iter();
+    let released = slices.filter(|slice| desired.released.contains(&slice.name));
+    let released = released.map(slices::release).collect();
+    // Slices come first: kube-proxy drops a renamed port's traffic until one has the new name.
+    let steps = [released, writes, updates, deletions, retired];
+    steps.into_iter().flatten().collect()
 }
 
 #[cfg(test)]

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::merge::{Export, Member, Shape};
 use super::objects::SliceEndpoint;
-use crate::api::ServiceType;
 use crate::model::Version;
 use crate::model::policy::Reason;
 use crate::model::{Binding, ClusterId, Endpoint, IpFamily, Port, ZoneMap};
@@ -61,17 +60,10 @@ pub(crate) fn with_family(ports: &[Port], family: IpFamily) -> impl Iterator<Ite
 
 /// Groups the endpoints by slice. One that is withheld becomes not ready.
 pub(crate) fn groups(shape: &Shape, routes: &[Route], zones: &ZoneMap) -> Vec<EndpointGroup> {
-    let prefers_own_zone =
-        shape
-            .routing
-            .traffic_distribution
-            .as_deref()
-            .is_some_and(|preference| {
-                matches!(
-                    preference,
-                    "PreferClose" | "PreferSameZone" | "PreferSameNode"
-                )
-            });
+    let prefers_own_zone = matches!(
+        shape.routing.traffic_distribution.as_deref(),
+        Some("PreferClose" | "PreferSameZone" | "PreferSameNode")
+    );
 
     // Two exports have one cluster id if that id is taken, but only one of them is local.
     let mut ports_of: BTreeMap<_, (&Export, Vec<&[Port]>)> = BTreeMap::new();
@@ -222,9 +214,7 @@ fn cohorts<'a>(shape: &Shape, export: &'a Export) -> Vec<Cohort<'a>> {
         let mut sets = with_unique_names(ports);
         sets.retain(|set| !set.is_empty());
         // DNS gives out a headless service's addresses, ports or not.
-        sets.extend(
-            (lacks_a_port && shape.service_type == ServiceType::Headless).then(Arc::default),
-        );
+        sets.extend((lacks_a_port && shape.is_headless()).then(Arc::default));
         cohorts.extend(sets.into_iter().map(|ports| Cohort {
             export,
             family,

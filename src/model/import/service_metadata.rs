@@ -1,9 +1,8 @@
-//! The labels and annotations that an operator wants on derived Services. Annotations on the Service
-//! list their keys, so that they can be removed again while those of others stay.
+//! The labels and annotations that an operator wants on derived Services.
 
 use std::sync::Arc;
 
-use crate::api::marks::{self, is_mark};
+use super::metadata::OwnMetadata;
 use crate::model::{KeyPattern, Metadata};
 
 /// `--derived-service-label`, `--derived-service-annotation` and `--derived-service-inherit`.
@@ -14,85 +13,21 @@ pub(crate) struct MetadataRules {
     pub inherit: Vec<KeyPattern>,
 }
 
-/// Most clusters want none, so a Service holds it behind an `Option`.
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
-pub(crate) struct ServiceMetadata {
-    pub labels: Metadata,
-    pub annotations: Metadata,
-}
-
 impl MetadataRules {
     /// From the import's labels and annotations. The operator's values win, so that no exporter can undo them.
-    pub(crate) fn apply(
-        &self,
-        labels: &Metadata,
-        annotations: &Metadata,
-    ) -> Option<Arc<ServiceMetadata>> {
-        let combine = |exported: &Metadata, fixed: &Metadata| {
-            let inherited = exported.iter().filter(|(key, _)| {
-                !is_mark(key) && self.inherit.iter().any(|pattern| pattern.matches(key))
-            });
-            let all = inherited.chain(fixed);
-            all.map(|(key, value)| (key.clone(), value.clone()))
-                .collect()
-        };
-        ServiceMetadata::new(
-            combine(labels, &self.labels),
-            combine(annotations, &self.annotations),
-        )
-    }
-}
-
-impl ServiceMetadata {
-    fn new(labels: Metadata, annotations: Metadata) -> Option<Arc<Self>> {
-        let is_empty = labels.is_empty() && annotations.is_empty();
-        (!is_empty).then(|| {
-            Arc::new(Self {
-                labels,
-                annotations,
-            })
-        })
-    }
-
-    /// Picks what we set out of everything that a Service has.
-    pub(crate) fn ours_among(labels: &Metadata, annotations: &Metadata) -> Option<Arc<Self>> {
-        let listed = |all: &Metadata, list: &str| {
-            let keys = annotations
-                .get(list)
-                .into_iter()
-                .flat_map(|keys| keys.split(','));
-            let held = keys
-                .filter(|key| !is_mark(key))
-                .filter_map(|key| all.get_key_value(key));
-            held.map(|(key, value)| (key.clone(), value.clone()))
-                .collect()
-        };
-        Self::new(
-            listed(labels, marks::SET_LABELS),
-            listed(annotations, marks::SET_ANNOTATIONS),
-        )
-    }
-
-    /// The annotations, with the two that list the keys.
-    pub(crate) fn annotations_with_lists(&self) -> Metadata {
-        let mut all = self.annotations.clone();
-        for (list, set) in [
-            (marks::SET_LABELS, &self.labels),
-            (marks::SET_ANNOTATIONS, &self.annotations),
-        ] {
-            if !set.is_empty() {
-                let keys: Vec<_> = set.keys().map(String::as_str).collect();
-                all.insert(list.into(), keys.join(","));
-            }
-        }
-        all
+    pub(crate) fn apply(&self, import: &OwnMetadata) -> Option<Arc<OwnMetadata>> {
+        let inherits = |key: &str| self.inherit.iter().any(|pattern| pattern.matches(key));
+        let mut own = OwnMetadata::admitted(&import.labels, &import.annotations, inherits);
+        own.labels.extend(self.labels.clone());
+        own.annotations.extend(self.annotations.clone());
+        own.unless_empty()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::import::objects::ImportMetadata;
+    use crate::model::import::metadata::SERVICE_LISTS;
 
     fn map(pairs: &[(&str, &str)]) -> Metadata {
         pairs
@@ -109,11 +44,8 @@ mod tests {
             ("x.io/a", "b"),
             ("other", "c"),
         ]);
-        let import = ImportMetadata::new(&exported, &exported, |_| true, "origin".into());
-        assert_eq!(
-            MetadataRules::default().apply(&import.labels, &import.annotations),
-            None
-        );
+        let import = OwnMetadata::for_import(&exported, &exported, |_| true, "origin".into());
+        assert_eq!(MetadataRules::default().apply(&import), None);
 
         let patterns = [
             "team",
@@ -127,7 +59,7 @@ mod tests {
             annotations: map(&[("note", "a, b")]),
             inherit: patterns.map(|key| key.parse().unwrap()).into(),
         };
-        let wanted = rules.apply(&import.labels, &import.annotations).unwrap();
+        let wanted = rules.apply(&import).unwrap();
         assert_eq!(
             wanted.labels,
             map(&[("team", "pay"), ("tier", "2"), ("x.io/a", "b")])
@@ -139,7 +71,7 @@ mod tests {
 
         let mut labels = wanted.labels.clone();
         labels.insert("webhook".into(), "added".into());
-        let found = ServiceMetadata::ours_among(&labels, &wanted.annotations_with_lists());
+        let found = OwnMetadata::on_service(&labels, &wanted.annotations_with_lists(SERVICE_LISTS));
         assert_eq!(found, Some(wanted));
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::model::import::merge::Shape;
-use crate::model::import::objects::{ImportMetadata, ImportedSlice};
+use crate::model::import::metadata::OwnMetadata;
 use crate::model::import::routes::EndpointGroup;
 use crate::model::import::service_metadata::MetadataRules;
 use crate::model::import::steer::Steering;
@@ -16,7 +16,7 @@ use crate::model::{ClusterId, IpFamily, is_dns_label};
 #[derive(Clone, Debug)]
 pub(crate) struct DesiredImport {
     pub shape: Shape,
-    pub metadata: ImportMetadata,
+    pub metadata: OwnMetadata,
     pub clusters: Vec<ClusterId>,
     pub groups: Vec<EndpointGroup>,
     /// Clusters whose endpoints are unknown. Their slices stay as they are.
@@ -81,16 +81,4 @@ impl PerCluster {
             None
         }
     }
-}
-
-/// The slices that are not of an unread cluster.
-pub(super) fn movable<'a>(
-    desired: &DesiredImport,
-    slices: &'a [Arc<ImportedSlice>],
-) -> Vec<&'a ImportedSlice> {
-    let is_read = |slice: &&ImportedSlice| {
-        let cluster = slice.content.cluster.as_ref();
-        cluster.is_none_or(|id| !desired.unread_clusters.contains(id))
-    };
-    slices.iter().map(Arc::as_ref).filter(is_read).collect()
 }

@@ -1,10 +1,9 @@
 //! The Services `<name>-<cluster id>`, each of which leads to one exporter.
 
-use super::inputs::{DesiredImport, PerCluster, PlanContext, movable};
+use super::inputs::{DesiredImport, PerCluster, PlanContext};
 use super::ports::servable;
-use super::slices::{self, Parents};
-use super::step::{Step, delete_service, delete_slice};
-use crate::api::ServiceType;
+use super::slices;
+use super::step::{NewService, Step, delete_service, delete_slice};
 use crate::model::IpFamily;
 use crate::model::conditions::{ConditionUpdate, SERVICE_SKIPPED};
 use crate::model::import::objects::{Existing, ServiceContent};
@@ -17,7 +16,7 @@ pub(super) fn plan(
     existing: &Existing,
     context: &PlanContext,
 ) -> Vec<Step> {
-    let headless = desired.shape.service_type == ServiceType::Headless;
+    let headless = desired.shape.is_headless();
     let mut content = ServiceContent {
         per_cluster: true,
         dual_stack: !headless && families.len() > 1,
@@ -33,11 +32,12 @@ pub(super) fn plan(
         let Some(index) = unwanted.iter().position(|old| old.name == wanted.name) else {
             let family = families.first().copied().unwrap_or(IpFamily::V4);
             steps.extend(wanted.obstacle(context).is_none().then(|| {
-                Step::CreatePerClusterService {
-                    name: wanted.name.clone(),
+                Step::CreateService(NewService {
+                    name: Some(wanted.name.clone()),
                     content: content.clone(),
                     family: (!headless).then_some(family),
-                }
+                    ips: Vec::new(),
+                })
             }));
             continue;
         };
@@ -53,15 +53,10 @@ pub(super) fn plan(
         unwanted.remove(index);
         let own = orphans.extract_if(.., |slice| slice.content.service == wanted.name);
         let own: Vec<_> = own.cloned().collect();
-        let parents = Parents {
-            owner: &content.owner,
-            services: std::slice::from_ref(&wanted.name),
-            headless,
-            per_cluster: true,
-        };
         let groups = servable(&wanted.groups, headless, families, &content, &[old]);
-        let plan = slices::plan(&parents, &groups, &movable(desired, &own));
-        steps.extend(plan.writes.into_iter().map(Step::PutSlice));
+        let names = std::slice::from_ref(&wanted.name);
+        let (writes, deletions) = slices::plan(desired, &content, names, &groups, &own);
+        steps.extend(writes);
         let content = ServiceContent {
             dual_stack: content.dual_stack || old.content.dual_stack,
             ..content.clone()
@@ -70,11 +65,11 @@ pub(super) fn plan(
             let old = old.clone();
             steps.push(Step::UpdateService { old, content });
         }
-        steps.extend(plan.obsolete.into_iter().map(delete_slice));
+        steps.extend(deletions);
     }
     // Slices go first: a user's Service that took the name would get their endpoints.
-    let removals = orphans.into_iter().map(|slice| delete_slice(slice));
-    let removals = removals.chain(unwanted.into_iter().filter_map(|old| delete_service(old)));
+    let removals = orphans.into_iter().map(delete_slice);
+    let removals = removals.chain(unwanted.into_iter().filter_map(delete_service));
     removals.chain(steps).collect()
 }
 

@@ -10,16 +10,10 @@ use crate::model::{IpFamily, Port};
 pub(super) const UNNAMED_PORT: &str = "mcs-unnamed";
 
 pub(super) fn service_ports(ports: &[Port]) -> Vec<Port> {
-    ports
-        .iter()
-        .map(|port| {
-            if ports.len() > 1 {
-                aliased(port)
-            } else {
-                port.clone()
-            }
-        })
-        .collect()
+    match ports {
+        [_] => ports.to_vec(),
+        _ => ports.iter().map(aliased).collect(),
+    }
 }
 
 fn aliased(port: &Port) -> Port {

@@ -4,51 +4,34 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use super::inputs::DesiredImport;
+use super::step::{SliceWrite, Step, delete_slice};
 use crate::model::Port;
-use crate::model::Version;
-use crate::model::import::objects::{ImportedSlice, SliceContent, SliceEndpoint};
+use crate::model::import::objects::{ImportedSlice, ServiceContent, SliceContent, SliceEndpoint};
 use crate::model::import::routes::EndpointGroup;
 use crate::model::names::short_hash;
 
 pub(crate) const MAX_ENDPOINTS: usize = 100;
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct SliceWrite {
-    pub name: Arc<str>,
-    /// Absent for a new slice.
-    pub uid: Option<Arc<str>>,
-    pub content: SliceContent,
-    pub version: Version,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct SlicePlan<'a> {
-    pub writes: Vec<SliceWrite>,
-    pub obsolete: Vec<&'a ImportedSlice>,
-}
-
-/// The import that owns the slices, and the derived Services that each get a copy of them.
-pub(crate) struct Parents<'a> {
-    pub owner: &'a Arc<str>,
-    pub services: &'a [Arc<str>],
-    pub headless: bool,
-    pub per_cluster: bool,
-}
-
+/// Returns the writes and the deletions that give each of `services`, which have `parent` as their
+/// content, a copy of the groups. The slices of unread clusters are left alone.
+///
 /// The writes are independent: in whatever order they land or fail, no endpoint is missing
 /// meanwhile. One that moves stays in its old slice until a later plan finds it in the new one.
-pub(crate) fn plan<'a>(
-    parents: &Parents,
+pub(super) fn plan(
+    desired: &DesiredImport,
+    parent: &ServiceContent,
+    services: &[Arc<str>],
     groups: &[EndpointGroup],
-    existing: &[&'a ImportedSlice],
-) -> SlicePlan<'a> {
-    let mut unclaimed: BTreeMap<&str, &ImportedSlice> = existing
+    existing: &[Arc<ImportedSlice>],
+) -> (Vec<Step>, Vec<Step>) {
+    let movable = existing
         .iter()
-        .map(|slice| (&*slice.name, *slice))
-        .collect();
+        .filter(|slice| !slice.is_from(&desired.unread_clusters));
+    let mut unclaimed = BTreeMap::from_iter(movable.map(|slice| (&*slice.name, slice)));
     let mut packings = Vec::new();
     let mut unplaced: BTreeSet<IpAddr> = BTreeSet::new();
-    for service in parents.services {
+    for service in services {
         for group in groups {
             let prefix = name_prefix(service, group);
             let slices: Vec<_> = unclaimed
@@ -66,29 +49,29 @@ pub(crate) fn plan<'a>(
         }
     }
 
-    let mut plan = SlicePlan::default();
+    let (mut writes, mut deletions) = (Vec::new(), Vec::new());
     for (service, group, prefix, slices) in packings {
         for (name, old, endpoints) in pack(&prefix, group, &slices, &unplaced) {
             let content = SliceContent {
-                owner: parents.owner.clone(),
+                owner: parent.owner.clone(),
                 service: service.clone(),
                 cluster: Some(group.cluster.clone()),
                 family: group.family,
-                headless: parents.headless,
+                headless: desired.shape.is_headless(),
                 ports: group.ports.clone(),
                 endpoints,
                 stale: group.stale,
-                per_cluster: parents.per_cluster,
+                per_cluster: parent.per_cluster,
             };
             match old {
-                Some(old) if content.endpoints.is_empty() => plan.obsolete.push(old),
+                Some(old) if content.endpoints.is_empty() => deletions.push(delete_slice(old)),
                 Some(old)
                     if old.intact
                         && old.content == content
                         && old.version.pages.is_some() == group.version.pages.is_some() => {}
-                _ => plan.writes.push(SliceWrite {
+                _ => writes.push(SliceWrite {
                     name,
-                    uid: old.map(|old| old.uid.clone()),
+                    old: old.cloned(),
                     content,
                     version: group.version.clone(),
                 }),
@@ -96,7 +79,7 @@ pub(crate) fn plan<'a>(
         }
     }
     // Traffic gets its new endpoints before it loses the old ones.
-    plan.writes.sort_by_key(|write| {
+    writes.sort_by_key(|write| {
         !write
             .content
             .endpoints
@@ -106,24 +89,24 @@ pub(crate) fn plan<'a>(
     let vacated = unclaimed
         .into_values()
         .filter(|slice| !addresses(slice).any(|address| unplaced.contains(&address)));
-    plan.obsolete.extend(vacated);
-    plan
+    deletions.extend(vacated.map(delete_slice));
+    (writes.into_iter().map(Step::PutSlice).collect(), deletions)
 }
 
 /// The slice with its withheld endpoints ready.
-pub(crate) fn release(slice: &ImportedSlice) -> SliceWrite {
+pub(super) fn release(slice: &Arc<ImportedSlice>) -> Step {
     let mut content = slice.content.clone();
     for entry in &mut content.endpoints {
         if entry.withheld.take().is_some() {
             (entry.endpoint.ready, entry.endpoint.serving) = (true, true);
         }
     }
-    SliceWrite {
+    Step::PutSlice(SliceWrite {
         name: slice.name.clone(),
-        uid: Some(slice.uid.clone()),
+        old: Some(slice.clone()),
         content,
         version: slice.version.clone(),
-    }
+    })
 }
 
 fn addresses(slice: &ImportedSlice) -> impl Iterator<Item = IpAddr> {
@@ -144,14 +127,14 @@ fn name_prefix(service: &str, group: &EndpointGroup) -> String {
 }
 
 /// A slice's name, its present state if it exists, and its new endpoints.
-type Packed<'a> = (Arc<str>, Option<&'a ImportedSlice>, Vec<SliceEndpoint>);
+type Packed<'a> = (Arc<str>, Option<&'a Arc<ImportedSlice>>, Vec<SliceEndpoint>);
 
 /// Leaves endpoints in their slices, and adds the new ones. `unplaced` are the addresses that are
 /// not yet in a slice of their own group.
 fn pack<'a>(
     prefix: &str,
     group: &EndpointGroup,
-    slices: &[&'a ImportedSlice],
+    slices: &[&'a Arc<ImportedSlice>],
     unplaced: &BTreeSet<IpAddr>,
 ) -> Vec<Packed<'a>> {
     let mut waiting = group.endpoints.clone();
@@ -167,12 +150,9 @@ fn pack<'a>(
         let mut staying: Vec<_> = staying.collect();
         // Only an edit by someone else overfills a slice. The excess moves to other slices.
         for extra in staying.split_off(staying.len().min(MAX_ENDPOINTS)) {
-            waiting.extend(
-                group
-                    .endpoints
-                    .get_key_value(&extra.endpoint.address)
-                    .map(|(a, e)| (*a, e.clone())),
-            );
+            let address = extra.endpoint.address;
+            let wanted = group.endpoints.get(&address);
+            waiting.extend(wanted.map(|entry| (address, entry.clone())));
         }
         packed.push((slice.name.clone(), Some(slice), staying));
     }

@@ -3,33 +3,22 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::slices::SliceWrite;
 use crate::api::{ServiceImportSpec, ServiceImportStatus};
-use crate::model::IpFamily;
+use crate::model::import::metadata::OwnMetadata;
 use crate::model::import::objects::{
-    DerivedService, Existing, ImportMetadata, ImportObject, ImportedSlice, ServiceContent,
+    DerivedService, Existing, ImportObject, ImportedSlice, ServiceContent, SliceContent,
 };
+use crate::model::{IpFamily, Version};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Step {
     /// Creates the import, or changes `old`.
     PutImport {
         old: Option<Arc<ImportObject>>,
-        metadata: ImportMetadata,
+        metadata: OwnMetadata,
         spec: ServiceImportSpec,
     },
-    /// `ips` are the addresses that the import had, to be asked for again. `families` is empty for a headless one.
-    CreateService {
-        content: ServiceContent,
-        families: Vec<IpFamily>,
-        ips: Vec<IpAddr>,
-    },
-    /// `family` is absent for a headless one.
-    CreatePerClusterService {
-        name: Arc<str>,
-        content: ServiceContent,
-        family: Option<IpFamily>,
-    },
+    CreateService(NewService),
     UpdateService {
         old: Arc<DerivedService>,
         content: ServiceContent,
@@ -52,14 +41,34 @@ pub(crate) enum Step {
     },
 }
 
-pub(super) fn delete_slice(slice: &ImportedSlice) -> Step {
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub(crate) struct NewService {
+    /// Only a per-cluster Service needs a certain name.
+    pub name: Option<Arc<str>>,
+    pub content: ServiceContent,
+    /// Its first family. Absent for a headless one.
+    pub family: Option<IpFamily>,
+    /// The addresses that the import had. They are asked for again, and given up if they are taken.
+    pub ips: Vec<IpAddr>,
+}
+
+/// Creates a slice, or changes `old`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct SliceWrite {
+    pub name: Arc<str>,
+    pub old: Option<Arc<ImportedSlice>>,
+    pub content: SliceContent,
+    pub version: Version,
+}
+
+pub(super) fn delete_slice(slice: &Arc<ImportedSlice>) -> Step {
     Step::DeleteSlice {
         name: slice.name.clone(),
         uid: slice.uid.clone(),
     }
 }
 
-pub(super) fn delete_service(service: &DerivedService) -> Option<Step> {
+pub(super) fn delete_service(service: &Arc<DerivedService>) -> Option<Step> {
     (!service.deleting).then(|| Step::DeleteService {
         name: service.name.clone(),
         uid: service.uid.clone(),
@@ -67,20 +76,13 @@ pub(super) fn delete_service(service: &DerivedService) -> Option<Step> {
 }
 
 pub(crate) fn remove_endpoints(existing: &Existing) -> Vec<Step> {
-    existing
-        .all_slices()
-        .map(|slice| delete_slice(slice))
-        .collect()
+    existing.all_slices().map(delete_slice).collect()
 }
 
 /// The import goes last, so that a crash leaves nothing that the next start cannot find.
 pub(crate) fn remove_all(existing: &Existing) -> Vec<Step> {
     let mut steps = remove_endpoints(existing);
-    steps.extend(
-        existing
-            .all_services()
-            .filter_map(|service| delete_service(service)),
-    );
+    steps.extend(existing.all_services().filter_map(delete_service));
     let import = existing.import.iter().filter(|import| !import.deleting);
     steps.extend(import.map(|import| Step::DeleteImport {
         uid: import.uid.clone(),

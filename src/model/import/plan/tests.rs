@@ -8,13 +8,14 @@ use fastrand::Rng;
 use self::cluster::Cluster;
 use super::ports::UNNAMED_PORT;
 use super::*;
-use crate::api::ServiceImportSpec;
+use crate::api::{ServiceImportSpec, ServiceType};
 use crate::model::conditions::{self, FROZEN};
 use crate::model::fixtures::random::for_seeds;
 use crate::model::fixtures::{export, identity, port, random};
 use crate::model::import::goal::Policy;
 use crate::model::import::goal::{Goal, ImportInputs, goal};
 use crate::model::import::merge::{Export, Shape, merge};
+use crate::model::import::metadata::OwnMetadata;
 use crate::model::import::objects::ImportedSlice;
 use crate::model::import::steer::tests::groups;
 use crate::model::{KeyFilter, LocalExport, Metadata, Origin, ZoneMap};
@@ -27,7 +28,12 @@ fn desired(exports: &[LocalExport]) -> DesiredImport {
         .collect();
     let merged = merge(&exports).unwrap();
     DesiredImport {
-        metadata: ImportMetadata::new(&merged.labels, &Metadata::new(), |_| true, "here".into()),
+        metadata: OwnMetadata::for_import(
+            &merged.labels,
+            &Metadata::new(),
+            |_| true,
+            "here".into(),
+        ),
         groups: groups(&merged.shape, &exports, &ZoneMap::default()),
         shape: merged.shape,
         clusters: merged.clusters,

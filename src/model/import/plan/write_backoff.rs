@@ -5,14 +5,12 @@
 //! for a new endpoint, goes out at once.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::step::Step;
 use crate::api::ServiceImportSpec;
-use crate::model::import::objects::{DerivedService, Existing, ImportMetadata, ServiceContent};
+use crate::model::import::objects::{DerivedService, ServiceContent};
 
 /// Somebody may make the same edit twice, and a list may hide a write for a moment.
 const ATTEMPTS_WITHOUT_DELAY: usize = 3;
@@ -24,80 +22,56 @@ const DELAYS: [Duration; 3] = [
 /// A write that is not needed again for this long has lasted.
 const FORGET_AFTER: Duration = Duration::from_secs(30);
 
-/// The object of an import that a write goes to.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Object {
-    Import,
-    Status,
-    /// A derived Service whose name is not chosen yet.
-    NewService,
-    Service(Arc<str>),
-    Slice(Arc<str>),
-}
-
-impl fmt::Display for Object {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Import => f.write_str("the ServiceImport"),
-            Self::Status => f.write_str("the ServiceImport's status"),
-            Self::NewService => f.write_str("the derived Service"),
-            Self::Service(name) => write!(f, "the Service {name}"),
-            Self::Slice(name) => write!(f, "the EndpointSlice {name}"),
-        }
-    }
-}
-
 /// Identifies a write by its object, the state that it starts from and the state that it asks for.
 #[derive(Clone)]
 pub(crate) struct WriteId {
-    object: Object,
+    /// As a message names it.
+    object: String,
     /// A hash of both states, which are too large to keep.
     states: u64,
 }
 
 impl WriteId {
-    fn new(object: Object, states: impl Hash) -> Self {
+    fn new(object: impl Into<String>, states: impl Hash) -> Self {
         let states = BuildHasherDefault::<DefaultHasher>::new().hash_one(states);
+        let object = object.into();
         Self { object, states }
     }
 
-    pub(crate) fn of(step: &Step, existing: &Existing) -> Self {
-        let service = |name: &Arc<str>| Object::Service(name.clone());
+    pub(crate) fn of(step: &Step) -> Self {
+        let service = |name: &str| format!("the Service {name}");
+        let slice = |name: &str| format!("the EndpointSlice {name}");
         match step {
             Step::PutImport {
                 old,
                 metadata,
                 spec,
             } => {
-                let old = old.as_ref().map(|old| (&old.spec, ImportMetadata::of(old)));
-                Self::new(Object::Import, (old, metadata, spec))
+                let old = old.as_ref().map(|old| (&old.spec, old.metadata()));
+                Self::new("the ServiceImport", (old, metadata, spec))
             }
-            Step::DeleteImport { uid } => Self::new(Object::Import, uid),
+            Step::DeleteImport { uid } => Self::new("the ServiceImport", uid),
             Step::SetStatus { uid, status } => {
                 // Without the transition times, which are new in each attempt.
                 let conditions = status.conditions.iter();
                 let conditions =
                     Vec::from_iter(conditions.map(|it| (&it.kind, it.status, &it.message)));
-                Self::new(Object::Status, (uid, &status.clusters, conditions))
+                Self::new(
+                    "the ServiceImport's status",
+                    (uid, &status.clusters, conditions),
+                )
             }
-            Step::CreateService {
-                content,
-                families,
-                ips,
-            } => Self::new(Object::NewService, (content, families, ips)),
-            Step::CreatePerClusterService {
-                name,
-                content,
-                family,
-            } => Self::new(service(name), (content, family)),
+            Step::CreateService(new) => match &new.name {
+                Some(name) => Self::new(service(name), new),
+                None => Self::new("the derived Service", new),
+            },
             Step::UpdateService { old, content } => Self::new(service(&old.name), (old, content)),
             Step::DeleteService { name, uid } => Self::new(service(name), uid),
             Step::PutSlice(write) => {
-                let old = existing.all_slices().find(|old| old.name == write.name);
-                let old = old.map(|old| (&old.content, old.intact));
-                Self::new(Object::Slice(write.name.clone()), (old, &write.content))
+                let old = write.old.as_ref().map(|old| (&old.content, old.intact));
+                Self::new(slice(&write.name), (old, &write.content))
             }
-            Step::DeleteSlice { name, uid } => Self::new(Object::Slice(name.clone()), uid),
+            Step::DeleteSlice { name, uid } => Self::new(slice(name), uid),
         }
     }
 }
@@ -111,7 +85,7 @@ struct Attempts {
 
 /// The last write to each object of one import, for as long as it may turn out not to last.
 #[derive(Clone, Default)]
-pub(crate) struct WriteBackoff(BTreeMap<Object, Attempts>);
+pub(crate) struct WriteBackoff(BTreeMap<String, Attempts>);
 
 impl WriteBackoff {
     fn attempts(&self, write: &WriteId, now: Instant) -> Option<&Attempts> {
@@ -213,7 +187,7 @@ mod tests {
             name: name.into(),
             uid: uid.into(),
         };
-        WriteId::of(&step, &Existing::default())
+        WriteId::of(&step)
     }
 
     /// Makes each write as early as allowed, `pause` seconds after the last. Returns the delays.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::history::Health;
 use super::pool::{Candidate, Viewpoint};
-use crate::api::ServiceType;
 use crate::model::import::merge::{Export, Shape};
 use crate::model::import::routes::{PortAndFamily, Route};
 use crate::model::policy::Weight;
@@ -23,12 +22,7 @@ pub(super) fn by_pool<'r, 'a>(
 
 /// Whether its members find each other by name. Only annotations of exports withhold those.
 pub(super) fn has_peers(shape: &Shape, export: &Export) -> bool {
-    export.spec.publish_not_ready && shape.service_type == ServiceType::Headless
-}
-
-/// With `internalTrafficPolicy: Local` no other endpoint could take a local one's traffic.
-fn is_pinned(shape: &Shape, export: &Export) -> bool {
-    export.local && shape.routing.node_local && shape.service_type != ServiceType::Headless
+    export.spec.publish_not_ready && shape.is_headless()
 }
 
 /// The candidate is in the first tier, until the caller applies a preference.
@@ -54,8 +48,9 @@ pub(super) fn candidate<'a>(
         },
         weight: export.spec.traffic.weight.min(cluster_weight),
         avoided: !has_peers && viewpoint.avoid.contains(&export.cluster),
-        keeps_name: member.keeps_name && shape.service_type == ServiceType::Headless,
-        pinned: is_pinned(shape, export),
+        keeps_name: member.keeps_name && shape.is_headless(),
+        // With `internalTrafficPolicy: Local` no other endpoint could take a local one's traffic.
+        pinned: export.local && shape.routing.node_local && !shape.is_headless(),
         ..Candidate::new(&export.cluster, endpoint.address)
     }
 }

@@ -78,6 +78,8 @@ pub(super) struct Gates<'a> {
     /// A cluster has been found stale for the first time.
     has_new_verdict: bool,
     now: Instant,
+    /// The ports and family of the pool that is being decided. They all have the same history.
+    pub pool: Vec<PortAndFamily>,
 }
 
 impl<'a> Gates<'a> {
@@ -132,41 +134,26 @@ impl<'a> Gates<'a> {
             next,
             has_new_verdict,
             now,
+            pool: Vec::new(),
         }
-    }
-
-    pub(super) fn of<'g>(&'g mut self, pool: &'g [PortAndFamily]) -> PoolGates<'g, 'a> {
-        PoolGates { gates: self, pool }
     }
 
     pub(super) fn into_history(self) -> History {
         self.next
     }
-}
 
-/// The gates of one pool, whose ports all have the same history.
-pub(super) struct PoolGates<'g, 'a> {
-    gates: &'g mut Gates<'a>,
-    pool: &'g [PortAndFamily],
-}
-
-impl PoolGates<'_, '_> {
     /// Whether the gate is closed now. It opens at once, and closes after [`RETURN_AFTER`].
     pub(super) fn closes(&mut self, gate: Gate, can_serve: bool) -> bool {
-        let Gates {
-            last,
-            next,
-            has_new_verdict,
-            now,
-        } = self.gates;
+        let (last, next, now) = (self.last, &mut self.next, self.now);
         let keys = self.pool.iter().map(|key| (key.clone(), gate));
         let fallback = keys.clone().find_map(|key| last.fallbacks.get(&key));
-        let starts_anew = last.asked != next.asked || *has_new_verdict && gate == Gate::Failover;
+        let starts_anew =
+            last.asked != next.asked || self.has_new_verdict && gate == Gate::Failover;
         let healthy_since = match fallback.filter(|_| !starts_anew) {
             _ if !can_serve => None,
             None => return true,
-            Some(Some(since)) if *now >= *since + RETURN_AFTER => return true,
-            Some(since) => Some(since.unwrap_or(*now)),
+            Some(Some(since)) if now >= *since + RETURN_AFTER => return true,
+            Some(since) => Some(since.unwrap_or(now)),
         };
         next.fallbacks.extend(keys.map(|key| (key, healthy_since)));
         false

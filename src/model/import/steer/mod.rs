@@ -12,7 +12,7 @@ mod unread;
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::merge::{Export, Shape, preferences};
+use super::merge::{Export, Shape};
 use super::routes::{Route, pooled_routes};
 use crate::model::ClusterId;
 use crate::model::policy::{Preference, Reason};
@@ -33,6 +33,10 @@ pub(crate) struct Steering {
 }
 
 impl Steering {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.history.is_empty() && self.overridden.is_empty()
+    }
+
     /// The message of an Event.
     pub(crate) fn explain_overrides(&self) -> Option<String> {
         let all = self.overridden.iter();
@@ -49,7 +53,11 @@ impl Steering {
 
 /// The oldest export's, else the importer's.
 fn preference(exports: &[Export], viewpoint: &Viewpoint) -> Preference {
-    let stated = preferences(exports).first().map(|(_, prefer)| *prefer);
+    let stating = exports
+        .iter()
+        .filter(|export| export.spec.traffic.prefer.is_some());
+    let oldest = stating.min_by_key(|export| (export.spec.created, &export.cluster));
+    let stated = oldest.and_then(|export| export.spec.traffic.prefer.as_ref());
     stated.or(viewpoint.prefer).cloned().unwrap_or_default()
 }
 
@@ -62,7 +70,7 @@ pub(crate) fn steer<'a>(
     now: Instant,
 ) -> (Vec<Route<'a>>, Steering) {
     let mut routes = pooled_routes(shape, exports, |key| history.fallbacks_of(key));
-    let is_stated = !preferences(exports).is_empty();
+    let is_stated = exports.iter().any(|one| one.spec.traffic.prefer.is_some());
     let prefer = preference(exports, viewpoint);
     let mut gates = Gates::new(history, exports, viewpoint.avoid, &prefer, now);
     let mut overridden = BTreeSet::new();
@@ -76,7 +84,8 @@ pub(crate) fn steer<'a>(
             candidate
         };
         let mut pool: Vec<_> = routes.iter().map(candidate).collect();
-        pool::decide(&mut pool, prefer.tiers(), viewpoint, &mut gates.of(&keys));
+        gates.pool = keys;
+        pool::decide(&mut pool, prefer.tiers(), viewpoint, &mut gates);
         for (route, candidate) in routes.into_iter().zip(pool) {
             route.withheld = candidate.withheld;
             let ignored = candidate.ignored_requests();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::history::{Gate, Health, PoolGates};
+use super::history::{Gate, Gates, Health};
 use crate::model::ClusterId;
 use crate::model::policy::{Clusters, Preference, Reason, Weight};
 
@@ -87,7 +87,7 @@ pub(super) fn decide(
     pool: &mut [Candidate],
     tiers: usize,
     viewpoint: &Viewpoint,
-    gates: &mut PoolGates,
+    gates: &mut Gates,
 ) {
     // 1. Stale and drained clusters, where the others hold enough of the ready endpoints.
     let ready = count(pool, |one| one.ready);
@@ -149,7 +149,7 @@ fn count(pool: &[Candidate], test: impl Fn(&Candidate) -> bool) -> usize {
 /// Withholds those that have a `reason`, if the rest `can_serve` and no fallback is still ending.
 fn withhold<'a>(
     pool: &mut [Candidate<'a>],
-    gates: &mut PoolGates,
+    gates: &mut Gates,
     gate: Gate,
     can_serve: bool,
     reason: impl Fn(&Candidate<'a>) -> Option<Reason>,

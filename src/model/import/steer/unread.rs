@@ -13,18 +13,24 @@ use crate::model::import::objects::ImportedSlice;
 use crate::model::import::routes::{PortAndFamily, Route, pooled_routes, with_family};
 use crate::model::policy::{Preference, Reason};
 
-/// Returns the routes of the `known` exports, and the names of those `remote` slices whose withheld
-/// endpoints must serve, since nothing else does. `gave_way` are the clusters that were not preferred.
+/// Returns the routes of the `known` exports, and the names of those slices of `unread` clusters whose
+/// withheld endpoints must serve, since nothing else does.
 pub(crate) fn steer_unread<'a>(
     shape: &'a Shape,
     known: &'a [Export],
-    remote: &[&ImportedSlice],
-    gave_way: &BTreeSet<&ClusterId>,
+    slices: &[Arc<ImportedSlice>],
+    unread: &BTreeSet<ClusterId>,
     viewpoint: &Viewpoint,
     now: Instant,
 ) -> (Vec<Route<'a>>, BTreeSet<Arc<str>>) {
+    let gave_way = slices
+        .iter()
+        .filter(|slice| slice.withholds(Reason::NotPreferred));
+    let gave_way = BTreeSet::from_iter(gave_way.flat_map(|slice| &slice.content.cluster));
+    let tier = |export: &Export| usize::from(gave_way.contains(&export.cluster));
+    let tiers = known.iter().map(tier).max().unwrap_or(0);
     let mut slices_of: BTreeMap<PortAndFamily, Vec<&ImportedSlice>> = BTreeMap::new();
-    for slice in remote {
+    for slice in slices.iter().filter(|slice| slice.is_from(unread)) {
         for key in with_family(&slice.content.ports, slice.content.family) {
             slices_of.entry(key).or_default().push(slice);
         }
@@ -49,7 +55,7 @@ pub(crate) fn steer_unread<'a>(
     );
     for (keys, routes) in by_pool(&mut routes) {
         let own = routes.iter().map(|route| Candidate {
-            tier: usize::from(gave_way.contains(&route.export.cluster)),
+            tier: tier(route.export),
             ..candidate(shape, route, viewpoint)
         });
         let others = keys
@@ -60,18 +66,10 @@ pub(crate) fn steer_unread<'a>(
             .copied()
             .flat_map(serving);
         let mut pool: Vec<_> = own.chain(others).collect();
-        pool::decide(
-            &mut pool,
-            usize::from(
-                known
-                    .iter()
-                    .any(|export| gave_way.contains(&export.cluster)),
-            ),
-            viewpoint,
-            &mut gates.of(&keys),
-        );
+        gates.pool = keys;
+        pool::decide(&mut pool, tiers, viewpoint, &mut gates);
         if pool.iter().any(Candidate::is_offered) {
-            slices_of.retain(|key, _| !keys.contains(key));
+            slices_of.retain(|key, _| !gates.pool.contains(key));
         }
         for (route, candidate) in routes.into_iter().zip(pool) {
             route.withheld = candidate.withheld;

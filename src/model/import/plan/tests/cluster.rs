@@ -76,12 +76,17 @@ impl Cluster {
                 Arc::make_mut(existing.import.as_mut().unwrap()).status = status;
                 "status"
             }
-            Step::CreateService {
+            Step::CreateService(NewService {
+                name,
                 content,
-                families,
+                family,
                 mut ips,
-            } => {
-                allocate(&mut ips, &families);
+            }) => {
+                assert_eq!(name, None, "no per-cluster Service is asked for");
+                allocate(&mut ips, family.as_slice());
+                if content.dual_stack {
+                    allocate(&mut ips, &both);
+                }
                 existing.services.push(Arc::new(DerivedService {
                     name: "derived".into(),
                     uid: new_uid,
@@ -94,7 +99,6 @@ impl Cluster {
                 }));
                 "new service"
             }
-            Step::CreatePerClusterService { .. } => unreachable!("none is asked for"),
             Step::UpdateService { old, content } => {
                 let mut services = existing.services.iter_mut();
                 let service =
@@ -111,10 +115,11 @@ impl Cluster {
                 let old = slices
                     .extract_if(.., |slice| slice.name == write.name)
                     .next();
-                assert_eq!(old.map(|old| old.uid.clone()), write.uid);
+                let uid = write.old.map(|old| old.uid.clone());
+                assert_eq!(old.map(|old| old.uid.clone()), uid);
                 slices.push(Arc::new(ImportedSlice {
                     name: write.name,
-                    uid: write.uid.unwrap_or(new_uid),
+                    uid: uid.unwrap_or(new_uid),
                     manager: Manager::Us,
                     content: write.content,
                     version: write.version,

@@ -1,0 +1,103 @@
+//! The labels and annotations that we set on an import or a derived Service. Two annotations list
+//! their keys, so that they can be removed again while those of others stay.
+
+use std::sync::Arc;
+
+use crate::api::marks::{self, is_mark};
+use crate::model::Metadata;
+
+/// The annotations that list the keys of labels, and of annotations.
+type Lists = [&'static str; 2];
+const IMPORT_LISTS: Lists = [marks::EXPORTED_LABELS, marks::EXPORTED_ANNOTATIONS];
+pub(crate) const SERVICE_LISTS: Lists = [marks::SET_LABELS, marks::SET_ANNOTATIONS];
+
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
+pub(crate) struct OwnMetadata {
+    pub labels: Metadata,
+    pub annotations: Metadata,
+}
+
+fn filtered(all: &Metadata, keep: impl Fn(&str) -> bool) -> Metadata {
+    let kept = all.iter().filter(|(key, _)| keep(key));
+    kept.map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
+}
+
+fn is_listed(annotations: &Metadata, list: &str, key: &str) -> bool {
+    let keys = annotations.get(list);
+    keys.is_some_and(|keys| keys.split(',').any(|listed| listed == key))
+}
+
+impl OwnMetadata {
+    /// Exported keys never replace the labels and annotations that show who manages an object.
+    pub(super) fn admitted(
+        labels: &Metadata,
+        annotations: &Metadata,
+        admits: impl Fn(&str) -> bool,
+    ) -> Self {
+        let keep = |key: &str| admits(key) && !is_mark(key);
+        Self {
+            labels: filtered(labels, keep),
+            annotations: filtered(annotations, keep),
+        }
+    }
+
+    pub(crate) fn for_import(
+        labels: &Metadata,
+        annotations: &Metadata,
+        admits: impl Fn(&str) -> bool,
+        origin: String,
+    ) -> Self {
+        let own = Self::admitted(labels, annotations, admits);
+        let (mut annotations, mut labels) = (own.annotations_with_lists(IMPORT_LISTS), own.labels);
+        annotations.insert(marks::ORIGIN.into(), origin);
+        labels.insert(marks::MANAGED_BY.into(), marks::CONTROLLER.into());
+        Self {
+            labels,
+            annotations,
+        }
+    }
+
+    /// Picks what we set out of everything that an import has.
+    pub(crate) fn on_import(labels: &Metadata, annotations: &Metadata) -> Self {
+        let listed = |list, key: &str| is_listed(annotations, list, key);
+        Self {
+            labels: filtered(labels, |key| {
+                key == marks::MANAGED_BY || listed(marks::EXPORTED_LABELS, key)
+            }),
+            annotations: filtered(annotations, |key| {
+                key.starts_with(marks::PREFIX) || listed(marks::EXPORTED_ANNOTATIONS, key)
+            }),
+        }
+    }
+
+    /// Picks what the operator's flags set out of everything that a Service has.
+    pub(crate) fn on_service(labels: &Metadata, annotations: &Metadata) -> Option<Arc<Self>> {
+        let listed = |all, list| {
+            filtered(all, |key| {
+                is_listed(annotations, list, key) && !is_mark(key)
+            })
+        };
+        let own = Self {
+            labels: listed(labels, marks::SET_LABELS),
+            annotations: listed(annotations, marks::SET_ANNOTATIONS),
+        };
+        own.unless_empty()
+    }
+
+    /// Most clusters want none on Services, so a Service holds it behind an `Option`.
+    pub(super) fn unless_empty(self) -> Option<Arc<Self>> {
+        (self != Self::default()).then(|| Arc::new(self))
+    }
+
+    pub(crate) fn annotations_with_lists(&self, lists: Lists) -> Metadata {
+        let mut all = self.annotations.clone();
+        for (list, set) in lists.into_iter().zip([&self.labels, &self.annotations]) {
+            if !set.is_empty() {
+                let keys: Vec<_> = set.keys().map(String::as_str).collect();
+                all.insert(list.into(), keys.join(","));
+            }
+        }
+        all
+    }
+}
