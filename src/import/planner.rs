@@ -161,14 +161,10 @@ impl Planner {
                 next.taken
                     .retain(|name, _| wanted.iter().any(|one| one.name == *name));
                 let capabilities = services.learn_from(&existing);
-                self.plan_import(
-                    *desired,
-                    &existing,
-                    &capabilities,
-                    next,
-                    rejection,
-                    read_check,
-                )
+                let mut decision =
+                    self.plan_import(*desired, &existing, &capabilities, next, rejection);
+                decision.requeue_after = decision.requeue_after.into_iter().chain(read_check).min();
+                decision
             }
             (Goal::Nothing, Some(view)) if !existing.is_empty() => {
                 next.unexported_since = last.unexported_since;
@@ -207,7 +203,6 @@ impl Planner {
         capabilities: &Capabilities,
         last: &LastDecision,
         rejection: Option<&str>,
-        read_check: Option<Duration>,
     ) -> Decision {
         let distribution = &mut desired.shape.routing.traffic_distribution;
         distribution.take_if(|value| capabilities.refused_distributions.contains(&**value));
@@ -222,8 +217,7 @@ impl Planner {
             now,
             takeover_grace: self.settings.takeover_grace,
             service_metadata: &self.settings.service_metadata,
-            unsupported_families: &capabilities.refused_families,
-            keeps_slice_objects: capabilities.keeps_slice_objects,
+            capabilities,
             taken_names: &last.taken.keys().cloned().collect(),
             rejection,
         };
@@ -236,7 +230,7 @@ impl Planner {
         let existing = without_foreign_values(existing, &desired.shape);
         Decision {
             steps: plan(&desired, &existing, &context),
-            requeue_after: [retirement, read_check, timer].into_iter().flatten().min(),
+            requeue_after: retirement.into_iter().chain(timer).min(),
             untried_family,
         }
     }

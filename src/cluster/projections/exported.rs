@@ -1,6 +1,6 @@
 //! The objects that an export is made from.
 
-use k8s_openapi::api::core::v1::{Service, ServicePort};
+use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::{self as discovery, EndpointPort, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
@@ -8,7 +8,7 @@ use kube::api::DynamicObject;
 use serde::Deserialize;
 
 use super::fields::{
-    conditions, endpoint, label, routing, service_port, share_zones, slice_port, uid,
+    conditions, endpoint, families, label, routing, service_ports, share_zones, slice_port, uid,
 };
 use super::imported::service_manager;
 use crate::api::{ServiceExportSpec, ServiceType, marks};
@@ -17,7 +17,7 @@ use crate::model::export::balancer::Balancer;
 use crate::model::export::local::{ExportObject, Exportable, ServiceObject, SliceObject};
 use crate::model::export::omissions::{Omission, Omissions};
 use crate::model::policy::Annotations;
-use crate::model::{Endpoint, IpFamily, Protocol, ZoneHint, printable};
+use crate::model::{Endpoint, Protocol, ZoneHint, printable};
 
 const KUBERNETES_CONTROLLER: &str = "endpointslice-controller.k8s.io";
 
@@ -61,29 +61,17 @@ impl Projection for ServiceObject {
         if spec.type_.as_deref() == Some("ExternalName") {
             return Some(Self::ExternalName);
         }
-        let with_target = |port: &ServicePort| {
-            let target = match &port.target_port {
-                Some(IntOrString::String(name)) => name.clone(),
-                Some(IntOrString::Int(number)) => number.to_string(),
-                None => port.port.to_string(),
-            };
-            Some((service_port(port)?, target.into()))
-        };
-        let families = spec.ip_families.iter().flatten();
+        let ports = service_ports(spec).map(|(port, target)| match target {
+            IntOrString::String(name) => (port, name.into()),
+            IntOrString::Int(number) => (port, number.to_string().into()),
+        });
         Some(Self::Exportable(Exportable {
             service_type: match spec.cluster_ip.as_deref() {
                 Some("None") => ServiceType::Headless,
                 _ => ServiceType::ClusterSetIp,
             },
-            ports: spec
-                .ports
-                .iter()
-                .flatten()
-                .filter_map(with_target)
-                .collect(),
-            families: families
-                .filter_map(|family| IpFamily::parse(family))
-                .collect(),
+            ports: ports.collect(),
+            families: families(spec).into(),
             routing: routing(spec),
             publish_not_ready: spec.publish_not_ready_addresses == Some(true),
             balancer: (spec.type_.as_deref() == Some("LoadBalancer"))

@@ -1,11 +1,11 @@
 //! A Service whose endpoints come from Cloud Map, and the slices that we write for it.
 
-use k8s_openapi::api::core::v1::{Service, ServicePort};
+use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 
-use super::fields::{annotation, endpoint, label, service_port, slice_ports, uid};
+use super::fields::{annotation, endpoint, families, label, service_ports, slice_ports, uid};
 use super::imported::service_manager;
 use crate::api::marks;
 use crate::cluster::Projection;
@@ -18,16 +18,10 @@ impl Projection for ExternalService {
     fn project(service: &Service) -> Option<Self> {
         let source = annotation(service, marks::ENDPOINTS_FROM)?;
         let spec = service.spec.as_ref()?;
-        let with_target = |given: &ServicePort| {
-            let port = service_port(given)?;
-            let target = match &given.target_port {
-                Some(IntOrString::String(_)) => TargetPort::Named,
-                Some(IntOrString::Int(number)) => TargetPort::Number((*number).try_into().ok()?),
-                None => TargetPort::Number(port.port),
-            };
-            Some((port, target))
-        };
-        let families = spec.ip_families.iter().flatten();
+        let ports = service_ports(spec).filter_map(|(port, target)| match target {
+            IntOrString::String(_) => Some((port, TargetPort::Named)),
+            IntOrString::Int(number) => Some((port, TargetPort::Number(number.try_into().ok()?))),
+        });
         Some(Self {
             uid: uid(service),
             source: source.into(),
@@ -35,13 +29,8 @@ impl Projection for ExternalService {
                 || spec.type_.as_deref() == Some("ExternalName")
                 || service_manager(service).is_some(),
             headless: spec.cluster_ip.as_deref() == Some("None"),
-            ports: spec
-                .ports
-                .iter()
-                .flatten()
-                .filter_map(with_target)
-                .collect(),
-            families: families.filter_map(|name| IpFamily::parse(name)).collect(),
+            ports: ports.collect(),
+            families: families(spec),
             wants_hints: spec.traffic_distribution.is_some(),
         })
     }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ServiceSpec;
 use k8s_openapi::api::discovery::v1 as discovery;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::Resource;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::Condition;
 use crate::model::spec::Routing;
-use crate::model::{Endpoint, Port};
+use crate::model::{Endpoint, IpFamily, Port};
 
 pub(crate) fn uid(object: &impl Resource) -> Arc<str> {
     object.meta().uid.as_deref().unwrap_or_default().into()
@@ -49,13 +50,19 @@ pub(crate) fn routing(spec: &ServiceSpec) -> Routing {
     )
 }
 
-pub(crate) fn service_port(port: &k8s_openapi::api::core::v1::ServicePort) -> Option<Port> {
-    Port::from_fields(
-        port.name.as_deref(),
-        port.protocol.as_deref(),
-        port.port,
-        port.app_protocol.as_deref(),
-    )
+pub(crate) fn families(spec: &ServiceSpec) -> Vec<IpFamily> {
+    let names = spec.ip_families.iter().flatten();
+    names.filter_map(|name| IpFamily::parse(name)).collect()
+}
+
+/// Each port that parses, with its `targetPort`.
+pub(crate) fn service_ports(spec: &ServiceSpec) -> impl Iterator<Item = (Port, IntOrString)> {
+    spec.ports.iter().flatten().filter_map(|port| {
+        let (name, protocol) = (port.name.as_deref(), port.protocol.as_deref());
+        let parsed = Port::from_fields(name, protocol, port.port, port.app_protocol.as_deref())?;
+        let target = port.target_port.clone();
+        Some((parsed, target.unwrap_or(IntOrString::Int(port.port))))
+    })
 }
 
 pub(crate) fn slice_ports(slice: &discovery::EndpointSlice) -> Vec<Port> {

@@ -9,7 +9,7 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
 use super::fields::{
-    annotation, conditions, endpoint, label, routing, service_port, share_zones, slice_ports, uid,
+    annotation, conditions, endpoint, label, routing, service_ports, share_zones, slice_ports, uid,
 };
 use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
 use crate::cluster::Projection;
@@ -91,12 +91,7 @@ impl Projection for DerivedService {
             deleting: service.metadata.deletion_timestamp.is_some(),
             content: ServiceContent {
                 owner: owner(service),
-                ports: spec
-                    .ports
-                    .iter()
-                    .flatten()
-                    .filter_map(service_port)
-                    .collect(),
+                ports: service_ports(spec).map(|(port, _)| port).collect(),
                 routing: routing(spec),
                 dual_stack: !ips.is_empty()
                     && spec

@@ -1,6 +1,7 @@
 //! The labels and annotations that we set on an import or a derived Service. Two annotations list
 //! their keys, so that they can be removed again while those of others stay.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::api::marks::{self, is_mark};
@@ -23,9 +24,9 @@ fn filtered(all: &Metadata, keep: impl Fn(&str) -> bool) -> Metadata {
         .collect()
 }
 
-fn is_listed(annotations: &Metadata, list: &str, key: &str) -> bool {
-    let keys = annotations.get(list);
-    keys.is_some_and(|keys| keys.split(',').any(|listed| listed == key))
+fn listed_keys(annotations: &Metadata, lists: Lists) -> [BTreeSet<&str>; 2] {
+    let keys = |list| annotations.get(list).map(|keys| keys.split(',').collect());
+    lists.map(|list| keys(list).unwrap_or_default())
 }
 
 impl OwnMetadata {
@@ -60,27 +61,25 @@ impl OwnMetadata {
 
     /// Picks what we set out of everything that an import has.
     pub(crate) fn on_import(labels: &Metadata, annotations: &Metadata) -> Self {
-        let listed = |list, key: &str| is_listed(annotations, list, key);
+        let [label_keys, annotation_keys] = listed_keys(annotations, IMPORT_LISTS);
         Self {
             labels: filtered(labels, |key| {
-                key == marks::MANAGED_BY || listed(marks::EXPORTED_LABELS, key)
+                key == marks::MANAGED_BY || label_keys.contains(key)
             }),
             annotations: filtered(annotations, |key| {
-                key.starts_with(marks::PREFIX) || listed(marks::EXPORTED_ANNOTATIONS, key)
+                key.starts_with(marks::PREFIX) || annotation_keys.contains(key)
             }),
         }
     }
 
     /// Picks what the operator's flags set out of everything that a Service has.
     pub(crate) fn on_service(labels: &Metadata, annotations: &Metadata) -> Option<Arc<Self>> {
-        let listed = |all, list| {
-            filtered(all, |key| {
-                is_listed(annotations, list, key) && !is_mark(key)
-            })
-        };
+        let [label_keys, annotation_keys] = listed_keys(annotations, SERVICE_LISTS);
         let own = Self {
-            labels: listed(labels, marks::SET_LABELS),
-            annotations: listed(annotations, marks::SET_ANNOTATIONS),
+            labels: filtered(labels, |key| label_keys.contains(key) && !is_mark(key)),
+            annotations: filtered(annotations, |key| {
+                annotation_keys.contains(key) && !is_mark(key)
+            }),
         };
         own.unless_empty()
     }

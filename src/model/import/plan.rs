@@ -62,12 +62,8 @@ pub(crate) fn plan(
     });
     let primary = usable.first().copied();
 
-    let supported_families: Vec<_> = shape
-        .families
-        .iter()
-        .copied()
-        .filter(|family| !context.unsupported_families.contains(family))
-        .collect();
+    let mut supported_families = shape.families.clone();
+    supported_families.retain(|family| !context.capabilities.refused_families.contains(family));
     let mut ips = if headless {
         Vec::new()
     } else {

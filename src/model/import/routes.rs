@@ -42,10 +42,6 @@ impl Route<'_> {
         &self.member.target.endpoint
     }
 
-    pub(crate) fn ports_and_family(&self) -> Vec<PortAndFamily> {
-        with_family(&self.ports, self.endpoint().family()).collect()
-    }
-
     /// Whether it gets traffic.
     pub(crate) fn is_offered(&self) -> bool {
         self.endpoint().ready && self.withheld.is_none()

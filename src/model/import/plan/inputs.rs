@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
+use super::capabilities::Capabilities;
 use crate::model::import::merge::Shape;
 use crate::model::import::metadata::OwnMetadata;
 use crate::model::import::routes::EndpointGroup;
 use crate::model::import::service_metadata::MetadataRules;
 use crate::model::import::steer::Steering;
-use crate::model::{ClusterId, IpFamily, is_dns_label};
+use crate::model::{ClusterId, is_dns_label};
 
 #[derive(Clone, Debug)]
 pub(crate) struct DesiredImport {
@@ -34,10 +35,7 @@ pub(crate) struct PlanContext<'a> {
     pub now: Timestamp,
     pub takeover_grace: Duration,
     pub service_metadata: &'a MetadataRules,
-    /// Families that this cluster has refused.
-    pub unsupported_families: &'a BTreeSet<IpFamily>,
-    /// Older CRDs prune `status.endpointSliceObjects`.
-    pub keeps_slice_objects: bool,
+    pub capabilities: &'a Capabilities,
     /// Names of per-cluster Services that other Services have.
     pub taken_names: &'a BTreeSet<Arc<str>>,
     /// Why a write has just been refused.

@@ -45,7 +45,7 @@ pub(super) fn status(
     };
     let current = import.status.clusters == status.clusters
         && import.status.conditions == status.conditions
-        && (!context.keeps_slice_objects
+        && (!context.capabilities.keeps_slice_objects
             || import.status.endpoint_slice_objects == status.endpoint_slice_objects);
     (!current).then(|| Step::SetStatus {
         uid: import.uid.clone(),

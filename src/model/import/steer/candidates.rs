@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::history::Health;
 use super::pool::{Candidate, Viewpoint};
 use crate::model::import::merge::{Export, Shape};
-use crate::model::import::routes::{PortAndFamily, Route};
+use crate::model::import::routes::{PortAndFamily, Route, with_family};
 use crate::model::policy::Weight;
 
 /// The routes of each pool, with the ports and family that it stands for.
@@ -14,7 +14,8 @@ pub(super) fn by_pool<'r, 'a>(
 ) -> impl Iterator<Item = (Vec<PortAndFamily>, Vec<&'r mut Route<'a>>)> {
     let mut pools = BTreeMap::new();
     for route in routes {
-        let new = || (route.ports_and_family(), Vec::new());
+        let family = route.endpoint().family();
+        let new = || (with_family(&route.ports, family).collect(), Vec::new());
         pools.entry(route.pool).or_insert_with(new).1.push(route);
     }
     pools.into_values()

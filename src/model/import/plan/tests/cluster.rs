@@ -21,8 +21,11 @@ impl Cluster {
             now: self.now,
             takeover_grace: GRACE,
             service_metadata: &Default::default(),
-            unsupported_families: &self.unsupported,
-            keeps_slice_objects: true,
+            capabilities: &capabilities::Capabilities {
+                refused_families: self.unsupported.clone(),
+                keeps_slice_objects: true,
+                ..Default::default()
+            },
             taken_names: &BTreeSet::new(),
             rejection: None,
         };
