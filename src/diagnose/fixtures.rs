@@ -94,17 +94,18 @@ pub(crate) fn read_feed(instances: Vec<RawInstance>) -> Clusterset {
     Clusterset::new(feed, probe, None)
 }
 
-/// A clusterset whose one service is `shop/web`. The beacons name no pages.
+/// A clusterset whose one service is `shop/web`. The beacons name no pages, and claimed their ids in this order.
 pub(crate) fn read(beacons: &[(&str, &str, Liveness)], records: &[RawInstance]) -> Clusterset {
-    let aged = |(cluster, uid, liveness): &(&str, &str, Liveness)| {
+    let aged = |(claimed, (cluster, uid, liveness)): (usize, &(&str, &str, Liveness))| {
         let age = Duration::from_secs(match liveness {
             Liveness::Live => 0,
             Liveness::Unproven => 60,
             Liveness::Stale => 3600,
         });
-        beacon(cluster, uid, 1, NOW - age.as_millis() as u64)
+        let beacon = beacon(cluster, uid, 1, NOW - age.as_millis() as u64);
+        with(beacon, &[("MCS_CLAIMED", &(claimed + 1).to_string())])
     };
-    let mut set = read_feed(beacons.iter().map(aged).collect());
+    let mut set = read_feed(beacons.iter().enumerate().map(aged).collect());
     let instances = Instances::decode(records, &clusterset(), &[]);
     set.resolve([(web(), instances)].into(), None);
     set

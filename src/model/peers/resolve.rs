@@ -67,24 +67,8 @@ impl Peers {
             let status = self.get(&share.source).map(status);
             view.shares.push(Share { status, ..share });
         }
+        (view.shares).retain(|share| !self.has_lost_its_id(&share.source));
         view
-    }
-
-    /// Whether another cluster uses the peer's id now. An import records one version for an id, and
-    /// that is then the other's.
-    fn has_given_way(&self, peer: &Peer) -> bool {
-        let own = &peer.beacon;
-        let others = self.iter().map(|(_, other)| &other.beacon);
-        let mut rivals =
-            others.filter(|other| other.cluster == own.cluster && other.uid != own.uid);
-        rivals.any(
-            |rival| match (rival.claimed, &rival.uid) < (own.claimed, &own.uid) {
-                true => self.is_gone(peer) || !own.replaces,
-                false => {
-                    self.is_gone(peer) || rival.replaces && peer.status().liveness != Liveness::Live
-                }
-            },
-        )
     }
 
     /// Since when the instances of a peer whose beacon has stopped have counted in place of its pages.

@@ -9,7 +9,7 @@ use super::polling::PollReason;
 use crate::model::format::RawInstance;
 use crate::model::format::beacon::{Beacon, HEARTBEAT, OVERDUE};
 use crate::model::format::pages::{InScope, Scope, StoredPages};
-use crate::model::{REMOVAL_TIMEOUT, ServiceKey, Source};
+use crate::model::{Liveness, REMOVAL_TIMEOUT, ServiceKey, Source};
 
 /// One read that lacks a beacon may just be an old one.
 const GONE_AFTER: Duration = Duration::from_secs(3);
@@ -21,7 +21,7 @@ const READ_PAUSE: Duration = Duration::from_secs(7);
 pub(crate) struct Changes {
     /// Those whose pages say something else, or no longer count.
     pub services: BTreeSet<ServiceKey>,
-    /// Those with another liveness, drain, weight or blindness, or whose other form counts now.
+    /// Those with another liveness, drain, weight, blindness or claim, or whose other form counts now.
     pub peers: BTreeSet<Source>,
 }
 
@@ -165,6 +165,33 @@ impl Peers {
         older.map(|(_, peer)| peer).collect()
     }
 
+    /// Whether a live cluster had the source's id first. What the source still has stored counts for
+    /// nothing then, since its spec would replace the owner's.
+    pub(super) fn has_lost_its_id(&self, source: &Source) -> bool {
+        let peer = self.row(source);
+        let peer = peer.filter(|_| self.own.as_ref() != Some(source));
+        let older = peer.map(|peer| self.older_claims(source, Some(peer.beacon.claimed)));
+        let is_live = |owner: &Peer| owner.proven && !self.has_stopped(owner);
+        older.into_iter().flatten().any(is_live)
+    }
+
+    /// Whether another cluster uses the peer's id now. An import records one version for an id, and
+    /// that is then the other's.
+    pub(super) fn has_given_way(&self, peer: &Peer) -> bool {
+        let own = &peer.beacon;
+        let others = self.iter().map(|(_, other)| &other.beacon);
+        let mut rivals =
+            others.filter(|other| other.cluster == own.cluster && other.uid != own.uid);
+        rivals.any(
+            |rival| match (rival.claimed, &rival.uid) < (own.claimed, &own.uid) {
+                true => self.is_gone(peer) || !own.replaces,
+                false => {
+                    self.is_gone(peer) || rival.replaces && peer.status().liveness != Liveness::Live
+                }
+            },
+        )
+    }
+
     /// When a peer last became stale.
     pub(crate) fn last_stale(&self) -> Option<Instant> {
         self.peers
@@ -261,7 +288,8 @@ impl Peers {
     fn summaries(&self) -> BTreeMap<Source, impl PartialEq + use<>> {
         let summary = |(source, peer): (&Source, &Peer)| {
             let form = (peer.pages.is_some(), self.why_polled(source));
-            let summary = (peer.status(), peer.beacon.blind, form);
+            let claim = (self.has_lost_its_id(source), self.has_given_way(peer));
+            let summary = (peer.status(), peer.beacon.blind, form, claim);
             (source.clone(), summary)
         };
         self.rows().map(summary).collect()

@@ -279,6 +279,26 @@ fn a_stand_in_is_awaited_only_while_it_replaces_the_owner() {
 }
 
 #[test]
+fn a_stand_in_counts_only_while_the_owner_of_the_id_is_not_live() {
+    let mut reader = Reader::with_page(&[1], 10);
+    reader.b = Beacon {
+        uid: "stand-in".into(),
+        claimed: reader.a.claimed + 1,
+        replaces: true,
+        ..beacon("a")
+    };
+    reader.pass(2 * TTL);
+    reader.read_instance(reader.b.source(), 2, 500_000);
+    assert_eq!(reader.hosts(), [1, 2]);
+
+    reader.a.heartbeat += 1;
+    let beacons = [reader.a.clone(), reader.b.clone()];
+    let changes = reader.peers.observe(&beacons, reader.now, 0);
+    assert!(changes.peers.contains(&reader.b.source()));
+    assert_eq!(reader.hosts(), [1]);
+}
+
+#[test]
 fn an_old_read_of_a_last_beacon_does_not_make_its_cluster_stale() {
     let mut reader = Reader::new();
     reader.a.pages = None;
