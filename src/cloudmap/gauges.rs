@@ -7,6 +7,7 @@ use tokio::time::sleep;
 use super::client::Operation;
 use super::write::{Publisher, WriteContext};
 use crate::model::Layout;
+use crate::model::Priority;
 use crate::tasks::pause_after_pass;
 
 /// Runs until dropped.
@@ -15,7 +16,7 @@ pub(crate) async fn keep_current(context: &WriteContext, publisher: &Publisher) 
     loop {
         for operation in Operation::ALL {
             let limit = (metrics.cloud_map_rate_limit).with_label_values(&[operation.name()]);
-            limit.set(access.gateway.rate(*operation));
+            limit.set(access.gateway.rate(*operation, Priority::Background));
         }
         let reads = metrics.queue_depth.with_label_values(&["read"]);
         reads.set(context.scheduler.backlog() as i64);

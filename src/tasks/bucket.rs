@@ -41,8 +41,14 @@ impl Bucket {
 
     /// When a token will be there; not after `now` if one is.
     pub(crate) fn ready_at(&self, now: Instant) -> Instant {
+        self.ready_leaving(Duration::ZERO, now)
+    }
+
+    /// The same, for a caller that must leave the tokens of `reserve`, up to half the burst.
+    pub(crate) fn ready_leaving(&self, reserve: Duration, now: Instant) -> Instant {
+        let kept = (reserve.as_secs_f64() * self.rate).min((self.burst - 1.0) / 2.0);
         // Rounding must not leave a waiter a billionth of a token short when it wakes.
-        match 1.0 - self.tokens_at(now) {
+        match 1.0 + kept - self.tokens_at(now) {
             missing if missing < 1e-6 => now,
             missing => now + Duration::from_secs_f64(missing / self.rate),
         }

@@ -1,7 +1,11 @@
 //! A token bucket for each operation, under one ceiling for all. Every attempt takes a token.
+//!
+//! Beside pages, the mirror's registrations pass a second bucket and leave a reserve in both. So a
+//! throttled mirror pauses while the account's bucket refills, and pages keep their rate.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -16,6 +20,8 @@ use crate::tasks::{Bucket, sleep_until};
 
 /// While pages and the mirror wait for the same operation, the mirror gets one call after this many.
 const PAGES_IN_A_ROW: u32 = 7;
+/// The mirror leaves the registrations of this long to pages and the beacon.
+const RESERVE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Budget {
     shared: Arc<Shared>,
@@ -35,6 +41,8 @@ struct State {
     ceiling: Bucket,
     /// Indexed by operation.
     limits: Vec<Limit>,
+    /// For the mirror's registrations, from the first page on.
+    mirror: Option<Limit>,
     /// A service waits for one token at a time, so first come, first served makes services take turns.
     waiting: BTreeMap<(Priority, Operation), VecDeque<Waiter>>,
     tickets: u64,
@@ -45,6 +53,7 @@ struct State {
 /// The right to one attempt. Dropped unused, it goes back.
 pub struct Permit {
     operation: Operation,
+    priority: Priority,
     unused: Option<Arc<Shared>>,
 }
 
@@ -62,6 +71,7 @@ impl Budget {
         let state = State {
             ceiling: Bucket::new(ceiling, ceiling / 2.0),
             limits: Operation::ALL.iter().map(limit).collect(),
+            mirror: None,
             waiting: BTreeMap::new(),
             tickets: 0,
             pages_in_a_row: BTreeMap::new(),
@@ -94,18 +104,36 @@ impl Budget {
         let _ = granted.await;
         Permit {
             operation,
+            priority,
             unused: Some(self.shared.clone()),
         }
     }
 
     /// How an attempt that was sent at `sent` went.
-    pub(crate) fn report(&self, operation: Operation, sent: Instant, feedback: Feedback) {
-        self.shared.state.lock().limits[operation as usize].report(sent, feedback, Instant::now());
+    pub(crate) fn report(
+        &self,
+        (operation, priority): (Operation, Priority),
+        sent: Instant,
+        feedback: Feedback,
+    ) {
+        let (state, now) = (&mut *self.shared.state.lock(), Instant::now());
+        let is_throttled = matches!(feedback, Feedback::Throttled);
+        let mirror = state.mirror_limit(operation).filter(|_| is_throttled);
+        let cut = mirror.map(|limit| limit.report(sent, Feedback::Throttled, now));
+        if cut.is_none() || priority <= Priority::Pages {
+            state.limits[operation as usize].report(sent, feedback, now);
+        }
         self.shared.changed.notify_one();
     }
 
-    pub(crate) fn rate(&self, operation: Operation) -> f64 {
-        self.shared.state.lock().limits[operation as usize].rate(Instant::now())
+    /// Calls a second, for calls of this priority.
+    pub(crate) fn rate(&self, operation: Operation, priority: Priority) -> f64 {
+        let (state, now) = (&mut *self.shared.state.lock(), Instant::now());
+        let rate = state.limits[operation as usize].rate(now);
+        let mirror = state
+            .mirror_limit(operation)
+            .filter(|_| priority > Priority::Pages);
+        mirror.map_or(rate, |limit| limit.rate(now).min(rate))
     }
 }
 
@@ -114,8 +142,10 @@ impl Permit {
         self.operation
     }
 
-    pub fn spend(mut self) {
+    /// Returns what it was for.
+    pub fn spend(mut self) -> (Operation, Priority) {
         self.unused = None;
+        (self.operation, self.priority)
     }
 }
 
@@ -142,40 +172,79 @@ async fn dispatch(shared: Arc<Shared>) {
 }
 
 impl State {
+    fn mirror_limit(&mut self, operation: Operation) -> Option<&mut Limit> {
+        (self.mirror.as_mut()).filter(|_| operation == Operation::RegisterInstance)
+    }
+
+    /// Whether a call is owed its turn among pages.
+    fn is_owed(&self, (priority, operation): (Priority, Operation)) -> bool {
+        priority > Priority::Pages && self.pages_in_a_row.get(&operation) >= Some(&PAGES_IN_A_ROW)
+    }
+
+    fn ready_at(
+        &self,
+        call @ (priority, operation): (Priority, Operation),
+        now: Instant,
+    ) -> Instant {
+        let limit = &self.limits[operation as usize];
+        let leaves_reserve = operation == Operation::RegisterInstance
+            && priority > Priority::Pages
+            && !self.is_owed(call);
+        let ready = match self.mirror.as_ref().filter(|_| leaves_reserve) {
+            Some(own) => (own.ready_leaving(RESERVE, now)).max(limit.ready_leaving(RESERVE, now)),
+            None => limit.ready_at(priority, now),
+        };
+        ready.max(self.ceiling.ready_at(now))
+    }
+
+    fn take(&mut self, (priority, operation): (Priority, Operation), now: Instant) {
+        let limit = &mut self.limits[operation as usize];
+        limit.take(priority, now);
+        self.ceiling.take(now);
+        let in_a_row = self.pages_in_a_row.entry(operation).or_default();
+        match priority {
+            Priority::Feed => {}
+            Priority::Pages => {
+                *in_a_row = in_a_row.saturating_add(1);
+                if operation == Operation::RegisterInstance {
+                    self.mirror.get_or_insert_with(|| limit.clone());
+                }
+            }
+            _ => {
+                *in_a_row = 0;
+                if let Some(limit) = self.mirror_limit(operation) {
+                    limit.take(priority, now);
+                }
+            }
+        }
+    }
+
     /// Hands out the tokens that are there, and says when the next one will be.
     fn grant(&mut self, now: Instant) -> Option<Instant> {
-        self.limits.iter_mut().for_each(|limit| limit.recover(now));
+        let limits = self.limits.iter_mut().chain(&mut self.mirror);
+        limits.for_each(|limit| limit.recover(now));
         loop {
             self.waiting.retain(|_, queue| {
                 while queue.pop_front_if(|(_, grant)| grant.is_closed()).is_some() {}
                 !queue.is_empty()
             });
-            let heads = self
-                .waiting
-                .iter()
-                .filter_map(|(&(priority, operation), queue)| {
-                    let ready = self.limits[operation as usize]
-                        .ready_at(priority, now)
-                        .max(self.ceiling.ready_at(now));
-                    let is_owed = priority > Priority::Pages
-                        && self.pages_in_a_row.get(&operation) >= Some(&PAGES_IN_A_ROW);
-                    let goes_first = priority == Priority::Feed || is_owed;
-                    Some((ready, !goes_first, priority, queue.front()?.0, operation))
-                });
-            let (ready, _, priority, _, operation) = heads.min()?;
+            let heads = self.waiting.iter().filter_map(|(&call, queue)| {
+                let goes_first = call.0 == Priority::Feed || self.is_owed(call);
+                Some((
+                    self.ready_at(call, now),
+                    !goes_first,
+                    call.0,
+                    queue.front()?.0,
+                    call,
+                ))
+            });
+            let (ready, .., call) = heads.min()?;
             if ready > now {
                 return Some(ready);
             }
-            let (_, grant) = self.waiting.get_mut(&(priority, operation))?.pop_front()?;
+            let (_, grant) = self.waiting.get_mut(&call)?.pop_front()?;
             if grant.send(()).is_ok() {
-                self.ceiling.take(now);
-                self.limits[operation as usize].take(priority, now);
-                let in_a_row = self.pages_in_a_row.entry(operation).or_default();
-                match priority {
-                    Priority::Feed => {}
-                    Priority::Pages => *in_a_row = in_a_row.saturating_add(1),
-                    _ => *in_a_row = 0,
-                }
+                self.take(call, now);
             }
         }
     }

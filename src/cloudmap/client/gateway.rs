@@ -102,7 +102,7 @@ impl Gateway {
         let operation = request.operation();
         debug_assert_eq!(operation, permit.operation());
         self.fence.pass().await;
-        permit.spend();
+        let (_, priority) = permit.spend();
         let mut attempt = AttemptMetrics {
             metrics: &self.metrics,
             operation,
@@ -124,7 +124,7 @@ impl Gateway {
             .map_or_else(|error| error.kind.as_str(), |_| "success");
         debug!(%operation, subject = ?request.subject(), outcome = attempt.outcome, "called Cloud Map");
 
-        self.record(request, attempt.sent, &result);
+        self.record(request, priority, attempt.sent, &result);
         result
     }
 
@@ -150,8 +150,8 @@ impl Gateway {
         &self.metrics
     }
 
-    pub fn rate(&self, operation: Operation) -> f64 {
-        self.budget.rate(operation)
+    pub fn rate(&self, operation: Operation, priority: Priority) -> f64 {
+        self.budget.rate(operation, priority)
     }
 
     /// The latest error, if no call of the operation has succeeded since.
@@ -164,7 +164,13 @@ impl Gateway {
         self.health.lock().get(&operation)?.lasting_outage()
     }
 
-    fn record(&self, request: Request<'_>, sent: Instant, result: &Result<Response, Error>) {
+    fn record(
+        &self,
+        request: Request<'_>,
+        priority: Priority,
+        sent: Instant,
+        result: &Result<Response, Error>,
+    ) {
         let (operation, subject) = (request.operation(), request.subject());
         let feedback = match result {
             Err(error) if error.kind == ErrorKind::Throttled => Feedback::Throttled,
@@ -174,7 +180,7 @@ impl Gateway {
             }
             _ => Feedback::Answered { subject },
         };
-        self.budget.report(operation, sent, feedback);
+        self.budget.report((operation, priority), sent, feedback);
 
         let mut health = self.health.lock();
         let health = health.entry(operation).or_default();

@@ -24,6 +24,7 @@ pub(crate) const SERVICES_FOR_AN_OUTAGE: usize = 8;
 const FORGET_FAILURE_AFTER: Duration = Duration::from_secs(600);
 const PROBES_A_SECOND: f64 = 1.0;
 
+#[derive(Clone)]
 pub(crate) struct Limit {
     configured: f64,
     bucket: Bucket,
@@ -67,6 +68,11 @@ impl Limit {
         background
             .map(|bucket| bucket.ready_at(now))
             .fold(self.bucket.ready_at(now), Instant::max)
+    }
+
+    /// When a token will be there beyond those of `reserve`.
+    pub(crate) fn ready_leaving(&self, reserve: Duration, now: Instant) -> Instant {
+        self.bucket.ready_leaving(reserve, now)
     }
 
     pub(crate) fn take(&mut self, priority: Priority, now: Instant) {

@@ -276,9 +276,8 @@ impl Announcer {
                 _ => {}
             }
             self.remove_old_id(&id, &beacon).await;
-            let min_gap = Duration::from_secs_f64(
-                (self.access.gateway.rate(Operation::RegisterInstance) * SHARE_OF_WRITES).recip(),
-            );
+            let rate = (self.access.gateway).rate(Operation::RegisterInstance, Priority::Feed);
+            let min_gap = Duration::from_secs_f64((rate * SHARE_OF_WRITES).recip());
             sleep_until(accepted + turnaround.max(min_gap).min(beacon.interval)).await;
             self.await_next_write(&beacon, accepted).await;
         }

@@ -8,6 +8,7 @@ use crate::cloudmap::client::limit::{DEEPEST_CUT, SERVICES_FOR_AN_OUTAGE};
 use Operation::{DeregisterInstance, DiscoverInstances, ListServices, RegisterInstance};
 
 const NO_CEILING: f64 = 1e6;
+const MIRROR: (Operation, Priority) = (RegisterInstance, Priority::Change);
 
 fn budget(ceiling: f64, rates: &[&str]) -> Budget {
     let rates: Vec<_> = rates.iter().map(|rate| rate.parse().unwrap()).collect();
@@ -46,25 +47,17 @@ async fn order(budget: &Budget, callers: &[(char, Operation, Priority, usize)]) 
 
 async fn throttle(budget: &Budget) {
     sleep(Duration::from_millis(1)).await;
-    budget.report(RegisterInstance, Instant::now(), Feedback::Throttled);
+    budget.report(MIRROR, Instant::now(), Feedback::Throttled);
 }
 
 fn succeed(budget: &Budget, service: usize) {
     let subject = service.to_string();
-    budget.report(
-        RegisterInstance,
-        Instant::now(),
-        Feedback::Answered { subject },
-    );
+    budget.report(MIRROR, Instant::now(), Feedback::Answered { subject });
 }
 
 fn fail(budget: &Budget, service: usize) {
     let subject = service.to_string();
-    budget.report(
-        RegisterInstance,
-        Instant::now(),
-        Feedback::Failed { subject },
-    );
+    budget.report(MIRROR, Instant::now(), Feedback::Failed { subject });
 }
 
 #[tokio::test(start_paused = true)]
@@ -127,6 +120,28 @@ async fn pages_go_first_and_the_mirror_keeps_one_call_in_eight_for_its_most_urge
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_mirror_leaves_two_seconds_of_registrations_and_its_throttling_slows_no_page() {
+    let budget = budget(NO_CEILING, &["RegisterInstance=4/80"]);
+    let calls = |priority, seconds| calls(&budget, RegisterInstance, priority, seconds);
+    let rates = || [Priority::Pages, Priority::Urgent].map(|of| budget.rate(RegisterInstance, of));
+    (budget.acquire(RegisterInstance, Priority::Pages).await).spend();
+    assert_eq!(calls(Priority::Urgent, 10).await, 79 - 8 + 40);
+
+    throttle(&budget).await;
+    assert_eq!(rates(), [4.0, 2.0]);
+    assert_eq!(calls(Priority::Feed, 0).await, 8);
+    assert_eq!(calls(Priority::Urgent, 2).await, 0);
+
+    sleep(Duration::from_secs(60)).await;
+    budget.report(
+        (RegisterInstance, Priority::Pages),
+        Instant::now(),
+        Feedback::Throttled,
+    );
+    assert_eq!(rates(), [2.0, 2.0]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn at_the_ceiling_polling_does_not_hold_up_pages() {
     let callers = [
         ('r', DiscoverInstances, Priority::First, 5),
@@ -178,10 +193,10 @@ async fn throttling_halves_one_operations_rate_once_for_all_calls_under_way() {
     let budget = budget(NO_CEILING, &["RegisterInstance=40/100"]);
     let sent = Instant::now();
     for _ in 0..10 {
-        budget.report(RegisterInstance, sent, Feedback::Throttled);
+        budget.report(MIRROR, sent, Feedback::Throttled);
     }
-    assert_eq!(budget.rate(RegisterInstance), 20.0);
-    assert_eq!(budget.rate(DeregisterInstance), 50.0);
+    assert_eq!(budget.rate(RegisterInstance, Priority::Change), 20.0);
+    assert_eq!(budget.rate(DeregisterInstance, Priority::Change), 50.0);
     // The burst is gone too.
     assert_eq!(
         calls(&budget, RegisterInstance, Priority::Urgent, 1).await,
@@ -190,17 +205,20 @@ async fn throttling_halves_one_operations_rate_once_for_all_calls_under_way() {
     for _ in 0..20 {
         throttle(&budget).await;
     }
-    assert_eq!(budget.rate(RegisterInstance), 40.0 / DEEPEST_CUT);
+    assert_eq!(
+        budget.rate(RegisterInstance, Priority::Change),
+        40.0 / DEEPEST_CUT
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_rate_is_won_back_in_small_steps_and_never_exceeded() {
     let budget = budget(NO_CEILING, &["RegisterInstance=40/100"]);
     throttle(&budget).await;
-    let mut rates = vec![budget.rate(RegisterInstance)];
+    let mut rates = vec![budget.rate(RegisterInstance, Priority::Change)];
     for _ in 0..20 {
         sleep(Duration::from_secs(1)).await;
-        rates.push(budget.rate(RegisterInstance));
+        rates.push(budget.rate(RegisterInstance, Priority::Change));
     }
     for pair in rates.windows(2) {
         assert!((pair[0]..pair[0] * 1.11).contains(&pair[1]), "{rates:?}");
@@ -214,7 +232,7 @@ async fn an_outage_is_probed_once_a_second_and_left_at_a_quarter_of_the_rate() {
     let budget = budget(NO_CEILING, &["RegisterInstance=40/100"]);
     // One service that keeps failing is no outage.
     (0..100).for_each(|_| fail(&budget, 0));
-    assert_eq!(budget.rate(RegisterInstance), 40.0);
+    assert_eq!(budget.rate(RegisterInstance, Priority::Change), 40.0);
 
     (0..SERVICES_FOR_AN_OUTAGE).for_each(|service| fail(&budget, service));
     assert_eq!(
@@ -222,9 +240,9 @@ async fn an_outage_is_probed_once_a_second_and_left_at_a_quarter_of_the_rate() {
         60
     );
     succeed(&budget, 0);
-    assert_eq!(budget.rate(RegisterInstance), 10.0);
+    assert_eq!(budget.rate(RegisterInstance, Priority::Change), 10.0);
     sleep(Duration::from_secs(15)).await;
-    assert_eq!(budget.rate(RegisterInstance), 40.0);
+    assert_eq!(budget.rate(RegisterInstance, Priority::Change), 40.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -236,10 +254,10 @@ async fn services_that_fail_while_another_succeeds_are_no_outage_until_they_have
     for _ in 0..100 {
         sleep(Duration::from_secs(15)).await;
         fail_all();
-        assert_eq!(budget.rate(RegisterInstance), 40.0);
+        assert_eq!(budget.rate(RegisterInstance, Priority::Change), 40.0);
         succeed(&budget, 100);
     }
     (0..100).for_each(|service| succeed(&budget, service));
     fail_all();
-    assert_eq!(budget.rate(RegisterInstance), 1.0);
+    assert_eq!(budget.rate(RegisterInstance, Priority::Change), 1.0);
 }
