@@ -14,6 +14,7 @@ use crate::cloudmap::settings::Settings;
 use crate::cloudmap::skipped::Skipped;
 use crate::model::export::{Claim, Replace, explain_duplicate};
 use crate::model::format::NamespaceFilter;
+use crate::model::format::beacon::Beacon;
 use crate::model::peers::{Changes, FeedRead, OwnBeacons};
 use crate::model::policy::ClusterTraffic;
 use crate::model::{Location, Priority};
@@ -97,14 +98,22 @@ impl FeedReader {
 
     /// Where this cluster's beacon says that it exports into services that others created.
     pub(crate) fn own_joined(&self) -> NamespaceFilter {
-        let own = self.own.borrow();
-        let latest = own.as_ref().and_then(|own| own.latest.as_ref());
-        latest.map(|(_, beacon)| beacon.joined).unwrap_or_default()
+        self.of_own_beacon(|beacon| beacon.joined)
+            .unwrap_or_default()
+    }
+
+    /// Whether this cluster's beacon makes its pages count.
+    pub(crate) fn names_own_pages(&self) -> bool {
+        (self.of_own_beacon(|beacon| beacon.complete_pages().is_some())).unwrap_or(false)
+    }
+
+    fn of_own_beacon<T>(&self, part: impl FnOnce(&Beacon) -> T) -> Option<T> {
+        Some(part(&self.own.borrow().as_ref()?.latest.as_ref()?.1))
     }
 
     /// The drain and the weight in this cluster's beacon.
     pub(crate) fn own_traffic(&self) -> Option<ClusterTraffic> {
-        Some(self.own.borrow().as_ref()?.latest.as_ref()?.1.traffic())
+        self.of_own_beacon(Beacon::traffic)
     }
 
     pub(crate) async fn first_read(&self) {

@@ -178,7 +178,9 @@ impl Instances {
                 self.access.namespaces.refresh();
             }
         }
-        outcome.changed || confirms_staleness
+        // The mirror's writes follow their own instances, and report when their progress changes.
+        let is_written = self.index.get(key).is_some_and(|state| state.writing);
+        outcome.changed && !(outcome.only_own && is_written) || confirms_staleness
     }
 
     /// Drops the instances of peers whose pages count now, and reads the services of those that are

@@ -19,6 +19,7 @@ use crate::model::peers::reads_the_mirror;
 use crate::model::{ClusterId, NEW_PEER_WAIT};
 
 const PERIOD: Duration = Duration::from_secs(1);
+
 pub(crate) struct Handover {
     context: Arc<WriteContext>,
     pages: Arc<OwnPages>,
@@ -194,8 +195,7 @@ impl Handover {
         }
         state.readers = readers;
 
-        let beacon = feed.own_beacons().latest;
-        let pages_count = beacon.is_some_and(|(_, beacon)| beacon.complete_pages().is_some());
+        let pages_count = feed.names_own_pages();
         self.mirror
             .set_read(!pages_count || !state.readers.is_empty());
         let is_unneeded = settings.format == Format::Packed

@@ -55,8 +55,8 @@ impl Shared {
     }
 
     pub(super) fn has_own_instances(&self, key: &ServiceKey) -> bool {
-        let known = self.context.instances.get(key);
-        known.is_some_and(|known| !self.own_instances(&known).is_empty())
+        let (known, own) = (self.context.instances.get(key), self.own_sources());
+        known.is_some_and(|known| known.sources().any(|source| own.contains(source)))
     }
 
     /// `None` until a listing or a creation has shown the service.

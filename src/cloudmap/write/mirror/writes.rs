@@ -89,7 +89,8 @@ impl ServiceWrites<'_> {
             .as_ref()
             .map_or(now, |known| known.last_read.into());
         // Reads of a large service cost much, so one confirms many writes.
-        let pause = if self.outbox.pending.len() > URGENT_WRITES {
+        let unsent: usize = self.unsent.iter().map(VecDeque::len).sum();
+        let pause = if self.outbox.pending.len() + unsent > URGENT_WRITES {
             USUAL_LAG / 2
         } else {
             Duration::ZERO

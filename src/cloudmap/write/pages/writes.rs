@@ -246,12 +246,6 @@ impl<'a> PageWrites<'a> {
         self.no_room.notify_one();
     }
 
-    /// Whether a read of the feed has shown a beacon that makes the pages count.
-    fn is_named(&self) -> bool {
-        let beacon = self.context.feed.own_beacons().latest;
-        beacon.is_some_and(|(_, beacon)| beacon.complete_pages().is_some())
-    }
-
     fn failure(&self, state: &PageState) -> Option<String> {
         let (context, outbox) = (self.context, &self.outbox);
         let of_reads = context
@@ -267,7 +261,12 @@ impl<'a> PageWrites<'a> {
             .or(of_reads.filter(|_| state.book.is_open()));
         let of_writes = outbox.retries.failure(0, outbox.pending.first_sent());
         // Nobody finds pages that no beacon has named.
-        let of_beacon = || context.announcer.failure().filter(|_| !self.is_named());
+        let of_beacon = || {
+            context
+                .announcer
+                .failure()
+                .filter(|_| !context.feed.names_own_pages())
+        };
         of_writes
             .or(error.as_ref().map(Error::to_string))
             .or_else(of_beacon)
@@ -314,7 +313,9 @@ impl<'a> Writes<'a> for PageWrites<'a> {
             &mut *self.state.lock(),
         );
         let mut news: Vec<ServiceKey> = Vec::new();
-        if state.book.is_open() && (self.is_named() || !state.stage.has_beacon()) {
+        if state.book.is_open()
+            && (self.context.feed.names_own_pages() || !state.stage.has_beacon())
+        {
             for (key, changed) in state.waiting.confirm(&state.book) {
                 if let Some(changed) = changed.map(Instant::from_std) {
                     (metrics.export_confirmation_seconds).observe(changed.elapsed().as_secs_f64());

@@ -63,6 +63,8 @@ pub(crate) struct Read<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Outcome {
     pub changed: bool,
+    /// Only instances of this cluster have.
+    pub only_own: bool,
     /// An instance of this cluster has gone that it did not deregister.
     pub damaged: bool,
     /// Since when the newest unexplained difference has been there. The service must be read again.
@@ -124,9 +126,15 @@ impl KnownInstances {
         };
         (self.last_read, self.counts) = (read.began, snapshot.counts);
         self.namespace_missing = read.namespace_missing;
+        let (mut of_own, mut of_others) = (false, std::mem::take(&mut outcome.changed));
         for (source, state) in &mut self.sources {
             state.take_in(source, read, &mut outcome);
+            match read.own == Some(source) {
+                true => of_own |= std::mem::take(&mut outcome.changed),
+                false => of_others |= std::mem::take(&mut outcome.changed),
+            }
         }
+        (outcome.changed, outcome.only_own) = (of_own || of_others, of_own && !of_others);
         if !self.within_startup_lag() {
             (self.sources).retain(|(_, state)| state.held.len() + state.tombstones.len() > 0);
         }

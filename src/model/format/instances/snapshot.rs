@@ -147,7 +147,25 @@ pub(in crate::model::format) fn share_of<'a>(
 mod tests {
     use super::*;
     use crate::model::fixtures::{identity, spec};
+    use crate::model::format::instances::record::encode;
     use crate::model::format::tests::fixtures::{instance, record};
+
+    #[test]
+    fn only_this_clusters_instances_and_those_of_polled_peers_are_kept_but_all_are_counted() {
+        let writers = ["own", "paged", "polled"].map(identity);
+        let raw = writers.each_ref().map(|writer| RawInstance {
+            id: writer.cluster.to_string(),
+            attributes: encode(writer, &record(&spec(1, &[("http", 80)]), 1, None), 10),
+        });
+        let mut snapshot = Snapshot::decode(&raw, None, &writers[0].clusterset, None);
+        let [own, _, polled] = writers.map(|writer| writer.source());
+        snapshot.drop_mirrors(Some(&own), |source| *source == polled);
+        assert_eq!(
+            Vec::from_iter(snapshot.instances.into_keys()),
+            [own, polled]
+        );
+        assert_eq!(snapshot.counts.of_clusterset, 3);
+    }
 
     #[test]
     fn the_spec_of_the_last_write_counts_whatever_lands_after_it() {

@@ -285,3 +285,14 @@ fn however_reads_lag_no_live_endpoint_is_dropped_and_the_dead_go() {
         assert!(reader.held().iter().eq(&written));
     });
 }
+
+#[test]
+fn a_read_says_whether_only_this_clusters_instances_have_changed() {
+    for (mut reader, only_own) in [
+        (Reader::owning(&[ONE]), true),
+        (Reader::holding(&[ONE]), false),
+    ] {
+        let outcome = reader.read(&[ONE, TWO]);
+        assert_eq!((outcome.changed, outcome.only_own), (true, only_own));
+    }
+}
