@@ -16,7 +16,7 @@ use crate::api::ServiceExport;
 use crate::cluster::{ExportState, Failure};
 use crate::model::conditions::{READY, REGISTERED, is_true};
 use crate::model::export::conditions::{earlier, invalid_export, note_unknown, valid_export};
-use crate::model::export::lifecycle::{Finalize, PROGRESS_CHECK_INTERVAL};
+use crate::model::export::lifecycle::{Finalize, PROGRESS_CHECK_INTERVAL, first_status_in};
 use crate::model::export::local::ExportObject;
 use crate::model::export::{Earlier, Mirroring, Progress, Published, lifecycle};
 use crate::model::{LocalExport, ServiceKey};
@@ -29,7 +29,22 @@ pub(crate) struct Exporter {
     balancers: Balancers,
     gauges: Mutex<Gauges>,
     /// Since when an export's finalizer has blocked the deletion of its namespace.
-    blocking_since: Mutex<BTreeMap<ServiceKey, Instant>>,
+    blocking_since: Timers,
+    /// Since when a new export has had no status.
+    new_since: Timers,
+}
+
+#[derive(Default)]
+struct Timers(Mutex<BTreeMap<ServiceKey, Instant>>);
+
+impl Timers {
+    /// For how long each call for the service has said that it `holds`.
+    fn track(&self, key: &ServiceKey, holds: bool) -> Option<Duration> {
+        let mut timers = self.0.lock();
+        let since = timers.remove(key).unwrap_or_else(Instant::now);
+        timers.extend(holds.then(|| (key.clone(), since)));
+        holds.then(|| since.elapsed())
+    }
 }
 
 impl Reconciler for Exporter {
@@ -123,8 +138,13 @@ impl Exporter {
             ExportState::Invalid(_) | ExportState::Absent => None,
         };
         let published = self.publish(key, wanted.cloned());
+        let is_new = wanted.is_some() && export.as_ref().is_some_and(|e| e.conditions.is_empty());
+        let waited = self.new_since.track(key, is_new);
+        if let Some(left) = waited.and_then(|waited| first_status_in(&published.progress, waited)) {
+            return Ok(Some(left));
+        }
         let Some(export) = export else {
-            self.blocking_since.lock().remove(key);
+            self.blocking_since.track(key, false);
             return Ok(None);
         };
         match &state {
@@ -177,7 +197,8 @@ impl Exporter {
             predecessor: PredecessorCheck::default(),
             balancers: Balancers::default(),
             gauges: Mutex::new(Gauges::new()),
-            blocking_since: Mutex::default(),
+            blocking_since: Timers::default(),
+            new_since: Timers::default(),
             context,
         }
     }
@@ -250,7 +271,9 @@ impl Exporter {
         if !export.has_finalizer() {
             return Ok(());
         }
-        match lifecycle::finalize(progress, self.track_blocked_namespace(key)) {
+        let blocks_namespace = !self.context.local.is_active(key.namespace());
+        let blocked = self.blocking_since.track(key, blocks_namespace);
+        match lifecycle::finalize(progress, blocked.unwrap_or_default()) {
             Finalize::Withdrawn => info!(service = %key, "unexported"),
             Finalize::GiveUp => {
                 warn!(service = %key, "letting the namespace go. The service's instances will be withdrawn when Cloud Map allows")
@@ -261,19 +284,7 @@ impl Exporter {
             Finalize::Wait => return Ok(()),
         }
         self.writer.set_finalizer(key, false).await?;
-        self.blocking_since.lock().remove(key);
+        self.blocking_since.track(key, false);
         Ok(())
-    }
-
-    /// Returns for how long the export has blocked the deletion of its namespace.
-    fn track_blocked_namespace(&self, key: &ServiceKey) -> Duration {
-        if self.context.local.is_active(key.namespace()) {
-            return Duration::ZERO;
-        }
-        let mut since = self.blocking_since.lock();
-        since
-            .entry(key.clone())
-            .or_insert_with(Instant::now)
-            .elapsed()
     }
 }

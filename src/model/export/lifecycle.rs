@@ -33,6 +33,12 @@ pub(crate) fn requeue_after(published: &Published, deleting: bool) -> Option<Dur
     both.filter_map(interval).min()
 }
 
+/// A new export's first status waits for its outcome, which saves a write. Returns for how much longer.
+pub(crate) fn first_status_in(progress: &Progress, waited: Duration) -> Option<Duration> {
+    let left = PROGRESS_CHECK_INTERVAL.saturating_sub(waited);
+    (*progress == Progress::Underway && !left.is_zero()).then_some(left)
+}
+
 /// What to do with the finalizer of a deleted export.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Finalize {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use cloudmap_sim::{Config, Effect, Fault, Simulator};
-use tokio::time::sleep;
+use cloudmap_sim::{Config, Effect, Fault, Rate, Simulator};
+use tokio::time::{Instant, sleep};
 
 use super::driver::{asking, mirrored, pair, start, web, within};
 use crate::clusterset::workload::Workload;
@@ -12,6 +12,7 @@ use crate::seeds;
 
 type Cause = fn(&Simulator);
 
+const SCARCE: Rate = Rate::new(4.0, 80.0);
 const TIGHT: &str = "--cloud-map-rate=RegisterInstance=4/4,DeregisterInstance=4/4";
 
 #[test]
@@ -123,5 +124,48 @@ fn the_mirror_keeps_a_share_while_pages_are_busy_and_its_withdrawals_go_first() 
             assert!(mirror >= 8 && pages > mirror, "{mirror} and {pages}");
         };
         tokio::select! { biased; () = check => {}, () = stir => {} }
+    });
+}
+
+#[test]
+fn a_mirror_that_is_throttled_for_minutes_adds_next_to_nothing_to_a_change() {
+    seeds::paused(0, async {
+        let (simulator, east, west) = pair("").await;
+        let mut delays = [Duration::ZERO; 2];
+        for (delay, first_host) in delays.iter_mut().zip([1000, 2000]) {
+            for host in first_host..first_host + 30 {
+                let began = Instant::now();
+                east.run(&web(), [host]);
+                within(5, || west.serves(&web(), [host])).await;
+                *delay += began.elapsed() / 30;
+                sleep(Duration::from_millis(1370)).await;
+            }
+            simulator.configure(|config| _ = config.rates.set("RegisterInstance", SCARCE));
+            east.run(&key("shop", "large"), 101..=900);
+            sleep(Duration::from_secs(20)).await;
+        }
+        assert!(east.metric("mirror_pending_writes") > Some(100.0));
+        let [at_rest, throttled] = delays;
+        assert!(
+            throttled < at_rest + Duration::from_millis(200),
+            "{delays:?}"
+        );
+    });
+}
+
+#[test]
+fn a_new_export_is_called_pending_only_if_its_page_is_slow() {
+    seeds::paused(0, async {
+        let (simulator, east, _west) = pair("").await;
+        let [quick, slow] = ["quick", "slow"].map(|name| key("shop", name));
+        let has_status = |key| !east.condition(key, "Ready").is_null();
+        east.run(&quick, [2]);
+        within(5, || has_status(&quick)).await;
+        assert!(east.is(&quick, "Ready"));
+
+        simulator.inject(Fault::new(Effect::Throttle).operation("RegisterInstance"));
+        east.run(&slow, [3]);
+        within(11, || has_status(&slow)).await;
+        assert_eq!(east.condition(&slow, "Ready")["reason"], "Pending");
     });
 }
