@@ -137,11 +137,13 @@ impl AwsControllerObjects {
                 }
             }
         }
+        // The controller deletes no import that an unread page may have.
+        let is_partial = !set.unknowns().is_empty();
         for (key, import) in &self.imports {
             match import.manager {
                 Manager::Us => {}
                 Manager::Other => preview.foreign_imports.push(key.clone()),
-                Manager::AwsController if exported.contains(key) => {
+                Manager::AwsController if is_partial || exported.contains(key) => {
                     preview.adopted_imports.push(self.adoption(key, import))
                 }
                 Manager::AwsController => preview.removed_imports.push(key.clone()),
@@ -207,8 +209,10 @@ impl Preview {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cloudmap::{Error, Operation};
     use crate::diagnose::doctor::finding::Outcome;
     use crate::diagnose::fixtures::*;
+    use crate::diagnose::read::Unread;
 
     #[test]
     fn instances_are_adopted_only_with_evidence_and_kept_only_with_an_export() {
@@ -234,6 +238,32 @@ mod tests {
         assert_eq!(preview(&[], true).removed_instances, [(web(), 1)].into());
         assert!(preview(&[web()], false).adopted_instances.is_empty());
         assert_eq!(joined(preview(&[], true).unmigrated), "b");
+    }
+
+    #[test]
+    fn no_import_is_said_to_go_while_a_part_of_the_clusterset_is_unknown() {
+        let import = ImportObject {
+            uid: "uid".into(),
+            manager: Manager::AwsController,
+            deleting: false,
+            labels: Vec::new(),
+            annotations: Vec::new(),
+            spec: None,
+            status: Default::default(),
+        };
+        let aws_objects = AwsControllerObjects {
+            imports: vec![(web(), import)],
+            ..AwsControllerObjects::default()
+        };
+        let removed = |set: &Clusterset| {
+            let preview = aws_objects.preview(&"a".parse().unwrap(), set, true);
+            preview.removed_imports
+        };
+        let mut set = read(&[], &[]);
+        assert_eq!(removed(&set), [web()]);
+        let error = Error::answered(Operation::DiscoverInstances, "InternalFailure", "");
+        set.errors.push(Unread::Services(error));
+        assert_eq!(removed(&set), []);
     }
 
     #[test]
