@@ -1,7 +1,7 @@
 //! Where to cut a range that is too large for one page.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::model::format::pages::key::{Key, Keys};
@@ -105,7 +105,7 @@ pub(super) fn shorten(services: &mut Services, stored: &Exports) -> BTreeMap<Ser
         let has_new_spec = old.is_some_and(|old| old.spec.is_some() && old.spec != listing.spec);
         (added, has_new_spec, listing.size())
     };
-    let mut missing = BTreeMap::new();
+    let (whole, mut missing) = (services.clone(), BTreeMap::new());
     while payload::encode(services).1 > 1.0
         && let Some(index) = (0..services.len()).max_by_key(|index| rank(&services[*index]))
     {
@@ -135,6 +135,18 @@ pub(super) fn shorten(services: &mut Services, stored: &Exports) -> BTreeMap<Ser
     }
     // Readers refuse a part that has neither a spec nor an endpoint.
     services.retain(|(_, listing)| !listing.is_like(&Listing::default()));
+    // A later cut may have freed more than an earlier one needed.
+    for (name, listing) in whole {
+        if missing.contains_key(&name) {
+            let mut more = Exports::from_iter(services.iter().cloned());
+            more.insert(name.clone(), listing);
+            let more = Services::from_iter(more);
+            if payload::encode(&more).1 <= 1.0 {
+                *services = more;
+                missing.remove(&name);
+            }
+        }
+    }
     missing
 }
 
@@ -148,15 +160,22 @@ impl Listing {
         }
         let mut addresses =
             (self.entries).chunk_by(|a, b| a.endpoint.address == b.endpoint.address);
+        // Lists of ports that leave ample room for any endpoint.
+        let mut roomy = BTreeSet::new();
         let is_too_large = addresses.any(|entries| {
-            let alone = || Self {
+            let ports = Vec::from_iter(entries.iter().map(|entry| &entry.bindings));
+            let count: usize = ports.iter().map(|list| list.len() + 1).sum();
+            if count <= FEW_PORTS || roomy.contains(&ports) {
+                return false;
+            }
+            let alone = Self {
                 spec: None,
                 entries: entries.to_vec(),
                 changed: u64::MAX,
             };
-            let ports = entries.iter().map(|entry| entry.bindings.len() + 1);
-            ports.sum::<usize>() > FEW_PORTS
-                && payload::encode(&vec![(service.clone(), Arc::new(alone()))]).1 > 1.0
+            let fill = payload::encode(&vec![(service.clone(), Arc::new(alone))]).1;
+            roomy.extend((fill <= FRESH).then_some(ports));
+            fill > 1.0
         });
         is_too_large.then_some("One endpoint's ports do not fit in a page. Export fewer ports")
     }
