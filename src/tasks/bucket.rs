@@ -66,7 +66,7 @@ impl Bucket {
         self.add(-self.tokens_at(now).max(0.0), now);
     }
 
-    fn add(&mut self, tokens: f64, now: Instant) {
+    pub(crate) fn add(&mut self, tokens: f64, now: Instant) {
         self.tokens = (self.tokens_at(now) + tokens).min(self.burst);
         self.counted = now;
     }

@@ -22,6 +22,9 @@ use crate::tasks::{Bucket, sleep_until};
 const PAGES_IN_A_ROW: u32 = 7;
 /// The mirror leaves the registrations of this long to pages and the beacon.
 const RESERVE: Duration = Duration::from_secs(2);
+/// For as long after a page, the mirror takes at most this share of the configured rate. More pages
+/// may follow, and need the account's burst.
+const SHARE_BESIDE_PAGES: f64 = 1.0 / 3.0;
 
 pub(crate) struct Budget {
     shared: Arc<Shared>,
@@ -43,6 +46,7 @@ struct State {
     limits: Vec<Limit>,
     /// For the mirror's registrations, from the first page on.
     mirror: Option<Limit>,
+    last_page: Option<Instant>,
     /// A service waits for one token at a time, so first come, first served makes services take turns.
     waiting: BTreeMap<(Priority, Operation), VecDeque<Waiter>>,
     tickets: u64,
@@ -72,6 +76,7 @@ impl Budget {
             ceiling: Bucket::new(ceiling, ceiling / 2.0),
             limits: Operation::ALL.iter().map(limit).collect(),
             mirror: None,
+            last_page: None,
             waiting: BTreeMap::new(),
             tickets: 0,
             pages_in_a_row: BTreeMap::new(),
@@ -198,6 +203,7 @@ impl State {
     }
 
     fn take(&mut self, (priority, operation): (Priority, Operation), now: Instant) {
+        let is_owed = self.is_owed((priority, operation));
         let limit = &mut self.limits[operation as usize];
         limit.take(priority, now);
         self.ceiling.take(now);
@@ -208,12 +214,19 @@ impl State {
                 *in_a_row = in_a_row.saturating_add(1);
                 if operation == Operation::RegisterInstance {
                     self.mirror.get_or_insert_with(|| limit.clone());
+                    self.last_page = Some(now);
                 }
             }
             _ => {
                 *in_a_row = 0;
+                let is_busy = self.last_page.is_some_and(|at| now < at + RESERVE);
+                let share = if is_busy && !is_owed {
+                    SHARE_BESIDE_PAGES
+                } else {
+                    1.0
+                };
                 if let Some(limit) = self.mirror_limit(operation) {
-                    limit.take(priority, now);
+                    limit.take_within(share, now);
                 }
             }
         }

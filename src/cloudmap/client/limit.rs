@@ -86,6 +86,12 @@ impl Limit {
         }
     }
 
+    /// Takes as many tokens as keep such calls within `share` of the configured rate.
+    pub(crate) fn take_within(&mut self, share: f64, now: Instant) {
+        let cost = self.bucket.rate() / (self.configured * share);
+        self.bucket.add(-cost.max(1.0), now);
+    }
+
     fn is_down(&self) -> bool {
         self.failing.len() >= SERVICES_FOR_AN_OUTAGE
     }

@@ -125,7 +125,10 @@ async fn the_mirror_leaves_two_seconds_of_registrations_and_its_throttling_slows
     let calls = |priority, seconds| calls(&budget, RegisterInstance, priority, seconds);
     let rates = || [Priority::Pages, Priority::Urgent].map(|of| budget.rate(RegisterInstance, of));
     (budget.acquire(RegisterInstance, Priority::Pages).await).spend();
-    assert_eq!(calls(Priority::Urgent, 10).await, 79 - 8 + 40);
+    // Just after a page it gets a third.
+    assert_eq!(calls(Priority::Urgent, 1).await, (79 - 8 + 4) / 3);
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(calls(Priority::Urgent, 10).await, 80 - 8 + 40);
 
     throttle(&budget).await;
     assert_eq!(rates(), [4.0, 2.0]);

@@ -138,7 +138,11 @@ fn a_mirror_that_is_throttled_for_minutes_adds_next_to_nothing_to_a_change() {
                 east.run(&web(), [host]);
                 within(5, || west.serves(&web(), [host])).await;
                 *delay += began.elapsed() / 30;
-                sleep(Duration::from_millis(1370)).await;
+                // So that the changes fall evenly between two reads of the feed.
+                sleep(Duration::from_millis(
+                    1000 + u64::from(host % 30) * 1000 / 30,
+                ))
+                .await;
             }
             simulator.configure(|config| _ = config.rates.set("RegisterInstance", SCARCE));
             east.run(&key("shop", "large"), 101..=900);
@@ -146,6 +150,7 @@ fn a_mirror_that_is_throttled_for_minutes_adds_next_to_nothing_to_a_change() {
         }
         assert!(east.metric("mirror_pending_writes") > Some(100.0));
         let [at_rest, throttled] = delays;
+        println!("{at_rest:.2?} at rest, {throttled:.2?} while throttled");
         assert!(
             throttled < at_rest + Duration::from_millis(200),
             "{delays:?}"
