@@ -173,6 +173,11 @@ impl CloudMap {
         (self.parts.publisher.pages).expect(keys.into_iter().collect());
     }
 
+    /// Says that this cluster has had a controller before, which may have left instances behind.
+    pub(crate) fn resume(&self) {
+        self.parts.lister.resume();
+    }
+
     /// What the service should export cannot be told, so it stays as it is.
     pub fn keep(&self, key: &ServiceKey) {
         self.parts.publisher.pages.keep(key);

@@ -189,9 +189,11 @@ impl Exporter {
             let export = exports.get(key).filter(|_| key.is_valid());
             export.is_some_and(|export| export.has_finalizer() || !export.conditions.is_empty())
         };
-        context
-            .cloud_map
-            .expect(exports.keys(None).into_iter().filter(was_exported));
+        let expected = Vec::from_iter(exports.keys(None).into_iter().filter(was_exported));
+        if !expected.is_empty() || !context.local.caches.import.imports.is_empty() {
+            context.cloud_map.resume();
+        }
+        context.cloud_map.expect(expected);
         Self {
             writer: StatusWriter::new(context.clone()),
             predecessor: PredecessorCheck::default(),

@@ -42,6 +42,8 @@ pub(crate) struct Announcer {
     notices: Mutex<Notices>,
     /// The beacon as last sent, with its id.
     last_sent: Mutex<Option<(String, Beacon)>>,
+    /// The namespaces in the last beacon that was accepted.
+    recorded: Mutex<NamespaceFilter>,
     changed: Notify,
     /// Why the beacon cannot be written.
     failure: Mutex<Option<Error>>,
@@ -63,6 +65,7 @@ impl Announcer {
             provisioner,
             notices: Mutex::default(),
             last_sent: Mutex::default(),
+            recorded: Mutex::default(),
             changed: Notify::new(),
             failure: Mutex::default(),
             wanted: Watched::new(None),
@@ -161,6 +164,16 @@ impl Announcer {
         }
     }
 
+    /// Whether no beacon has the namespace yet, though one can be expected to.
+    pub(crate) fn is_yet_to_record(&self, namespace: &str) -> bool {
+        *self.wanted.borrow() == Some(true)
+            && self.failure.lock().as_ref().is_none_or(Error::is_transient)
+            && !self
+                .recorded
+                .lock()
+                .contains(NamespaceFilter::of(namespace))
+    }
+
     /// Why the beacon cannot be written.
     pub(crate) fn failure(&self) -> Option<String> {
         self.failure.lock().as_ref().map(Error::to_string)
@@ -173,12 +186,7 @@ impl Announcer {
             let work = async {
                 match is_wanted {
                     Some(true) => self.keep_writing().await,
-                    Some(false) => {
-                        self.remove().await;
-                        // The last write may not have shown yet.
-                        sleep(MAX_LAG).await;
-                        self.remove().await;
-                    }
+                    Some(false) => self.keep_away().await,
                     None => {}
                 }
                 std::future::pending().await
@@ -261,6 +269,7 @@ impl Announcer {
                 sleep(pause).await;
             }
             self.report(None);
+            *self.recorded.lock() = beacon.joined;
             stuck.accepted(&id);
             if busy == 0 {
                 stuck.landed();
@@ -390,14 +399,27 @@ impl Announcer {
         }
     }
 
-    /// Returns once a read shows no beacon of this cluster, or the feed may not be used at all.
-    pub(crate) async fn remove(&self) {
+    /// Removes the beacon, and again whenever a late write brings it back.
+    async fn keep_away(&self) {
+        while self.remove().await {
+            sleep(MAX_LAG).await;
+            while self.feed.own_beacons().ids.is_empty() {
+                sleep(MAX_LAG).await;
+            }
+        }
+    }
+
+    /// Returns true once a read shows no beacon of this cluster, and false if the feed may not be used.
+    pub(crate) async fn remove(&self) -> bool {
         *self.last_sent.lock() = None;
-        for attempt in 1.. {
+        let mut attempt = 0;
+        loop {
+            attempt += 1;
             match self.try_to_remove().await {
-                Ok(true) => return,
+                Ok(true) => return true,
                 Err(error) if error.is_permission_denied() && attempt > 3 => {
-                    return info!(cause = %error, "any beacon of this cluster stays in the feed");
+                    info!(cause = %error, "any beacon of this cluster stays in the feed");
+                    return false;
                 }
                 _ => sleep(REMOVAL_RETRY.after(attempt)).await,
             }

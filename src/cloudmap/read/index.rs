@@ -38,6 +38,12 @@ pub(crate) struct ReadState {
     pub writing: bool,
 }
 
+impl ReadState {
+    pub(crate) fn is_ours(self) -> bool {
+        self.writing || self.own > 0
+    }
+}
+
 struct Entry {
     state: ReadState,
     /// The other sources whose instances count.

@@ -36,6 +36,8 @@ pub(crate) struct Lister {
     polling: Arc<Polling>,
     requested: Notify,
     everywhere: AtomicBool,
+    /// This cluster has had a controller before.
+    is_resumed: AtomicBool,
     /// The first listing has ended.
     is_started: AtomicBool,
     /// When the last complete background listing began.
@@ -60,6 +62,7 @@ impl Lister {
             polling,
             requested: Notify::new(),
             everywhere: AtomicBool::new(false),
+            is_resumed: AtomicBool::new(false),
             is_started: AtomicBool::new(false),
             last_complete: Mutex::default(),
         }
@@ -74,6 +77,11 @@ impl Lister {
         self.everywhere.store(true, Ordering::Relaxed);
     }
 
+    /// Says that this cluster has had a controller before. Call it before [`Self::run`].
+    pub(crate) fn resume(&self) {
+        self.is_resumed.store(true, Ordering::Relaxed);
+    }
+
     pub(crate) fn has_listed_since(&self, time: Instant) -> bool {
         *self.last_complete.lock() > Some(time)
     }
@@ -82,6 +90,10 @@ impl Lister {
     pub(crate) async fn run(&self, provisioner: &Provisioner) {
         self.access.namespaces.first_listed().await;
         self.feed.head_start().await;
+        // An earlier leader that left no beacon has not recorded where it exported.
+        if self.is_resumed.load(Ordering::Relaxed) && self.feed.own_beacons().ids.is_empty() {
+            self.search_everywhere();
+        }
         self.list_at_start().await;
         provisioner.finish_first_listing();
         self.is_started.store(true, Ordering::Relaxed);

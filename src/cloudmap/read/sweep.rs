@@ -5,7 +5,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::instances::Instances;
-use crate::model::Priority;
+use crate::model::export::pending::LONGEST_OPERATION;
+use crate::model::{MAX_LAG, Priority};
 
 const BETWEEN_READS: Duration = Duration::from_millis(2500);
 /// However few services there are, none is swept more often than this.
@@ -24,9 +25,12 @@ pub(crate) async fn sweep(instances: &Instances) {
                 let is_due =
                     state.recheck_at.is_some_and(|due| due <= now) && !instances.is_failing(&key);
                 let attempted = instances.last_attempt(&key);
+                // An earlier leader's write may still land, even where nobody needs the service.
+                let settles = state.known_since + LONGEST_OPERATION + MAX_LAG;
+                let is_unsettled = attempted.is_some_and(|at| at < settles) && settles <= now;
                 let is_old = || {
                     attempted.is_none_or(|at| now - at >= SHORTEST_ROUND)
-                        && !instances.is_unused(&key)
+                        && (is_unsettled || !instances.is_unused(&key))
                 };
                 (is_due || is_old()).then_some((!is_due, attempted, key))
             });

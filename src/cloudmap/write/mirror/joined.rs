@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::shared::Shared;
 use crate::cloudmap::read::Lister;
+use crate::model::MAX_LAG;
 use crate::model::format::NamespaceFilter;
-use crate::model::{MAX_LAG, ServiceKey};
 use crate::tasks::pause_after_pass;
 
 /// By then, the last writes of an earlier leader have landed and the sweep has had time to see them.
@@ -24,13 +24,7 @@ pub(super) async fn record_joined_namespaces(shared: &Shared, lister: &Lister) {
     let began = Instant::now();
     loop {
         let states = context.instances.index().all();
-        let is_foreign = |key: &ServiceKey| {
-            let service = context
-                .access
-                .services
-                .get(&context.access.layout.locate(key));
-            service.is_some_and(|service| !service.ours)
-        };
+        let is_foreign = |key| shared.is_foreign(key);
         // What the last leader recorded stays until it has been searched.
         let searched = began.elapsed() >= KEEP_INHERITED
             && lister.has_listed_since(began)

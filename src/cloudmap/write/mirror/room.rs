@@ -30,7 +30,7 @@ struct State {
     arriving: BTreeMap<ServiceKey, usize>,
     /// How many instances the mirrors may have since a page was refused, and until when.
     ceiling: Option<(usize, Instant)>,
-    /// The service that is to give one up.
+    /// The service that is to give one up, until then.
     chosen: Option<ServiceKey>,
 }
 
@@ -116,7 +116,9 @@ impl Room {
 
     /// A page has been refused. Returns the service that is to give an instance up: this cluster's largest.
     pub(super) fn make_room(&self) -> Option<ServiceKey> {
-        let index = self.is_shared().then(|| self.context.instances.index())?;
+        // Until the pages count, other clusters route by the mirror.
+        let may_shrink = self.is_shared() && self.context.feed.names_own_pages();
+        let index = may_shrink.then(|| self.context.instances.index())?;
         let owned = index.all().into_iter().filter(|(_, state)| state.own > 0);
         let (key, _) = owned.max_by_key(|(_, state)| state.own)?;
         let ceiling = (
@@ -129,7 +131,9 @@ impl Room {
     }
 
     pub(super) fn must_give_up(&self, key: &ServiceKey) -> bool {
-        self.state.lock().chosen.as_ref() == Some(key)
+        let state = self.state.lock();
+        let lasts = (state.ceiling).is_some_and(|(_, until)| Instant::now() < until);
+        lasts && state.chosen.as_ref() == Some(key)
     }
 
     /// An instance of the service is being deregistered.

@@ -59,6 +59,12 @@ impl Shared {
         known.is_some_and(|known| known.sources().any(|source| own.contains(source)))
     }
 
+    /// Whether a listing has shown that others created the service.
+    pub(super) fn is_foreign(&self, key: &ServiceKey) -> bool {
+        let access = &self.context.access;
+        (access.services.get(&access.layout.locate(key))).is_some_and(|service| !service.ours)
+    }
+
     /// `None` until a listing or a creation has shown the service.
     fn has_dns_records(&self, key: &ServiceKey) -> Option<bool> {
         let access = &self.context.access;

@@ -105,6 +105,16 @@ impl ServiceWrites<'_> {
             && (self.known.as_ref()).is_some_and(|known| known.namespace_missing)
     }
 
+    /// A later leader looks for orphans in others' services only where the beacon says.
+    fn awaits_beacon(&self) -> bool {
+        self.stored.is_empty()
+            && self
+                .context
+                .announcer
+                .is_yet_to_record(self.key.namespace())
+            && self.shared.is_foreign(self.key)
+    }
+
     /// A write whose answer was lost is repeated as it was, so that it counts once, unless its stamp
     /// is too old by now.
     fn token_and_stamp(&self, id: &str, content: &Content) -> (String, u64) {
@@ -258,7 +268,12 @@ impl<'a> Writes<'a> for ServiceWrites<'a> {
 
     fn next(&self, lane: Lane) -> Option<Priority> {
         let next = self.unsent[lane as usize].get(self.next_in(lane)?)?;
-        (!self.withdraws_from_a_missing_namespace()).then_some(next.priority)
+        (!self.withdraws_from_a_missing_namespace() && !self.awaits_beacon())
+            .then_some(next.priority)
+    }
+
+    fn next_timer(&self) -> Option<Instant> {
+        self.awaits_beacon().then(|| Instant::now() + USUAL_LAG / 4)
     }
 
     fn begin_write(&mut self, lane: Lane) -> Option<(Write, WriteCall)> {

@@ -48,6 +48,8 @@ pub(super) struct PageWrites<'a> {
     refusals: Option<(u32, Error, Option<Instant>)>,
     /// As last reported: the services that are cut short, and by how many endpoints.
     cut_short: Vec<(ServiceKey, usize)>,
+    /// Earlier versions may have cut a service short that the mirror has.
+    whole_from: u64,
     next_sweep: Instant,
     planned: Instant,
     exists: bool,
@@ -74,6 +76,7 @@ impl<'a> PageWrites<'a> {
             turnaround: SHORTEST_TURNAROUND,
             refusals: None,
             cut_short: Vec::new(),
+            whole_from: 0,
             next_sweep: now + SWEEP_INTERVAL,
             planned: now,
             exists: false,
@@ -212,11 +215,16 @@ impl<'a> PageWrites<'a> {
     }
 
     /// Called as soon as a write is accepted, so that it and its announcement show together.
-    fn announce(&self, state: &mut PageState) {
+    fn announce(&mut self, state: &mut PageState) {
         let PageState { book, index, .. } = state;
         if let Some(index) = index.as_mut().filter(|_| book.is_open()) {
             book.describe(index);
-            index.complete |= book.is_shown();
+            // Readers must not leave the mirror for first pages that have less.
+            let mut cut_short = book.cut_short();
+            match cut_short.any(|(key, _)| self.context.instances.may_be_mirrored(key)) {
+                true => self.whole_from = self.context.stamps.peek(),
+                false => index.complete |= book.is_shown(self.whole_from),
+            }
             index.as_of = self.context.stamps.take(&[]);
             self.context.announcer.set_pages(Some(index.clone()));
         }
@@ -251,11 +259,12 @@ impl<'a> PageWrites<'a> {
         let of_reads = context
             .scheduler
             .lasting_failure(&Subject::Pages(self.source.clone()));
-        // A range that no page has yet cannot be cut short instead.
+        // A range that no page has yet cannot be cut short instead, and incomplete pages count for nothing.
+        let is_incomplete = state.index.as_ref().is_some_and(|index| !index.complete);
         let of_quota = self
             .refusals
             .as_ref()
-            .filter(|_| state.book.has_unsent_range());
+            .filter(|_| state.book.has_unsent_range() || is_incomplete);
         let error = of_quota
             .map(|(_, error, _)| error.clone())
             .or(of_reads.filter(|_| state.book.is_open()));

@@ -13,7 +13,7 @@ pub(crate) const OVERDUE: Duration = Duration::from_secs(6);
 /// What an operation is given beyond the lag of reads.
 const MARGIN: Duration = Duration::from_secs(10);
 /// An operation that is still running after this is given up.
-const STUCK: Duration = Duration::from_secs(180);
+pub(crate) const LONGEST_OPERATION: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum State {
@@ -147,7 +147,7 @@ impl PendingWrites {
                 cleared.freed += usize::from(pending.instance.is_none());
             } else {
                 cleared.expired += 1;
-                if read.duration_since(pending.sent) >= STUCK {
+                if read.duration_since(pending.sent) >= LONGEST_OPERATION {
                     self.abandoned.insert(id.clone());
                 }
             }
@@ -181,7 +181,7 @@ impl PendingWrites {
         };
         pending.ask_at = now + now.duration_since(pending.sent).min(MAX_LAG);
         if succeeded.is_some() {
-            pending.expires = (now + MAX_LAG + MARGIN).min(pending.sent + STUCK);
+            pending.expires = (now + MAX_LAG + MARGIN).min(pending.sent + LONGEST_OPERATION);
         }
         if succeeded == Some(true) {
             pending.state = State::Accepted(None);
@@ -291,9 +291,12 @@ mod tests {
         assert!(!lost.is_abandoned("id"));
 
         let mut stuck = accepted(Some(stamped(1)), now);
-        stuck.asked("id", Some(false), now + STUCK - MARGIN);
-        assert_eq!(stuck.clear(&[], now + STUCK - MARGIN).expired, 0);
-        assert_eq!(stuck.clear(&[], now + STUCK).expired, 1);
+        stuck.asked("id", Some(false), now + LONGEST_OPERATION - MARGIN);
+        assert_eq!(
+            stuck.clear(&[], now + LONGEST_OPERATION - MARGIN).expired,
+            0
+        );
+        assert_eq!(stuck.clear(&[], now + LONGEST_OPERATION).expired, 1);
         assert!(stuck.unusable_ids().contains("id"));
     }
 }

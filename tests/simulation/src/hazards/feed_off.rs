@@ -156,3 +156,19 @@ fn the_beacon_keeps_the_attributes_of_version_1_as_constants() {
         assert_eq!(get("MCS_CHANGES").unwrap_or_default(), "");
     });
 }
+
+#[test]
+fn a_beacon_that_a_late_write_brings_back_is_removed_again() {
+    seeds::paused(0, async {
+        let (simulator, mut east, west) = pair(INSTANCES).await;
+        east.restart(FEED_OFF);
+        within(30, || !east.names_pages(&simulator)).await;
+        let (id, last) = east.beacon(&simulator).unwrap();
+        sleep(Duration::from_secs(180)).await;
+        assert_eq!(east.beacon(&simulator), None);
+
+        simulator.admin().put_instance(FEED, CLUSTERSET, &id, last);
+        within(60, || east.beacon(&simulator).is_none()).await;
+        throughout(180, || west.serves(&web(), [1])).await;
+    });
+}

@@ -136,6 +136,55 @@ fn a_leader_that_missed_the_record_and_could_not_search_hands_the_search_on() {
 }
 
 #[test]
+fn they_are_found_after_a_leader_that_left_no_beacon_and_when_a_write_lands_late() {
+    seeds::paused(0, async {
+        let simulator = account(0, 0, 0);
+        let admin = simulator.admin();
+        admin.put_instance("shop", "joined", "task", TASK);
+        let instances = || admin.instances("shop", "joined");
+        let mut east = start("east", "--change-feed=off", &simulator);
+        east.create_namespace("bank");
+        east.run(&key("bank", "api"), [1]);
+        east.run_as(&key("shop", "joined"), [1], asking());
+        assert!(until(60, STEP, || instances().len() == 2).await.is_some());
+        let (id, instance) = instances().pop_first().unwrap();
+
+        east.stop(0, true);
+        east.delete_namespace("shop");
+        east.restart("--change-feed=on");
+        assert!(until(60, STEP, || instances().len() == 1).await.is_some());
+
+        sleep(Duration::from_secs(120)).await;
+        admin.put_instance("shop", "joined", &id, instance);
+        assert!(until(150, STEP, || instances().len() == 1).await.is_some());
+    });
+}
+
+#[test]
+fn a_service_of_others_is_joined_only_once_the_beacon_says_where() {
+    seeds::paused(0, async {
+        let simulator = account(0, 0, 0);
+        let admin = simulator.admin();
+        admin.put_instance("shop", "joined", "task", TASK);
+        let instances = || admin.instances("shop", "joined").len();
+        let no_beacon = Fault::new(Effect::ServerError).writes().service(CLUSTERSET);
+        let no_beacon = simulator.inject(no_beacon);
+        let east = start("east", "", &simulator);
+        east.run_as(&key("shop", "joined"), [1], asking());
+        assert!(until(30, STEP, || instances() == 2).await.is_none());
+
+        simulator.clear_fault(no_beacon);
+        assert!(until(30, STEP, || instances() == 2).await.is_some());
+        assert!(
+            east.beacon(&simulator)
+                .unwrap()
+                .1
+                .contains_key("MCS_JOINED")
+        );
+    });
+}
+
+#[test]
 fn without_the_feed_they_are_found_by_reading_the_services_of_others() {
     seeds::paused(0, async {
         let simulator = account(0, 0, 0);

@@ -6,7 +6,7 @@ use cloudmap_sim::{Config, Effect, Fault, Quotas, Simulator};
 use tokio::time::sleep;
 
 use super::driver::{mirrored, pair, start, throughout, web, within};
-use crate::clusterset::cluster::{Cluster, PACKED};
+use crate::clusterset::cluster::{Cluster, FEED_OFF, INSTANCES, PACKED};
 use crate::clusterset::routes::text;
 use crate::clusterset::workload::{Pod, Workload};
 use crate::peer::{key, scattered};
@@ -196,5 +196,78 @@ fn at_the_quota_a_spec_that_has_grown_waits_and_costs_no_endpoint() {
         })
         .await;
         assert!(!east.is(&web(), "Ready") && east.is(&db, "Ready"));
+    });
+}
+
+#[test]
+fn first_pages_that_lack_room_cost_the_mirror_that_others_read_no_endpoint() {
+    // With room for the beacon alone, and for one page of the several that are needed.
+    for room in seeds::cases([1, 2]) {
+        seeds::paused(0, async {
+            let simulator = Simulator::new(Config::default());
+            let mut east = start("east", &format!("{ONE_NAMESPACE} {FEED_OFF}"), &simulator);
+            let west = start("west", ONE_NAMESPACE, &simulator);
+            let services = ["api", "db", "web"].map(|name| key("shop", name));
+            for service in &services {
+                let bulky = Workload {
+                    is_bulky: true,
+                    ..Workload::default()
+                };
+                east.run_as(service, [1, 2], bulky);
+            }
+            let serves_all = || services.iter().all(|one| west.serves(one, [1, 2]));
+            within(90, serves_all).await;
+
+            set_quota(&simulator, simulator.admin().instance_count() + room);
+            east.restart(INSTANCES);
+            throughout(180, serves_all).await;
+            set_quota(&simulator, 2000);
+            within(60, || west.imports_by_pages(&web()) && serves_all()).await;
+        });
+    }
+}
+
+#[test]
+fn a_service_that_had_no_instance_left_to_give_up_is_mirrored_again() {
+    seeds::paused(0, async {
+        let (simulator, api) = (Simulator::new(Config::default()), key("shop", "api"));
+        let east = start("east", ONE_NAMESPACE, &simulator);
+        let instances = || simulator.admin().instances("mcs", "web.shop").len();
+        east.run(&web(), [1]);
+        sleep(Duration::from_secs(90)).await;
+
+        // The instance is still there when a page is refused, and already on its way out.
+        let stalled = simulator.inject(Fault::new(Effect::StallOperation).service("web.shop"));
+        set_quota(&simulator, simulator.admin().instance_count());
+        east.end_export(&web());
+        sleep(Duration::from_secs(3)).await;
+        east.run(&api, scattered(950));
+        sleep(Duration::from_secs(2)).await;
+        set_quota(&simulator, 2000);
+        simulator.clear_fault(stalled);
+        within(30, || instances() == 0).await;
+
+        sleep(Duration::from_secs(30)).await;
+        east.run(&web(), [2]);
+        within(240, || instances() == 1).await;
+    });
+}
+
+#[test]
+fn a_small_service_is_not_cut_short_where_a_large_spec_must_wait_anyway() {
+    seeds::paused(0, async {
+        let (simulator, east, west) = pair(PACKED).await;
+        let bulky = || Workload {
+            is_bulky: true,
+            ..Workload::default()
+        };
+        east.run_as(&key("shop", "api"), [11], bulky());
+        sleep(Duration::from_secs(30)).await;
+        set_quota(&simulator, simulator.admin().instance_count());
+
+        let small = key("shop", "db");
+        east.run(&small, [21, 22]);
+        east.run_as(&key("shop", "zip"), [], bulky());
+        within(15, || west.serves(&small, [21, 22])).await;
     });
 }

@@ -219,9 +219,11 @@ impl Book {
         shown.min().unwrap_or(0)
     }
 
-    /// Whether reads have shown a page of this leader's making, or choosing, for every key.
-    pub(crate) fn is_shown(&self) -> bool {
-        self.is_open() && self.shown(&Key::all()) > 0
+    /// Whether reads have shown a page of this leader's making, or choosing, for every key: its last,
+    /// or one with at least this version.
+    pub(crate) fn is_shown(&self, version: u64) -> bool {
+        let is_shown = |slot: &Slot| slot.shown >= version || slot.is_settled();
+        self.is_open() && self.shown(&Key::all()) > 0 && self.slots.values().all(is_shown)
     }
 
     pub(crate) fn is_empty_and_shown(&self) -> bool {
