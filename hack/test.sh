@@ -2,15 +2,15 @@
 # Like `cargo test --workspace`, but runs the suites side by side, since most of them mostly wait.
 # It ends with the tests that were skipped. Arguments go to every suite, except a first --quick, which
 # leaves out each test that asks the lab for a cluster, and gives each simulation one seed, one variant and a smaller size.
-#   TEST_SUITES    how many suites run at once, beside the one with real pods
+#   TEST_SUITES    how many suites run at once, beside the simulation
 #   TEST_THREADS   how many tests of one suite run at once
 set -euo pipefail
 cd "$(dirname "$0")/.."
-SLOWEST_FIRST=(reliability behaviour compatibility packed install)
+SLOWEST_FIRST=(traffic reliability behaviour compatibility packed install)
 
 export RESULTS QUICK='' THREADS=${TEST_THREADS:-4}
 if [[ ${1-} == --quick ]]; then
-  QUICK=1 SLOWEST_FIRST=(simulation install diagnose contract)
+  QUICK=1 SLOWEST_FIRST=(install diagnose contract)
   export SEEDS=${SEEDS:-0} SMALL=1
   shift
 fi
@@ -59,7 +59,7 @@ run_executable() { # ARGUMENT... "EXECUTABLE<tab>PACKAGE_FOLDER"
   IFS=$'\t' read -r executable package <<<"${!#}"
   name=${executable##*/}
   cd "$package" &&
-    run_suite "${package##*/}: ${name%-*}" "$executable" --test-threads="$THREADS" "${@:1:$#-1}"
+    run_suite "${package##*/}: ${name%-*}" nice -n "${NICE:-0}" "$executable" --test-threads="$THREADS" "${@:1:$#-1}"
 }
 export -f failed_only_by_leaving_out log_without_those_left_out run_suite run_executable
 
@@ -68,10 +68,11 @@ cargo test --workspace --locked --no-run --message-format=json-render-diagnostic
     >"$RESULTS/suites"
 [[ -s $RESULTS/suites ]] || { echo "cargo named no test suite" >&2; exit 1; }
 
-# The tests with real pods run one at a time, so they add little to the others.
-traffic=$(grep /deps/traffic- "$RESULTS/suites")
-run_executable "$@" "$traffic" &
-sed -i '\|/deps/traffic-|d' "$RESULTS/suites"
+# The simulation has no deadlines, so it takes the time that the others leave. They have: with more
+# than two suites at once, two cores starve their API servers.
+simulation=$(grep /deps/simulation- "$RESULTS/suites")
+NICE=19 run_executable "$@" "$simulation" &
+sed -i '\|/deps/simulation-|d' "$RESULTS/suites"
 for name in "${SLOWEST_FIRST[@]}" '[^/]*'; do
   grep "/deps/$name-" "$RESULTS/suites" | sort || true
 done | awk '!seen[$0]++' |
