@@ -153,7 +153,10 @@ impl Referee {
     /// For when the clusters agree with the reference model.
     pub fn forget_excuses(&mut self, world: &World) {
         self.excuses = Excuses::default();
-        self.returns.note_agreement();
+        self.returns.note_agreement(|importer, key| {
+            let name = Kind::ServiceImport.named(key.namespace(), key.name());
+            world.clusters[importer].api.objects().get(&name).is_ok()
+        });
         self.note_wishes(world);
     }
 

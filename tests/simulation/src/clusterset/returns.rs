@@ -23,9 +23,11 @@ pub struct Returns {
     removed: BTreeSet<(usize, ServiceKey, Route)>,
     /// Imports that were deleted, and took their versions along. Only the leader remembers them.
     deleted: BTreeMap<(usize, ServiceKey), Instant>,
-    /// Those that nothing remembers, since the clusters last agreed.
+    /// Those that nothing remembers, unless they were back when the clusters last agreed.
     forgotten: BTreeSet<(usize, ServiceKey)>,
     agreed: Option<Instant>,
+    /// The deleted imports that were still gone then.
+    absent: BTreeSet<(usize, ServiceKey)>,
     /// When each importer's leader has seen its imports.
     listed: BTreeMap<usize, Instant>,
 }
@@ -70,14 +72,16 @@ impl Returns {
         for (import, at) in self.deleted.extract_if(.., |(of, _), _| *of == importer) {
             self.removed
                 .retain(|(of, key, _)| (*of, key) != (importer, &import.1));
-            if Some(at) > self.agreed {
+            if Some(at) > self.agreed || self.absent.contains(&import) {
                 self.forgotten.insert(import);
             }
         }
     }
 
-    pub fn note_agreement(&mut self) {
-        self.forgotten.clear();
+    pub fn note_agreement(&mut self, has_import: impl Fn(usize, &ServiceKey) -> bool) {
+        let is_absent = |(importer, key): &(usize, ServiceKey)| !has_import(*importer, key);
+        self.forgotten.retain(is_absent);
+        self.absent = self.deleted.keys().cloned().filter(is_absent).collect();
         self.agreed = Some(Instant::now());
     }
 
