@@ -20,7 +20,7 @@ use crate::tasks::{Bucket, sleep_until};
 
 /// While pages and the mirror wait for the same operation, the mirror gets one call after this many.
 const PAGES_IN_A_ROW: u32 = 7;
-/// The mirror leaves the registrations of this long to pages and the beacon.
+/// The mirror leaves the registrations of this long to pages and the beacon, up to half the burst.
 const RESERVE: Duration = Duration::from_secs(2);
 /// For as long after a page, the mirror takes at most this share of the configured rate. More pages
 /// may follow, and need the account's burst.
@@ -45,7 +45,7 @@ struct State {
     /// Indexed by operation.
     limits: Vec<Limit>,
     /// For the mirror's registrations, from the first page on.
-    mirror: Option<Limit>,
+    mirror: Limit,
     last_page: Option<Instant>,
     /// A service waits for one token at a time, so first come, first served makes services take turns.
     waiting: BTreeMap<(Priority, Operation), VecDeque<Waiter>>,
@@ -75,7 +75,7 @@ impl Budget {
         let state = State {
             ceiling: Bucket::new(ceiling, ceiling / 2.0),
             limits: Operation::ALL.iter().map(limit).collect(),
-            mirror: None,
+            mirror: limit(&Operation::RegisterInstance),
             last_page: None,
             waiting: BTreeMap::new(),
             tickets: 0,
@@ -160,6 +160,10 @@ impl Drop for Permit {
             let (state, now) = (&mut *shared.state.lock(), Instant::now());
             state.ceiling.give_back(now);
             state.limits[self.operation as usize].give_back(now);
+            let mirror = state.mirror_limit(self.operation);
+            if let Some(limit) = mirror.filter(|_| self.priority > Priority::Pages) {
+                limit.give_back(now);
+            }
             shared.changed.notify_one();
         }
     }
@@ -178,7 +182,11 @@ async fn dispatch(shared: Arc<Shared>) {
 
 impl State {
     fn mirror_limit(&mut self, operation: Operation) -> Option<&mut Limit> {
-        (self.mirror.as_mut()).filter(|_| operation == Operation::RegisterInstance)
+        self.has_mirror_limit(operation).then_some(&mut self.mirror)
+    }
+
+    fn has_mirror_limit(&self, operation: Operation) -> bool {
+        operation == Operation::RegisterInstance && self.last_page.is_some()
     }
 
     /// Whether a call is owed its turn among pages.
@@ -192,12 +200,13 @@ impl State {
         now: Instant,
     ) -> Instant {
         let limit = &self.limits[operation as usize];
-        let leaves_reserve = operation == Operation::RegisterInstance
-            && priority > Priority::Pages
-            && !self.is_owed(call);
-        let ready = match self.mirror.as_ref().filter(|_| leaves_reserve) {
-            Some(own) => (own.ready_leaving(RESERVE, now)).max(limit.ready_leaving(RESERVE, now)),
-            None => limit.ready_at(priority, now),
+        let leaves_reserve =
+            self.has_mirror_limit(operation) && priority > Priority::Pages && !self.is_owed(call);
+        let ready = match leaves_reserve {
+            true => {
+                (self.mirror.ready_leaving(RESERVE, now)).max(limit.ready_leaving(RESERVE, now))
+            }
+            false => limit.ready_at(priority, now),
         };
         ready.max(self.ceiling.ready_at(now))
     }
@@ -213,7 +222,6 @@ impl State {
             Priority::Pages => {
                 *in_a_row = in_a_row.saturating_add(1);
                 if operation == Operation::RegisterInstance {
-                    self.mirror.get_or_insert_with(|| limit.clone());
                     self.last_page = Some(now);
                 }
             }
@@ -234,7 +242,7 @@ impl State {
 
     /// Hands out the tokens that are there, and says when the next one will be.
     fn grant(&mut self, now: Instant) -> Option<Instant> {
-        let limits = self.limits.iter_mut().chain(&mut self.mirror);
+        let limits = self.limits.iter_mut().chain([&mut self.mirror]);
         limits.for_each(|limit| limit.recover(now));
         loop {
             self.waiting.retain(|_, queue| {

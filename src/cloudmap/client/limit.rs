@@ -24,7 +24,6 @@ pub(crate) const SERVICES_FOR_AN_OUTAGE: usize = 8;
 const FORGET_FAILURE_AFTER: Duration = Duration::from_secs(600);
 const PROBES_A_SECOND: f64 = 1.0;
 
-#[derive(Clone)]
 pub(crate) struct Limit {
     configured: f64,
     bucket: Bucket,

@@ -38,12 +38,6 @@ pub(crate) struct ReadState {
     pub writing: bool,
 }
 
-impl ReadState {
-    pub(crate) fn is_ours(self) -> bool {
-        self.writing || self.own > 0
-    }
-}
-
 struct Entry {
     state: ReadState,
     /// The other sources whose instances count.

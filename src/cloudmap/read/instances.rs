@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::cache::InstanceCache;
-use super::index::{ReadState, ServiceIndex};
+use super::index::ServiceIndex;
 use super::listeners::Listeners;
 use super::scheduler::{Answer, Read, Scheduler, Subject, recheck_delay};
 use crate::cloudmap::access::{Access, Discovered};
@@ -111,14 +111,15 @@ impl Instances {
 
     /// Nobody here needs the service, so only a request has it read.
     pub(crate) fn is_unused(&self, key: &ServiceKey) -> bool {
-        let is_ours = self.index.get(key).is_some_and(ReadState::is_ours);
+        let is_ours = (self.index.get(key)).is_some_and(|state| state.writing || state.own > 0);
         !is_ours && !(self.settings.interest)(key)
     }
 
-    /// Whether this cluster has instances in the service, is writing some, or does not know yet.
+    /// Whether this cluster has instances in the service, or is about to find out.
     pub(crate) fn may_be_mirrored(&self, key: &ServiceKey) -> bool {
-        let state = self.index.get(key);
-        state.is_some_and(|state| state.is_ours() || state.is_requested && !state.was_read)
+        self.index.get(key).is_some_and(|state| {
+            state.own > 0 || state.is_requested && !state.was_read && !self.is_failing(key)
+        })
     }
 
     pub(crate) fn forget(&self, key: &ServiceKey) {

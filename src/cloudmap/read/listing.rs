@@ -90,14 +90,23 @@ impl Lister {
     pub(crate) async fn run(&self, provisioner: &Provisioner) {
         self.access.namespaces.first_listed().await;
         self.feed.head_start().await;
-        // An earlier leader that left no beacon has not recorded where it exported.
-        if self.is_resumed.load(Ordering::Relaxed) && self.feed.own_beacons().ids.is_empty() {
+        let listing = async {
+            self.list_at_start().await;
+            provisioner.finish_first_listing();
+            self.is_started.store(true, Ordering::Relaxed);
+            self.list_in_background().await;
+        };
+        tokio::join!(biased; self.search_unrecorded(), listing);
+    }
+
+    /// An earlier leader that left no beacon has not recorded where it exported.
+    async fn search_unrecorded(&self) {
+        self.feed.first_read().await;
+        let lacks_beacon = self.settings.change_feed && self.feed.own_beacons().ids.is_empty();
+        if lacks_beacon && self.is_resumed.load(Ordering::Relaxed) {
             self.search_everywhere();
+            self.list_soon();
         }
-        self.list_at_start().await;
-        provisioner.finish_first_listing();
-        self.is_started.store(true, Ordering::Relaxed);
-        self.list_in_background().await;
     }
 
     /// Whether a service that others created is of interest, or may hold orphans of this cluster.

@@ -58,7 +58,8 @@ impl Peers {
                 view.switch_to_instances(&source.cluster, replaced);
             } else {
                 paged.push(source);
-                let of = (source, status(peer), self.has_given_way(peer));
+                let has_given_way = self.has_given_way(peer) || self.has_lost_its_id(source);
+                let of = (source, status(peer), has_given_way);
                 add_pages(&mut view, of, pages, found, now);
             }
         }

@@ -126,7 +126,7 @@ async fn the_mirror_leaves_two_seconds_of_registrations_and_its_throttling_slows
     let rates = || [Priority::Pages, Priority::Urgent].map(|of| budget.rate(RegisterInstance, of));
     (budget.acquire(RegisterInstance, Priority::Pages).await).spend();
     // Just after a page it gets a third.
-    assert_eq!(calls(Priority::Urgent, 1).await, (79 - 8 + 4) / 3);
+    assert_eq!(calls(Priority::Urgent, 1).await, 1 + (80 - 9 + 4) / 3);
     sleep(Duration::from_secs(60)).await;
     assert_eq!(calls(Priority::Urgent, 10).await, 80 - 8 + 40);
 
@@ -263,4 +263,14 @@ async fn services_that_fail_while_another_succeeds_are_no_outage_until_they_have
     (0..100).for_each(|service| succeed(&budget, service));
     fail_all();
     assert_eq!(budget.rate(RegisterInstance, Priority::Change), 1.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_mirror_recovers_from_an_outage_in_which_the_first_page_was_written() {
+    let budget = budget(NO_CEILING, &["RegisterInstance=40/100"]);
+    (0..SERVICES_FOR_AN_OUTAGE).for_each(|service| fail(&budget, service));
+    (budget.acquire(RegisterInstance, Priority::Pages).await).spend();
+    succeed(&budget, 0);
+    sleep(Duration::from_secs(15)).await;
+    assert_eq!(budget.rate(RegisterInstance, Priority::Change), 40.0);
 }

@@ -265,7 +265,11 @@ fn a_namespace_that_this_cluster_lacks_is_unknown_until_it_is_added() {
 
 #[test]
 fn a_stand_in_is_awaited_only_while_it_replaces_the_owner() {
-    for (replaces, expected) in [(false, None), (true, Some(Awaited::Feed))] {
+    for (replaces, owner_silent_for, expected) in [
+        (false, 2 * TTL, None),
+        (true, 2 * TTL, Some(Awaited::Feed)),
+        (true, 0, None),
+    ] {
         let mut reader = Reader::with_page(&[1], 10);
         reader.b = Beacon {
             uid: "stand-in".into(),
@@ -274,6 +278,7 @@ fn a_stand_in_is_awaited_only_while_it_replaces_the_owner() {
             ..reader.a.clone()
         };
         reader.beat();
+        reader.pass(owner_silent_for);
         assert_eq!(reader.awaits(), expected);
     }
 }
