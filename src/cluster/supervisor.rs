@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | ends at its timeout | the cache is current | resume |
 //! | ends early, or breaks | unknown | resume if the API server can replay the last change, else list |
-//! | outlasts its timeout | the connection is dead | list, on new connections |
+//! | outlasts its timeout, and delivers nothing | the connection is dead | list, on new connections |
 //! | cannot be opened | the API server may return with older data | list |
 
 use std::future::ready;
@@ -24,7 +24,7 @@ use kube::client::Body;
 use kube::core::Status;
 use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::warn;
 
 use super::api_server::ApiServer;
@@ -33,8 +33,8 @@ use super::connection::Generation;
 /// A watch is asked to end this long after the cache was last known to be current.
 const WATCH_SECONDS: u64 = 30;
 const MIN_WATCH_SECONDS: u64 = 2;
-/// How late that end may come: behind a backlog of events, or from a busy API server. With it, a dead
-/// watch is still replaced before its cache counts as stale.
+/// How late that end may come, or how long after the last event of a backlog. With it, a dead watch is
+/// still replaced before its cache counts as stale.
 const END_GRACE: Duration = Duration::from_secs(20);
 /// A replay that takes longer is taken for a silent watch.
 const REPLAY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -57,6 +57,7 @@ struct State {
     listed_in: Generation,
     /// The version of the newest change in that list or since.
     newest: Option<u64>,
+    last_event: Option<Instant>,
 }
 
 pub(crate) struct Supervisor {
@@ -71,6 +72,7 @@ impl Supervisor {
             next: Next::Resume,
             listed_in: server.connection.generation(),
             newest: None,
+            last_event: None,
         };
         Arc::new(Self {
             kind,
@@ -91,6 +93,7 @@ impl Supervisor {
             next: Next::Resume,
             listed_in: self.server.connection.generation(),
             newest: None,
+            last_event: None,
         };
     }
 
@@ -100,8 +103,9 @@ impl Supervisor {
 
     /// For each object in a list or an event.
     pub(crate) fn received(&self, version: Option<String>) {
-        let newest = &mut self.state.lock().newest;
-        *newest = version.and_then(|text| text.parse().ok()).max(*newest);
+        let state = &mut *self.state.lock();
+        state.newest = version.and_then(|text| text.parse().ok()).max(state.newest);
+        state.last_event = Some(Instant::now());
     }
 
     async fn send(
@@ -168,7 +172,7 @@ impl Supervisor {
             }
         };
         let ended = stream::once(ended).filter_map(|()| ready(None));
-        let abandoned = self.clone().abandon(lasts + END_GRACE, generation);
+        let abandoned = self.clone().abandon(Instant::now() + lasts, generation);
         Ok(response.map(|body| {
             let events = body.into_data_stream().chain(ended).take_until(abandoned);
             axum::body::Body::from_stream(events)
@@ -176,10 +180,22 @@ impl Supervisor {
     }
 
     /// Completes when an open watch must be given up.
-    async fn abandon(self: Arc<Self>, overdue_after: Duration, generation: Generation) {
+    async fn abandon(self: Arc<Self>, ends: Instant, generation: Generation) {
+        let overdue = async {
+            let due = || {
+                self.state
+                    .lock()
+                    .last_event
+                    .map_or(ends, |last| last.max(ends))
+                    + END_GRACE
+            };
+            while Instant::now() < due() {
+                sleep_until(due()).await;
+            }
+        };
         tokio::select! {
             biased;
-            () = sleep(overdue_after) => {}
+            () = overdue => {}
             () = self.server.connection.superseded(generation) => return,
         }
         warn!(
@@ -199,6 +215,7 @@ impl Supervisor {
             next,
             listed_in,
             newest,
+            ..
         } = *self.state.lock();
         Ok(match (next, newest) {
             (Next::List(reason), _) => Some(reason),

@@ -23,6 +23,8 @@ pub enum Trouble {
     LosingAnswers,
     /// Watches deliver this late.
     Lagging(Duration),
+    /// Watches end this late, as behind a backlog of events.
+    EndingLate(Duration),
     /// A webhook refuses to let the controller write this kind.
     Refusing(Kind),
     /// A webhook sets a field on those of the controller's Services that lack it.

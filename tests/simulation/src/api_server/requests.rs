@@ -126,6 +126,10 @@ impl State {
                 line
             };
             let lasts = Duration::from_secs(number("timeoutSeconds").unwrap() as u64);
+            let lasts = match self.trouble {
+                Some(Trouble::EndingLate(delay)) => lasts + delay,
+                _ => lasts,
+            };
             return Ok(events.then(on_time).take_until(sleep(lasts)).boxed());
         }
         let (version, mut items) = match number("continue") {

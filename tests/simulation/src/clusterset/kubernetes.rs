@@ -6,13 +6,13 @@ use cloudmap_mcs::testing::ServiceKey;
 use cloudmap_sim::{Config, Simulator};
 use fastrand::Rng;
 use k8s_openapi::jiff::SignedDuration;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
 use super::routes::{self, text};
 use super::workload::Pod;
-use crate::api_server::{Kind, Trouble};
+use crate::api_server::{Author, Kind, Trouble};
 use crate::peer::key;
 use crate::seeds;
 
@@ -105,6 +105,35 @@ fn a_change_behind_dead_connections_arrives_within_a_minute() {
             assert_eq!((ready_endpoints(&a), ready_endpoints(&b)), (2, 2));
             assert!(relists(&a, "silent") > 0 && !is_stale(&a));
         });
+    }
+}
+
+#[test]
+fn a_watch_that_ends_late_is_given_up_only_if_it_delivers_nothing() {
+    for is_busy in [true, false] {
+        seeds::paused(0, async {
+            let [mut a, _b] = start("");
+            let late = Trouble::EndingLate(Duration::from_secs(25));
+            a.api.set_trouble(Some(late));
+            for round in 0..12 {
+                wait(5).await;
+                if is_busy {
+                    touch_every_kind(&mut a, round);
+                }
+            }
+            assert_eq!(relists(&a, "silent") == 0, is_busy);
+        });
+    }
+}
+
+/// Causes an event in each watch.
+fn touch_every_kind(cluster: &mut Cluster, round: u32) {
+    export(cluster, 1);
+    let objects = &mut *cluster.api.objects();
+    let names: Vec<_> = objects.iter().map(|(name, _)| name.clone()).collect();
+    let patch = json!({"metadata": {"annotations": {"round": round.to_string()}}});
+    for name in names {
+        objects.patch(Author::Somebody, &name, &patch).unwrap();
     }
 }
 
