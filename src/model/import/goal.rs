@@ -230,9 +230,12 @@ fn keep_remote_endpoints(
     let addressed = existing.per_cluster_services.iter();
     let addressed =
         addressed.filter_map(|service| PerCluster::cluster_of(inputs.name, &service.name));
+    // A cluster may have come to be awaited between the writes of its first slice and of the status.
+    let mut clusters = unread_clusters.clone();
+    clusters.extend(import.clusters());
     Some(DesiredImport {
         metadata: import.metadata(),
-        clusters: import.clusters().collect(),
+        clusters: Vec::from_iter(clusters),
         groups: groups(&shape, &routes, policy.zones),
         per_cluster: per_cluster(inputs.name, addressed, &shape, known, policy.zones),
         steering: Steering::default(),

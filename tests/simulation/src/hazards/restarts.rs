@@ -5,9 +5,11 @@ use std::time::Duration;
 use cloudmap_sim::{Config, Effect, Fault, Simulator};
 use fastrand::Rng;
 use k8s_openapi::jiff::SignedDuration;
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::driver::{asking, mirrored, pair, start, throughout, web, within};
+use crate::api_server::{Author, Kind};
 use crate::clusterset::cluster::{Cluster, INSTANCES, PACKED};
 use crate::peer::{CLUSTERSET, FEED, key};
 use crate::seeds;
@@ -116,5 +118,21 @@ fn services_in_a_new_clusters_first_pages_are_imported_although_it_is_still_addi
         })
         .await;
         Ok(())
+    });
+}
+
+#[test]
+fn an_import_lists_a_cluster_that_has_slices_also_while_it_cannot_be_read() {
+    seeds::paused(0, async {
+        let (simulator, _east, mut west) = pair("").await;
+        let name = Kind::ServiceImport.named("shop", "web");
+        sleep(Duration::from_secs(5)).await;
+        west.stop(0, true);
+        let unlisted = json!({"status": {"clusters": []}});
+        (west.api.objects().patch(Author::Somebody, &name, &unlisted)).unwrap();
+        simulator.inject(Fault::new(Effect::Outage));
+        west.start(0, SignedDuration::ZERO);
+        let clusters = || west.api.objects().get(&name).unwrap()["status"]["clusters"].clone();
+        within(30, || clusters() == json!([{"cluster": "east"}])).await;
     });
 }
