@@ -81,7 +81,8 @@ impl Returns {
     pub fn note_agreement(&mut self, has_import: impl Fn(usize, &ServiceKey) -> bool) {
         let is_absent = |(importer, key): &(usize, ServiceKey)| !has_import(*importer, key);
         self.forgotten.retain(is_absent);
-        self.absent = self.deleted.keys().cloned().filter(is_absent).collect();
+        self.absent = self.deleted.keys().cloned().collect();
+        self.absent.retain(is_absent);
         self.agreed = Some(Instant::now());
     }
 
