@@ -100,7 +100,7 @@ impl Gateway {
 
     async fn send(&self, permit: Permit, request: Request<'_>) -> Result<Response, Error> {
         let operation = request.operation();
-        debug_assert_eq!(operation, permit.operation());
+        assert_eq!(operation, permit.operation());
         self.fence.pass().await;
         let (_, priority) = permit.spend();
         let mut attempt = AttemptMetrics {

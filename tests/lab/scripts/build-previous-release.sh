@@ -29,6 +29,7 @@ if [[ ! -x $folder/cloudmap-mcs ]]; then
   printf '\n[lib]\nname = "cloudmap_mcs"\n' >>Cargo.toml
   # --examples selects the features that the tests have, so their build serves.
   cargo build --workspace --locked --bin $PACKAGE --examples --target-dir "$target" \
+    --config profile.dev.debug-assertions=false --config profile.dev.overflow-checks=true \
     --config "profile.dev.package.$PACKAGE.debug=false" \
     --config "profile.dev.package.$PACKAGE.incremental=false" >&2
   mv "$target/debug/$PACKAGE" "$folder/cloudmap-mcs"

@@ -281,7 +281,8 @@ fn audit_policy() -> Value {
 async fn go_program(name: &str, folder: &Path) -> Result<Command> {
     let mut command = Command::new(tools::find(name).await?);
     // Trades memory for the CPU that garbage collection would take.
-    command.current_dir(folder).env("GOGC", "200");
+    let trade = [("GOGC", "400"), ("GOMEMLIMIT", "4GiB")];
+    command.current_dir(folder).envs(trade);
     Ok(command)
 }
 
