@@ -81,6 +81,7 @@ impl Faults {
             }
             _ => {
                 show_the_past(world, cluster);
+                referee.note_old_reads();
                 // What a process has read protects it. A new one has only what the last left behind.
                 if world.rng.bool() {
                     let victim = &mut world.clusters[cluster];

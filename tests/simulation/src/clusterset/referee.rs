@@ -26,6 +26,7 @@ const LONGEST_LAG: Duration = Duration::from_secs(35);
 /// A leader that has not renewed its Lease for this long may begin a new term.
 const LAPSE: Duration = Duration::from_secs(8);
 const MOST_RETRIES_A_SECOND: usize = 10;
+const CUT_SHORT: &str = "leaves no room for another page";
 
 pub struct Referee {
     began: Instant,
@@ -69,6 +70,10 @@ struct Excuses {
     lost_pages: BTreeSet<&'static str>,
     /// Clusters that may themselves publish something older: their watches were late, or their id is shared.
     may_go_back: BTreeSet<&'static str>,
+    /// Exports that have said that the quota cuts them short. The cut spares what their leader knows
+    /// its pages to have, so not what came from instances, nor what old reads hid from it.
+    cut_short: BTreeSet<(&'static str, ServiceKey)>,
+    old_reads: bool,
 }
 
 struct Record {
@@ -144,6 +149,10 @@ impl Referee {
 
     pub fn note_damaged_mirror(&mut self, key: ServiceKey) {
         self.excuses.damaged.insert(key);
+    }
+
+    pub fn note_old_reads(&mut self) {
+        self.excuses.old_reads = true;
     }
 
     pub fn note_lost_pages(&mut self, cluster: &'static str) {
@@ -331,6 +340,11 @@ impl Referee {
         {
             self.returns.note_deletion(cluster, key, change.at);
         }
+        let mut conditions = routes::items(&object["status"]["conditions"]);
+        if conditions.any(|condition| routes::text(&condition["message"]).contains(CUT_SHORT)) {
+            let export = (record.name, crate::peer::key(&name.namespace, &name.name));
+            self.excuses.cut_short.insert(export);
+        }
         if name.kind == Kind::Lease {
             let now = (object["spec"]["holderIdentity"].clone(), change.at);
             let (holder, renewed) = std::mem::replace(&mut record.lease, now);
@@ -399,6 +413,8 @@ impl Referee {
                 || !was_ready && excuses.unready.contains(&held)
                 || excuses.restored_etcd
                 || excuses.damaged.contains(key) && rests_on_instances(&route.cluster)
+                || excuses.cut_short.contains(&(&route.cluster, key.clone()))
+                    && (excuses.old_reads || polled.contains(&*route.cluster))
                 || self.returns.may_replay(cluster, key, route)
                 || excuses.silent.contains(&*route.cluster)
                     && excuses.lost_pages.contains(&*route.cluster)
