@@ -10,7 +10,7 @@ use tracing::warn;
 use super::services::DerivedServices;
 use super::state::{ImportState, LastDecision};
 use crate::cluster::ExportState;
-use crate::model::import::freshness::{record_versions, recorded};
+use crate::model::import::freshness::{for_import, record_versions, recorded};
 use crate::model::import::goal::{Goal, ImportInputs, Policy, awaited, goal};
 use crate::model::import::lifecycle::{self, READ_CHECK_INTERVAL, Unexported, WindDown, only_ours};
 use crate::model::import::objects::{Existing, Manager};
@@ -100,6 +100,7 @@ impl Planner {
         existing.remembered = take(&mut state.awaited);
         state.awaited = recorded(&existing);
         let view = cloud_map.view_or_request(key);
+        let view = view.map(|view| for_import(view, &existing));
         let export = match self.context.export_state(key) {
             ExportState::Valid(export) => Some(export),
             ExportState::Unknown => return Decision::of(Vec::new(), Some(READ_CHECK_INTERVAL)),

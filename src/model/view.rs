@@ -17,6 +17,8 @@ pub struct View {
     /// One for each cluster whose pages count, whether or not they hold the service.
     pages: Vec<PagesRead>,
     instances: Option<InstancesRead>,
+    /// The instances of the stale clusters whose pages count.
+    hidden: Vec<Share>,
     /// The clusters whose instances count in place of their pages, and since when.
     switches: Vec<(ClusterId, Instant)>,
     /// Those of them that are writing pages anew, as a leader does whose first reads were old.
@@ -88,6 +90,7 @@ impl View {
             confirmed: instances.as_ref().map(|read| read.last),
             pages: Vec::new(),
             instances,
+            hidden: Vec::new(),
             switches: Vec::new(),
             rewriting: Vec::new(),
             feed_is_new,
@@ -96,6 +99,27 @@ impl View {
 
     pub(super) fn add_pages(&mut self, pages: PagesRead) {
         self.pages.push(pages);
+    }
+
+    pub(super) fn add_hidden(&mut self, share: Share) {
+        self.hidden.push(share);
+    }
+
+    /// A stale cluster's pages may never reach slices that were made from its later instances. Those
+    /// go on counting then. `polled` gives the highest stamp of a cluster's slices from instances.
+    pub(crate) fn keep_later_instances(&mut self, polled: impl Fn(&ClusterId) -> Option<u64>) {
+        for share in std::mem::take(&mut self.hidden) {
+            let cluster = &share.source.cluster;
+            let Some(stamp) = polled(cluster).map(Versions::of) else {
+                continue;
+            };
+            let is_older = |pages: &PagesRead| !pages.known.reaches(&stamp, pages.max_version);
+            if self.pages_of(cluster).all(is_older) {
+                self.pages.retain(|pages| pages.cluster != *cluster);
+                self.shares.retain(|other| other.source != share.source);
+                self.shares.push(share);
+            }
+        }
     }
 
     pub(super) fn switch_to_instances(&mut self, cluster: &ClusterId, since: Option<Instant>) {

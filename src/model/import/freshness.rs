@@ -44,6 +44,15 @@ pub(crate) fn recorded(existing: &Existing) -> Recorded {
         .collect()
 }
 
+/// `view`, in the form that is no older than the import.
+pub(crate) fn for_import(mut view: View, existing: &Existing) -> View {
+    view.keep_later_instances(|cluster| {
+        let polled = slices_of(existing, cluster).filter(|slice| slice.version.pages.is_none());
+        polled.map(|slice| slice.version.stamp).max()
+    });
+    view
+}
+
 /// The clusters of which `view` knows nothing, or may be older than the import. `listed` are those
 /// that the import has.
 pub(crate) fn awaited(

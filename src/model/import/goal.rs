@@ -212,7 +212,14 @@ fn keep_remote_endpoints(
         .import
         .as_ref()
         .filter(|import| import.manager == Manager::Us)?;
-    let shape = Shape::from_spec(import.spec.as_ref()?);
+    let mut shape = Shape::from_spec(import.spec.as_ref()?);
+    // An import lists no family before its Service has an address of it.
+    let exported = known.iter().flat_map(|export| &export.spec.ip_families);
+    for family in exported.chain(existing.slices.iter().map(|slice| &slice.content.family)) {
+        if !shape.families.contains(family) {
+            shape.families.push(*family);
+        }
+    }
     // The import or its Service was edited, and only Cloud Map can show which is right.
     if existing.services.iter().any(|service| {
         contradicts(service, &shape) || lacks_a_local_port(service, existing, inputs.cluster)

@@ -63,10 +63,16 @@ impl Peers {
                 add_pages(&mut view, of, pages, found, now);
             }
         }
-        let polled = instances.into_iter().flat_map(KnownInstances::shares);
-        for share in polled.filter(|share| !paged.contains(&&share.source)) {
+        for share in instances.into_iter().flat_map(KnownInstances::shares) {
             let status = self.get(&share.source).map(status);
-            view.shares.push(Share { status, ..share });
+            let share = Share { status, ..share };
+            if !paged.contains(&&share.source) {
+                view.shares.push(share);
+            } else if status.is_some_and(|status| status.liveness == Liveness::Stale)
+                && !self.has_lost_its_id(&share.source)
+            {
+                view.add_hidden(share);
+            }
         }
         (view.shares).retain(|share| !self.has_lost_its_id(&share.source));
         view

@@ -102,8 +102,8 @@ fn what_is_deleted_or_edited_is_restored_with_the_same_ip() {
     assert_eq!(cluster.import().ips(), ips);
 }
 
-#[test]
-fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
+/// Of `c0`, which exports the host 1 and has not read Cloud Map.
+fn unread_goal(existing: &Existing) -> Goal {
     let inputs = ImportInputs {
         name: "web",
         cluster: &identity("c0").cluster,
@@ -135,14 +135,36 @@ fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
         history: &Default::default(),
         now: std::time::Instant::now(),
     };
+    goal(&inputs, existing, &Default::default(), &filter, &policy)
+}
+
+#[test]
+fn a_service_that_is_replaced_without_a_read_gets_the_families_of_the_slices() {
+    let mut dual = export(&[2], &[]);
+    Arc::make_mut(&mut dual.spec).ip_families.push(IpFamily::V6);
+    let mut second = dual.targets[0].clone();
+    second.endpoint.address = "fd00::2".parse().unwrap();
+    dual.targets.push(second);
+    let mut cluster = importing(&desired(&[export(&[1], &[]), dual]));
+    cluster.existing.services.clear();
+    let import = Arc::make_mut(cluster.existing.import.as_mut().unwrap());
+    let spec = import.spec.as_mut().unwrap();
+    (spec.ips, spec.ip_families) = (Vec::new(), Vec::new());
+
+    let Goal::Import(desired) = unread_goal(&cluster.existing) else {
+        panic!("it waits");
+    };
+    cluster.converge(&desired);
+    assert_eq!(cluster.import().ips().len(), 2);
+}
+
+#[test]
+fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
     let waits_after = |edit: fn(&mut ServiceImportSpec)| {
         let mut existing = importing(&hosts([1])).existing;
         let import = Arc::make_mut(existing.import.as_mut().unwrap());
         edit(import.spec.as_mut().unwrap());
-        matches!(
-            goal(&inputs, &existing, &Default::default(), &filter, &policy),
-            Goal::Wait
-        )
+        matches!(unread_goal(&existing), Goal::Wait)
     };
     assert!(!waits_after(|_| {}));
     assert!(waits_after(|spec| spec.ports[0].port = 1));
@@ -152,7 +174,7 @@ fn before_the_first_read_an_edited_import_is_not_copied_to_its_service() {
     let import = Arc::make_mut(both_edited.import.as_mut().unwrap());
     import.spec.as_mut().unwrap().ports[0].port = 1;
     Arc::make_mut(&mut both_edited.services[0]).content.ports = vec![port("wrong", 1)];
-    let goal = goal(&inputs, &both_edited, &Default::default(), &filter, &policy);
+    let goal = unread_goal(&both_edited);
     assert!(matches!(goal, Goal::Wait), "{goal:?}");
 }
 

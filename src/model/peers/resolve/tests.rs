@@ -338,3 +338,17 @@ fn pages_that_a_new_leader_calls_incomplete_are_awaited_for_longer_than_instance
         );
     }
 }
+
+#[test]
+fn the_older_pages_of_a_stale_cluster_do_not_replace_slices_from_its_later_instances() {
+    let mut reader = Reader::with_page(&[1], 10);
+    reader.pass(TTL + 2);
+    reader.read_instance(reader.a.source(), 2, 12);
+    for (polled, host) in [(None, 1), (Some(9), 1), (Some(12), 2)] {
+        let mut view = reader.view();
+        view.keep_later_instances(|_| polled);
+        let [share] = &view.shares[..] else { panic!() };
+        assert_eq!(share.targets, [target(host, true)], "{polled:?}");
+        assert_eq!(share.status.unwrap().liveness, Liveness::Stale);
+    }
+}
