@@ -32,7 +32,7 @@ conformance: ## Run the official MCS conformance suite in both Cloud Map layouts
 	tests/lab/scripts/install-node-packages.sh
 	cargo build $(CARGO_FLAGS) --bin cloudmap-mcs --bin lab-conformance
 	$(BIN)/lab-conformance
-	$(BIN)/lab-conformance --name conformance-one-namespace --namespace-creation 40s -- --cloud-map-namespace=mcs
+	$(BIN)/lab-conformance --name conformance-one-namespace --namespace-creation 40s -- --cloud-map-namespace=mcs --check-reachability
 	$(BIN)/lab-conformance --name conformance-packed --namespace-creation 40s -- --cloud-map-format=packed
 
 SEEDS ?= 0..2000

@@ -74,12 +74,16 @@ zoneIds: {}
 changeFeed: true
 # `--poll-interval`: how often instances are read while a cluster cannot be followed by its beacon and its pages.
 pollInterval: 6s
-# `--cluster-ttl`: how long a cluster may be silent before traffic leaves it. 0 means for ever.
+# `--cluster-ttl`: how long a cluster may be silent before it is stale, and traffic leaves it. 0 means for ever.
 clusterTtl: 2m
-# `--failover-min-share`: the share of ready endpoints that the other clusters must hold for that.
+# `--check-reachability`: open TCP connections to imported endpoints, to tell whether other clusters' pods are alive. The flag alone defaults to false.
+checkReachability: true
+# `--peer`: import only from these clusters, and only addresses in their ranges, as `{blue: [10.1.0.0/16], green: []}`. Empty imports from all.
+peers: {}
+# `--failover-min-share`: the share of ready endpoints that the other clusters must hold for traffic to leave a stale, unreachable or drained one.
 failoverMinShare: 0.1
 # `--replace-silent-cluster`: export once an older cluster with this id is stale, as after a rebuild.
-replaceSilentCluster: false
+replaceSilentCluster: true
 # `--drained`: start with this cluster drained.
 drained: false
 # `--weight`: the percentage of each export's ready endpoints that this cluster offers.
@@ -223,7 +227,7 @@ coredns:
   # That account's namespace.
   namespace: kube-system
 networkPolicy:
-  # Admits only scrapes and probes, and calls to DNS, the API server and AWS.
+  # Admits only scrapes and probes, calls to DNS, the API server and AWS, and the checks of `checkReachability`. For those it opens every TCP port, to nearly any address unless all `peers` have ranges.
   enabled: false
   # The peers that may scrape. Empty admits all.
   metricsFrom: []

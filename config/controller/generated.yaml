@@ -229,6 +229,8 @@ spec:
           env:
             - name: CLOUDMAP_MCS_CHANGE_FEED
               value: "on"
+            - name: CLOUDMAP_MCS_CHECK_REACHABILITY
+              value: "true"
             - name: CLOUDMAP_MCS_CLOUD_MAP_FORMAT
               value: instances
             - name: CLOUDMAP_MCS_CLOUD_MAP_QPS
@@ -274,7 +276,7 @@ spec:
             - name: CLOUDMAP_MCS_POLL_INTERVAL
               value: 6s
             - name: CLOUDMAP_MCS_REPLACE_SILENT_CLUSTER
-              value: "false"
+              value: "true"
             - name: CLOUDMAP_MCS_TAKEOVER_GRACE_PERIOD
               value: 10m
             - name: CLOUDMAP_MCS_WEIGHT

@@ -21,6 +21,8 @@ pub const DRAIN: &str = "cloudmap-mcs.internal/drain";
 pub const WEIGHT: &str = "cloudmap-mcs.internal/weight";
 /// On `kube-system`: the clusters that this one sends no traffic to.
 pub const AVOID: &str = "cloudmap-mcs.internal/avoid";
+/// On `kube-system`: the clusters that no failed check counts against.
+pub const ASSUME_REACHABLE: &str = "cloudmap-mcs.internal/assume-reachable";
 /// On a ServiceExport: the clusters that get its traffic first.
 pub const PREFER: &str = "cloudmap-mcs.internal/prefer";
 /// On a ServiceExport: the only other clusters that import it.
@@ -48,7 +50,7 @@ pub const EXPORT_KEYS: &[&str] = &[
     PORTS,
 ];
 /// The same for `kube-system`.
-pub const CLUSTER_KEYS: &[&str] = &[DRAIN, WEIGHT, AVOID];
+pub const CLUSTER_KEYS: &[&str] = &[DRAIN, WEIGHT, AVOID, ASSUME_REACHABLE];
 
 /// Set by users on a Service: the Cloud Map service that its endpoints come from.
 pub const ENDPOINTS_FROM: &str = "cloudmap-mcs.internal/endpoints-from";
@@ -75,6 +77,8 @@ pub const PAGES: &str = "cloudmap-mcs.internal/pages";
 pub const STALE: &str = "cloudmap-mcs.internal/stale";
 /// On a slice: its endpoints that are ready in their own cluster and get no traffic here, by reason.
 pub const WITHHELD: &str = "cloudmap-mcs.internal/withheld";
+/// On a slice: what the checks have shown of its endpoints, where that decides anything.
+pub const CHECKED: &str = "cloudmap-mcs.internal/checked";
 /// The label of a per-cluster Service and of its slices, with the name of their import.
 pub const PER_CLUSTER_OF: &str = "cloudmap-mcs.internal/per-cluster-of";
 /// On a spare derived Service of the AWS controller: when it will be deleted.

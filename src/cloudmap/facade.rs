@@ -21,7 +21,8 @@ use crate::model::policy::{ClusterPolicy, ClusterTraffic};
 use crate::model::spec::Spec;
 use crate::model::view::View;
 use crate::model::{
-    CurrentOrigin, Identity, LocalExport, Location, Origin, Priority, ServiceKey, Share, Source,
+    ClusterId, CurrentOrigin, Identity, LocalExport, Location, Origin, Priority, ServiceKey, Share,
+    Source,
 };
 
 /// How long [`CloudMap::leave`] waits for services that fail while Cloud Map works.
@@ -66,6 +67,19 @@ impl CloudMap {
     /// Every service that is known.
     pub fn keys(&self) -> BTreeSet<ServiceKey> {
         self.parts.keys()
+    }
+
+    /// Those that have a beacon, or instances. `None` until the first reads are in.
+    pub(crate) fn clusters(&self) -> Option<BTreeSet<ClusterId>> {
+        let polled = self.context.instances.index().peers().into_keys();
+        let mut all = self.context.peers.clusters();
+        all.extend(polled.map(|source| source.cluster));
+        self.has_read_all().then_some(all)
+    }
+
+    /// Names the clusters whose slices are marked as stale, for the metrics.
+    pub(crate) fn set_imported_as_stale(&self, clusters: BTreeSet<ClusterId>) {
+        self.context.peers.set_imported_as_stale(clusters);
     }
 
     /// `None` if nothing of the service is known. It is then read, and listeners are called.

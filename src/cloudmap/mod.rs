@@ -22,4 +22,5 @@ pub(crate) use catalog::Pace;
 pub(crate) use client::{Aws, AwsSettings, RateOverride, wire};
 pub use client::{Error, ErrorKind, Limits, Operation};
 pub use facade::CloudMap;
+pub(crate) use read::Listener;
 pub use settings::Settings;

@@ -6,6 +6,8 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::ready;
+use std::iter::repeat;
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
 use futures::future::BoxFuture;
@@ -33,10 +35,17 @@ pub(crate) trait Projection: PartialEq + Sized + Send + Sync + 'static {
     fn service(_object: &Self::Object) -> Option<&str> {
         None
     }
+
+    /// The addresses that it holds in this cluster.
+    fn addresses(&self) -> &[IpAddr] {
+        &[]
+    }
 }
 
 pub(crate) struct Change<'a> {
     pub key: &'a ServiceKey,
+    /// The addresses that the store has gained or lost. Of several changes, the first has them all.
+    pub addresses: &'a BTreeSet<IpAddr>,
     /// It is the answer to a write of this process.
     pub by_us: bool,
 }
@@ -144,6 +153,9 @@ struct State<T: 'static> {
     written: BTreeMap<ServiceKey, Entry<T>>,
     /// Service, then object.
     index: BTreeSet<(ServiceKey, ServiceKey)>,
+    /// How many objects hold each address, and those that subscribers have yet to hear of.
+    addresses: BTreeMap<IpAddr, u32>,
+    changed_addresses: BTreeSet<IpAddr>,
     /// The objects that are being changed, as they were.
     before: BTreeMap<ServiceKey, Option<Entry<T>>>,
     /// The names and versions in a list that is under way.
@@ -162,6 +174,8 @@ impl<T> Default for Store<T> {
                 reflected,
                 written: BTreeMap::new(),
                 index: BTreeSet::new(),
+                addresses: BTreeMap::new(),
+                changed_addresses: BTreeSet::new(),
                 before: BTreeMap::new(),
                 listed: Vec::new(),
                 watched: 0,
@@ -204,6 +218,13 @@ impl<T: Projection> State<T> {
             {
                 continue;
             }
+            let [before, after] = [&old, &new].map(|entry| {
+                let value = entry.as_ref().and_then(|entry| entry.value.as_ref());
+                BTreeSet::from_iter(value.into_iter().flat_map(|value| value.addresses()))
+            });
+            for address in before.symmetric_difference(&after) {
+                self.count_address(**address, after.contains(address));
+            }
             if let Some(old) = old {
                 changed.insert(old.service.clone());
                 self.index.remove(&(old.service, old.name));
@@ -214,6 +235,19 @@ impl<T: Projection> State<T> {
             }
         }
         changed
+    }
+
+    fn count_address(&mut self, address: IpAddr, is_added: bool) {
+        let before = self.addresses.remove(&address).unwrap_or(0);
+        let after = if is_added {
+            before + 1
+        } else {
+            before.saturating_sub(1)
+        };
+        self.addresses
+            .extend((after > 0).then_some((address, after)));
+        self.changed_addresses
+            .extend((before.min(after) == 0).then_some(address));
     }
 
     fn write(&mut self, entry: Entry<T>) -> BTreeSet<ServiceKey> {
@@ -312,6 +346,11 @@ impl<T: Projection> Store<T> {
         all.collect()
     }
 
+    /// Whether any object holds the address.
+    pub(crate) fn has(&self, address: IpAddr) -> bool {
+        self.state.lock().addresses.contains_key(&address)
+    }
+
     pub(crate) fn count(&self) -> usize {
         self.state.lock().index.len()
     }
@@ -384,10 +423,18 @@ impl<T: Projection> Store<T> {
         if changed.is_empty() {
             return;
         }
-        let subscribers = self.subscribers.lock().clone();
+        let addresses = std::mem::take(&mut self.state.lock().changed_addresses);
+        let (subscribers, none) = (self.subscribers.lock().clone(), BTreeSet::new());
         for subscriber in subscribers.iter().filter_map(Weak::upgrade) {
-            for key in changed {
-                subscriber(Change { key, by_us });
+            for (key, addresses) in changed
+                .iter()
+                .zip([&addresses].into_iter().chain(repeat(&none)))
+            {
+                subscriber(Change {
+                    key,
+                    addresses,
+                    by_us,
+                });
             }
         }
         self.changed.notify_waiters();

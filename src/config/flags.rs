@@ -10,6 +10,7 @@ use super::integrations::IntegrationFlags;
 use super::values;
 use crate::cloudmap::RateOverride;
 use crate::model::format::Format;
+use crate::model::health::PeerList;
 use crate::model::policy::{Preference, Weight};
 use crate::model::{ClusterId, ClustersetId, KeyPattern, LabelSelector, Mode};
 use crate::telemetry::logs::LogFormat;
@@ -181,13 +182,19 @@ pub struct ControllerFlags {
     /// How often instances are read while a cluster cannot be followed by its beacon and its pages
     #[arg(long, env = "CLOUDMAP_MCS_POLL_INTERVAL", value_name = "DURATION", default_value = "6s", value_parser = values::positive_duration)]
     pub poll_interval: Duration,
-    /// How long a cluster may be silent before traffic leaves it. 0 means for ever
+    /// How long a cluster may be silent before it is stale, and traffic leaves it. 0 means for ever
     #[arg(long, env = "CLOUDMAP_MCS_CLUSTER_TTL", value_name = "DURATION", default_value = "2m", value_parser = values::duration)]
     pub cluster_ttl: Duration,
+    /// Open TCP connections to imported endpoints, to tell whether other clusters' pods are alive
+    #[arg(long, env = "CLOUDMAP_MCS_CHECK_REACHABILITY", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = values::boolean)]
+    pub check_reachability: bool,
+    /// Import only from these clusters, and only addresses in their ranges, such as blue=10.1.0.0/16. Repeatable
+    #[arg(long, env = "CLOUDMAP_MCS_PEER", value_name = "ID[=CIDR,...]")]
+    pub peer: Vec<PeerList>,
     /// Export once an older cluster with this id is stale, as after a rebuild, and stop if that returns
-    #[arg(long, env = "CLOUDMAP_MCS_REPLACE_SILENT_CLUSTER", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = values::boolean)]
+    #[arg(long, env = "CLOUDMAP_MCS_REPLACE_SILENT_CLUSTER", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "true", default_missing_value = "true", value_parser = values::boolean)]
     pub replace_silent_cluster: bool,
-    /// Traffic leaves a stale or drained cluster only if the others hold this share of the ready endpoints
+    /// Traffic leaves a stale, unreachable or drained cluster only if the others hold this share of the ready endpoints
     #[arg(long, env = "CLOUDMAP_MCS_FAILOVER_MIN_SHARE", value_name = "SHARE", default_value_t = DEFAULT_FAILOVER_MIN_SHARE, value_parser = values::share)]
     pub failover_min_share: f64,
     /// Start drained. The annotation cloudmap-mcs.internal/drain on the kube-system namespace overrides this

@@ -14,6 +14,7 @@ use crate::cloudmap::{self, Access, CloudMap};
 use crate::cluster::{ApiServer, Caches, Connection, Elector, IdentitySource, LocalState, Loss};
 use crate::config::connect::{access_settings, client_limits};
 use crate::config::flags::{CommonFlags, ControllerFlags, Switch};
+use crate::import::Dialer;
 use crate::model::format::MAX_INSTANCES;
 use crate::model::policy::ClusterFlags;
 use crate::model::{Identity, NamespaceScope, ZoneMap};
@@ -26,6 +27,8 @@ use crate::worker::Context;
 pub struct Connections {
     pub api_server: Connection,
     pub cloud_map: Arc<dyn Transport>,
+    /// Used only with `--check-reachability`.
+    pub dialer: Dialer,
     pub region: String,
     pub clock: WallClock,
     pub metrics: Arc<Metrics>,
@@ -201,7 +204,11 @@ impl<'a> Controller<'a> {
             };
             let span = info_span!("term", cluster = %identity.cluster);
             let new_identity = self.identity_other_than(Some(identity));
-            let term = term::run_until(context, self.flags, new_identity);
+            let term = term::run_until(
+                context,
+                (self.flags, &self.connections.dialer),
+                new_identity,
+            );
             *identity = term.instrument(span).await;
             metrics.step_down();
         }

@@ -11,6 +11,7 @@ use tracing::{Instrument, info, info_span};
 use super::lifecycle::{self, Connections};
 use crate::config::connect;
 use crate::config::flags::{CommonFlags, ControllerFlags, LogFlags};
+use crate::import::dial;
 use crate::tasks::WallClock;
 use crate::telemetry::probes::{BindAddress, Readiness, health_routes, metrics_routes};
 use crate::telemetry::{Metrics, logs};
@@ -44,6 +45,7 @@ pub(crate) async fn run(
     let connections = Connections {
         api_server,
         cloud_map: aws.transport(),
+        dialer: Arc::new(dial),
         region: aws.region.clone(),
         clock: WallClock::starting_at(Timestamp::now()),
         metrics,

@@ -11,7 +11,8 @@ use super::annotations;
 use crate::config::flags::ControllerFlags;
 use crate::export::{AutoExporter, Exporter};
 use crate::external::ExternalEndpoints;
-use crate::import::{self, Importer};
+use crate::import::{self, Dialer, Importer};
+use crate::model::health::PeerList;
 use crate::model::{Identity, KeyFilter};
 use crate::worker::{Context, Reconciler, Worker};
 
@@ -26,7 +27,7 @@ async fn run<R: Reconciler>(worker: &Option<Arc<Worker<R>>>) {
 /// Works until the cluster has a new identity, withdraws the old one's exports, and returns the new one.
 pub(super) async fn run_until(
     context: Context,
-    flags: &ControllerFlags,
+    (flags, dialer): (&ControllerFlags, &Dialer),
     new_identity: impl Future<Output = Identity>,
 ) -> Identity {
     let (caches, cloud_map) = (&context.local.caches, &context.cloud_map);
@@ -41,7 +42,12 @@ pub(super) async fn run_until(
     });
     let automatic = selector.map(|which| Worker::new(AutoExporter::new(context.clone(), which)));
     let exporter = || Worker::new(Exporter::new(context.clone()));
-    let importer = || Worker::new(Importer::new(context.clone(), import_settings(flags)));
+    let importer = || {
+        Worker::new(Importer::new(
+            context.clone(),
+            import_settings(flags, dialer),
+        ))
+    };
     let exporter = flags.mode.exports().then(exporter);
     let importer = flags.mode.imports().then(importer);
 
@@ -78,7 +84,7 @@ pub(super) async fn run_until(
     }
 }
 
-fn import_settings(flags: &ControllerFlags) -> import::Settings {
+fn import_settings(flags: &ControllerFlags, dialer: &Dialer) -> import::Settings {
     import::Settings {
         metadata_filter: KeyFilter {
             allow: flags.import_metadata_allow.clone(),
@@ -88,6 +94,8 @@ fn import_settings(flags: &ControllerFlags) -> import::Settings {
         prefer: flags.prefer.clone(),
         takeover_grace: flags.takeover_grace_period,
         service_metadata: flags.integrations.service_metadata(),
+        peers: PeerList::joined(&flags.peer),
+        dialer: flags.check_reachability.then(|| dialer.clone()),
     }
 }
 

@@ -4,6 +4,7 @@ use super::deployment::ControllerDeployment;
 use crate::config::flags::{DEFAULT_FAILOVER_MIN_SHARE, Switch};
 use crate::config::subcommands::RunFlags;
 use crate::model::format::Format;
+use crate::model::health::PeerList;
 use crate::model::policy::{ClusterFlags, Preference};
 use crate::model::{Integrations, Mode, NamespaceScope};
 
@@ -19,6 +20,7 @@ pub(crate) struct ControllerSettings {
     pub failover_min_share: f64,
     pub traffic: ClusterFlags,
     pub prefer: Option<Preference>,
+    pub peers: PeerList,
     pub leader_elect: bool,
     pub lease_namespace: Option<String>,
 }
@@ -61,6 +63,7 @@ impl ControllerSettings {
                 weight: flag!(weight).unwrap_or_default(),
             },
             prefer: flag!(prefer),
+            peers: PeerList::joined(deployed.map_or(&[], |deployed| &deployed.peer)),
             leader_elect: flag!(leader_elect) == Some(true),
             lease_namespace: flag!(leader_election_namespace)
                 .or_else(|| Some(installed?.namespace.clone())),

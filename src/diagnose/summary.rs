@@ -10,7 +10,9 @@ use super::output::some_of;
 use super::read::{Clusterset, Service};
 use super::traffic::{TrafficShare, typical_shares};
 use crate::api::{Condition, ConditionStatus, ServiceType};
-use crate::model::conditions::{FAILED, FOREIGN_SERVICE, READY, REGISTERED, VALID};
+use crate::model::conditions::{
+    FAILED, FOREIGN_SERVICE, READY, REGISTERED, UNLISTED_CLUSTER, VALID,
+};
 use crate::model::import::merge::{Conflict, Export, merge};
 use crate::model::peers::PollReason;
 use crate::model::policy::{Clusters, Weight};
@@ -114,7 +116,7 @@ pub(crate) fn troubles(conditions: &[Condition]) -> impl Iterator<Item = &Condit
         READY => one.status != ConditionStatus::True,
         // An invalid export has no mirror either, and a packed one needs none.
         REGISTERED => [FAILED, FOREIGN_SERVICE].contains(&one.reason.as_str()),
-        _ => one.status == ConditionStatus::True,
+        _ => one.status == ConditionStatus::True && one.reason != UNLISTED_CLUSTER,
     })
 }
 
@@ -184,7 +186,7 @@ pub(crate) fn has_controller(id: &ClusterId, all: &[ClusterSummary]) -> bool {
 
 /// Each cluster's export, as an importer reads it.
 pub(crate) fn exports(service: &Service) -> Vec<Export> {
-    Export::remote(&service.view.shares, |_| false)
+    Export::remote(&service.view.shares)
 }
 
 /// `None` if no cluster of this clusterset exports it.

@@ -42,6 +42,17 @@ pub(crate) fn shares(
     exports.retain(|export| export.is_imported_by(viewpoint.cluster));
     for export in &mut exports {
         export.local = export.cluster == *viewpoint.cluster;
+        // The controller's checks, as its slices record them.
+        let own = slices.into_iter().flatten().map(|slice| &slice.content);
+        let own = own.filter(|slice| slice.cluster.as_ref() == Some(&export.cluster));
+        let checked = own.flat_map(|slice| &slice.endpoints);
+        let checked = BTreeMap::from_iter(checked.map(|one| (one.endpoint.address, one.pods)));
+        for member in &mut export.members {
+            member.pods = checked
+                .get(&member.target.endpoint.address)
+                .copied()
+                .flatten();
+        }
     }
     let Some(shape) = merge(&exports).map(|merged| merged.shape) else {
         return Shares::new();

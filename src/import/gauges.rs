@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::state::ImportState;
 use crate::model::ServiceKey;
-use crate::model::conditions::{FROZEN, SERVICE_SKIPPED, is_true};
+use crate::model::conditions::{
+    ADDRESS_SHARED, ENDPOINTS_REFUSED, FROZEN, SERVICE_SKIPPED, find_problem,
+};
 use crate::model::import::lifecycle::endpoint_problem;
 use crate::model::import::objects::Manager;
 use crate::worker::Context;
@@ -17,6 +19,8 @@ pub(crate) const REASONS: &[&str] = &[
     "Foreign",
     "TrafficOverridden",
     SERVICE_SKIPPED,
+    ENDPOINTS_REFUSED,
+    ADDRESS_SHARED,
 ];
 
 /// Returns the unhealthy imports, each with one of the [`REASONS`].
@@ -43,7 +47,8 @@ pub(crate) fn update(
         failed.extend(state.held_back.is_some().then(|| key.clone()));
     }
     unhealthy.extend(failed.into_iter().map(|key| ("Failed", key)));
-    let mut counts = BTreeMap::new();
+    let (mut counts, mut stale) = (BTreeMap::new(), BTreeSet::new());
+    metrics.refused_endpoints.reset();
     for (key, import) in imports {
         let slices = caches.existing(&key).slices;
         // An address is in several slices if its ports differ, and during a takeover.
@@ -60,13 +65,26 @@ pub(crate) fn update(
             }
         }
         unhealthy.extend(endpoint_problem(&slices).map(|reason| (reason, key.clone())));
-        if is_true(&import.status.conditions, SERVICE_SKIPPED) {
-            unhealthy.push((SERVICE_SKIPPED, key.clone()));
+        let mut refused = BTreeSet::new();
+        for content in slices.iter().map(|slice| &slice.content) {
+            stale.extend(content.cluster.clone().filter(|_| content.stale));
+            for (cluster, entry) in content.cluster.iter().cycle().zip(&content.endpoints) {
+                let reason = entry.withheld.filter(|reason| reason.is_refusal());
+                refused.extend(reason.map(|reason| (cluster, reason, entry.endpoint.address)));
+            }
         }
-        if is_true(&import.status.conditions, FROZEN) {
-            unhealthy.push(("Frozen", key));
+        for (cluster, reason, _) in refused {
+            (metrics
+                .refused_endpoints
+                .with_label_values(&[cluster.as_str(), reason.as_str()]))
+            .inc();
+        }
+        for kind in [SERVICE_SKIPPED, FROZEN, ENDPOINTS_REFUSED, ADDRESS_SHARED] {
+            unhealthy
+                .extend(find_problem(&import.status.conditions, kind).map(|_| (kind, key.clone())));
         }
     }
+    context.cloud_map.set_imported_as_stale(stale);
     metrics.imported_endpoints.reset();
     for (cluster, counts) in counts {
         for (ready, count) in ["false", "true"].into_iter().zip(counts) {

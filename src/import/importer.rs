@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tracing::{debug, warn};
+use tracing::{Instrument, debug, info_span, warn};
 
+use super::monitor::Monitor;
 use super::planner::{Planner, Settings};
 use super::services::DerivedServices;
 use super::state::ImportState;
 use super::{gauges, writes};
 use crate::api::ServiceImport;
-use crate::cluster::Failure;
+use crate::cluster::{Change, Failure};
 use crate::model::ServiceKey;
-use crate::model::conditions::{SERVICE_SKIPPED, find};
+use crate::model::conditions::{ADDRESS_SHARED, ENDPOINTS_REFUSED, SERVICE_SKIPPED, find_problem};
 use crate::model::import::plan::Step;
 use crate::model::import::plan::write_backoff::{self, WriteId};
 use crate::telemetry::UnhealthyObjects;
@@ -26,6 +27,7 @@ const MAX_ROUNDS: usize = 14;
 pub(crate) struct Importer {
     context: Context,
     planner: Planner,
+    monitor: Monitor,
     services: DerivedServices,
     unhealthy: UnhealthyObjects,
     /// A service is never reconciled twice at once, so a reconcile works on a copy and stores that.
@@ -50,6 +52,16 @@ impl Reconciler for Importer {
         triggers.on(&caches.namespaces, |this, change| {
             this.namespace_changed(change.key.name())
         });
+        let at_its_addresses =
+            |this: &Self, change: Change| this.monitor.services_at(change.addresses);
+        triggers.on(&caches.export.services, at_its_addresses);
+        triggers.on(&caches.export.slices, at_its_addresses);
+        triggers.on(&caches.import.services, at_its_addresses);
+        self.monitor.listen(triggers.listener());
+    }
+
+    async fn run_beside(&self) {
+        self.monitor.run().instrument(info_span!("checks")).await;
     }
 
     fn start(&self) -> Vec<ServiceKey> {
@@ -84,6 +96,11 @@ impl Reconciler for Importer {
 impl Importer {
     pub(crate) fn new(context: Context, settings: Settings) -> Self {
         Self {
+            monitor: Monitor::new(
+                context.clone(),
+                settings.peers.clone(),
+                settings.dialer.clone(),
+            ),
             planner: Planner::new(context.clone(), settings),
             services: DerivedServices::new(context.clone()),
             unhealthy: UnhealthyObjects::new("ServiceImport", gauges::REASONS),
@@ -162,8 +179,15 @@ impl Importer {
             return Some(("TrafficOverridden", message));
         }
         let import = self.context.local.caches.import.imports.get(key)?;
-        let skipped = find(&import.status.conditions, SERVICE_SKIPPED)?;
-        Some((SERVICE_SKIPPED, skipped.message.clone()))
+        let mut kinds = [ENDPOINTS_REFUSED, SERVICE_SKIPPED, ADDRESS_SHARED].into_iter();
+        kinds.find_map(|kind| {
+            Some((
+                kind,
+                find_problem(&import.status.conditions, kind)?
+                    .message
+                    .clone(),
+            ))
+        })
     }
 
     /// Records a warning Event unless it would repeat the last one. Returns whether it did.
@@ -193,9 +217,9 @@ impl Importer {
         state: &mut ImportState,
         message: &str,
     ) -> Result<(), Failure> {
-        let decision = self
-            .planner
-            .decide(key, state, &self.services, Some(message));
+        let decision =
+            self.planner
+                .decide(key, state, (&self.services, &self.monitor), Some(message));
         let mut steps = decision.steps.into_iter();
         let Some(step) = steps.find(|step| matches!(step, Step::SetStatus { .. })) else {
             return Ok(());
@@ -231,7 +255,9 @@ impl Importer {
         let mut refusal = None;
         let mut refused = Vec::new();
         for _ in 0..MAX_ROUNDS {
-            let decision = self.planner.decide(key, state, &self.services, None);
+            let decision = self
+                .planner
+                .decide(key, state, (&self.services, &self.monitor), None);
             if let Some(family) = decision.untried_family {
                 self.services.probe_family(key, family).await?;
                 continue;

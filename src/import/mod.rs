@@ -2,13 +2,17 @@
 //!
 //! The importer asks the planner for the next writes and carries them out, until none is left.
 
+mod dial;
 mod gauges;
 mod importer;
+mod monitor;
 mod objects;
 mod planner;
 mod services;
 mod state;
 mod writes;
 
+pub use dial::Dialer;
+pub(crate) use dial::dial;
 pub(crate) use importer::Importer;
 pub(crate) use planner::Settings;

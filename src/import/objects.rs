@@ -12,11 +12,12 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::api::{ServiceImport, ServiceImportSpec, ServiceImportStatus, marks};
+use crate::model::health::Pods;
 use crate::model::import::metadata::{OwnMetadata, SERVICE_LISTS};
 use crate::model::import::objects::{ImportObject, ServiceContent, SliceEndpoint};
 use crate::model::import::plan::SliceWrite;
 use crate::model::import::plan::optional_fields::set_fields;
-use crate::model::policy::Reason;
+use crate::model::policy::{Reason, encode_addresses};
 use crate::model::{IpFamily, Metadata, Port, ServiceKey};
 use crate::worker::fields::{owned_by, slice_endpoint, slice_port};
 
@@ -207,6 +208,8 @@ pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
     };
     let withheld = content.endpoints.iter();
     let withheld = withheld.filter_map(|entry| Some((entry.endpoint.address, entry.withheld?)));
+    let checked = content.endpoints.iter();
+    let checked = checked.filter_map(|entry| Some((entry.endpoint.address, entry.pods?)));
     EndpointSlice {
         metadata: ObjectMeta {
             name: Some(write.name.to_string()),
@@ -227,7 +230,8 @@ pub(crate) fn slice(key: &ServiceKey, write: &SliceWrite) -> EndpointSlice {
                 ),
                 (marks::PAGES, text(&write.version.pages)),
                 (marks::STALE, content.stale.then(|| "true".into())),
-                (marks::WITHHELD, Reason::encode(withheld)),
+                (marks::WITHHELD, encode_addresses(withheld, Reason::as_str)),
+                (marks::CHECKED, encode_addresses(checked, Pods::as_str)),
             ]),
             owner_references: owned_by::<ServiceImport>(key.name(), &content.owner),
             ..ObjectMeta::default()
@@ -244,7 +248,13 @@ pub(crate) fn slice_patch(slice: &EndpointSlice) -> MergePatch {
         .removing(LABELS, [marks::MCS_SERVICE, marks::PER_CLUSTER_OF])
         .removing(
             ANNOTATIONS,
-            [marks::STAMP, marks::PAGES, marks::STALE, marks::WITHHELD],
+            [
+                marks::STAMP,
+                marks::PAGES,
+                marks::STALE,
+                marks::WITHHELD,
+                marks::CHECKED,
+            ],
         )
 }
 

@@ -7,9 +7,12 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::dial::Dialer;
+use super::monitor::Monitor;
 use super::services::DerivedServices;
 use super::state::{ImportState, LastDecision};
 use crate::cluster::ExportState;
+use crate::model::health::PeerList;
 use crate::model::import::freshness::{for_import, record_versions, recorded};
 use crate::model::import::goal::{Goal, ImportInputs, Policy, awaited, goal};
 use crate::model::import::lifecycle::{self, READ_CHECK_INTERVAL, Unexported, WindDown, only_ours};
@@ -35,6 +38,9 @@ pub(crate) struct Settings {
     pub prefer: Option<Preference>,
     pub takeover_grace: Duration,
     pub service_metadata: MetadataRules,
+    pub peers: PeerList,
+    /// Absent without `--check-reachability`.
+    pub dialer: Option<Dialer>,
 }
 
 #[derive(Default)]
@@ -78,7 +84,7 @@ impl Planner {
         &self,
         key: &ServiceKey,
         state: &mut ImportState,
-        services: &DerivedServices,
+        (services, monitor): (&DerivedServices, &Monitor),
         rejection: Option<&str>,
     ) -> Decision {
         let Context {
@@ -86,10 +92,12 @@ impl Planner {
         } = &self.context;
         let (last, next) = (take(&mut state.last), &mut state.last);
         if !key.is_valid() || !local.is_active(key.namespace()) {
+            monitor.forget(key);
             return Decision::default();
         }
         let mut existing = lifecycle::reclaim(local.caches.import.existing(key));
         if local.in_scope(key.namespace()) != Some(true) {
+            monitor.forget(key);
             return Decision::of(remove_all(&only_ours(existing)), None);
         }
         let foreign = existing
@@ -108,7 +116,6 @@ impl Planner {
         };
         let (place, own) = (cloud_map.origin(key), cloud_map.own_sources());
         let inputs = ImportInputs {
-            name: key.name(),
             cluster: &cloud_map.identity().cluster,
             local: export.as_ref(),
             own_sources: &own,
@@ -148,7 +155,10 @@ impl Planner {
             now: Instant::now().into_std(),
         };
         let filter = &self.settings.metadata_filter;
-        let mut decision = match (goal(&inputs, &existing, &awaited, filter, &policy), &view) {
+        let goal = monitor.assess(key, foreign, |assessor| {
+            goal(&inputs, &existing, &awaited, filter, (&policy, assessor))
+        });
+        let mut decision = match (goal, &view) {
             (goal, _) if foreign => {
                 next.foreign = matches!(goal, Goal::Import(_));
                 return Decision::of(remove_all(&only_ours(existing)), read_check);

@@ -11,6 +11,13 @@ pub(crate) const REGISTERED: &str = "Registered";
 pub(crate) const CONFLICT: &str = "Conflict";
 pub(crate) const FROZEN: &str = "Frozen";
 pub(crate) const SERVICE_SKIPPED: &str = "PerClusterServiceSkipped";
+pub(crate) const UNREACHABLE: &str = "Unreachable";
+pub(crate) const ENDPOINTS_REFUSED: &str = "EndpointsRefused";
+pub(crate) const ADDRESS_SHARED: &str = "AddressShared";
+/// The conditions that an import has only while they are true.
+pub(crate) const FINDINGS: [&str; 3] = [ENDPOINTS_REFUSED, ADDRESS_SHARED, UNREACHABLE];
+pub(crate) const UNLISTED_CLUSTER: &str = "UnlistedCluster";
+pub(crate) const DUPLICATE_CLUSTER_ID: &str = "DuplicateClusterId";
 pub(crate) const FAILED: &str = "Failed";
 pub(crate) const FOREIGN_SERVICE: &str = "ForeignService";
 pub(crate) const NOT_MIRRORED: &str = "NotMirrored";
@@ -45,6 +52,12 @@ impl ConditionUpdate {
 
 pub(crate) fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
     conditions.iter().find(|condition| condition.kind == kind)
+}
+
+/// The condition, unless it only says that `--peer` leaves a cluster out, which is meant.
+pub(crate) fn find_problem<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    find(conditions, kind)
+        .filter(|one| one.status == ConditionStatus::True && one.reason != UNLISTED_CLUSTER)
 }
 
 pub(crate) fn is_true(conditions: &[Condition], kind: &str) -> bool {

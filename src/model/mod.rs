@@ -9,6 +9,7 @@ pub(crate) mod conditions;
 pub(crate) mod export;
 pub(crate) mod external;
 pub(crate) mod format;
+pub(crate) mod health;
 pub(crate) mod import;
 pub(crate) mod peers;
 pub(crate) mod policy;

@@ -47,17 +47,27 @@ pub enum Description {
 }
 
 /// What a source's beacon says of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PeerStatus {
     pub liveness: Liveness,
+    /// Its heartbeat is overdue, or cannot be read.
+    pub silent: bool,
+    /// It has been stale for so long that its addresses may be somebody else's.
+    pub expired: bool,
+    /// Unless it is heard now, when it last wrote its beacon: Unix milliseconds by its own clock, or 0.
+    pub heard: u64,
+    /// Since when it has used its id, and whether it exports in place of an older cluster with that.
+    pub claimed: u64,
+    pub replaces: bool,
     pub drained: bool,
     /// Absent if the beacon does not tell.
     pub weight: Option<Weight>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Liveness {
     /// Its beacon has not yet been seen to change, nor to stay the same for the TTL.
+    #[default]
     Unproven,
     Live,
     Stale,

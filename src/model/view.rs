@@ -19,6 +19,8 @@ pub struct View {
     instances: Option<InstancesRead>,
     /// The instances of the stale clusters whose pages count.
     hidden: Vec<Share>,
+    /// The clusters that had a beacon, and are known to live on without it.
+    beaconless: Vec<Source>,
     /// The clusters whose instances count in place of their pages, and since when.
     switches: Vec<(ClusterId, Instant)>,
     /// Those of them that are writing pages anew, as a leader does whose first reads were old.
@@ -91,6 +93,7 @@ impl View {
             pages: Vec::new(),
             instances,
             hidden: Vec::new(),
+            beaconless: Vec::new(),
             switches: Vec::new(),
             rewriting: Vec::new(),
             feed_is_new,
@@ -99,6 +102,14 @@ impl View {
 
     pub(super) fn add_pages(&mut self, pages: PagesRead) {
         self.pages.push(pages);
+    }
+
+    pub(super) fn add_beaconless(&mut self, source: &Source) {
+        self.beaconless.push(source.clone());
+    }
+
+    pub(crate) fn is_beaconless(&self, source: &Source) -> bool {
+        self.beaconless.contains(source)
     }
 
     pub(super) fn add_hidden(&mut self, share: Share) {

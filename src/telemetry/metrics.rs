@@ -104,12 +104,14 @@ metrics! {
     drained: IntGauge, [], "1 while this whole cluster is drained.";
     weight: IntGauge, [], "This whole cluster's weight, from 0 to 100, on a leader that exports.";
     duplicate_cluster_id: IntGauge, [], "1 while this cluster exports nothing because another has an older claim to its id.";
+    replacing_cluster: IntGauge, [], "1 while this cluster exports in place of a stale one with its id, which has not been pruned.";
 
     exports: IntGaugeVec, ["condition", "status"], "ServiceExports by condition (Valid, Ready, Conflict, Registered) and its status (True, False, Unknown).";
     imports: IntGauge, [], "ServiceImports that this controller maintains.";
     imported_endpoints: IntGaugeVec, ["source_cluster", "ready"], "Imported endpoints by source cluster and readiness (true, false).";
+    refused_endpoints: IntGaugeVec, ["source_cluster", "reason"], "Imported endpoints that get no traffic because their addresses may lead to somebody else, by reason (reused, local_pod, local_service, node_local, out_of_range, unlisted).";
     overridden_imports: IntGaugeVec, ["source_cluster", "request"], "Imports that send traffic to a cluster against a request (drained, zero_weight, avoided), since the others cannot take it.";
-    unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed, NotRegistered or in Conflict, or has a ForeignService; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, is Failed, Frozen or Foreign, or has TrafficOverridden or a PerClusterServiceSkipped; a Service with endpoints-from has the reason of its Event.";
+    unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed, NotRegistered or in Conflict, or has a ForeignService; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, is Failed, Frozen or Foreign, or has TrafficOverridden, EndpointsRefused, an AddressShared or a PerClusterServiceSkipped; a Service with endpoints-from has the reason of its Event.";
     unhealthy_object: IntGaugeVec, ["kind", "reason", "object_namespace", "object_name"], "1 for each unhealthy object, at most 100 of each kind.";
 
     reconcile_duration_seconds: HistogramVec, ["controller"], "Duration of one reconcile (export, import, external, auto-export).";
@@ -134,7 +136,12 @@ metrics! {
     beacon_failing: IntGauge, [], "1 while this cluster cannot write its beacon.";
     resyncs_total: IntCounter, [], "Times that every service was read again because somebody had deleted an instance.";
     peer_beacon_age_seconds: GaugeVec, ["peer"], "Time since another cluster's beacon last moved.";
-    peer_stale: IntGaugeVec, ["peer"], "1 while another cluster counts as lost.";
+    peer_stale: IntGaugeVec, ["peer"], "1 while another cluster is stale: it has been silent for --cluster-ttl.";
+    peer_unreachable: IntGaugeVec, ["peer"], "1 while the checks make traffic leave another cluster: it is unreachable, or down.";
+    peer_never_reached: IntGaugeVec, ["peer"], "1 while no pod of another cluster has ever answered this leader's checks.";
+    reachability_checks_total: IntCounterVec, ["outcome"], "Connections that --check-reachability has tried, by outcome (accepted, refused, no_answer).";
+    peer_missing: IntGaugeVec, ["peer"], "1 while a cluster that --peer lists has neither a beacon nor instances.";
+    peer_unlisted: IntGaugeVec, ["peer"], "1 for each cluster that is not imported because --peer does not list it.";
     peer_drained: IntGaugeVec, ["peer"], "1 while another cluster is drained.";
     peer_weight: IntGaugeVec, ["peer"], "Another cluster's weight, from 0 to 100.";
     peer_blind: IntGaugeVec, ["peer"], "1 while another cluster says that it cannot see its API server.";

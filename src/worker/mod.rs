@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tracing::{Instrument, info_span};
 
-use crate::cloudmap::CloudMap;
+use crate::cloudmap::{CloudMap, Listener};
 use crate::cluster::{
     ApiServer, Change, ExportState, Failure, LocalState, Projection, Store, Subscriber,
 };
@@ -58,6 +58,11 @@ pub(crate) trait Reconciler: Send + Sync + Sized + 'static {
 
     fn reconcile(&self, key: &ServiceKey) -> impl Future<Output = Outcome> + Send;
 
+    /// Work of its own, which runs beside the queue.
+    fn run_beside(&self) -> impl Future<Output = ()> + Send {
+        std::future::ready(())
+    }
+
     /// `rejected` are the services whose last reconcile the API server refused.
     fn update_gauges(&self, rejected: Vec<ServiceKey>);
 }
@@ -84,7 +89,7 @@ impl<R: Reconciler> Worker<R> {
             subscribers: Vec::new(),
         };
         self.reconciler.subscribe(&mut triggers);
-        let (cloud_map, worker) = (&self.reconciler.context().cloud_map, Arc::downgrade(self));
+        let cloud_map = &self.reconciler.context().cloud_map;
         let mut keys = BTreeSet::new();
         if R::FOLLOWS_CLUSTERSET {
             let namespaces = &self.reconciler.context().local.caches.namespaces;
@@ -95,9 +100,7 @@ impl<R: Reconciler> Worker<R> {
                     .add_namespace(change.key.name());
                 Vec::new()
             });
-            cloud_map.listen(Box::new(move |key| {
-                worker.upgrade().inspect(|worker| worker.enqueue(key));
-            }));
+            cloud_map.listen(triggers.listener());
             keys = cloud_map.keys();
         }
         for key in self.reconciler.start().iter().chain(&keys) {
@@ -113,10 +116,8 @@ impl<R: Reconciler> Worker<R> {
             (caches.import.imports.count()).max(caches.export.exports.count())
         };
         let span = info_span!("worker", controller = R::NAME);
-        self.queue
-            .run(reconcile, update_gauges)
-            .instrument(span)
-            .await;
+        let queue = self.queue.run(reconcile, update_gauges).instrument(span);
+        tokio::join!(biased; queue, self.reconciler.run_beside());
     }
 
     fn enqueue(&self, key: &ServiceKey) {
@@ -132,6 +133,12 @@ pub(crate) struct Triggers<R> {
 }
 
 impl<R: Reconciler> Triggers<R> {
+    /// Reconciles each service that it is called with.
+    pub(crate) fn listener(&self) -> Listener {
+        let worker = Arc::downgrade(&self.worker);
+        Box::new(move |key| _ = worker.upgrade().inspect(|worker| worker.enqueue(key)))
+    }
+
     /// On each change, reconciles the services that `affected` returns.
     pub(crate) fn on<T: Projection>(
         &mut self,

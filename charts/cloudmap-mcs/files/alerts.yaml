@@ -114,19 +114,54 @@ groups:
         annotations:
           summary: Another cluster has this cluster's id, so this one exports nothing.
 
+      - alert: CloudMapMcsReplacingCluster
+        expr: max without (instance, pod) (cloudmap_mcs_replacing_cluster) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: This cluster exports in place of a stale one with its id, which has not been pruned.
+
       - alert: CloudMapMcsBeaconFailing
         expr: max without (instance, pod) (cloudmap_mcs_beacon_failing) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: This cluster cannot write its beacon, so the others may take it for lost.
+          summary: This cluster cannot write its beacon, so the others may take it for stale.
 
       - alert: CloudMapMcsPeerStale
         expr: max without (instance, pod) (cloudmap_mcs_peer_stale) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Cluster {{ $labels.peer }} is silent, and traffic has left it wherever others can serve."
+          summary: "Cluster {{ $labels.peer }} is stale, and traffic has left it unless its pods accept connections or no others can serve."
+
+      - alert: CloudMapMcsPeerUnreachable
+        expr: max without (instance, pod) (cloudmap_mcs_peer_unreachable) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pods of cluster {{ $labels.peer }} have stopped answering, and traffic has left them wherever others can serve. To overrule a false alarm at once: kubectl annotate --overwrite namespace kube-system cloudmap-mcs.internal/assume-reachable={{ $labels.peer }}"
+
+      - alert: CloudMapMcsPeerNeverReached
+        expr: max without (instance, pod) (cloudmap_mcs_peer_never_reached) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No pod of cluster {{ $labels.peer }} has ever answered this controller, so traffic to it likely fails."
+
+      - alert: CloudMapMcsPeerMissing
+        expr: max without (instance, pod) (cloudmap_mcs_peer_missing) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Cluster {{ $labels.peer }} is listed in peers, but has neither a beacon nor instances."
+
+      - alert: CloudMapMcsPeerUnlisted
+        expr: max without (instance, pod) (cloudmap_mcs_peer_unlisted) == 1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "Cluster {{ $labels.peer }} is not listed in peers, so nothing is imported from it."
 
       - alert: CloudMapMcsPeerBlind
         expr: max without (instance, pod) (cloudmap_mcs_peer_blind) == 1
@@ -244,11 +279,18 @@ groups:
           summary: "No live cluster serves {{ $labels.object_namespace }}/{{ $labels.object_name }}: {{ $labels.reason }}."
 
       - alert: CloudMapMcsImportNotUpdated
-        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceImport", reason!~"NoReadyEndpoints|OnlyStaleEndpoints|TrafficOverridden"})
+        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceImport", reason!~"NoReadyEndpoints|OnlyStaleEndpoints|TrafficOverridden|EndpointsRefused|AddressShared"})
         for: 10m
         labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
         annotations:
           summary: "The ServiceImport {{ $labels.object_namespace }}/{{ $labels.object_name }} is not kept current: {{ $labels.reason }}."
+
+      - alert: CloudMapMcsImportAddressesSuspect
+        expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceImport", reason=~"EndpointsRefused|AddressShared"})
+        for: 10m
+        labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
+        annotations:
+          summary: "The ServiceImport {{ $labels.object_namespace }}/{{ $labels.object_name }} has addresses that may lead to somebody else: {{ $labels.reason }}."
 
       - alert: CloudMapMcsExternalEndpointsUnhealthy
         expr: max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="Service"})

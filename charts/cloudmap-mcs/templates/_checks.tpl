@@ -88,6 +88,19 @@
     {{- $mistakes = append $mistakes (printf "cloudMap.tags has the key %q: write up to 128 characters, without a comma, an equals sign or the prefix aws:" $key) }}
   {{- end }}
 {{- end }}
+{{- $byte := `(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])` }}
+{{- $ipv4 := printf `(%s\.){3}%s(/(3[0-2]|[12]?[0-9]))?` $byte $byte }}
+{{- $ipv6 := `((H:){7}H|(H(:H){0,6})?::(H(:H){0,6})?)(/(12[0-8]|1[01][0-9]|[1-9]?[0-9]))?` | replace "H" `[0-9a-fA-F]{1,4}` }}
+{{- range $id, $ranges := include "cloudmap-mcs.peers" . | fromJson }}
+  {{- if not (regexMatch (first $label) $id) }}
+    {{- $mistakes = append $mistakes (printf "peers has the cluster id %q: write %s" $id (last $label)) }}
+  {{- end }}
+  {{- range $ranges }}
+    {{- if not (regexMatch (printf "^(%s|%s)$" $ipv4 $ipv6) .) }}
+      {{- $mistakes = append $mistakes (printf "peers.%s has %q: write a range of addresses, such as 10.1.0.0/16" $id .) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 {{- if and (gt (int $v.replicas) 1) (not $v.leaderElection.enabled) }}
   {{- $mistakes = append $mistakes "leaderElection.enabled=false would let every replica write: set replicas=1" }}
 {{- end }}

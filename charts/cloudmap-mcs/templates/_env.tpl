@@ -1,6 +1,10 @@
 {{/* Flags go in as variables, so that `kubectl exec ... cloudmap-mcs status` has the same settings. */}}
 {{- define "cloudmap-mcs.env" -}}
 {{- $v := .Values }}
+{{- $peers := list }}
+{{- range $id, $ranges := include "cloudmap-mcs.peers" . | fromJson }}
+  {{- $peers = append $peers (printf "%s=%s" $id (join "," $ranges) | trimSuffix "=") }}
+{{- end }}
 {{- $variables := dict
   "AWS_REGION" $v.aws.region
   "CLOUDMAP_MCS_CLUSTER_ID" $v.clusterId
@@ -31,6 +35,8 @@
   "CLOUDMAP_MCS_CHANGE_FEED" (eq (toString $v.changeFeed) "false" | ternary "off" "on")
   "CLOUDMAP_MCS_POLL_INTERVAL" $v.pollInterval
   "CLOUDMAP_MCS_CLUSTER_TTL" $v.clusterTtl
+  "CLOUDMAP_MCS_CHECK_REACHABILITY" (include "cloudmap-mcs.checksReachability" . | eq "true")
+  "CLOUDMAP_MCS_PEER" (join ";" $peers)
   "CLOUDMAP_MCS_FAILOVER_MIN_SHARE" $v.failoverMinShare
   "CLOUDMAP_MCS_REPLACE_SILENT_CLUSTER" $v.replaceSilentCluster
   "CLOUDMAP_MCS_DRAINED" $v.drained

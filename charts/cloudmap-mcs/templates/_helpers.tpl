@@ -63,6 +63,34 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- end }}
 {{- end }}
 
+{{/* Empty for false. `helm upgrade --reuse-values` can leave the value absent, which means true. */}}
+{{- define "cloudmap-mcs.checksReachability" -}}
+{{- if ne (toString .Values.checkReachability) "false" }}true{{ end }}
+{{- end }}
+
+{{/* The value `peers` in any of its forms, as a JSON object with a list of ranges for each id. */}}
+{{- define "cloudmap-mcs.peers" -}}
+{{- $peers := dict }}
+{{- $word := `[^,;\s]+` }}
+{{- if kindIs "map" .Values.peers }}
+  {{- range $id, $ranges := .Values.peers }}
+    {{- $_ := set $peers $id (regexFindAll $word (include "cloudmap-mcs.text" $ranges) -1 | default list) }}
+  {{- end }}
+{{- else }}
+  {{- /* A range belongs to the id before it, since --set splits a list at every comma. */}}
+  {{- $id := "" }}
+  {{- range regexFindAll $word (regexReplaceAll `\s*=\s*` (include "cloudmap-mcs.text" .Values.peers) "=") -1 }}
+    {{- $ranges := regexSplit "=" . 2 }}
+    {{- if or (contains "=" .) (not (regexMatch `[.:/]` .)) }}
+      {{- $id = first $ranges }}
+      {{- $ranges = rest $ranges }}
+    {{- end }}
+    {{- $_ := set $peers $id (concat (get $peers $id | default list) $ranges | default list) }}
+  {{- end }}
+{{- end }}
+{{- toJson $peers }}
+{{- end }}
+
 {{- define "cloudmap-mcs.image" -}}
 {{- $image := .Values.image }}
 {{- $image.repository }}:{{ include "cloudmap-mcs.text" $image.tag | default .Chart.AppVersion }}

@@ -39,4 +39,25 @@ spec:
     {{- with .Values.networkPolicy.extraEgress }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
+    {{- if and (include "cloudmap-mcs.checksReachability" .) (ne (toString .Values.mode) "export") }}
+    {{- $ranges := list }}
+    {{- $allHaveRanges := true }}
+    {{- range include "cloudmap-mcs.peers" . | fromJson }}
+      {{- $ranges = concat $ranges . }}
+      {{- if not . }}{{ $allHaveRanges = false }}{{ end }}
+    {{- end }}
+    # The checks of imported endpoints. This cluster's own pods are their witnesses.
+    - to:
+        {{- if and $ranges $allHaveRanges }}
+        {{- range uniq $ranges }}
+        - ipBlock: {cidr: "{{ . }}{{ if not (contains "/" .) }}/{{ contains ":" . | ternary 128 32 }}{{ end }}"}
+        {{- end }}
+        {{- else }}
+        - ipBlock: {cidr: 0.0.0.0/0, except: [169.254.0.0/16]}
+        - ipBlock: {cidr: "::/0", except: ["fd00:ec2::/32"]}
+        {{- end }}
+        - namespaceSelector: {}
+      ports:
+        - {protocol: TCP}
+    {{- end }}
 {{- end }}

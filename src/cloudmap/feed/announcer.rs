@@ -17,7 +17,7 @@ use crate::cloudmap::client::{Error, ErrorKind, Operation};
 use crate::cloudmap::settings::Settings;
 use crate::model::export::{Claim, STUCK_AFTER, StuckWrites};
 use crate::model::format::NamespaceFilter;
-use crate::model::format::beacon::{Beacon, interval_for, set_written};
+use crate::model::format::beacon::{Beacon, interval_for};
 use crate::model::format::pages::PageIndex;
 use crate::model::peers::{FeedRead, OwnBeacons};
 use crate::model::policy::{ClusterPolicy, ClusterTraffic};
@@ -142,12 +142,11 @@ impl Announcer {
     /// Advances the beacon by one heartbeat.
     fn next_write(&self, id: &str, beacon: &mut Beacon) -> RegisterInstance {
         beacon.heartbeat += 1;
-        let mut attributes = beacon.encode(&self.settings.identity.clusterset);
-        set_written(&mut attributes, self.settings.clock.now_millis());
+        beacon.written = self.settings.clock.now_millis();
         RegisterInstance {
             service: beacon.service.clone(),
             id: id.into(),
-            attributes,
+            attributes: beacon.encode(&self.settings.identity.clusterset),
             token: new_token(),
         }
     }
@@ -215,6 +214,7 @@ impl Announcer {
             // By its node's clock a leader could fall behind one whose beacon it has not read.
             epoch: self.settings.stamp_clock.now_millis(),
             heartbeat: 0,
+            written: 0,
             interval: interval_for(self.settings.cluster_ttl),
             drained: traffic.drained,
             weight: traffic.weight,

@@ -165,8 +165,7 @@ impl FeedReader {
 
     fn mark_unavailable(&self, error: &Error, listener: &impl FeedListener) {
         self.state.lock().unavailable = Some(error.to_string());
-        self.peers.observe_outage();
-        listener.on_read(Changes::default());
+        listener.on_read(self.peers.observe_outage());
         // Exports wait for the feed, unless it is the only thing in Cloud Map that cannot be read.
         let others_work = listener
             .first_success()
@@ -234,8 +233,9 @@ impl FeedReader {
                 "exporting in place of a stale cluster with the same id. If that is gone for good, run `cloudmap-mcs prune --cluster {id}`"
             );
         }
-        let duplicate = &self.access.gateway.metrics().duplicate_cluster_id;
-        duplicate.set(matches!(claim, Claim::Lost(_)).into());
+        let metrics = self.access.gateway.metrics();
+        (metrics.duplicate_cluster_id).set(matches!(claim, Claim::Lost(_)).into());
+        (metrics.replacing_cluster).set((claim == Claim::Replacing).into());
         self.claim.set(claim);
         listener.on_claim_changed();
     }

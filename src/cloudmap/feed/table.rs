@@ -16,7 +16,7 @@ use crate::model::format::pages::Scope;
 use crate::model::format::{KnownInstances, RawInstance};
 use crate::model::peers::{Changes, Peer, Peers, PollReason};
 use crate::model::view::View;
-use crate::model::{Liveness, ServiceKey, Source};
+use crate::model::{ClusterId, Liveness, ServiceKey, Source};
 
 /// A peer, what its beacon calls for and since when, and what to poll if its beacon is silent.
 type PageReads = (Source, Vec<(Scope, std::time::Instant)>, Option<Scope>);
@@ -26,6 +26,8 @@ pub(crate) struct PeerTable {
     settings: Arc<Settings>,
     peers: Mutex<Peers>,
     skipped_pages: Mutex<BTreeMap<Source, Skipped>>,
+    /// By the imports' slices, which remember the previous leader's verdict.
+    imported_as_stale: Mutex<BTreeSet<ClusterId>>,
 }
 
 impl PeerTable {
@@ -40,6 +42,7 @@ impl PeerTable {
             settings,
             peers: Mutex::new(peers),
             skipped_pages: Mutex::default(),
+            imported_as_stale: Mutex::default(),
         }
     }
 
@@ -54,8 +57,8 @@ impl PeerTable {
         changes
     }
 
-    pub(super) fn observe_outage(&self) {
-        self.peers.lock().observe_outage();
+    pub(super) fn observe_outage(&self) -> Changes {
+        self.peers.lock().observe_outage()
     }
 
     /// This cluster has used its id since `claimed`.
@@ -82,6 +85,18 @@ impl PeerTable {
 
     pub(crate) fn cluster_count(&self) -> usize {
         self.peers.lock().iter().count()
+    }
+
+    pub(crate) fn clusters(&self) -> BTreeSet<ClusterId> {
+        let peers = self.peers.lock();
+        peers
+            .iter()
+            .map(|(source, _)| source.cluster.clone())
+            .collect()
+    }
+
+    pub(crate) fn set_imported_as_stale(&self, clusters: BTreeSet<ClusterId>) {
+        *self.imported_as_stale.lock() = clusters;
     }
 
     pub(crate) fn has_beacon(&self, source: &Source) -> bool {
@@ -220,6 +235,12 @@ impl PeerTable {
             }
             (metrics.peer_beacon_age_seconds.with_label_values(&labels)).set(age(peer.moved_at));
         }
+        for cluster in self.imported_as_stale.lock().iter() {
+            metrics
+                .peer_stale
+                .with_label_values(&[cluster.as_str()])
+                .set(1);
+        }
         for (source, stored, _) in peers.followed() {
             let labels = [source.cluster.as_str()];
             let behind = metrics.peer_pages_behind_seconds.with_label_values(&labels);
@@ -237,6 +258,7 @@ fn log_status(of: &Peer) {
             peer,
             "a cluster is stale: its beacon has not moved for --cluster-ttl"
         ),
+        _ if of.status().silent => info!(peer, "a cluster is silent: its heartbeat is overdue"),
         Liveness::Live if of.beacon.blind => warn!(
             peer,
             "a cluster cannot see its API server. It keeps its traffic, but its endpoints may be out of date"

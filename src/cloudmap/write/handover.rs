@@ -30,6 +30,8 @@ pub(crate) struct Handover {
 #[derive(Default)]
 struct State {
     has_left: bool,
+    /// The stamp at which it began to go without its beacon.
+    beaconless_from: Option<u64>,
     /// Since when each cluster has had instances and no beacon.
     without_beacon: BTreeMap<ClusterId, Instant>,
     /// Those of them that have for long enough.
@@ -67,6 +69,11 @@ impl Handover {
         (self.state.lock()).mirrored(self.context.settings.format, Instant::now())
     }
 
+    /// An instance with this stamp tells an importer that took this cluster for stale that it lives.
+    pub(crate) fn beaconless_from(&self) -> Option<u64> {
+        self.state.lock().beaconless_from
+    }
+
     /// Whether a peer without a beacon reads the mirror.
     pub(crate) fn has_mirror_readers(&self) -> bool {
         !self.state.lock().readers.is_empty()
@@ -102,7 +109,7 @@ impl Handover {
             },
             pages,
         ) = (&*self.context, &self.pages);
-        let (claim, state) = (self.context.feed.claim(), self.state.lock());
+        let (claim, mut state) = (self.context.feed.claim(), self.state.lock());
         // A new beacon must not replace an unread one, whose pages may be complete.
         if claim == Claim::Unknown || peers.last_read().is_none() {
             return false;
@@ -137,6 +144,11 @@ impl Handover {
             pages.set_stage(stage, named.filter(|_| is_current));
         }
         self.context.announcer.set_wanted(stage.has_beacon());
+        if matches!(stage, Stage::LastBeacon(_) | Stage::Leftover(_)) {
+            state
+                .beaconless_from
+                .get_or_insert(self.context.stamps.peek());
+        }
         let is_new = discriminant(&stage) != discriminant(&before);
         match stage {
             _ if !is_new => {}

@@ -53,7 +53,7 @@ impl Publisher {
         let paging = self.pages.set(key, wanted.as_ref());
         let is_withdrawn = wanted.is_none();
         let is_asked = wanted.as_ref().is_some_and(|export| export.needs_instances);
-        let outdated_from = self.pages.outdated_from(key);
+        let outdated_from = (self.pages.outdated_from(key)).or(self.handover.beaconless_from());
         let wish = Wish {
             export: wanted.filter(|export| self.is_mirrored(key, export)),
             earlier,

@@ -1,5 +1,7 @@
 //! The objects that an export is made from.
 
+use std::net::IpAddr;
+
 use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::{self as discovery, EndpointPort, EndpointSlice};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -8,7 +10,8 @@ use kube::api::DynamicObject;
 use serde::Deserialize;
 
 use super::fields::{
-    conditions, endpoint, families, label, routing, service_ports, share_zones, slice_port, uid,
+    cluster_ips, conditions, endpoint, families, label, routing, service_ports, share_zones,
+    slice_port, uid,
 };
 use super::imported::service_manager;
 use crate::api::{ServiceExportSpec, ServiceType, marks};
@@ -70,6 +73,7 @@ impl Projection for ServiceObject {
                 Some("None") => ServiceType::Headless,
                 _ => ServiceType::ClusterSetIp,
             },
+            ips: cluster_ips(spec).into(),
             ports: ports.collect(),
             families: families(spec).into(),
             routing: routing(spec),
@@ -77,6 +81,13 @@ impl Projection for ServiceObject {
             balancer: (spec.type_.as_deref() == Some("LoadBalancer"))
                 .then(|| balancer(service).into()),
         }))
+    }
+
+    fn addresses(&self) -> &[IpAddr] {
+        match self {
+            Self::Exportable(service) => &service.ips,
+            Self::ExternalName | Self::Derived => &[],
+        }
     }
 }
 
@@ -121,7 +132,15 @@ impl Projection for SliceObject {
         let endpoints = endpoints.filter_map(|one| exportable_endpoint(slice, one, &mut omissions));
         let mut endpoints: Box<[_]> = endpoints.collect();
         share_zones(&mut endpoints);
+        // Any other tool may have copied its pods from elsewhere.
+        let is_native = label(slice, marks::SLICE_MANAGED_BY) == Some(KUBERNETES_CONTROLLER);
+        let pods = slice.endpoints.iter().filter(|one| {
+            is_native
+                && (one.target_ref.as_ref()).is_some_and(|to| to.kind.as_deref() == Some("Pod"))
+        });
+        let pods = pods.filter_map(endpoint).filter(|pod| pod.ready);
         Some(Self {
+            pods: pods.map(|pod| pod.address).collect(),
             ports: slice.ports.iter().flatten().filter_map(port).collect(),
             endpoints,
             omissions,
@@ -133,6 +152,10 @@ impl Projection for SliceObject {
 
     fn service(slice: &EndpointSlice) -> Option<&str> {
         label(slice, marks::SLICE_SERVICE)
+    }
+
+    fn addresses(&self) -> &[IpAddr] {
+        &self.pods
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads the fields that several kinds have in common.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ServiceSpec;
@@ -53,6 +54,12 @@ pub(crate) fn routing(spec: &ServiceSpec) -> Routing {
 pub(crate) fn families(spec: &ServiceSpec) -> Vec<IpFamily> {
     let names = spec.ip_families.iter().flatten();
     names.filter_map(|name| IpFamily::parse(name)).collect()
+}
+
+/// Empty for a headless Service.
+pub(crate) fn cluster_ips(spec: &ServiceSpec) -> Vec<IpAddr> {
+    let all = spec.cluster_ips.iter().flatten();
+    all.filter_map(|ip| ip.parse().ok()).collect()
 }
 
 /// Each port that parses, with its `targetPort`.

@@ -1,5 +1,6 @@
 //! The objects that make up an import: ours, and the AWS controller's, which we adopt.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Service;
@@ -9,17 +10,19 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
 use super::fields::{
-    annotation, conditions, endpoint, label, routing, service_ports, share_zones, slice_ports, uid,
+    annotation, cluster_ips, conditions, endpoint, label, routing, service_ports, share_zones,
+    slice_ports, uid,
 };
 use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
 use crate::cluster::Projection;
+use crate::model::health::Pods;
 use crate::model::import::metadata::OwnMetadata;
 use crate::model::import::objects::{
     DerivedService, ImportObject, ImportedSlice, Manager, ServiceContent, SliceContent,
     SliceEndpoint,
 };
 use crate::model::import::plan::PerCluster;
-use crate::model::policy::Reason;
+use crate::model::policy::{Reason, decode_addresses};
 use crate::model::{ClusterId, IpFamily};
 use crate::model::{Version, Versions};
 
@@ -78,12 +81,7 @@ impl Projection for DerivedService {
 
     fn project(service: &Service) -> Option<Self> {
         let (manager, spec) = (service_manager(service)?, service.spec.as_ref()?);
-        let ips: Vec<_> = spec
-            .cluster_ips
-            .iter()
-            .flatten()
-            .filter_map(|ip| ip.parse().ok())
-            .collect();
+        let ips = cluster_ips(spec);
         Some(Self {
             name: service.name_any().into(),
             uid: uid(service),
@@ -116,6 +114,10 @@ impl Projection for DerivedService {
 
     fn service(service: &Service) -> Option<&str> {
         label(service, marks::MCS_SERVICE)
+    }
+
+    fn addresses(&self) -> &[IpAddr] {
+        &self.ips
     }
 }
 
@@ -150,13 +152,19 @@ impl Projection for ImportedSlice {
         let ports = slice_ports(slice);
         let mut intact =
             manager == Manager::Us && ports.len() == slice.ports.as_ref().map_or(0, Vec::len);
-        let withheld = Reason::decode(annotation(slice, marks::WITHHELD).unwrap_or_default());
+        let withheld = decode_addresses(
+            annotation(slice, marks::WITHHELD),
+            Reason::ALL,
+            Reason::as_str,
+        );
+        let checked = decode_addresses(annotation(slice, marks::CHECKED), &Pods::ALL, Pods::as_str);
         let mut endpoints = Vec::with_capacity(slice.endpoints.len());
         for held in &slice.endpoints {
             let (endpoint, hint) = (endpoint(held), plain_hint(held));
             intact &= endpoint.is_some() && hint.is_some();
             endpoints.extend(endpoint.map(|endpoint| SliceEndpoint {
                 withheld: withheld.get(&endpoint.address).copied(),
+                pods: checked.get(&endpoint.address).copied(),
                 hint: hint.flatten(),
                 endpoint,
             }));

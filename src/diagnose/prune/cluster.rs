@@ -14,7 +14,7 @@ use crate::diagnose::read::{Clusterset, PageService, Reader, WaitFor, unix_milli
 use crate::diagnose::summary::{clusters, no_such_cluster};
 use crate::model::export::handover::{LEAVE_WAIT, READER_WAIT};
 use crate::model::format::RawInstance;
-use crate::model::format::beacon::{self, Beacon};
+use crate::model::format::beacon::Beacon;
 use crate::model::format::pages::{Group, PAGES_IN_A_REPLY, Page};
 use crate::model::{ClustersetId, Identity, Location, Writer};
 
@@ -127,9 +127,8 @@ fn last_beacon(raw: &RawInstance, clusterset: &ClustersetId) -> Option<Change> {
     let mut last = Beacon::decode(&raw.attributes).ok()?;
     last.pages.take()?;
     last.heartbeat = last.heartbeat.saturating_add(1);
-    let mut attributes = last.encode(clusterset);
-    beacon::set_written(&mut attributes, unix_millis());
-    Some(Change::Replace(attributes))
+    last.written = unix_millis();
+    Some(Change::Replace(last.encode(clusterset)))
 }
 
 /// Of many pages, a reader polls one group at a time, so each group needs an empty one. They replace

@@ -11,7 +11,10 @@ use crate::api::{Condition, ServiceType};
 use crate::diagnose::output::{counted, joined, some_of};
 use crate::diagnose::read::Service;
 use crate::diagnose::summary::{addresses, describe_port, troubles};
+use crate::model::Share;
+use crate::model::conditions::DUPLICATE_CLUSTER_ID;
 use crate::model::export::conditions::why_invalid;
+use crate::model::import::assess::{Assessor, Health};
 use crate::model::import::goal::{Goal, ImportInputs, Policy, goal};
 use crate::model::import::merge::{Export, Shape};
 use crate::model::import::objects::{Existing, Manager, SliceEndpoint};
@@ -49,6 +52,9 @@ pub(crate) fn compare(key: &ServiceKey, here: &LocalObjects, read: &Service) -> 
         comparison.compare_export(here, &own, read);
     }
     comparison.compare_import(here, wanted_import(key, here, &own, read));
+    if here.objects.import.is_none() && read.view.shares.iter().any(is_heir) {
+        comparison.note("A cluster that has taken another's id is not imported while that one's pods accept connections");
+    }
     if !read.instances.skipped.is_empty() {
         let flaws = read.instances.skipped.iter();
         let flaws = flaws.map(|(id, flaw)| format!("{} (bad {})", printable(id), flaw.as_str()));
@@ -58,15 +64,28 @@ pub(crate) fn compare(key: &ServiceKey, here: &LocalObjects, read: &Service) -> 
     comparison
 }
 
+fn is_heir(share: &Share) -> bool {
+    share.status.is_some_and(|status| status.replaces)
+}
+
 /// What a controller that started now would import.
 fn wanted_import(key: &ServiceKey, here: &LocalObjects, own: &[Source], read: &Service) -> Goal {
+    // Only the controller's checks can tell that an id was copied by mistake.
+    let mut view = read.view.clone();
+    let mut conditions = here
+        .objects
+        .import
+        .iter()
+        .flat_map(|import| &import.status.conditions);
+    if conditions.any(|one| one.reason == DUPLICATE_CLUSTER_ID) {
+        view.shares.retain(|share| !is_heir(share));
+    }
     let inputs = ImportInputs {
-        name: key.name(),
         cluster: &here.source.cluster,
         local: here.local_export(),
         own_sources: own,
         id_is_taken: false,
-        view: Some(&read.view),
+        view: Some(&view),
         reads_failing: false,
         origin: &Origin::default(),
         frozen: None,
@@ -78,7 +97,22 @@ fn wanted_import(key: &ServiceKey, here: &LocalObjects, own: &[Source], read: &S
         now: Instant::now(),
     };
     let (existing, filter) = (Existing::default(), KeyFilter::default());
-    goal(&inputs, &existing, &BTreeMap::new(), &filter, &policy)
+    let mut assessor = Assessor {
+        key,
+        own: inputs.cluster,
+        peers: &here.settings.peers,
+        local: &|_| None,
+        is_foreign: false,
+        health: &mut Health::default(),
+        now: policy.now,
+    };
+    goal(
+        &inputs,
+        &existing,
+        &BTreeMap::new(),
+        &filter,
+        (&policy, &mut assessor),
+    )
 }
 
 fn shape(service_type: ServiceType, ports: &[Port]) -> String {
@@ -144,7 +178,7 @@ impl Comparison {
         }
         let shares = own.iter().filter_map(|source| read.view.share_of(source));
         let is_mirrored = own.iter().any(|source| read.instances_of(source) > 0);
-        let (local, stored) = match (here.local_export(), Export::remote(shares, |_| false).pop()) {
+        let (local, stored) = match (here.local_export(), Export::remote(shares).pop()) {
             (Some(local), Some(stored)) => (local, stored),
             (Some(_), None) => return self.disagree("Exported here, but Cloud Map lacks that"),
             (None, None) if !is_mirrored => return,

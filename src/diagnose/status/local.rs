@@ -22,8 +22,8 @@ use crate::model::export::local::{
 use crate::model::export::settings::LastPublished;
 use crate::model::import::objects::{DerivedService, ImportObject, ImportedSlice};
 use crate::model::import::steer::Viewpoint;
-use crate::model::policy::{ClusterPolicy, Clusters};
-use crate::model::{LocalExport, ServiceKey, Source, Writer, ZoneMap, printable};
+use crate::model::policy::{ClusterPolicy, Clusters, Reason};
+use crate::model::{ClusterId, LocalExport, ServiceKey, Source, Writer, ZoneMap, printable};
 
 pub(crate) struct LocalObjects {
     pub source: Source,
@@ -178,11 +178,18 @@ impl LocalObjects {
     /// Replaces each exporter's share with the one that it has in this cluster's slices.
     pub(crate) fn set_real_shares(&self, service: Option<&mut ServiceSummary>, read: &Service) {
         let slices = &self.objects.slices;
-        let mut real = shares(&exports(read), &self.viewpoint(), Some(slices));
+        let is_listed = |id: &ClusterId| self.settings.peers.admits(id, &self.source.cluster);
+        let mut exports = exports(read);
+        exports.retain(|export| is_listed(&export.cluster));
+        let mut real = shares(&exports, &self.viewpoint(), Some(slices));
         let service = service.filter(|_| self.objects.import.is_some());
         for exporter in service.into_iter().flat_map(|one| &mut one.exporters) {
+            let why = match is_listed(&exporter.cluster) {
+                true => "is left out by its import-clusters",
+                false => Reason::Unlisted.predicate(),
+            };
             exporter.traffic = real.remove(&exporter.cluster).unwrap_or(TrafficShare {
-                why: Some("is left out by its import-clusters".into()),
+                why: Some(why.into()),
                 ..TrafficShare::default()
             });
         }

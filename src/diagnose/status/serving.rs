@@ -1,5 +1,7 @@
 //! `status --serving`: the services that still send traffic to one cluster. A doubt counts as traffic.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use crate::diagnose::context::Site;
@@ -7,6 +9,7 @@ use crate::diagnose::output::{Report, counted, error_lines, paragraph};
 use crate::diagnose::read::Clusterset;
 use crate::diagnose::summary::{self, ClusterSummary, State, has_controller, runs_aws_controller};
 use crate::diagnose::traffic::{ANY_OTHER, by_importer};
+use crate::model::health::{Heartbeat, Owner};
 use crate::model::import::merge::Export;
 use crate::model::{ClusterId, ServiceKey};
 
@@ -88,7 +91,8 @@ fn why_served(
     let own = exports.iter_mut().find(|one| one.cluster == *cluster)?;
     own.members.iter().find(|one| one.target.endpoint.ready)?;
     // Silence is no policy: each importer has its own --cluster-ttl, and the cluster may come back.
-    own.members.iter_mut().for_each(|one| one.stale = false);
+    let live = Arc::new(Owner::named(cluster, Heartbeat::Live));
+    (own.members.iter_mut()).for_each(|one| one.owner = live.clone());
     for (importer, shares) in by_importer(&exports, min_share) {
         if let Some(share) = shares.get(cluster).filter(|share| share.offered > 0) {
             let from = (importer.as_str() != ANY_OTHER).then(|| format!(" from {importer}"));

@@ -11,11 +11,15 @@ use super::local::LocalObjects;
 use crate::api::{Condition, ConditionStatus, ServiceType};
 use crate::diagnose::output::{counted, joined, some_of};
 use crate::diagnose::summary::{Exporter, ServiceSummary, addresses, describe_port};
-use crate::model::conditions::{READY, find};
+use crate::model::conditions::{
+    ENDPOINTS_REFUSED, FINDINGS, READY, UNREACHABLE, find, find_problem,
+};
 use crate::model::export::conditions::why_invalid;
 use crate::model::export::local::Invalid;
+use crate::model::health::Pods;
 use crate::model::import::merge::Shape;
 use crate::model::import::objects::{ImportObject, Manager, SliceContent};
+use crate::model::policy::Reason;
 use crate::model::{ClusterId, Endpoint, IpFamily, ServiceKey, printable};
 
 const IF_IT_LASTS: &str = "If this lasts more than some seconds, run `cloudmap-mcs doctor`";
@@ -167,6 +171,14 @@ impl Evidence<'_> {
                 "the import-clusters of every export leaves this cluster out",
                 "Add this cluster's id to that annotation of an export",
             ),
+            _ if self.is_left_out_by_peers() => obstacle(
+                "NotInPeers",
+                format!(
+                    "every cluster that exports it {}",
+                    Reason::Unlisted.predicate()
+                ),
+                "List one",
+            ),
             _ => obstacle("NoImport", "this cluster has no ServiceImport", IF_IT_LASTS),
         }
     }
@@ -179,6 +191,17 @@ impl Evidence<'_> {
         self.here.local_export().is_none()
             && self.service().is_some()
             && self.exporters().all(is_left_out)
+    }
+
+    fn is_left_out_by_peers(&self) -> bool {
+        let (peers, own) = (&self.here.settings.peers, &self.here.source.cluster);
+        self.service().is_some() && self.exporters().all(|one| !peers.admits(&one.cluster, own))
+    }
+
+    /// A condition of the import that says what is wrong with its endpoints.
+    fn finding(&self, kind: &'static str, cause: &str) -> Option<Obstacle> {
+        let found = find_problem(&self.here.objects.import.as_ref()?.status.conditions, kind)?;
+        Some(obstacle(kind, cause, printable(&found.message)))
     }
 
     fn out_of_scope(&self) -> Obstacle {
@@ -247,6 +270,8 @@ impl Evidence<'_> {
             .filter(|(_, one)| one.ready || (!headless && one.serving && one.terminating))
             .collect();
         if routes.is_empty() {
+            self.finding(ENDPOINTS_REFUSED, "its addresses are refused")
+                .map_or(Ok(()), Err)?;
             let ready = self.service().map_or(0, |one| one.ready_endpoints);
             return Err(match self.why_no_pods() {
                 Some(no_pods) if ready == 0 => no_pods,
@@ -276,6 +301,16 @@ impl Evidence<'_> {
                     IF_IT_LASTS,
                 ));
             }
+        }
+        let is_dead = |(slice, endpoint): &Route| {
+            let mut entries = slice.endpoints.iter();
+            entries.any(|one| {
+                one.endpoint.address == endpoint.address && one.pods > Some(Pods::Accepting)
+            })
+        };
+        if routes.iter().all(is_dead) {
+            self.finding(UNREACHABLE, "none of its endpoints answers")
+                .map_or(Ok(()), Err)?;
         }
         if let Some(dns) = &self.here.objects.dns {
             let by_ip = (!headless).then(|| format!(". Only its IP works, {}", joined(ips)));
@@ -364,6 +399,11 @@ impl Evidence<'_> {
                 format!("none at the port {}", some_of(unserved)),
                 "Check that port's targetPort, and the clusters that export it",
             )
+        } else if let Some(found) = FINDINGS
+            .into_iter()
+            .find_map(|kind| self.finding(kind, "not all is well with its exporters' pods"))
+        {
+            found
         } else if !silent.is_empty() {
             let ids = clusters_of(&silent);
             let cause = format!("no heartbeat comes from {ids}, whose pods may be gone");

@@ -88,7 +88,7 @@ pub(crate) fn explain_duplicate(id: &ClusterId, uid: &str) -> String {
     format!(
         "Duplicate cluster id: \"{id}\" is already used by the cluster whose kube-system namespace has the UID {uid}, so \
          nothing is exported from here. Give this cluster another id or, if it replaces that one, run \
-         `cloudmap-mcs prune --cluster {id}`. With --replace-silent-cluster=true, exports begin once that one is stale"
+         `cloudmap-mcs prune --cluster {id}`. Unless --replace-silent-cluster is false, exports begin once that one is stale"
     )
 }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::progress::{Mirroring, Progress, Published};
 use crate::api::{Condition, ConditionStatus};
 use crate::model::conditions::{
-    CONFLICT, ConditionUpdate, FAILED, FOREIGN_SERVICE, READY, REGISTERED, UNKNOWN_ANNOTATION,
-    VALID, find,
+    CONFLICT, ConditionUpdate, ENDPOINTS_REFUSED, FAILED, FOREIGN_SERVICE, READY, REGISTERED,
+    UNKNOWN_ANNOTATION, VALID, find,
 };
 use crate::model::import::merge::{Conflict, Export, merge};
 use crate::model::import::objects::{ImportObject, Manager};
@@ -73,10 +73,18 @@ pub(crate) fn conflicts(
 ) -> Option<Vec<Conflict>> {
     let others = view.shares.iter();
     let others = others.filter(|share| share.source.cluster != *cluster);
-    let mut exports = Export::remote(others, |_| false);
+    let mut exports = Export::remote(others);
     exports.push(Export::local(cluster, local));
     let merged = merge(&exports)?;
-    exports.retain(|export| export.is_imported_by(cluster));
+    // The import may leave a cluster out for good, and that must not hide the conflict.
+    let is_left_out = |id: &ClusterId| {
+        let refuses =
+            import.is_some_and(|one| find(&one.status.conditions, ENDPOINTS_REFUSED).is_some());
+        refuses
+            && id != cluster
+            && import.is_some_and(|one| one.clusters().all(|other| other != *id))
+    };
+    exports.retain(|export| export.is_imported_by(cluster) && !is_left_out(&export.cluster));
     let imported_type = merge(&exports)?.shape.service_type;
     // Whoever sees the conflict expects the import to show its outcome.
     let import_lags = import

@@ -1,6 +1,7 @@
 //! What this cluster wants to export, from compact projections of its objects.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::balancer::Balancer;
@@ -52,6 +53,7 @@ pub(crate) enum ServiceObject {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Exportable {
     pub service_type: ServiceType,
+    pub ips: Box<[IpAddr]>,
     /// Each with its target port.
     pub ports: Box<[(Port, Arc<str>)]>,
     pub families: Box<[IpFamily]>,
@@ -68,6 +70,8 @@ pub(crate) type SlicePort = (Arc<str>, Protocol, Option<u16>);
 pub(crate) struct SliceObject {
     pub ports: Box<[SlicePort]>,
     pub endpoints: Box<[Endpoint]>,
+    /// The addresses of its ready pods.
+    pub pods: Box<[IpAddr]>,
     pub omissions: Omissions,
     /// Its `managed-by` label, unless that names Kubernetes' own controller.
     pub manager: Option<Arc<str>>,

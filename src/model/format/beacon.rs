@@ -8,7 +8,7 @@ use super::attributes::{self, Attributes, Flaw, UID};
 use super::namespace_filter::NamespaceFilter;
 use super::pages::PageIndex;
 use crate::model::policy::{ClusterTraffic, Weight};
-use crate::model::{ClusterId, ClustersetId, Liveness, PeerStatus, Source, Writer, is_label_value};
+use crate::model::{ClusterId, ClustersetId, Source, Writer, is_label_value};
 
 const FORMAT: &str = "1";
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -45,6 +45,9 @@ pub struct Beacon {
     pub epoch: u64,
     /// Rises with each write.
     pub heartbeat: u64,
+    /// The time of the write, in Unix milliseconds by its writer's clock. 0 if it does not tell.
+    /// That clock may be wrong, so this decides nothing alone.
+    pub written: u64,
     /// The longest time between two writes.
     pub interval: Duration,
     pub drained: bool,
@@ -71,16 +74,6 @@ pub(crate) fn interval_for(cluster_ttl: Duration) -> Duration {
     }
 }
 
-/// Adds the writer's time, in Unix milliseconds. It spares `status` and `doctor` the wait for a
-/// heartbeat. No controller reads it, and nothing is removed by it.
-pub(crate) fn set_written(attributes: &mut Attributes, now: u64) {
-    attributes.insert(WRITTEN.into(), now.to_string());
-}
-
-pub(crate) fn written(attributes: &Attributes) -> Option<u64> {
-    attributes.get(WRITTEN)?.parse().ok()
-}
-
 impl Beacon {
     pub fn source(&self) -> Source {
         Source {
@@ -91,14 +84,6 @@ impl Beacon {
 
     pub(crate) fn traffic(&self) -> ClusterTraffic {
         ClusterTraffic {
-            drained: self.drained,
-            weight: self.weight,
-        }
-    }
-
-    pub(crate) fn status(&self, liveness: Liveness) -> PeerStatus {
-        PeerStatus {
-            liveness,
             drained: self.drained,
             weight: self.weight,
         }
@@ -132,6 +117,7 @@ impl Beacon {
             let weight = self.weight.map(|weight| weight.to_string());
             attributes.insert(WEIGHT.into(), weight.unwrap_or_else(|| "unknown".into()));
         }
+        attributes.extend((self.written > 0).then(|| (WRITTEN.into(), self.written.to_string())));
         attributes.extend(self.replaces.then(|| (REPLACES.into(), "true".into())));
         attributes.extend(self.joined.encode().map(|text| (JOINED.to_owned(), text)));
         attributes.extend(CONSTANTS.map(|(key, value)| (key.into(), value.into())));
@@ -157,6 +143,7 @@ impl Beacon {
                 claimed: number(CLAIMED)?,
                 epoch: number(EPOCH)?,
                 heartbeat: number(HEARTBEAT_KEY)?,
+                written: number(WRITTEN).unwrap_or(0),
                 interval: Duration::from_millis(number(INTERVAL)?).min(HEARTBEAT),
                 drained: get(DRAINED) == Some("true"),
                 weight: get(WEIGHT).map_or(Some(Weight::FULL), |text| text.parse().ok()),

@@ -1,25 +1,26 @@
 //! Decides what an import should be. Where Cloud Map has not been read, remote endpoints are kept.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::freshness;
+use super::assess::Assessor;
 use super::merge::{Export, Shape, merge};
 use super::metadata::OwnMetadata;
-use super::objects::{DerivedService, Existing, Manager};
+use super::objects::{DerivedService, Existing, ImportedSlice, Manager};
 use super::plan::{DesiredImport, PerCluster};
-use super::routes::{groups, routes};
+use super::routes::{Route, groups, routes};
 use super::steer::{History, Steering, Viewpoint, steer, steer_unread};
+use super::{freshness, held};
 use crate::api::marks;
 use crate::model::ZoneMap;
+use crate::model::health::{Heartbeat, Owner};
 use crate::model::policy::Reason;
 use crate::model::view::{Awaited, View};
 use crate::model::{ClusterId, KeyFilter, Liveness, LocalExport, Origin, Port, Share, Source};
 
 /// What is known of one service, apart from the import's own objects.
 pub(crate) struct ImportInputs<'a> {
-    /// The service's name.
-    pub name: &'a str,
     pub cluster: &'a ClusterId,
     /// What this cluster exports. It replaces our instances, so it stays current without Cloud Map.
     pub local: Option<&'a LocalExport>,
@@ -52,8 +53,30 @@ pub(crate) enum Goal {
     Import(Box<DesiredImport>),
 }
 
-/// Every export that this cluster may import, with this cluster's from local state.
-fn exports(inputs: &ImportInputs, view: Option<&View>, existing: &Existing) -> Vec<Export> {
+/// The previous leader's verdict on a share's heartbeat.
+fn inherited(share: &Share, view: Option<&View>, existing: &Existing) -> Heartbeat {
+    // Slices do not tell which of two clusters with one id they mark.
+    let is_namesake =
+        |one: &Share| one.source.cluster == share.source.cluster && one.source != share.source;
+    let lives_on = view.is_some_and(|view| {
+        view.is_beaconless(&share.source) || view.shares.iter().any(is_namesake)
+    });
+    match share.status {
+        Some(_) => existing.heartbeat_of(&share.source.cluster),
+        None if !lives_on && existing.has_given_up(share) => Heartbeat::Expired,
+        // It has no heartbeat that could stop.
+        None => Heartbeat::Live,
+    }
+}
+
+/// Every export that this cluster may import, with this cluster's from local state, and the shares
+/// that it may not.
+fn exports<'a>(
+    inputs: &ImportInputs,
+    view: Option<&'a View>,
+    existing: &Existing,
+    assessor: &Assessor,
+) -> (Vec<Export>, Vec<&'a Share>) {
     // Another cluster with our id may be the dead one that this replaces. It is used only if it is
     // known to be live, or if we have no ready pod.
     let uses_duplicate = |local: &LocalExport, share: &Share| {
@@ -62,7 +85,7 @@ fn exports(inputs: &ImportInputs, view: Option<&View>, existing: &Existing) -> V
             .is_some_and(|status| status.liveness == Liveness::Live);
         inputs.id_is_taken && (is_live || !local.targets.iter().any(|target| target.endpoint.ready))
     };
-    let shares = view.iter().flat_map(|view| &view.shares);
+    let shares = view.into_iter().flat_map(|view| &view.shares);
     let remote = shares
         .filter(|share| !inputs.own_sources.contains(&share.source))
         .filter(|share| {
@@ -71,8 +94,18 @@ fn exports(inputs: &ImportInputs, view: Option<&View>, existing: &Existing) -> V
                     .local
                     .is_none_or(|local| uses_duplicate(local, share))
         });
-    let mut exports = Export::remote(remote, |cluster| existing.was_stale(cluster));
-    exports.retain(|export| export.is_imported_by(inputs.cluster));
+    let (remote, mut left_out): (Vec<_>, Vec<_>) =
+        remote.partition(|one| assessor.objection(one).is_none());
+    let mut exports = Export::inheriting(remote.iter().copied(), |share| {
+        inherited(share, view, existing)
+    });
+    for export in exports.extract_if(.., |export| !export.is_imported_by(inputs.cluster)) {
+        left_out.extend(
+            remote
+                .iter()
+                .filter(|share| share.source.cluster == export.cluster),
+        );
+    }
     if let Some(local) = inputs.local {
         let mut local = Export::local(inputs.cluster, local);
         let own = view.iter().flat_map(|view| &view.shares);
@@ -84,28 +117,37 @@ fn exports(inputs: &ImportInputs, view: Option<&View>, existing: &Existing) -> V
         }
         exports.push(local);
     }
-    exports
+    (exports, left_out)
 }
 
-/// The Services that lead to each of `clusters`. No policy withholds anything from those.
+/// The Services that lead to each of `clusters`. They withhold what the import's `steered` routes
+/// do, unless that is for a policy.
 fn per_cluster(
     name: &str,
     clusters: impl IntoIterator<Item = ClusterId>,
-    shape: &Shape,
-    exports: &[Export],
+    (shape, exports, steered): (&Shape, &[Export], &[Route]),
     zones: &ZoneMap,
 ) -> Vec<PerCluster> {
     let service = |cluster: ClusterId| {
+        let own = steered
+            .iter()
+            .filter(|route| route.export.cluster == cluster);
+        let unfit = held::unfit(own);
         let mut routes = routes(shape, exports);
         routes.retain(|route| route.export.cluster == cluster);
         // A cluster that was rebuilt leaves endpoints that are dead.
-        if routes
+        let has_heir = routes
             .iter()
-            .any(|route| route.is_offered() && !route.member.stale)
-        {
-            for route in routes.iter_mut().filter(|route| route.member.stale) {
-                route.withheld = Some(Reason::Stale);
-            }
+            .any(|one| one.is_offered() && !one.member.owner.heartbeat.is_stale());
+        for route in &mut routes {
+            let replaced = route
+                .member
+                .verdict()
+                .filter(|why| has_heir && *why == Reason::Stale);
+            route.withheld = unfit
+                .get(&route.endpoint().address)
+                .and_then(|(why, _)| *why)
+                .or(replaced);
         }
         PerCluster::new(name, cluster, groups(shape, &routes, zones))
     };
@@ -138,21 +180,23 @@ pub(crate) fn goal(
     existing: &Existing,
     awaited: &BTreeMap<ClusterId, Awaited>,
     filter: &KeyFilter,
-    policy: &Policy,
+    (policy, assessor): (&Policy, &mut Assessor),
 ) -> Goal {
     let view = inputs.view.filter(|_| inputs.frozen.is_none());
     let mut unread_clusters = remote_sources(inputs, existing);
     unread_clusters.retain(|cluster| view.is_none() || awaited.contains_key(cluster));
-    let mut exports = exports(inputs, view, existing);
+    let (mut exports, left_out) = exports(inputs, view, existing, assessor);
     exports.retain(|export| export.local || !awaited.contains_key(&export.cluster));
     let only_local_exports = inputs.reads_failing
         && inputs.frozen.is_none()
         && unread_clusters.is_empty()
         && !exports.is_empty();
     if view.is_none() && !only_local_exports || !unread_clusters.is_empty() {
-        return keep_remote_endpoints(inputs, existing, &exports, unread_clusters, policy)
+        let known = (exports, &*left_out);
+        return keep_remote_endpoints(inputs, existing, known, unread_clusters, (policy, assessor))
             .map_or(Goal::Wait, |desired| Goal::Import(desired.into()));
     }
+    let findings = assessor.assess(&mut exports, &left_out, existing);
     let Some(merged) = merge(&exports) else {
         return Goal::Nothing;
     };
@@ -190,9 +234,15 @@ pub(crate) fn goal(
     Goal::Import(Box::new(DesiredImport {
         metadata,
         groups: groups(shape, &routes, zones),
-        per_cluster: per_cluster(inputs.name, addressed, shape, &exports, zones),
+        per_cluster: per_cluster(
+            assessor.key.name(),
+            addressed,
+            (shape, &exports, &routes),
+            zones,
+        ),
         steering,
-        released: BTreeSet::new(),
+        restated: Vec::new(),
+        findings,
         shape: merged.shape,
         clusters: merged.clusters,
         unread_clusters: BTreeSet::new(),
@@ -200,13 +250,27 @@ pub(crate) fn goal(
     }))
 }
 
-/// Keeps the import and the endpoints of `unread_clusters` as they are, and updates those of `known`.
+/// The owner of a slice whose cluster is unread. Reads that are too old for its endpoints may still
+/// tell of its heartbeat.
+fn held_owner(inputs: &ImportInputs, existing: &Existing, cluster: &ClusterId) -> Arc<Owner> {
+    let view = inputs.view.filter(|_| inputs.frozen.is_none());
+    let shares = view.into_iter().flat_map(|view| &view.shares);
+    let shares = Vec::from_iter(shares.filter(|share| share.source.cluster == *cluster));
+    let inherited = existing.heartbeat_of(cluster);
+    Arc::new(match shares[..] {
+        [only] if only.status.is_some() => Owner::of(only, inherited),
+        _ if inputs.reads_failing => Owner::named(cluster, inherited.max(Heartbeat::Silent)),
+        _ => Owner::named(cluster, inherited),
+    })
+}
+
+/// Keeps the import and the endpoints of `unread_clusters`, and updates those of the known `exports`.
 fn keep_remote_endpoints(
     inputs: &ImportInputs,
     existing: &Existing,
-    known: &[Export],
+    (mut exports, left_out): (Vec<Export>, &[&Share]),
     unread_clusters: BTreeSet<ClusterId>,
-    policy: &Policy,
+    (policy, assessor): (&Policy, &mut Assessor),
 ) -> Option<DesiredImport> {
     let import = existing
         .import
@@ -214,7 +278,7 @@ fn keep_remote_endpoints(
         .filter(|import| import.manager == Manager::Us)?;
     let mut shape = Shape::from_spec(import.spec.as_ref()?);
     // An import lists no family before its Service has an address of it.
-    let exported = known.iter().flat_map(|export| &export.spec.ip_families);
+    let exported = exports.iter().flat_map(|export| &export.spec.ip_families);
     for family in exported.chain(existing.slices.iter().map(|slice| &slice.content.family)) {
         if !shape.families.contains(family) {
             shape.families.push(*family);
@@ -226,17 +290,51 @@ fn keep_remote_endpoints(
     }) {
         return None;
     }
-    let (routes, released) = steer_unread(
-        &shape,
-        known,
-        &existing.slices,
-        &unread_clusters,
-        &policy.viewpoint,
-        policy.now,
+    let owners = unread_clusters
+        .iter()
+        .map(|id| (id, held_owner(inputs, existing, id)));
+    let owners = BTreeMap::from_iter(owners);
+    let owner_of = |slice: &ImportedSlice| owners.get(slice.content.cluster.as_ref()?);
+    let kept = Vec::from_iter(
+        existing
+            .slices
+            .iter()
+            .filter_map(|one| Some((one, owner_of(one)?))),
     );
+    let known = exports.len();
+    exports.extend(
+        kept.iter()
+            .map(|(slice, owner)| held::export(&shape, slice, Arc::clone(owner))),
+    );
+    let findings = assessor.assess(&mut exports, left_out, existing);
+    let (name, viewpoint) = (assessor.key.name(), &policy.viewpoint);
+    let mut routes = steer_unread(&shape, &exports, &existing.slices, viewpoint, policy.now);
+
+    let mut restated = Vec::new();
+    for ((slice, _), export) in kept.iter().zip(&exports[known..]) {
+        let own = routes
+            .iter()
+            .filter(|route| std::ptr::eq(route.export, export));
+        restated.extend(held::restate(slice, &held::outcomes(own), export.stale));
+    }
+    for slice in &existing.per_cluster_slices {
+        if let Some(Owner {
+            source, heartbeat, ..
+        }) = owner_of(slice).map(Arc::as_ref)
+        {
+            let own = routes
+                .iter()
+                .filter(|route| route.export.cluster == source.cluster);
+            restated.extend(held::restate(
+                slice,
+                &held::unfit(own),
+                heartbeat.is_stale(),
+            ));
+        }
+    }
+    routes.retain(|route| route.member.held.is_none());
     let addressed = existing.per_cluster_services.iter();
-    let addressed =
-        addressed.filter_map(|service| PerCluster::cluster_of(inputs.name, &service.name));
+    let addressed = addressed.filter_map(|service| PerCluster::cluster_of(name, &service.name));
     // A cluster may have come to be awaited between the writes of its first slice and of the status.
     let mut clusters = unread_clusters.clone();
     clusters.extend(import.clusters());
@@ -244,10 +342,16 @@ fn keep_remote_endpoints(
         metadata: import.metadata(),
         clusters: Vec::from_iter(clusters),
         groups: groups(&shape, &routes, policy.zones),
-        per_cluster: per_cluster(inputs.name, addressed, &shape, known, policy.zones),
+        per_cluster: per_cluster(
+            name,
+            addressed,
+            (&shape, &exports[..known], &routes),
+            policy.zones,
+        ),
         steering: Steering::default(),
-        released,
-        shape,
+        restated,
+        findings,
+        shape: shape.clone(),
         unread_clusters,
         frozen: inputs.frozen.clone(),
     })

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::api::ServiceType;
-use crate::model::policy::Weight;
+use crate::model::health::{Heartbeat, Owner, Pods, verdict};
+use crate::model::policy::{Reason, Weight};
 use crate::model::spec::{Routing, Spec};
 use crate::model::{
-    ClusterId, Description, IpFamily, Liveness, LocalExport, Metadata, Port, Share, Target, Version,
+    ClusterId, Description, IpFamily, LocalExport, Metadata, Port, Share, Target, Version,
 };
 
 /// One cluster's export.
@@ -19,7 +20,10 @@ pub(crate) struct Export {
     pub described: bool,
     pub members: Vec<Member>,
     pub local: bool,
+    /// It is lost, or has endpoints of a stale cluster with its id.
     pub stale: bool,
+    /// All that describe it are, so it wins no conflict against one that is not.
+    pub lost: bool,
     /// For its slices to record.
     pub version: Version,
 }
@@ -27,8 +31,13 @@ pub(crate) struct Export {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Member {
     pub target: Target,
-    /// Its cluster is stale.
-    pub stale: bool,
+    pub owner: Arc<Owner>,
+    /// What the checks have shown.
+    pub pods: Option<Pods>,
+    /// Why its address must never be served.
+    pub refused: Option<Reason>,
+    /// Present if it is known only from a slice: why that withholds it, if it does.
+    pub held: Option<Option<Reason>>,
     /// Its export or its cluster is drained.
     pub drained: bool,
     /// In a headless import it stays ready even so, since its name would go otherwise.
@@ -38,35 +47,73 @@ pub(crate) struct Member {
     pub has_been_ready: bool,
 }
 
+impl Member {
+    /// Of which nothing is asked.
+    pub(crate) fn new(target: Target, owner: Arc<Owner>) -> Self {
+        Self {
+            target,
+            owner,
+            pods: None,
+            refused: None,
+            held: None,
+            drained: false,
+            keeps_name: false,
+            cluster_weight: Weight::FULL,
+            has_been_ready: true,
+        }
+    }
+
+    /// Why traffic should leave it, by its cluster's heartbeat and the checks.
+    pub(crate) fn verdict(&self) -> Option<Reason> {
+        verdict(self.owner.heartbeat, self.pods)
+    }
+
+    /// What its slice records for the next leader: the checks, where they change the verdict.
+    pub(crate) fn recorded_pods(&self) -> Option<Pods> {
+        let matters = self.verdict() != verdict(self.owner.heartbeat, None);
+        self.pods.filter(|_| matters && self.target.endpoint.ready)
+    }
+}
+
 impl Export {
     pub(crate) fn local(cluster: &ClusterId, export: &LocalExport) -> Self {
+        let owner = Arc::new(Owner {
+            is_local: true,
+            ..Owner::named(cluster, Heartbeat::Live)
+        });
+        let member = |target: &Target| Member {
+            drained: export.spec.drained || export.spec.cluster_drained,
+            keeps_name: keeps_names(&export.spec),
+            cluster_weight: export.spec.traffic.cluster_weight,
+            has_been_ready: target.endpoint.ready,
+            ..Member::new(target.clone(), owner.clone())
+        };
         Self {
             cluster: cluster.clone(),
             spec: export.spec.clone(),
             described: true,
-            members: export
-                .targets
-                .iter()
-                .map(|target| Member {
-                    target: target.clone(),
-                    stale: false,
-                    drained: export.spec.drained || export.spec.cluster_drained,
-                    keeps_name: keeps_names(&export.spec),
-                    cluster_weight: export.spec.traffic.cluster_weight,
-                    has_been_ready: target.endpoint.ready,
-                })
-                .collect(),
+            members: export.targets.iter().map(member).collect(),
             local: true,
             stale: false,
+            lost: false,
             version: Version::default(),
         }
     }
 
-    /// One export for each cluster id. `was_stale` is the previous leader's verdict, which holds
-    /// until the cluster's beacon is seen to change.
-    pub(crate) fn remote<'a>(
+    /// Of several exports, the least has its way.
+    pub(crate) fn precedence(&self) -> impl Ord {
+        (self.lost, self.spec.created, &self.cluster)
+    }
+
+    /// One export for each cluster id, by its beacon alone.
+    pub(crate) fn remote<'a>(shares: impl IntoIterator<Item = &'a Share>) -> Vec<Self> {
+        Self::inheriting(shares, |_| Heartbeat::Unknown)
+    }
+
+    /// `inherited` is the previous leader's verdict, which holds until this one has its own.
+    pub(crate) fn inheriting<'a>(
         shares: impl IntoIterator<Item = &'a Share>,
-        was_stale: impl Fn(&ClusterId) -> bool,
+        inherited: impl Fn(&Share) -> Heartbeat,
     ) -> Vec<Self> {
         let mut clusters: BTreeMap<&ClusterId, Vec<&Share>> = BTreeMap::new();
         for share in shares {
@@ -77,7 +124,7 @@ impl Export {
         }
         clusters
             .into_iter()
-            .filter_map(|(id, shares)| Self::of_cluster(id, &shares, was_stale(id)))
+            .filter_map(|(id, shares)| Self::of_cluster(id, &shares, &inherited))
             .collect()
     }
 
@@ -88,8 +135,12 @@ impl Export {
     }
 
     /// A cluster has several shares during a takeover or a rollback, and after it was rebuilt.
-    fn of_cluster(cluster: &ClusterId, shares: &[&Share], was_stale: bool) -> Option<Self> {
-        // After a rebuild, `was_stale` is about the old cluster, not the one that wrote last.
+    fn of_cluster(
+        cluster: &ClusterId,
+        shares: &[&Share],
+        inherited: &dyn Fn(&Share) -> Heartbeat,
+    ) -> Option<Self> {
+        // After a rebuild, the inherited verdict is about the old cluster, not the one that wrote last.
         let with_beacon = || {
             shares
                 .iter()
@@ -100,11 +151,11 @@ impl Export {
             .filter(|_| with_beacon().count() > 1);
         let is_rebuilt =
             |share: &Share| rebuilt.is_some_and(|rebuilt| rebuilt.source == share.source);
-        let is_stale = |share: &Share| match share.status.map(|status| status.liveness) {
-            Some(Liveness::Stale) => true,
-            Some(Liveness::Unproven) => was_stale && !is_rebuilt(share),
-            Some(Liveness::Live) | None => false,
+        let owner = |share: &Share| match is_rebuilt(share) {
+            true => Owner::of(share, Heartbeat::Unknown),
+            false => Owner::of(share, inherited(share)),
         };
+        let is_stale = |share: &Share| owner(share).heartbeat.is_stale();
         let mut members = Vec::new();
         for share in shares {
             let spec = share.spec();
@@ -117,14 +168,12 @@ impl Export {
             // The rebuilt cluster's pods have the same names as the dead ones.
             let is_replaced = is_stale(share) && with_beacon().any(|other| !is_stale(other));
             let keeps_name = spec.is_some_and(keeps_names) && !is_replaced;
-            let targets = share.targets.iter().cloned();
+            let (targets, owner) = (share.targets.iter().cloned(), Arc::new(owner(share)));
             members.extend(targets.map(|target| Member {
-                target,
-                stale: is_stale(share),
                 drained: cluster_drained || spec.is_some_and(|spec| spec.drained),
                 keeps_name,
                 cluster_weight: cluster_weight.unwrap_or_default(),
-                has_been_ready: true,
+                ..Member::new(target, owner.clone())
             }));
         }
         let present = || {
@@ -147,12 +196,13 @@ impl Export {
                 Description::Basic {
                     created,
                     service_type,
-                } => infer_spec(created, service_type, &current),
+                } => infer_spec(created, service_type, &current).into(),
             },
             described: matches!(description, Description::Full(_)),
+            stale: all_stale || members.iter().any(|one| one.owner.heartbeat.is_stale()),
             members,
             local: false,
-            stale: present().any(is_stale),
+            lost: all_stale,
             version: newest.version.clone(),
         })
     }
@@ -163,7 +213,7 @@ fn keeps_names(spec: &Spec) -> bool {
 }
 
 /// The AWS controller publishes no spec, so its ports and families are those of its endpoints.
-fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Arc<Spec> {
+pub(super) fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Spec {
     let targets = || shares.iter().flat_map(|share| &share.targets);
     let ports: BTreeSet<Port> = targets()
         .map(|target| &target.bindings)
@@ -178,7 +228,7 @@ fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Arc
         })
         .collect();
     let families: BTreeSet<IpFamily> = targets().map(|target| target.endpoint.family()).collect();
-    Arc::new(Spec {
+    Spec {
         service_type,
         created,
         ports: union_of_ports(&ports),
@@ -191,7 +241,7 @@ fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Arc
         publish_not_ready: false,
         traffic: Default::default(),
         offer: Default::default(),
-    })
+    }
 }
 
 /// An earlier port keeps its name and its number.
@@ -247,7 +297,7 @@ pub(crate) struct Merged {
 /// `None` if nobody exports the service.
 pub(crate) fn merge(exports: &[Export]) -> Option<Merged> {
     let mut by_age: Vec<&Export> = exports.iter().collect();
-    by_age.sort_by_key(|export| (export.spec.created, &export.cluster));
+    by_age.sort_by_key(|export| export.precedence());
     let oldest = by_age.first()?;
     let describing = by_age
         .iter()

@@ -1,5 +1,7 @@
 //! Decides what an import's objects should be.
 
+pub(crate) mod assess;
+pub(crate) mod findings;
 pub(crate) mod freshness;
 pub(crate) mod goal;
 pub(crate) mod lifecycle;
@@ -11,3 +13,5 @@ pub(crate) mod plan;
 pub(crate) mod routes;
 pub(crate) mod service_metadata;
 pub(crate) mod steer;
+
+mod held;

@@ -9,9 +9,11 @@ use k8s_openapi::jiff::Timestamp;
 use super::merge::Shape;
 use super::metadata::OwnMetadata;
 use crate::api::{ServiceImportPort, ServiceImportSpec, ServiceImportStatus, marks};
+use crate::model::format::beacon::OVERDUE;
+use crate::model::health::{Heartbeat, Pods};
 use crate::model::policy::Reason;
 use crate::model::spec::Routing;
-use crate::model::{ClusterId, Endpoint, IpFamily, Port, Version, Versions};
+use crate::model::{ClusterId, Endpoint, IpFamily, Port, Share, Version, Versions};
 
 /// Who made an object, by its labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -102,6 +104,8 @@ pub(crate) struct SliceEndpoint {
     pub hint: Option<Arc<str>>,
     /// Present if it is ready in its own cluster, and not here.
     pub withheld: Option<Reason>,
+    /// What the checks have shown, where that decides anything.
+    pub pods: Option<Pods>,
 }
 
 /// The fields of an imported slice that we decide.
@@ -181,11 +185,49 @@ impl Existing {
         self.import.iter().flat_map(|import| import.ips()).collect()
     }
 
-    /// Whether the slices mark the cluster as stale.
-    pub(crate) fn was_stale(&self, cluster: &ClusterId) -> bool {
-        self.slices
-            .iter()
-            .any(|slice| slice.content.stale && slice.content.cluster.as_ref() == Some(cluster))
+    fn slices_of(&self, cluster: &ClusterId) -> impl Iterator<Item = &Arc<ImportedSlice>> {
+        (self.slices.iter()).filter(move |slice| slice.content.cluster.as_ref() == Some(cluster))
+    }
+
+    /// The cluster's heartbeat, as the slices show the last verdict.
+    pub(crate) fn heartbeat_of(&self, cluster: &ClusterId) -> Heartbeat {
+        let entries = || {
+            self.slices_of(cluster)
+                .flat_map(|one| &one.content.endpoints)
+        };
+        let is_stale = self.slices_of(cluster).any(|slice| slice.content.stale);
+        if is_stale && entries().any(|entry| entry.pods == Some(Pods::Accepting)) {
+            Heartbeat::Stale
+        } else if is_stale {
+            Heartbeat::Expired
+        } else if entries().any(|one| matches!(one.withheld, Some(Reason::Down | Reason::Reused))) {
+            Heartbeat::Silent
+        } else {
+            Heartbeat::Unknown
+        }
+    }
+
+    /// Whether slices mark the share as stale, and its cluster has written nothing since.
+    pub(crate) fn has_given_up(&self, share: &Share) -> bool {
+        // With an address that the share lacks, the mark may be for a predecessor.
+        let marks_it = |slice: &Arc<ImportedSlice>| {
+            let has = |entry: &SliceEndpoint| {
+                (share.targets.iter()).any(|one| one.endpoint.address == entry.endpoint.address)
+            };
+            slice.content.stale && slice.content.endpoints.iter().all(has)
+        };
+        let newest = self.slices_of(&share.source.cluster).map(|slice| {
+            // The mirror trails the pages.
+            let margin = slice
+                .version
+                .pages
+                .as_ref()
+                .map_or(0, |_| OVERDUE.as_millis() as u64);
+            slice.version.stamp.saturating_add(margin)
+        });
+        share.version.stamp > 0
+            && Some(share.version.stamp) <= newest.max()
+            && self.slices_of(&share.source.cluster).any(marks_it)
     }
 }
 

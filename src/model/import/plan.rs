@@ -209,11 +209,14 @@ fn update_services_and_slices(
     if !writes.is_empty() || !desired.unread_clusters.is_empty() {
         retired.clear();
     }
-    let slices = existing.slices.iter();
-    let released = slices.filter(|slice| desired.released.contains(&slice.name));
-    let released = released.map(slices::release).collect();
+    let restated = desired
+        .restated
+        .iter()
+        .cloned()
+        .map(Step::PutSlice)
+        .collect();
     // Slices come first: kube-proxy drops a renamed port's traffic until one has the new name.
-    let steps = [released, writes, updates, deletions, retired];
+    let steps = [writes, restated, updates, deletions, retired];
     steps.into_iter().flatten().collect()
 }
 

@@ -87,6 +87,7 @@ pub(crate) fn groups(shape: &Shape, routes: &[Route], zones: &ZoneMap) -> Vec<En
                     endpoint,
                     hint,
                     withheld,
+                    pods: route.member.recorded_pods(),
                 },
             ))
             .or_insert((export, Vec::new()))

@@ -22,6 +22,7 @@ pub(super) fn beacon(cluster: &str) -> Beacon {
         claimed: 100,
         epoch: 100,
         heartbeat: 0,
+        written: 0,
         interval: Duration::from_secs(5),
         drained: false,
         weight: None,

@@ -9,6 +9,8 @@ use crate::model::{Liveness, MAX_LAG, PeerStatus, ServiceKey};
 
 /// How long a cluster's pages count after its beacon has left the feed.
 pub const PAGES_TIMEOUT: Duration = Duration::from_secs(240);
+/// How long a cluster may be silent before its addresses may be somebody else's.
+pub(super) const EXPIRY: Duration = Duration::from_secs(3600);
 
 /// Silence is timed on clocks that pause in an outage, and go on afterwards.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,6 +27,13 @@ pub(crate) struct Peer {
     pub beacon: Beacon,
     pub moved_at: Instant,
     pub stale_since: Option<Instant>,
+    /// Its heartbeat has been overdue or unreadable, and none has come since.
+    pub(super) is_silent: bool,
+    pub(super) is_expired: bool,
+    /// The reading clock since when its beacon, never seen to move, has been a TTL older than another.
+    pub(super) outdated: Option<Duration>,
+    /// It has taken its beacon and its pages away, as when it turns the feed off.
+    pub(super) has_left: bool,
     /// Its beacon has been seen to move.
     pub(super) proven: bool,
     /// The clocks when it last did.
@@ -47,8 +56,8 @@ pub(super) struct Pages {
     pub stored: StoredPages,
     /// Older versions do not count: the cluster's instances may have shown a later removal.
     pub since: u64,
-    /// Cloud Map refuses to let this cluster read them.
-    pub denied: bool,
+    /// Since when Cloud Map has refused to let this cluster read them.
+    pub denied: Option<Instant>,
 }
 
 impl Pages {
@@ -72,6 +81,10 @@ impl Peer {
             beacon,
             moved_at: now,
             stale_since: None,
+            is_silent: false,
+            is_expired: false,
+            outdated: None,
+            has_left: false,
             proven: false,
             moved: clocks,
             seen: clocks.reading,
@@ -88,7 +101,21 @@ impl Peer {
             (None, true) => Liveness::Live,
             (None, false) => Liveness::Unproven,
         };
-        self.beacon.status(liveness)
+        let (beacon, silent) = (&self.beacon, self.is_silent || self.stale_since.is_some());
+        PeerStatus {
+            liveness,
+            silent,
+            expired: self.is_expired && self.stale_since.is_some(),
+            heard: if silent || !self.proven {
+                beacon.written
+            } else {
+                0
+            },
+            claimed: beacon.claimed,
+            replaces: beacon.replaces,
+            drained: beacon.drained,
+            weight: beacon.weight,
+        }
     }
 
     /// Its pages as read, while they count.
@@ -115,11 +142,12 @@ impl Peer {
             (self.position, self.lower_since) = (beacon.position(), None);
             (self.moved_at, self.moved) = (now, clocks);
             (self.proven, self.stale_since) = (true, None);
+            (self.is_silent, self.has_left) = (false, false);
         }
         // After the last beacon of a cluster that has turned the feed off, only an old read shows one.
-        let has_left =
+        let is_old =
             self.beacon.complete_pages().is_none() && clocks.reading - self.seen >= MAX_LAG;
-        if has_moved || !has_left {
+        if has_moved || !is_old {
             self.seen = clocks.reading;
         }
         has_moved
@@ -149,7 +177,7 @@ impl Peer {
             Box::new(Pages {
                 stored: StoredPages::default(),
                 since: if was_polled { index.as_of } else { 0 },
-                denied: false,
+                denied: None,
             })
         });
         let mut changed = pages.update(|stored| stored.announce(index, now, clock));

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::peer::Peer;
+use super::peer::{EXPIRY, Peer};
 use super::table::{Peers, silence_limit};
 use crate::model::format::RawInstance;
-use crate::model::format::beacon::{self, Beacon, OVERDUE};
+use crate::model::format::beacon::{Beacon, OVERDUE};
 use crate::model::{Liveness, Source};
 
 /// Time for a write to show. With two heartbeats, it also covers a change of leader.
@@ -47,18 +47,18 @@ impl Probe {
     pub(crate) fn observe(&mut self, read: &[RawInstance], now: Instant, clock: u64) {
         let decode = |raw: &RawInstance| {
             let beacon = Beacon::decode(&raw.attributes).ok()?;
-            Some((beacon.source(), (beacon, beacon::written(&raw.attributes))))
+            Some((beacon.source(), beacon))
         };
         let mut read = Vec::from_iter(read.iter().filter_map(decode));
-        read.sort_by_key(|(_, (beacon, _))| beacon.position());
+        read.sort_by_key(|(_, beacon)| beacon.position());
         let newest = BTreeMap::from_iter(read);
         if self.peers.last_read().is_none() {
-            let beacons = Vec::from_iter(newest.values().map(|(beacon, _)| beacon.clone()));
+            let beacons = Vec::from_iter(newest.values().cloned());
             self.peers.observe(&beacons, now, clock);
         }
 
-        let is_recent = |(beacon, written): &(Beacon, Option<u64>)| {
-            written.is_some_and(|at| Duration::from_millis(clock.abs_diff(at)) < watch_time(beacon))
+        let is_recent = |beacon: &Beacon| {
+            Duration::from_millis(clock.abs_diff(beacon.written)) < watch_time(beacon)
         };
         let max_skew = match newest.values().any(is_recent) {
             true => MAX_SKEW_OF_PEER,
@@ -66,18 +66,19 @@ impl Probe {
         };
         let clocks = self.peers.clocks;
         for (source, peer) in self.peers.rows_mut() {
-            if let Some(shown @ (beacon, written)) = newest.get(source) {
+            if let Some(beacon) = newest.get(source) {
                 let has_moved = peer.take_heartbeat(beacon, now, clocks);
-                if let Some(at) = written.filter(|_| has_moved || *beacon == peer.beacon) {
-                    let age = Duration::from_millis(clock.saturating_sub(at));
+                if beacon.written > 0 && (has_moved || *beacon == peer.beacon) {
+                    let age = Duration::from_millis(clock.saturating_sub(beacon.written));
                     self.ages.insert(source.clone(), age);
                 }
-                peer.proven |= self.trust_clocks && is_recent(shown);
+                peer.proven |= self.trust_clocks && is_recent(beacon);
             }
             let is_old = self.trust_clocks && self.ages.get(source) > Some(&max_skew);
             if !peer.proven && (is_old || now >= peer.moved_at + watch_time(&peer.beacon)) {
                 peer.stale_since.get_or_insert(now);
             }
+            peer.is_expired = self.ages.get(source) >= Some(&EXPIRY);
         }
     }
 

@@ -35,7 +35,10 @@ impl Peers {
             self.clocks.reading < PAGES_TIMEOUT,
         );
         let mut paged: Vec<&Source> = Vec::new();
-        for (source, peer) in self.rows() {
+        for (source, peer) in self
+            .rows()
+            .filter(|(source, _)| !self.has_lost_its_id(source))
+        {
             let Some(pages) = &peer.pages else {
                 view.switch_to_instances(&source.cluster, peer.pages_ended);
                 let is_recent = peer.pages_ended.is_some_and(|at| now < at + PAGES_TIMEOUT);
@@ -58,24 +61,38 @@ impl Peers {
                 view.switch_to_instances(&source.cluster, replaced);
             } else {
                 paged.push(source);
-                let has_given_way = self.has_given_way(peer) || self.has_lost_its_id(source);
-                let of = (source, status(peer), has_given_way);
+                let of = (source, status(peer), self.has_given_way(peer));
                 add_pages(&mut view, of, pages, found, now);
             }
         }
         for share in instances.into_iter().flat_map(KnownInstances::shares) {
-            let status = self.get(&share.source).map(status);
+            let peer = self.row(&share.source);
+            if peer.is_some_and(|peer| self.goes_on_without_beacon(peer, &share)) {
+                view.add_beaconless(&share.source);
+            }
+            let status = peer
+                .filter(|_| !view.is_beaconless(&share.source))
+                .map(status);
             let share = Share { status, ..share };
             if !paged.contains(&&share.source) {
                 view.shares.push(share);
-            } else if status.is_some_and(|status| status.liveness == Liveness::Stale)
-                && !self.has_lost_its_id(&share.source)
-            {
+            } else if status.is_some_and(|status| status.liveness == Liveness::Stale) {
                 view.add_hidden(share);
             }
         }
         (view.shares).retain(|share| !self.has_lost_its_id(&share.source));
         view
+    }
+
+    /// Whether its beacon has gone while it lives on. Otherwise somebody has deleted the beacon, which
+    /// makes no cluster less silent.
+    fn goes_on_without_beacon(&self, peer: &Peer, share: &Share) -> bool {
+        let later = peer
+            .beacon
+            .written
+            .saturating_add(OVERDUE.as_millis() as u64);
+        self.is_gone(peer)
+            && (peer.has_left || peer.beacon.written > 0 && share.version.stamp > later)
     }
 
     /// Since when the instances of a peer whose beacon has stopped have counted in place of its pages.
@@ -95,12 +112,11 @@ impl Peers {
         let as_of = pages.stored.index().map_or(0, |index| index.as_of);
         let later = (found.known.newest().max(as_of)).saturating_add(OVERDUE.as_millis() as u64);
         let were_removed = self.is_gone(peer) && pages.stored.is_absent() && found.spec.is_some();
-        let least_stamp = if pages.denied || were_removed {
-            0
-        } else {
-            later
+        // Instances that were polled before that may lack what the pages had.
+        let since = match pages.denied.or(were_removed.then_some(peer.moved_at)) {
+            Some(at) => instances.shown_since(&source, 0).map(|since| since.max(at)),
+            None => instances.shown_since(&source, later),
         };
-        let since = instances.shown_since(&source, least_stamp);
         since.or_else(|| instances.shown_since(&successor, 0))
     }
 }

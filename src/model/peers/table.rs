@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::peer::{Clocks, PAGES_TIMEOUT, Peer};
+use super::peer::{Clocks, EXPIRY, PAGES_TIMEOUT, Peer};
 use super::polling::PollReason;
 use crate::model::format::RawInstance;
 use crate::model::format::beacon::{Beacon, HEARTBEAT, OVERDUE};
 use crate::model::format::pages::{InScope, Scope, StoredPages};
-use crate::model::{Liveness, REMOVAL_TIMEOUT, ServiceKey, Source};
+use crate::model::{Liveness, PeerStatus, REMOVAL_TIMEOUT, ServiceKey, Source};
 
 /// One read that lacks a beacon may just be an old one.
 const GONE_AFTER: Duration = Duration::from_secs(3);
@@ -24,6 +24,17 @@ pub(crate) struct Changes {
     /// Those with another liveness, drain, weight, blindness or claim, or whose other form counts now.
     pub peers: BTreeSet<Source>,
 }
+
+/// Of each peer: its status, whether it is blind or has left, its form, and its claim to its id.
+type Summaries = BTreeMap<
+    Source,
+    (
+        PeerStatus,
+        [bool; 2],
+        (bool, Option<PollReason>),
+        (bool, bool),
+    ),
+>;
 
 #[derive(Debug)]
 pub(crate) struct Peers {
@@ -117,7 +128,9 @@ impl Peers {
         match &peer.pages {
             _ if self.has_stopped(peer) => Some(PollReason::PeerStale),
             None => Some(PollReason::PeerWithoutPages),
-            Some(pages) if pages.denied || self.is_unreadable => Some(PollReason::FeedUnavailable),
+            Some(pages) if pages.denied.is_some() || self.is_unreadable => {
+                Some(PollReason::FeedUnavailable)
+            }
             Some(_) => None,
         }
     }
@@ -229,8 +242,12 @@ impl Peers {
         if has_moved {
             self.mark_stale(now);
         }
+        self.mark_silent(now);
         changes.services.extend(self.expire_pages(now));
+        self.add_changed_peers(&before, changes)
+    }
 
+    fn add_changed_peers(&mut self, before: &Summaries, mut changes: Changes) -> Changes {
         for (source, summary) in self.summaries() {
             if self.access_changed.remove(&source) || before.get(&source) != Some(&summary) {
                 let services = self.row(&source).into_iter().flat_map(Peer::services);
@@ -242,8 +259,13 @@ impl Peers {
     }
 
     /// Reads of the feed have failed for some time.
-    pub(crate) fn observe_outage(&mut self) {
+    pub(crate) fn observe_outage(&mut self) -> Changes {
+        let before = self.summaries();
         self.is_unreadable = true;
+        self.peers
+            .values_mut()
+            .for_each(|peer| peer.is_silent = true);
+        self.add_changed_peers(&before, Changes::default())
     }
 
     /// Takes in a read of a peer's pages that was sent at `began`. Returns the services that have changed.
@@ -257,9 +279,9 @@ impl Peers {
         let Some(pages) = (self.peers.get_mut(source)).and_then(|peer| peer.pages.as_mut()) else {
             return BTreeSet::new();
         };
-        let before = (pages.denied, pages.stored.is_absent());
+        let before = (pages.denied.is_some(), pages.stored.is_absent());
         let mut changed = pages.update(|stored| stored.take_in(scope, raw, began, in_scope));
-        if std::mem::take(&mut pages.denied) {
+        if pages.denied.take().is_some() {
             self.access_changed.insert(source.clone());
         }
         if before != (false, pages.stored.is_absent()) {
@@ -271,8 +293,9 @@ impl Peers {
     /// Cloud Map has refused a read of the peer's pages.
     pub(crate) fn deny_pages(&mut self, source: &Source) {
         if let Some(pages) = (self.peers.get_mut(source)).and_then(|peer| peer.pages.as_mut())
-            && !std::mem::replace(&mut pages.denied, true)
+            && pages.denied.is_none()
         {
+            pages.denied = self.last_read;
             self.access_changed.insert(source.clone());
         }
     }
@@ -285,11 +308,16 @@ impl Peers {
     }
 
     /// What the views of each peer's services depend on, apart from its pages.
-    fn summaries(&self) -> BTreeMap<Source, impl PartialEq + use<>> {
+    fn summaries(&self) -> Summaries {
         let summary = |(source, peer): (&Source, &Peer)| {
             let form = (peer.pages.is_some(), self.why_polled(source));
             let claim = (self.has_lost_its_id(source), self.has_given_way(peer));
-            let summary = (peer.status(), peer.beacon.blind, form, claim);
+            let summary = (
+                peer.status(),
+                [peer.beacon.blind, peer.has_left],
+                form,
+                claim,
+            );
             (source.clone(), summary)
         };
         self.rows().map(summary).collect()
@@ -314,6 +342,34 @@ impl Peers {
             if !self.ttl.is_zero() && silent >= silence_limit(&peer.beacon, self.ttl) {
                 peer.stale_since.get_or_insert(now);
             }
+        }
+    }
+
+    /// A beacon that has never been seen to move has been silent for as long as it is older than the
+    /// newest. Clocks may be wrong, so that counts only once it has also missed two heartbeats.
+    fn mark_silent(&mut self, now: Instant) {
+        let newest = self.peers.values().map(|peer| peer.beacon.written).max();
+        let reading = self.clocks.reading;
+        for peer in self.peers.values_mut() {
+            let (watched, beacon) = (reading - peer.moved.reading, &peer.beacon);
+            let older_by = newest.filter(|_| !peer.proven && beacon.written > 0);
+            let older_by = Duration::from_millis(older_by.map_or(0, |at| at - beacon.written));
+            let is_outdated = !self.ttl.is_zero() && older_by >= silence_limit(beacon, self.ttl);
+            peer.outdated = is_outdated.then(|| peer.outdated.unwrap_or(reading));
+            if (peer.outdated)
+                .is_some_and(|since| reading >= since + 2 * beacon.interval + GONE_AFTER)
+            {
+                peer.stale_since.get_or_insert(now);
+            }
+            peer.is_silent |= watched > OVERDUE;
+            peer.is_expired = watched.max(older_by) >= EXPIRY;
+            let has_no_pages = match peer.pages() {
+                Some(pages) => pages.is_absent(),
+                None => peer.pages_ended.is_some() && beacon.complete_pages().is_none(),
+            };
+            // A release without pages takes its beacon away before it is stale.
+            let is_early = beacon.complete_pages().is_none() && peer.stale_since.is_none();
+            peer.has_left |= reading - peer.seen > GONE_AFTER && (has_no_pages || is_early);
         }
     }
 

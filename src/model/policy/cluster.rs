@@ -18,6 +18,7 @@ pub(crate) struct ClusterPolicy {
     pub drain: Setting<bool>,
     pub weight: Setting<Weight>,
     pub avoid: Setting<Clusters>,
+    pub assume_reachable: Setting<Clusters>,
 }
 
 /// What a cluster publishes of itself.
@@ -35,6 +36,7 @@ impl ClusterPolicy {
             drain: annotations.get(marks::DRAIN, boolean),
             weight: annotations.get(marks::WEIGHT, str::parse),
             avoid: annotations.get(marks::AVOID, str::parse),
+            assume_reachable: annotations.get(marks::ASSUME_REACHABLE, str::parse),
         }
     }
 
@@ -62,7 +64,10 @@ impl ClusterPolicy {
     /// A sentence for each value that does not parse.
     pub(crate) fn faults(&self) -> Vec<String> {
         let faults = [self.drain.fault(), self.weight.fault(), self.avoid.fault()];
-        let faults = faults.into_iter().flatten();
+        let faults = faults
+            .into_iter()
+            .flatten()
+            .chain(self.assume_reachable.fault());
         faults
             .map(|fault| format!("{fault}. Until then its last value holds"))
             .collect()

@@ -47,7 +47,7 @@ pub use self::cluster::{
 };
 pub use self::control_plane::{ClusterSpec, Crds, Families};
 pub use self::controller::{
-    CLUSTERSET, Controller, Launch, Metrics, REGION, Sample, aws_controller_binary,
+    CHECKS, CLUSTERSET, Controller, Launch, Metrics, REGION, Sample, aws_controller_binary,
     controller_binary, previous_controller_binary,
 };
 pub use self::format::{Footprint, Format, LONGEST_SWITCH, holds_pages};

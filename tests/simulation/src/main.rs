@@ -1,6 +1,6 @@
 //! The real controller code on tokio's paused clock, with no socket and no other process.
 //!
-//! `clusterset` and `hazards` run whole controllers against `api_server`, by seed and by script. The
+//! `clusterset`, `hazards` and `health` run whole controllers against `api_server`, by seed and by script. The
 //! other tests drive Cloud Map access alone, through `peer`. All reach the simulator through `line`.
 
 mod api_server;
@@ -8,6 +8,7 @@ mod clusterset;
 mod feed;
 mod figures;
 mod hazards;
+mod health;
 mod isolation;
 mod line;
 mod migration;

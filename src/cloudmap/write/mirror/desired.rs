@@ -18,7 +18,7 @@ pub(crate) struct Wish {
     /// `None` withdraws them.
     pub export: Option<LocalExport>,
     pub earlier: Earlier,
-    /// The pages are out of date, and an instance with this stamp tells readers so.
+    /// An instance with this stamp tells readers that it is later than the pages, or the last beacon.
     pub least_stamp: Option<u64>,
 }
 

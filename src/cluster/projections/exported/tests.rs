@@ -48,7 +48,7 @@ fn import(export: &LocalExport, zones: &ZoneMap) -> Vec<EndpointGroup> {
         BTreeSet::from_iter(&shares[0].targets),
         BTreeSet::from_iter(&export.targets)
     );
-    let exports = Export::remote(&shares, |_| false);
+    let exports = Export::remote(&shares);
     groups(&merge(&exports).unwrap().shape, &exports, zones)
 }
 

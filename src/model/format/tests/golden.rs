@@ -202,6 +202,7 @@ fn a_fingerprint_covers_later_fields_but_not_the_release_or_what_others_add() {
 fn a_beacon_with_the_constants_that_version_1_requires() {
     let east = identity("east");
     let beacon = Beacon {
+        written: 0,
         cluster: east.cluster.clone(),
         uid: east.uid.clone(),
         claimed: 1_600_000_000_000,

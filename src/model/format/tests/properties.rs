@@ -9,7 +9,7 @@ use super::fixtures::{record, shares};
 use crate::model::fixtures::identity;
 use crate::model::fixtures::random::{self, for_seeds, pick};
 use crate::model::format::attributes::{self, Attributes};
-use crate::model::format::beacon::{self, Beacon};
+use crate::model::format::beacon::Beacon;
 use crate::model::format::instances::record::{self, Decoder, Record};
 use crate::model::format::pages::PageIndex;
 use crate::model::format::{RawInstance, Snapshot, make_exportable};
@@ -48,6 +48,7 @@ fn any_beacon(random: &mut Rng, writer: &Identity) -> Beacon {
     let mut index = PageIndex::starting_at(random.u64(..));
     (index.as_of, index.pages, index.complete) = (random.u64(..), random.usize(..), random.bool());
     Beacon {
+        written: u64::MAX,
         cluster: writer.cluster.clone(),
         uid: writer.uid.clone(),
         claimed: random.u64(..),
@@ -140,8 +141,7 @@ fn beacons_fit_cloud_map_and_survive_encoding_and_decoding() {
     for_seeds(200, |random| {
         let writer = longest_identity();
         let beacon = any_beacon(random, &writer);
-        let mut attributes = beacon.encode(&writer.clusterset);
-        beacon::set_written(&mut attributes, u64::MAX);
+        let attributes = beacon.encode(&writer.clusterset);
         assert_cloud_map_takes(&attributes);
         assert_eq!(Beacon::decode(&attributes), Ok(beacon));
     });
@@ -221,7 +221,7 @@ fn garbled_records_spoil_no_other_and_give_only_what_kubernetes_accepts() {
         let snapshot = Snapshot::decode(&raw, None, &east.clusterset, None);
         assert_eq!(snapshot.instances[&west.source()][0].record(), Some(&sound));
         let shares = shares(&snapshot);
-        let exports = Export::remote(&shares, |_| false);
+        let exports = Export::remote(&shares);
         let merged = merge(&exports).unwrap();
         assert_valid_ports(&merged.shape.ports);
         for (key, value) in &merged.labels {

@@ -67,6 +67,7 @@ fn slice(hosts: &[u8], number: u16, stamp: u64) -> ImportedSlice {
         endpoint: target(*host, true).endpoint,
         hint: None,
         withheld: None,
+        pods: None,
     };
     ImportedSlice {
         name: format!("slice-{stamp}").into(),

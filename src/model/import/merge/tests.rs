@@ -3,7 +3,7 @@ use crate::model::fixtures::random::{self, for_seeds};
 use crate::model::fixtures::{identity, port, spec, target};
 use crate::model::format::tests::fixtures::{self as stored, Record, record};
 use crate::model::import::steer::tests::groups;
-use crate::model::{PeerStatus, Writer, ZoneMap};
+use crate::model::{Liveness, PeerStatus, Writer, ZoneMap};
 
 fn share(cluster: &str, records: impl IntoIterator<Item = Record>) -> Share {
     stored::share(&identity(cluster), records, 1)
@@ -27,14 +27,22 @@ fn with_status(share: Share, liveness: Liveness, drained: bool) -> Share {
         status: Some(PeerStatus {
             liveness,
             drained,
-            weight: None,
+            ..PeerStatus::default()
         }),
         ..share
     }
 }
 
+fn inherited(was_stale: bool) -> Heartbeat {
+    if was_stale {
+        Heartbeat::Stale
+    } else {
+        Heartbeat::Unknown
+    }
+}
+
 fn merged(shares: &[Share]) -> Merged {
-    merge(&Export::remote(shares, |_| false)).unwrap()
+    merge(&Export::remote(shares)).unwrap()
 }
 
 fn reasons(merged: &Merged) -> Vec<&str> {
@@ -43,7 +51,7 @@ fn reasons(merged: &Merged) -> Vec<&str> {
 
 #[test]
 fn a_cluster_that_has_left_exports_nothing_but_one_with_a_placeholder_does() {
-    assert_eq!(merge(&Export::remote(&[share("a", [])], |_| false)), None);
+    assert_eq!(merge(&Export::remote(&[share("a", [])])), None);
     let idle = share("b", [record(&spec(1, &[("http", 80)]), 1, None)]);
     let merged = merged(&[share("a", []), idle]);
     assert_eq!(merged.clusters, [identity("b").cluster]);
@@ -141,7 +149,7 @@ fn endpoints_are_withheld_for_staleness_or_a_drain() {
         (Some((Stale, false)), false, false, false, true),
         (Some((Unproven, false)), false, false, false, false),
         (Some((Unproven, false)), true, false, false, true),
-        (None, true, false, false, false),
+        (None, false, false, false, false),
         (Some((Live, true)), false, false, false, true),
         (Some((Live, false)), false, true, false, true),
         (Some((Live, false)), false, false, true, false),
@@ -156,11 +164,11 @@ fn endpoints_are_withheld_for_staleness_or_a_drain() {
         share.status = beacon.map(|(liveness, drained)| PeerStatus {
             liveness,
             drained,
-            weight: None,
+            ..PeerStatus::default()
         });
-        let exports = Export::remote([&share], |_| was_stale);
+        let exports = Export::inheriting([&share], |_| inherited(was_stale));
         assert_eq!(
-            exports[0].members[0].stale || exports[0].members[0].drained,
+            exports[0].members[0].verdict().is_some() || exports[0].members[0].drained,
             stale_or_drained,
             "{beacon:?} {was_stale} {drained} {cluster_drained}"
         );
@@ -179,11 +187,16 @@ fn a_rebuilt_cluster_is_described_by_its_live_share() {
         with_status(lost, Liveness::Stale, false),
         with_status(rebuilt, Liveness::Live, false),
     ];
-    let [export] = &Export::remote(&shares, |_| false)[..] else {
+    let [export] = &Export::remote(&shares)[..] else {
         panic!("one cluster id makes one export");
     };
     assert_eq!(export.spec.ports, [port("http", 80)]);
-    let stale_or_drained = Vec::from_iter(export.members.iter().map(|member| member.stale));
+    let stale_or_drained = Vec::from_iter(
+        export
+            .members
+            .iter()
+            .map(|member| member.verdict().is_some()),
+    );
     assert_eq!(stale_or_drained, [true, false]);
 }
 
@@ -213,7 +226,7 @@ fn the_result_does_not_depend_on_the_order_of_clusters_or_instances() {
             for share in &mut shares {
                 random.shuffle(&mut share.targets);
             }
-            let mut exports = Export::remote(&shares, |_| false);
+            let mut exports = Export::remote(&shares);
             random.shuffle(&mut exports);
             let merged = merge(&exports).unwrap();
             (groups(&merged.shape, &exports, &ZoneMap::default()), merged)
@@ -227,7 +240,9 @@ fn the_result_does_not_depend_on_the_order_of_clusters_or_instances() {
 
 /// The last byte of each ready address.
 fn ready_hosts(shares: &[Share], was_stale: bool) -> Vec<String> {
-    let exports = Export::remote(shares, |cluster| was_stale && cluster.as_str() == "a");
+    let exports = Export::inheriting(shares, |share| {
+        inherited(was_stale && share.source.cluster.as_str() == "a")
+    });
     let groups = groups(
         &merge(&exports).unwrap().shape,
         &exports,

@@ -7,6 +7,8 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::capabilities::Capabilities;
+use super::step::SliceWrite;
+use crate::model::conditions::ConditionUpdate;
 use crate::model::import::merge::Shape;
 use crate::model::import::metadata::OwnMetadata;
 use crate::model::import::routes::EndpointGroup;
@@ -20,10 +22,12 @@ pub(crate) struct DesiredImport {
     pub metadata: OwnMetadata,
     pub clusters: Vec<ClusterId>,
     pub groups: Vec<EndpointGroup>,
-    /// Clusters whose endpoints are unknown. Their slices stay as they are.
+    /// Clusters whose endpoints are unknown. Their slices keep those that they have.
     pub unread_clusters: BTreeSet<ClusterId>,
-    /// Those of their slices whose withheld endpoints must serve all the same.
-    pub released: BTreeSet<Arc<str>>,
+    /// Those of their slices in which other endpoints are to get traffic.
+    pub restated: Vec<SliceWrite>,
+    /// The conditions that say what is wrong with endpoints.
+    pub findings: Vec<ConditionUpdate>,
     pub per_cluster: Vec<PerCluster>,
     pub steering: Steering,
     /// Why the import no longer follows Cloud Map.

@@ -93,22 +93,6 @@ pub(super) fn plan(
     (writes.into_iter().map(Step::PutSlice).collect(), deletions)
 }
 
-/// The slice with its withheld endpoints ready.
-pub(super) fn release(slice: &Arc<ImportedSlice>) -> Step {
-    let mut content = slice.content.clone();
-    for entry in &mut content.endpoints {
-        if entry.withheld.take().is_some() {
-            (entry.endpoint.ready, entry.endpoint.serving) = (true, true);
-        }
-    }
-    Step::PutSlice(SliceWrite {
-        name: slice.name.clone(),
-        old: Some(slice.clone()),
-        content,
-        version: slice.version.clone(),
-    })
-}
-
 fn addresses(slice: &ImportedSlice) -> impl Iterator<Item = IpAddr> {
     slice
         .content

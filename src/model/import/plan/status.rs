@@ -4,7 +4,7 @@ use super::inputs::{DesiredImport, PlanContext};
 use super::per_cluster;
 use super::step::Step;
 use crate::api::{ClusterStatus, EndpointSliceObjects, ServiceImportStatus};
-use crate::model::conditions::{self, ConditionUpdate, FROZEN, SERVICE_SKIPPED};
+use crate::model::conditions::{self, ConditionUpdate, FINDINGS, FROZEN, SERVICE_SKIPPED};
 use crate::model::import::objects::ImportObject;
 
 /// `None` if it is current.
@@ -24,6 +24,8 @@ pub(super) fn status(
     let is_unread = !desired.unread_clusters.is_empty();
     old.retain(|condition| condition.kind != SERVICE_SKIPPED || skipped.is_some() || is_unread);
     old.retain(|condition| condition.kind != FROZEN || frozen.is_some());
+    let is_found = |kind: &str| desired.findings.iter().any(|one| one.kind == kind);
+    old.retain(|condition| !FINDINGS.contains(&&*condition.kind) || is_found(&condition.kind));
     let status = ServiceImportStatus {
         clusters: desired
             .clusters
@@ -37,6 +39,7 @@ pub(super) fn status(
             [Some(ready), frozen, skipped]
                 .into_iter()
                 .flatten()
+                .chain(desired.findings.iter().cloned())
                 .collect(),
             None,
             context.now,

@@ -12,6 +12,7 @@ use crate::api::{ServiceImportSpec, ServiceType};
 use crate::model::conditions::{self, FROZEN};
 use crate::model::fixtures::random::for_seeds;
 use crate::model::fixtures::{export, identity, port, random};
+use crate::model::import::assess::tests::plainly;
 use crate::model::import::goal::Policy;
 use crate::model::import::goal::{Goal, ImportInputs, goal};
 use crate::model::import::merge::{Export, Shape, merge};
@@ -38,7 +39,8 @@ fn desired(exports: &[LocalExport]) -> DesiredImport {
         shape: merged.shape,
         clusters: merged.clusters,
         unread_clusters: BTreeSet::new(),
-        released: BTreeSet::new(),
+        restated: Vec::new(),
+        findings: Vec::new(),
         per_cluster: Vec::new(),
         steering: Default::default(),
         frozen: None,
@@ -105,7 +107,6 @@ fn what_is_deleted_or_edited_is_restored_with_the_same_ip() {
 /// Of `c0`, which exports the host 1 and has not read Cloud Map.
 fn unread_goal(existing: &Existing) -> Goal {
     let inputs = ImportInputs {
-        name: "web",
         cluster: &identity("c0").cluster,
         local: Some(&export(&[1], &[])),
         own_sources: &[],
@@ -135,7 +136,15 @@ fn unread_goal(existing: &Existing) -> Goal {
         history: &Default::default(),
         now: std::time::Instant::now(),
     };
-    goal(&inputs, existing, &Default::default(), &filter, &policy)
+    plainly(|assessor| {
+        goal(
+            &inputs,
+            existing,
+            &Default::default(),
+            &filter,
+            (&policy, assessor),
+        )
+    })
 }
 
 #[test]

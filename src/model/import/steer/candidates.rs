@@ -1,12 +1,13 @@
 //! Turns routes into the pools and candidates that the rules work on.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::history::Health;
 use super::pool::{Candidate, Viewpoint};
 use crate::model::import::merge::{Export, Shape};
 use crate::model::import::routes::{PortAndFamily, Route, with_family};
-use crate::model::policy::Weight;
+use crate::model::policy::{Reason, Weight};
 
 /// The routes of each pool, with the ports and family that it stands for.
 pub(super) fn by_pool<'r, 'a>(
@@ -40,18 +41,25 @@ pub(super) fn candidate<'a>(
         member.cluster_weight
     };
     Candidate {
-        ready: endpoint.ready,
+        cluster: &export.cluster,
+        address: endpoint.address,
+        ready: endpoint.ready && member.refused.is_none(),
         counts: endpoint.ready || !endpoint.terminating,
-        health: match (member.stale, member.drained) {
-            (true, _) => Health::Stale,
-            (false, true) => Health::Drained,
-            (false, false) => Health::Live,
+        verdict: member.verdict(),
+        is_last_resort: member.verdict() == Some(Reason::Down),
+        health: match (member.verdict(), member.drained) {
+            (Some(Reason::Unreachable), _) => Health::Unreachable,
+            (Some(_), _) => Health::Lost(Reverse(member.owner.heard)),
+            (None, true) => Health::Drained,
+            (None, false) => Health::Live,
         },
         weight: export.spec.traffic.weight.min(cluster_weight),
         avoided: !has_peers && viewpoint.avoid.contains(&export.cluster),
         keeps_name: member.keeps_name && shape.is_headless(),
         // With `internalTrafficPolicy: Local` no other endpoint could take a local one's traffic.
         pinned: export.local && shape.routing.node_local && !shape.is_headless(),
-        ..Candidate::new(&export.cluster, endpoint.address)
+        tier: 0,
+        obeys_prefer: true,
+        withheld: member.refused,
     }
 }

@@ -1,29 +1,29 @@
 //! What one decision hands to the next, so that a flapping pod does not make traffic flap.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::model::ClusterId;
 use crate::model::import::merge::Export;
 use crate::model::import::routes::PortAndFamily;
-use crate::model::policy::{Clusters, Preference, Weight};
-
-/// Traffic that has fallen back returns after this much health.
-pub(super) const RETURN_AFTER: Duration = Duration::from_secs(30);
+use crate::model::policy::{Clusters, Preference, RETURN_AFTER, Weight};
 
 /// The state of an endpoint's cluster, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Health {
     Live,
     Drained,
-    Stale,
+    Unreachable,
+    /// Stale or down, and last heard from at that time.
+    Lost(Reverse<u64>),
 }
 
 /// A rule that withholds endpoints while the others can serve. Otherwise traffic falls back on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Gate {
-    Failover,
+    Failover(Health),
     Zero(Health),
     /// Before the tiers that follow this one.
     Tier(usize),
@@ -43,7 +43,7 @@ pub(crate) struct History {
     asked: Asked,
     /// The gates that traffic has fallen back through, and since when it need not have.
     fallbacks: BTreeMap<(PortAndFamily, Gate), Option<Instant>>,
-    /// The clusters that have been stale since those fallbacks began.
+    /// The clusters that have been stale or unreachable since those fallbacks began.
     stale: BTreeSet<ClusterId>,
     /// The local endpoints that have been ready, where a preference needs them.
     been_ready: BTreeSet<IpAddr>,
@@ -75,7 +75,7 @@ impl History {
 pub(super) struct Gates<'a> {
     last: &'a History,
     next: History,
-    /// A cluster has been found stale for the first time.
+    /// A cluster has been found so for the first time.
     has_new_verdict: bool,
     now: Instant,
     /// The ports and family of the pool that is being decided. They all have the same history.
@@ -94,7 +94,7 @@ impl<'a> Gates<'a> {
             // Members carry the drain and weight of the beacon, which is newer than the spec.
             let (spec, member) = (
                 &export.spec,
-                export.members.iter().min_by_key(|one| one.stale),
+                export.members.iter().min_by_key(|one| one.owner.heartbeat),
             );
             let drained = member.map_or(spec.drained || spec.cluster_drained, |one| one.drained);
             let weight = member.map_or(spec.traffic.cluster_weight, |one| one.cluster_weight);
@@ -104,7 +104,11 @@ impl<'a> Gates<'a> {
                 weight.min(spec.traffic.weight),
             )
         };
-        let stale = exports.iter().filter(|export| export.stale);
+        let is_given_up =
+            |export: &&Export| export.members.iter().any(|one| one.verdict().is_some());
+        let stale = exports
+            .iter()
+            .filter(|export| export.stale || is_given_up(export));
         let mut stale: BTreeSet<_> = stale.map(|export| export.cluster.clone()).collect();
         let has_new_verdict = !stale.is_subset(&last.stale);
         if !last.fallbacks.is_empty() {
@@ -148,7 +152,7 @@ impl<'a> Gates<'a> {
         let keys = self.pool.iter().map(|key| (key.clone(), gate));
         let fallback = keys.clone().find_map(|key| last.fallbacks.get(&key));
         let starts_anew =
-            last.asked != next.asked || self.has_new_verdict && gate == Gate::Failover;
+            last.asked != next.asked || self.has_new_verdict && matches!(gate, Gate::Failover(_));
         let healthy_since = match fallback.filter(|_| !starts_anew) {
             _ if !can_serve => None,
             None => return true,

@@ -56,7 +56,7 @@ fn preference(exports: &[Export], viewpoint: &Viewpoint) -> Preference {
     let stating = exports
         .iter()
         .filter(|export| export.spec.traffic.prefer.is_some());
-    let oldest = stating.min_by_key(|export| (export.spec.created, &export.cluster));
+    let oldest = stating.min_by_key(|export| export.precedence());
     let stated = oldest.and_then(|export| export.spec.traffic.prefer.as_ref());
     stated.or(viewpoint.prefer).cloned().unwrap_or_default()
 }

@@ -1,11 +1,15 @@
 //! The rules, for the endpoints of one pool.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::history::{Gate, Gates, Health};
 use crate::model::ClusterId;
 use crate::model::policy::{Clusters, Preference, Reason, Weight};
+
+/// Clusters that were last heard from within so many milliseconds of each other were lost together.
+const TOGETHER: u64 = 30_000;
 
 /// The importer that decides, and its own settings.
 #[derive(Clone, Copy)]
@@ -23,48 +27,31 @@ pub(super) struct Candidate<'a> {
     pub ready: bool,
     /// It counts towards the size of its tier.
     pub counts: bool,
+    /// By its heartbeat and the checks.
+    pub verdict: Option<Reason>,
     pub health: Health,
+    /// It serves only if nothing else does, whatever the others' share.
+    pub is_last_resort: bool,
     pub weight: Weight,
     pub avoided: bool,
     pub tier: usize,
     pub obeys_prefer: bool,
-    /// It is not withheld for being stale or drained.
+    /// It is not withheld for its health.
     pub keeps_name: bool,
     /// It is never withheld.
     pub pinned: bool,
     pub withheld: Option<Reason>,
 }
 
-impl<'a> Candidate<'a> {
-    /// A ready endpoint of which nothing is asked.
-    pub(super) fn new(cluster: &'a ClusterId, address: IpAddr) -> Self {
-        Self {
-            cluster,
-            address,
-            ready: true,
-            counts: true,
-            health: Health::Live,
-            weight: Weight::FULL,
-            avoided: false,
-            tier: 0,
-            obeys_prefer: true,
-            keeps_name: false,
-            pinned: false,
-            withheld: None,
-        }
-    }
-
+impl Candidate<'_> {
     pub(super) fn is_offered(&self) -> bool {
         self.ready && self.withheld.is_none()
     }
 
-    fn stale_or_drained(&self) -> Option<Reason> {
-        match self.health {
-            _ if self.keeps_name => None,
-            Health::Live => None,
-            Health::Drained => Some(Reason::Drained),
-            Health::Stale => Some(Reason::Stale),
-        }
+    /// Why its health would withhold it.
+    fn unfit(&self) -> Option<Reason> {
+        let drained = (self.health == Health::Drained).then_some(Reason::Drained);
+        self.verdict.or(drained).filter(|_| !self.keeps_name)
     }
 
     pub(super) fn zero_or_avoided(&self) -> Option<Reason> {
@@ -74,9 +61,7 @@ impl<'a> Candidate<'a> {
 
     /// What users have asked for that would withhold it, if it is offered all the same.
     pub(super) fn ignored_requests(&self) -> impl Iterator<Item = Reason> {
-        let drained = self
-            .stale_or_drained()
-            .filter(|why| *why == Reason::Drained);
+        let drained = self.unfit().filter(|why| *why == Reason::Drained);
         let asked = drained.into_iter().chain(self.zero_or_avoided());
         asked.filter(|_| self.is_offered())
     }
@@ -89,20 +74,48 @@ pub(super) fn decide(
     viewpoint: &Viewpoint,
     gates: &mut Gates,
 ) {
-    // 1. Stale and drained clusters, where the others hold enough of the ready endpoints.
-    let ready = count(pool, |one| one.ready);
-    let live = count(pool, |one| one.ready && one.health == Health::Live);
-    let enough = live > 0 && live as f64 / ready as f64 >= viewpoint.failover_min_share;
-    withhold(
-        pool,
-        gates,
-        Gate::Failover,
-        enough,
-        Candidate::stale_or_drained,
-    );
+    join_those_lost_together(pool);
+    let healths = BTreeSet::from_iter(pool.iter().map(|one| one.health));
+
+    // 1. Unhealthy clusters from the worst on, while the better ones hold enough of the ready endpoints.
+    // So one that has lost its traffic has no say in the fate of another.
+    let mut are_withheld = true;
+    for health in healths
+        .iter()
+        .copied()
+        .rev()
+        .filter(|one| *one > Health::Live)
+    {
+        let better = count(pool, |one| one.ready && one.health < health);
+        let own = count(pool, |one| {
+            one.ready && one.health == health && !one.is_last_resort
+        });
+        let enough =
+            better > 0 && better as f64 / (better + own) as f64 >= viewpoint.failover_min_share;
+        let reason = |one: &Candidate| one.unfit().filter(|_| one.health == health);
+        let is_closed = withhold(
+            pool,
+            gates,
+            Gate::Failover(health),
+            enough && are_withheld,
+            reason,
+        );
+        are_withheld &= is_closed;
+    }
+    if pool
+        .iter()
+        .any(|one| one.is_offered() && !one.is_last_resort)
+    {
+        for one in pool
+            .iter_mut()
+            .filter(|one| one.is_last_resort && !one.pinned)
+        {
+            one.withheld = one.withheld.or(one.unfit());
+        }
+    }
 
     // 2. Weight 0 and `avoid`, where a cluster that is no worse off has a ready endpoint.
-    for health in [Health::Live, Health::Drained, Health::Stale] {
+    for health in healths {
         let replaced = pool
             .iter()
             .any(|one| one.is_offered() && one.health <= health && one.zero_or_avoided().is_none());
@@ -110,7 +123,7 @@ pub(super) fn decide(
         withhold(pool, gates, Gate::Zero(health), replaced, reason);
     }
 
-    // 3. The tiers after the first that is healthy. Stale and drained endpoints make none healthy.
+    // 3. The tiers after the first that is healthy. Only live endpoints make one so.
     let mut healthy = false;
     for tier in 0..tiers {
         let in_tier = |one: &Candidate| {
@@ -142,18 +155,37 @@ pub(super) fn decide(
     }
 }
 
+fn join_those_lost_together(pool: &mut [Candidate]) {
+    let healths = BTreeSet::from_iter(pool.iter().map(|one| one.health));
+    for (newer, older) in healths
+        .iter()
+        .zip(healths.iter().skip(1))
+        .rev()
+        .map(|(a, b)| (*a, *b))
+    {
+        if let (Health::Lost(Reverse(last)), Health::Lost(Reverse(heard))) = (newer, older)
+            && last - heard <= TOGETHER
+        {
+            for one in pool.iter_mut().filter(|one| one.health == older) {
+                one.health = newer;
+            }
+        }
+    }
+}
+
 fn count(pool: &[Candidate], test: impl Fn(&Candidate) -> bool) -> usize {
     pool.iter().filter(|one| test(one)).count()
 }
 
 /// Withholds those that have a `reason`, if the rest `can_serve` and no fallback is still ending.
+/// Returns whether it has.
 fn withhold<'a>(
     pool: &mut [Candidate<'a>],
     gates: &mut Gates,
     gate: Gate,
     can_serve: bool,
     reason: impl Fn(&Candidate<'a>) -> Option<Reason>,
-) {
+) -> bool {
     let open = pool
         .iter_mut()
         .filter(|one| one.withheld.is_none() && !one.pinned);
@@ -166,4 +198,5 @@ fn withhold<'a>(
     for (reason, one) in behind.into_iter().filter(|_| closes) {
         one.withheld = Some(reason);
     }
+    closes
 }

@@ -26,7 +26,7 @@ pub(crate) fn standing(
     viewpoint: &Viewpoint,
 ) -> Standing {
     let own = || (routes.iter()).filter(|route| route.export.cluster == export.cluster);
-    let Some(route) = own().min_by_key(|route| route.member.stale) else {
+    let Some(route) = own().min_by_key(|route| route.member.verdict().is_some()) else {
         let traffic = &export.spec.traffic;
         return Standing {
             weight: traffic.weight.min(traffic.cluster_weight),
@@ -35,7 +35,7 @@ pub(crate) fn standing(
     };
     let (best, member) = (candidate(shape, route, viewpoint), route.member);
     let against = [
-        member.stale.then_some(Reason::Stale),
+        member.verdict(),
         member.drained.then_some(Reason::Drained),
         (best.weight == Weight::ZERO).then_some(Reason::ZeroWeight),
         best.avoided.then_some(Reason::Avoided),
@@ -50,6 +50,10 @@ pub(crate) fn standing(
     let mut why = Vec::from_iter(reasons.iter().map(|reason| reason.predicate().into()));
     if !matches!(best.weight, Weight::ZERO | Weight::FULL) {
         why.push(format!("has weight {}", best.weight));
+    }
+
+    if member.owner.heartbeat.is_stale() && member.verdict().is_none() {
+        why.push("is stale, but its pods accept connections".into());
     }
 
     let prefer = preference(exports, viewpoint);

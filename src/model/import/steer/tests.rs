@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::history::RETURN_AFTER;
 use super::*;
 use crate::api::ServiceType;
 use crate::model::fixtures::{binding, identity, spec, target};
+use crate::model::health::{Heartbeat, Owner, Pods};
 use crate::model::import::merge::merge;
 use crate::model::import::routes::{self, EndpointGroup};
-use crate::model::policy::{Clusters, Preference};
+use crate::model::policy::{Clusters, Preference, RETURN_AFTER};
 use crate::model::{LocalExport, ZoneMap};
 
 /// As an importer with default flags and no history groups them.
@@ -19,6 +19,20 @@ pub(crate) fn groups(shape: &Shape, exports: &[Export], zones: &ZoneMap) -> Vec<
     let (history, now) = (History::default(), Instant::now());
     let (routes, _) = steer(shape, exports, &importer.viewpoint(), &history, now);
     routes::groups(shape, &routes, zones)
+}
+
+fn set_stale(export: &mut Export, stale: bool, heard: u64) {
+    let heartbeat = if stale {
+        Heartbeat::Stale
+    } else {
+        Heartbeat::Live
+    };
+    let owner = Arc::new(Owner {
+        heard,
+        ..Owner::named(&export.cluster, heartbeat)
+    });
+    (export.stale, export.lost) = (stale, stale);
+    (export.members.iter_mut()).for_each(|member| member.owner = owner.clone());
 }
 
 struct Importer {
@@ -100,12 +114,14 @@ impl Importer {
             ..crate::model::fixtures::export(&[], &[])
         };
         let mut export = Export::local(&identity(words[0]).cluster, &local);
-        (export.local, export.stale) = (export.cluster == self.cluster, has("stale"));
+        export.local = export.cluster == self.cluster;
+        let heard = value("heard=").map_or(0, |seconds| 1000 * seconds.parse::<u64>().unwrap());
+        set_stale(&mut export, has("stale"), heard);
         for member in &mut export.members {
             let endpoint = &mut member.target.endpoint;
             endpoint.terminating = has("terminating") && !endpoint.ready;
             member.has_been_ready |= !has("starting");
-            member.stale = export.stale;
+            member.pods = Pods::ALL.into_iter().find(|pods| has(pods.as_str()));
         }
         export
     }
@@ -186,13 +202,51 @@ fn the_rules_apply_in_order_and_thresholds_count_before_weighting() {
         ("", "a 4/4 weight=0; b 4/4 stale", "a4"),
         ("", "a 1/1 weight=0; b 40/40 stale", "a1 b40"),
         ("", "a 4/4 weight=0; b 4/4 drained", "a4"),
-        ("", "a 4/4 drained weight=0; b 4/4 stale", "a4 b4"),
+        ("", "a 4/4 drained weight=0; b 4/4 stale", "a4"),
         ("", "a 4/4 drained prefer=SameCluster; b 4/4", "b4"),
         ("", "a 1/1 prefer=b; b 40/40 stale", "a1 b40"),
         ("", "a 4/4 weight=0 prefer=SameCluster; b 4/4", "b4"),
         ("avoid=b", "a 4/4 prefer=b,c; b 4/4; c 1/1", "c1"),
         ("", "a 10/10 weight=10 prefer=SameCluster; b 4/4", "a1"),
         ("", "a 10/10 weight=1; b 40/40 drained", "a1"),
+    ]);
+}
+
+#[test]
+fn a_cluster_that_has_lost_its_traffic_has_no_say_and_the_last_one_heard_serves_first() {
+    check(&[
+        ("", "a 2/2; b 18/18 stale heard=900; c 10/10 stale", "a2"),
+        (
+            "",
+            "a 2/2; b 19/19 stale heard=900; c 10/10 stale",
+            "a2 b19",
+        ),
+        ("", "b 1/1 stale heard=900; c 5/5 stale", "b1"),
+        ("", "a 2/2; b 2/2 drained; c 30/30 stale", "a2"),
+        (
+            "",
+            "a 1/1; b 9/9 stale heard=20; c 9/9 stale; d 9/9 stale heard=40",
+            "a1 b9 c9 d9",
+        ),
+        ("", "b 2/2 stale prefer=b; a 2/2 prefer=c; c 1/1", "c1"),
+    ]);
+}
+
+#[test]
+fn an_unreachable_cluster_goes_as_in_a_drain_and_one_that_is_down_whatever_its_share() {
+    check(&[
+        ("", "a 2/2; b 18/18 unreachable", "a2"),
+        ("", "a 2/2; b 19/19 unreachable; c 5/5 stale", "a2 b19"),
+        ("", "a 1/1 drained; b 2/2 unreachable", "a1"),
+        ("", "a 1/1; b 40/40 stale stopped", "a1"),
+        ("", "a 0/1; b 40/40 stale stopped", "b40"),
+        (
+            "",
+            "a 1/1; b 18/18 stale stopped heard=900; c 10/10 stale",
+            "a1",
+        ),
+        ("", "a 2/2; b 18/18 stale accepting", "a2 b18"),
+        ("", "a 2/2 peers; b 2/2 peers stale stopped", "a2 b2"),
     ]);
 }
 

@@ -352,3 +352,27 @@ fn the_older_pages_of_a_stale_cluster_do_not_replace_slices_from_its_later_insta
         assert_eq!(share.status.unwrap().liveness, Liveness::Stale);
     }
 }
+
+#[test]
+fn instances_that_replace_denied_pages_must_catch_up_whatever_a_duplicate_stores() {
+    for has_duplicate in [false, true] {
+        let mut reader = Reader::with_page(&[1], 10);
+        if has_duplicate {
+            (reader.b.cluster, reader.b.claimed) = (reader.a.cluster.clone(), 200);
+            reader.b.pages = reader.a.pages.clone();
+        }
+        reader.read_instance(reader.a.source(), 2, 5);
+        (0..70).for_each(|_| reader.beat());
+        reader.instances.as_mut().unwrap().last_read = reader.now;
+        reader.peers.deny_pages(&reader.a.source());
+        let slice = Imported {
+            version: crate::model::Version {
+                stamp: 10,
+                pages: Some(crate::model::Versions::of(10)),
+            },
+            has_more: true,
+        };
+        let awaited = reader.view().awaits(&reader.a.cluster, &[slice], &[]);
+        assert_eq!(awaited, Some(Awaited::Service), "{has_duplicate}");
+    }
+}

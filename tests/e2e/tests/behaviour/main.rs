@@ -1,5 +1,6 @@
 //! What the controller does when all goes well: the real binary against real API servers.
 
+mod addresses;
 mod api_client;
 mod conflicts;
 mod crds;

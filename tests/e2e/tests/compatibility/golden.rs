@@ -20,6 +20,28 @@ pub fn capturing() -> Option<String> {
         .filter(|version| !version.is_empty())
 }
 
+/// What has changed on purpose since a release: the fixture, the place in it, and today's value.
+/// CHANGELOG.md has the upgrade step for each.
+fn changes_since(release: &str) -> Vec<(&'static str, &'static str, Value)> {
+    match release {
+        "0.2.0" => vec![
+            (
+                "flags",
+                "/cloudmap-mcs/--replace-silent-cluster/default",
+                json!("true"),
+            ),
+            ("chart/defaults", "/replaceSilentCluster", json!(true)),
+            // Checks are on by default, and the network policy has a rule for them.
+            (
+                "chart/with-every-value",
+                "/values/checkReachability",
+                json!(false),
+            ),
+        ],
+        _ => Vec::new(),
+    }
+}
+
 /// The fixture of this name from every release that has it, each with its release.
 pub fn fixtures(name: &str) -> Result<Vec<(String, Value)>> {
     let mut found = Vec::new();
@@ -27,9 +49,19 @@ pub fn fixtures(name: &str) -> Result<Vec<(String, Value)>> {
         let release = release?;
         let file = release.path().join(format!("{name}.json"));
         if file.exists() {
-            let fixture = serde_json::from_str(&fs::read_to_string(&file)?)
+            let mut fixture: Value = serde_json::from_str(&fs::read_to_string(&file)?)
                 .with_context(|| format!("cannot read {}", file.display()))?;
-            found.push((release.file_name().display().to_string(), fixture));
+            let release = release.file_name().display().to_string();
+            for (_, place, value) in changes_since(&release)
+                .into_iter()
+                .filter(|one| one.0 == name)
+            {
+                let (parent, key) = place.rsplit_once('/').context("a place is a path")?;
+                fixture
+                    .pointer_mut(parent)
+                    .with_context(|| format!("{name} lacks {parent}"))?[key] = value;
+            }
+            found.push((release, fixture));
         }
     }
     ensure!(!found.is_empty(), "no release has {name}.json");

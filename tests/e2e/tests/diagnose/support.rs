@@ -168,7 +168,9 @@ pub async fn install(lab: &Lab, cluster: &Cluster, values: &str) -> Result<Launc
         .env("CLOUDMAP_MCS_LEADER_ELECTION_NAMESPACE", "mcs");
     let variables =
         elements(&deployment["spec"]["template"]["spec"]["containers"][0]["env"]).iter();
-    Ok(variables.fold(launch, |launch, variable| {
+    let launch = variables.fold(launch, |launch, variable| {
         launch.env(&text(&variable["name"]), text(&variable["value"]))
-    }))
+    });
+    // It runs on this machine, and the pods are made up.
+    Ok(launch.env(mcs_lab::CHECKS, "false"))
 }

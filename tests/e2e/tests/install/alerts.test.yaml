@@ -211,6 +211,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'cloudmap_mcs_replacing_cluster{cluster="ill", pod="1"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_replacing_cluster{cluster="ill", pod="2"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_replacing_cluster{cluster="well", pod="1"}', values: 1 0+0x59}
+    alert_rule_test:
+      - {alertname: CloudMapMcsReplacingCluster, eval_time: 4m}
+      - alertname: CloudMapMcsReplacingCluster
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill}
+            exp_annotations: {summary: "This cluster exports in place of a stale one with its id, which has not been pruned."}
+
+  - interval: 1m
+    input_series:
       - {series: 'cloudmap_mcs_beacon_failing{cluster="ill", pod="1"}', values: 1+0x60}
       - {series: 'cloudmap_mcs_beacon_failing{cluster="ill", pod="2"}', values: 0+0x60}
       - {series: 'cloudmap_mcs_beacon_failing{cluster="well", pod="1"}', values: 0+0x60}
@@ -220,7 +233,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: critical, cluster: ill}
-            exp_annotations: {summary: "This cluster cannot write its beacon, so the others may take it for lost."}
+            exp_annotations: {summary: "This cluster cannot write its beacon, so the others may take it for stale."}
 
   - interval: 1m
     input_series:
@@ -233,7 +246,59 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, cluster: ill, peer: b}
-            exp_annotations: {summary: "Cluster b is silent, and traffic has left it wherever others can serve."}
+            exp_annotations: {summary: "Cluster b is stale, and traffic has left it unless its pods accept connections or no others can serve."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_peer_unreachable{cluster="ill", peer="b"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_peer_unreachable{cluster="ill", peer="c"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_peer_unreachable{cluster="well", peer="b"}', values: 1 0+0x59}
+    alert_rule_test:
+      - {alertname: CloudMapMcsPeerUnreachable, eval_time: 0m}
+      - alertname: CloudMapMcsPeerUnreachable
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill, peer: b}
+            exp_annotations: {summary: "Pods of cluster b have stopped answering, and traffic has left them wherever others can serve. To overrule a false alarm at once: kubectl annotate --overwrite namespace kube-system cloudmap-mcs.internal/assume-reachable=b"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_peer_never_reached{cluster="ill", peer="b"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_peer_never_reached{cluster="ill", peer="c"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_peer_never_reached{cluster="well", peer="b"}', values: 1 0+0x59}
+    alert_rule_test:
+      - {alertname: CloudMapMcsPeerNeverReached, eval_time: 9m}
+      - alertname: CloudMapMcsPeerNeverReached
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, peer: b}
+            exp_annotations: {summary: "No pod of cluster b has ever answered this controller, so traffic to it likely fails."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_peer_missing{cluster="ill", peer="b"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_peer_missing{cluster="ill", peer="c"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_peer_missing{cluster="well", peer="b"}', values: 1 0+0x59}
+    alert_rule_test:
+      - {alertname: CloudMapMcsPeerMissing, eval_time: 14m}
+      - alertname: CloudMapMcsPeerMissing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, peer: b}
+            exp_annotations: {summary: "Cluster b is listed in peers, but has neither a beacon nor instances."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_peer_unlisted{cluster="ill", peer="b"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_peer_unlisted{cluster="ill", peer="c"}', values: 0+0x60}
+      - {series: 'cloudmap_mcs_peer_unlisted{cluster="well", peer="b"}', values: 1 0+0x59}
+    alert_rule_test:
+      - {alertname: CloudMapMcsPeerUnlisted, eval_time: 14m}
+      - alertname: CloudMapMcsPeerUnlisted
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: info, cluster: ill, peer: b}
+            exp_annotations: {summary: "Cluster b is not listed in peers, so nothing is imported from it."}
 
   - interval: 1m
     input_series:
@@ -448,6 +513,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: Frozen, object_namespace: shop, object_name: web}
             exp_annotations: {summary: "The ServiceImport shop/web is not kept current: Frozen."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceImport", reason="EndpointsRefused", object_namespace="shop", object_name="web"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceImport", reason="AddressShared", object_namespace="shop", object_name="db"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceImport", reason="AddressShared", object_namespace="shop", object_name="db"}', values: 1+0x5 stale}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceImport", reason="NoReadyEndpoints", object_namespace="shop", object_name="web"}', values: 1+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsImportAddressesSuspect, eval_time: 9m}
+      - {alertname: CloudMapMcsImportNotUpdated, eval_time: 11m}
+      - alertname: CloudMapMcsImportAddressesSuspect
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: EndpointsRefused, object_namespace: shop, object_name: web}
+            exp_annotations: {summary: "The ServiceImport shop/web has addresses that may lead to somebody else: EndpointsRefused."}
+          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: AddressShared, object_namespace: shop, object_name: db}
+            exp_annotations: {summary: "The ServiceImport shop/db has addresses that may lead to somebody else: AddressShared."}
 
   - interval: 1m
     input_series:

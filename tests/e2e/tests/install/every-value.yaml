@@ -28,8 +28,10 @@ zoneIds: {us-west-2a: usw2-az1, us-west-2b: usw2-az2}
 changeFeed: false
 pollInterval: 500ms
 clusterTtl: 0
+checkReachability: false
+peers: {a: [10.1.0.0/16, "fd00:1::/64"], b: []}
 failoverMinShare: 0
-replaceSilentCluster: true
+replaceSilentCluster: false
 drained: true
 weight: 0
 prefer: [SameCluster, west]

@@ -13,7 +13,7 @@ use mcs_lab::api::{elements, text};
 use mcs_lab::port::Port;
 use mcs_lab::process::{Process, scratch_folder};
 use mcs_lab::tools::{self, repository};
-use mcs_lab::{Controller, Kind, Lab, eventually, web};
+use mcs_lab::{Controller, Endpoint, Kind, Lab, eventually, web};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -213,6 +213,7 @@ async fn cause_trouble(lab: &Lab) -> Result<[Controller; 3]> {
         "--cluster-ttl=4s",
         "--external-namespaces=ecs",
         "--cloud-map-format=packed",
+        "--peer=a b=10.0.0.0/8 gone",
     ];
     // For a peer without a beacon they write a mirror too.
     let record = aws_controller_record("old", "10.9.0.1", 1_700_000_000_000);
@@ -266,6 +267,12 @@ async fn cause_trouble(lab: &Lab) -> Result<[Controller; 3]> {
         cluster.patch(kind, "shop", name, &patch).await?;
     }
     cluster.export("shop/missing").await?;
+    let outside = [Endpoint::ready("192.168.0.1")];
+    (lab.b()
+        .create_service_with_endpoints("shop/outside", &outside))
+    .await?;
+    lab.b().export("shop/outside").await?;
+    cluster.await_import("shop/outside").await?;
     cluster.export_service("shop/idle", 0).await?;
     cluster.await_import("shop/idle").await?;
     let foreign = json!({"metadata": {"name": "taken"}, "spec": {"type": "Headless", "ports": []}});
@@ -332,7 +339,11 @@ impl Prometheus {
 async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() -> Result<()> {
     let lab = Lab::start(3).await?;
     let controllers = cause_trouble(&lab).await?;
-    let selectors = selectors()?;
+    let mut selectors = selectors()?;
+    // The lab allows no checks here. The simulation and the traffic tests read these two.
+    for of_checks in ["peer_unreachable", "peer_never_reached"] {
+        assert!(selectors.remove(&format!("cloudmap_mcs_{of_checks}")));
+    }
     eventually("every metric to be served", async || {
         let metrics = controllers[0].metrics().await?;
         let named = selectors
@@ -370,6 +381,7 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
         ("ExportNotRegistered", "no-room"),
         ("ImportWithoutEndpoints", "idle"),
         ("ImportNotUpdated", "taken"),
+        ("ImportAddressesSuspect", "outside"),
         ("ExternalEndpointsUnhealthy", "orders"),
     ] {
         let labels =

@@ -92,9 +92,11 @@ pub async fn as_installed(launch: Launch, cluster: &Cluster) -> Result<Launch> {
         .flags(texts(&container(&deployment)["args"]))
         // A pod would know its own namespace.
         .env("CLOUDMAP_MCS_LEADER_ELECTION_NAMESPACE", MCS);
-    Ok(variables(&deployment)
+    let launch = variables(&deployment)
         .iter()
-        .fold(launch, |launch, (name, value)| launch.env(name, value)))
+        .fold(launch, |launch, (name, value)| launch.env(name, value));
+    // It runs on this machine, and the pods are made up.
+    Ok(launch.env(mcs_lab::CHECKS, "false"))
 }
 
 pub fn ensure_nothing_forbidden(cluster: &Cluster) -> Result<()> {

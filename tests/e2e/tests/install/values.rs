@@ -80,7 +80,8 @@ async fn every_flag_has_a_documented_value_with_the_same_default() -> Result<()>
             manual.contains(&format!("`{name}`")),
             "no value names {name}"
         );
-        if flag.default.is_some() && name != "--leader-elect" {
+        if flag.default.is_some() && !["--leader-elect", "--check-reachability"].contains(&&**name)
+        {
             assert_eq!(
                 usual.get(&flag.variable),
                 flag.default.as_ref(),

@@ -8,9 +8,11 @@ use mcs_lab::{CLUSTERSET, Condition, Format, Lab, eventually};
 use crate::support::{Exported, Sentry, ensure_mentions, ensure_no_calls, registered, seconds};
 
 const WEB: &str = "shop/web";
+const NEVER_REPLACE: &str = "--replace-silent-cluster=false";
 
 #[tokio::test]
-async fn a_twin_harms_nobody_whether_the_original_is_live_silent_or_back() -> Result<()> {
+async fn a_twin_that_may_not_replace_harms_nobody_whether_the_original_is_live_silent_or_back()
+-> Result<()> {
     let lab = Lab::start(3).await?;
     let launch = |cluster| lab.controller(cluster).flag("--cluster-ttl=8s");
     let (original, importer) = tokio::try_join!(launch(lab.a()).start(), launch(lab.b()).start())?;
@@ -27,7 +29,10 @@ async fn a_twin_harms_nobody_whether_the_original_is_live_silent_or_back() -> Re
     Exported::create(&lab, lab.c(), &cart.key, 2).await?;
     let barred = Sentry::barring(others, WEB, &twin_web.endpoints).await?;
 
-    let twin = launch(lab.c()).flag("--cluster-id=a").start().await?;
+    let twin = launch(lab.c())
+        .flags(["--cluster-id=a", NEVER_REPLACE])
+        .start()
+        .await?;
     let refused = lab.c().await_condition(WEB, "Ready=False/Failed").await?;
     ensure_mentions(&refused.message, &[&lab.a().uid().await?, "prune"])?;
     twin.await_metric("cloudmap_mcs_duplicate_cluster_id", &[], |on| on == 1.0)
@@ -97,7 +102,7 @@ async fn of_twins_that_start_together_one_gives_way_and_leaves_no_instance() -> 
 }
 
 #[tokio::test]
-async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_if_told_and_steps_back()
+async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_unless_told_not_to_and_steps_back()
 -> Result<()> {
     let lab = Lab::start(2).await?;
     let launch = |cluster| {
@@ -122,16 +127,13 @@ async fn a_rebuilt_cluster_serves_itself_replaces_the_silent_one_if_told_and_ste
     let mark = lab.cloud_map.mark();
 
     let new_web = Exported::create(&lab, new, WEB, 1).await?;
-    let waiting = launch(new).start().await?;
+    let waiting = launch(new).flag(NEVER_REPLACE).start().await?;
     new.await_condition(WEB, "Ready=False/Failed").await?;
     new.await_ready(WEB, &new_web.endpoints).await?;
     waiting.kill();
 
     // No other beacon moves, so it must find the old one stale by its own.
-    let rebuilt = launch(new)
-        .flag("--replace-silent-cluster=true")
-        .start()
-        .await?;
+    let rebuilt = launch(new).start().await?;
     new.await_registered(WEB).await?;
     assert_eq!(registered(&lab)[WEB].len(), 3);
     eventually("the beacon to record it", async || {

@@ -5,6 +5,7 @@ mod balancer;
 mod ecs;
 mod names;
 mod network;
+mod reachability;
 mod rollout;
 mod steering;
 mod switching;

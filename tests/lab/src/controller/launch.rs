@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Controller;
+use super::{Controller, guard};
 use crate::cluster::{Cluster, User};
 use crate::format::{self, Format};
 use crate::process::{self, Output};
@@ -254,6 +254,7 @@ impl Launch {
             command.env("PATH", env::var_os("PATH").unwrap_or_default());
         }
         command.envs(&self.environment);
+        guard::ensure_nothing_is_dialled(&command)?;
         Ok(command)
     }
 

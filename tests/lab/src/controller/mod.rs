@@ -1,5 +1,6 @@
 //! A running controller: the real binary, as a child process.
 
+mod guard;
 mod launch;
 mod metrics;
 mod previous;
@@ -13,6 +14,7 @@ use kube::Client;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
+pub use self::guard::CHECKS;
 pub use self::launch::{CLUSTERSET, Launch, REGION, aws_controller_binary, controller_binary};
 pub use self::metrics::{Metrics, Sample};
 pub use self::previous::previous_controller_binary;

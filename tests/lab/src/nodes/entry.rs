@@ -73,6 +73,27 @@ pub async fn enter_test_with(crds: Crds) -> Result<Option<NodeLab>> {
     Ok(None)
 }
 
+/// Like [`enter_test`], for a program. Its copy is started with `arguments`, and logs to `logs`.
+pub async fn enter_program(logs: &Path, arguments: &[&Path]) -> Result<Option<NodeLab>> {
+    if let Some(folder) = inside() {
+        return NodeLab::connect(&folder, &Crds::Ours).await.map(Some);
+    }
+    let _turn = take_turn().await?;
+    let mut command = copy_of_this_program(logs, &Crds::Ours).await?;
+    let log = logs.join("program.log");
+    let output = File::create(&log)?;
+    command
+        .args(arguments)
+        .stdout(output.try_clone()?)
+        .stderr(output);
+    ensure!(
+        command.status().await?.success(),
+        "{}",
+        last_lines(&log, 20)
+    );
+    Ok(None)
+}
+
 /// One lab at a time, also among suites that run side by side. The turn ends when the file is dropped.
 pub(super) async fn take_turn() -> Result<File> {
     fs::create_dir_all(output_folder())?;

@@ -7,6 +7,7 @@
 pub mod conformance;
 mod dns;
 mod entry;
+mod loss;
 mod pods;
 mod programs;
 mod steady;
@@ -24,7 +25,8 @@ use serde_json::{Value, json};
 
 pub use self::dns::CorefileForm;
 pub(crate) use self::entry::inside;
-pub use self::entry::{enter_test, enter_test_with};
+pub use self::entry::{enter_program, enter_test, enter_test_with};
+pub use self::loss::{LossStage, Outcome};
 pub use self::pods::{ClientPod, SERVER_PORT, STATEFUL_SET};
 use self::programs::GoProgram;
 pub use self::steady::{SteadyRequests, Tally};
@@ -182,6 +184,7 @@ pub(crate) fn script(name: &str) -> PathBuf {
     repository().join("tests/lab/scripts").join(name)
 }
 
-fn output_folder() -> PathBuf {
+/// Where the lab keeps its logs.
+pub fn output_folder() -> PathBuf {
     repository().join("target/lab")
 }

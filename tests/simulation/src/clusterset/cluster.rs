@@ -19,6 +19,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tracing::{Instrument, info_span};
 
 use super::meter::Meter;
+use super::network::Network;
 use super::workload::Workload;
 use crate::api_server::{ApiServer, Author, Backup, Kind};
 use crate::line::Line;
@@ -36,12 +37,12 @@ pub struct Cluster {
     pub api: ApiServer,
     pub workloads: BTreeMap<ServiceKey, Workload>,
     pub drained: bool,
-    /// Every cluster counts from one, so they use the same addresses.
     pub last_host: u32,
     /// It answers the reads that are older than any lag.
     pub past: Past,
     /// How many processes have started.
     pub starts: usize,
+    network: Network,
     line: String,
     cli: Arc<Cli>,
     simulator: Simulator,
@@ -74,6 +75,7 @@ impl Cluster {
             last_host: 0,
             past: Past::default(),
             starts: 0,
+            network: Network::default(),
             line,
             cli: Arc::new(cli),
             simulator: simulator.clone(),
@@ -85,6 +87,12 @@ impl Cluster {
         };
         cluster.create_namespace("kube-system");
         cluster
+    }
+
+    /// Its pods answer there, and its controllers that start from now on dial there.
+    pub fn join(&mut self, network: &Network) {
+        network.join(self.name, &self.api);
+        self.network = network.clone();
     }
 
     pub fn is_duplicate(&self) -> bool {
@@ -144,7 +152,12 @@ impl Cluster {
 
     pub fn set_drained(&mut self, drained: bool) {
         self.drained = drained;
-        let patch = json!({"metadata": {"annotations": {marks::DRAIN: drained.to_string()}}});
+        self.annotate(marks::DRAIN, Some(&drained.to_string()));
+    }
+
+    /// Sets or removes an annotation of `kube-system`.
+    pub fn annotate(&self, key: &str, value: Option<&str>) {
+        let patch = json!({"metadata": {"annotations": {key: value}}});
         let system = Kind::Namespace.named("", "kube-system");
         let patched = self.api.objects().patch(Author::Somebody, &system, &patch);
         patched.unwrap();
@@ -203,6 +216,7 @@ impl Cluster {
         let connections = Connections {
             api_server: self.api.connection(),
             cloud_map: meter,
+            dialer: self.network.dialer(self.name),
             region: DEFAULT_REGION.into(),
             clock: WallClock::starting_at(time_of_day(&self.simulator) + skew),
             metrics: self.metrics.clone(),

@@ -11,6 +11,7 @@ use tracing::info;
 
 use super::cluster::{Cluster, FEED_OFF, INSTANCES, PACKED};
 use super::referee::Referee;
+use super::workload::Pod;
 use super::world::World;
 use crate::api_server::{Author, Kind, Trouble};
 use crate::past::OldReads;
@@ -20,6 +21,9 @@ enum Remedy {
     CloudMap(FaultId),
     Quota,
     OldReads,
+    Route(&'static str, &'static str),
+    Pods(&'static str),
+    Avoid { cluster: usize },
     ApiServer { cluster: usize },
     Start { cluster: usize, replica: usize },
 }
@@ -40,6 +44,9 @@ impl Faults {
         };
         let end = Instant::now() + Duration::from_millis(world.rng.u64(..longest));
         let cluster = world.any_cluster();
+        if world.rng.u8(..6) == 0 {
+            return self.strike_pods(world, referee, cluster, end);
+        }
         let kinds = if world.is_harsh { 36 } else { 24 };
         let remedy = match world.rng.u8(..kinds) {
             0..9 => Remedy::CloudMap(upset_cloud_map(world, cluster)),
@@ -100,6 +107,51 @@ impl Faults {
         self.remedies.push((end, remedy));
     }
 
+    /// A route breaks, the cluster is avoided, or it dies and another may get one of its addresses.
+    fn strike_pods(
+        &mut self,
+        world: &mut World,
+        referee: &mut Referee,
+        cluster: usize,
+        end: Instant,
+    ) {
+        // Long enough for the checks to notice.
+        let end = end + Duration::from_secs(world.rng.u64(..40));
+        let other = (cluster + world.rng.usize(1..world.clusters.len())) % world.clusters.len();
+        let (name, id, from) = (
+            world.clusters[cluster].name,
+            world.clusters[cluster].id,
+            world.clusters[other].name,
+        );
+        let remedy = match world.rng.u8(..3) {
+            0 => {
+                info!("the route from {from} to {name} breaks");
+                world.network.state().cut.insert((from, name));
+                referee.note_shunned(Some(other), id);
+                Remedy::Route(from, name)
+            }
+            1 => {
+                info!("{from} avoids {id}");
+                world.clusters[other].annotate(marks::AVOID, Some(id));
+                referee.note_shunned(Some(other), id);
+                Remedy::Avoid { cluster: other }
+            }
+            _ => {
+                info!("{name} dies");
+                world.network.state().dead.insert(name);
+                referee.note_shunned(None, id);
+                for replica in 0..world.clusters[cluster].replicas() {
+                    world.clusters[cluster].stop(replica, true);
+                    self.remedies
+                        .push((end, Remedy::Start { cluster, replica }));
+                }
+                reuse_an_address(world, cluster, other);
+                Remedy::Pods(name)
+            }
+        };
+        self.remedies.push((end, remedy));
+    }
+
     /// Ends the faults whose time is up, and returns whether any is left.
     pub fn heal(&mut self, world: &mut World) -> bool {
         let now = Instant::now();
@@ -109,6 +161,9 @@ impl Faults {
                 Remedy::CloudMap(fault) => world.simulator.clear_fault(fault),
                 Remedy::Quota => world.simulator.configure(|c| c.quotas = Quotas::default()),
                 Remedy::OldReads => world.past.set(None),
+                Remedy::Route(from, to) => _ = world.network.state().cut.remove(&(from, to)),
+                Remedy::Pods(name) => _ = world.network.state().dead.remove(name),
+                Remedy::Avoid { cluster } => world.clusters[cluster].annotate(marks::AVOID, None),
                 Remedy::ApiServer { cluster } => {
                     let api = &world.clusters[cluster].api;
                     api.set_trouble(None);
@@ -120,6 +175,29 @@ impl Faults {
             }
         }
         !self.remedies.is_empty()
+    }
+}
+
+/// A pod of one cluster ends, and a new one in another gets its address.
+fn reuse_an_address(world: &mut World, from: usize, to: usize) {
+    let (old, new) = (world.any_key(), world.any_key());
+    let Ok([from, to]) = world.clusters.get_disjoint_mut([from, to]) else {
+        return;
+    };
+    // Routes go by cluster id.
+    if from.id == to.id || from.is_duplicate() || to.is_duplicate() {
+        return;
+    }
+    if let (Some(giver), Some(taker)) = (from.workloads.get_mut(&old), to.workloads.get_mut(&new))
+        && let Some((host, _)) = giver.pods.pop_first()
+    {
+        info!(
+            "the host {host} goes from {old} in {} to {new} in {}",
+            from.name, to.name
+        );
+        taker.pods.insert(host, Pod::Ready);
+        giver.apply(&old, &mut from.api.objects());
+        taker.apply(&new, &mut to.api.objects());
     }
 }
 

@@ -8,6 +8,7 @@ pub mod cluster;
 mod faults;
 mod kubernetes;
 mod meter;
+pub mod network;
 mod referee;
 mod reference;
 mod returns;
@@ -18,6 +19,7 @@ mod world;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use cloudmap_mcs::api::marks;
 use cloudmap_sim::Switch;
 use tokio::time::{Instant, sleep};
 use tracing::info;
@@ -91,6 +93,8 @@ impl Story {
 
     async fn settle(&mut self) -> anyhow::Result<()> {
         info!("the faults have stopped");
+        // A restored etcd may have brought one back.
+        (self.world.clusters.iter()).for_each(|cluster| cluster.annotate(marks::AVOID, None));
         // Operations that take minutes are a fault too: each leaves a second beacon for that long.
         let (simulator, switches) = (
             self.world.simulator.clone(),

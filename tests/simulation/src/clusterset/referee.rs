@@ -65,6 +65,10 @@ struct Excuses {
     headless: BTreeSet<ServiceKey>,
     /// Clusters that were drained or silent. Their endpoints may be not ready, but not missing.
     sidelined: BTreeSet<&'static str>,
+    /// The same for one importer, or all, that could not reach the cluster or avoided it.
+    shunned: BTreeSet<(Option<usize>, &'static str)>,
+    /// The clusters that have had each address. Of several, one that seems silent loses it.
+    users: BTreeMap<String, BTreeSet<&'static str>>,
     /// Those that were silent. If their pages were lost too, a restart shows older ones or none.
     silent: BTreeSet<&'static str>,
     lost_pages: BTreeSet<&'static str>,
@@ -151,6 +155,10 @@ impl Referee {
         self.excuses.damaged.insert(key);
     }
 
+    pub fn note_shunned(&mut self, importer: Option<usize>, cluster: &'static str) {
+        self.excuses.shunned.insert((importer, cluster));
+    }
+
     pub fn note_old_reads(&mut self) {
         self.excuses.old_reads = true;
     }
@@ -196,6 +204,7 @@ impl Referee {
                 }
                 for (route, is_ready) in routes::offered(cluster, key) {
                     offered.insert((key.clone(), route.clone()));
+                    (excuses.users.entry(route.address.clone()).or_default()).insert(cluster.name);
                     self.duplicates_routes
                         .extend(cluster.is_duplicate().then(|| route.clone()));
                     if !is_ready {
@@ -426,8 +435,17 @@ impl Referee {
             let is_ready = after
                 .get(route)
                 .with_context(|| format!("{key} lost {route:?}"))?;
+            let is_excused = || {
+                let mut importers = [None, Some(cluster)].into_iter();
+                excuses.sidelined.contains(&*route.cluster)
+                    || importers.any(|one| excuses.shunned.contains(&(one, &route.cluster)))
+                    || excuses
+                        .users
+                        .get(&route.address)
+                        .is_some_and(|users| users.len() > 1)
+            };
             ensure!(
-                *is_ready || !was_ready || excuses.sidelined.contains(&*route.cluster),
+                *is_ready || !was_ready || is_excused(),
                 "{key} took the traffic from {route:?}"
             );
         }

@@ -10,6 +10,7 @@ use serde_json::json;
 use tracing::info;
 
 use super::cluster::{Cluster, PACKED};
+use super::network::Network;
 use crate::api_server::{Author, Kind};
 use crate::past::Past;
 use crate::peer::key;
@@ -31,6 +32,7 @@ pub struct World {
     /// An ECS task is in this service, so its exports must ask to join it.
     pub shared_with_ecs: Option<ServiceKey>,
     pub past: Past,
+    pub network: Network,
     /// How wrong a node's clock can be, in milliseconds.
     skew: i64,
 }
@@ -90,9 +92,16 @@ impl World {
             _ => Layout::PerNamespace,
         };
         let (is_harsh, past) = (!seed.is_multiple_of(4), Past::default());
-        let cluster = |name| {
-            let flags = flags(&layout, &mut rng);
+        // Otherwise all clusters count their pods from one, so they use the same addresses.
+        let (has_ranges, network) = (rng.u8(..4) > 0, Network::default());
+        let cluster = |(name, first_host)| {
+            let mut flags = flags(&layout, &mut rng);
+            if has_ranges && rng.bool() {
+                flags += " --check-reachability";
+            }
             let mut cluster = Cluster::new(name, &flags, &simulator, rng.fork());
+            cluster.last_host = if has_ranges { first_host } else { 0 };
+            cluster.join(&network);
             if is_harsh && cluster.uses_the_feed() && rng.bool() {
                 cluster.add_flags(PACKED);
             }
@@ -104,7 +113,9 @@ impl World {
             cluster
         };
         let mut world = Self {
-            clusters: ["east", "north", "west"].map(cluster).into(),
+            clusters: [("east", 0), ("north", 1024), ("west", 2048)]
+                .map(cluster)
+                .into(),
             keys: [
                 ("bank", "api"),
                 ("shop", "api"),
@@ -117,6 +128,7 @@ impl World {
             is_harsh,
             shared_with_ecs: rng.bool().then(|| key("shop", "web")),
             past,
+            network,
             rng,
             simulator,
             layout,
@@ -142,6 +154,7 @@ impl World {
         info!("a duplicate of {id} runs with {flags}");
         let mut cluster = Cluster::new("duplicate", &flags, &self.simulator, rng.fork());
         (cluster.id, cluster.last_host) = (id, 5000);
+        cluster.join(&self.network);
         if self.is_harsh && rng.bool() {
             cluster.add_flags(PACKED);
         }

@@ -1,7 +1,7 @@
 //! Whole controllers, each test with one scripted story. `east` exports, and `west` imports.
 
 mod budget;
-mod driver;
+pub mod driver;
 mod feed_off;
 mod neighbours;
 mod quotas;

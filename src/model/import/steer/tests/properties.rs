@@ -33,20 +33,27 @@ fn any_export(random: &mut Rng, cluster: &str) -> Export {
         &random::export(random, spec, hosts),
     );
     export.local = cluster == "a";
-    export.stale = !export.local && random.u8(..3) == 0;
-    for member in &mut export.members {
-        member.stale = export.stale;
-    }
+    change_heartbeat(random, &mut export);
     export
+}
+
+fn change_heartbeat(random: &mut Rng, export: &mut Export) {
+    let is_stale = !export.local && random.u8(..3) == 0;
+    set_stale(export, is_stale, pick(random, &[0, 20_000, 900_000]));
+    let pods = random
+        .choice(Pods::ALL)
+        .filter(|_| !export.local && random.bool());
+    (export.members.iter_mut()).for_each(|member| member.pods = pods);
 }
 
 fn change_health(random: &mut Rng, exports: &mut [Export]) {
     let export = &mut exports[random.usize(..exports.len())];
-    export.stale ^= !export.local && random.u8(..4) == 0;
+    if random.bool() {
+        change_heartbeat(random, export);
+    }
     let ready_in_ten = pick(random, &[0, 3, 10]);
     for member in &mut export.members {
         member.target.endpoint.ready = random.u8(..10) < ready_in_ten;
-        member.stale = export.stale;
     }
 }
 
@@ -79,7 +86,7 @@ fn no_combination_leaves_a_port_or_family_nothing_or_only_a_stale_cluster() {
                 };
                 assert!(keeps_one(|_| true), "nothing serves {key:?}");
                 assert!(
-                    keeps_one(|route| !route.member.stale),
+                    keeps_one(|route| route.member.verdict().is_none()),
                     "only stale clusters serve {key:?}"
                 );
             }
@@ -102,7 +109,7 @@ fn no_combination_leaves_a_port_or_family_nothing_or_only_a_stale_cluster() {
     });
     assert_eq!(
         reasons.lock().len(),
-        6,
+        8,
         "some rule never applied: {reasons:?}"
     );
 }

@@ -9,7 +9,7 @@ use std::{fmt, fs};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use parking_lot::Mutex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tabwriter::TabWriter;
 
@@ -50,7 +50,7 @@ impl fmt::Display for Column {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     AtMost(f64),

@@ -5,6 +5,7 @@ mod churn;
 mod dense_pages;
 mod eviction;
 mod kubernetes;
+mod lost_cluster;
 mod scale;
 mod six_hundred;
 mod tightest;
@@ -64,6 +65,8 @@ pub enum Scenario {
     WideService,
     /// A peer has 150 pages of 20,000 endpoints each, in a namespace that this cluster lacks
     DensePages,
+    /// A cluster's controller stops, its route breaks, or it dies, with real pods (root, Go)
+    LostCluster,
 }
 
 /// Settings of single scenarios.
@@ -164,6 +167,7 @@ impl Scenario {
                     | Self::TightTenThousand
                     | Self::WideService
                     | Self::DensePages
+                    | Self::LostCluster
             ),
             Column::Aws => matches!(self, Self::TwentyNineNamespaces | Self::SixHundredExports),
             Column::Packed | Column::Slow | Column::PackedSlow => self.is_tight(),
@@ -206,6 +210,7 @@ pub async fn run(group: &[Scenario], column: Column, pacing: &Pacing, report: &R
         Scenario::TightHugeService => tightest::huge_service(run, pacing).await,
         Scenario::TightTenThousand => tightest::ten_thousand(run, pacing).await,
         Scenario::WideService => wide_service::run(run, pacing).await,
+        Scenario::LostCluster => lost_cluster::run(run).await,
         Scenario::DensePages => dense_pages::run(run).await,
     });
 }
