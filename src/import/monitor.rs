@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use super::dial::Dialer;
 use crate::cloudmap::Listener;
 use crate::model::conditions::UNREACHABLE;
-use crate::model::health::{Answer, CHECK_TIMEOUT, Check, Checks, PeerList, TICK};
+use crate::model::health::{Answer, CHECK_TIMEOUT, Check, Checks, PeerList, Summary, TICK};
 use crate::model::import::assess::{Assessor, Health};
 use crate::model::import::findings::explain_checks;
 use crate::model::policy::{Clusters, Reason, Setting};
@@ -135,7 +135,7 @@ impl Monitor {
         let (mut dialling, mut events) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut ticks, mut overruled) = (interval(TICK), Clusters::default());
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut reported = BTreeMap::new();
+        let mut reported = Vec::new();
         loop {
             tokio::select! {
                 biased;
@@ -192,13 +192,23 @@ impl Monitor {
         )
     }
 
-    /// Sets the gauges, and logs each verdict that was not `reported`. Returns those.
-    fn report(&self, reported: &mut BTreeMap<ClusterId, String>) -> Vec<String> {
+    /// Sets the gauges if the checks say something else than was `reported`, and logs each new
+    /// verdict. Returns those.
+    fn report(&self, reported: &mut Vec<(ClusterId, Summary)>) -> Vec<String> {
         let (health, metrics) = (self.health.lock(), &self.context.metrics);
+        let summaries = health.checks.iter().flat_map(Checks::summaries);
+        let earlier = std::mem::replace(
+            reported,
+            summaries
+                .map(|(source, one)| (source.cluster.clone(), one))
+                .collect(),
+        );
+        if earlier == *reported {
+            return Vec::new();
+        }
         metrics.peer_unreachable.reset();
         metrics.peer_never_reached.reset();
-        let mut verdicts = BTreeMap::new();
-        for (source, summary) in health.checks.iter().flat_map(Checks::summaries) {
+        for (peer, summary) in reported.iter() {
             for (gauge, holds) in [
                 (
                     &metrics.peer_unreachable,
@@ -206,21 +216,24 @@ impl Monitor {
                 ),
                 (&metrics.peer_never_reached, summary.never_reached),
             ] {
-                let gauge = gauge.with_label_values(&[source.cluster.as_str()]);
+                let gauge = gauge.with_label_values(&[peer.as_str()]);
                 gauge.set(gauge.get().max(holds.into()));
             }
-            let verdict = explain_checks(&source.cluster, summary);
-            verdicts.extend(verdict.map(|(_, message)| (source.cluster.clone(), message)));
         }
-        for peer in reported.keys().filter(|peer| !verdicts.contains_key(peer)) {
+        let [old, new] = [&earlier, reported].map(|all| {
+            let verdicts = all
+                .iter()
+                .filter_map(|(peer, summary)| Some((peer, explain_checks(peer, *summary)?.1)));
+            BTreeMap::from_iter(verdicts)
+        });
+        for peer in old.keys().filter(|peer| !new.contains_key(*peer)) {
             info!(%peer, "the checks no longer speak against a cluster");
         }
-        let earlier = std::mem::replace(reported, verdicts);
-        let news = reported
-            .iter()
-            .filter(|(peer, message)| earlier.get(peer) != Some(message));
+        let news = new
+            .into_iter()
+            .filter(|(peer, message)| old.get(peer) != Some(message));
         let news = news.inspect(|(peer, message)| warn!(%peer, "{message}"));
-        news.map(|(_, message)| message.clone()).collect()
+        news.map(|(_, message)| message).collect()
     }
 
     /// One Event for a cluster, since one for each import would delay their writes.

@@ -144,10 +144,8 @@ impl Handover {
             pages.set_stage(stage, named.filter(|_| is_current));
         }
         self.context.announcer.set_wanted(stage.has_beacon());
-        if matches!(stage, Stage::LastBeacon(_) | Stage::Leftover(_)) {
-            state
-                .beaconless_from
-                .get_or_insert(self.context.stamps.peek());
+        if stage == Stage::Removing && !facts.has_left {
+            (state.beaconless_from).get_or_insert(self.context.stamps.peek());
         }
         let is_new = discriminant(&stage) != discriminant(&before);
         match stage {

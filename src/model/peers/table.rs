@@ -363,13 +363,9 @@ impl Peers {
             }
             peer.is_silent |= watched > OVERDUE;
             peer.is_expired = watched.max(older_by) >= EXPIRY;
-            let has_no_pages = match peer.pages() {
-                Some(pages) => pages.is_absent(),
-                None => peer.pages_ended.is_some() && beacon.complete_pages().is_none(),
-            };
-            // A release without pages takes its beacon away before it is stale.
-            let is_early = beacon.complete_pages().is_none() && peer.stale_since.is_none();
-            peer.has_left |= reading - peer.seen > GONE_AFTER && (has_no_pages || is_early);
+            let has_no_pages = beacon.complete_pages().is_none()
+                || peer.pages().is_some_and(StoredPages::is_absent);
+            peer.has_left |= has_no_pages && reading - peer.seen > GONE_AFTER;
         }
     }
 

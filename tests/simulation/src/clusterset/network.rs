@@ -1,17 +1,22 @@
 //! What answers the checks of `--check-reachability`. No socket is opened.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cloudmap_mcs::api::marks;
 use cloudmap_mcs::testing::{Answer, Dialer};
 use futures::FutureExt;
 use futures::future::{pending, ready};
 use parking_lot::{Mutex, MutexGuard};
+use tokio::time::Instant;
 
 use super::routes::items;
 use crate::api_server::{ApiServer, Kind};
+
+/// No verdict may rest on a shorter run of failures.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Clones share one state.
 #[derive(Clone, Default)]
@@ -29,6 +34,12 @@ pub struct State {
     pub closed: BTreeSet<String>,
     /// Every address that has been dialled.
     pub dialled: BTreeSet<String>,
+    /// The id of the cluster that last had each address.
+    pub owners: BTreeMap<String, &'static str>,
+    /// Since when the first's checks of the cluster with the second id have all failed.
+    failing: BTreeMap<(&'static str, &'static str), Instant>,
+    /// Those for which that has gone on for long enough, as it does if an import has only old pods.
+    pub unanswered: BTreeSet<(&'static str, &'static str)>,
 }
 
 impl Network {
@@ -70,6 +81,19 @@ impl State {
             true => Answer::Accepted,
             false => Answer::None,
         };
+        if let Some(pair) = self.owners.get(&address).map(|to| (from, *to)) {
+            if answer != Answer::None {
+                self.failing.remove(&pair);
+            } else if self
+                .failing
+                .entry(pair)
+                .or_insert_with(Instant::now)
+                .elapsed()
+                >= PATIENCE
+            {
+                self.unanswered.insert(pair);
+            }
+        }
         self.dialled.insert(address);
         answer
     }

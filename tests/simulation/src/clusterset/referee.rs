@@ -204,6 +204,7 @@ impl Referee {
                 }
                 for (route, is_ready) in routes::offered(cluster, key) {
                     offered.insert((key.clone(), route.clone()));
+                    (world.network.state().owners).insert(route.address.clone(), cluster.id);
                     (excuses.users.entry(route.address.clone()).or_default()).insert(cluster.name);
                     self.duplicates_routes
                         .extend(cluster.is_duplicate().then(|| route.clone()));
@@ -258,7 +259,11 @@ impl Referee {
 
     /// Goes through every write since the last time.
     pub fn judge(&mut self, world: &mut World) -> anyhow::Result<()> {
+        let unanswered = std::mem::take(&mut world.network.state().unanswered);
         for (index, cluster) in world.clusters.iter_mut().enumerate() {
+            for (_, to) in unanswered.iter().filter(|(from, _)| *from == cluster.name) {
+                self.note_shunned(Some(index), to);
+            }
             ensure!(!cluster.has_crashed(), "{} has crashed", cluster.name);
             if let Some(breach) = cluster.meters.iter().find_map(|meter| meter.breach()) {
                 bail!("{} is over its budget: {breach}", cluster.name);
