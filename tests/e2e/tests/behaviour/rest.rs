@@ -187,6 +187,8 @@ async fn the_metrics_count_every_attempt_that_cloud_map_saw_and_show_where_time_
     lab.a().await_condition(WEB, "Ready=True").await?;
     controller.await_synced().await?;
     assert_eq!(faults.map(|fault| lab.cloud_map.fault_hits(fault)), [1; 4]);
+    // An export that came before the first read of the pages is no change, and is not timed.
+    lab.a().export_service("shop/later", 1).await?;
 
     // The two agree whenever no call is under way.
     eventually("the counter to agree with the simulator", async || {

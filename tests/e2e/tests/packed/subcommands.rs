@@ -430,7 +430,8 @@ async fn services_of_others_and_an_overlap_in_pages_are_reported() -> Result<()>
     let pod = a.add_pod("shop/private").await?;
     let mut db = Exported::new(b, "shop/db", 1).await?;
     db.endpoints[0].address.clone_from(&pod.ip);
-    db.write(lab.clusters()).await?;
+    db.write(&lab.clusters()[1..]).await?;
+    (a.await_import_condition("shop/db", "EndpointsRefused=True/LocalPod")).await?;
     let words = ["FAIL Pod addresses", &format!("{} (a, b)", pod.ip)];
     assert!(!says(&launch, "doctor", &words).await?);
     Ok(())
