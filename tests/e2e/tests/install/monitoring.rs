@@ -341,7 +341,8 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
     let controllers = cause_trouble(&lab).await?;
     let mut selectors = selectors()?;
     // The lab allows no checks here. The simulation and the traffic tests read these two.
-    let needs_checks = |query: &str| query.contains("peer_unreachable") || query.contains("peer_never_reached");
+    let needs_checks =
+        |query: &str| query.contains("peer_unreachable") || query.contains("peer_never_reached");
     selectors.retain(|selector| !needs_checks(selector));
     eventually("every metric to be served", async || {
         let metrics = controllers[0].metrics().await?;
@@ -361,7 +362,11 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
         Prometheus::start(&program, &[("a", &controllers[0]), ("c", &controllers[2])])?;
     // A selector with a misspelt label or value would match nothing.
     let queries = [dashboard_queries()?, manual_queries()?].concat();
-    for query in selectors.iter().chain(&queries).filter(|query| !needs_checks(query)) {
+    for query in selectors
+        .iter()
+        .chain(&queries)
+        .filter(|query| !needs_checks(query))
+    {
         prometheus.await_result(query).await?;
     }
     for alert in [

@@ -89,6 +89,16 @@ impl<'a> LossStage<'a> {
         .await
     }
 
+    /// A node remembers a failed connection for two minutes, and sends a later one from the same
+    /// address and port to the same pod. So each loss is watched from a new pod.
+    pub async fn replace_client(&mut self) -> Result<()> {
+        let new = SteadyRequests::start(self.lab.b(), "shop", TARGET).await?;
+        std::mem::replace(&mut self.requests, new)
+            .stop()
+            .await
+            .map(drop)
+    }
+
     async fn has_traffic(&self) -> Result<bool> {
         let endpoints = self.lab.b().imported_endpoints(WEB).await?;
         Ok(endpoints.iter().any(|one| one.cluster == "a" && one.ready))

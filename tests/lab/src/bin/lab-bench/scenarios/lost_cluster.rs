@@ -40,9 +40,8 @@ pub async fn run(run: Run<'_>) -> Result<()> {
 }
 
 async fn measure(lab: &NodeLab) -> Result<Figures> {
-    let stage = LossStage::start(lab).await?;
-    let controller = &stage.controllers[0];
-    controller.kill();
+    let mut stage = LossStage::start(lab).await?;
+    stage.controllers[0].kill();
     let outcome = stage.watch(WITHOUT_CONTROLLER).await?;
     let of_controller = |figure| format!("its controller stops for 5 minutes: {figure}");
     let stays = f64::from(u8::from(outcome.traffic_left.is_none()));
@@ -59,7 +58,7 @@ async fn measure(lab: &NodeLab) -> Result<Figures> {
         ),
         (of_controller("its traffic stays"), stays, Target::Yes),
     ];
-    controller.restart().await?;
+    stage.controllers[0].restart().await?;
 
     for (loss, dies, with_cloud_map) in [
         ("the route to it breaks", false, false),
@@ -67,8 +66,9 @@ async fn measure(lab: &NodeLab) -> Result<Figures> {
         ("it dies with Cloud Map", true, true),
     ] {
         stage.await_health().await?;
+        stage.replace_client().await?;
         if dies {
-            controller.kill();
+            stage.controllers[0].kill();
         }
         if with_cloud_map {
             lab.cloud_map.inject(Fault::new(Effect::Outage));
@@ -80,6 +80,11 @@ async fn measure(lab: &NodeLab) -> Result<Figures> {
             .with_context(|| format!("{loss}, and keeps its traffic"))?;
         let last = outcome.last_failure.unwrap_or_default();
         figures.extend([
+            (
+                format!("{loss}: requests failed"),
+                outcome.failures as f64,
+                Target::None,
+            ),
             (
                 format!("{loss}: until traffic leaves (s)"),
                 left,
@@ -94,7 +99,7 @@ async fn measure(lab: &NodeLab) -> Result<Figures> {
         stage.cut_route(false).await?;
         lab.cloud_map.clear_faults();
         if dies {
-            controller.restart().await?;
+            stage.controllers[0].restart().await?;
         }
     }
     Ok(figures)
