@@ -164,7 +164,14 @@ impl View {
         slices: &[Imported],
         recorded: &[&Versions],
     ) -> Option<Awaited> {
-        if !self.is_paged(cluster) {
+        // The final pages of one cluster say nothing of the instances of another with its id.
+        let is_polled =
+            |share: &Share| share.source.cluster == *cluster && share.version.pages.is_none();
+        let has_instances =
+            self.shares.iter().any(is_polled) || self.switches.iter().any(|(id, _)| id == cluster);
+        if !self.is_paged(cluster)
+            || has_instances && self.pages_of(cluster).all(|pages| pages.is_final)
+        {
             return self.awaits_instances(cluster, slices);
         }
         let reaches = |pages: &PagesRead| {

@@ -332,3 +332,16 @@ fn the_versions_of_a_deleted_import_are_still_awaited() {
     };
     assert!(refuses(&after, "5") && !refuses(&after, "9"));
 }
+
+#[test]
+fn a_duplicates_final_pages_do_not_let_older_instances_through() {
+    let mut view = polled(&[1], 10);
+    view.add_pages(PagesRead {
+        is_final: true,
+        ..pages("5")
+    });
+    assert_eq!(
+        waits(&view, slice_from_pages(&[1, 2], "20")),
+        Some(Awaited::Service)
+    );
+}
