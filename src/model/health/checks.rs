@@ -79,6 +79,17 @@ fn enough(entry: &Entry) -> usize {
     listed.filter(|one| one.port.is_some()).take(SAMPLE).count()
 }
 
+/// Whether an endpoint must still fail before none is known to answer.
+fn has_untried(entry: &Entry, Evidence { tried, stopped, .. }: &Evidence) -> bool {
+    let mut listed = entry
+        .services
+        .values()
+        .flatten()
+        .filter(|one| one.port.is_some());
+    tried.len() < SAMPLE
+        && listed.any(|one| !tried.contains(&one.address) && !stopped.contains(&one.address))
+}
+
 impl Cluster {
     fn new(now: Instant) -> Self {
         Self {
@@ -263,6 +274,9 @@ impl Checks {
         let mut is_new = false;
         if answer == Answer::None {
             evidence.unanswered.add(check.sent, now);
+            if evidence.tried.len() < SAMPLE {
+                evidence.tried.insert(check.target.ip());
+            }
             if evidence.unanswered.count == 1 {
                 cluster.due = now;
             }
@@ -296,10 +310,12 @@ impl Checks {
                 continue;
             };
             (evidence.stopped).retain(|address| entry.has(*address));
+            (evidence.tried).retain(|address| entry.has(*address));
+            let untried = has_untried(entry, evidence);
             let before = (evidence.summary, evidence.stopped.len(), *is_overruled);
             match enough(entry) {
                 0 => evidence.overrule(),
-                enough => evidence.conclude(entry.owner.heartbeat, enough, &witnesses),
+                enough => evidence.conclude(entry.owner.heartbeat, (enough, untried), &witnesses),
             }
             *is_overruled = overruled.contains(&source.cluster);
             if *is_overruled {

@@ -20,6 +20,8 @@ pub(super) struct Evidence {
     /// The last run of answers. A refusal is one.
     pub answers: Option<Answers>,
     pub unanswered: Failures,
+    /// Up to [`SAMPLE`] of the listed addresses at which those checks failed.
+    pub tried: BTreeSet<IpAddr>,
     /// Counted only while its heartbeat is stopped.
     pub unaccepted: Failures,
     /// The services that have answered, and whether they have accepted a connection.
@@ -73,6 +75,7 @@ impl Evidence {
     ) -> bool {
         self.answers = Some(Answers::after(self.answers, now));
         self.unanswered = Failures::after_success(now);
+        self.tried.clear();
         let service = (key.clone(), IpFamily::of(address));
         let is_anybody = self.stopped.contains(&address) || self.given_up.contains(&service);
         let accepted = self.answered.entry(service).or_default();
@@ -127,7 +130,13 @@ impl Evidence {
     }
 
     /// `enough` failures stand for all of its endpoints. `witnesses` are other clusters' answers.
-    pub(super) fn conclude(&mut self, heartbeat: Heartbeat, enough: usize, witnesses: &[Answers]) {
+    /// The failures of pods that have been replaced say nothing of those that are `untried`.
+    pub(super) fn conclude(
+        &mut self,
+        heartbeat: Heartbeat,
+        (enough, untried): (usize, bool),
+        witnesses: &[Answers],
+    ) {
         if heartbeat == Heartbeat::Live {
             self.hear();
             self.inherited.clear();
@@ -140,8 +149,8 @@ impl Evidence {
         };
         let (last, has_answered) = (self.summary, self.answers.is_some());
         let has_returned = (self.answers).is_some_and(|run| run.last >= run.since + RETURN_AFTER);
-        let unreachable =
-            has_answered && is_over(self.unanswered) || last.unreachable && !has_returned;
+        let unreachable = has_answered && !untried && is_over(self.unanswered)
+            || last.unreachable && !has_returned;
         if unreachable && !last.unreachable {
             // Its return counts from the next answer.
             self.answers = (self.answers).map(|run| Answers {

@@ -86,8 +86,12 @@ impl Prober {
     }
 
     fn run(&mut self, seconds: u32, network: impl Fn(Pod) -> Answer) -> &mut Self {
+        self.tick(seconds * 5, network)
+    }
+
+    fn tick(&mut self, ticks: u32, network: impl Fn(Pod) -> Answer) -> &mut Self {
         self.dialled.clear();
-        for _ in 0..seconds * 5 {
+        for _ in 0..ticks {
             self.now += TICK;
             let now = self.now;
             for check in self
@@ -159,6 +163,21 @@ fn a_cluster_of_any_size_is_unreachable_within_13_s_and_back_after_30_s_of_answe
         );
         assert!(!prober.run(4, all_accept).is_unreachable());
     });
+}
+
+#[test]
+fn new_pods_are_tried_before_the_failures_of_old_ones_make_a_cluster_unreachable() {
+    for ticks in 1..60 {
+        let mut prober = Prober::new(&[(1, 1), (1, 2)]);
+        let old_are_gone = unless(|pod| pod[0] == 1 && pod[2] < 2, Answer::None);
+        prober.run(10, all_accept).tick(ticks, &old_are_gone);
+        if prober.is_unreachable() {
+            continue;
+        }
+        prober.sizes[1] = (1, 3);
+        prober.hear(Heartbeat::Live);
+        assert!(!prober.run(10, &old_are_gone).is_unreachable(), "{ticks}");
+    }
 }
 
 #[test]
