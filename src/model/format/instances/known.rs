@@ -207,6 +207,8 @@ impl OfSource {
         let shown = snapshot.instances.get(source).into_iter().flatten();
         let mut unmatched: BTreeMap<&str, _> = shown.map(|one| (&*one.id, one)).collect();
         let newest = unmatched.values().map(|instance| instance.stamp).max();
+        // With a lower revision, either suggests a new service, since no old read has a later write.
+        let may_be_new = snapshot.counts.total == 0 || newest > Some(self.max_stamp);
         self.max_stamp = self.max_stamp.max(newest.unwrap_or(0));
         self.tombstones.retain(|(_, at)| read.now < *at + MAX_LAG);
 
@@ -228,7 +230,7 @@ impl OfSource {
                 kept.push(held);
                 continue;
             }
-            if snapshot.counts.total == 0 && snapshot.revision < held.revision {
+            if may_be_new && snapshot.revision < held.revision {
                 held.emptied = Some(read.now);
             }
             let has_risen = held.emptied.is_none()

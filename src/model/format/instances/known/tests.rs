@@ -236,6 +236,16 @@ fn a_deleted_service_loses_nothing_while_it_is_rebuilt() {
 }
 
 #[test]
+fn a_rebuilt_service_that_no_read_showed_empty_loses_nothing() {
+    let mut reader = Reader::holding(&[ONE, TWO, THREE]);
+    (reader.now, reader.revision) = (reader.now + MAX_LAG, Some(1));
+    reader.read(&[(1, true, 40)]);
+    reader.revision = Some(9);
+    let rebuilt = [(1, true, 40), (2, true, 41)];
+    assert!(reader.time_to_accept(&rebuilt) > MAX_LAG);
+}
+
+#[test]
 fn one_empty_read_does_not_slow_later_removals() {
     let mut reader = Reader::holding(&[ONE, TWO]);
     reader.revision = Some(0);
