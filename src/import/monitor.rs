@@ -147,7 +147,8 @@ impl Monitor {
                         Setting::Good(clusters) => overruled = clusters,
                         Setting::Bad(_) => {}
                     }
-                    dialling.extend(self.step(&overruled).into_iter().map(&dial));
+                    let due = self.update(|health| health.step(&overruled, Instant::now().into_std()));
+                    dialling.extend(due.into_iter().map(&dial));
                     events.extend(self.report(&mut reported).into_iter().map(|message| self.event(message)));
                 }
             }
@@ -157,39 +158,7 @@ impl Monitor {
     fn record(&self, (check, answer): (Check, Answer)) {
         let counter = &self.context.metrics.reachability_checks_total;
         counter.with_label_values(&[answer.as_str()]).inc();
-        self.update(
-            |Health {
-                 directory,
-                 checks,
-                 affected,
-             }| {
-                if let Some(checks) = checks {
-                    affected.extend(checks.record(
-                        directory,
-                        (check, answer),
-                        Instant::now().into_std(),
-                    ));
-                }
-            },
-        );
-    }
-
-    fn step(&self, overruled: &Clusters) -> Vec<Check> {
-        self.update(
-            |Health {
-                 directory,
-                 checks,
-                 affected,
-             }| {
-                let Some(checks) = checks else {
-                    return Vec::new();
-                };
-                for source in checks.conclude(directory, overruled) {
-                    affected.extend(directory.services_of(&source.cluster).cloned());
-                }
-                checks.due(directory, Instant::now().into_std())
-            },
-        )
+        self.update(|health| health.record((check, answer), Instant::now().into_std()));
     }
 
     /// Sets the gauges if the checks say something else than was `reported`, and logs each new

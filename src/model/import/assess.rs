@@ -10,8 +10,10 @@ use super::findings::{self, Objection};
 use super::merge::{Export, Member};
 use super::objects::{Existing, SliceEndpoint};
 use crate::model::conditions::ConditionUpdate;
-use crate::model::health::{Checks, Directory, Heartbeat, Listed, Owner, PeerList, Pods};
-use crate::model::policy::Reason;
+use crate::model::health::{
+    Answer, Check, Checks, Directory, Heartbeat, Listed, Owner, PeerList, Pods,
+};
+use crate::model::policy::{Clusters, Reason};
 use crate::model::{ClusterId, Protocol, ServiceKey, Share, Source, Target, Writer};
 
 /// What is known across imports.
@@ -30,6 +32,23 @@ impl Health {
         if let Some(checks) = &mut self.checks {
             checks.forget(&self.directory, key);
         }
+    }
+
+    pub(crate) fn record(&mut self, result: (Check, Answer), now: Instant) {
+        if let Some(checks) = &mut self.checks {
+            (self.affected).extend(checks.record(&self.directory, result, now));
+        }
+    }
+
+    /// Draws the checks' conclusions, and returns those to begin now.
+    pub(crate) fn step(&mut self, overruled: &Clusters, now: Instant) -> Vec<Check> {
+        let Some(checks) = &mut self.checks else {
+            return Vec::new();
+        };
+        for source in checks.conclude(&self.directory, overruled) {
+            (self.affected).extend(self.directory.services_of(&source.cluster).cloned());
+        }
+        checks.due(&self.directory, now)
     }
 }
 
