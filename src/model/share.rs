@@ -64,6 +64,13 @@ pub struct PeerStatus {
     pub weight: Option<Weight>,
 }
 
+impl PeerStatus {
+    /// Both the beacon and a spec have the cluster's drain and weight. The later one counts.
+    pub(crate) fn take_traffic_of(&mut self, later: &Spec) {
+        (self.drained, self.weight) = (later.cluster_drained, Some(later.traffic.cluster_weight));
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Liveness {
     /// Its beacon has not yet been seen to change, nor to stay the same for the TTL.

@@ -70,9 +70,14 @@ impl Peers {
             if peer.is_some_and(|peer| self.goes_on_without_beacon(peer, &share)) {
                 view.add_beaconless(&share.source);
             }
-            let status = peer
+            let mut status = peer
                 .filter(|_| !view.is_beaconless(&share.source))
                 .map(status);
+            if let (Some(status), Some(spec)) = (&mut status, share.spec())
+                && peer.is_some_and(|peer| is_later_than_beacon(&share, peer))
+            {
+                status.take_traffic_of(spec);
+            }
             let share = Share { status, ..share };
             if !paged.contains(&&share.source) {
                 view.shares.push(share);
@@ -87,12 +92,7 @@ impl Peers {
     /// Whether its beacon has gone while it lives on. Otherwise somebody has deleted the beacon, which
     /// makes no cluster less silent.
     fn goes_on_without_beacon(&self, peer: &Peer, share: &Share) -> bool {
-        let later = peer
-            .beacon
-            .written
-            .saturating_add(OVERDUE.as_millis() as u64);
-        self.is_gone(peer)
-            && (peer.has_left || peer.beacon.written > 0 && share.version.stamp > later)
+        self.is_gone(peer) && (peer.has_left || is_later_than_beacon(share, peer))
     }
 
     /// Since when the instances of a peer whose beacon has stopped have counted in place of its pages.
@@ -119,6 +119,12 @@ impl Peers {
         };
         since.or_else(|| instances.shown_since(&successor, 0))
     }
+}
+
+/// By more than a beacon trails the instances.
+fn is_later_than_beacon(share: &Share, peer: &Peer) -> bool {
+    let written = peer.beacon.written;
+    written > 0 && share.version.stamp > written.saturating_add(OVERDUE.as_millis() as u64)
 }
 
 fn find(pages: &Pages, key: &ServiceKey, is_stale: bool) -> Found {
@@ -153,9 +159,8 @@ fn add_pages(
         max_version: stored.max_version(),
         is_final: has_given_way || is_stale && stored.is_read(),
     });
-    // Both the beacon and the spec have the cluster's drain and weight. The later one counts.
     if let Some(spec) = found.spec.as_ref().filter(|_| found.changed > as_of) {
-        (status.drained, status.weight) = (spec.cluster_drained, Some(spec.traffic.cluster_weight));
+        status.take_traffic_of(spec);
     }
     let status = Some(status);
     let share = found.share(source).map(|share| Share { status, ..share });

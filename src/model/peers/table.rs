@@ -155,15 +155,17 @@ impl Peers {
         Some(first.explained(&Vec::from_iter(peers.map(|(_, id)| id.as_str())).join(", ")))
     }
 
-    /// The pages to keep current, and whether each must be polled for want of a moving beacon.
+    /// The pages to keep current, and whether each must be polled: for want of a moving beacon, or to
+    /// see a denial end.
     pub(crate) fn followed(&self) -> impl Iterator<Item = (&Source, &StoredPages, bool)> {
         let recent = self.rows();
         let recent = recent.filter(|(_, peer)| self.missing_for(peer) < PAGES_TIMEOUT);
         recent.filter_map(|(source, peer)| {
-            let is_silent = self.is_unreadable
+            let is_polled = self.is_unreadable
+                || peer.pages.as_ref()?.denied.is_some()
                 || !self.missing_for(peer).is_zero()
                 || self.silent_for(peer) > OVERDUE;
-            Some((source, peer.pages()?, is_silent))
+            Some((source, peer.pages()?, is_polled))
         })
     }
 

@@ -376,3 +376,25 @@ fn instances_that_replace_denied_pages_must_catch_up_whatever_a_duplicate_stores
         assert_eq!(awaited, Some(Awaited::Service), "{has_duplicate}");
     }
 }
+
+#[test]
+fn an_old_beacon_does_not_drain_much_later_instances() {
+    for (stamp, drained) in [(110_000, true), (200_000, false)] {
+        let mut reader = Reader::new();
+        (reader.a.drained, reader.a.written) = (true, 100_000);
+        reader.beat();
+        reader.read_instance(reader.a.source(), 1, stamp);
+        assert_eq!(reader.status().drained, drained);
+    }
+}
+
+#[test]
+fn denied_pages_are_polled_until_a_read_succeeds_though_nothing_changes() {
+    let mut reader = Reader::with_page(&[1], 10);
+    let is_polled = |reader: &Reader| reader.peers.followed().any(|(.., polled)| polled);
+    assert!(!is_polled(&reader));
+    reader.peers.deny_pages(&reader.a.source());
+    assert!(is_polled(&reader));
+    reader.read_pages(&[]);
+    assert!(!is_polled(&reader));
+}

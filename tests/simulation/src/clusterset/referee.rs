@@ -41,6 +41,8 @@ pub struct Referee {
     /// The part of `offered` that is ready.
     ready: BTreeSet<(ServiceKey, Route)>,
     excuses: Excuses,
+    /// The services that each cluster has ever exported as headless.
+    ever_headless: BTreeSet<(&'static str, ServiceKey)>,
     returns: Returns,
     /// The cluster that has another's id, and every route that it has offered.
     duplicate: Option<(usize, &'static str)>,
@@ -127,6 +129,7 @@ impl Referee {
             offered: BTreeSet::new(),
             ready: BTreeSet::new(),
             excuses: Excuses::default(),
+            ever_headless: BTreeSet::new(),
             returns: Returns::default(),
             duplicate: None,
             duplicates_routes: BTreeSet::new(),
@@ -196,6 +199,8 @@ impl Referee {
                         excuses
                             .headless
                             .extend(workload.headless.then(|| key.clone()));
+                        (self.ever_headless)
+                            .extend(workload.headless.then(|| (cluster.id, key.clone())));
                         if workload.drained || cluster.drained {
                             excuses.sidelined.insert(cluster.id);
                         }
@@ -407,9 +412,16 @@ impl Referee {
         after: &Routes,
     ) -> anyhow::Result<()> {
         let excuses = &self.excuses;
+        // A deregistration has no version, so an old read of instances brings back any earlier type.
+        let may_seem_headless = excuses.old_reads
+            && (self.ever_headless.iter()).any(|(id, of)| {
+                let mut ends = [*id, self.clusters[cluster].name].into_iter();
+                of == key && ends.any(|end| excuses.feed_off.contains(end))
+            });
         let loses_its_ip = change.name.kind != Kind::EndpointSlice
             && change.after.is_none()
-            && !excuses.headless.contains(key);
+            && !excuses.headless.contains(key)
+            && !may_seem_headless;
         let record = &self.clusters[cluster];
         let others = record.slices[key].iter();
         let others = others.filter_map(|(name, slice)| (*name != change.name).then_some(slice));
