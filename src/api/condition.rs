@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,17 +16,17 @@ pub struct Condition {
             r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$"
         )
     )]
-    pub kind: String,
+    pub kind: Arc<str>,
     pub status: ConditionStatus,
     /// The cause in CamelCase, for programs. Several causes are joined by commas.
     #[schemars(
         length(min = 1, max = 1024),
         pattern(r"^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$")
     )]
-    pub reason: String,
+    pub reason: Arc<str>,
     /// The cause and the remedy, for people.
     #[schemars(length(max = 32768))]
-    pub message: String,
+    pub message: Arc<str>,
     /// When the status last changed.
     pub last_transition_time: Time,
     /// The object's generation that this condition was computed from.

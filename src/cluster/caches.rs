@@ -18,7 +18,7 @@ use crate::model::external::{ExternalService, ExternalSlice};
 use crate::model::import::objects::{DerivedService, Existing, ImportObject, ImportedSlice};
 use crate::model::{Integrations, Mode, ServiceKey};
 
-/// The stores of a side that does not run stay empty.
+/// The stores of a side that does not run stay empty, but for that of derived Services.
 pub(crate) struct Caches {
     pub mode: Mode,
     pub namespaces: Store<NamespaceObject>,
@@ -91,7 +91,7 @@ impl Caches {
     /// Runs until dropped. Where both sides need a kind, they share one watch.
     pub(crate) async fn run(&self, api: &ApiServer) {
         let (mode, export, import) = (self.mode, &self.export, &self.import);
-        let mut services: Vec<&dyn Reflect<Service>> = Vec::new();
+        let mut services: Vec<&dyn Reflect<Service>> = vec![&import.services];
         let mut slices: Vec<&dyn Reflect<EndpointSlice>> = Vec::new();
         let mut exports: Vec<&dyn Reflect<DynamicObject>> = Vec::new();
         let mut imports: Vec<&dyn Reflect<DynamicObject>> = Vec::new();
@@ -103,7 +103,6 @@ impl Caches {
         }
         if mode.imports() {
             imports.push(&import.imports);
-            services.push(&import.services);
             slices.push(&import.slices);
         }
         if self.integrations.external {
@@ -142,6 +141,7 @@ impl Caches {
 
     pub(crate) async fn synced(&self) {
         self.namespaces.synced().await;
+        self.import.services.synced().await;
         if self.integrations.external {
             self.external.services.synced().await;
             self.external.slices.synced().await;
@@ -157,7 +157,6 @@ impl Caches {
         }
         if self.mode.imports() {
             self.import.imports.synced().await;
-            self.import.services.synced().await;
             self.import.slices.synced().await;
         }
     }

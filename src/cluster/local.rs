@@ -93,6 +93,9 @@ impl LocalState {
         match assemble(&export, service.as_deref(), slices, &facts) {
             Ok(export) => ExportState::Valid(export),
             Err(Invalid::LastUnknown) => ExportState::Unknown,
+            Err(Invalid::NoService) if self.caches.import.services.get(key).is_some() => {
+                ExportState::Invalid(Invalid::Derived)
+            }
             Err(invalid) => ExportState::Invalid(invalid),
         }
     }

@@ -111,12 +111,12 @@ pub(crate) fn addresses<'a>(
 
 /// The conditions of an export or an import that show a problem.
 pub(crate) fn troubles(conditions: &[Condition]) -> impl Iterator<Item = &Condition> {
-    conditions.iter().filter(|one| match one.kind.as_str() {
+    conditions.iter().filter(|one| match &*one.kind {
         VALID => one.status == ConditionStatus::False,
         READY => one.status != ConditionStatus::True,
         // An invalid export has no mirror either, and a packed one needs none.
-        REGISTERED => [FAILED, FOREIGN_SERVICE].contains(&one.reason.as_str()),
-        _ => one.status == ConditionStatus::True && one.reason != UNLISTED_CLUSTER,
+        REGISTERED => [FAILED, FOREIGN_SERVICE].contains(&&*one.reason),
+        _ => one.status == ConditionStatus::True && &*one.reason != UNLISTED_CLUSTER,
     })
 }
 

@@ -50,7 +50,7 @@ impl Gauges {
             let registered = find(conditions, REGISTERED).map(|one| &*one.reason);
             if find(conditions, VALID).is_some_and(|valid| valid.status == False) {
                 unhealthy.push(("Invalid", key.clone()));
-            } else if find(conditions, READY).is_some_and(|ready| ready.reason == FAILED) {
+            } else if find(conditions, READY).is_some_and(|ready| &*ready.reason == FAILED) {
                 unhealthy.push(("Failed", key.clone()));
             } else if registered == Some(FAILED) {
                 unhealthy.push(("NotRegistered", key.clone()));

@@ -129,12 +129,12 @@ impl StatusWriter {
         changed
             .retain(|condition| !needs_attention(condition) || messages.insert(&condition.message));
         for condition in changed {
-            let (reason, message) = (&condition.reason, &condition.message);
+            let (reason, message) = (&*condition.reason, &*condition.message);
             if needs_attention(condition) {
                 info!(service = %key, reason, cause = message, "the export of {key} needs attention");
                 api.warn::<ServiceExport>(key, Some(&export.uid), reason, message)
                     .await;
-            } else if condition.kind == READY && condition.status == ConditionStatus::True {
+            } else if &*condition.kind == READY && condition.status == ConditionStatus::True {
                 info!(service = %key, "exported");
             }
         }

@@ -11,7 +11,7 @@ use crate::worker::fields::{owned_by, slice_endpoint, slice_port};
 
 pub(super) fn slice(service: &str, name: &str, content: &SliceContent) -> EndpointSlice {
     let endpoint =
-        |one: &Endpoint| slice_endpoint(one, one.zone.as_ref().filter(|_| content.hinted));
+        |one: &Endpoint| slice_endpoint(one, one.place.zone.as_ref().filter(|_| content.hinted));
     let labels = [
         (marks::SLICE_MANAGED_BY, marks::EXTERNAL_MANAGER),
         (marks::SLICE_SERVICE, service),

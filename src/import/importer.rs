@@ -185,7 +185,7 @@ impl Importer {
                 kind,
                 find_problem(&import.status.conditions, kind)?
                     .message
-                    .clone(),
+                    .to_string(),
             ))
         })
     }

@@ -51,13 +51,13 @@ impl ConditionUpdate {
 }
 
 pub(crate) fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
-    conditions.iter().find(|condition| condition.kind == kind)
+    conditions.iter().find(|condition| &*condition.kind == kind)
 }
 
 /// The condition, unless it only says that `--peer` leaves a cluster out, which is meant.
 pub(crate) fn find_problem<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
     find(conditions, kind)
-        .filter(|one| one.status == ConditionStatus::True && one.reason != UNLISTED_CLUSTER)
+        .filter(|one| one.status == ConditionStatus::True && &*one.reason != UNLISTED_CLUSTER)
 }
 
 pub(crate) fn is_true(conditions: &[Condition], kind: &str) -> bool {
@@ -83,13 +83,13 @@ pub(crate) fn apply(
         let condition = Condition {
             kind: kind.into(),
             status,
-            reason,
-            message,
+            reason: reason.into(),
+            message: message.into(),
             last_transition_time: unchanged
                 .map_or(Time(now), |old| old.last_transition_time.clone()),
             observed_generation: generation,
         };
-        match conditions.iter_mut().find(|old| old.kind == kind) {
+        match conditions.iter_mut().find(|old| &*old.kind == kind) {
             Some(old) => *old = condition,
             None => conditions.push(condition),
         }

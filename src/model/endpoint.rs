@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::intern::{Interner, intern};
 use super::names::{is_dns_label, is_label_value, is_qualified_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -83,7 +84,7 @@ impl Port {
         app_protocol: Option<&str>,
     ) -> Option<Self> {
         Some(Self {
-            name: name.unwrap_or_default().into(),
+            name: intern(name.unwrap_or_default()),
             protocol: protocol.map_or(Some(Protocol::Tcp), Protocol::parse)?,
             port: u16::try_from(port).ok().filter(|port| *port != 0)?,
             app_protocol: app_protocol.map(Into::into),
@@ -113,12 +114,25 @@ pub struct Endpoint {
     pub ready: bool,
     pub serving: bool,
     pub terminating: bool,
+    pub place: Arc<Place>,
+}
+
+/// Where an endpoint runs, and under what name. Most endpoints share theirs with many others.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
     pub hostname: Option<Arc<str>>,
     pub node: Option<Arc<str>>,
     pub zone: Option<Arc<str>>,
     pub zone_id: Option<Arc<str>>,
     /// Absent where it follows from `trafficDistribution`.
     pub hint: Option<Arc<ZoneHint>>,
+}
+
+impl Place {
+    pub(crate) fn interned(self) -> Arc<Self> {
+        static PLACES: Interner<Place> = Interner::new();
+        PLACES.get(self)
+    }
 }
 
 /// The zone whose clients an endpoint is meant for, which need not be its own.
@@ -154,11 +168,15 @@ impl Endpoint {
             ready,
             serving: ready,
             terminating: false,
-            hostname: None,
-            node: None,
-            zone: None,
-            zone_id: None,
-            hint: None,
+            place: Place::default().interned(),
+        }
+    }
+
+    pub(crate) fn change_place(&mut self, change: impl FnOnce(&mut Place)) {
+        let mut place = Place::clone(&self.place);
+        change(&mut place);
+        if place != *self.place {
+            self.place = place.interned();
         }
     }
 

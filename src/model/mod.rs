@@ -18,6 +18,7 @@ pub(crate) mod view;
 
 mod endpoint;
 mod identity;
+mod intern;
 mod lag;
 mod layout;
 mod names;
@@ -31,10 +32,11 @@ mod zones;
 pub(crate) mod fixtures;
 
 pub use endpoint::{Binding, Endpoint, IpFamily, Port, Protocol, Target};
-pub(crate) use endpoint::{EndpointKey, PortTarget, ZoneHint};
+pub(crate) use endpoint::{EndpointKey, Place, PortTarget, ZoneHint};
 pub use identity::Identity;
 pub(crate) use identity::{Source, Writer};
 pub(crate) use import::origin::{CurrentOrigin, Origin};
+pub(crate) use intern::intern;
 pub use lag::REMOVAL_TIMEOUT;
 pub(crate) use lag::{ABSENCE_TIMEOUT, MAX_LAG, NEW_PEER_WAIT};
 pub use layout::Layout;

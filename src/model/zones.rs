@@ -26,13 +26,13 @@ impl ZoneMap {
     /// An endpoint's zone as our nodes call it. A zone that we have no name for keeps its id, since
     /// the exporter's name for it may mean another zone here.
     pub(crate) fn local_name(&self, endpoint: &Endpoint) -> Option<Arc<str>> {
-        self.name_of(endpoint.zone_id.as_ref())
-            .or_else(|| endpoint.zone.clone())
+        self.name_of(endpoint.place.zone_id.as_ref())
+            .or_else(|| endpoint.place.zone.clone())
     }
 
     /// The same for the zone that the endpoint is hinted for.
     pub(crate) fn local_hint(&self, endpoint: &Endpoint) -> Option<Arc<str>> {
-        let hint = endpoint.hint.as_ref()?;
+        let hint = endpoint.place.hint.as_ref()?;
         self.name_of(hint.id.as_ref())
             .or_else(|| Some(hint.name.clone()))
     }
@@ -52,10 +52,12 @@ mod tests {
     #[test]
     fn a_zone_id_decides_the_local_name() {
         let zones = ZoneMap::new(&[("us-west-2b".into(), "usw2-az1".into())]);
-        let remote = |id: Option<&str>| Endpoint {
-            zone: Some("us-west-2a".into()),
-            zone_id: id.map(Into::into),
-            ..endpoint("10.0.0.1", true)
+        let remote = |id: Option<&str>| {
+            let mut remote = endpoint("10.0.0.1", true);
+            remote.change_place(|place| {
+                (place.zone, place.zone_id) = (Some("us-west-2a".into()), id.map(Into::into))
+            });
+            remote
         };
         assert_eq!(
             zones.local_name(&remote(Some("usw2-az1"))).as_deref(),

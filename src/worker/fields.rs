@@ -47,9 +47,9 @@ pub(crate) fn slice_endpoint(endpoint: &Endpoint, hint: Option<&Arc<str>>) -> di
             serving: Some(endpoint.serving),
             terminating: Some(endpoint.terminating),
         }),
-        hostname: endpoint.hostname.as_deref().map(Into::into),
-        node_name: endpoint.node.as_deref().map(Into::into),
-        zone: endpoint.zone.as_deref().map(Into::into),
+        hostname: endpoint.place.hostname.as_deref().map(Into::into),
+        node_name: endpoint.place.node.as_deref().map(Into::into),
+        zone: endpoint.place.zone.as_deref().map(Into::into),
         hints,
         ..Default::default()
     }

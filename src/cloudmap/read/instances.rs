@@ -115,6 +115,15 @@ impl Instances {
         !is_ours && !(self.settings.interest)(key)
     }
 
+    /// A read has found nothing, and no listing has shown the service. One will, if it is created.
+    pub(crate) fn is_absent(&self, key: &ServiceKey) -> bool {
+        let Access {
+            services, layout, ..
+        } = &*self.access;
+        (self.index.get(key)).is_some_and(|state| state.empty_since.is_some())
+            && services.get(&layout.locate(key)).is_none()
+    }
+
     /// Whether this cluster has instances in the service, or is about to find out.
     pub(crate) fn may_be_mirrored(&self, key: &ServiceKey) -> bool {
         self.index.get(key).is_some_and(|state| {

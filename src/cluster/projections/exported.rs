@@ -10,8 +10,7 @@ use kube::api::DynamicObject;
 use serde::Deserialize;
 
 use super::fields::{
-    cluster_ips, conditions, endpoint, families, label, routing, service_ports, share_zones,
-    slice_port, uid,
+    cluster_ips, conditions, endpoint, families, label, routing, service_ports, slice_port, uid,
 };
 use super::imported::service_manager;
 use crate::api::{ServiceExportSpec, ServiceType, marks};
@@ -20,7 +19,7 @@ use crate::model::export::balancer::Balancer;
 use crate::model::export::local::{ExportObject, Exportable, ServiceObject, SliceObject};
 use crate::model::export::omissions::{Omission, Omissions};
 use crate::model::policy::Annotations;
-use crate::model::{Endpoint, Protocol, ZoneHint, printable};
+use crate::model::{Endpoint, Protocol, ZoneHint, intern, printable};
 
 const KUBERNETES_CONTROLLER: &str = "endpointslice-controller.k8s.io";
 
@@ -59,14 +58,14 @@ impl Projection for ServiceObject {
     fn project(service: &Service) -> Option<Self> {
         let spec = service.spec.as_ref()?;
         if service_manager(service).is_some() {
-            return Some(Self::Derived);
+            return None;
         }
         if spec.type_.as_deref() == Some("ExternalName") {
             return Some(Self::ExternalName);
         }
         let ports = service_ports(spec).map(|(port, target)| match target {
-            IntOrString::String(name) => (port, name.into()),
-            IntOrString::Int(number) => (port, number.to_string().into()),
+            IntOrString::String(name) => (port, intern(&name)),
+            IntOrString::Int(number) => (port, intern(&number.to_string())),
         });
         Some(Self::Exportable(Exportable {
             service_type: match spec.cluster_ip.as_deref() {
@@ -86,7 +85,7 @@ impl Projection for ServiceObject {
     fn addresses(&self) -> &[IpAddr] {
         match self {
             Self::Exportable(service) => &service.ips,
-            Self::ExternalName | Self::Derived => &[],
+            Self::ExternalName => &[],
         }
     }
 }
@@ -124,14 +123,13 @@ impl Projection for SliceObject {
                 .protocol
                 .as_deref()
                 .map_or(Some(Protocol::Tcp), Protocol::parse)?;
-            let name = port.name.as_deref().unwrap_or_default().into();
+            let name = intern(port.name.as_deref().unwrap_or_default());
             Some((name, protocol, slice_port(port).map(|port| port.port)))
         };
         let mut omissions = Omissions::default();
         let endpoints = slice.endpoints.iter();
         let endpoints = endpoints.filter_map(|one| exportable_endpoint(slice, one, &mut omissions));
-        let mut endpoints: Box<[_]> = endpoints.collect();
-        share_zones(&mut endpoints);
+        let endpoints = endpoints.collect();
         // Any other tool may have copied its pods from elsewhere.
         let is_native = label(slice, marks::SLICE_MANAGED_BY) == Some(KUBERNETES_CONTROLLER);
         let pods = slice.endpoints.iter().filter(|one| {
@@ -178,16 +176,17 @@ fn exportable_endpoint(
         .hints
         .as_ref()
         .and_then(|hints| hints.for_zones.as_deref());
-    endpoint.hint = match zones.unwrap_or_default() {
+    let hint = match zones.unwrap_or_default() {
         [] => return Some(endpoint),
         // Kubernetes 1.31 writes this for a pod on a node that has no zone.
         [only] if only.name.is_empty() => return Some(endpoint),
         [only] => ZoneHint::new(&only.name, None),
         _ => None,
     };
-    if endpoint.hint.is_none() {
+    if hint.is_none() {
         omissions.add(Omission::Hint(endpoint.address));
     }
+    endpoint.change_place(|place| place.hint = hint);
     Some(endpoint)
 }
 

@@ -1,6 +1,5 @@
 //! Reads the fields that several kinds have in common.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -13,7 +12,7 @@ use serde_json::Value;
 
 use crate::api::Condition;
 use crate::model::spec::Routing;
-use crate::model::{Endpoint, IpFamily, Port};
+use crate::model::{Endpoint, IpFamily, Place, Port, intern};
 
 pub(crate) fn uid(object: &impl Resource) -> Arc<str> {
     object.meta().uid.as_deref().unwrap_or_default().into()
@@ -36,9 +35,17 @@ pub(crate) fn annotation<'a>(object: &'a impl Resource, key: &str) -> Option<&'a
 pub(crate) fn conditions(status: &Value) -> Vec<Condition> {
     let all = status["conditions"].as_array().into_iter().flatten();
     let all = all.filter_map(|condition| Condition::deserialize(condition).ok());
-    let mut all: Vec<_> = all.collect();
-    all.shrink_to_fit();
-    all
+    compact(all.map(|condition| Condition {
+        kind: intern(&condition.kind),
+        reason: intern(&condition.reason),
+        message: intern(&condition.message),
+        ..condition
+    }))
+}
+
+/// Without room to grow, since it is cached.
+pub(crate) fn compact<T>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    Box::<[T]>::from_iter(items).into()
 }
 
 pub(crate) fn routing(spec: &ServiceSpec) -> Routing {
@@ -74,7 +81,7 @@ pub(crate) fn service_ports(spec: &ServiceSpec) -> impl Iterator<Item = (Port, I
 
 pub(crate) fn slice_ports(slice: &discovery::EndpointSlice) -> Vec<Port> {
     let ports = slice.ports.iter().flatten();
-    ports.filter_map(slice_port).collect()
+    compact(ports.filter_map(slice_port))
 }
 
 pub(crate) fn slice_port(port: &discovery::EndpointPort) -> Option<Port> {
@@ -100,18 +107,12 @@ pub(crate) fn endpoint(endpoint: &discovery::Endpoint) -> Option<Endpoint> {
         ready,
         serving: conditions.serving.unwrap_or(ready),
         terminating: conditions.terminating.unwrap_or(false),
-        hostname: text(&endpoint.hostname),
-        node: text(&endpoint.node_name),
-        zone: text(&endpoint.zone),
-        zone_id: None,
-        hint: None,
+        place: Place {
+            hostname: text(&endpoint.hostname),
+            node: text(&endpoint.node_name),
+            zone: text(&endpoint.zone),
+            ..Place::default()
+        }
+        .interned(),
     })
-}
-
-/// Saves memory: the endpoints of one zone share its name.
-pub(crate) fn share_zones<'a>(endpoints: impl IntoIterator<Item = &'a mut Endpoint>) {
-    let mut names = BTreeMap::new();
-    for zone in endpoints.into_iter().filter_map(|one| one.zone.as_mut()) {
-        *zone = names.entry(zone.clone()).or_insert(zone.clone()).clone();
-    }
 }

@@ -10,7 +10,7 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 
 use super::fields::{
-    annotation, cluster_ips, conditions, endpoint, label, routing, service_ports, share_zones,
+    annotation, cluster_ips, compact, conditions, endpoint, label, routing, service_ports,
     slice_ports, uid,
 };
 use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
@@ -23,8 +23,7 @@ use crate::model::import::objects::{
 };
 use crate::model::import::plan::PerCluster;
 use crate::model::policy::{Reason, decode_addresses};
-use crate::model::{ClusterId, IpFamily};
-use crate::model::{Version, Versions};
+use crate::model::{ClusterId, IpFamily, Metadata, Version, Versions, intern};
 
 /// The UID of the import that owns the object; empty if none does.
 fn owner(object: &impl Resource) -> Arc<str> {
@@ -47,16 +46,20 @@ impl Projection for ImportObject {
             Manager::Other
         };
         let ours = OwnMetadata::on_import(import.labels(), import.annotations());
+        let interned =
+            |all: Metadata| compact(all.iter().map(|(key, text)| (intern(key), intern(text))));
+        let spec = ServiceImportSpec::deserialize(&import.data["spec"]);
         let status = &import.data["status"];
         Some(Self {
             uid: uid(import),
             manager,
             deleting: import.metadata.deletion_timestamp.is_some(),
-            labels: ours.labels.into_iter().collect(),
-            annotations: ours.annotations.into_iter().collect(),
-            spec: ServiceImportSpec::deserialize(&import.data["spec"]).ok(),
+            labels: interned(ours.labels),
+            annotations: interned(ours.annotations),
+            // A copy has no room to grow.
+            spec: spec.as_ref().ok().cloned(),
             status: ServiceImportStatus {
-                clusters: Vec::deserialize(&status["clusters"]).unwrap_or_default(),
+                clusters: compact(Vec::deserialize(&status["clusters"]).unwrap_or_default()),
                 conditions: conditions(status),
                 endpoint_slice_objects: Deserialize::deserialize(&status["endpointSliceObjects"])
                     .ok(),
@@ -89,7 +92,7 @@ impl Projection for DerivedService {
             deleting: service.metadata.deletion_timestamp.is_some(),
             content: ServiceContent {
                 owner: owner(service),
-                ports: service_ports(spec).map(|(port, _)| port).collect(),
+                ports: compact(service_ports(spec).map(|(port, _)| port)),
                 routing: routing(spec),
                 dual_stack: !ips.is_empty()
                     && spec
@@ -127,7 +130,7 @@ fn plain_hint(held: &Endpoint) -> Option<Option<Arc<str>>> {
     match hints.for_zones.as_deref().unwrap_or_default() {
         _ if held.addresses.len() != 1 || hints.for_nodes.is_some() => None,
         [] => Some(None),
-        [only] => Some(Some(only.name.as_str().into())),
+        [only] => Some(Some(intern(&only.name))),
         _ => None,
     }
 }
@@ -169,7 +172,6 @@ impl Projection for ImportedSlice {
                 endpoint,
             }));
         }
-        share_zones(endpoints.iter_mut().map(|entry| &mut entry.endpoint));
         let per_cluster = label(slice, marks::PER_CLUSTER_OF).is_some();
         intact &= !per_cluster || label(slice, marks::MCS_SERVICE).is_none();
         Some(Self {

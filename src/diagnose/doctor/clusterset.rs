@@ -130,11 +130,11 @@ pub(crate) fn addresses(set: &Clusterset, own: Option<(&ClusterId, &BTreeSet<IpA
         let endpoints = share.targets.iter().map(|target| &target.endpoint);
         for endpoint in endpoints.filter(|endpoint| endpoint.ready) {
             let (clusters, is_pod) = users.entry(endpoint.address).or_default();
-            let may_be_pod = endpoint.node.is_some() || share.version.pages.is_some();
+            let may_be_pod = endpoint.place.node.is_some() || share.version.pages.is_some();
             let here = own.filter(|(_, pods)| may_be_pod && pods.contains(&endpoint.address));
             clusters.insert(&share.source.cluster);
             clusters.extend(here.map(|(cluster, _)| cluster));
-            *is_pod |= endpoint.node.is_some() || here.is_some();
+            *is_pod |= endpoint.place.node.is_some() || here.is_some();
         }
     }
     let exported = users.len();

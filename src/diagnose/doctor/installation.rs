@@ -168,8 +168,8 @@ pub(crate) fn exports(
 ) -> Finding {
     let unhealthy = exports.iter().filter_map(|(key, export)| {
         let why = match troubles(&export.conditions).next() {
-            Some(one) if one.kind == REGISTERED => format!("not registered: {}", one.reason),
-            Some(one) => one.reason.clone(),
+            Some(one) if &*one.kind == REGISTERED => format!("not registered: {}", one.reason),
+            Some(one) => one.reason.to_string(),
             None if export.deleting => "being deleted".into(),
             None if export.conditions.is_empty() => "not handled yet".into(),
             None => return None,

@@ -105,7 +105,7 @@ async fn slices(context: &Context) -> ReadResult<Slices> {
     let reduce = |slice: &EndpointSlice| {
         let own = SliceObject::project(slice).filter(|own| own.copied_by(ignored).is_none());
         let endpoints = own.iter().flat_map(|own| &own.endpoints);
-        let pods = endpoints.filter(|endpoint| endpoint.ready && endpoint.node.is_some());
+        let pods = endpoints.filter(|endpoint| endpoint.ready && endpoint.place.node.is_some());
         let pods = Vec::from_iter(pods.map(|pod| pod.address));
         Some((pods, AwsSlice::project(slice).is_some()))
     };

@@ -77,7 +77,7 @@ fn wanted_import(key: &ServiceKey, here: &LocalObjects, own: &[Source], read: &S
         .import
         .iter()
         .flat_map(|import| &import.status.conditions);
-    if conditions.any(|one| one.reason == DUPLICATE_CLUSTER_ID) {
+    if conditions.any(|one| &*one.reason == DUPLICATE_CLUSTER_ID) {
         view.shares.retain(|share| !is_heir(share));
     }
     let inputs = ImportInputs {

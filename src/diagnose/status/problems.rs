@@ -47,7 +47,8 @@ impl OwnObjects {
     fn problems(&self, cluster: Option<&ClusterId>, conflicted: &[&ServiceKey]) -> Vec<Problem> {
         let exports = self.exports.iter().filter_map(|(key, export)| {
             let mut all = troubles(&export.conditions);
-            let message = match all.find(|one| one.kind != CONFLICT || !conflicted.contains(&key)) {
+            let message = match all.find(|one| &*one.kind != CONFLICT || !conflicted.contains(&key))
+            {
                 Some(trouble) => describe_condition("ServiceExport", trouble),
                 None if export.deleting => "the ServiceExport is being deleted".into(),
                 None if export.conditions.is_empty() => {

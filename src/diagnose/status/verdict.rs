@@ -281,7 +281,7 @@ impl Evidence<'_> {
         }
         if !headless && shape.routing.node_local {
             let all = clusters_of(&routes);
-            routes.retain(|(_, one)| one.node.is_some());
+            routes.retain(|(_, one)| one.place.node.is_some());
             if routes.is_empty() {
                 return Err(obstacle(
                     "NodeLocal",
@@ -380,7 +380,7 @@ impl Evidence<'_> {
         let unserved = shape.ports.iter();
         let unserved = unserved.filter(|port| ports().all(|served| served.name != port.name));
         let unserved: Vec<_> = unserved.map(describe_port).collect();
-        let nodes: BTreeSet<_> = routes.iter().flat_map(|(_, one)| &one.node).collect();
+        let nodes: BTreeSet<_> = routes.iter().flat_map(|(_, one)| &one.place.node).collect();
         let export = self.here.objects.export.as_ref();
 
         Some(if !routes.iter().any(|(_, one)| one.ready) {

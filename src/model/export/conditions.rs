@@ -225,7 +225,7 @@ mod tests {
     #[test]
     fn an_export_is_pending_once_and_later_changes_leave_its_status_alone() {
         let pending = step(&[], Progress::Underway, 1);
-        assert_eq!(find(&pending, READY).unwrap().reason, PENDING);
+        assert_eq!(&*find(&pending, READY).unwrap().reason, PENDING);
         let exported = step(&pending, Progress::Done, 2);
         assert!(is_true(&exported, READY));
         assert_eq!(
@@ -249,7 +249,7 @@ mod tests {
         );
         assert_eq!(step(&unknown, unreadable(), 3), unknown);
         assert_eq!(
-            find(&step(&[], unreadable(), 1), READY).unwrap().reason,
+            &*find(&step(&[], unreadable(), 1), READY).unwrap().reason,
             FAILED
         );
     }
@@ -298,7 +298,10 @@ mod tests {
             Mirroring::Foreign("the cause".into()),
         ] {
             let conditions = mirrored(&[], mirror);
-            assert_eq!(find(&conditions, REGISTERED).unwrap().message, "the cause");
+            assert_eq!(
+                &*find(&conditions, REGISTERED).unwrap().message,
+                "the cause"
+            );
         }
     }
 

@@ -112,13 +112,10 @@ pub(crate) fn changed_conditions<'a>(
 
 /// Whether a condition deserves a warning Event.
 pub(crate) fn needs_attention(condition: &Condition) -> bool {
-    match (
-        condition.kind.as_str(),
-        condition.status == ConditionStatus::True,
-    ) {
-        (READY, false) => condition.reason == FAILED,
+    match (&*condition.kind, condition.status == ConditionStatus::True) {
+        (READY, false) => &*condition.reason == FAILED,
         (REGISTERED, false) => [FAILED, FOREIGN_SERVICE].contains(&&*condition.reason),
-        (VALID, true) => condition.reason == UNKNOWN_ANNOTATION,
+        (VALID, true) => &*condition.reason == UNKNOWN_ANNOTATION,
         (kind, is_true) => kind == CONFLICT && is_true,
     }
 }

@@ -46,8 +46,6 @@ impl ExportObject {
 pub(crate) enum ServiceObject {
     Exportable(Exportable),
     ExternalName,
-    /// It is the derived Service of an import.
-    Derived,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -120,7 +118,6 @@ pub(crate) fn assemble<'a>(
         _ if !cluster.in_scope => return Err(Invalid::OutOfScope),
         None => return Err(Invalid::NoService),
         Some(ServiceObject::ExternalName) => return Err(Invalid::ExternalName),
-        Some(ServiceObject::Derived) => return Err(Invalid::Derived),
         Some(ServiceObject::Exportable(service)) => service,
     };
     let mut spec = Spec {
@@ -194,18 +191,24 @@ fn with_zone_ids(
 ) -> Endpoint {
     // Importers make the hints of `trafficDistribution` themselves.
     let is_implied = |hint: &ZoneHint| {
-        spec.routing.traffic_distribution.is_some() && endpoint.zone.as_ref() == Some(&hint.name)
+        spec.routing.traffic_distribution.is_some()
+            && endpoint.place.zone.as_ref() == Some(&hint.name)
     };
-    let hint = endpoint.hint.as_ref().filter(|hint| !is_implied(hint));
+    let hint = endpoint
+        .place
+        .hint
+        .as_ref()
+        .filter(|hint| !is_implied(hint));
     let hint = hint.map(|hint| ZoneHint::new(&hint.name, zones.id_of(&hint.name).as_deref()));
     if hint == Some(None) {
         omissions.add(Omission::Hint(endpoint.address));
     }
-    Endpoint {
-        zone_id: endpoint.zone.as_deref().and_then(|zone| zones.id_of(zone)),
-        hint: hint.flatten(),
-        ..endpoint.clone()
-    }
+    let mut endpoint = endpoint.clone();
+    endpoint.change_place(|place| {
+        place.zone_id = place.zone.as_deref().and_then(|zone| zones.id_of(zone));
+        place.hint = hint.flatten();
+    });
+    endpoint
 }
 
 /// For each port, one of the endpoints that have the same address. To kube-proxy they are one, but
@@ -220,8 +223,8 @@ fn healthiest(copies: &[Target], spec: &Spec, omissions: &mut Omissions) -> Vec<
     for copy in &worst_first {
         if spec.service_type == ServiceType::Headless
             && copy.endpoint.ready
-            && copy.endpoint.hostname != kept[&copy.key()].endpoint.hostname
-            && let Some(name) = copy.endpoint.hostname.clone()
+            && copy.endpoint.place.hostname != kept[&copy.key()].endpoint.place.hostname
+            && let Some(name) = copy.endpoint.place.hostname.clone()
         {
             omissions.add(Omission::SharedAddress(copy.endpoint.address, name));
         }

@@ -126,12 +126,14 @@ impl Omissions {
             self.add(Omission::Address(endpoint.address.to_string().into()));
             return None;
         }
-        if let Some(name) = endpoint.hostname.take_if(|name| !is_dns_label(name)) {
-            self.add(Omission::Hostname(name));
-        }
-        if let Some(zone) = endpoint.zone.take_if(|zone| !is_label_value(zone)) {
-            self.add(Omission::Zone(zone));
-        }
+        endpoint.change_place(|place| {
+            if let Some(name) = place.hostname.take_if(|name| !is_dns_label(name)) {
+                self.add(Omission::Hostname(name));
+            }
+            if let Some(zone) = place.zone.take_if(|zone| !is_label_value(zone)) {
+                self.add(Omission::Zone(zone));
+            }
+        });
         Some(endpoint)
     }
 
@@ -150,6 +152,7 @@ impl Omissions {
                 self.add(Omission::Port(port.name));
             }
         }
+        spec.ports.shrink_to_fit();
         let distribution = &mut spec.routing.traffic_distribution;
         if let Some(value) = distribution.take_if(|value| !is_qualified_name(value)) {
             self.add(Omission::TrafficDistribution(value));

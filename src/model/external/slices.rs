@@ -72,7 +72,7 @@ pub(crate) fn slices(
             family,
             headless: service.headless,
             ports,
-            hinted: service.wants_hints && endpoints.iter().any(|one| one.zone.is_some()),
+            hinted: service.wants_hints && endpoints.iter().any(|one| one.place.zone.is_some()),
             endpoints,
         };
         (slice_name(name, &content), content)
@@ -96,10 +96,9 @@ fn ports(service: &ExternalService, server: &Server) -> Vec<Port> {
 }
 
 fn endpoint(address: IpAddr, server: &Server) -> Endpoint {
-    Endpoint {
-        zone: server.zone.clone(),
-        ..Endpoint::new(address, server.ready)
-    }
+    let mut endpoint = Endpoint::new(address, server.ready);
+    endpoint.change_place(|place| place.zone = server.zone.clone());
+    endpoint
 }
 
 fn slice_name(service: &str, content: &SliceContent) -> String {
@@ -204,7 +203,7 @@ mod tests {
         for slice in slices.values() {
             assert!(slice.hinted && slice.endpoints.len() == 1, "{slice:?}");
             assert!(slice.endpoints[0].ready);
-            assert_eq!(slice.endpoints[0].zone.as_deref(), Some(zone.1));
+            assert_eq!(slice.endpoints[0].place.zone.as_deref(), Some(zone.1));
         }
     }
 }

@@ -29,8 +29,8 @@ pub(crate) struct ImportObject {
     pub manager: Manager,
     pub deleting: bool,
     /// Only those that we set.
-    pub labels: Vec<(String, String)>,
-    pub annotations: Vec<(String, String)>,
+    pub labels: Vec<(Arc<str>, Arc<str>)>,
+    pub annotations: Vec<(Arc<str>, Arc<str>)>,
     /// Absent if it does not parse.
     pub spec: Option<ServiceImportSpec>,
     pub status: ServiceImportStatus,
@@ -38,14 +38,15 @@ pub(crate) struct ImportObject {
 
 impl ImportObject {
     pub(crate) fn metadata(&self) -> OwnMetadata {
+        let owned = |(key, text): &(Arc<str>, Arc<str>)| (key.to_string(), text.to_string());
         OwnMetadata {
-            labels: self.labels.iter().cloned().collect(),
-            annotations: self.annotations.iter().cloned().collect(),
+            labels: self.labels.iter().map(owned).collect(),
+            annotations: self.annotations.iter().map(owned).collect(),
         }
     }
 
     pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
-        let (_, value) = self.annotations.iter().find(|(own, _)| own == key)?;
+        let (_, value) = self.annotations.iter().find(|(own, _)| **own == *key)?;
         Some(value)
     }
 

@@ -8,7 +8,7 @@ use super::merge::{Export, Member, Shape};
 use super::objects::SliceEndpoint;
 use crate::model::Version;
 use crate::model::policy::Reason;
-use crate::model::{Binding, ClusterId, Endpoint, IpFamily, Port, ZoneMap};
+use crate::model::{Binding, ClusterId, Endpoint, IpFamily, Place, Port, ZoneMap};
 
 /// Endpoints that can share a slice.
 #[derive(Clone, Debug, PartialEq)]
@@ -69,14 +69,18 @@ pub(crate) fn groups(shape: &Shape, routes: &[Route], zones: &ZoneMap) -> Vec<En
         let endpoint = Endpoint {
             ready: source.ready && !withheld,
             serving: source.serving && !withheld,
-            // A remote node's name could match a local one's, and kube-proxy would take it for local.
-            node: source.node.clone().filter(|_| export.local),
-            zone: zones.local_name(source),
-            zone_id: None,
-            hint: None,
+            place: Place {
+                hostname: source.place.hostname.clone(),
+                // A remote node's name could match a local one's, and kube-proxy would take it for local.
+                node: source.place.node.clone().filter(|_| export.local),
+                zone: zones.local_name(source),
+                zone_id: None,
+                hint: None,
+            }
+            .interned(),
             ..source.clone()
         };
-        let own_zone = endpoint.zone.clone().filter(|_| prefers_own_zone);
+        let own_zone = endpoint.place.zone.clone().filter(|_| prefers_own_zone);
         let hint = zones.local_hint(source).or(own_zone);
         let withheld = route.withheld.filter(|_| source.ready);
         ports_of

@@ -319,17 +319,7 @@ pub async fn pair(simulator: &Simulator, exports: Exports) -> (Peer, Peer) {
 
 fn local_export(hosts: &Hosts) -> LocalExport {
     let target = |host: &u32| Target {
-        endpoint: Endpoint {
-            address: address(host & !UNREADY),
-            ready: host & UNREADY == 0,
-            serving: host & UNREADY == 0,
-            terminating: false,
-            hostname: None,
-            node: None,
-            zone: None,
-            zone_id: None,
-            hint: None,
-        },
+        endpoint: Endpoint::new(address(host & !UNREADY), host & UNREADY == 0),
         bindings: Arc::new([Binding {
             name: "http".into(),
             protocol: Protocol::Tcp,

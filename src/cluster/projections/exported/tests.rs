@@ -176,7 +176,7 @@ fn whatever_kubernetes_accepts_and_tells_apart_arrives_or_is_reported() {
                     continue;
                 }
                 if service["clusterIP"] == "None" && endpoint["hostname"].is_string() {
-                    let hostname = json!(found.endpoint.hostname.as_deref());
+                    let hostname = json!(found.endpoint.place.hostname.as_deref());
                     or_reported(hostname == endpoint["hostname"], &["hostname"], &endpoint);
                 }
                 // kube-proxy takes endpoints of one address and port for one.
@@ -186,7 +186,7 @@ fn whatever_kubernetes_accepts_and_tells_apart_arrives_or_is_reported() {
                     .count()
                     == 1
                 {
-                    let zone = found.endpoint.zone.as_deref().unwrap_or_default();
+                    let zone = found.endpoint.place.zone.as_deref().unwrap_or_default();
                     or_reported(endpoint["zone"] == zone, &["The zone \""], &endpoint);
                     let hint = json!({"forZones": [{"name": found.hint.as_deref()}]});
                     let names_none = [Value::Null, json!({"forZones": [{"name": ""}]})];
@@ -227,7 +227,7 @@ fn an_empty_zone_or_hint_is_none_and_causes_no_report() {
     let slices = [slice(KUBERNETES_CONTROLLER, endpoint)];
     let export = export(&service(), &slices, &ZoneMap::default());
     let exported = &export.targets[0].endpoint;
-    assert_eq!((&exported.zone, &exported.hint), (&None, &None));
+    assert_eq!((&exported.place.zone, &exported.place.hint), (&None, &None));
     assert_eq!(export.left_out, None);
 }
 
@@ -270,7 +270,7 @@ fn a_hint_follows_its_zones_id_and_is_not_stored_where_traffic_distribution_impl
     let mut close = service();
     close["trafficDistribution"] = json!("PreferClose");
     let implied = hinted(&close, "north");
-    assert_eq!(implied.targets[0].endpoint.hint, None);
+    assert_eq!(implied.targets[0].endpoint.place.hint, None);
     assert_eq!(imported_hint(&implied).as_deref(), Some("north"));
 }
 

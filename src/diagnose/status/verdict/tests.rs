@@ -139,7 +139,8 @@ fn a_node_local_service_is_reached_only_on_this_clusters_nodes() {
         case.here.objects.import = local();
     });
     expect(true, "NodeLocal", "only from pods on node-1", |case| {
-        (case.here.objects.import, case.endpoint().node) = (local(), Some("node-1".into()));
+        case.here.objects.import = local();
+        (case.endpoint()).change_place(|place| place.node = Some("node-1".into()));
     });
     expect(true, "Ready", "1 endpoint", |case| {
         case.here.objects.import =

@@ -15,8 +15,8 @@ use crate::model::format::attributes::{
 use crate::model::format::spec_text;
 use crate::model::spec::Published;
 use crate::model::{
-    Binding, Description, Endpoint, EndpointKey, Identity, PortTarget, Protocol, Source, Writer,
-    ZoneHint, is_dns_label, is_label_value, parse_bool,
+    Binding, Description, Endpoint, EndpointKey, Identity, Place, PortTarget, Protocol, Source,
+    Writer, ZoneHint, is_dns_label, is_label_value, parse_bool,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,14 +91,20 @@ pub(crate) fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attrib
         put(READY, &endpoint.ready);
         put(SERVING, &endpoint.serving);
         put(TERMINATING, &endpoint.terminating);
-        put(HOSTNAME, &endpoint.hostname.as_deref().unwrap_or_default());
-        put(NODE, &endpoint.node.as_deref().unwrap_or_default());
-        for (key, zone) in [(ZONE, &endpoint.zone), (ZONE_ID, &endpoint.zone_id)] {
+        put(
+            HOSTNAME,
+            &endpoint.place.hostname.as_deref().unwrap_or_default(),
+        );
+        put(NODE, &endpoint.place.node.as_deref().unwrap_or_default());
+        for (key, zone) in [
+            (ZONE, &endpoint.place.zone),
+            (ZONE_ID, &endpoint.place.zone_id),
+        ] {
             if let Some(zone) = zone {
                 put(key, zone);
             }
         }
-        match endpoint.hint.as_deref() {
+        match endpoint.place.hint.as_deref() {
             Some(ZoneHint { name, id: Some(id) }) => put(HINT, &format!("{name}/{id}")),
             Some(ZoneHint { name, id: None }) => put(HINT, name),
             None => None,
@@ -216,16 +222,19 @@ fn endpoint(attributes: &Attributes) -> Result<Endpoint, Flaw> {
         ready,
         serving: get(SERVING).and_then(parse_bool).unwrap_or(ready),
         terminating: get(TERMINATING).and_then(parse_bool).unwrap_or(false),
-        hostname: label(HOSTNAME, is_dns_label)?,
-        // Never imported: a remote node's name could match a local one's.
-        node: get(NODE).map(Into::into),
-        zone: label(ZONE, is_label_value)?,
-        zone_id: label(ZONE_ID, is_label_value)?,
-        // Releases that know no hints import such a record, so a bad hint does not spoil it.
-        hint: get(HINT).and_then(|hint| match hint.split_once('/') {
-            Some((name, id)) => ZoneHint::new(name, Some(id)),
-            None => ZoneHint::new(hint, None),
-        }),
+        place: Place {
+            hostname: label(HOSTNAME, is_dns_label)?,
+            // Never imported: a remote node's name could match a local one's.
+            node: get(NODE).map(Into::into),
+            zone: label(ZONE, is_label_value)?,
+            zone_id: label(ZONE_ID, is_label_value)?,
+            // Releases that know no hints import such a record, so a bad hint does not spoil it.
+            hint: get(HINT).and_then(|hint| match hint.split_once('/') {
+                Some((name, id)) => ZoneHint::new(name, Some(id)),
+                None => ZoneHint::new(hint, None),
+            }),
+        }
+        .interned(),
     })
 }
 

@@ -25,9 +25,9 @@ impl Target {
     /// Whether an API server would take it in a slice.
     pub(super) fn is_valid(&self) -> bool {
         let Self { endpoint, bindings } = self;
-        let mut zones = endpoint.zone.iter().chain(&endpoint.zone_id);
+        let mut zones = endpoint.place.zone.iter().chain(&endpoint.place.zone_id);
         Endpoint::is_routable(endpoint.address)
-            && endpoint.hostname.as_deref().is_none_or(is_dns_label)
+            && endpoint.place.hostname.as_deref().is_none_or(is_dns_label)
             && zones.all(|zone| is_label_value(zone))
             && bindings.iter().all(|binding| {
                 (binding.name.is_empty() || is_dns_label(&binding.name))
@@ -50,7 +50,7 @@ impl Listing {
     pub(super) fn new(spec: Arc<Spec>, targets: &[Target]) -> Self {
         let mut entries = Target::group(targets.iter().cloned().map(|mut target| {
             // No other cluster has a use for a node's name.
-            target.endpoint.node = None;
+            target.endpoint.change_place(|place| place.node = None);
             target
         }));
         entries.retain(Target::is_valid);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::Listing;
 use crate::model::spec::Spec;
-use crate::model::{Binding, Endpoint, Protocol, ServiceKey, Target, ZoneHint};
+use crate::model::{Binding, Endpoint, Place, Protocol, ServiceKey, Target, ZoneHint};
 
 /// What remains of an instance's 5,000 characters beside the longest other attributes.
 pub(super) const MAX_ENCODED: usize = 4100;
@@ -93,13 +93,13 @@ fn to_json((name, listing): &(ServiceKey, Arc<Listing>)) -> Service {
             ready: endpoint.ready,
             serving: endpoint.serving,
             terminating: endpoint.terminating,
-            zone: endpoint.zone.clone(),
-            zone_id: endpoint.zone_id.clone(),
-            hint: (endpoint.hint.as_ref()).map(|hint| (hint.name.clone(), hint.id.clone())),
+            zone: endpoint.place.zone.clone(),
+            zone_id: endpoint.place.zone_id.clone(),
+            hint: (endpoint.place.hint.as_ref()).map(|hint| (hint.name.clone(), hint.id.clone())),
         };
         sets.entry(common)
             .or_default()
-            .push(match &endpoint.hostname {
+            .push(match &endpoint.place.hostname {
                 Some(hostname) => format!("{}={hostname}", endpoint.address),
                 None => endpoint.address.to_string(),
             });
@@ -125,75 +125,64 @@ pub(super) fn decode(text: &str) -> Option<Services> {
     if targets.sum::<usize>() > MAX_TARGETS || !all.is_sorted_by(|a, b| a.name < b.name) {
         return None;
     }
-    let mut shared = Shared::default();
+    let mut shared = Bindings::new();
     let services = all.into_iter();
     services
         .map(|service| from_json(service, &mut shared))
         .collect()
 }
 
-/// Keeps one copy of what most sets of a page repeat.
-#[derive(Default)]
-struct Shared {
-    bindings: BTreeMap<Vec<SetPort>, Arc<[Binding]>>,
-    zones: BTreeMap<Arc<str>, Arc<str>>,
-}
+/// One copy of each list of ports in a page.
+type Bindings = BTreeMap<Vec<SetPort>, Arc<[Binding]>>;
 
-impl Shared {
-    fn zone(&mut self, name: Arc<str>) -> Arc<str> {
-        self.zones.entry(name.clone()).or_insert(name).clone()
-    }
-
-    fn bindings(&mut self, ports: Vec<SetPort>) -> Arc<[Binding]> {
-        let binding =
-            |(name, protocol, service_port, target_port, endpoint_port): SetPort| Binding {
-                name,
-                protocol,
-                service_port,
-                target_port,
-                endpoint_port,
-            };
-        let entry = self.bindings.entry(ports);
-        entry
-            .or_insert_with_key(|ports| ports.iter().cloned().map(binding).collect())
-            .clone()
+fn to_binding((name, protocol, service_port, target_port, endpoint_port): SetPort) -> Binding {
+    Binding {
+        name,
+        protocol,
+        service_port,
+        target_port,
+        endpoint_port,
     }
 }
 
-fn from_json(service: Service, shared: &mut Shared) -> Option<(ServiceKey, Arc<Listing>)> {
+fn from_json(service: Service, shared: &mut Bindings) -> Option<(ServiceKey, Arc<Listing>)> {
     let Service {
         name,
-        spec,
+        mut spec,
         sets,
         changed,
     } = service;
     let mut entries = Vec::with_capacity(sets.iter().map(|set| set.addresses.len()).sum());
     for Set { addresses, common } in sets {
-        let bindings = shared.bindings(common.ports);
-        let zone = common.zone.map(|zone| shared.zone(zone));
-        let zone_id = common.zone_id.map(|zone| shared.zone(zone));
-        let hint = (common.hint).and_then(|(name, id)| ZoneHint::new(&name, id.as_deref()));
+        let bindings = (shared.entry(common.ports))
+            .or_insert_with_key(|ports| ports.iter().cloned().map(to_binding).collect());
+        let place = Place {
+            zone: common.zone,
+            zone_id: common.zone_id,
+            hint: (common.hint).and_then(|(name, id)| ZoneHint::new(&name, id.as_deref())),
+            ..Place::default()
+        };
+        let place = place.interned();
         for text in &addresses {
-            let (address, hostname) = match text.split_once('=') {
-                Some((address, hostname)) => (address, Some(hostname.into())),
-                None => (text.as_str(), None),
-            };
-            let endpoint = Endpoint {
-                address: address.parse().ok()?,
+            let mut parts = text.splitn(2, '=');
+            let mut endpoint = Endpoint {
+                address: parts.next()?.parse().ok()?,
                 ready: common.ready,
                 serving: common.serving,
                 terminating: common.terminating,
-                hostname,
-                node: None,
-                zone: zone.clone(),
-                zone_id: zone_id.clone(),
-                hint: hint.clone(),
+                place: place.clone(),
             };
+            if let Some(hostname) = parts.next() {
+                endpoint.change_place(|place| place.hostname = Some(hostname.into()));
+            }
             let bindings = bindings.clone();
             entries.push(Target { endpoint, bindings });
         }
     }
     entries.sort();
+    if let Some(spec) = spec.as_mut().and_then(Arc::get_mut) {
+        spec.ports.shrink_to_fit();
+    }
     let is_valid =
         spec.as_deref().is_none_or(Spec::is_valid) && entries.iter().all(Target::is_valid);
     is_valid.then_some((

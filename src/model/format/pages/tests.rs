@@ -36,7 +36,7 @@ fn bulky(random: &mut Rng, endpoints: usize) -> LocalExport {
         let mut target = target(1, true);
         target.endpoint.address = Ipv4Addr::from_bits(10 << 24 | random.u32(..1 << 24)).into();
         let hostname: String = (0..63).map(|_| random.lowercase()).collect();
-        target.endpoint.hostname = Some(hostname.into());
+        (target.endpoint).change_place(|place| place.hostname = Some(hostname.into()));
         target
     };
     let targets = (0..endpoints).map(|_| one()).collect();

@@ -114,10 +114,12 @@ fn web() -> Spec {
 
 fn endpoint_record() -> Record {
     let mut target = target(7, true);
-    target.endpoint.hostname = Some("web-0".into());
-    target.endpoint.node = Some("node-1".into());
-    target.endpoint.zone = Some("us-west-2a".into());
-    target.endpoint.zone_id = Some("usw2-az1".into());
+    target.endpoint.change_place(|place| {
+        place.hostname = Some("web-0".into());
+        place.node = Some("node-1".into());
+        place.zone = Some("us-west-2a".into());
+        place.zone_id = Some("usw2-az1".into());
+    });
     record(&web(), 1, Some(target))
 }
 

@@ -119,11 +119,14 @@ fn assert_largest_spec_fits(custom: Option<Attributes>) {
     let mut target = crate::model::fixtures::target(1, false);
     target.endpoint = Endpoint {
         address: [0xfdff; 8].into(),
-        hostname: Some(label()),
-        node: Some("n".repeat(253).into()),
-        zone: Some(label()),
-        zone_id: Some(label()),
-        hint: Some(crate::model::ZoneHint::new(&label(), Some(&"i".repeat(17))).unwrap()),
+        place: crate::model::Place {
+            hostname: Some(label()),
+            node: Some("n".repeat(253).into()),
+            zone: Some(label()),
+            zone_id: Some(label()),
+            hint: Some(crate::model::ZoneHint::new(&label(), Some(&"i".repeat(17))).unwrap()),
+        }
+        .interned(),
         ..target.endpoint
     };
     let binding = &mut std::sync::Arc::make_mut(&mut target.bindings)[0];
@@ -232,9 +235,9 @@ fn garbled_records_spoil_no_other_and_give_only_what_kubernetes_accepts() {
             assert_valid_ports(&group.ports);
             for endpoint in group.endpoints.values().map(|held| &held.endpoint) {
                 assert!(Endpoint::is_routable(endpoint.address));
-                assert!(endpoint.hostname.as_deref().is_none_or(is_dns_label));
-                assert!(endpoint.zone.as_deref().is_none_or(is_label_value));
-                assert_eq!(endpoint.node, None);
+                assert!(endpoint.place.hostname.as_deref().is_none_or(is_dns_label));
+                assert!(endpoint.place.zone.as_deref().is_none_or(is_label_value));
+                assert_eq!(endpoint.place.node, None);
             }
         }
     });

@@ -103,7 +103,10 @@ fn import(annotations: Vec<(String, String)>, slices: Vec<ImportedSlice>) -> Exi
             manager: Manager::Us,
             deleting: false,
             labels: Vec::new(),
-            annotations,
+            annotations: annotations
+                .into_iter()
+                .map(|(key, text)| (key.into(), text.into()))
+                .collect(),
             spec: serde_json::from_str(r#"{"type": "Headless", "ports": []}"#).unwrap(),
             status: Default::default(),
         })),

@@ -22,9 +22,9 @@ pub(super) fn status(
     let mut old = import.status.conditions.clone();
     // Without a read it is unknown which Services are wanted.
     let is_unread = !desired.unread_clusters.is_empty();
-    old.retain(|condition| condition.kind != SERVICE_SKIPPED || skipped.is_some() || is_unread);
-    old.retain(|condition| condition.kind != FROZEN || frozen.is_some());
-    let is_found = |kind: &str| desired.findings.iter().any(|one| one.kind == kind);
+    old.retain(|condition| &*condition.kind != SERVICE_SKIPPED || skipped.is_some() || is_unread);
+    old.retain(|condition| &*condition.kind != FROZEN || frozen.is_some());
+    let is_found = |kind: &str| desired.findings.iter().any(|one| &*one.kind == kind);
     old.retain(|condition| !FINDINGS.contains(&&*condition.kind) || is_found(&condition.kind));
     let status = ServiceImportStatus {
         clusters: desired

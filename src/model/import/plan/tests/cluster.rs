@@ -64,12 +64,13 @@ impl Cluster {
         match step {
             Step::PutImport { metadata, spec, .. } => {
                 let old = existing.import.take();
+                let shared = |(key, text): (String, String)| (key.into(), text.into());
                 existing.import = Some(Arc::new(ImportObject {
                     uid: old.as_ref().map_or(new_uid, |old| old.uid.clone()),
                     manager: Manager::Us,
                     deleting: false,
-                    labels: metadata.labels.into_iter().collect(),
-                    annotations: metadata.annotations.into_iter().collect(),
+                    labels: metadata.labels.into_iter().map(shared).collect(),
+                    annotations: metadata.annotations.into_iter().map(shared).collect(),
                     spec: Some(spec),
                     status: old.map(|old| old.status.clone()).unwrap_or_default(),
                 }));
