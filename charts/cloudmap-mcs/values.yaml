@@ -86,7 +86,7 @@ failoverMinShare: 0.1
 replaceSilentCluster: true
 # `--drained`: start with this cluster drained.
 drained: false
-# `--weight`: the percentage of each export's ready endpoints that this cluster offers.
+# `--weight`: the percentage of each export's ready endpoints that serve beside a healthy cluster at 100.
 weight: 100
 # `--prefer`: the clusters that get this cluster's traffic first, in order, as `[SameCluster]`.
 prefer: []

@@ -348,7 +348,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: A service that at least one cluster of the clusterset exports.
-          Only the controller writes it.
+          The controller creates it, or fills in one that was declared.
         properties:
           spec:
             description: The service as merged from every cluster that exports it.
@@ -539,7 +539,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: A service that at least one cluster of the clusterset exports.
-          Only the controller writes it.
+          The controller creates it, or fills in one that was declared.
         properties:
           spec:
             description: The service as merged from every cluster that exports it.

@@ -68,6 +68,12 @@ pub const ORIGIN: &str = "cloudmap-mcs.internal/origin";
 pub const EXPORTED_LABELS: &str = "cloudmap-mcs.internal/exported-labels";
 /// On an import: the same for annotations.
 pub const EXPORTED_ANNOTATIONS: &str = "cloudmap-mcs.internal/exported-annotations";
+/// On an import that a user has declared: what we would have written, as JSON. Users set it to `true`.
+pub const DECLARED: &str = "cloudmap-mcs.internal/declared";
+/// On an import: the tiers and weights that traffic has fallen back from.
+pub const FALLBACK: &str = "cloudmap-mcs.internal/fallback";
+/// On a headless import: an export has `publishNotReadyAddresses`.
+pub const KEEPS_NAMES: &str = "cloudmap-mcs.internal/keeps-names";
 /// On a slice: the newest write of its source cluster that it reflects.
 pub const STAMP: &str = "cloudmap-mcs.internal/stamp";
 /// On a slice: the versions of the pages that it reflects. On an import: for each cluster, those of

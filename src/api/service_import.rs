@@ -10,7 +10,7 @@ use super::Condition;
     group = "multicluster.x-k8s.io",
     version = "v1beta1",
     kind = "ServiceImport",
-    doc = "A service that at least one cluster of the clusterset exports. Only the controller writes it.",
+    doc = "A service that at least one cluster of the clusterset exports. The controller creates it, or fills in one that was declared.",
     namespaced,
     status = "ServiceImportStatus",
     shortname = "svcim",

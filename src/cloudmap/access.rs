@@ -23,6 +23,7 @@ pub struct Access {
     pub gateway: Arc<Gateway>,
     pub namespaces: Arc<Namespaces>,
     pub services: Arc<ServiceIdCache>,
+    preferred: Vec<String>,
 }
 
 /// A successful read. An unknown service or namespace has no instances.
@@ -42,21 +43,26 @@ impl Access {
         fence: Fence,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let gateway = Arc::new(Gateway::new(transport, &settings.limits, fence, metrics));
-        let namespaces = Arc::new(Namespaces::new(
-            gateway.clone(),
-            settings.preferred_namespaces.clone(),
-        ));
-        let services = Arc::new(ServiceIdCache::new(
-            gateway.clone(),
-            namespaces.clone(),
-            settings.layout.clone(),
-        ));
+        let gateway = Gateway::new(transport, &settings.limits, fence, metrics);
+        let preferred = settings.preferred_namespaces.clone();
+        Self::through(gateway.into(), settings.layout.clone(), preferred)
+    }
+
+    /// For another place, under the same budget. With `metrics` it leaves this one's alone.
+    pub(crate) fn beside(&self, layout: Layout, metrics: Option<Arc<Metrics>>) -> Self {
+        let gateway = metrics.map_or(self.gateway.clone(), |own| self.gateway.beside(own).into());
+        Self::through(gateway, layout, self.preferred.clone())
+    }
+
+    fn through(gateway: Arc<Gateway>, layout: Layout, preferred: Vec<String>) -> Self {
+        let namespaces = Arc::new(Namespaces::new(gateway.clone(), preferred.clone()));
+        let services = ServiceIdCache::new(gateway.clone(), namespaces.clone(), layout.clone());
         Self {
-            layout: settings.layout.clone(),
+            layout,
             gateway,
             namespaces,
-            services,
+            services: services.into(),
+            preferred,
         }
     }
 

@@ -297,9 +297,9 @@ impl CloudMap {
         };
         let pages_account = account(self.context.feed.location());
         let origin = Origin {
-            clusterset: self.context.settings.identity.clusterset.to_string(),
+            clusterset: self.context.settings.identity.clusterset.clone(),
             region: self.context.settings.region.clone(),
-            layout: layout.to_string(),
+            layout: layout.clone(),
             account: account(&layout.locate(key)).or_else(|| pages_account.clone()),
         };
         CurrentOrigin {
@@ -315,11 +315,12 @@ impl CloudMap {
     /// Withdraws every instance of this cluster, and then its beacon. Nothing else may publish meanwhile.
     ///
     /// It waits out an outage, but gives up on single services that keep failing. If one of those
-    /// may hold instances the beacon stays, so that it goes stale and traffic leaves them.
-    pub async fn leave(&self, is_exported: impl Fn(&ServiceKey) -> bool) {
+    /// may hold instances the beacon stays, so that it goes stale and traffic leaves them. Returns
+    /// whether all has gone.
+    pub async fn leave(&self, is_exported: impl Fn(&ServiceKey) -> bool) -> bool {
         const STEP: Duration = Duration::from_secs(1);
         if !self.context.settings.mode.exports() {
-            return;
+            return true;
         }
         self.parts.publisher.pages.clear();
         let mut stuck_for = Duration::ZERO;
@@ -348,21 +349,33 @@ impl CloudMap {
             }
             sleep(STEP).await;
         };
-        let (cluster, mut may_hold_instances) = (&self.identity().cluster, false);
+        let mut may_hold_instances = !self.context.provisioner.is_first_listing_done();
         for (key, cause) in failed {
             may_hold_instances |= is_exported(&key) || self.is_exported(&key);
-            warn!(service = %key, cause, "instances under the old cluster id may stay. Remove them with `cloudmap-mcs prune --cluster {cluster}`");
+            warn!(service = %key, cause, "earlier instances of this cluster may stay");
         }
-        if !self.context.provisioner.is_first_listing_done() {
-            may_hold_instances = true;
-            warn!(
-                "services cannot be listed, so instances under the old cluster id may stay. Remove them with `cloudmap-mcs prune --cluster {cluster}`"
-            );
+        if may_hold_instances {
+            return false;
         }
-        if !may_hold_instances {
-            self.parts.publisher.leave().await;
-            let _ = timeout(LEAVE_TIMEOUT, self.parts.publisher.pages_removed()).await;
-        }
+        self.parts.publisher.leave().await;
+        (timeout(LEAVE_TIMEOUT, self.parts.publisher.pages_removed()).await).is_ok()
+    }
+
+    /// Before [`Self::run`]: the beacon stays as it is, since a heartbeat would revive old records.
+    pub(crate) fn mute(&self) {
+        self.context.announcer.mute();
+    }
+
+    /// Whether reads show all that has been published, in every form.
+    pub(crate) fn is_published(&self) -> bool {
+        let (context, publisher) = (&self.context, &self.parts.publisher);
+        let is_mirrored =
+            |all: Vec<ServiceKey>| all.iter().all(|key| publisher.mirror.is_in_place(key));
+        publisher.mirror.pending_writes().0 == 0
+            && match context.settings.change_feed {
+                true => context.feed.names_own_pages(),
+                false => publisher.pages.exports().is_some_and(is_mirrored),
+            }
     }
 
     /// Some discovery and every listing succeed, unless a whole plane of Cloud Map is down.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::{HeaderValue, USER_AGENT};
 use http::{Method, Request, Response};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{ApiResource, DynamicObject};
@@ -146,7 +147,9 @@ struct Middleware {
 }
 
 impl Middleware {
-    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+    async fn send(self: Arc<Self>, mut request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        // The API server takes a write's field manager from it.
+        (request.headers_mut()).insert(USER_AGENT, HeaderValue::from_static(marks::CONTROLLER));
         let verb = verb(request.method(), request.uri().query().unwrap_or_default());
         if verb != "watch" {
             let mut bucket = self.bucket.lock().await;

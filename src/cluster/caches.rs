@@ -12,7 +12,7 @@ use super::store::Reflect;
 use super::watch::watch;
 use super::{ApiServer, Store};
 use crate::api::{ServiceExport, ServiceImport, marks};
-use crate::model::export::automatic::{Candidate, ExportOwner};
+use crate::model::export::automatic::{AnnotatedService, Candidate, ExportOwner};
 use crate::model::export::local::{ExportObject, ServiceObject, SliceObject};
 use crate::model::external::{ExternalService, ExternalSlice};
 use crate::model::import::objects::{DerivedService, Existing, ImportObject, ImportedSlice};
@@ -22,6 +22,7 @@ use crate::model::{Integrations, Mode, ServiceKey};
 pub(crate) struct Caches {
     pub mode: Mode,
     pub namespaces: Store<NamespaceObject>,
+    pub annotated: Store<AnnotatedService>,
     pub export: ExportCaches,
     pub import: ImportCaches,
     pub integrations: Integrations,
@@ -80,6 +81,7 @@ impl Caches {
         Self {
             mode,
             namespaces: Store::default(),
+            annotated: Store::default(),
             export: ExportCaches::default(),
             import: ImportCaches::default(),
             integrations,
@@ -91,7 +93,7 @@ impl Caches {
     /// Runs until dropped. Where both sides need a kind, they share one watch.
     pub(crate) async fn run(&self, api: &ApiServer) {
         let (mode, export, import) = (self.mode, &self.export, &self.import);
-        let mut services: Vec<&dyn Reflect<Service>> = vec![&import.services];
+        let mut services: Vec<&dyn Reflect<Service>> = vec![&import.services, &self.annotated];
         let mut slices: Vec<&dyn Reflect<EndpointSlice>> = Vec::new();
         let mut exports: Vec<&dyn Reflect<DynamicObject>> = Vec::new();
         let mut imports: Vec<&dyn Reflect<DynamicObject>> = Vec::new();

@@ -6,8 +6,9 @@ use super::Caches;
 use crate::model::export::local::{ExportContext, Invalid, assemble};
 use crate::model::export::settings::LastPublished;
 use crate::model::external::parse_source;
+use crate::model::import::objects::Manager;
 use crate::model::policy::{Annotations, ClusterFlags, ClusterPolicy};
-use crate::model::{CurrentOrigin, Layout, LocalExport, NamespaceScope, ServiceKey, ZoneMap};
+use crate::model::{Layout, LocalExport, NamespaceScope, ServiceKey, ZoneMap};
 
 pub(crate) struct LocalState {
     pub caches: Caches,
@@ -16,8 +17,6 @@ pub(crate) struct LocalState {
     pub zones: ZoneMap,
     pub ignored_slice_managers: Vec<String>,
     pub flags: ClusterFlags,
-    /// Origins whose imports may be removed: `--confirm-move-from`.
-    pub confirmed_moves: Vec<String>,
 }
 
 /// What this cluster has to export under one name.
@@ -100,11 +99,11 @@ impl LocalState {
         }
     }
 
-    /// Why the service must stay as it is: its import came from somewhere else than `place`.
-    pub(crate) fn frozen(&self, key: &ServiceKey, place: &CurrentOrigin) -> Option<String> {
-        let import = self.caches.import.imports.get(key)?;
-        let recorded = import.origin()?;
-        let confirmed = self.confirmed_moves.iter().any(|origin| origin == recorded);
-        (!confirmed && place.differs_from(recorded)).then(|| place.explain(recorded))
+    /// Whether a user's objects show that a Service of this name is theirs, even while there is none.
+    pub(crate) fn is_users_name(&self, key: &ServiceKey) -> bool {
+        let (export, import) = (&self.caches.export, self.caches.import.imports.get(key));
+        export.exports.get(key).is_some()
+            || !export.slices.of_service(key).is_empty()
+            || import.is_some_and(|one| one.manager == Manager::Other || one.declared.is_some())
     }
 }

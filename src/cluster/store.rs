@@ -319,6 +319,11 @@ impl<T: Projection> Store<T> {
         self.state.lock().get(name)?.value
     }
 
+    /// The service that the object of this name belongs to.
+    pub(crate) fn service_of(&self, name: &ServiceKey) -> Option<ServiceKey> {
+        Some(self.state.lock().get(name)?.service)
+    }
+
     /// A cluster-scoped object.
     pub(crate) fn named(&self, name: &str) -> Option<Arc<T>> {
         self.get(&ServiceKey::unchecked("", name))

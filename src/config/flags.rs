@@ -200,7 +200,7 @@ pub struct ControllerFlags {
     /// Start drained. The annotation cloudmap-mcs.internal/drain on the kube-system namespace overrides this
     #[arg(long, env = "CLOUDMAP_MCS_DRAINED", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = values::boolean)]
     pub drained: bool,
-    /// Offer this percentage of each export's ready endpoints. The annotation cloudmap-mcs.internal/weight on kube-system overrides this
+    /// This cluster's weight: the percentage of its ready endpoints that serve beside a healthy cluster at 100. An annotation on kube-system overrides it
     #[arg(
         long,
         env = "CLOUDMAP_MCS_WEIGHT",

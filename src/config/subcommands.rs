@@ -77,6 +77,9 @@ pub(crate) struct RunFlags {
     /// The clusters that it prefers
     #[arg(long, env = "CLOUDMAP_MCS_PREFER", value_name = "CLUSTERS")]
     pub prefer: Option<Preference>,
+    /// The origins that it has moved from
+    #[arg(long, env = "CLOUDMAP_MCS_CONFIRM_MOVE_FROM", value_name = "ORIGIN")]
+    pub confirm_move_from: Vec<String>,
     /// Whether it needs the Lease
     #[arg(long, env = "CLOUDMAP_MCS_LEADER_ELECT", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = values::boolean)]
     pub leader_elect: Option<bool>,

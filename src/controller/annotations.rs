@@ -1,13 +1,18 @@
-//! Reports what is wrong or surprising among the annotations of `kube-system`.
+//! Reports what is wrong or surprising among the annotations of `kube-system` and of Services.
 
-use k8s_openapi::api::core::v1::Namespace;
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{Namespace, Service};
 use tracing::warn;
 
 use crate::api::marks;
-use crate::model::ServiceKey;
+use crate::model::{LabelSelector, ServiceKey};
+use crate::tasks::pause_after_pass;
+use crate::telemetry::UnhealthyObjects;
 use crate::worker::Context;
 
 const SYSTEM: &str = "kube-system";
+const MISPLACED: &str = "MisplacedAnnotation";
 
 /// Logs each problem once, with an Event. Runs until dropped.
 pub(crate) async fn report_problems(context: &Context) {
@@ -36,5 +41,49 @@ pub(crate) async fn report_problems(context: &Context) {
             reported.extend(messages);
         }
         changed.await;
+    }
+}
+
+/// The same for Services. `selector` is `--auto-export-selector`.
+pub(crate) async fn report_misplaced(context: &Context, selector: Option<&LabelSelector>) {
+    let (caches, unhealthy) = (
+        &context.local.caches,
+        UnhealthyObjects::new("Service", &[MISPLACED]),
+    );
+    let mut reported = BTreeSet::new();
+    loop {
+        let (services_changed, exports_changed) =
+            (caches.annotated.changed(), caches.export.exports.changed());
+        let (mut services, earlier) = (caches.annotated.all(), std::mem::take(&mut reported));
+        // Another controller here may do the exporting.
+        services.retain(|(key, _)| {
+            caches.mode.exports() && context.local.in_scope(key.namespace()) == Some(true)
+        });
+        for (key, service) in &services {
+            let export = caches.export.exports.get(key);
+            for message in
+                service.misplaced(export.as_deref(), selector, caches.integrations.external)
+            {
+                let problem = (key.clone(), service.uid.clone(), message);
+                if let (_, uid, message) = &problem
+                    && !earlier.contains(&problem)
+                {
+                    warn!(service = %key, "{message}");
+                    (context
+                        .api
+                        .warn::<Service>(key, Some(uid), MISPLACED, message))
+                    .await;
+                }
+                reported.insert(problem);
+            }
+        }
+        let keys = BTreeSet::from_iter(reported.iter().map(|(key, ..)| (MISPLACED, key.clone())));
+        unhealthy.publish(&context.metrics, &Vec::from_iter(keys));
+        tokio::time::sleep(pause_after_pass(services.len())).await;
+        tokio::select! {
+            biased;
+            () = services_changed => {}
+            () = exports_changed => {}
+        }
     }
 }

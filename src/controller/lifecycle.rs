@@ -3,12 +3,15 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::join;
+use parking_lot::Mutex;
 use tokio::time::Instant;
-use tracing::{Instrument, info, info_span};
+use tracing::{Instrument, info, info_span, warn};
 
-use super::term;
+use super::{former, term};
 use crate::cloudmap::wire::Transport;
 use crate::cloudmap::{self, Access, CloudMap};
 use crate::cluster::{ApiServer, Caches, Connection, Elector, IdentitySource, LocalState, Loss};
@@ -17,11 +20,11 @@ use crate::config::flags::{CommonFlags, ControllerFlags, Switch};
 use crate::import::Dialer;
 use crate::model::format::MAX_INSTANCES;
 use crate::model::policy::ClusterFlags;
-use crate::model::{Identity, NamespaceScope, ZoneMap};
+use crate::model::{Identity, NamespaceScope, Origin, ZoneMap};
 use crate::tasks::{Fence, WallClock};
 use crate::telemetry::Metrics;
 use crate::telemetry::probes::Readiness;
-use crate::worker::Context;
+use crate::worker::{Context, Moves};
 
 /// Everything outside the controller, so that a simulation can replace it.
 pub struct Connections {
@@ -43,6 +46,8 @@ struct Controller<'a> {
     fence: Fence,
     local: Arc<LocalState>,
     identities: IdentitySource,
+    /// Those that this process has had, and whose records are yet to be withdrawn.
+    earlier: Mutex<Vec<Identity>>,
     elector: Option<Elector>,
 }
 
@@ -114,7 +119,6 @@ impl<'a> Controller<'a> {
                 drained: flags.drained,
                 weight: flags.weight,
             },
-            confirmed_moves: flags.confirm_move_from.clone(),
         };
         Self {
             common,
@@ -126,15 +130,21 @@ impl<'a> Controller<'a> {
                 common.identity.cluster_id.clone(),
                 common.identity.clusterset_id.clone(),
             ),
+            earlier: Mutex::default(),
             elector,
             connections,
         }
     }
 
     async fn identity_other_than(&self, known: Option<&Identity>) -> Identity {
-        self.identities
-            .next(known, &self.local.caches.namespaces)
-            .await
+        let next = (self.identities.next(known, &self.local.caches.namespaces)).await;
+        if let Some(known) = known {
+            warn!(cluster = %next.cluster, clusterset = %next.clusterset, "the cluster's identity has changed");
+            let mut earlier = self.earlier.lock();
+            earlier.push(known.clone());
+            earlier.retain(|old| *old != next);
+        }
+        next
     }
 
     async fn serve(&self) {
@@ -198,34 +208,79 @@ impl<'a> Controller<'a> {
             let context = Context {
                 local: self.local.clone(),
                 cloud_map: current.insert(Arc::new(self.cloud_map(identity))).clone(),
+                moves: Arc::new(Moves::new(&self.flags.confirm_move_from)),
                 api: self.api.clone(),
                 clock: *clock,
                 metrics: metrics.clone(),
             };
             let span = info_span!("term", cluster = %identity.cluster);
-            let new_identity = self.identity_other_than(Some(identity));
-            let term = term::run_until(
-                context,
-                (self.flags, &self.connections.dialer),
-                new_identity,
-            );
-            *identity = term.instrument(span).await;
+            let work = term::work(context.clone(), self.flags, &self.connections.dialer);
+            let term = join(work, Box::pin(self.withdraw_earlier(&context)));
+            *identity = tokio::select! {
+                biased;
+                next = self.identity_other_than(Some(identity)) => next,
+                _ = term.instrument(span) => identity.clone(),
+            };
             metrics.step_down();
         }
     }
 
+    /// Under earlier ids, and in the places of `--confirm-move-from`. Any other clusterset may be a
+    /// typing error, and nothing is removed for one of those.
+    async fn withdraw_earlier(&self, context: &Context) {
+        let identity = context.cloud_map.identity();
+        let here = Origin {
+            clusterset: identity.clusterset.clone(),
+            region: self.connections.region.clone(),
+            layout: self.local.layout.clone(),
+            account: None,
+        };
+        let mut renamed = self.earlier.lock().clone();
+        renamed.retain(|old| old.clusterset == identity.clusterset);
+        let renamed = renamed.into_iter().map(|old| (old, here.clone()));
+        let moved = self.flags.confirm_move_from.iter().filter_map(|text| {
+            let origin = Origin::parse(text)?;
+            let clusterset = origin.clusterset.clone();
+            Some((
+                Identity {
+                    clusterset,
+                    ..identity.clone()
+                },
+                origin,
+            ))
+        });
+        for (old, origin) in renamed.chain(moved).filter(|_| self.flags.mode.exports()) {
+            // Its gauges would overwrite this term's.
+            let Ok(metrics) = Metrics::new() else { return };
+            let access =
+                (context.cloud_map.access()).beside(origin.layout.clone(), Some(metrics.into()));
+            let settings = cloudmap::Settings {
+                create_namespaces: false,
+                empty_service_ttl: Duration::ZERO,
+                ..self.settings(&old)
+            };
+            let span = info_span!("earlier", cluster = %old.cluster, %origin);
+            (former::withdraw(&origin, (access, settings), context).instrument(span)).await;
+            self.earlier.lock().retain(|other| *other != old);
+        }
+    }
+
     fn cloud_map(&self, identity: &Identity) -> CloudMap {
-        let (flags, connections, local) = (self.flags, &self.connections, self.local.clone());
         info!(
             version = env!("CARGO_PKG_VERSION"),
             cluster = %identity.cluster,
             clusterset = %identity.clusterset,
-            region = connections.region,
-            layout = %local.layout,
+            region = self.connections.region,
+            layout = %self.local.layout,
             "starting"
         );
-        let scope = local.clone();
-        let settings = cloudmap::Settings {
+        CloudMap::new(self.access(self.fence.clone()), self.settings(identity))
+    }
+
+    fn settings(&self, identity: &Identity) -> cloudmap::Settings {
+        let (flags, connections) = (self.flags, &self.connections);
+        let (local, scope) = (self.local.clone(), self.local.clone());
+        cloudmap::Settings {
             identity: identity.clone(),
             mode: flags.mode,
             region: connections.region.clone(),
@@ -242,8 +297,7 @@ impl<'a> Controller<'a> {
             stamp_clock: self.api.clock().unwrap_or(connections.clock),
             interest: Box::new(move |key| local.is_interested_in(key)),
             in_scope: Box::new(move |namespace| scope.in_scope(namespace) == Some(true)),
-        };
-        CloudMap::new(self.access(self.fence.clone()), settings)
+        }
     }
 
     fn access(&self, fence: Fence) -> Access {

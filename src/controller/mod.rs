@@ -1,6 +1,7 @@
 //! Wires the parts together, and runs them while this replica leads.
 
 mod annotations;
+mod former;
 mod lifecycle;
 pub(crate) mod process;
 mod term;

@@ -12,8 +12,10 @@ use crate::config::flags::ControllerFlags;
 use crate::export::{AutoExporter, Exporter};
 use crate::external::ExternalEndpoints;
 use crate::import::{self, Dialer, Importer};
+use crate::model::KeyFilter;
 use crate::model::health::PeerList;
-use crate::model::{Identity, KeyFilter};
+use crate::model::import::lifecycle::{REMOVE_IMPORTS, unfollowed};
+use crate::model::import::objects::Manager;
 use crate::worker::{Context, Reconciler, Worker};
 
 /// Runs until dropped, even for a side that is switched off.
@@ -24,12 +26,8 @@ async fn run<R: Reconciler>(worker: &Option<Arc<Worker<R>>>) {
     }
 }
 
-/// Works until the cluster has a new identity, withdraws the old one's exports, and returns the new one.
-pub(super) async fn run_until(
-    context: Context,
-    (flags, dialer): (&ControllerFlags, &Dialer),
-    new_identity: impl Future<Output = Identity>,
-) -> Identity {
+/// Runs until dropped.
+pub(super) async fn work(context: Context, flags: &ControllerFlags, dialer: &Dialer) {
     let (caches, cloud_map) = (&context.local.caches, &context.cloud_map);
     let mut selector = flags.integrations.auto_export_selector.clone();
     if selector.take_if(|_| !flags.mode.exports()).is_some() {
@@ -40,7 +38,8 @@ pub(super) async fn run_until(
         let endpoints = ExternalEndpoints::new(context.clone(), allowed, flags.poll_interval);
         Worker::new(endpoints)
     });
-    let automatic = selector.map(|which| Worker::new(AutoExporter::new(context.clone(), which)));
+    let automatic =
+        (selector.clone()).map(|which| Worker::new(AutoExporter::new(context.clone(), which)));
     let exporter = || Worker::new(Exporter::new(context.clone()));
     let importer = || {
         Worker::new(Importer::new(
@@ -51,21 +50,13 @@ pub(super) async fn run_until(
     let exporter = flags.mode.exports().then(exporter);
     let importer = flags.mode.imports().then(importer);
 
-    let identity = cloud_map.identity();
-    let exporting = async {
-        let next = tokio::select! {
-            biased;
-            next = new_identity => next,
-            () = run(&exporter) => identity.clone(),
-        };
-        warn!(cluster = %next.cluster, clusterset = %next.clusterset, "the cluster's identity has changed");
-        // Another clusterset may be a typing error, and nothing is removed for one of those.
-        if next.clusterset == identity.clusterset {
-            let exports = &caches.export.exports;
-            cloud_map.leave(|key| exports.get(key).is_some()).await;
-        }
-        next
-    };
+    let derived = caches.import.services.all();
+    let left = derived.iter().filter(|(_, one)| one.manager == Manager::Us);
+    if let (false, left @ 1..) = (flags.mode.imports(), left.count()) {
+        warn!("{}. {REMOVE_IMPORTS}", unfollowed(left));
+    }
+    drop(derived);
+
     let staleness = (context.api.freshness).follow(|stale| cloud_map.set_api_server_lost(stale));
     let first_sync = time_first_sync(&context, || {
         // The last goes through every service.
@@ -73,15 +64,18 @@ pub(super) async fn run_until(
             && importer.iter().all(|worker| worker.is_idle())
             && cloud_map.has_read_all()
     });
-    let rest = async {
-        let annotations = annotations::report_problems(&context);
-        tokio::join!(biased; annotations, staleness, run(&importer), run(&external), run(&automatic), cloud_map.run(), first_sync)
-    };
-    tokio::select! {
+    tokio::join!(
         biased;
-        next = exporting => next,
-        _ = rest => identity.clone(),
-    }
+        run(&exporter),
+        annotations::report_problems(&context),
+        annotations::report_misplaced(&context, selector.as_ref()),
+        staleness,
+        run(&importer),
+        run(&external),
+        run(&automatic),
+        cloud_map.run(),
+        first_sync,
+    );
 }
 
 fn import_settings(flags: &ControllerFlags, dialer: &Dialer) -> import::Settings {

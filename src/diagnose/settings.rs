@@ -6,7 +6,7 @@ use crate::config::subcommands::RunFlags;
 use crate::model::format::Format;
 use crate::model::health::PeerList;
 use crate::model::policy::{ClusterFlags, Preference};
-use crate::model::{Integrations, Mode, NamespaceScope};
+use crate::model::{Integrations, LabelSelector, Mode, NamespaceScope};
 
 /// The settings that change what to expect of the controller.
 #[derive(Clone, Debug)]
@@ -21,6 +21,8 @@ pub(crate) struct ControllerSettings {
     pub traffic: ClusterFlags,
     pub prefer: Option<Preference>,
     pub peers: PeerList,
+    pub auto_export_selector: Option<LabelSelector>,
+    pub confirmed_moves: Vec<String>,
     pub leader_elect: bool,
     pub lease_namespace: Option<String>,
 }
@@ -64,6 +66,9 @@ impl ControllerSettings {
             },
             prefer: flag!(prefer),
             peers: PeerList::joined(deployed.map_or(&[], |deployed| &deployed.peer)),
+            auto_export_selector: (flags.auto_export_selector.clone())
+                .or_else(|| deployed?.integrations.auto_export_selector.clone()),
+            confirmed_moves: list!(confirm_move_from),
             leader_elect: flag!(leader_elect) == Some(true),
             lease_namespace: flag!(leader_election_namespace)
                 .or_else(|| Some(installed?.namespace.clone())),

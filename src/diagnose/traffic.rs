@@ -9,9 +9,10 @@ use serde::Serialize;
 use super::output::joined;
 use crate::model::import::merge::{Export, merge};
 use crate::model::import::objects::ImportedSlice;
+use crate::model::import::routes::Route;
 use crate::model::import::steer::{History, Viewpoint, standing, steer};
 use crate::model::policy::{Clusters, Weight};
-use crate::model::{ClusterId, IpFamily};
+use crate::model::{ClusterId, IpFamily, Port, Socket};
 
 /// Stands for the clusters that neither export a service nor are named by its exports.
 pub(crate) const ANY_OTHER: &str = "any-other-cluster";
@@ -31,6 +32,27 @@ pub(crate) struct TrafficShare {
 
 /// Of the exporters that one importer may import.
 pub(crate) type Shares = BTreeMap<ClusterId, TrafficShare>;
+
+/// An endpoint of a cluster, for the port of that name.
+type Choice<'a> = (&'a ClusterId, &'a str, Socket);
+
+fn choices<'a>(
+    cluster: &'a ClusterId,
+    address: IpAddr,
+    ports: &'a [Port],
+) -> impl Iterator<Item = Choice<'a>> {
+    let named = ports.iter().map(|port| (&*port.name, port.port));
+    let named = named.chain(ports.is_empty().then_some(("", 0)));
+    named.map(move |(name, number)| (cluster, name, (address, number)))
+}
+
+fn choices_of<'a>(route: &'a Route) -> impl Iterator<Item = Choice<'a>> {
+    choices(
+        &route.export.cluster,
+        route.endpoint().address,
+        &route.ports,
+    )
+}
 
 /// By what the importer's `slices` record or, without them, by what it would decide now.
 pub(crate) fn shares(
@@ -59,39 +81,45 @@ pub(crate) fn shares(
     };
     let (history, now) = (History::default(), Instant::now());
     let (mut routes, _) = steer(&shape, &exports, viewpoint, &history, now);
-    let mut offered: BTreeSet<(&ClusterId, IpAddr)> = BTreeSet::new();
+    let (mut offered, decided) = (BTreeSet::new(), routes.clone());
     if let Some(slices) = slices {
         let mut withheld = BTreeMap::new();
         for content in slices.iter().map(|slice| &slice.content) {
             for (cluster, entry) in content.cluster.iter().cycle().zip(&content.endpoints) {
-                let place = (cluster, entry.endpoint.address);
-                offered.extend(entry.endpoint.ready.then_some(place));
-                withheld.extend(entry.withheld.map(|reason| (place, reason)));
+                for choice in choices(cluster, entry.endpoint.address, &content.ports) {
+                    offered.extend(entry.endpoint.ready.then_some(choice));
+                    withheld.extend(entry.withheld.map(|reason| (choice, reason)));
+                }
             }
         }
         routes.retain_mut(|route| {
-            let place = (&route.export.cluster, route.endpoint().address);
-            route.withheld = (withheld.get(&place).copied()).filter(|_| !offered.contains(&place));
-            route.withheld.is_some() || offered.contains(&place) || !route.endpoint().ready
+            let serves = choices_of(route).any(|choice| offered.contains(&choice));
+            let reason = choices_of(route).find_map(|choice| withheld.get(&choice).copied());
+            route.withheld = reason.filter(|_| !serves);
+            route.withheld.is_some() || serves || !route.endpoint().ready
         });
     } else {
-        let serving = routes.iter().filter(|route| route.is_offered());
-        offered.extend(serving.map(|route| (&route.export.cluster, route.endpoint().address)));
+        offered.extend(
+            decided
+                .iter()
+                .filter(|route| route.is_offered())
+                .flat_map(choices_of),
+        );
     }
 
     let share = |export: &Export| {
-        let count = |family: &IpFamily| {
-            let all = || {
-                offered
-                    .iter()
-                    .filter(|(_, at)| IpFamily::of(*at) == *family)
-            };
-            let own = all().filter(|(id, _)| **id == export.cluster);
+        let count = |(family, name): (&IpFamily, &str)| {
+            let is_alike =
+                |(_, port, (at, _)): &&Choice| *port == name && IpFamily::of(*at) == *family;
+            let all = || offered.iter().filter(is_alike);
+            let own = all().filter(|(id, ..)| **id == export.cluster);
             (own.count(), all().count())
         };
-        // A client uses one family, so this is of the first in which the cluster gets any traffic.
+        // A client uses one family and port, so this is of the first where the cluster gets any traffic.
+        let names = || shape.ports.iter().map(|port| &*port.name).chain([""]);
         let families = shape.families.iter().chain(&[IpFamily::V4, IpFamily::V6]);
-        let counts = families.map(count).find(|(own, _)| *own > 0);
+        let pools = families.flat_map(|family| names().map(move |name| (family, name)));
+        let counts = pools.map(count).find(|(own, _)| *own > 0);
         let (offered, all) = counts.unwrap_or((0, 1));
         let standing = standing(export, (&shape, &exports, &routes), viewpoint);
         let share = TrafficShare {

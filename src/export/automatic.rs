@@ -5,6 +5,7 @@ use kube::api::{DynamicObject, PostParams};
 use parking_lot::Mutex;
 use tracing::info;
 
+use super::timers::Timers;
 use crate::api::{ServiceExport, marks};
 use crate::cluster::{Failure, custom_resource};
 use crate::model::export::automatic::{Action, decide};
@@ -17,6 +18,8 @@ pub(crate) struct AutoExporter {
     selector: LabelSelector,
     /// The Services whose export was refused, which have had their Event.
     rejected: Mutex<Vec<ServiceKey>>,
+    /// Since when an export has had no Service.
+    missing_since: Timers,
 }
 
 impl AutoExporter {
@@ -25,6 +28,7 @@ impl AutoExporter {
             context,
             selector,
             rejected: Mutex::default(),
+            missing_since: Timers::default(),
         }
     }
 
@@ -91,13 +95,20 @@ impl Reconciler for AutoExporter {
     async fn reconcile(&self, key: &ServiceKey) -> Outcome {
         let Context { local, api, .. } = &self.context;
         if !local.is_active(key.namespace()) {
+            self.missing_since.track(key, false);
             return Ok(None);
         }
         let caches = &local.caches.automatic;
         let in_scope = local.in_scope(key.namespace()) == Some(true);
         let service = caches.services.get(key).filter(|_| in_scope);
         let export = caches.exports.get(key);
-        match decide(&self.selector, service.as_deref(), export.as_deref()) {
+        let is_missing = in_scope && service.is_none() && export.is_some();
+        let service = (
+            service.as_deref(),
+            self.missing_since.track(key, is_missing),
+        );
+        match decide(&self.selector, service, export.as_deref()) {
+            Some(Action::Wait(left)) => return Ok(Some(left)),
             Some(Action::Create) => self.create(key).await?,
             Some(Action::Delete { uid }) => {
                 let exports = api.custom::<ServiceExport>(key.namespace());
@@ -105,6 +116,7 @@ impl Reconciler for AutoExporter {
                     &known.uid
                 })
                 .await?;
+                self.missing_since.track(key, false);
                 info!(service = %key, "deleted the ServiceExport, since no Service matches --auto-export-selector");
             }
             None => {}

@@ -1,17 +1,15 @@
 //! Reconciles one ServiceExport.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::balancers::Balancers;
 use super::gauges::Gauges;
 use super::predecessor::PredecessorCheck;
 use super::status::StatusWriter;
+use super::timers::Timers;
 use crate::api::ServiceExport;
 use crate::cluster::{ExportState, Failure};
 use crate::model::conditions::{READY, REGISTERED, is_true};
@@ -32,19 +30,6 @@ pub(crate) struct Exporter {
     blocking_since: Timers,
     /// Since when a new export has had no status.
     new_since: Timers,
-}
-
-#[derive(Default)]
-struct Timers(Mutex<BTreeMap<ServiceKey, Instant>>);
-
-impl Timers {
-    /// For how long each call for the service has said that it `holds`.
-    fn track(&self, key: &ServiceKey, holds: bool) -> Option<Duration> {
-        let mut timers = self.0.lock();
-        let since = timers.remove(key).unwrap_or_else(Instant::now);
-        timers.extend(holds.then(|| (key.clone(), since)));
-        holds.then(|| since.elapsed())
-    }
 }
 
 impl Reconciler for Exporter {
@@ -226,7 +211,7 @@ impl Exporter {
         if !key.is_valid() {
             return Published::blocked(Progress::Done);
         }
-        if let Some(why) = local.frozen(key, &cloud_map.origin(key)) {
+        if let Some(why) = self.context.frozen(key) {
             cloud_map.keep(key);
             return Published::blocked(Progress::Failed(why));
         }

@@ -7,6 +7,7 @@ mod gauges;
 mod predecessor;
 mod resolver;
 mod status;
+mod timers;
 
 pub(crate) use automatic::AutoExporter;
 pub(crate) use exporter::Exporter;

@@ -61,7 +61,7 @@ impl Poller {
         source
     }
 
-    async fn read(&self, location: &Location) -> Result<Vec<Server>, String> {
+    async fn read(&self, location: &Location) -> Result<(Vec<Server>, Option<i64>), String> {
         let access = &self.access;
         let wait = self.listing_deadline - Instant::now();
         timeout(wait, access.namespaces.first_listed()).await.ok();
@@ -71,6 +71,6 @@ impl Poller {
         let instances = found.instances.iter();
         let servers =
             instances.filter_map(|one| Server::of(one, found.unhealthy.contains(&one.id)));
-        Ok(servers.collect())
+        Ok((servers.collect(), found.revision))
     }
 }

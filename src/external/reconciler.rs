@@ -115,7 +115,7 @@ impl Reconciler for ExternalEndpoints {
             problems.push(Problem::new(Problem::READ_FAILED, message));
         } else if known.empty_since.is_some() {
             let message = format!(
-                "Cloud Map shows no instance of {location}, apart from a clusterset's. Any endpoints go when that has \
+                "Cloud Map shows no instance of {location}, apart from a clusterset's. Any endpoints that are left go when that has \
                  lasted {} s. Check both names, the region and the account",
                 REMOVAL_TIMEOUT.as_secs()
             );

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::state::ImportState;
 use crate::model::ServiceKey;
 use crate::model::conditions::{
-    ADDRESS_SHARED, ENDPOINTS_REFUSED, FROZEN, SERVICE_SKIPPED, find_problem,
+    ADDRESS_SHARED, DECLARATION_DIFFERS, ENDPOINTS_REFUSED, FROZEN, SERVICE_SKIPPED, find_problem,
 };
 use crate::model::import::lifecycle::endpoint_problem;
 use crate::model::import::objects::Manager;
@@ -21,6 +21,7 @@ pub(crate) const REASONS: &[&str] = &[
     SERVICE_SKIPPED,
     ENDPOINTS_REFUSED,
     ADDRESS_SHARED,
+    DECLARATION_DIFFERS,
 ];
 
 /// Returns the unhealthy imports, each with one of the [`REASONS`].
@@ -79,7 +80,13 @@ pub(crate) fn update(
                 .with_label_values(&[cluster.as_str(), reason.as_str()]))
             .inc();
         }
-        for kind in [SERVICE_SKIPPED, FROZEN, ENDPOINTS_REFUSED, ADDRESS_SHARED] {
+        for kind in [
+            SERVICE_SKIPPED,
+            FROZEN,
+            ENDPOINTS_REFUSED,
+            ADDRESS_SHARED,
+            DECLARATION_DIFFERS,
+        ] {
             unhealthy
                 .extend(find_problem(&import.status.conditions, kind).map(|_| (kind, key.clone())));
         }

@@ -10,11 +10,13 @@ use super::monitor::Monitor;
 use super::planner::{Planner, Settings};
 use super::services::DerivedServices;
 use super::state::ImportState;
-use super::{gauges, writes};
+use super::{declared, gauges, writes};
 use crate::api::ServiceImport;
 use crate::cluster::{Change, Failure};
 use crate::model::ServiceKey;
-use crate::model::conditions::{ADDRESS_SHARED, ENDPOINTS_REFUSED, SERVICE_SKIPPED, find_problem};
+use crate::model::conditions::{
+    ADDRESS_SHARED, DECLARATION_DIFFERS, ENDPOINTS_REFUSED, SERVICE_SKIPPED, find_problem,
+};
 use crate::model::import::plan::Step;
 use crate::model::import::plan::write_backoff::{self, WriteId};
 use crate::telemetry::UnhealthyObjects;
@@ -57,6 +59,9 @@ impl Reconciler for Importer {
         triggers.on(&caches.export.services, at_its_addresses);
         triggers.on(&caches.export.slices, at_its_addresses);
         triggers.on(&caches.import.services, at_its_addresses);
+        triggers.on(&caches.export.exports, Self::holder_of_name);
+        triggers.on(&caches.export.slices, Self::holder_of_name);
+        triggers.on(&caches.import.imports, Self::holder_of_name);
         self.monitor.listen(triggers.listener());
     }
 
@@ -133,6 +138,12 @@ impl Importer {
         Ok(requeue_after)
     }
 
+    /// The import that has a per-cluster Service with the changed service's name.
+    fn holder_of_name(&self, change: Change) -> Vec<ServiceKey> {
+        let services = &self.context.local.caches.import.services;
+        Vec::from_iter(services.service_of(change.key))
+    }
+
     /// Returns the services to reconcile.
     fn namespace_changed(&self, name: &str) -> Vec<ServiceKey> {
         let Context {
@@ -171,15 +182,22 @@ impl Importer {
             return Some(("Failed", message.clone()));
         }
         if state.last.foreign {
-            let message = "Another controller owns this ServiceImport, so it is left alone and the service is \
-                           not imported from Cloud Map. Delete it to have the service imported";
+            let message = "Another controller has filled in this ServiceImport, so it is left alone and the service is \
+                           not imported from Cloud Map. If that controller is gone, remove the import's ips, status and \
+                           EndpointSlices, or delete it";
             return Some(("Foreign", message.into()));
         }
         if let Some(message) = state.last.steering.explain_overrides() {
             return Some(("TrafficOverridden", message));
         }
         let import = self.context.local.caches.import.imports.get(key)?;
-        let mut kinds = [ENDPOINTS_REFUSED, SERVICE_SKIPPED, ADDRESS_SHARED].into_iter();
+        let mut kinds = [
+            ENDPOINTS_REFUSED,
+            SERVICE_SKIPPED,
+            ADDRESS_SHARED,
+            DECLARATION_DIFFERS,
+        ]
+        .into_iter();
         kinds.find_map(|kind| {
             Some((
                 kind,
@@ -258,6 +276,12 @@ impl Importer {
             let decision = self
                 .planner
                 .decide(key, state, (&self.services, &self.monitor), None);
+            let import = self.context.local.caches.import.imports.get(key);
+            if let Some(import) = import.filter(|import| state.last.foreign && import.is_blank())
+                && declared::claim(&self.context, key, &import).await?
+            {
+                continue;
+            }
             if let Some(family) = decision.untried_family {
                 self.services.probe_family(key, family).await?;
                 continue;

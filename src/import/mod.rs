@@ -2,6 +2,7 @@
 //!
 //! The importer asks the planner for the next writes and carries them out, until none is left.
 
+mod declared;
 mod dial;
 mod gauges;
 mod importer;

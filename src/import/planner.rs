@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::dial::Dialer;
 use super::monitor::Monitor;
-use super::services::DerivedServices;
+use super::services::{DerivedServices, NAME_CHECK_INTERVAL};
 use super::state::{ImportState, LastDecision};
 use crate::cluster::ExportState;
 use crate::model::health::PeerList;
@@ -122,8 +122,8 @@ impl Planner {
             id_is_taken: cloud_map.id_conflict(key).obstacle.is_some(),
             view: view.as_ref(),
             reads_failing: view.is_none() && cloud_map.read_error(key).is_some(),
-            origin: &place.origin,
-            frozen: local.frozen(key, &place),
+            origin: Some(&place.origin),
+            frozen: self.context.frozen(key),
         };
         if let Some(why) = &inputs.frozen
             && self.logged_frozen.lock().replace(why.clone()).as_ref() != Some(why)
@@ -171,6 +171,12 @@ impl Planner {
                 let wanted = &desired.per_cluster;
                 next.taken
                     .retain(|name, _| wanted.iter().any(|one| one.name == *name));
+                for one in wanted {
+                    if local.is_users_name(&ServiceKey::unchecked(key.namespace(), &one.name)) {
+                        (next.taken.entry(one.name.clone()))
+                            .or_insert(Instant::now() + NAME_CHECK_INTERVAL);
+                    }
+                }
                 let capabilities = services.learn_from(&existing);
                 let mut decision =
                     self.plan_import(*desired, &existing, &capabilities, next, rejection);

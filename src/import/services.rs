@@ -31,7 +31,7 @@ const MAX_NAME_ATTEMPTS: u32 = 16;
 const MAX_IP_RETRIES: u32 = 4;
 const IP_RETRY_DELAY: Duration = Duration::from_millis(250);
 /// An importer need not watch other Services, so it asks this often whether a taken name is free.
-const NAME_CHECK_INTERVAL: Duration = Duration::from_secs(20);
+pub(super) const NAME_CHECK_INTERVAL: Duration = Duration::from_secs(20);
 
 fn is_invalid(error: &kube::Error, field: &str) -> bool {
     matches!(error, kube::Error::Api(status) if status.is_invalid() && status.message.contains(field))

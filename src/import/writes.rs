@@ -5,12 +5,13 @@ use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
 use tracing::info;
 
-use super::objects;
 use super::services::DerivedServices;
 use super::state::TakenNames;
+use super::{declared, objects};
 use crate::api::ServiceImport;
 use crate::cluster::Failure;
 use crate::model::ServiceKey;
+use crate::model::import::declared::Filling;
 use crate::model::import::plan::Step;
 use crate::worker::Context;
 use crate::worker::requests::{already_exists, create, delete, patch};
@@ -26,6 +27,13 @@ pub(crate) async fn apply(
     let imports = || api.custom::<ServiceImport>(key.namespace());
     let slices = || Api::<EndpointSlice>::namespaced(api.client.clone(), key.namespace());
     match step {
+        Step::PutImport {
+            old: Some(old),
+            metadata,
+            spec,
+        } if old.declared.is_some() => {
+            declared::fill(context, key, &old, Filling { metadata, spec }).await?
+        }
         Step::PutImport {
             old,
             metadata,
@@ -72,10 +80,15 @@ pub(crate) async fn apply(
         }
         Step::DeleteService { name, uid } => services.delete(key, &name, &uid).await?,
         Step::DeleteImport { uid } => {
-            delete(imports(), &caches.imports, key.clone(), &uid, |import| {
-                &import.uid
-            })
-            .await?;
+            match caches.imports.get(key).filter(|old| old.declared.is_some()) {
+                Some(old) => declared::release(context, key, &old).await?,
+                None => {
+                    delete(imports(), &caches.imports, key.clone(), &uid, |import| {
+                        &import.uid
+                    })
+                    .await?
+                }
+            }
             info!(service = %key, "no longer imported");
         }
     }

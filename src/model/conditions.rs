@@ -11,6 +11,7 @@ pub(crate) const REGISTERED: &str = "Registered";
 pub(crate) const CONFLICT: &str = "Conflict";
 pub(crate) const FROZEN: &str = "Frozen";
 pub(crate) const SERVICE_SKIPPED: &str = "PerClusterServiceSkipped";
+pub(crate) const DECLARATION_DIFFERS: &str = "DeclarationDiffers";
 pub(crate) const UNREACHABLE: &str = "Unreachable";
 pub(crate) const ENDPOINTS_REFUSED: &str = "EndpointsRefused";
 pub(crate) const ADDRESS_SHARED: &str = "AddressShared";

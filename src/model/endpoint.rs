@@ -214,7 +214,19 @@ pub struct Target {
     pub bindings: Arc<[Binding]>,
 }
 
+/// What kube-proxy chooses among: an address at one number of a port. Pods on the host's network can
+/// share an address.
+pub(crate) type Socket = (IpAddr, u16);
+
 impl Target {
+    /// One for each pod that it stands for, by the numbers of its first port.
+    pub(crate) fn sockets(&self) -> impl Iterator<Item = Socket> {
+        let first = self.bindings.chunk_by(|a, b| a.name == b.name).next();
+        let ports = first.into_iter().flatten().map(|one| one.endpoint_port);
+        let ports = ports.chain(first.is_none().then_some(0));
+        ports.map(|port| (self.endpoint.address, port))
+    }
+
     /// One target for each distinct endpoint, sorted, with one copy of each set of bindings.
     pub(crate) fn group(targets: impl IntoIterator<Item = impl Into<Self>>) -> Vec<Self> {
         let mut targets: Vec<Self> = targets.into_iter().map(Into::into).collect();

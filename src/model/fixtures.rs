@@ -41,6 +41,7 @@ pub(crate) fn spec(created: i64, ports: &[(&str, u16)]) -> Spec {
         annotations: Metadata::new(),
         drained: false,
         cluster_drained: false,
+        mostly_unready: false,
         publish_not_ready: false,
         traffic: Default::default(),
         offer: Default::default(),

@@ -32,7 +32,7 @@ mod zones;
 pub(crate) mod fixtures;
 
 pub use endpoint::{Binding, Endpoint, IpFamily, Port, Protocol, Target};
-pub(crate) use endpoint::{EndpointKey, Place, PortTarget, ZoneHint};
+pub(crate) use endpoint::{EndpointKey, Place, PortTarget, Socket, ZoneHint};
 pub use identity::Identity;
 pub(crate) use identity::{Source, Writer};
 pub(crate) use import::origin::{CurrentOrigin, Origin};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::intern::Interner;
 use super::names::{is_label_value, is_qualified_name};
 use super::policy::Traffic;
 use super::{IpFamily, Metadata, Port};
@@ -40,6 +41,9 @@ pub struct Spec {
     /// A headless Service with `publishNotReadyAddresses`: its members find each other by name.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub publish_not_ready: bool,
+    /// Some of its pods are ready, but under half, if those count that have never been.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mostly_unready: bool,
     #[serde(default, skip_serializing_if = "Traffic::is_default")]
     pub traffic: Traffic,
     #[serde(flatten)]
@@ -88,6 +92,13 @@ pub(crate) fn is_annotation_key(key: &str) -> bool {
 }
 
 impl Spec {
+    /// An exporter holds each spec as wanted, and as read back.
+    pub(crate) fn interned(mut self) -> Arc<Self> {
+        static SPECS: Interner<Spec> = Interner::new();
+        self.ports.shrink_to_fit();
+        SPECS.get(self)
+    }
+
     /// Whether an API server would take an import made from it.
     pub fn is_valid(&self) -> bool {
         let names: BTreeSet<_> = self.ports.iter().map(|port| &port.name).collect();

@@ -111,7 +111,7 @@ metrics! {
     imported_endpoints: IntGaugeVec, ["source_cluster", "ready"], "Imported endpoints by source cluster and readiness (true, false).";
     refused_endpoints: IntGaugeVec, ["source_cluster", "reason"], "Imported endpoints that get no traffic because their addresses may lead to somebody else, by reason (reused, local_pod, local_service, node_local, out_of_range, unlisted).";
     overridden_imports: IntGaugeVec, ["source_cluster", "request"], "Imports that send traffic to a cluster against a request (drained, zero_weight, avoided), since the others cannot take it.";
-    unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed, NotRegistered or in Conflict, or has a ForeignService; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, is Failed, Frozen or Foreign, or has TrafficOverridden, EndpointsRefused, an AddressShared or a PerClusterServiceSkipped; a Service with endpoints-from has the reason of its Event.";
+    unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed, NotRegistered or in Conflict, or has a ForeignService; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, is Failed, Frozen or Foreign, or has TrafficOverridden, EndpointsRefused, an AddressShared, a PerClusterServiceSkipped or DeclarationDiffers; a Service has a MisplacedAnnotation or, with endpoints-from, the reason of its Event.";
     unhealthy_object: IntGaugeVec, ["kind", "reason", "object_namespace", "object_name"], "1 for each unhealthy object, at most 100 of each kind.";
 
     reconcile_duration_seconds: HistogramVec, ["controller"], "Duration of one reconcile (export, import, external, auto-export).";

@@ -1,6 +1,7 @@
 //! The loop that the reconcilers share: subscriptions, the work queue and gauges.
 
 pub(crate) mod fields;
+mod moves;
 mod queue;
 pub(crate) mod requests;
 
@@ -17,6 +18,7 @@ use crate::cluster::{
 use crate::model::ServiceKey;
 use crate::tasks::WallClock;
 use crate::telemetry::Metrics;
+pub(crate) use moves::Moves;
 use queue::WorkQueue;
 
 /// What a reconciler reads from and writes to.
@@ -24,12 +26,18 @@ use queue::WorkQueue;
 pub(crate) struct Context {
     pub local: Arc<LocalState>,
     pub cloud_map: Arc<CloudMap>,
+    pub moves: Arc<Moves>,
     pub api: ApiServer,
     pub clock: WallClock,
     pub metrics: Arc<Metrics>,
 }
 
 impl Context {
+    /// Why the service must stay as it is: its import came from somewhere else.
+    pub(crate) fn frozen(&self, key: &ServiceKey) -> Option<String> {
+        self.moves.frozen(key, &self.local.caches, &self.cloud_map)
+    }
+
     pub(crate) fn export_state(&self, key: &ServiceKey) -> ExportState {
         let last = || self.cloud_map.last_published(key);
         self.local.export_state(key, last)

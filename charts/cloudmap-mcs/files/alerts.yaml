@@ -297,4 +297,4 @@ groups:
         for: 10m
         labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
         annotations:
-          summary: "The Service {{ $labels.object_namespace }}/{{ $labels.object_name }} lacks endpoints from Cloud Map: {{ $labels.reason }}."
+          summary: "An annotation of the Service {{ $labels.object_namespace }}/{{ $labels.object_name }} does not work: {{ $labels.reason }}."

@@ -31,7 +31,7 @@ pub struct Limits {
 
 pub struct Gateway {
     transport: Arc<dyn Transport>,
-    budget: Budget,
+    budget: Arc<Budget>,
     timeout: Duration,
     fence: Fence,
     metrics: Arc<Metrics>,
@@ -68,12 +68,24 @@ impl Gateway {
         fence: Fence,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let budget = Budget::new(limits.qps, &limits.rates);
+        let budget = Arc::new(Budget::new(limits.qps, &limits.rates));
         Self {
             transport,
             budget,
             timeout: limits.timeout,
             fence,
+            metrics,
+            health: Mutex::default(),
+        }
+    }
+
+    /// Another under the same budget.
+    pub(crate) fn beside(&self, metrics: Arc<Metrics>) -> Self {
+        Self {
+            transport: self.transport.clone(),
+            budget: self.budget.clone(),
+            timeout: self.timeout,
+            fence: self.fence.clone(),
             metrics,
             health: Mutex::default(),
         }

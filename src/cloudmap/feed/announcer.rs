@@ -1,6 +1,7 @@
 //! Keeps this cluster's beacon: its heartbeat, and what it says of the cluster and its pages.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -49,6 +50,7 @@ pub(crate) struct Announcer {
     failure: Mutex<Option<Error>>,
     /// Whether this cluster is to have a beacon. `None` until the feed has been read.
     wanted: Watched<Option<bool>>,
+    is_muted: AtomicBool,
 }
 
 impl Announcer {
@@ -69,6 +71,7 @@ impl Announcer {
             changed: Notify::new(),
             failure: Mutex::default(),
             wanted: Watched::new(None),
+            is_muted: AtomicBool::new(false),
         }
     }
 
@@ -76,6 +79,11 @@ impl Announcer {
         if *self.wanted.borrow() != Some(is_wanted) {
             self.wanted.set(Some(is_wanted));
         }
+    }
+
+    /// From now on the beacon is only ever removed.
+    pub(crate) fn mute(&self) {
+        self.is_muted.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn set_policy(&self, policy: ClusterPolicy) {
@@ -184,6 +192,7 @@ impl Announcer {
             let is_wanted = *self.wanted.borrow();
             let work = async {
                 match is_wanted {
+                    Some(true) if self.is_muted.load(Ordering::Relaxed) => {}
                     Some(true) => self.keep_writing().await,
                     Some(false) => self.keep_away().await,
                     None => {}

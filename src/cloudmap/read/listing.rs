@@ -256,7 +256,7 @@ impl Lister {
                 .is_some_and(|since| since.elapsed() >= REMOVAL_TIMEOUT);
             let is_gone = state.last_named < listing_began
                 && !state.writing
-                && state.recheck_at.is_none()
+                && (state.recheck_at.is_none() || self.instances.is_absent(&key))
                 && (is_empty || self.instances.is_unused(&key));
             if is_gone {
                 self.instances.forget(&key);

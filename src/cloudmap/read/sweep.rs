@@ -31,9 +31,9 @@ pub(crate) async fn sweep(instances: &Instances) {
                 let is_old = || {
                     attempted.is_none_or(|at| now - at >= SHORTEST_ROUND)
                         && (is_unsettled || !instances.is_unused(&key))
-                        && !instances.is_absent(&key)
                 };
-                (is_due || is_old()).then_some((!is_due, attempted, key))
+                ((is_due || is_old()) && !instances.is_absent(&key))
+                    .then_some((!is_due, attempted, key))
             });
         if let Some((.., key)) = candidates.min() {
             instances.read_at(&key, Priority::Background, now);

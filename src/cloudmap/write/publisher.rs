@@ -12,7 +12,7 @@ use super::mirror::{Mirror, Wish};
 use super::pages::OwnPages;
 use crate::cloudmap::read::Lister;
 use crate::model::export::handover::{Mirrored, Stage};
-use crate::model::export::{Claim, Earlier, Mirroring, Progress, Published};
+use crate::model::export::{Claim, Earlier, Mirroring, Paging, Progress, Published};
 use crate::model::{LocalExport, ServiceKey};
 
 pub(crate) struct Publisher {
@@ -47,10 +47,17 @@ impl Publisher {
     pub(crate) fn publish(
         &self,
         key: &ServiceKey,
-        wanted: Option<LocalExport>,
+        mut wanted: Option<LocalExport>,
         earlier: Earlier,
     ) -> Published {
         let paging = self.pages.set(key, wanted.as_ref());
+        // Each instance has the spec, and only clusters that poll have a use for this part.
+        if let (Some(export), Paging::Complete(_)) = (&mut wanted, &paging)
+            && export.spec.mostly_unready
+            && self.context.settings.change_feed
+        {
+            Arc::make_mut(&mut export.spec).mostly_unready = false;
+        }
         let is_withdrawn = wanted.is_none();
         let is_asked = wanted.as_ref().is_some_and(|export| export.needs_instances);
         let outdated_from = (self.pages.outdated_from(key)).or(self.handover.beaconless_from());

@@ -1,4 +1,4 @@
-//! What `--auto-export-selector` needs of Services and ServiceExports.
+//! What `--auto-export-selector` needs of Services and ServiceExports, and Services' annotations.
 
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -7,7 +7,8 @@ use kube::api::DynamicObject;
 use super::fields::{label, uid};
 use crate::api::marks;
 use crate::cluster::Projection;
-use crate::model::export::automatic::{Candidate, ExportOwner};
+use crate::model::export::automatic::{AnnotatedService, Candidate, ExportOwner};
+use crate::model::policy::Annotations;
 
 impl Projection for Candidate {
     type Object = Service;
@@ -29,8 +30,25 @@ impl Projection for ExportOwner {
     fn project(export: &DynamicObject) -> Option<Self> {
         Some(Self {
             uid: uid(export),
-            is_automatic: label(export, marks::AUTO_EXPORT) == export.metadata.name.as_deref(),
+            is_automatic: is_automatic(export),
             deleting: export.metadata.deletion_timestamp.is_some(),
+        })
+    }
+}
+
+pub(super) fn is_automatic(export: &DynamicObject) -> bool {
+    label(export, marks::AUTO_EXPORT) == export.metadata.name.as_deref()
+}
+
+impl Projection for AnnotatedService {
+    type Object = Service;
+
+    fn project(service: &Service) -> Option<Self> {
+        let settings = Annotations::ours_among(service.annotations());
+        (!settings.is_empty() && label(service, marks::MCS_SERVICE).is_none()).then(|| Self {
+            uid: uid(service),
+            labels: service.labels().clone(),
+            settings,
         })
     }
 }

@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 
+use super::automatic::is_automatic;
 use super::fields::{
     cluster_ips, conditions, endpoint, families, label, routing, service_ports, slice_port, uid,
 };
@@ -46,6 +47,7 @@ impl Projection for ExportObject {
             labels,
             annotations,
             settings: Annotations::ours_among(export.annotations()),
+            is_automatic: is_automatic(export),
             parse_error,
             conditions: conditions(&export.data["status"]),
         })
@@ -77,6 +79,7 @@ impl Projection for ServiceObject {
             families: families(spec).into(),
             routing: routing(spec),
             publish_not_ready: spec.publish_not_ready_addresses == Some(true),
+            settings: Annotations::ours_among(service.annotations()),
             balancer: (spec.type_.as_deref() == Some("LoadBalancer"))
                 .then(|| balancer(service).into()),
         }))

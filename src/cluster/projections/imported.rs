@@ -13,13 +13,16 @@ use super::fields::{
     annotation, cluster_ips, compact, conditions, endpoint, label, routing, service_ports,
     slice_ports, uid,
 };
-use crate::api::{ServiceImportSpec, ServiceImportStatus, marks};
+use crate::api::{ServiceImportSpec, ServiceImportStatus, ServiceType, marks};
 use crate::cluster::Projection;
+use crate::model::conditions::{DECLARATION_DIFFERS, find};
 use crate::model::health::Pods;
+use crate::model::import::declared::Filling;
+use crate::model::import::merge::Shape;
 use crate::model::import::metadata::OwnMetadata;
 use crate::model::import::objects::{
-    DerivedService, ImportObject, ImportedSlice, Manager, ServiceContent, SliceContent,
-    SliceEndpoint,
+    Declaration, DerivedService, ImportObject, ImportedSlice, Manager, ServiceContent,
+    SliceContent, SliceEndpoint,
 };
 use crate::model::import::plan::PerCluster;
 use crate::model::policy::{Reason, decode_addresses};
@@ -29,27 +32,50 @@ use crate::model::{ClusterId, IpFamily, Metadata, Version, Versions, intern};
 fn owner(object: &impl Resource) -> Arc<str> {
     let mut owners = object.meta().owner_references.iter().flatten();
     let import = owners.find(|owner| owner.kind == "ServiceImport");
-    import.map_or("", |import| &import.uid).into()
+    intern(import.map_or("", |import| &import.uid))
 }
 
 impl Projection for ImportObject {
     type Object = DynamicObject;
 
     fn project(import: &DynamicObject) -> Option<Self> {
-        let manager = if label(import, marks::MANAGED_BY) == Some(marks::CONTROLLER)
-            || annotation(import, marks::ORIGIN).is_some()
-        {
+        let (status, mark) = (&import.data["status"], annotation(import, marks::DECLARED));
+        let mut spec = ServiceImportSpec::deserialize(&import.data["spec"]).ok();
+        // `kubectl replace` removes the annotation, and keeps the status.
+        let conditions = conditions(status);
+        let is_declared = mark.is_some() || find(&conditions, DECLARATION_DIFFERS).is_some();
+        let has_our_label = label(import, marks::MANAGED_BY) == Some(marks::CONTROLLER);
+        let declared = spec
+            .as_ref()
+            .filter(|_| is_declared)
+            .map(|spec| Declaration {
+                shape: Shape::from_spec(spec),
+                has_our_label,
+            });
+        let manager = if is_declared && declared.is_none() {
+            Manager::Other
+        } else if is_declared || has_our_label || annotation(import, marks::ORIGIN).is_some() {
             Manager::Us
         } else if annotation(import, marks::AWS_DERIVED_SERVICES).is_some() {
             Manager::AwsController
         } else {
             Manager::Other
         };
-        let ours = OwnMetadata::on_import(import.labels(), import.annotations());
+        let mut ours = OwnMetadata::on_import(import.labels(), import.annotations());
+        if is_declared {
+            // Without the label it differs from any filling, so one is written.
+            ours.labels.remove(marks::MANAGED_BY);
+            ours.annotations.remove(marks::DECLARED);
+        }
+        let filling = mark.and_then(|text| serde_json::from_str::<Filling>(text).ok());
+        if let (Some(mut filling), Some(spec)) = (filling, &mut spec) {
+            if spec.service_type != ServiceType::Headless {
+                filling.spec.ips = std::mem::take(&mut spec.ips);
+            }
+            (ours, *spec) = (filling.metadata, filling.spec);
+        }
         let interned =
             |all: Metadata| compact(all.iter().map(|(key, text)| (intern(key), intern(text))));
-        let spec = ServiceImportSpec::deserialize(&import.data["spec"]);
-        let status = &import.data["status"];
         Some(Self {
             uid: uid(import),
             manager,
@@ -57,10 +83,11 @@ impl Projection for ImportObject {
             labels: interned(ours.labels),
             annotations: interned(ours.annotations),
             // A copy has no room to grow.
-            spec: spec.as_ref().ok().cloned(),
+            spec: spec.clone(),
+            declared: declared.map(Box::new),
             status: ServiceImportStatus {
                 clusters: compact(Vec::deserialize(&status["clusters"]).unwrap_or_default()),
-                conditions: conditions(status),
+                conditions,
                 endpoint_slice_objects: Deserialize::deserialize(&status["endpointSliceObjects"])
                     .ok(),
             },
@@ -140,6 +167,10 @@ fn source_cluster(slice: &EndpointSlice) -> Option<ClusterId> {
         Some(import) => PerCluster::cluster_of(import, label(slice, marks::SLICE_SERVICE)?),
         None => label(slice, marks::SOURCE_CLUSTER)?.parse().ok(),
     }
+}
+
+pub(crate) fn is_foreign_slice(slice: &EndpointSlice) -> bool {
+    label(slice, marks::SLICE_MANAGED_BY) != Some(marks::CONTROLLER)
 }
 
 impl Projection for ImportedSlice {

@@ -8,3 +8,4 @@ mod fields;
 mod imported;
 
 pub(crate) use cluster::{AwsSlice, NamespaceObject, PropertyValue};
+pub(crate) use imported::is_foreign_slice;

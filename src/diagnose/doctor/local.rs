@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ListParams;
-use kube::{Api, Resource};
+use kube::{Api, Resource, ResourceExt};
 
 use crate::api::{ServiceExport, marks};
 use crate::cluster::projections::AwsSlice;
@@ -15,7 +16,9 @@ use crate::diagnose::context::Context;
 use crate::diagnose::kubernetes::{Kubernetes, ReadResult, if_allowed, named, or_none};
 use crate::diagnose::settings::ControllerSettings;
 use crate::model::ServiceKey;
+use crate::model::export::automatic::AnnotatedService;
 use crate::model::export::local::{ExportObject, SliceObject};
+use crate::model::import::objects::{DerivedService, Manager};
 
 /// The version that the AWS controller's CRDs have, and that CoreDNS reads.
 pub(crate) const OLD_API: &str = "multicluster.x-k8s.io/v1alpha1";
@@ -25,9 +28,17 @@ pub(crate) struct Local {
     /// The resources and subresources of the controller's API version, and of the old one.
     pub served: ReadResult<(BTreeSet<String>, BTreeSet<String>)>,
     pub exports: ReadResult<Vec<(ServiceKey, ExportObject)>>,
+    pub services: ReadResult<Services>,
     pub slices: ReadResult<Slices>,
     /// Those with the Lease's name.
     pub leases: ReadResult<Vec<Lease>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Services {
+    pub annotated: Vec<(ServiceKey, AnnotatedService)>,
+    /// How many derived Services of ours there are.
+    pub derived: usize,
 }
 
 #[derive(Default)]
@@ -57,12 +68,19 @@ impl Local {
             let which = ListParams::default();
             kubernetes.project("ServiceExports", all, which).await
         };
-        let (version, served, exports, slices, leases) =
-            tokio::join!(version, served, exports, slices(context), leases(context));
+        let (version, served, exports, services, slices, leases) = tokio::join!(
+            version,
+            served,
+            exports,
+            services(context),
+            slices(context),
+            leases(context)
+        );
         Self {
             version,
             served,
             exports,
+            services,
             slices,
             leases,
         }
@@ -97,6 +115,26 @@ async fn served(kubernetes: &Kubernetes, api_version: &str) -> ReadResult<BTreeS
     let list = kubernetes.call("API discovery", list).await;
     let resources = or_none(list.map(|list| list.resources))?;
     Ok(resources.into_iter().map(|one| one.name).collect())
+}
+
+async fn services(context: &Context) -> ReadResult<Services> {
+    let kubernetes = context.kubernetes()?;
+    let reduce = |service: &Service| {
+        let key = ServiceKey::unchecked(&service.namespace()?, &service.name_any());
+        let is_derived =
+            DerivedService::project(service).is_some_and(|one| one.manager == Manager::Us);
+        Some((
+            AnnotatedService::project(service).map(|one| (key, one)),
+            is_derived,
+        ))
+    };
+    let all = kubernetes.list("Services", kubernetes.all(), ListParams::default(), reduce);
+    let mut services = Services::default();
+    for (annotated, is_derived) in all.await? {
+        services.annotated.extend(annotated);
+        services.derived += usize::from(is_derived);
+    }
+    Ok(services)
 }
 
 async fn slices(context: &Context) -> ReadResult<Slices> {

@@ -5,6 +5,7 @@ mod coredns;
 mod deploys;
 mod finding;
 mod installation;
+mod leftovers;
 mod local;
 mod rbac;
 mod remote;
@@ -91,6 +92,11 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
     }
     findings.extend(seen.aws_findings());
     findings.extend(seen.clusterset_findings());
+    if !context.settings.mode.imports() {
+        let left = seen.judge(&seen.local.services, |all| leftovers::imports(all.derived));
+        findings.push(("Imports", left));
+    }
+    findings.extend((leftovers::moves(context, &seen.site).await).map(|left| ("Moves", left)));
     let mut takeover = None;
     if let Some(read) = aws_objects {
         let read = read.and_then(|objects| Ok((objects, seen.aws_controller_ran()?)));
@@ -268,9 +274,22 @@ impl Observations<'_> {
 
         let system = context.system().map(|system| &system.settings);
         let annotations = self.judge(&system, |system| {
-            let asked = (local.exports.iter().flatten()).filter(|(key, _)| self.is_asked(key));
-            let finding = traffic::annotations(settings.traffic, system, asked);
-            finding.needs(local.exports.is_ok(), "the ServiceExports")
+            let exports = local.exports.iter().flatten().map(|(key, one)| (key, one));
+            let services = local.services.iter().flat_map(|all| &all.annotated);
+            let services = services.map(|(key, one)| (key, one));
+            let is_followed = |key: &ServiceKey| {
+                settings.mode.exports() && context.in_scope(key.namespace()) == Some(true)
+            };
+            let finding = traffic::annotations(
+                settings,
+                system,
+                exports.filter(|(key, _)| self.is_asked(key)).collect(),
+                services
+                    .filter(|(key, _)| self.is_asked(key) && is_followed(key))
+                    .collect(),
+            );
+            let is_read = local.exports.is_ok() && local.services.is_ok();
+            finding.needs(is_read, "the ServiceExports and the Services")
         });
         let policies =
             self.judge_set(|set| traffic::policies(set, clusters, settings, system.ok()));

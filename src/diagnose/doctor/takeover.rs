@@ -142,6 +142,7 @@ impl AwsControllerObjects {
         for (key, import) in &self.imports {
             match import.manager {
                 Manager::Us => {}
+                Manager::Other if import.is_blank() => {}
                 Manager::Other => preview.foreign_imports.push(key.clone()),
                 Manager::AwsController if is_partial || exported.contains(key) => {
                     preview.adopted_imports.push(self.adoption(key, import))
@@ -243,6 +244,7 @@ mod tests {
     #[test]
     fn no_import_is_said_to_go_while_a_part_of_the_clusterset_is_unknown() {
         let import = ImportObject {
+            declared: None,
             uid: "uid".into(),
             manager: Manager::AwsController,
             deleting: false,

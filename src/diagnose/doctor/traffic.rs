@@ -1,6 +1,6 @@
 //! Judges the traffic policies: their annotations, and whether every cluster follows them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::finding::Finding;
 use crate::api::marks;
@@ -10,23 +10,37 @@ use crate::diagnose::settings::ControllerSettings;
 use crate::diagnose::summary::{ClusterSummary, exports, runs_aws_controller};
 use crate::diagnose::traffic::typical_shares;
 use crate::model::ServiceKey;
+use crate::model::export::automatic::AnnotatedService;
 use crate::model::export::local::ExportObject;
 use crate::model::export::settings::traffic_faults;
-use crate::model::policy::{Annotations, ClusterFlags, ClusterPolicy};
+use crate::model::policy::{Annotations, ClusterPolicy};
 
 /// `system` are the annotations of `kube-system`.
-pub(crate) fn annotations<'a>(
-    flags: ClusterFlags,
+pub(crate) fn annotations(
+    settings: &ControllerSettings,
     system: &Annotations,
-    exports: impl Iterator<Item = &'a (ServiceKey, ExportObject)>,
+    exports: BTreeMap<&ServiceKey, &ExportObject>,
+    services: BTreeMap<&ServiceKey, &AnnotatedService>,
 ) -> Finding {
-    let policy = ClusterPolicy::new(flags, system);
+    let policy = ClusterPolicy::new(settings.traffic, system);
     let unknown = system.unknown(marks::CLUSTER_KEYS);
     let of_cluster = [policy.faults(), unknown, policy.overrides()].concat();
     let mut problems = Vec::from_iter(of_cluster.iter().map(|one| format!("kube-system: {one}")));
+    for (key, service) in &services {
+        let (selector, export) = (
+            settings.auto_export_selector.as_ref(),
+            exports.get(key).copied(),
+        );
+        let found = service.misplaced(export, selector, settings.integrations.external);
+        problems.extend(found.iter().map(|one| format!("{key}: {one}")));
+    }
     for (key, export) in exports {
+        let service = services.get(key).filter(|_| export.is_automatic);
+        let all = service.map_or(export.settings.clone(), |one| {
+            export.settings.or(&one.settings)
+        });
         let found = [
-            traffic_faults(&export.settings),
+            traffic_faults(&all),
             export.settings.unknown(marks::EXPORT_KEYS),
         ];
         problems.extend(found.iter().flatten().map(|one| format!("{key}: {one}")));

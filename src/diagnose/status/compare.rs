@@ -20,7 +20,7 @@ use crate::model::import::merge::{Export, Shape};
 use crate::model::import::objects::{Existing, Manager, SliceEndpoint};
 use crate::model::import::steer::History;
 use crate::model::{
-    ClusterId, IpFamily, KeyFilter, Origin, Port, ServiceKey, Source, Writer, ZoneMap, printable,
+    ClusterId, IpFamily, KeyFilter, Port, ServiceKey, Source, Writer, ZoneMap, printable,
 };
 
 #[derive(Debug, Default, Serialize)]
@@ -87,7 +87,7 @@ fn wanted_import(key: &ServiceKey, here: &LocalObjects, own: &[Source], read: &S
         id_is_taken: false,
         view: Some(&view),
         reads_failing: false,
-        origin: &Origin::default(),
+        origin: None,
         frozen: None,
     };
     let policy = Policy {
@@ -239,6 +239,7 @@ impl Comparison {
         match import.manager {
             Manager::Us => {}
             Manager::AwsController => self.note("The ServiceImport is the AWS controller's"),
+            Manager::Other if import.is_blank() && wanted.is_none() => return,
             Manager::Other => {
                 return self.note("The ServiceImport is another controller's, and is left alone");
             }

@@ -112,6 +112,9 @@ impl Evidence<'_> {
         let key = self.key;
         let routes = match &self.here.objects.import {
             None => Err(self.why_no_import()),
+            Some(import) if import.is_blank() && self.service().is_none() => {
+                Err(self.why_no_import())
+            }
             Some(import) if import.manager == Manager::Other => {
                 let why = "its ServiceImport is another controller's";
                 return Verdict::unknown(key, why, "Ask that controller, or delete the import");

@@ -11,7 +11,7 @@ use super::omissions::{Omission, Omissions};
 use super::settings::{LastPublished, Settings};
 use crate::api::{Condition, ServiceType, marks};
 use crate::model::LocalExport;
-use crate::model::format::make_exportable;
+use crate::model::format::{fits, make_exportable};
 use crate::model::policy::{Annotations, ClusterPolicy, Traffic};
 use crate::model::spec::{Offer, Routing, Spec};
 use crate::model::{
@@ -29,6 +29,8 @@ pub(crate) struct ExportObject {
     pub annotations: Metadata,
     /// Its own annotations, as opposed to those that it exports.
     pub settings: Annotations,
+    /// `--auto-export-selector` made it, so its Service's annotations apply too.
+    pub is_automatic: bool,
     /// Why a part of the object could not be read. It is exported without that part.
     pub parse_error: Option<String>,
     pub conditions: Vec<Condition>,
@@ -57,6 +59,7 @@ pub(crate) struct Exportable {
     pub families: Box<[IpFamily]>,
     pub routing: Routing,
     pub publish_not_ready: bool,
+    pub settings: Annotations,
     /// Absent unless its type is `LoadBalancer`.
     pub balancer: Option<Box<Balancer>>,
 }
@@ -132,10 +135,15 @@ pub(crate) fn assemble<'a>(
         cluster_drained: false,
         traffic: Traffic::default(),
         offer: Offer::default(),
+        mostly_unready: false,
         publish_not_ready: service.publish_not_ready
             && service.service_type == ServiceType::Headless,
     };
-    let mut settings = Settings::new(&export.settings, cluster.last);
+    let annotations = match export.is_automatic {
+        true => &export.settings.or(&service.settings),
+        false => &export.settings,
+    };
+    let mut settings = Settings::new(annotations, cluster.last);
     settings.steer(&mut spec, cluster.policy)?;
     offer::apply(&mut settings, &mut spec)?;
     let mut omissions = Omissions::default();
@@ -168,6 +176,16 @@ pub(crate) fn assemble<'a>(
     let targets =
         Target::group(copies.flat_map(|copies| healthiest(copies, &spec, &mut omissions)));
 
+    let ready = targets.iter().filter(|one| one.endpoint.ready);
+    let staying = (targets.iter()).filter(|one| one.endpoint.ready || !one.endpoint.terminating);
+    let [ready, staying] = [
+        ready.flat_map(Target::sockets).count(),
+        staying.flat_map(Target::sockets).count(),
+    ];
+    spec.mostly_unready = ready > 0 && 2 * ready < staying;
+    // Readiness must not decide which labels are exported.
+    spec.mostly_unready = spec.mostly_unready && fits(&spec);
+
     let sentences = omissions.iter().map(ToString::to_string);
     let sentences: Vec<_> = sentences
         .chain(metadata_error)
@@ -176,7 +194,7 @@ pub(crate) fn assemble<'a>(
         .collect();
     Ok(LocalExport {
         needs_instances: spec.offer.attributes.is_some(),
-        spec: Arc::new(spec),
+        spec: spec.interned(),
         targets,
         left_out: (!sentences.is_empty()).then(|| sentences.join(". ")),
         copied_by: copied_by.cloned(),

@@ -152,7 +152,6 @@ impl Omissions {
                 self.add(Omission::Port(port.name));
             }
         }
-        spec.ports.shrink_to_fit();
         let distribution = &mut spec.routing.traffic_distribution;
         if let Some(value) = distribution.take_if(|value| !is_qualified_name(value)) {
             self.add(Omission::TrafficDistribution(value));

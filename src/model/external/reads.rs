@@ -52,21 +52,34 @@ pub(crate) struct Reads {
     pub servers: Option<Arc<[Server]>>,
     /// Since when every answer has been empty.
     pub empty_since: Option<Instant>,
+    /// Of the last answer that counted.
+    revision: Option<i64>,
     /// Why the latest read failed.
     pub error: Option<String>,
 }
 
 impl Reads {
-    /// An empty answer is also what Cloud Map gives for a service that it has yet to show, so it
-    /// counts only once it has lasted.
-    pub(crate) fn take_in(&mut self, answer: Result<Vec<Server>, String>, now: Instant) {
+    /// `answer` has the service's revision. An empty one is also what Cloud Map gives for a service
+    /// that it has yet to show, so unless the revision has risen it counts only once it has lasted.
+    pub(crate) fn take_in(
+        &mut self,
+        answer: Result<(Vec<Server>, Option<i64>), String>,
+        now: Instant,
+    ) {
         self.error = answer.as_ref().err().cloned();
-        let Ok(mut servers) = answer else { return };
-        if !servers.is_empty() {
-            self.empty_since = None;
-        } else if now - *self.empty_since.get_or_insert(now) < REMOVAL_TIMEOUT {
+        let Ok((mut servers, revision)) = answer else {
+            return;
+        };
+        let has_risen = self.revision.is_some() && revision > self.revision;
+        self.empty_since = servers.is_empty().then(|| self.empty_since.unwrap_or(now));
+        if !has_risen
+            && self
+                .empty_since
+                .is_some_and(|since| now - since < REMOVAL_TIMEOUT)
+        {
             return;
         }
+        self.revision = revision;
         servers.sort();
         self.servers = Some(servers.into());
     }
@@ -113,9 +126,23 @@ pub(super) mod tests {
             (720, Err("down".into()), Some(1)),
             (721, Ok(Vec::new()), Some(0)),
         ] {
-            reads.take_in(answer, start + Duration::from_secs(second));
+            reads.take_in(
+                answer.map(|servers| (servers, None)),
+                start + Duration::from_secs(second),
+            );
             let known = reads.servers.as_ref().map(|servers| servers.len());
             assert_eq!(known, expected, "at {second} s");
+        }
+    }
+
+    #[test]
+    fn the_last_server_goes_at_once_where_the_revision_has_risen() {
+        for (revision, left) in [(Some(5), 0), (Some(4), 1), (Some(0), 1), (None, 1)] {
+            let (now, mut reads) = (Instant::now(), Reads::default());
+            let one = Vec::from_iter(server(&[("AWS_INSTANCE_IPV4", "10.0.0.1")]));
+            reads.take_in(Ok((one, Some(4))), now);
+            reads.take_in(Ok((Vec::new(), revision)), now);
+            assert_eq!(reads.servers.unwrap().len(), left, "{revision:?}");
         }
     }
 }

@@ -23,7 +23,7 @@ pub(crate) use instances::plan::{Limits, Owned, Plan};
 pub(crate) use instances::record::claimed_source;
 pub(crate) use instances::snapshot::{Counts, Snapshot};
 pub(crate) use namespace_filter::NamespaceFilter;
-pub(crate) use spec_text::make_exportable;
+pub(crate) use spec_text::{fits, make_exportable};
 
 /// Which exports are mirrored as instances.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -68,7 +68,7 @@ fn read_payload(payload: &str) -> Option<Spec> {
     serde_json::from_slice(&json).ok()
 }
 
-fn fits(spec: &Spec) -> bool {
+pub(crate) fn fits(spec: &Spec) -> bool {
     let unpacked = serde_json::to_vec(spec).map_or(usize::MAX, |json| json.len());
     unpacked <= LONGEST_PLAIN || unpacked <= MAX_DECODED && payload(spec).len() <= room(spec)
 }

@@ -19,12 +19,8 @@ fn slices_of<'a>(
 }
 
 /// The import's own record, of what no slice records.
-pub(crate) fn annotation(existing: &Existing) -> Option<&str> {
-    existing.import.as_ref()?.annotation(marks::PAGES)
-}
-
 fn of_import(existing: &Existing) -> BTreeMap<ClusterId, Versions> {
-    let text = annotation(existing).unwrap_or_default();
+    let text = existing.annotation(marks::PAGES).unwrap_or_default();
     let parse = |entry: &str| {
         let (cluster, versions) = entry.split_once(':')?;
         Some((cluster.parse().ok()?, Versions::parse(versions)?))

@@ -10,14 +10,16 @@ use super::metadata::OwnMetadata;
 use super::objects::{DerivedService, Existing, ImportedSlice, Manager};
 use super::plan::{DesiredImport, PerCluster};
 use super::routes::{Route, groups, routes};
-use super::steer::{History, Steering, Viewpoint, steer, steer_unread};
+use super::steer::{History, Viewpoint, has_peers, steer, steer_unread};
 use super::{freshness, held};
 use crate::api::marks;
 use crate::model::ZoneMap;
 use crate::model::health::{Heartbeat, Owner};
 use crate::model::policy::Reason;
 use crate::model::view::{Awaited, View};
-use crate::model::{ClusterId, KeyFilter, Liveness, LocalExport, Origin, Port, Share, Source};
+use crate::model::{
+    ClusterId, KeyFilter, Liveness, LocalExport, Origin, Port, Share, Source, Target,
+};
 
 /// What is known of one service, apart from the import's own objects.
 pub(crate) struct ImportInputs<'a> {
@@ -31,7 +33,8 @@ pub(crate) struct ImportInputs<'a> {
     pub view: Option<&'a View>,
     /// There is no view because reads have failed, and not because none has been made yet.
     pub reads_failing: bool,
-    pub origin: &'a Origin,
+    /// Absent where nothing is written.
+    pub origin: Option<&'a Origin>,
     /// Why the import must not follow Cloud Map: it came from another origin.
     pub frozen: Option<String>,
 }
@@ -111,9 +114,9 @@ fn exports<'a>(
         let own = view.iter().flat_map(|view| &view.shares);
         let own = own.filter(|share| inputs.own_sources.contains(&share.source));
         let stored = own.flat_map(|share| &share.targets);
-        let stored: BTreeSet<_> = stored.map(|target| target.endpoint.address).collect();
+        let stored: BTreeSet<_> = stored.flat_map(Target::sockets).collect();
         for member in &mut local.members {
-            member.has_been_ready |= stored.contains(&member.target.endpoint.address);
+            member.has_been_ready |= member.target.sockets().any(|one| stored.contains(&one));
         }
         exports.push(local);
     }
@@ -203,20 +206,20 @@ pub(crate) fn goal(
 
     // The account is not known before a listing, nor while the namespace is missing.
     let recorded = existing.import.as_ref().and_then(|import| import.origin());
-    let origin = match recorded {
-        Some(recorded)
-            if inputs.origin.account.is_none() && inputs.origin.matches_settings(recorded) =>
-        {
+    let origin = inputs.origin.map(|origin| match recorded {
+        Some(recorded) if origin.account.is_none() && origin.matches_settings(recorded) => {
             recorded.into()
         }
-        _ => inputs.origin.to_string(),
-    };
+        _ => origin.to_string(),
+    });
     let (shape, zones) = (&merged.shape, policy.zones);
+    let inherited = History::inherit(existing.annotation(marks::FALLBACK));
+    let history = Some(policy.history).filter(|own| !own.is_empty());
     let (routes, steering) = steer(
         shape,
         &exports,
         &policy.viewpoint,
-        policy.history,
+        history.unwrap_or(&inherited),
         policy.now,
     );
     let has_own_services = exports
@@ -227,10 +230,19 @@ pub(crate) fn goal(
         &merged.labels,
         &merged.annotations,
         |key| filter.admits(key),
-        origin,
+        origin.unwrap_or_default(),
     );
-    let versions = freshness::annotation(existing).map(|text| (marks::PAGES.into(), text.into()));
-    metadata.annotations.extend(versions);
+    let keeps_names = exports.iter().any(|export| has_peers(shape, export));
+    for (key, text) in [
+        (
+            marks::PAGES,
+            existing.annotation(marks::PAGES).map(Into::into),
+        ),
+        (marks::FALLBACK, steering.history.record()),
+        (marks::KEEPS_NAMES, keeps_names.then(|| "true".into())),
+    ] {
+        (metadata.annotations).extend(text.map(|text| (key.into(), text)));
+    }
     Goal::Import(Box::new(DesiredImport {
         metadata,
         groups: groups(shape, &routes, zones),
@@ -308,7 +320,8 @@ fn keep_remote_endpoints(
     );
     let findings = assessor.assess(&mut exports, left_out, existing);
     let (name, viewpoint) = (assessor.key.name(), &policy.viewpoint);
-    let mut routes = steer_unread(&shape, &exports, &existing.slices, viewpoint, policy.now);
+    let unread = (existing, inputs.reads_failing || inputs.frozen.is_some());
+    let (mut routes, steering) = steer_unread(&shape, &exports, unread, viewpoint, policy.now);
 
     let mut restated = Vec::new();
     for ((slice, _), export) in kept.iter().zip(&exports[known..]) {
@@ -348,7 +361,7 @@ fn keep_remote_endpoints(
             (&shape, &exports[..known], &routes),
             policy.zones,
         ),
-        steering: Steering::default(),
+        steering,
         restated,
         findings,
         shape: shape.clone(),

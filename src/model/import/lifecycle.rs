@@ -14,6 +14,18 @@ const DELETION_DELAY_WITHOUT_NAMESPACE: Duration = Duration::from_secs(15);
 /// A read that changes nothing causes no reconcile, so waiting for one means checking this often.
 pub(crate) const READ_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
+pub(crate) const REMOVE_IMPORTS: &str = "Unless another controller here follows them, remove them: `kubectl delete \
+    serviceimports,services -A -l app.kubernetes.io/managed-by=cloudmap-mcs; kubectl delete endpointslices -A -l \
+    endpointslice.kubernetes.io/managed-by=cloudmap-mcs`";
+
+/// For a controller that only exports, in a cluster that has imported.
+pub(crate) fn unfollowed(derived_services: usize) -> String {
+    format!(
+        "with --mode=export (the chart's mode), imports are no longer followed: they keep dead pods, and still look \
+         Ready. Derived Services left: {derived_services}"
+    )
+}
+
 /// An import that has lost all our labels and annotations is still ours if it owns a Service of ours.
 pub(crate) fn reclaim(mut existing: Existing) -> Existing {
     let services = &existing.services;

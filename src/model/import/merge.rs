@@ -238,6 +238,7 @@ pub(super) fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Sha
         annotations: Metadata::new(),
         drained: false,
         cluster_drained: false,
+        mostly_unready: false,
         publish_not_ready: false,
         traffic: Default::default(),
         offer: Default::default(),

@@ -4,6 +4,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::api::marks::{self, is_mark};
 use crate::model::Metadata;
 
@@ -12,7 +14,7 @@ type Lists = [&'static str; 2];
 const IMPORT_LISTS: Lists = [marks::EXPORTED_LABELS, marks::EXPORTED_ANNOTATIONS];
 pub(crate) const SERVICE_LISTS: Lists = [marks::SET_LABELS, marks::SET_ANNOTATIONS];
 
-#[derive(Clone, Debug, Default, PartialEq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 pub(crate) struct OwnMetadata {
     pub labels: Metadata,
     pub annotations: Metadata,

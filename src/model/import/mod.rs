@@ -1,6 +1,7 @@
 //! Decides what an import's objects should be.
 
 pub(crate) mod assess;
+pub(crate) mod declared;
 pub(crate) mod findings;
 pub(crate) mod freshness;
 pub(crate) mod goal;

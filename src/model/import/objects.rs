@@ -34,9 +34,28 @@ pub(crate) struct ImportObject {
     /// Absent if it does not parse.
     pub spec: Option<ServiceImportSpec>,
     pub status: ServiceImportStatus,
+    /// Present if a user has declared it and we fill it in. The labels, the annotations and the spec
+    /// above are then what we would have written.
+    pub declared: Option<Box<Declaration>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Declaration {
+    /// As the user wrote it.
+    pub shape: Shape,
+    /// It was ours before, and our label would make it so again.
+    pub has_our_label: bool,
 }
 
 impl ImportObject {
+    /// Whether it is somebody else's, and shows nothing of another controller.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.manager == Manager::Other
+            && !self.deleting
+            && self.status.clusters.is_empty()
+            && self.spec.as_ref().is_some_and(|spec| spec.ips.is_empty())
+    }
+
     pub(crate) fn metadata(&self) -> OwnMetadata {
         let owned = |(key, text): &(Arc<str>, Arc<str>)| (key.to_string(), text.to_string());
         OwnMetadata {
@@ -171,6 +190,11 @@ impl Existing {
         self.import.is_none()
             && self.all_services().next().is_none()
             && self.all_slices().next().is_none()
+    }
+
+    /// One of our annotations on the import.
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        self.import.as_ref()?.annotation(key)
     }
 
     pub(crate) fn all_services(&self) -> impl Iterator<Item = &Arc<DerivedService>> {

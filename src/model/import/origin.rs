@@ -3,21 +3,71 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::model::{ClusterId, ClustersetId, Layout, is_label_value, printable};
+
 /// Where an import came from.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin {
-    pub clusterset: String,
+    pub clusterset: ClustersetId,
     pub region: String,
-    pub layout: String,
+    pub layout: Layout,
     /// The owner of its Cloud Map namespace, unless that did not exist yet.
     pub account: Option<String>,
 }
 
 impl Origin {
+    /// From the text that an import records.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let [clusterset, region, account, layout] = text.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some(Self {
+            clusterset: clusterset.parse().ok()?,
+            region: printable(region),
+            layout: match layout.strip_prefix("single:") {
+                Some(name) => Layout::Single(printable(name).into()),
+                None => (layout == "per-namespace").then_some(Layout::PerNamespace)?,
+            },
+            account: (account != "-").then(|| printable(account)),
+        })
+    }
+
+    /// The first setting that makes the two differ, the account aside.
+    pub(crate) fn other_setting(&self, other: &Self) -> Option<&'static str> {
+        if self.clusterset != other.clusterset {
+            Some("--clusterset-id (the chart's clustersetId)")
+        } else if self.region != other.region {
+            Some("--cloud-map-region (the chart's cloudMap.region or aws.region)")
+        } else {
+            (self.layout != other.layout)
+                .then_some("--cloud-map-namespace (the chart's cloudMap.namespace)")
+        }
+    }
+
     /// Whether `recorded` is this origin, the account aside.
     pub fn matches_settings(&self, recorded: &str) -> bool {
-        matches!(recorded.split(' ').collect::<Vec<_>>()[..], [clusterset, region, _, layout]
-            if clusterset == self.clusterset && region == self.region && layout == self.layout)
+        Self::parse(recorded).is_some_and(|recorded| self.other_setting(&recorded).is_none())
+    }
+
+    /// A sentence with the command that removes what the cluster has there.
+    pub(crate) fn how_to_prune(&self, cluster: &ClusterId) -> String {
+        let word = |text: &str| match is_label_value(text) {
+            true => text.into(),
+            false => format!("'{}'", text.replace('\'', r"'\''")),
+        };
+        let account =
+            (self.account.iter()).map(|id| format!(", with credentials of the account {id}"));
+        let layout = match &self.layout {
+            Layout::PerNamespace => String::new(),
+            Layout::Single(name) => format!(" --cloud-map-namespace={}", word(name)),
+        };
+        format!(
+            "To remove this cluster's earlier records, which are billed, run{}: `cloudmap-mcs prune --cluster={cluster} \
+             --clusterset-id={} --cloud-map-region={}{layout} --yes`",
+            String::from_iter(account),
+            word(self.clusterset.as_str()),
+            word(&self.region),
+        )
     }
 }
 
@@ -45,28 +95,32 @@ pub struct CurrentOrigin {
 impl CurrentOrigin {
     /// Whether an import with this recorded origin belongs somewhere else.
     pub fn differs_from(&self, recorded: &str) -> bool {
-        let here = &self.origin;
-        let [_, _, account, _] = recorded.split(' ').collect::<Vec<_>>()[..] else {
-            // Somebody edited it. It is restored like any other edit.
+        // One that somebody has edited is restored, like any other edit.
+        let (here, Some(recorded)) = (&self.origin, Origin::parse(recorded)) else {
             return false;
         };
-        let other_account = account != "-"
-            && self.pages_account.as_deref() != Some(account)
-            && match (&self.accounts, &here.account) {
-                (Some(accounts), _) => !accounts.contains(account),
-                (None, Some(owner)) => owner != account,
-                (None, None) => false,
-            };
-        other_account || !here.matches_settings(recorded)
+        let is_other = |account: &String| {
+            self.pages_account.as_ref() != Some(account)
+                && match (&self.accounts, &here.account) {
+                    (Some(accounts), _) => !accounts.contains(account),
+                    (None, Some(owner)) => owner != account,
+                    (None, None) => false,
+                }
+        };
+        recorded.account.as_ref().is_some_and(is_other) || here.other_setting(&recorded).is_some()
     }
 
     /// The message for an import whose recorded origin differs.
     pub fn explain(&self, recorded: &str) -> String {
-        let recorded = crate::model::printable(recorded);
+        let setting = Origin::parse(recorded).and_then(|old| old.other_setting(&self.origin));
+        let setting = setting.unwrap_or(
+            "the AWS credentials or --cloud-map-role-arn (the chart's cloudMap.roleArn)",
+        );
+        let recorded = printable(recorded);
         format!(
             "This service was imported from \"{recorded}\" (clusterset, region, account, layout), but the \
-             controller now looks elsewhere, so nothing is removed. Correct the setting or, if the move is \
-             meant, start the controller with --confirm-move-from=\"{recorded}\""
+             controller now looks elsewhere, so nothing is removed. If that is a mistake, correct {setting}. If \
+             the move is meant, pass --confirm-move-from=\"{recorded}\" (the chart's confirmMoveFrom)"
         )
     }
 }
@@ -77,9 +131,9 @@ mod tests {
 
     fn place(account: Option<&str>, accounts: Option<&[&str]>) -> CurrentOrigin {
         let origin = Origin {
-            clusterset: "prod".into(),
+            clusterset: "prod".parse().unwrap(),
             region: "us-west-2".into(),
-            layout: "per-namespace".into(),
+            layout: Layout::PerNamespace,
             account: account.map(Into::into),
         };
         CurrentOrigin {
@@ -111,5 +165,22 @@ mod tests {
         assert!(!place(None, Some(&["1"])).differs_from(recorded));
         assert!(place(None, Some(&[])).differs_from(recorded));
         assert!(place(None, Some(&["2"])).differs_from(recorded));
+    }
+
+    #[test]
+    fn advice_names_the_chart_value_and_a_command_that_a_shell_takes() {
+        let here = place(Some("1"), None);
+        for (recorded, value) in [
+            ("prd us-west-2 1 per-namespace", "clustersetId"),
+            ("prod us-west-1 1 per-namespace", "aws.region"),
+            ("prod us-west-2 1 single:mesh", "cloudMap.namespace"),
+            ("prod us-west-2 2 per-namespace", "cloudMap.roleArn"),
+        ] {
+            assert!(here.explain(recorded).contains(value), "{recorded}");
+        }
+        let odd = Origin::parse("a'$b us-west-1 - single:mesh").unwrap();
+        let advice = odd.how_to_prune(&"blue".parse().unwrap());
+        let flags = r"--cluster=blue --clusterset-id='a'\''$b' --cloud-map-region=us-west-1 --cloud-map-namespace=mesh --yes";
+        assert!(advice.contains(flags), "{advice}");
     }
 }

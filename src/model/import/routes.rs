@@ -8,7 +8,7 @@ use super::merge::{Export, Member, Shape};
 use super::objects::SliceEndpoint;
 use crate::model::Version;
 use crate::model::policy::Reason;
-use crate::model::{Binding, ClusterId, Endpoint, IpFamily, Place, Port, ZoneMap};
+use crate::model::{Binding, ClusterId, Endpoint, IpFamily, Place, Port, Socket, ZoneMap};
 
 /// Endpoints that can share a slice.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +23,7 @@ pub(crate) struct EndpointGroup {
 }
 
 /// One endpoint at those ports of the import that are steered together.
+#[derive(Clone)]
 pub(crate) struct Route<'a> {
     pub export: &'a Export,
     pub member: &'a Member,
@@ -32,6 +33,8 @@ pub(crate) struct Route<'a> {
     pub pool: usize,
     /// Why it gets no traffic. `steer` decides that.
     pub withheld: Option<Reason>,
+    /// False where hints would keep clients from the share that steering gives.
+    pub is_hinted: bool,
 }
 
 /// A port's name, unless the service has no ports, and a family. Traffic is steered for each.
@@ -40,6 +43,11 @@ pub(crate) type PortAndFamily = (Option<Arc<str>>, IpFamily);
 impl Route<'_> {
     pub(crate) fn endpoint(&self) -> &Endpoint {
         &self.member.target.endpoint
+    }
+
+    pub(crate) fn socket(&self) -> Socket {
+        let port = self.ports.first().map_or(0, |port| port.port);
+        (self.endpoint().address, port)
     }
 
     /// Whether it gets traffic.
@@ -81,7 +89,10 @@ pub(crate) fn groups(shape: &Shape, routes: &[Route], zones: &ZoneMap) -> Vec<En
             ..source.clone()
         };
         let own_zone = endpoint.place.zone.clone().filter(|_| prefers_own_zone);
-        let hint = zones.local_hint(source).or(own_zone);
+        let hint = zones
+            .local_hint(source)
+            .or(own_zone)
+            .filter(|_| route.is_hinted);
         let withheld = route.withheld.filter(|_| source.ready);
         ports_of
             .entry((
@@ -187,6 +198,7 @@ pub(crate) fn pooled_routes<'a, S: Ord>(
                 ports: ports.clone(),
                 pool,
                 withheld: None,
+                is_hinted: true,
             }));
         }
     }

@@ -47,6 +47,46 @@ impl Annotations {
         )
     }
 
+    /// With those of an export's keys that only `service` has.
+    pub(crate) fn or(&self, service: &Self) -> Self {
+        let added = service
+            .0
+            .iter()
+            .filter(|(key, _)| marks::EXPORT_KEYS.contains(&&**key));
+        // `get` takes the first.
+        Self(self.0.iter().chain(added).cloned().collect())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A sentence for each annotation of a Service that has no effect there.
+    pub(crate) fn misplaced(&self, is_automatic: bool, reads_external: bool) -> Vec<String> {
+        let explain = |(key, _): &(String, String)| {
+            let remedy = match key.as_str() {
+                marks::ENDPOINTS_FROM if reads_external => return None,
+                marks::ENDPOINTS_FROM => {
+                    "List its Cloud Map namespace in --external-namespaces (the chart's externalNamespaces)"
+                }
+                key if !marks::EXPORT_KEYS.contains(&key) => "Check its spelling",
+                _ if is_automatic => return None,
+                _ => {
+                    "It belongs on the ServiceExport, unless --auto-export-selector (the chart's autoExportSelector) made that"
+                }
+            };
+            Some(format!(
+                "The annotation {} has no effect on this Service. {remedy}",
+                printable(key)
+            ))
+        };
+        self.0
+            .iter()
+            .filter_map(explain)
+            .take(MAX_UNKNOWN)
+            .collect()
+    }
+
     /// `parse` gets the text without outer spaces. Its error is the remedy, such as "write true or false".
     pub(crate) fn get<T, E: Display>(
         &self,

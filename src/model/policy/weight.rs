@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::net::IpAddr;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::Socket;
 use crate::model::names::stable_hash;
 
 const REMEDY: &str = "write a whole number from 0 to 100";
@@ -28,20 +28,24 @@ impl Weight {
         *self == Self::FULL
     }
 
-    /// This share of the addresses, rounded up. Each `chooser` has its own fixed order of all
-    /// addresses and takes the first, so a higher weight only adds, and churn moves few.
-    pub fn select(
+    /// The share of the endpoints that this weight is of `highest`, rounded up. Each `chooser` has its
+    /// own fixed order of all endpoints and takes the first, so a higher weight only adds, and churn
+    /// moves few.
+    pub(crate) fn select(
         self,
+        highest: Self,
         chooser: impl AsRef<str>,
-        ready: impl IntoIterator<Item = IpAddr>,
-    ) -> BTreeSet<IpAddr> {
+        ready: impl IntoIterator<Item = Socket>,
+    ) -> BTreeSet<Socket> {
         let ready: BTreeSet<_> = ready.into_iter().collect();
-        let count = (ready.len() * usize::from(self.0)).div_ceil(100);
-        if count == ready.len() {
+        let count = (ready.len() * usize::from(self.0)).div_ceil(highest.0.max(1).into());
+        if count >= ready.len() {
             return ready;
         }
         let mut ranked = Vec::from_iter(ready);
-        ranked.sort_by_cached_key(|address| stable_hash([chooser.as_ref(), &address.to_string()]));
+        ranked.sort_by_cached_key(|(address, _)| {
+            stable_hash([chooser.as_ref(), &address.to_string()])
+        });
         ranked.into_iter().take(count).collect()
     }
 }
@@ -80,9 +84,9 @@ impl fmt::Display for Weight {
 mod tests {
     use super::*;
 
-    fn select(percent: u8, chooser: &str, hosts: impl Iterator<Item = u8>) -> BTreeSet<IpAddr> {
-        let addresses = hosts.map(|host| IpAddr::from([10, 0, 0, host]));
-        Weight(percent).select(chooser, addresses)
+    fn select(percent: u8, chooser: &str, hosts: impl Iterator<Item = u8>) -> BTreeSet<Socket> {
+        let sockets = hosts.map(|host| ([10, 0, 0, host].into(), 80));
+        Weight(percent).select(Weight::FULL, chooser, sockets)
     }
 
     #[test]

@@ -343,6 +343,7 @@ fn local_export(hosts: &Hosts) -> LocalExport {
         annotations: Default::default(),
         drained: false,
         cluster_drained: false,
+        mostly_unready: false,
         publish_not_ready: false,
         traffic: Default::default(),
         offer: Default::default(),

@@ -38,8 +38,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A service that at least one cluster of the clusterset exports. Only the
-          controller writes it.
+          A service that at least one cluster of the clusterset exports. The controller
+          creates it, or fills in one that was declared.
         properties:
           spec:
             description: The service as merged from every cluster that exports it.
@@ -225,8 +225,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A service that at least one cluster of the clusterset exports. Only the
-          controller writes it.
+          A service that at least one cluster of the clusterset exports. The controller
+          creates it, or fills in one that was declared.
         properties:
           spec:
             description: The service as merged from every cluster that exports it.

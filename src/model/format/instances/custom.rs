@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::format::attributes::{Attributes, MAX_VALUE, ROUTABLE, is_ours, size};
-use crate::model::policy::quoted;
+use crate::model::policy::{Weight, quoted};
 use crate::model::{EndpointKey, LocalExport, PortTarget, Target};
 
 /// What a record's own attributes leave of Cloud Map's 30, for custom ones and the pieces of the spec.
@@ -87,8 +87,12 @@ pub(super) fn routable(export: &LocalExport, chooser: &str) -> Option<BTreeSet<E
     let weight = spec.traffic.weight.min(spec.traffic.cluster_weight);
     let mut keys = BTreeSet::new();
     for mut pool in pools.into_values() {
-        let chosen = weight.select(chooser, pool.iter().map(|target| target.endpoint.address));
-        pool.retain(|target| chosen.contains(&target.endpoint.address));
+        let socket = |target: &PortTarget| {
+            let port = target.binding.as_ref().map_or(0, |one| one.endpoint_port);
+            (target.endpoint.address, port)
+        };
+        let chosen = weight.select(Weight::FULL, chooser, pool.iter().map(socket));
+        pool.retain(|target| chosen.contains(&socket(target)));
         keys.extend(pool.iter().map(PortTarget::key));
     }
     Some(keys)

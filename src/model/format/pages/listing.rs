@@ -69,10 +69,11 @@ impl Listing {
 
     /// Leaves out the endpoints that have never served, as far as `earlier` tells. They would only
     /// cost writes, and importers count an endpoint that is not ready as one that has failed.
-    pub(super) fn keep_served(&mut self, earlier: impl Iterator<Item = IpAddr>) {
-        let earlier: BTreeSet<_> = earlier.collect();
-        self.entries.retain(|Target { endpoint, .. }| {
-            endpoint.ready || endpoint.serving || earlier.contains(&endpoint.address)
+    pub(super) fn keep_served<'a>(&mut self, earlier: impl Iterator<Item = &'a Target>) {
+        let earlier: BTreeSet<_> = earlier.flat_map(Target::sockets).collect();
+        self.entries.retain(|target| {
+            let Endpoint { ready, serving, .. } = target.endpoint;
+            ready || serving || target.sockets().any(|socket| earlier.contains(&socket))
         });
     }
 

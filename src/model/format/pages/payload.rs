@@ -148,7 +148,7 @@ fn to_binding((name, protocol, service_port, target_port, endpoint_port): SetPor
 fn from_json(service: Service, shared: &mut Bindings) -> Option<(ServiceKey, Arc<Listing>)> {
     let Service {
         name,
-        mut spec,
+        spec,
         sets,
         changed,
     } = service;
@@ -180,9 +180,7 @@ fn from_json(service: Service, shared: &mut Bindings) -> Option<(ServiceKey, Arc
         }
     }
     entries.sort();
-    if let Some(spec) = spec.as_mut().and_then(Arc::get_mut) {
-        spec.ports.shrink_to_fit();
-    }
+    let spec = spec.map(|spec| Arc::unwrap_or_clone(spec).interned());
     let is_valid =
         spec.as_deref().is_none_or(Spec::is_valid) && entries.iter().all(Target::is_valid);
     is_valid.then_some((

@@ -99,6 +99,7 @@ fn slice_from_pages(hosts: &[u8], version: &str) -> ImportedSlice {
 fn import(annotations: Vec<(String, String)>, slices: Vec<ImportedSlice>) -> Existing {
     Existing {
         import: Some(Arc::new(ImportObject {
+            declared: None,
             uid: "import".into(),
             manager: Manager::Us,
             deleting: false,

@@ -40,7 +40,7 @@ pub(crate) struct PlanContext<'a> {
     pub takeover_grace: Duration,
     pub service_metadata: &'a MetadataRules,
     pub capabilities: &'a Capabilities,
-    /// Names of per-cluster Services that other Services have.
+    /// Names of per-cluster Services that are users'.
     pub taken_names: &'a BTreeSet<Arc<str>>,
     /// Why a write has just been refused.
     pub rejection: Option<&'a str>,
@@ -77,7 +77,8 @@ impl PerCluster {
         } else if context.taken_names.contains(&self.name) {
             Some((
                 "NameTaken",
-                "another Service has that name. Delete that one",
+                "another Service has that name, or a ServiceExport, a declared ServiceImport or an EndpointSlice is for \
+                 it. Delete or rename that",
             ))
         } else {
             None

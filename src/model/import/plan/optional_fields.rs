@@ -120,6 +120,7 @@ mod tests {
             (false, None, Some("y"), true),
         ] {
             let import = ImportObject {
+                declared: None,
                 uid: "import".into(),
                 manager: Manager::Us,
                 deleting: false,

@@ -28,16 +28,15 @@ pub(super) fn plan(
     let mut steps = Vec::new();
     let mut unwanted: Vec<_> = existing.per_cluster_services.iter().collect();
     let mut orphans: Vec<_> = existing.per_cluster_slices.iter().collect();
-    for wanted in &desired.per_cluster {
+    let possible = (desired.per_cluster.iter()).filter(|one| one.obstacle(context).is_none());
+    for wanted in possible {
         let Some(index) = unwanted.iter().position(|old| old.name == wanted.name) else {
             let family = families.first().copied().unwrap_or(IpFamily::V4);
-            steps.extend(wanted.obstacle(context).is_none().then(|| {
-                Step::CreateService(NewService {
-                    name: Some(wanted.name.clone()),
-                    content: content.clone(),
-                    family: (!headless).then_some(family),
-                    ips: Vec::new(),
-                })
+            steps.push(Step::CreateService(NewService {
+                name: Some(wanted.name.clone()),
+                content: content.clone(),
+                family: (!headless).then_some(family),
+                ips: Vec::new(),
             }));
             continue;
         };

@@ -5,6 +5,7 @@ use super::per_cluster;
 use super::step::Step;
 use crate::api::{ClusterStatus, EndpointSliceObjects, ServiceImportStatus};
 use crate::model::conditions::{self, ConditionUpdate, FINDINGS, FROZEN, SERVICE_SKIPPED};
+use crate::model::import::declared;
 use crate::model::import::objects::ImportObject;
 
 /// `None` if it is current.
@@ -19,6 +20,8 @@ pub(super) fn status(
         .as_deref()
         .map(|why| ConditionUpdate::new(FROZEN, true, "OriginChanged", why));
     let skipped = per_cluster::skipped(desired, context);
+    let declaration =
+        (import.declared.as_ref()).map(|own| declared::compare(&own.shape, &desired.shape));
     let mut old = import.status.conditions.clone();
     // Without a read it is unknown which Services are wanted.
     let is_unread = !desired.unread_clusters.is_empty();
@@ -36,7 +39,7 @@ pub(super) fn status(
             .collect(),
         conditions: conditions::apply(
             &old,
-            [Some(ready), frozen, skipped]
+            [Some(ready), frozen, skipped, declaration]
                 .into_iter()
                 .flatten()
                 .chain(desired.findings.iter().cloned())

@@ -32,6 +32,7 @@ pub(crate) enum Step {
         name: Arc<str>,
         uid: Arc<str>,
     },
+    /// One that a user has declared is only emptied.
     DeleteImport {
         uid: Arc<str>,
     },
@@ -83,7 +84,11 @@ pub(crate) fn remove_endpoints(existing: &Existing) -> Vec<Step> {
 pub(crate) fn remove_all(existing: &Existing) -> Vec<Step> {
     let mut steps = remove_endpoints(existing);
     steps.extend(existing.all_services().filter_map(delete_service));
-    let import = existing.import.iter().filter(|import| !import.deleting);
+    // A declared one that lost its mark while it owns a Service of ours would count as ours.
+    let may_go = |import: &&Arc<ImportObject>| {
+        import.declared.is_none() || existing.all_services().next().is_none()
+    };
+    let import = (existing.import.iter().filter(may_go)).filter(|import| !import.deleting);
     steps.extend(import.map(|import| Step::DeleteImport {
         uid: import.uid.clone(),
     }));

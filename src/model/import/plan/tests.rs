@@ -19,7 +19,7 @@ use crate::model::import::merge::{Export, Shape, merge};
 use crate::model::import::metadata::OwnMetadata;
 use crate::model::import::objects::ImportedSlice;
 use crate::model::import::steer::tests::groups;
-use crate::model::{KeyFilter, LocalExport, Metadata, Origin, ZoneMap};
+use crate::model::{KeyFilter, LocalExport, Metadata, ZoneMap};
 
 /// The exports are those of the clusters `c0`, `c1` and so on.
 fn desired(exports: &[LocalExport]) -> DesiredImport {
@@ -113,12 +113,7 @@ fn unread_goal(existing: &Existing) -> Goal {
         id_is_taken: false,
         view: None,
         reads_failing: false,
-        origin: &Origin {
-            clusterset: "set".into(),
-            region: "us-east-1".into(),
-            layout: "per-namespace".into(),
-            account: None,
-        },
+        origin: None,
         frozen: None,
     };
     let filter = KeyFilter {

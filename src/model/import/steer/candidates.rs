@@ -23,7 +23,7 @@ pub(super) fn by_pool<'r, 'a>(
 }
 
 /// Whether its members find each other by name. Only annotations of exports withhold those.
-pub(super) fn has_peers(shape: &Shape, export: &Export) -> bool {
+pub(crate) fn has_peers(shape: &Shape, export: &Export) -> bool {
     export.spec.publish_not_ready && shape.is_headless()
 }
 
@@ -42,9 +42,10 @@ pub(super) fn candidate<'a>(
     };
     Candidate {
         cluster: &export.cluster,
-        address: endpoint.address,
+        socket: route.socket(),
         ready: endpoint.ready && member.refused.is_none(),
         counts: endpoint.ready || !endpoint.terminating,
+        is_mostly_unready: export.spec.mostly_unready,
         verdict: member.verdict(),
         is_last_resort: member.verdict() == Some(Reason::Down),
         health: match (member.verdict(), member.drained) {

@@ -2,13 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::time::Instant;
 
-use crate::model::ClusterId;
 use crate::model::import::merge::Export;
 use crate::model::import::routes::PortAndFamily;
 use crate::model::policy::{Clusters, Preference, RETURN_AFTER, Weight};
+use crate::model::{ClusterId, Socket, Target};
 
 /// The state of an endpoint's cluster, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +26,27 @@ pub(super) enum Gate {
     Zero(Health),
     /// Before the tiers that follow this one.
     Tier(usize),
+    /// Before the endpoints beyond the lower weights' shares.
+    Weight(Weight),
+}
+
+impl Gate {
+    /// In the import's annotation. The gates that have none start anew with each leader.
+    fn word(self) -> Option<String> {
+        match self {
+            Self::Tier(tier) => Some(format!("tier={tier}")),
+            Self::Weight(weight) => Some(format!("weight={weight}")),
+            Self::Failover(_) | Self::Zero(_) => None,
+        }
+    }
+
+    fn parse(word: &str) -> Option<Self> {
+        match word.split_once('=')? {
+            ("tier", tier) => tier.parse().ok().map(Self::Tier),
+            ("weight", weight) => weight.parse().ok().map(Self::Weight),
+            _ => None,
+        }
+    }
 }
 
 /// Everything that users have asked for, the exports included. A change ends every wait.
@@ -45,11 +65,28 @@ pub(crate) struct History {
     fallbacks: BTreeMap<(PortAndFamily, Gate), Option<Instant>>,
     /// The clusters that have been stale or unreachable since those fallbacks began.
     stale: BTreeSet<ClusterId>,
-    /// The local endpoints that have been ready, where a preference needs them.
-    been_ready: BTreeSet<IpAddr>,
+    /// The local endpoints that have been ready, where a preference or a weight needs them.
+    been_ready: BTreeSet<Socket>,
+    /// In place of all that: the gates that the import records as open.
+    inherited: BTreeSet<Gate>,
 }
 
 impl History {
+    /// From what [`Self::record`] gave.
+    pub(crate) fn inherit(record: Option<&str>) -> Self {
+        let words = record.unwrap_or_default().split(' ');
+        Self {
+            inherited: words.filter_map(Gate::parse).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// What must outlast a restart, if anything.
+    pub(crate) fn record(&self) -> Option<String> {
+        let words = BTreeSet::from_iter(self.fallbacks.keys().filter_map(|(_, gate)| gate.word()));
+        (!words.is_empty()).then(|| Vec::from_iter(words).join(" "))
+    }
+
     /// Whether it makes no difference to the next decision.
     pub(crate) fn is_empty(&self) -> bool {
         self.fallbacks.is_empty() && self.been_ready.is_empty()
@@ -66,8 +103,10 @@ impl History {
         own.map(|((_, gate), since)| (*gate, *since)).collect()
     }
 
-    pub(super) fn was_ready(&self, address: IpAddr) -> bool {
-        self.been_ready.contains(&address)
+    pub(super) fn was_ready(&self, target: &Target) -> bool {
+        target
+            .sockets()
+            .any(|socket| self.been_ready.contains(&socket))
     }
 }
 
@@ -114,15 +153,14 @@ impl<'a> Gates<'a> {
         if !last.fallbacks.is_empty() {
             stale.extend(last.stale.iter().cloned());
         }
+        let is_weighted = exports.iter().any(|export| !asked_of(export).2.is_full());
         let local = exports
             .iter()
-            .filter(|export| export.local && prefer.tiers() > 0);
+            .filter(|export| export.local && (prefer.tiers() > 0 || is_weighted));
         let been_ready = local
             .flat_map(|export| &export.members)
-            .filter_map(|member| {
-                let address = member.target.endpoint.address;
-                (member.has_been_ready || last.was_ready(address)).then_some(address)
-            });
+            .filter(|member| member.has_been_ready || last.was_ready(&member.target))
+            .flat_map(|member| member.target.sockets());
         let next = History {
             asked: Asked {
                 exports: exports.iter().map(asked_of).collect(),
@@ -132,6 +170,7 @@ impl<'a> Gates<'a> {
             fallbacks: BTreeMap::new(),
             stale,
             been_ready: been_ready.collect(),
+            inherited: BTreeSet::new(),
         };
         Self {
             last,
@@ -146,6 +185,14 @@ impl<'a> Gates<'a> {
         self.next
     }
 
+    /// Whether traffic has fallen back through the gate of a tier or a weight.
+    pub(super) fn is_open(&self, gate: Gate) -> bool {
+        let has_fallen_back =
+            |key: &PortAndFamily| self.last.fallbacks.contains_key(&(key.clone(), gate));
+        matches!(gate, Gate::Tier(_) | Gate::Weight(_))
+            && (self.last.inherited.contains(&gate) || self.pool.iter().any(has_fallen_back))
+    }
+
     /// Whether the gate is closed now. It opens at once, and closes after [`RETURN_AFTER`].
     pub(super) fn closes(&mut self, gate: Gate, can_serve: bool) -> bool {
         let (last, next, now) = (self.last, &mut self.next, self.now);
@@ -153,7 +200,8 @@ impl<'a> Gates<'a> {
         let fallback = keys.clone().find_map(|key| last.fallbacks.get(&key));
         let starts_anew =
             last.asked != next.asked || self.has_new_verdict && matches!(gate, Gate::Failover(_));
-        let healthy_since = match fallback.filter(|_| !starts_anew) {
+        let inherited = last.inherited.contains(&gate).then_some(&None);
+        let healthy_since = match fallback.filter(|_| !starts_anew).or(inherited) {
             _ if !can_serve => None,
             None => return true,
             Some(Some(since)) if now >= *since + RETURN_AFTER => return true,

@@ -16,9 +16,11 @@ use super::merge::{Export, Shape};
 use super::routes::{Route, pooled_routes};
 use crate::model::ClusterId;
 use crate::model::policy::{Preference, Reason};
-use candidates::{by_pool, candidate, has_peers};
+pub(crate) use candidates::has_peers;
+use candidates::{by_pool, candidate};
 use history::Gates;
 pub(crate) use history::History;
+use pool::Candidate;
 pub(crate) use pool::Viewpoint;
 pub(crate) use standing::standing;
 pub(crate) use unread::steer_unread;
@@ -33,6 +35,16 @@ pub(crate) struct Steering {
 }
 
 impl Steering {
+    /// Gives the routes of a pool what was decided of their candidates.
+    fn apply(&mut self, pool: Vec<Candidate>, routes: Vec<&mut Route>) {
+        let is_hinted = !pool::is_divided(&pool);
+        for (route, candidate) in routes.into_iter().zip(pool) {
+            (route.withheld, route.is_hinted) = (candidate.withheld, is_hinted);
+            let ignored = candidate.ignored_requests();
+            (self.overridden).extend(ignored.map(|asked| (route.export.cluster.clone(), asked)));
+        }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.history.is_empty() && self.overridden.is_empty()
     }
@@ -73,33 +85,23 @@ pub(crate) fn steer<'a>(
     let is_stated = exports.iter().any(|one| one.spec.traffic.prefer.is_some());
     let prefer = preference(exports, viewpoint);
     let mut gates = Gates::new(history, exports, viewpoint.avoid, &prefer, now);
-    let mut overridden = BTreeSet::new();
+    let mut steering = Steering::default();
     for (keys, routes) in by_pool(&mut routes) {
         let candidate = |route: &&mut Route<'a>| {
-            let (cluster, address) = (&route.export.cluster, route.endpoint().address);
+            let (cluster, member) = (&route.export.cluster, route.member);
             let mut candidate = candidate(shape, route, viewpoint);
             candidate.tier = prefer.tier(cluster, viewpoint.cluster);
             candidate.obeys_prefer &= is_stated || !has_peers(shape, route.export);
-            candidate.counts &= route.member.has_been_ready || history.was_ready(address);
+            candidate.counts &= member.has_been_ready || history.was_ready(&member.target);
             candidate
         };
         let mut pool: Vec<_> = routes.iter().map(candidate).collect();
         gates.pool = keys;
         pool::decide(&mut pool, prefer.tiers(), viewpoint, &mut gates);
-        for (route, candidate) in routes.into_iter().zip(pool) {
-            route.withheld = candidate.withheld;
-            let ignored = candidate.ignored_requests();
-            overridden.extend(ignored.map(|asked| (route.export.cluster.clone(), asked)));
-        }
+        steering.apply(pool, routes);
     }
-    let history = gates.into_history();
-    (
-        routes,
-        Steering {
-            history,
-            overridden,
-        },
-    )
+    steering.history = gates.into_history();
+    (routes, steering)
 }
 
 #[cfg(test)]

@@ -2,11 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use super::history::{Gate, Gates, Health};
-use crate::model::ClusterId;
 use crate::model::policy::{Clusters, Preference, Reason, Weight};
+use crate::model::{ClusterId, Socket};
 
 /// Clusters that were last heard from within so many milliseconds of each other were lost together.
 const TOGETHER: u64 = 30_000;
@@ -23,10 +22,12 @@ pub(crate) struct Viewpoint<'a> {
 
 pub(super) struct Candidate<'a> {
     pub cluster: &'a ClusterId,
-    pub address: IpAddr,
+    pub socket: Socket,
     pub ready: bool,
     /// It counts towards the size of its tier.
     pub counts: bool,
+    /// Its cluster is, by the pods that do not count too. That ends no fallback.
+    pub is_mostly_unready: bool,
     /// By its heartbeat and the checks.
     pub verdict: Option<Reason>,
     pub health: Health,
@@ -46,6 +47,10 @@ pub(super) struct Candidate<'a> {
 impl Candidate<'_> {
     pub(super) fn is_offered(&self) -> bool {
         self.ready && self.withheld.is_none()
+    }
+
+    fn is_outweighed_by(&self, highest: Weight) -> bool {
+        !self.pinned && Weight::ZERO < self.weight && self.weight < highest
     }
 
     /// Why its health would withhold it.
@@ -123,36 +128,83 @@ pub(super) fn decide(
         withhold(pool, gates, Gate::Zero(health), replaced, reason);
     }
 
-    // 3. The tiers after the first that is healthy. Only live endpoints make one so.
+    // 3. The tiers after the first that is healthy.
     let mut healthy = false;
     for tier in 0..tiers {
-        let in_tier = |one: &Candidate| {
-            one.tier == tier && one.health == Health::Live && one.withheld.is_none()
-        };
-        let ready = count(pool, |one| in_tier(one) && one.ready);
-        healthy |= ready > 0 && 2 * ready >= count(pool, |one| in_tier(one) && one.counts);
+        healthy |= is_healthy(
+            pool,
+            |one| one.tier == tier,
+            gates.is_open(Gate::Tier(tier)),
+        );
         let reason =
             |one: &Candidate| (one.tier > tier && one.obeys_prefer).then_some(Reason::NotPreferred);
         withhold(pool, gates, Gate::Tier(tier), healthy, reason);
     }
 
-    // 4. The other weights, which round up.
+    // 4. The other weights, which are relative and round up.
+    let Some(highest) = highest_healthy_weight(pool, gates) else {
+        return;
+    };
     let mut weighted: BTreeMap<_, Vec<&mut Candidate>> = BTreeMap::new();
     for one in pool
         .iter_mut()
-        .filter(|one| one.is_offered() && !one.pinned)
+        .filter(|one| one.is_offered() && one.is_outweighed_by(highest))
     {
-        if !matches!(one.weight, Weight::ZERO | Weight::FULL) {
-            let share = (one.cluster, one.health, one.weight);
-            weighted.entry(share).or_default().push(one);
-        }
+        let share = (one.cluster, one.health, one.weight);
+        weighted.entry(share).or_default().push(one);
     }
     for ((.., weight), share) in weighted {
-        let chosen = weight.select(viewpoint.cluster, share.iter().map(|one| one.address));
+        let chosen = weight.select(
+            highest,
+            viewpoint.cluster,
+            share.iter().map(|one| one.socket),
+        );
         for one in share {
-            one.withheld = (!chosen.contains(&one.address)).then_some(Reason::Weight);
+            one.withheld = (!chosen.contains(&one.socket)).then_some(Reason::Weight);
         }
     }
+}
+
+/// Whether a weight or an added tier divides the traffic. A zone's clients would ignore that, since
+/// kube-proxy keeps them on the endpoints that are hinted for it.
+pub(super) fn is_divided(pool: &[Candidate]) -> bool {
+    let offered = pool.iter().filter(|one| one.is_offered());
+    BTreeSet::from_iter(offered.map(|one| (one.tier, one.weight))).len() > 1
+}
+
+/// Of a tier or a cluster: half of its live endpoints are ready. To end a fallback, those that have
+/// never been ready count too.
+fn is_healthy(
+    pool: &[Candidate],
+    is_member: impl Fn(&Candidate) -> bool,
+    has_fallen_back: bool,
+) -> bool {
+    let members = || {
+        let live = pool.iter().filter(|one| one.health == Health::Live);
+        live.filter(|one| one.withheld.is_none() && is_member(one))
+    };
+    let ready = members().filter(|one| one.ready).count();
+    ready > 0
+        && 2 * ready >= members().filter(|one| one.counts).count()
+        && !(has_fallen_back && members().any(|one| one.is_mostly_unready))
+}
+
+/// Among the clusters that get traffic. `None` if no weight is to withhold anything.
+fn highest_healthy_weight(pool: &[Candidate], gates: &mut Gates) -> Option<Weight> {
+    let clusters = BTreeSet::from_iter(pool.iter().map(|one| (one.weight, one.cluster)));
+    let weights = clusters.iter().map(|(weight, _)| *weight);
+    let weights = BTreeSet::from_iter(weights.chain([Weight::FULL]));
+    weights.into_iter().rev().find(|weight| {
+        let (gate, mut all) = (Gate::Weight(*weight), pool.iter());
+        let is_open = gates.is_open(gate);
+        let matters = all.any(|one| one.is_outweighed_by(*weight) && (is_open || one.is_offered()));
+        let mut at_least = clusters.iter().filter(|(own, _)| own >= weight);
+        matters
+            && gates.closes(
+                gate,
+                at_least.any(|(_, id)| is_healthy(pool, |one| one.cluster == *id, is_open)),
+            )
+    })
 }
 
 fn join_those_lost_together(pool: &mut [Candidate]) {
@@ -190,8 +242,8 @@ fn withhold<'a>(
         .iter_mut()
         .filter(|one| one.withheld.is_none() && !one.pinned);
     let behind: Vec<_> = open.filter_map(|one| Some((reason(one)?, one))).collect();
-    // Where nothing behind the gate is ready, no traffic has fallen back.
-    let closes = match behind.iter().any(|(_, one)| one.ready) {
+    // Where nothing behind the gate is ready, no fallback begins.
+    let closes = match behind.iter().any(|(_, one)| one.ready) || gates.is_open(gate) {
         true => gates.closes(gate, can_serve),
         false => can_serve,
     };

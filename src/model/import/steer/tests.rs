@@ -104,13 +104,21 @@ impl Importer {
         spec.traffic.cluster_weight = value("cluster-weight=").unwrap_or("100").parse().unwrap();
         spec.traffic.prefer = value("prefer=").map(|list| list.parse().unwrap());
         spec.routing.node_local = has("node-local");
+        spec.mostly_unready = has("mostly-unready");
         if has("peers") {
             (spec.service_type, spec.publish_not_ready) = (ServiceType::Headless, true);
         }
-        let targets = (0..all).map(|host| target(50 * age + host, host < ready));
+        let targets = (0..all).map(|host| match has("one-address") {
+            true => crate::model::Target {
+                bindings: [binding(&spec.ports[0], 8000 + u16::from(host))].into(),
+                ..target(50 * age, host < ready)
+            },
+            false => target(50 * age + host, host < ready),
+        });
+        let targets = crate::model::Target::group(targets);
         let local = LocalExport {
             spec: Arc::new(spec),
-            targets: targets.collect(),
+            targets,
             ..crate::model::fixtures::export(&[], &[])
         };
         let mut export = Export::local(&identity(words[0]).cluster, &local);
@@ -184,7 +192,7 @@ fn the_lower_weight_counts_and_zero_is_obeyed_while_another_cluster_serves() {
     check(&[
         ("", "a 10/10 weight=25; b 3/3", "a3 b3"),
         ("", "a 10/10 weight=50 cluster-weight=1; b 3/3", "a1 b3"),
-        ("", "a 10/10 weight=10 cluster-weight=50", "a1"),
+        ("", "a 10/10 weight=10 cluster-weight=50; b 1/1", "a1 b1"),
         ("", "a 40/40 weight=0; b 1/1", "b1"),
         ("", "a 40/40 drained; b 1/1", "a40 b1"),
         ("", "a 40/40 drained weight=0; b 1/1", "b1"),
@@ -207,8 +215,8 @@ fn the_rules_apply_in_order_and_thresholds_count_before_weighting() {
         ("", "a 1/1 prefer=b; b 40/40 stale", "a1 b40"),
         ("", "a 4/4 weight=0 prefer=SameCluster; b 4/4", "b4"),
         ("avoid=b", "a 4/4 prefer=b,c; b 4/4; c 1/1", "c1"),
-        ("", "a 10/10 weight=10 prefer=SameCluster; b 4/4", "a1"),
-        ("", "a 10/10 weight=1; b 40/40 drained", "a1"),
+        ("", "a 10/10 weight=10 prefer=SameCluster; b 4/4", "a10"),
+        ("", "a 10/10 weight=1; b 40/40 drained", "a10"),
     ]);
 }
 
@@ -376,7 +384,7 @@ fn a_change_of_policy_a_drain_and_a_first_stale_verdict_do_not_wait() {
         (
             "a 2/2 weight=0; b 3/3 weight=0",
             "a 2/2 weight=50; b 3/3 weight=0",
-            "a1",
+            "a2",
         ),
         (
             "a 2/3; b 20/20 drained; c 0/1",
@@ -438,4 +446,82 @@ fn ports_share_a_route_only_while_their_endpoints_and_their_history_agree() {
     assert_eq!(decide(2, true, now), "a:grpc a:http b:http");
     assert_eq!(decide(2, true, now + RETURN_AFTER), "a:grpc a:http");
     assert_eq!(decide(2, true, now + RETURN_AFTER), "a:grpc+http");
+}
+
+#[test]
+fn weights_are_relative_to_the_highest_healthy_one() {
+    check(&[
+        ("", "a 10/10 weight=10; b 10/10", "a1 b10"),
+        ("", "a 10/10 weight=10; b 5/10", "a1 b5"),
+        ("", "a 10/10 weight=10; b 4/10", "a10 b4"),
+        ("", "a 10/10 weight=10; b 0/10", "a10"),
+        ("", "a 10/10 weight=10", "a10"),
+        ("", "a 10/10 weight=10; b 10/10 weight=10", "a10 b10"),
+        ("", "a 10/10 weight=10; b 10/10 weight=50; c 0/1", "a2 b10"),
+        ("", "a 4/10 weight=10; b 10/10", "a1 b10"),
+        ("", "a 4/10 weight=10; b 4/10", "a4 b4"),
+        ("", "a 10/10 weight=10; b 10/10 stale", "a10"),
+        ("avoid=b", "a 10/10 weight=10; b 10/10", "a10"),
+    ]);
+}
+
+#[test]
+fn pods_that_share_an_address_count_one_by_one() {
+    check(&[
+        ("", "a 10/10 weight=20 one-address; b 1/1", "a2 b1"),
+        ("", "a 4/10 prefer=a one-address; b 1/1", "a4 b1"),
+        ("", "a 4/10 prefer=a one-address starting; b 1/1", "a4"),
+    ]);
+}
+
+#[test]
+fn pods_that_were_never_ready_neither_start_a_fallback_nor_end_one() {
+    for (policy, alone) in [("prefer=b", "b1"), ("weight=10", "a1 b1")] {
+        let mut importer = Importer::at("c", "");
+        let mut after =
+            |seconds, b: &str| importer.after(seconds, &format!("a 4/4 {policy}; b {b}"));
+        assert_eq!(after(0, "1/1 mostly-unready"), alone);
+        assert_eq!(after(1, "1/10 mostly-unready"), "a4 b1");
+        for (seconds, b) in [
+            (1, "1/1 mostly-unready"),
+            (100, "1/1 mostly-unready; d 0/0"),
+            (1, "1/1; d 0/0"),
+        ] {
+            assert_eq!(after(seconds, b), "a4 b1", "{policy} {b}");
+        }
+        assert_eq!(after(30, "1/1; d 0/0"), alone);
+    }
+}
+
+#[test]
+fn nothing_is_hinted_while_a_weight_or_an_added_tier_divides_the_traffic() {
+    for (exports, is_hinted) in [
+        (["a 2/2", "b 2/2"], true),
+        (["a 2/2 weight=50", "b 2/2 weight=50"], true),
+        (["a 2/2 weight=0", "b 2/2"], true),
+        (["a 2/2 prefer=a", "b 2/2"], true),
+        (["a 1/1 weight=10", "b 2/2"], false),
+        (["a 1/3 prefer=a", "b 2/2"], false),
+    ] {
+        let importer = Importer::at("a", "");
+        let mut all = Vec::from_iter(
+            (0..)
+                .zip(exports)
+                .map(|(age, text)| importer.export(age, text)),
+        );
+        for member in all.iter_mut().flat_map(|export| &mut export.members) {
+            (member.target.endpoint).change_place(|place| place.zone = Some("zone".into()));
+        }
+        let mut shape = merge(&all).unwrap().shape;
+        shape.routing.traffic_distribution = Some("PreferClose".into());
+        for group in groups(&shape, &all, &ZoneMap::default()) {
+            assert!(
+                group
+                    .endpoints
+                    .values()
+                    .all(|one| one.hint.is_some() == is_hinted),
+                "{exports:?}"
+            );
+        }
+    }
 }

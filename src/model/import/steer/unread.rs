@@ -2,40 +2,48 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Instant;
 
+use super::Steering;
 use super::candidates::{by_pool, candidate};
 use super::history::{Gates, Health, History};
 use super::pool::{self, Candidate, Viewpoint};
+use crate::api::marks;
 use crate::model::Liveness;
 use crate::model::import::merge::{Export, Shape};
-use crate::model::import::objects::ImportedSlice;
+use crate::model::import::objects::Existing;
 use crate::model::import::routes::{Route, routes};
-use crate::model::policy::{Preference, Reason};
+use crate::model::policy::{Preference, Reason, Weight};
 
-/// Some of the `exports` are those that `slices` hold. A preference or a weight is unknown, so what
-/// either had withheld is a second tier.
+/// Some of the `exports` are those that the slices hold. A preference or a weight is unknown, so the
+/// clusters that either had cut are a second tier. `is_lasting` is false while a first read is awaited.
 pub(crate) fn steer_unread<'a>(
     shape: &'a Shape,
     exports: &'a [Export],
-    slices: &[Arc<ImportedSlice>],
+    (existing, is_lasting): (&Existing, bool),
     viewpoint: &Viewpoint,
     now: Instant,
-) -> Vec<Route<'a>> {
-    let gave_way = slices
-        .iter()
-        .filter(|slice| slice.withholds(Reason::NotPreferred));
-    let gave_way = BTreeSet::from_iter(gave_way.flat_map(|slice| &slice.content.cluster));
+) -> (Vec<Route<'a>>, Steering) {
+    let cut_by = |reason| {
+        let slices = existing.slices.iter().filter(|one| one.withholds(reason));
+        BTreeSet::from_iter(slices.flat_map(|slice| &slice.content.cluster))
+    };
+    let (gave_way, outweighed) = (cut_by(Reason::NotPreferred), cut_by(Reason::Weight));
+    let may_avoid_names = is_lasting && existing.annotation(marks::KEEPS_NAMES).is_none();
     let held_candidate = |route: &&mut Route<'a>| {
         let mut one = Candidate {
             tier: gave_way.contains(&route.export.cluster).into(),
             ..candidate(shape, route, viewpoint)
         };
+        // The others' weights are unknown, so one that has cut nothing may be the highest.
+        if one.weight != Weight::ZERO && !outweighed.contains(one.cluster) {
+            one.weight = Weight::FULL;
+        }
         let Some(withheld) = route.member.held else {
             return one;
         };
-        one.tier = matches!(withheld, Some(Reason::NotPreferred | Reason::Weight)).into();
+        one.obeys_prefer = matches!(withheld, Some(Reason::NotPreferred | Reason::Weight));
+        one.tier = (one.obeys_prefer || outweighed.contains(one.cluster)).into();
         if let Health::Lost(heard) = &mut one.health {
             *heard = Reverse(withheld.map_or(u64::MAX, |_| route.export.version.stamp));
             one.is_last_resort |= withheld == Some(Reason::Stale);
@@ -45,10 +53,13 @@ pub(crate) fn steer_unread<'a>(
         let may_be_heir = one.verdict == Some(Reason::Stale)
             && !one.avoided
             && status.is_none_or(|status| status.liveness != Liveness::Stale);
-        one.pinned = withheld.is_none() && (shape.is_headless() || may_be_heir);
+        let may_be_peer = shape.is_headless() && !(one.avoided && may_avoid_names);
+        one.pinned = withheld.is_none() && (may_be_peer || may_be_heir);
+        one.avoided &= !one.pinned;
         one
     };
-    let (mut routes, history) = (routes(shape, exports), History::default());
+    let history = History::default();
+    let (mut routes, mut steering) = (routes(shape, exports), Steering::default());
     let mut gates = Gates::new(
         &history,
         exports,
@@ -60,12 +71,25 @@ pub(crate) fn steer_unread<'a>(
         let mut pool = Vec::from_iter(routes.iter().map(held_candidate));
         gates.pool = keys;
         pool::decide(&mut pool, 1, viewpoint, &mut gates);
-        for (route, candidate) in routes.into_iter().zip(pool) {
-            route.withheld = match (candidate.withheld, route.member.held) {
-                (Some(Reason::NotPreferred), Some(earlier @ Some(_))) => earlier,
-                (withheld, _) => withheld,
-            };
+        for (route, candidate) in routes.iter().zip(&mut pool) {
+            if let (Some(Reason::NotPreferred), Some(earlier @ Some(_))) =
+                (candidate.withheld, route.member.held)
+            {
+                candidate.withheld = earlier;
+            }
         }
+        steering.apply(pool, routes);
     }
-    routes
+    // Hints that were dropped stay so, since the reason is unknown.
+    let (mut hinted, mut imported) = (BTreeSet::new(), BTreeSet::new());
+    for content in existing.slices.iter().map(|slice| &slice.content) {
+        imported.extend(&content.cluster);
+        let has_hints = content.endpoints.iter().any(|entry| entry.hint.is_some());
+        hinted.extend(content.cluster.iter().filter(|_| has_hints));
+    }
+    for route in &mut routes {
+        let cluster = &route.export.cluster;
+        route.is_hinted &= hinted.contains(cluster) || !imported.contains(cluster);
+    }
+    (routes, steering)
 }

@@ -1,12 +1,14 @@
 //! Identity from ClusterProperty objects.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use mcs_lab::{CLUSTERSET, Kind, Lab, eventually};
+use mcs_lab::{CLUSTERSET, Kind, LONGEST_SWITCH, Lab, eventually};
 
 use crate::support::*;
 
 #[tokio::test]
-async fn a_new_cluster_id_is_a_leaving_and_a_joining() -> Result<()> {
+async fn a_new_cluster_id_is_written_before_the_old_one_is_withdrawn() -> Result<()> {
     let lab = Lab::start(2).await?;
     lab.create_namespace(NAMESPACE).await?;
     lab.a().set_identity("east", CLUSTERSET).await?;
@@ -20,7 +22,23 @@ async fn a_new_cluster_id_is_a_leaving_and_a_joining() -> Result<()> {
     lab.await_ready(WEB, &pods).await?;
     await_beacons(&lab, &["b", "east"]).await?;
 
+    let ips = lab.b().import(WEB).await?["spec"]["ips"].take();
     lab.a().set_identity("west", CLUSTERSET).await?;
+    let is_served = async || {
+        loop {
+            let endpoints = lab.b().imported_endpoints(WEB).await?;
+            ensure!(
+                endpoints.iter().filter(|one| one.ready).count() >= 2,
+                "{endpoints:?}"
+            );
+            if endpoints.iter().all(|one| one.cluster == "west") {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(LONGEST_SWITCH, is_served()).await??;
+    assert_eq!(lab.b().import(WEB).await?["spec"]["ips"], ips);
     await_beacons(&lab, &["b", "west"]).await?;
     eventually("only instances of the new id", async || {
         let ids = cluster_ids(&lab.instances(WEB)?);

@@ -4,6 +4,7 @@ mod addresses;
 mod api_client;
 mod conflicts;
 mod crds;
+mod declared;
 mod families;
 mod feed;
 mod identity;

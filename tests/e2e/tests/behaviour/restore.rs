@@ -189,7 +189,7 @@ async fn another_controllers_import_and_a_users_service_of_our_name_are_left_alo
     let (lab, controllers) = clusterset(2).await?;
     let theirs = json!({
         "metadata": {"name": "taken", "labels": {MANAGED_BY: "another-controller"}},
-        "spec": {"type": "Headless", "ports": []},
+        "spec": {"type": "ClusterSetIP", "ports": [], "ips": ["10.9.1.1"]},
     });
     let theirs = lab.b().create(Kind::IMPORT, NAMESPACE, &theirs).await?;
     lab.a().export_service("shop/taken", 1).await?;

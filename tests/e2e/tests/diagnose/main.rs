@@ -2,6 +2,7 @@
 
 mod deploys;
 mod doctor;
+mod leftovers;
 mod prune;
 mod removal;
 mod status;

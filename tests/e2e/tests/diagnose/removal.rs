@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use mcs_e2e::manual::{documented, shell};
 use mcs_lab::{CLUSTERSET, ClusterSpec, Crds, Kind, Lab, Launch, eventually, quick_cloud_map};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -31,7 +32,9 @@ async fn one_cluster_leaves_and_the_last_is_lost_and_nothing_is_left_to_be_bille
     let lab = Lab::start_with(&specs, quick_cloud_map()).await?;
     let (a, b, admin) = (lab.a(), lab.b(), lab.cloud_map.admin());
     restrict_operator(&lab, "prune")?;
-    let leaving = install(&lab, a, "replicas=2").await?.start().await?;
+    let features = "replicas=2,autoExportSelector=mesh,externalNamespaces={ecs.local}";
+    let launch = install(&lab, a, features).await?;
+    let leaving = launch.clone().start().await?;
     let staying = lab
         .controller(b)
         .flag(format!("--cluster-ttl={SHORT_TTL}"))
@@ -44,13 +47,40 @@ async fn one_cluster_leaves_and_the_last_is_lost_and_nothing_is_left_to_be_bille
     a.export_service("pay/api", 1).await?;
     lab.await_ready(WEB, here.iter().chain(&there)).await?;
     a.await_condition("pay/api", "Registered=True").await?;
+    admin.put_ecs_task("ecs.local", "orders", "one", "10.9.0.1", Some(80));
+    a.create_service_with("shop/orders", json!({"selector": null}))
+        .await?;
+    let annotations = json!({
+        "cloudmap-mcs.internal/endpoints-from": "ecs.local/orders",
+        "cloudmap-mcs.internal/per-cluster-services": "true",
+    });
+    let metadata = json!({"metadata": {"labels": {"mesh": "on"}, "annotations": annotations}});
+    a.patch(Kind::SERVICE, "shop", "orders", &metadata).await?;
+    a.await_object(Kind::SERVICE, "shop", "orders-a", |_| true)
+        .await?;
+    a.await_endpoints_where("shop/orders", |found| found.len() == 1)
+        .await?;
 
-    // The controller is no pod here, so the test stops it where Helm would.
+    // The controller is no pod here, so the test replaces and stops it where Kubernetes would.
     let removal = documented(PAGE, "Removing everything from a cluster")?;
-    let (first, rest) = removal.split_at(removal.find("helm uninstall").context("no uninstall")?);
+    let (upgrade, rest) = removal
+        .split_once("kubectl -n mcs rollout status")
+        .context("no rollout")?;
+    let (_, rest) = rest.split_once('\n').context("nothing follows")?;
+    let (first, rest) = rest.split_at(rest.find("helm uninstall").context("no uninstall")?);
+    shell(a.kubeconfig(), upgrade).await?.success()?;
+    leaving.terminate().await?;
+    let deployment = a.get(Kind::DEPLOYMENT, "mcs", "cloudmap-mcs").await?;
+    let selector = "CLOUDMAP_MCS_AUTO_EXPORT_SELECTOR";
+    assert!(!deployment["spec"].to_string().contains(selector));
+    let leaving = launch.without_env(selector).start().await?;
     shell(a.kubeconfig(), first).await?.success()?;
     leaving.terminate().await?;
     shell(a.kubeconfig(), rest).await?.success()?;
+    let ours = "endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io";
+    assert_eq!(a.list(Kind::SLICE, "shop", ours).await?, [json!(null); 0]);
+    assert_eq!(a.list(Kind::SERVICE, "shop", "").await?.len(), 2);
+    admin.delete_namespace("ecs.local");
     assert!(
         a.list(Kind::CRD, "", "").await?.is_empty(),
         "a finalizer holds a CRD"

@@ -541,4 +541,4 @@ tests:
         eval_time: 11m
         exp_alerts:
           - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: Service, reason: NoInstances, object_namespace: shop, object_name: orders}
-            exp_annotations: {summary: "The Service shop/orders lacks endpoints from Cloud Map: NoInstances."}
+            exp_annotations: {summary: "An annotation of the Service shop/orders does not work: NoInstances."}

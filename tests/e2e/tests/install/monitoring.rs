@@ -275,7 +275,8 @@ async fn cause_trouble(lab: &Lab) -> Result<[Controller; 3]> {
     cluster.await_import("shop/outside").await?;
     cluster.export_service("shop/idle", 0).await?;
     cluster.await_import("shop/idle").await?;
-    let foreign = json!({"metadata": {"name": "taken"}, "spec": {"type": "Headless", "ports": []}});
+    let spec = json!({"type": "ClusterSetIP", "ports": [], "ips": ["10.9.1.1"]});
+    let foreign = json!({"metadata": {"name": "taken"}, "spec": spec});
     cluster.create(Kind::IMPORT, "shop", &foreign).await?;
     cluster.export_service("shop/taken", 1).await?;
     cluster.reject_new(Kind::IMPORT, "shop").await?;

@@ -111,10 +111,18 @@ impl Cluster {
         self.cli.controller.cloud_map_format == Format::Packed
     }
 
-    /// For the processes that start from now on. A later flag replaces an earlier one.
+    /// For the processes that start from now on. A later flag replaces an earlier one, and `+` is a space.
     pub fn add_flags(&mut self, flags: &str) {
         self.line += &format!(" {flags}");
-        self.cli = Arc::new(Cli::try_parse_from(self.line.split_whitespace()).unwrap());
+        let words = self
+            .line
+            .split_whitespace()
+            .map(|word| word.replace('+', " "));
+        self.cli = Arc::new(Cli::try_parse_from(words).unwrap());
+    }
+
+    pub fn confirm_move_from(&mut self, origin: &str) {
+        self.add_flags(&format!("--confirm-move-from={}", origin.replace(' ', "+")));
     }
 
     /// The namespace and the service that have its pages.

@@ -186,7 +186,7 @@ impl World {
         let namesake = task.into_iter().chain(namesake);
         admin.put_instance(&shared.namespace, &shared.service, "namesake", namesake);
 
-        let import = json!({"spec": {"type": "Headless", "ports": []}});
+        let import = json!({"spec": {"type": "ClusterSetIP", "ports": [], "ips": ["10.9.9.2"]}});
         let name = Kind::ServiceImport.named("shop", "db");
         let mut objects = self.clusters[1].api.objects();
         objects.create(Author::Somebody, &name, import).unwrap();

@@ -3,6 +3,7 @@
 mod addresses;
 mod checked;
 mod lost;
+mod policies;
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

@@ -22,7 +22,7 @@ impl Book {
         self.opened = version;
         for (service, listing) in &mut self.exports {
             let (found, listing) = (stored.cover().find(service, 0), Arc::make_mut(listing));
-            listing.keep_served(found.targets.iter().map(|target| target.endpoint.address));
+            listing.keep_served(found.targets.iter());
             let was_so = (found.spec)
                 .is_some_and(|spec| listing.is_like(&Listing::new(spec, &found.targets)));
             listing.changed = if was_so {

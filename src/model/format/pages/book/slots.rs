@@ -121,7 +121,7 @@ impl Book {
                 .get(service)
                 .into_iter()
                 .flat_map(|old| &old.entries);
-            new.keep_served(earlier.map(|entry| entry.endpoint.address));
+            new.keep_served(earlier);
         }
         let new = match (self.exports.get(service), new) {
             (None, None) => return false,

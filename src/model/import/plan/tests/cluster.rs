@@ -66,6 +66,7 @@ impl Cluster {
                 let old = existing.import.take();
                 let shared = |(key, text): (String, String)| (key.into(), text.into());
                 existing.import = Some(Arc::new(ImportObject {
+                    declared: None,
                     uid: old.as_ref().map_or(new_uid, |old| old.uid.clone()),
                     manager: Manager::Us,
                     deleting: false,

@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::model::fixtures::random::{self, for_seeds, pick};
+use crate::model::policy::Weight;
 
 const CLUSTERS: [&str; 4] = ["a", "b", "c", "d"];
 
@@ -21,13 +22,13 @@ fn any_preference(random: &mut Rng) -> Option<Preference> {
 fn any_export(random: &mut Rng, cluster: &str) -> Export {
     let mut spec = random::spec(random);
     let mut weight = || {
-        pick(random, &["0", "0", "1", "50", "100", "100"])
+        pick(random, &["0", "1", "50", "100", "100", "100", "100"])
             .parse()
             .unwrap()
     };
     (spec.traffic.weight, spec.traffic.cluster_weight) = (weight(), weight());
     spec.traffic.prefer = any_preference(random);
-    let hosts = pick(random, &[0, 2, 2, 30]);
+    let hosts = pick(random, &[0, 2, 8, 30]);
     let mut export = Export::local(
         &identity(cluster).cluster,
         &random::export(random, spec, hosts),
@@ -55,6 +56,113 @@ fn change_health(random: &mut Rng, exports: &mut [Export]) {
     for member in &mut export.members {
         member.target.endpoint.ready = random.u8(..10) < ready_in_ten;
     }
+    Arc::make_mut(&mut export.spec).mostly_unready = random.u8(..4) == 0;
+}
+
+fn weight(route: &Route) -> Weight {
+    let own = route.export.spec.traffic.weight;
+    own.min(route.member.cluster_weight)
+}
+
+/// A weight withholds only in favour of a healthy cluster with a higher one, and then nothing is hinted.
+fn check_weights_and_hints(pool: &[&mut Route], has_no_history: bool) {
+    for cut in pool
+        .iter()
+        .filter(|one| one.withheld == Some(Reason::Weight))
+    {
+        let is_healthy = |higher: &Route| {
+            let own = pool
+                .iter()
+                .filter(|one| one.export.cluster == higher.export.cluster);
+            let counts =
+                |one: &&&mut Route| one.member.has_been_ready && !one.endpoint().terminating;
+            2 * own.clone().filter(|one| one.is_offered()).count() >= own.filter(counts).count()
+        };
+        let outweighs = |one: &&mut Route| {
+            one.is_offered()
+                && one.member.verdict().is_none()
+                && (weight(one) > weight(cut)
+                    || one.member.keeps_name
+                    || one.export.spec.publish_not_ready)
+                && (is_healthy(one) || !has_no_history)
+        };
+        assert!(pool.iter().any(outweighs), "a weight caps the capacity");
+        assert!(pool.iter().all(|one| !one.is_hinted));
+    }
+}
+
+/// `a` is preferred, or outweighs `b`. Its pods fail, are replaced and recover, and the importer restarts.
+#[test]
+fn traffic_returns_only_after_half_of_all_pods_have_been_ready_for_a_while() {
+    for_seeds(200, |random| {
+        let (policy, mut importer) = (
+            pick(random, &["prefer=a", "weight=10"]),
+            Importer::at("c", ""),
+        );
+        let (mut has_spilled, mut recovered) = (false, None);
+        for _ in 0..20 {
+            let [ready, failed, starting] = [(); 3].map(|()| pick(random, &[0, 0, 1, 4]));
+            let has_recovered = ready > 0 && ready >= failed + starting;
+            let flag = if ready > 0 && !has_recovered {
+                " mostly-unready"
+            } else {
+                ""
+            };
+            if random.u8(..4) == 0 {
+                let record = importer.steering.history.record();
+                importer.steering.history = History::inherit(record.as_deref());
+            }
+            let exports = format!("a {ready}/{}{flag}; b 4/4 {policy}", ready + failed);
+            let spills = importer.after(random.u64(..40), &exports).contains("b4");
+            recovered = has_recovered.then(|| recovered.unwrap_or(importer.now));
+            if ready == 0 || ready < failed {
+                assert!(spills, "{exports}");
+            } else if !has_spilled {
+                assert!(!spills, "{exports}");
+            } else if !spills {
+                assert!(
+                    recovered.is_some_and(|since| importer.now >= since + RETURN_AFTER),
+                    "{exports}"
+                );
+            }
+            has_spilled = spills;
+        }
+    });
+}
+
+/// What `avoid` asks is done or reported, also where only the slices are known.
+#[test]
+fn avoid_holds_without_a_read_of_cloud_map() {
+    for_seeds(200, |random| {
+        let importer = Importer::at("a", &format!("avoid={}", any_list(random, &CLUSTERS[1..])));
+        let mut exports = Vec::from_iter(CLUSTERS[1..].iter().map(|id| any_export(random, id)));
+        for export in &mut exports {
+            let spec = Arc::make_mut(&mut export.spec);
+            (spec.publish_not_ready, spec.traffic) = (false, Default::default());
+            for member in &mut export.members {
+                (member.held, member.keeps_name) = (Some(None), false);
+            }
+        }
+        let (shape, unread) = (merge(&exports).unwrap().shape, (&Default::default(), true));
+        let (routes, steering) = steer_unread(
+            &shape,
+            &exports,
+            unread,
+            &importer.viewpoint(),
+            importer.now,
+        );
+        for cluster in routes
+            .iter()
+            .filter(|one| one.is_offered())
+            .map(|one| &one.export.cluster)
+        {
+            let is_reported = steering.overridden.iter().any(|(id, _)| id == cluster);
+            assert!(
+                is_reported || !importer.avoid.contains(cluster),
+                "{cluster}"
+            );
+        }
+    });
 }
 
 #[test]
@@ -75,6 +183,7 @@ fn no_combination_leaves_a_port_or_family_nothing_or_only_a_stale_cluster() {
                 history,
                 importer.now,
             );
+            let has_no_history = history.is_empty();
             reasons
                 .lock()
                 .extend(routes.iter().filter_map(|route| route.withheld));
@@ -84,6 +193,7 @@ fn no_combination_leaves_a_port_or_family_nothing_or_only_a_stale_cluster() {
                     among.clone().any(|route| route.is_offered())
                         || among.all(|route| !route.endpoint().ready)
                 };
+                check_weights_and_hints(&pool, has_no_history);
                 assert!(keeps_one(|_| true), "nothing serves {key:?}");
                 assert!(
                     keeps_one(|route| route.member.verdict().is_none()),
@@ -107,9 +217,6 @@ fn no_combination_leaves_a_port_or_family_nothing_or_only_a_stale_cluster() {
             change_health(random, &mut exports);
         }
     });
-    assert_eq!(
-        reasons.lock().len(),
-        8,
-        "some rule never applied: {reasons:?}"
-    );
+    let reasons = reasons.into_inner();
+    assert_eq!(reasons.len(), 8, "some rule never applied: {reasons:?}");
 }

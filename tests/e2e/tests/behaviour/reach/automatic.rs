@@ -5,7 +5,7 @@ use mcs_lab::api::name_of;
 use mcs_lab::{Cluster, Kind, Lab};
 use serde_json::{Value, json};
 
-use super::annotate;
+use super::{annotate, await_event};
 use crate::support::*;
 
 async fn label(cluster: &Cluster, kind: Kind, name: &str, labels: Value) -> Result<()> {
@@ -53,8 +53,7 @@ async fn exports_follow_labels_and_those_of_users_stay() -> Result<()> {
     )
     .await?;
     controller.terminate().await?;
-    a.delete_service("shop/gone").await?;
-    for name in ["claimed", "own"] {
+    for name in ["claimed", "gone", "own"] {
         label(a, Kind::SERVICE, name, json!({"mesh": null})).await?;
     }
     controller.restart().await?;
@@ -69,5 +68,41 @@ async fn exports_follow_labels_and_those_of_users_stay() -> Result<()> {
     a.await_no_export(WEB).await?;
     let left = a.list(Kind::EXPORT, "", "").await?;
     assert_eq!(sorted(left.iter().map(name_of)), ["claimed", "own"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_labelled_services_annotations_apply_from_the_start_and_others_are_reported() -> Result<()>
+{
+    let lab = Lab::start(2).await?;
+    let (a, b) = (lab.a(), lab.b());
+    lab.create_namespace(NAMESPACE).await?;
+    let launch = lab.controller(a).flag("--auto-export-selector=mesh=on");
+    let controllers = [
+        launch.clone().start().await?,
+        lab.controller(b).start().await?,
+    ];
+    a.create_service(WEB).await?;
+    let pod = a.add_pod(WEB).await?;
+    annotate(a, Kind::SERVICE, WEB, "import-clusters", "a").await?;
+    await_event(a, WEB, "It belongs on the ServiceExport").await?;
+    label(a, Kind::SERVICE, "web", json!({"mesh": "on"})).await?;
+    a.await_ready(WEB, [&pod]).await?;
+    a.await_condition(WEB, "Ready=True").await?;
+    b.ensure_no_import(WEB, A_WHILE).await?;
+    assert!(b.requests()?.iter().all(|one| !one.is_write()));
+    let misplaced = [("kind", "Service"), ("reason", "MisplacedAnnotation")];
+    (controllers[0].await_metric("cloudmap_mcs_unhealthy_objects", &misplaced, |count| {
+        count == 0.0
+    }))
+    .await?;
+
+    annotate(a, Kind::EXPORT, WEB, "import-clusters", "b").await?;
+    b.await_ready(WEB, [&pod]).await?;
+
+    annotate(a, Kind::SERVICE, WEB, "endpoints-from", "ecs/orders").await?;
+    await_event(a, WEB, "externalNamespaces").await?;
+    let doctor = launch.run(&["doctor"]).await?.stdout;
+    assert!(doctor.contains("externalNamespaces"), "{doctor}");
     Ok(())
 }

@@ -21,7 +21,7 @@ async fn a_typo_keeps_the_last_value_across_a_restart_and_opens_no_gate() -> Res
     export(b, WEB, 1, &[]).await?;
     export(a, CART, 10, &[("import-clusters", "b;c")]).await?;
     let steady = async || {
-        check_traffic(a, WEB, "a 2/10, b 0/1").await?;
+        check_traffic(a, WEB, "a 10/10, b 0/1").await?;
         check_traffic(b, WEB, "a 2/10, b 1/1").await?;
         check_traffic(b, CART, "").await
     };
@@ -68,8 +68,10 @@ async fn a_typo_keeps_the_last_value_across_a_restart_and_opens_no_gate() -> Res
 
     // The cluster's last weight holds for an export that is new, too.
     annotate(a, CART, "import-clusters", Some("b,c")).await?;
-    await_traffic(b, CART, "a 5/10").await?;
+    export(b, CART, 1, &[]).await?;
+    await_traffic(b, CART, "a 5/10, b 1/1").await?;
     annotate(a, WEB, "weight", Some("30")).await?;
     a.await_condition(WEB, "Ready=True").await?;
-    await_traffic(a, WEB, "a 3/10, b 0/1").await
+    await_traffic(b, WEB, "a 3/10, b 1/1").await?;
+    check_traffic(a, WEB, "a 10/10, b 0/1").await
 }

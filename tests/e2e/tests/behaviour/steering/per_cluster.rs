@@ -70,6 +70,14 @@ async fn each_exporter_gets_a_service_unless_its_name_is_taken_or_too_long() -> 
     b.delete_service("shop/web-a").await?;
     await_backends(b, "web-a", &in_a).await?;
 
+    // A user's export shows whose the name is, while its Service is not there.
+    b.export("shop/web-a").await?;
+    b.await_gone(Kind::SERVICE, NAMESPACE, "web-a").await?;
+    b.await_import_condition(WEB, &format!("{SKIPPED}=True/NameTaken"))
+        .await?;
+    b.unexport("shop/web-a").await?;
+    await_backends(b, "web-a", &in_a).await?;
+
     // A new leader that only imports finds them, keeps them current, and removes an exporter's that has left.
     b.unexport(WEB).await?;
     a.await_gone(Kind::SERVICE, NAMESPACE, "web-b").await?;

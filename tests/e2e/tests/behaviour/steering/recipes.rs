@@ -89,7 +89,7 @@ async fn weights_avoid_and_import_clusters_move_traffic_and_an_override_is_repor
     follow(b, "A canary").await?;
     annotate(b, "kube-system", "weight", Some("50 %")).await?;
     await_traffic(a, WEB, "a 10/10, b 1/10").await?;
-    await_traffic(b, WEB, "a 0/10, b 1/10").await?;
+    await_traffic(b, WEB, "a 0/10, b 10/10").await?;
     green.await_log("overrides --weight=0").await?;
     blue.await_metric("cloudmap_mcs_peer_weight", &[("peer", "b")], |weight| {
         weight == 50.0
@@ -101,7 +101,7 @@ async fn weights_avoid_and_import_clusters_move_traffic_and_an_override_is_repor
     follow(a, "Avoiding a cluster").await?;
     await_traffic(a, WEB, "a 10/10, b 0/10").await?;
     set_ready(a, WEB, &in_a, 0).await?;
-    await_traffic(a, WEB, "a 0/10, b 5/10").await?;
+    await_traffic(a, WEB, "a 0/10, b 10/10").await?;
     let labels = [("source_cluster", "b"), ("request", "avoided")];
     blue.await_metric(OVERRIDDEN, &labels, |imports| imports == 1.0)
         .await?;
@@ -122,9 +122,9 @@ async fn weights_avoid_and_import_clusters_move_traffic_and_an_override_is_repor
 
     annotate(b, WEB, "import-clusters", Some("c")).await?;
     await_traffic(a, WEB, "a 0/10").await?;
-    check_traffic(b, WEB, "a 0/10, b 5/10").await?;
+    check_traffic(b, WEB, "a 0/10, b 10/10").await?;
     a.unexport(WEB).await?;
     a.await_no_import(WEB).await?;
     annotate(b, WEB, "import-clusters", Some("c, A")).await?;
-    await_traffic(a, WEB, "b 5/10").await
+    await_traffic(a, WEB, "b 10/10").await
 }
