@@ -24,6 +24,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Conflict")].status
       name: Conflict
       type: string
@@ -59,8 +62,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Valid, Ready (other clusters can import it), Registered (it is mirrored as
-                  Cloud Map instances) and Conflict.
+                  Valid, Ready (other clusters can import it), Serving (it has a ready endpoint),
+                  Registered (it is mirrored as Cloud Map instances) and Conflict.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -122,6 +125,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Conflict")].status
       name: Conflict
       type: string
@@ -157,8 +163,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Valid, Ready (other clusters can import it), Registered (it is mirrored as
-                  Cloud Map instances) and Conflict.
+                  Valid, Ready (other clusters can import it), Serving (it has a ready endpoint),
+                  Registered (it is mirrored as Cloud Map instances) and Conflict.
                 items:
                   description: One aspect of an object's state.
                   properties:

@@ -27,11 +27,18 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     - jsonPath: .status.clusters
       name: Clusters
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="DerivedService")].message
+      name: Service
       priority: 1
       type: string
     name: v1alpha1
@@ -140,8 +147,8 @@ spec:
                 x-kubernetes-list-type: map
               conditions:
                 description: >-
-                  Ready, and Frozen while the import is from another clusterset, region or
-                  account.
+                  Ready, Serving (it has a ready endpoint), DerivedService (its message is the
+                  name), and those that name a problem, such as Frozen.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -214,11 +221,18 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     - jsonPath: .status.clusters
       name: Clusters
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="DerivedService")].message
+      name: Service
       priority: 1
       type: string
     name: v1beta1
@@ -327,8 +341,8 @@ spec:
                 x-kubernetes-list-type: map
               conditions:
                 description: >-
-                  Ready, and Frozen while the import is from another clusterset, region or
-                  account.
+                  Ready, Serving (it has a ready endpoint), DerivedService (its message is the
+                  name), and those that name a problem, such as Frozen.
                 items:
                   description: One aspect of an object's state.
                   properties:

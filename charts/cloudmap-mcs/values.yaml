@@ -94,6 +94,9 @@ prefer: []
 confirmMoveFrom: []
 # `--takeover-grace-period`: how long the AWS controller's spare cluster IPs keep serving.
 takeoverGracePeriod: 10m
+deploys:
+  # The `preStop` sleep that an admission policy gives the pods of exported Services, where the cluster serves that API. It sets `--write-selectors`. 0 leaves the policy out.
+  preStopSeconds: 15
 leaderElection:
   # `--leader-elect`: false allows one replica only.
   enabled: true
@@ -220,7 +223,7 @@ rbac:
   # Lets the roles `edit` and `admin` write exports.
   usersMayExport: true
 coredns:
-  # Lets CoreDNS list and watch imports, unless `mode` is `export`. The role stays when the release goes, since CoreDNS may depend on it.
+  # Lets CoreDNS read imports, and the controller its settings, unless `mode` is `export`. CoreDNS keeps its role when the release goes.
   rbac: true
   # CoreDNS's service account.
   serviceAccount: coredns

@@ -113,6 +113,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Conflict")].status
       name: Conflict
       type: string
@@ -148,8 +151,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Valid, Ready (other clusters can import it), Registered
-                  (it is mirrored as Cloud Map instances) and Conflict.
+                description: Valid, Ready (other clusters can import it), Serving
+                  (it has a ready endpoint), Registered (it is mirrored as Cloud Map
+                  instances) and Conflict.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -212,6 +216,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Conflict")].status
       name: Conflict
       type: string
@@ -247,8 +254,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Valid, Ready (other clusters can import it), Registered
-                  (it is mirrored as Cloud Map instances) and Conflict.
+                description: Valid, Ready (other clusters can import it), Serving
+                  (it has a ready endpoint), Registered (it is mirrored as Cloud Map
+                  instances) and Conflict.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -337,11 +345,18 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     - jsonPath: .status.clusters
       name: Clusters
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="DerivedService")].message
+      name: Service
       priority: 1
       type: string
     name: v1alpha1
@@ -453,8 +468,9 @@ spec:
                 - cluster
                 x-kubernetes-list-type: map
               conditions:
-                description: Ready, and Frozen while the import is from another clusterset,
-                  region or account.
+                description: Ready, Serving (it has a ready endpoint), DerivedService
+                  (its message is the name), and those that name a problem, such as
+                  Frozen.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -528,11 +544,18 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     - jsonPath: .status.clusters
       name: Clusters
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="DerivedService")].message
+      name: Service
       priority: 1
       type: string
     name: v1beta1
@@ -644,8 +667,9 @@ spec:
                 - cluster
                 x-kubernetes-list-type: map
               conditions:
-                description: Ready, and Frozen while the import is from another clusterset,
-                  region or account.
+                description: Ready, Serving (it has a ready endpoint), DerivedService
+                  (its message is the name), and those that name a problem, such as
+                  Frozen.
                 items:
                   description: One aspect of an object's state.
                   properties:

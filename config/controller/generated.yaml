@@ -82,6 +82,9 @@ rules:
   - apiGroups: [multicluster.x-k8s.io]
     resources: [serviceexports, serviceimports]
     verbs: [get, list, watch]
+  - apiGroups: [cloudmap-mcs.internal]
+    resources: [exportedselectors]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -114,6 +117,26 @@ subjects:
     name: "cloudmap-mcs"
     namespace: "mcs"
 ---
+# So that `doctor` in the pod can check DNS, and print the Corefile with our lines.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cloudmap-mcs-doctor
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/instance: mcs
+    app.kubernetes.io/name: cloudmap-mcs
+    app.kubernetes.io/version: 0.2.0
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [coredns, node-local-dns]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [coredns]
+    verbs: [get]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -132,6 +155,24 @@ rules:
     resources: [leases]
     resourceNames: [aws-cloud-map-mcs-controller-for-k8s-lock]
     verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cloudmap-mcs-doctor
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/instance: mcs
+    app.kubernetes.io/name: cloudmap-mcs
+    app.kubernetes.io/version: 0.2.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: cloudmap-mcs-doctor
+subjects:
+  - kind: ServiceAccount
+    name: "cloudmap-mcs"
+    namespace: "mcs"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -281,6 +322,8 @@ spec:
               value: 10m
             - name: CLOUDMAP_MCS_WEIGHT
               value: "100"
+            - name: CLOUDMAP_MCS_WRITE_SELECTORS
+              value: "false"
           ports:
             - name: metrics
               containerPort: 8080

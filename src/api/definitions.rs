@@ -5,7 +5,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::{CustomResourceExt, ResourceExt};
 
-use super::{ClusterProperty, ServiceExport, ServiceImport};
+use super::{ClusterProperty, ExportedSelectors, ServiceExport, ServiceImport};
 
 /// Installs the CRDs, or upgrades older ones in place.
 pub const INSTALL_COMMAND: &str =
@@ -70,6 +70,11 @@ pub fn definitions_yaml() -> Result<Vec<(String, String)>, serde_saphyr::ser::Er
             Ok((file, format!("---\n{}", serde_saphyr::to_string(crd)?)))
         })
         .collect()
+}
+
+/// The CRD that comes and goes with the chart's admission policy.
+pub fn selectors_definition_yaml() -> Result<String, serde_saphyr::ser::Error> {
+    serde_saphyr::to_string(&ExportedSelectors::crd())
 }
 
 #[cfg(test)]

@@ -37,6 +37,8 @@ pub const ATTRIBUTES: &str = "cloudmap-mcs.internal/attributes";
 pub const VIA: &str = "cloudmap-mcs.internal/via";
 /// On a ServiceExport: the only ports that are exported.
 pub const PORTS: &str = "cloudmap-mcs.internal/ports";
+/// On a ServiceExport or a pod: `false` keeps the admission policy away.
+pub const PRE_STOP: &str = "cloudmap-mcs.internal/pre-stop";
 /// The annotations of ours that a ServiceExport may have. Any other is reported.
 pub const EXPORT_KEYS: &[&str] = &[
     DRAIN,
@@ -48,6 +50,7 @@ pub const EXPORT_KEYS: &[&str] = &[
     ATTRIBUTES,
     VIA,
     PORTS,
+    PRE_STOP,
 ];
 /// The same for `kube-system`.
 pub const CLUSTER_KEYS: &[&str] = &[DRAIN, WEIGHT, AVOID, ASSUME_REACHABLE];

@@ -18,8 +18,10 @@ use super::Condition;
     printcolumn = r#"{"name":"Type","type":"string","jsonPath":".spec.type"}"#,
     printcolumn = r#"{"name":"IP","type":"string","jsonPath":".spec.ips"}"#,
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Serving","type":"string","jsonPath":".status.conditions[?(@.type==\"Serving\")].status"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
-    printcolumn = r#"{"name":"Clusters","type":"string","priority":1,"jsonPath":".status.clusters"}"#
+    printcolumn = r#"{"name":"Clusters","type":"string","priority":1,"jsonPath":".status.clusters"}"#,
+    printcolumn = r#"{"name":"Service","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"DerivedService\")].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceImportSpec {
@@ -109,7 +111,7 @@ pub struct ServiceImportStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["cluster"]))]
     pub clusters: Vec<ClusterStatus>,
-    /// Ready, and Frozen while the import is from another clusterset, region or account.
+    /// Ready, Serving (it has a ready endpoint), DerivedService (its message is the name), and those that name a problem, such as Frozen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -54,6 +54,12 @@ impl Access {
         Self::through(gateway, layout, self.preferred.clone())
     }
 
+    /// One that knows nothing yet, under the same budget and behind another fence.
+    pub(crate) fn anew(&self, fence: Fence) -> Self {
+        let gateway = self.gateway.behind(fence).into();
+        Self::through(gateway, self.layout.clone(), self.preferred.clone())
+    }
+
     fn through(gateway: Arc<Gateway>, layout: Layout, preferred: Vec<String>) -> Self {
         let namespaces = Arc::new(Namespaces::new(gateway.clone(), preferred.clone()));
         let services = ServiceIdCache::new(gateway.clone(), namespaces.clone(), layout.clone());

@@ -69,10 +69,14 @@ impl CloudMap {
         self.parts.keys()
     }
 
+    pub(crate) fn clusters_with_beacons(&self) -> BTreeSet<ClusterId> {
+        self.context.peers.clusters()
+    }
+
     /// Those that have a beacon, or instances. `None` until the first reads are in.
     pub(crate) fn clusters(&self) -> Option<BTreeSet<ClusterId>> {
         let polled = self.context.instances.index().peers().into_keys();
-        let mut all = self.context.peers.clusters();
+        let mut all = self.clusters_with_beacons();
         all.extend(polled.map(|source| source.cluster));
         self.has_read_all().then_some(all)
     }

@@ -11,9 +11,10 @@ use super::projections::{AwsSlice, NamespaceObject};
 use super::store::Reflect;
 use super::watch::watch;
 use super::{ApiServer, Store};
-use crate::api::{ServiceExport, ServiceImport, marks};
+use crate::api::{ExportedSelectors, ServiceExport, ServiceImport, marks};
 use crate::model::export::automatic::{AnnotatedService, Candidate, ExportOwner};
 use crate::model::export::local::{ExportObject, ServiceObject, SliceObject};
+use crate::model::export::selectors::SelectorsObject;
 use crate::model::external::{ExternalService, ExternalSlice};
 use crate::model::import::objects::{DerivedService, Existing, ImportObject, ImportedSlice};
 use crate::model::{Integrations, Mode, ServiceKey};
@@ -48,6 +49,7 @@ pub(crate) struct ExportCaches {
     pub services: Store<ServiceObject>,
     pub slices: Store<SliceObject>,
     pub aws_slices: Store<AwsSlice>,
+    pub selectors: Store<SelectorsObject>,
 }
 
 #[derive(Default)]
@@ -97,6 +99,7 @@ impl Caches {
         let mut slices: Vec<&dyn Reflect<EndpointSlice>> = Vec::new();
         let mut exports: Vec<&dyn Reflect<DynamicObject>> = Vec::new();
         let mut imports: Vec<&dyn Reflect<DynamicObject>> = Vec::new();
+        let mut selectors: Vec<&dyn Reflect<DynamicObject>> = Vec::new();
         if mode.exports() {
             exports.push(&export.exports);
             services.push(&export.services);
@@ -114,6 +117,9 @@ impl Caches {
         if self.integrations.auto_export {
             services.push(&self.automatic.services);
             exports.push(&self.automatic.exports);
+        }
+        if self.integrations.selectors {
+            selectors.push(&export.selectors);
         }
         let all = Config::default;
         let not_ours = format!("{}!={}", marks::SLICE_MANAGED_BY, marks::CONTROLLER);
@@ -138,6 +144,7 @@ impl Caches {
             watch(api, "EndpointSlice", Api::all, which_slices, &slices),
             watch(api, "ServiceExport", all_exports, all(), &exports),
             watch(api, "ServiceImport", all_imports, all(), &imports),
+            watch(api, "ExportedSelectors", all_custom::<ExportedSelectors>, all(), &selectors),
         );
     }
 

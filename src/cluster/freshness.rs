@@ -12,7 +12,7 @@ use crate::telemetry::Metrics;
 
 const STALE_AFTER: Duration = Duration::from_secs(60);
 /// Exports and imports follow their endpoints without these.
-const NOT_FOR_SERVICES: [&str; 2] = ["ClusterProperty", "Lease"];
+const NOT_FOR_SERVICES: [&str; 3] = ["ClusterProperty", "ExportedSelectors", "Lease"];
 
 #[derive(Default)]
 pub(crate) struct Freshness {

@@ -148,6 +148,9 @@ fn advice(kind: &str, status: Option<u16>) -> String {
         Some(404) if kind == "ClusterProperty" => format!(
             "the ClusterProperty CRD is missing. Pass --cluster-id and --clusterset-id, or install it: {INSTALL_COMMAND}"
         ),
+        Some(404) if kind == "ExportedSelectors" => format!(
+            "the {kind} CRD is missing, so pods get no preStop sleep. Install the chart's admission policy, or drop --write-selectors"
+        ),
         Some(404) => format!("the {kind} CRD is missing or too old. Install it: {INSTALL_COMMAND}"),
         Some(403) => {
             format!("{kind} objects may not be read. Grant list and watch, as the Helm chart does")

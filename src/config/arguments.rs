@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Command, CommandFactory, FromArgMatches, Parser};
 
 use super::flags::{CommonFlags, ControllerFlags};
+use crate::model::printable;
 
 /// Go programs take `-leader-elect` too, and the AWS controller's arguments must keep working.
 pub(crate) fn with_double_dashes(
@@ -34,6 +36,9 @@ pub(crate) struct PodFlags {
     pub common: CommonFlags,
     #[command(flatten)]
     pub controller: ControllerFlags,
+    /// Why the controller would exit at its start: a sentence for each value that it refuses.
+    #[arg(skip)]
+    pub refused: Vec<String>,
 }
 
 impl PodFlags {
@@ -45,7 +50,21 @@ impl PodFlags {
     ) -> Result<Self, clap::Error> {
         let definitions = Self::command();
         let mut parser = definitions.clone().mut_args(|flag| flag.env(None));
-        let mut parse = |arguments: &[OsString]| parser.try_get_matches_from_mut(arguments);
+        let mut refused = Vec::new();
+        let mut parse = |arguments: &[OsString]| {
+            parser
+                .try_get_matches_from_mut(arguments)
+                .inspect_err(|error| {
+                    let is_of_value = [ErrorKind::InvalidValue, ErrorKind::ValueValidation]
+                        .contains(&error.kind());
+                    let text = error.to_string();
+                    let line = text
+                        .lines()
+                        .next()
+                        .filter(|line| is_of_value && !line.contains("$("));
+                    refused.extend(line.map(|line| printable(line.trim_start_matches("error: "))));
+                })
+        };
 
         let arguments = with_double_dashes(&definitions, arguments.map(Into::into));
         let settings = arguments.chunk_by(|_, next| !next.to_string_lossy().starts_with('-'));
@@ -67,6 +86,8 @@ impl PodFlags {
                 .filter(|setting| parse(setting).is_ok())
                 .flatten(),
         );
-        Self::from_arg_matches(&parse(&accepted)?)
+        let flags = Self::from_arg_matches(&parse(&accepted)?)?;
+        refused.extend(flags.controller.conflict().map(Into::into));
+        Ok(Self { refused, ..flags })
     }
 }

@@ -31,6 +31,11 @@ fn kubeconfig(flags: &KubernetesFlags) -> Result<Kubeconfig> {
     Ok(named.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?)
 }
 
+/// Whether the cluster that is meant is the one in whose pod this runs.
+pub(crate) fn is_in_pod(flags: &KubernetesFlags) -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() && kubeconfig(flags).is_err()
+}
+
 /// The namespace that a context sets, if it sets one.
 pub(crate) fn context_namespace(flags: &KubernetesFlags, context: Option<&str>) -> Option<String> {
     let file = kubeconfig(flags).ok()?;

@@ -17,6 +17,8 @@ use crate::telemetry::logs::LogFormat;
 use crate::telemetry::probes::BindAddress;
 
 pub(crate) const DEFAULT_FAILOVER_MIN_SHARE: f64 = 0.1;
+/// As the flag's.
+pub(crate) const DEFAULT_CLUSTER_TTL: Duration = Duration::from_secs(120);
 /// AWS's default quotas.
 pub(crate) const DEFAULT_NAMESPACE_QUOTA: u32 = 50;
 pub(crate) const DEFAULT_INSTANCE_QUOTA: u32 = 2000;
@@ -173,11 +175,17 @@ pub struct ControllerFlags {
         long,
         env = "CLOUDMAP_MCS_CLOUD_MAP_FORMAT",
         value_name = "FORMAT",
+        ignore_case = true,
         default_value = "instances"
     )]
     pub cloud_map_format: Format,
     /// off takes this cluster's pages and beacon away, and polls. Other clusters then poll its instances
-    #[arg(long, env = "CLOUDMAP_MCS_CHANGE_FEED", default_value = "on")]
+    #[arg(
+        long,
+        env = "CLOUDMAP_MCS_CHANGE_FEED",
+        ignore_case = true,
+        default_value = "on"
+    )]
     pub change_feed: Switch,
     /// How often instances are read while a cluster cannot be followed by its beacon and its pages
     #[arg(long, env = "CLOUDMAP_MCS_POLL_INTERVAL", value_name = "DURATION", default_value = "6s", value_parser = values::positive_duration)]
@@ -270,7 +278,7 @@ pub(crate) struct LogFlags {
     #[arg(long, env = "CLOUDMAP_MCS_LOG_LEVEL", value_name = "LEVEL", value_parser = values::log_level)]
     log_level: Option<LevelFilter>,
     /// Default: json, unless on a terminal
-    #[arg(long, env = "CLOUDMAP_MCS_LOG_FORMAT")]
+    #[arg(long, env = "CLOUDMAP_MCS_LOG_FORMAT", ignore_case = true)]
     log_format: Option<LogFormat>,
     #[command(flatten)]
     zap: ZapFlags,

@@ -1,6 +1,6 @@
 //! The flags that fit the controller to ECS, admission policies and meshes. All are off by default.
 
-use clap::Args;
+use clap::{ArgAction, Args};
 
 use super::values;
 use crate::api::marks::is_mark;
@@ -17,6 +17,9 @@ pub struct IntegrationFlags {
     /// Keep a ServiceExport for each Service that matches this label selector
     #[arg(long, env = "CLOUDMAP_MCS_AUTO_EXPORT_SELECTOR", value_name = "SELECTOR", value_parser = auto_export_selector)]
     pub auto_export_selector: Option<LabelSelector>,
+    /// Keep the selectors of exported Services in each namespace, for the chart's admission policy
+    #[arg(long, env = "CLOUDMAP_MCS_WRITE_SELECTORS", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value = "false", default_missing_value = "true", value_parser = values::boolean)]
+    pub write_selectors: bool,
     /// A label for every derived Service. Repeatable
     #[arg(long, env = "CLOUDMAP_MCS_DERIVED_SERVICE_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
     pub derived_service_label: Vec<(String, String)>,
@@ -38,6 +41,7 @@ impl IntegrationFlags {
         Integrations {
             external: !self.external_namespaces.is_empty(),
             auto_export: self.auto_export_selector.is_some() && mode.exports(),
+            selectors: self.write_selectors && mode.exports(),
         }
     }
 

@@ -8,6 +8,7 @@ use super::flags::{CommonFlags, Switch};
 use super::service_name::ServiceName;
 use super::{connect, integrations, values};
 use crate::model::format::Format;
+use crate::model::health::PeerList;
 use crate::model::policy::{Preference, Weight};
 use crate::model::{ClusterId, LabelSelector, Mode, ServiceKey};
 
@@ -20,7 +21,7 @@ pub(crate) enum OutputFormat {
 #[derive(Args, Debug)]
 pub(crate) struct SharedFlags {
     /// The form of the answer
-    #[arg(short, long, default_value = "text")]
+    #[arg(short, long, default_value = "text", ignore_case = true)]
     pub output: OutputFormat,
     /// Give up after this long. While prune removes things, it counts from the last progress
     #[arg(long, value_name = "DURATION", default_value = "55s", value_parser = values::positive_duration)]
@@ -40,13 +41,14 @@ pub(crate) struct RunFlags {
     #[arg(long, env = "CLOUDMAP_MCS_MODE", value_name = "both|export|import")]
     pub mode: Option<Mode>,
     /// Whether it uses the change feed
-    #[arg(long, env = "CLOUDMAP_MCS_CHANGE_FEED")]
+    #[arg(long, env = "CLOUDMAP_MCS_CHANGE_FEED", ignore_case = true)]
     pub change_feed: Option<Switch>,
     /// Which exports it mirrors as instances
     #[arg(
         long,
         env = "CLOUDMAP_MCS_CLOUD_MAP_FORMAT",
         value_name = "instances|packed",
+        ignore_case = true,
         hide_possible_values = true
     )]
     pub cloud_map_format: Option<Format>,
@@ -77,6 +79,15 @@ pub(crate) struct RunFlags {
     /// The clusters that it prefers
     #[arg(long, env = "CLOUDMAP_MCS_PREFER", value_name = "CLUSTERS")]
     pub prefer: Option<Preference>,
+    /// How long it lets a cluster be silent
+    #[arg(long, env = "CLOUDMAP_MCS_CLUSTER_TTL", value_name = "DURATION", value_parser = values::duration)]
+    pub cluster_ttl: Option<Duration>,
+    /// The only clusters that it imports from
+    #[arg(long, env = "CLOUDMAP_MCS_PEER", value_name = "ID[=CIDR,...]")]
+    pub peer: Vec<PeerList>,
+    /// Whether it keeps the admission policy's parameters
+    #[arg(long, env = "CLOUDMAP_MCS_WRITE_SELECTORS", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = values::boolean)]
+    pub write_selectors: Option<bool>,
     /// The origins that it has moved from
     #[arg(long, env = "CLOUDMAP_MCS_CONFIRM_MOVE_FROM", value_name = "ORIGIN")]
     pub confirm_move_from: Vec<String>,
@@ -123,7 +134,7 @@ impl StatusFlags {
 
 #[derive(Args, Debug)]
 pub(crate) struct DoctorFlags {
-    /// Of this cluster's exports, check only those in this namespace
+    /// Of this cluster's exports and imports, check only those in this namespace. With rights there alone, that is all it checks
     #[arg(short, long, value_name = "NAME", value_parser = values::namespace)]
     pub namespace: Option<String>,
     /// Preview what replacing the AWS controller in this cluster would do

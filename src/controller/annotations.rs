@@ -3,29 +3,39 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{Namespace, Service};
+use tokio::time::Instant;
 use tracing::warn;
 
 use crate::api::marks;
+use crate::model::conditions::UNKNOWN_CLUSTER;
+use crate::model::export::lifecycle::PROGRESS_CHECK_INTERVAL;
+use crate::model::policy::Preference;
 use crate::model::{LabelSelector, ServiceKey};
-use crate::tasks::pause_after_pass;
+use crate::tasks::{pause_after_pass, sleep_until};
 use crate::telemetry::UnhealthyObjects;
 use crate::worker::Context;
 
 const SYSTEM: &str = "kube-system";
 const MISPLACED: &str = "MisplacedAnnotation";
 
-/// Logs each problem once, with an Event. Runs until dropped.
-pub(crate) async fn report_problems(context: &Context) {
+/// Logs each problem once, with an Event. `prefer` is the flag. Runs until dropped.
+pub(crate) async fn report_problems(context: &Context, prefer: Option<&Preference>) {
     let local = &context.local;
     let (key, mut reported) = (ServiceKey::unchecked(SYSTEM, SYSTEM), Vec::new());
+    let mut unknown = Vec::new();
     loop {
         let (changed, policy) = (local.caches.namespaces.changed(), local.policy());
+        let mut named = policy.named_clusters();
+        let preferred = prefer.into_iter().flat_map(Preference::ids);
+        named.extend(preferred.map(|id| ("--prefer (the chart's prefer)", id)));
+        unknown = context.unknown_clusters(&named).unwrap_or(unknown);
         let kinds = [
             ("InvalidAnnotation", policy.faults()),
             (
                 "UnknownAnnotation",
                 local.settings().unknown(marks::CLUSTER_KEYS),
             ),
+            (UNKNOWN_CLUSTER, unknown.clone()),
             ("FlagOverridden", policy.overrides()),
         ];
         let earlier = std::mem::take(&mut reported);
@@ -40,7 +50,15 @@ pub(crate) async fn report_problems(context: &Context) {
             }
             reported.extend(messages);
         }
-        changed.await;
+        // Clusters come and go without a change here.
+        let next_look = named
+            .first()
+            .map(|_| Instant::now() + PROGRESS_CHECK_INTERVAL);
+        tokio::select! {
+            biased;
+            () = changed => {}
+            () = sleep_until(next_look) => {}
+        }
     }
 }
 

@@ -44,6 +44,8 @@ struct Controller<'a> {
     connections: Connections,
     api: ApiServer,
     fence: Fence,
+    /// Every term shares its budget.
+    access: Access,
     local: Arc<LocalState>,
     identities: IdentitySource,
     /// Those that this process has had, and whose records are yet to be withdrawn.
@@ -106,9 +108,14 @@ impl<'a> Controller<'a> {
                 .with_label_values(&[quota])
                 .set(value);
         }
+        let (transport, settings) = (
+            connections.cloud_map.clone(),
+            access_settings(&common.cloud_map),
+        );
+        let access = Access::new(transport, &settings, Fence::default(), metrics.clone());
         let local = LocalState {
             caches: Caches::new(flags.mode, flags.integrations.running(flags.mode)),
-            layout: access_settings(&common.cloud_map).layout,
+            layout: settings.layout,
             scope: NamespaceScope {
                 selector: flags.namespace_selector.clone(),
                 excluded: flags.exclude_namespaces.clone(),
@@ -125,6 +132,7 @@ impl<'a> Controller<'a> {
             flags,
             api,
             fence,
+            access,
             local: Arc::new(local),
             identities: IdentitySource::new(
                 common.identity.cluster_id.clone(),
@@ -185,7 +193,7 @@ impl<'a> Controller<'a> {
     ) -> Instant {
         let heartbeats = async {
             if let Some(cloud_map) = cut_off {
-                let heartbeats = cloud_map.keep_heartbeat(self.access(Fence::default()));
+                let heartbeats = cloud_map.keep_heartbeat(self.access.anew(Fence::default()));
                 elector.while_no_other_leads(heartbeats).await;
             }
         };
@@ -274,7 +282,10 @@ impl<'a> Controller<'a> {
             layout = %self.local.layout,
             "starting"
         );
-        CloudMap::new(self.access(self.fence.clone()), self.settings(identity))
+        CloudMap::new(
+            self.access.anew(self.fence.clone()),
+            self.settings(identity),
+        )
     }
 
     fn settings(&self, identity: &Identity) -> cloudmap::Settings {
@@ -298,11 +309,5 @@ impl<'a> Controller<'a> {
             interest: Box::new(move |key| local.is_interested_in(key)),
             in_scope: Box::new(move |namespace| scope.in_scope(namespace) == Some(true)),
         }
-    }
-
-    fn access(&self, fence: Fence) -> Access {
-        let (cloud_map, metrics) = (&self.connections.cloud_map, &self.connections.metrics);
-        let settings = access_settings(&self.common.cloud_map);
-        Access::new(cloud_map.clone(), &settings, fence, metrics.clone())
     }
 }

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::annotations;
 use crate::config::flags::ControllerFlags;
-use crate::export::{AutoExporter, Exporter};
+use crate::export::{AutoExporter, Exporter, SelectorWriter};
 use crate::external::ExternalEndpoints;
 use crate::import::{self, Dialer, Importer};
 use crate::model::KeyFilter;
@@ -40,6 +40,8 @@ pub(super) async fn work(context: Context, flags: &ControllerFlags, dialer: &Dia
     });
     let automatic =
         (selector.clone()).map(|which| Worker::new(AutoExporter::new(context.clone(), which)));
+    let selectors =
+        (caches.integrations.selectors).then(|| Worker::new(SelectorWriter(context.clone())));
     let exporter = || Worker::new(Exporter::new(context.clone()));
     let importer = || {
         Worker::new(Importer::new(
@@ -67,12 +69,13 @@ pub(super) async fn work(context: Context, flags: &ControllerFlags, dialer: &Dia
     tokio::join!(
         biased;
         run(&exporter),
-        annotations::report_problems(&context),
+        annotations::report_problems(&context, flags.prefer.as_ref()),
         annotations::report_misplaced(&context, selector.as_ref()),
         staleness,
         run(&importer),
         run(&external),
         run(&automatic),
+        run(&selectors),
         cloud_map.run(),
         first_sync,
     );

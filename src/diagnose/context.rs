@@ -21,7 +21,7 @@ use crate::cluster::{IdentitySource, Unidentified};
 use crate::config::connect;
 use crate::config::flags::{CloudMapFlags, DEFAULT_INSTANCE_QUOTA, DEFAULT_NAMESPACE_QUOTA};
 use crate::config::subcommands::{RunFlags, SharedFlags};
-use crate::model::{ClusterId, ClustersetId, Layout, Priority, Source, Writer, printable};
+use crate::model::{ClusterId, ClustersetId, Layout, Origin, Priority, Source, Writer, printable};
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;
 
@@ -34,6 +34,7 @@ pub(crate) struct Context {
     pub deadline: Deadline,
     /// A kubeconfig or a pod names a cluster, whether or not it answers.
     pub has_cluster: bool,
+    pub is_in_pod: bool,
     pub kubernetes: ReadResult<Kubernetes>,
     pub installed: ReadResult<Option<ControllerDeployment>>,
     pub settings: ControllerSettings,
@@ -102,7 +103,15 @@ impl Context {
         };
         let explain = |why: Unidentified| match (&why, &properties, &installed) {
             (Unidentified::Missing { flag, .. }, Err(unread), _) => {
-                format!("the cluster cannot be asked who it is, so pass {flag}: {unread}")
+                let other_way = match unread {
+                    ReadError::Forbidden(_) => {
+                        "With rights in one namespace, name a service, or run `doctor -n`"
+                    }
+                    _ => "Or name another cluster of the clusterset with --context",
+                };
+                format!(
+                    "the cluster cannot be asked who it is, so pass {flag}: {unread}. {other_way}"
+                )
             }
             (Unidentified::Missing { .. }, _, Err(unread)) => {
                 format!("the controller's Deployment may have the id, but {unread}; {why}")
@@ -115,6 +124,7 @@ impl Context {
         Ok(Self {
             deadline,
             has_cluster,
+            is_in_pod: connect::is_in_pod(&flags.kubernetes),
             settings: ControllerSettings::new(run, deployed),
             cluster: source.cluster().map_err(explain),
             clusterset: source.clusterset().map_err(explain),
@@ -133,6 +143,11 @@ impl Context {
 
     pub(crate) fn deployment(&self) -> Option<&ControllerDeployment> {
         self.installed.as_ref().ok()?.as_ref()
+    }
+
+    /// Whether the credentials are a developer's, for single namespaces.
+    pub(crate) fn is_confined(&self) -> bool {
+        matches!(self.namespaces, Err(ReadError::Forbidden(_)))
     }
 
     /// The namespace `kube-system`.
@@ -270,6 +285,21 @@ fn inherit(mut flags: CloudMapFlags, installed: Option<&ControllerDeployment>) -
 }
 
 impl Site {
+    /// The command that removes a cluster's records from here, whichever context is current.
+    pub(crate) fn prune_command(&self, cluster: &ClusterId) -> String {
+        let (Some(clusterset), Some(region)) = (self.clusterset.clone(), self.region.clone())
+        else {
+            return format!("cloudmap-mcs prune --cluster={cluster} --yes");
+        };
+        let origin = Origin {
+            clusterset,
+            region,
+            layout: self.layout.clone(),
+            account: None,
+        };
+        origin.prune_command(cluster)
+    }
+
     pub(crate) fn lines(&self) -> Vec<String> {
         let clusterset = self.clusterset.as_ref().map(ClustersetId::as_str);
         let [clusterset, account, region] =

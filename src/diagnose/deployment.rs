@@ -88,12 +88,29 @@ mod tests {
                 "--exclude-namespaces=x,y",
             ],
         );
-        let PodFlags { common, controller } = found.flags;
+        let PodFlags {
+            common,
+            controller,
+            refused,
+        } = found.flags;
         assert_eq!(common.identity.cluster_id, "a".parse().ok());
         assert_eq!(controller.mode, Mode::Import);
         assert!(controller.leader_elect);
         assert_eq!(controller.exclude_namespaces, ["x", "y"]);
+        assert_eq!(refused, [""; 0]);
         assert_eq!(common.cloud_map.cloud_map_region.unwrap(), "eu-west-1");
+    }
+
+    #[test]
+    fn what_the_controller_would_refuse_is_named() {
+        let refused = |variables, arguments| installed(variables, arguments).flags.refused.concat();
+        let weight = refused(&[("CLOUDMAP_MCS_WEIGHT", "150")], &[]);
+        assert!(
+            weight.starts_with("invalid value '150' for '--weight"),
+            "{weight}"
+        );
+        let both = refused(&[], &["--cloud-map-format=Packed", "--change-feed=OFF"]);
+        assert!(both.contains("cannot be used with"), "{both}");
     }
 
     #[test]
@@ -111,9 +128,14 @@ mod tests {
                 "--exclude-namespaces=y",
             ],
         );
-        let PodFlags { common, controller } = found.flags;
+        let PodFlags {
+            common,
+            controller,
+            refused,
+        } = found.flags;
         assert_eq!(common.identity.cluster_id, None);
         assert_eq!(common.identity.clusterset_id, "prod".parse().ok());
         assert_eq!(controller.exclude_namespaces, ["x", "y"]);
+        assert_eq!(refused, [""; 0]);
     }
 }

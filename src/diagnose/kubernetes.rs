@@ -5,7 +5,8 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use anyhow::Context;
-use kube::api::ListParams;
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
@@ -88,6 +89,24 @@ impl Kubernetes {
     /// A built-in kind, in every namespace.
     pub(crate) fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
         Api::all(self.client())
+    }
+
+    /// A built-in kind, in one namespace or in all.
+    pub(crate) fn within<K>(&self, namespace: Option<&str>) -> Api<K>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        namespace.map_or(self.all(), |only| Api::namespaced(self.client(), only))
+    }
+
+    /// The same for a custom kind.
+    pub(crate) fn custom<K: Resource<DynamicType = ()>>(
+        &self,
+        namespace: Option<&str>,
+    ) -> Api<DynamicObject> {
+        namespace.map_or(self.api.all_custom::<K>(), |only| {
+            self.api.custom::<K>(only)
+        })
     }
 
     pub(crate) async fn call<T>(

@@ -1,5 +1,7 @@
 //! How the controller runs: by the command's own flags, else by its Deployment's.
 
+use std::time::Duration;
+
 use super::deployment::ControllerDeployment;
 use crate::config::flags::{DEFAULT_FAILOVER_MIN_SHARE, Switch};
 use crate::config::subcommands::RunFlags;
@@ -21,6 +23,8 @@ pub(crate) struct ControllerSettings {
     pub traffic: ClusterFlags,
     pub prefer: Option<Preference>,
     pub peers: PeerList,
+    /// Absent if nothing tells.
+    pub cluster_ttl: Option<Duration>,
     pub auto_export_selector: Option<LabelSelector>,
     pub confirmed_moves: Vec<String>,
     pub leader_elect: bool,
@@ -51,6 +55,8 @@ impl ControllerSettings {
                     || running.is_some_and(|running| running.external),
                 auto_export: flags.auto_export_selector.is_some() && mode.exports()
                     || running.is_some_and(|running| running.auto_export),
+                selectors: (flags.write_selectors.map(|is_on| is_on && mode.exports()))
+                    .unwrap_or(running.is_some_and(|running| running.selectors)),
             },
             change_feed: flag!(change_feed) != Some(Switch::Off),
             is_packed: flag!(cloud_map_format) == Some(Format::Packed),
@@ -65,7 +71,8 @@ impl ControllerSettings {
                 weight: flag!(weight).unwrap_or_default(),
             },
             prefer: flag!(prefer),
-            peers: PeerList::joined(deployed.map_or(&[], |deployed| &deployed.peer)),
+            peers: PeerList::joined(&list!(peer)),
+            cluster_ttl: flag!(cluster_ttl),
             auto_export_selector: (flags.auto_export_selector.clone())
                 .or_else(|| deployed?.integrations.auto_export_selector.clone()),
             confirmed_moves: list!(confirm_move_from),

@@ -2,21 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use serde::Serialize;
 
-use super::context::Context;
+use super::context::{Context, Site};
 use super::output::some_of;
 use super::read::{Clusterset, Service};
 use super::traffic::{TrafficShare, typical_shares};
 use crate::api::{Condition, ConditionStatus, ServiceType};
 use crate::model::conditions::{
-    FAILED, FOREIGN_SERVICE, READY, REGISTERED, UNLISTED_CLUSTER, VALID,
+    DERIVED_SERVICE, FAILED, FOREIGN_SERVICE, READY, REGISTERED, SERVING, UNLISTED_CLUSTER, VALID,
+    find,
 };
 use crate::model::import::merge::{Conflict, Export, merge};
 use crate::model::peers::PollReason;
 use crate::model::policy::{Clusters, Weight};
-use crate::model::{ClusterId, Liveness, Port, ServiceKey, Share, Source, Target, Writer};
+use crate::model::{
+    ClusterId, Liveness, Port, ServiceKey, Share, Source, Target, Writer, printable,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -76,6 +80,9 @@ pub(crate) struct Exporter {
     pub ready: BTreeSet<IpAddr>,
     pub not_ready: BTreeSet<IpAddr>,
     pub silent: bool,
+    /// The time until it is stale, if it is silent and not stale yet.
+    #[serde(skip)]
+    pub stale_in: Option<Duration>,
     pub drained: bool,
     /// The only others that import it, if it names any.
     pub import_clusters: Option<Clusters>,
@@ -109,15 +116,30 @@ pub(crate) fn addresses<'a>(
     wanted.map(|endpoint| endpoint.address).collect()
 }
 
-/// The conditions of an export or an import that show a problem.
+/// What an export notes of itself, which stops nothing.
+pub(crate) fn note(conditions: &[Condition]) -> Option<&Condition> {
+    find(conditions, VALID)
+        .filter(|one| one.status == ConditionStatus::True && &*one.reason != VALID)
+}
+
+/// The conditions of an export or an import that show a problem. `Serving` comes last, since any
+/// other may be its cause.
 pub(crate) fn troubles(conditions: &[Condition]) -> impl Iterator<Item = &Condition> {
-    conditions.iter().filter(|one| match &*one.kind {
-        VALID => one.status == ConditionStatus::False,
-        READY => one.status != ConditionStatus::True,
-        // An invalid export has no mirror either, and a packed one needs none.
-        REGISTERED => [FAILED, FOREIGN_SERVICE].contains(&&*one.reason),
-        _ => one.status == ConditionStatus::True && &*one.reason != UNLISTED_CLUSTER,
-    })
+    let (serving, others): (Vec<_>, Vec<_>) =
+        conditions.iter().partition(|one| &*one.kind == SERVING);
+    others
+        .into_iter()
+        .chain(serving)
+        .filter(|one| match &*one.kind {
+            VALID => one.status == ConditionStatus::False,
+            READY => one.status != ConditionStatus::True,
+            // `Frozen` gives the cause of `Unknown`.
+            SERVING => one.status == ConditionStatus::False,
+            DERIVED_SERVICE => false,
+            // An invalid export has no mirror either, and a packed one needs none.
+            REGISTERED => [FAILED, FOREIGN_SERVICE].contains(&&*one.reason),
+            _ => one.status == ConditionStatus::True && &*one.reason != UNLISTED_CLUSTER,
+        })
 }
 
 /// Every writer of a beacon or an instance.
@@ -164,6 +186,21 @@ pub(crate) fn clusters(set: &Clusterset) -> Vec<ClusterSummary> {
     by_source.into_iter().map(summarize).collect()
 }
 
+/// Says so if this clusterset has no other cluster, and another clusterset is in the same place.
+pub(crate) fn alone(set: &Clusterset, site: &Site, clusters: &[ClusterSummary]) -> Option<String> {
+    let own = site.clusterset.as_ref()?;
+    let others = set.listed.iter();
+    let others = some_of(
+        others
+            .filter_map(|one| site.layout.other_feed_at(own, one))
+            .map(printable),
+    );
+    let is_alone = (clusters.iter()).all(|one| Some(&one.id) == site.cluster.as_ref());
+    (is_alone && !others.is_empty()).then(|| {
+        format!("this cluster is alone in the clusterset \"{own}\", and the same account, region and layout also hold: {others}")
+    })
+}
+
 /// Says so if `cluster` is not among the `known`.
 pub(crate) fn no_such_cluster(cluster: &ClusterId, known: &[ClusterSummary]) -> Option<String> {
     let known = BTreeSet::from_iter(known.iter().map(|one| &one.id));
@@ -205,7 +242,8 @@ pub(crate) fn service(key: &ServiceKey, read: &Service, min_share: f64) -> Optio
             ready,
             traffic: shares.remove(&export.cluster).unwrap_or_default(),
             import_clusters: export.spec.traffic.import_clusters.clone(),
-            silent: export.stale,
+            silent: export.stale || read.stale_in.contains_key(&export.cluster),
+            stale_in: read.stale_in.get(&export.cluster).copied(),
             drained: export.spec.drained
                 || status.map_or(export.spec.cluster_drained, |status| status.drained),
         }

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde::Serialize;
 
 use super::output::joined;
+use crate::model::health::Heartbeat;
 use crate::model::import::merge::{Export, merge};
 use crate::model::import::objects::ImportedSlice;
 use crate::model::import::routes::Route;
@@ -64,12 +66,16 @@ pub(crate) fn shares(
     exports.retain(|export| export.is_imported_by(viewpoint.cluster));
     for export in &mut exports {
         export.local = export.cluster == *viewpoint.cluster;
-        // The controller's checks, as its slices record them.
+        // The controller's verdict and its checks, as its slices record them.
         let own = slices.into_iter().flatten().map(|slice| &slice.content);
         let own = own.filter(|slice| slice.cluster.as_ref() == Some(&export.cluster));
+        let is_not_given_up = own.clone().any(|slice| !slice.stale);
         let checked = own.flat_map(|slice| &slice.endpoints);
         let checked = BTreeMap::from_iter(checked.map(|one| (one.endpoint.address, one.pods)));
         for member in &mut export.members {
+            if is_not_given_up && member.owner.heartbeat.is_stale() {
+                Arc::make_mut(&mut member.owner).heartbeat = Heartbeat::Silent;
+            }
             member.pods = checked
                 .get(&member.target.endpoint.address)
                 .copied()

@@ -13,8 +13,12 @@ use super::timers::Timers;
 use crate::api::ServiceExport;
 use crate::cluster::{ExportState, Failure};
 use crate::model::conditions::{READY, REGISTERED, is_true};
-use crate::model::export::conditions::{earlier, invalid_export, note_unknown, valid_export};
-use crate::model::export::lifecycle::{Finalize, PROGRESS_CHECK_INTERVAL, first_status_in};
+use crate::model::export::conditions::{
+    earlier, invalid_export, named_clusters, valid, valid_export,
+};
+use crate::model::export::lifecycle::{
+    FAILURE_CHECK_INTERVAL, Finalize, PROGRESS_CHECK_INTERVAL, first_status_in,
+};
 use crate::model::export::local::ExportObject;
 use crate::model::export::{Earlier, Mirroring, Progress, Published, lifecycle};
 use crate::model::{LocalExport, ServiceKey};
@@ -132,6 +136,7 @@ impl Exporter {
             self.blocking_since.track(key, false);
             return Ok(None);
         };
+        let mut next_look = None;
         match &state {
             ExportState::Valid(local) => {
                 let import = self.context.local.caches.import.imports.get(key);
@@ -141,9 +146,20 @@ impl Exporter {
                     .then(|| cloud_map.view_or_request(key))
                     .flatten())
                 .and_then(|view| lifecycle::conflicts(cluster, local, &view, import.as_deref()));
-                let mut updates =
-                    valid_export(&export.conditions, &published, local, conflicts.as_deref());
-                note_unknown(&mut updates, &export.settings);
+                let unknown = self.context.unknown_clusters(&named_clusters(local));
+                // A cluster that appears causes no reconcile, unless it exports this service.
+                next_look = unknown
+                    .as_ref()
+                    .map_or(Some(PROGRESS_CHECK_INTERVAL), |notes| {
+                        notes.first().map(|_| FAILURE_CHECK_INTERVAL)
+                    });
+                let mut updates = Vec::from_iter(valid(&export, local, unknown));
+                updates.extend(valid_export(
+                    &export.conditions,
+                    &published,
+                    local,
+                    conflicts.as_deref(),
+                ));
                 self.writer.set_conditions(key, updates).await?;
                 if published.mirror == Mirroring::On(Progress::Done) {
                     self.warn_if_shared(key, &export).await;
@@ -160,6 +176,7 @@ impl Exporter {
         Ok(requeue
             .into_iter()
             .chain(self.balancers.next_check(key))
+            .chain(next_look)
             .min())
     }
 

@@ -2,7 +2,7 @@
 
 use crate::api::ConditionStatus::{False, True, Unknown};
 use crate::model::conditions::{
-    CONFLICT, FAILED, FOREIGN_SERVICE, READY, REGISTERED, VALID, find, is_true,
+    CONFLICT, FAILED, FOREIGN_SERVICE, READY, REGISTERED, SERVING, VALID, find, is_true,
 };
 use crate::telemetry::UnhealthyObjects;
 use crate::worker::Context;
@@ -29,7 +29,7 @@ impl Gauges {
 
     pub(crate) fn update(&mut self, context: &Context) {
         let exports = context.local.caches.export.exports.all();
-        for kind in [VALID, READY, CONFLICT, REGISTERED] {
+        for kind in [VALID, READY, SERVING, CONFLICT, REGISTERED] {
             for status in [True, False, Unknown] {
                 let shown = exports
                     .iter()

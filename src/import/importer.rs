@@ -181,6 +181,9 @@ impl Importer {
         if let Some((message, _)) = &state.held_back {
             return Some(("Failed", message.clone()));
         }
+        if state.last.left_out.is_some() {
+            return state.last.left_out.clone();
+        }
         if state.last.foreign {
             let message = "Another controller has filled in this ServiceImport, so it is left alone and the service is \
                            not imported from Cloud Map. If that controller is gone, remove the import's ips, status and \

@@ -12,6 +12,7 @@ use super::monitor::Monitor;
 use super::services::{DerivedServices, NAME_CHECK_INTERVAL};
 use super::state::{ImportState, LastDecision};
 use crate::cluster::ExportState;
+use crate::model::conditions::NOT_EXPORTED;
 use crate::model::health::PeerList;
 use crate::model::import::freshness::{for_import, record_versions, recorded};
 use crate::model::import::goal::{Goal, ImportInputs, Policy, awaited, goal};
@@ -20,7 +21,7 @@ use crate::model::import::objects::{Existing, Manager};
 use crate::model::import::plan::capabilities::Capabilities;
 use crate::model::import::plan::optional_fields::without_foreign_values;
 use crate::model::import::plan::{
-    DesiredImport, PlanContext, Step, plan, remove_all, remove_endpoints,
+    DesiredImport, PlanContext, Step, not_serving, plan, remove_all, remove_endpoints,
 };
 use crate::model::import::service_metadata::MetadataRules;
 use crate::model::import::steer::Viewpoint;
@@ -185,7 +186,8 @@ impl Planner {
             }
             (Goal::Nothing, Some(view)) if !existing.is_empty() => {
                 next.unexported_since = last.unexported_since;
-                self.wind_down(key, &existing, view, &mut next.unexported_since)
+                next.left_out = lifecycle::why_left_out(view, inputs.cluster, &self.settings.peers);
+                self.wind_down(key, &existing, view, next)
             }
             (Goal::Nothing | Goal::Wait, _) => Decision::of(Vec::new(), read_check),
         };
@@ -257,8 +259,9 @@ impl Planner {
         key: &ServiceKey,
         existing: &Existing,
         view: &View,
-        since: &mut Option<Instant>,
+        last: &mut LastDecision,
     ) -> Decision {
+        let since = &mut last.unexported_since;
         let (cloud_map, now) = (&self.context.cloud_map, Instant::now());
         let own = cloud_map.own_sources();
         let withdrawing = own.iter().any(|source| view.share_of(source).is_some());
@@ -280,6 +283,12 @@ impl Planner {
                 READ_CHECK_INTERVAL / 2
             }
         };
-        Decision::of(remove_endpoints(existing), Some(wait))
+        let mut steps = remove_endpoints(existing);
+        if let (Some(import), []) = (&existing.import, &steps[..]) {
+            let why = last.left_out.clone();
+            let why = why.unwrap_or((NOT_EXPORTED, "No cluster exports it any more".into()));
+            steps.extend(not_serving(import, &why, self.context.clock.now()));
+        }
+        Decision::of(steps, Some(wait))
     }
 }

@@ -31,6 +31,8 @@ pub(crate) struct LastDecision {
     pub taken: TakenNames,
     /// Since when no cluster has exported the service, which still has an import.
     pub unexported_since: Option<Instant>,
+    /// Why it goes although other clusters export it: the reason and message of an Event.
+    pub left_out: Option<(&'static str, String)>,
     /// The service is exported, but its ServiceImport belongs to another controller.
     pub foreign: bool,
 }

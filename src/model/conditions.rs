@@ -7,6 +7,8 @@ use crate::api::{Condition, ConditionStatus};
 
 pub(crate) const VALID: &str = "Valid";
 pub(crate) const READY: &str = "Ready";
+pub(crate) const SERVING: &str = "Serving";
+pub(crate) const DERIVED_SERVICE: &str = "DerivedService";
 pub(crate) const REGISTERED: &str = "Registered";
 pub(crate) const CONFLICT: &str = "Conflict";
 pub(crate) const FROZEN: &str = "Frozen";
@@ -24,6 +26,11 @@ pub(crate) const FOREIGN_SERVICE: &str = "ForeignService";
 pub(crate) const NOT_MIRRORED: &str = "NotMirrored";
 pub(crate) const PENDING: &str = "Pending";
 pub(crate) const UNKNOWN_ANNOTATION: &str = "UnknownAnnotation";
+pub(crate) const UNKNOWN_CLUSTER: &str = "UnknownCluster";
+pub(crate) const NOT_EXPORTED: &str = "NotExported";
+pub(crate) const NOT_IN_IMPORT_CLUSTERS: &str = "NotInImportClusters";
+pub(crate) const NOT_IN_PEERS: &str = "NotInPeers";
+pub(crate) const NO_READY_ENDPOINTS: &str = "NoReadyEndpoints";
 pub(crate) const FAMILY_NOT_SUPPORTED: &str = "IPFamilyNotSupported";
 
 /// The new value of a condition, without its transition time and generation.
@@ -48,6 +55,25 @@ impl ConditionUpdate {
             reason: reason.into(),
             message: message.into(),
         }
+    }
+
+    pub(crate) fn unknown(kind: &'static str, reason: &str, message: &str) -> Self {
+        Self {
+            status: ConditionStatus::Unknown,
+            ..Self::new(kind, false, reason, message)
+        }
+    }
+
+    /// Its words never change with the endpoints, so it is written only when it flips.
+    pub(crate) fn serving(has_ready_endpoint: bool) -> Self {
+        let (reason, message) = match has_ready_endpoint {
+            true => (SERVING, "A ready endpoint stands behind it"),
+            false => (
+                NO_READY_ENDPOINTS,
+                "No ready endpoint stands behind it. `cloudmap-mcs status NAMESPACE/NAME` says why",
+            ),
+        };
+        Self::new(SERVING, has_ready_endpoint, reason, message)
     }
 }
 

@@ -78,6 +78,21 @@ impl Layout {
         }
     }
 
+    /// The id of another clusterset, or its hash, if that has its feed at the location.
+    pub(crate) fn other_feed_at<'a>(
+        &self,
+        own: &ClustersetId,
+        location: &'a Location,
+    ) -> Option<&'a str> {
+        let feed = self.feed(own);
+        let label = match self {
+            _ if location.namespace != feed.namespace || *location == feed => None,
+            Self::PerNamespace => Some(&*location.service),
+            Self::Single(_) => location.service.strip_prefix("_feed."),
+        };
+        label.filter(|label| !label.starts_with(PAGES_PREFIX))
+    }
+
     /// Where a cluster's pages are. No release takes a name with an underscore for an export's.
     pub fn pages(&self, clusterset: &ClustersetId, source: &Source) -> Location {
         let uid = match &source.writer {

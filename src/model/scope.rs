@@ -28,7 +28,7 @@ impl FromStr for Mode {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
+        match text.to_ascii_lowercase().as_str() {
             "both" => Ok(Self::Both),
             "export" => Ok(Self::Export),
             "import" => Ok(Self::Import),
@@ -44,6 +44,8 @@ pub(crate) struct Integrations {
     pub external: bool,
     /// `--auto-export-selector`.
     pub auto_export: bool,
+    /// `--write-selectors`.
+    pub selectors: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -15,7 +15,8 @@ use crate::cloudmap::{CloudMap, Listener};
 use crate::cluster::{
     ApiServer, Change, ExportState, Failure, LocalState, Projection, Store, Subscriber,
 };
-use crate::model::ServiceKey;
+use crate::model::policy::unknown_clusters;
+use crate::model::{ClusterId, ServiceKey};
 use crate::tasks::WallClock;
 use crate::telemetry::Metrics;
 pub(crate) use moves::Moves;
@@ -36,6 +37,20 @@ impl Context {
     /// Why the service must stay as it is: its import came from somewhere else.
     pub(crate) fn frozen(&self, key: &ServiceKey) -> Option<String> {
         self.moves.frozen(key, &self.local.caches, &self.cloud_map)
+    }
+
+    /// A sentence for each id that a setting names and no known cluster has. `None` while it is too
+    /// early to say.
+    pub(crate) fn unknown_clusters(&self, named: &[(&str, &ClusterId)]) -> Option<Vec<String>> {
+        let among = |mut known: BTreeSet<ClusterId>| {
+            known.insert(self.cloud_map.identity().cluster.clone());
+            unknown_clusters(named, &known)
+        };
+        // Clusters without a beacon take a pass over all services to find.
+        match named.is_empty() || among(self.cloud_map.clusters_with_beacons()).is_empty() {
+            true => Some(Vec::new()),
+            false => self.cloud_map.clusters().map(among),
+        }
     }
 
     pub(crate) fn export_state(&self, key: &ServiceKey) -> ExportState {

@@ -10,7 +10,7 @@ use std::{env, fs, process};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, Command, CommandFactory};
-use cloudmap_mcs::api::definitions_yaml;
+use cloudmap_mcs::api::{definitions_yaml, selectors_definition_yaml};
 use cloudmap_mcs::testing::{Cli, Metrics, Operation};
 
 fn file(path: &str) -> PathBuf {
@@ -98,6 +98,12 @@ fn the_crds_folder_holds_what_the_binary_prints() -> Result<()> {
     let stored = fs::read_dir(file("crds"))?.count();
     assert_eq!(stored, files.len(), "delete the stray file in crds/");
     Ok(())
+}
+
+#[test]
+fn the_chart_has_the_crd_of_its_admission_policy() -> Result<()> {
+    let path = "charts/cloudmap-mcs/files/exportedselectors.yaml";
+    settle(path, &selectors_definition_yaml()?)
 }
 
 /// The controller's own flags are listed with their chart values, which the suite `install` checks.

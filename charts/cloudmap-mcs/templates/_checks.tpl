@@ -10,13 +10,17 @@
 {{- $namespace := list `^[!-9;-~]{1,255}$` "the namespace's name, not its ARN: up to 255 ASCII characters without spaces or colons" }}
 {{- $preference := list `^(ns-[a-z0-9]+|arn:[^\s,]+|[0-9]{12})$` "a namespace's id or ARN, or an account's 12 digits in quotes" }}
 {{- $url := list `^https?://[^\s/]\S*$` "a URL that starts with https:// or http://" }}
-{{- $timeout := list `^[1-9][0-9]*(ms|s|m|h|d)([0-9]+(ms|s|m|h))*$` "a duration above zero with its unit, such as 30s or 1m30s" }}
-{{- $duration := list `^(0|([0-9]+(ms|s|m|h|d))+)$` "0, or a duration with its unit, such as 30s or 1m30s" }}
+{{- $part := `[0-9]+ ?(ms|s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?)` }}
+{{- $timeout := list (printf `^[1-9][0-9]* ?%s( ?%s)*$` (trimPrefix "[0-9]+ ?" $part) $part) "a duration above zero with its unit, such as 30s or 1m30s" }}
+{{- $duration := list (printf `^(0|%s( ?%s)*)$` $part $part) "0, or a duration with its unit, such as 30s or 1m30s" }}
 {{- $rate := list `^([1-9][0-9]{0,5}(\.[0-9]+)?|0\.0{0,2}[1-9][0-9]*|1000000)$` "a number from 0.001 to 1000000, such as 20 or 0.5" }}
 {{- $budget := list `^([1-9][0-9]{0,5}(\.[0-9]+)?|0\.0{0,2}[1-9][0-9]*)/[1-9][0-9]{0,5}$` "calls a second and a burst, such as 4/80" }}
-{{- $share := list `^(0(\.[0-9]+)?|1(\.0+)?)$` "a number from 0 to 1, such as 0.25" }}
+{{- $share := list `^(0|0?\.[0-9]+|1(\.0+)?)$` "a number from 0 to 1, such as 0.25" }}
 {{- $key := list `^([-a-z0-9.]+/)?([A-Za-z0-9][-A-Za-z0-9_.]*\*?|\*)$` "a key such as example.com/team, or a prefix and a star such as example.com/*" }}
-{{- $selector := list `^[-A-Za-z0-9_./=!(), ]+$` "a label selector in ASCII, such as mesh=on or team in (shop,pay)" }}
+{{- $word := `[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?` }}
+{{- $qualified := printf `([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?%s` $word }}
+{{- $term := ` *(! *K|K( *(==?|!=) *(W)?| +(in|notin) *\( *(W)? *(, *(W)? *)*\))?) *` | replace "K" $qualified | replace "W" $word }}
+{{- $selector := list (printf `^,*%s(,(%s| *))*$` $term $term) "a label selector in ASCII, such as mesh=on or team in (shop,pay)" }}
 {{- $zone := list `^[A-Za-z0-9][-A-Za-z0-9_.]*$` "a zone's id, such as usw2-az1" }}
 {{- $tagValue := list `^[^,]{0,256}$` "up to 256 characters, without a comma" }}
 {{- $repository := list `^([^\s/@]+/)*[^\s/:@]+$` "the image's name alone; its tag goes in image.tag" }}
@@ -49,6 +53,9 @@
   "pollInterval" $timeout
   "clusterTtl" $duration
   "failoverMinShare" $share
+  "weight" (list `^0*(100|[0-9]{1,2})$` "a whole number from 0 to 100")
+  "prefer" (list (printf `^(SameCluster|%s)$` (first $label | trimAll "^$")) "SameCluster or cluster ids")
+  "deploys.preStopSeconds" (list `^[0-9]{1,4}$` "whole seconds below 10000 without a unit, such as 15")
   "takeoverGracePeriod" $duration
   "leaderElection.namespace" $label
   "externalNamespaces" $namespace
@@ -70,7 +77,7 @@
 {{- $mistakes := list }}
 {{- range $path, $form := $forms }}
   {{- $value := $v }}
-  {{- range splitList "." $path }}{{ $value = get $value . }}{{ end }}
+  {{- range splitList "." $path }}{{ $value = get ($value | default dict) . }}{{ end }}
   {{- $items := list $value }}
   {{- if kindIs "slice" $value }}{{ $items = $value }}{{ else if kindIs "map" $value }}{{ $items = values $value }}{{ end }}
   {{- range $item := $items }}
@@ -79,10 +86,37 @@
       {{- $mistakes = append $mistakes (printf "%s has too many digits for a number: put it in quotes, or use --set-string" $path) }}
     {{- else if and (or $text (kindIs "slice" $value) (kindIs "map" $value)) (not (regexMatch (first $form) $text)) }}
       {{- $mistakes = append $mistakes (printf "%s has %q: write %s" $path $text (last $form)) }}
+    {{- else if has $form (list $timeout $duration) }}
+      {{- $seconds := 0.0 }}
+      {{- range regexFindAll `[0-9]+ ?(ms|[smhd])` $text -1 }}
+        {{- $unit := get (dict "ms" 0.001 "s" 1 "m" 60 "h" 3600 "d" 86400) (regexFind `[a-z]+` .) }}
+        {{- $seconds = mulf (regexFind `[0-9]+` .) $unit | addf $seconds }}
+      {{- end }}
+      {{- if gt $seconds 31536000.0 }}
+        {{- $mistakes = append $mistakes (printf "%s has %q: write at most a year" $path $text) }}
+      {{- end }}
     {{- end }}
   {{- end }}
 {{- end }}
 
+{{- range $path, $choices := include "cloudmap-mcs.choices" . | fromYaml }}
+  {{- $value := $v }}
+  {{- range splitList "." $path }}{{ $value = get $value . }}{{ end }}
+  {{- if and $value (not (has $value $choices)) }}
+    {{- $mistakes = append $mistakes (printf "%s has %q: write one of %s" $path $value (join ", " $choices)) }}
+  {{- end }}
+{{- end }}
+{{- if gt (len $v.prefer) 16 }}
+  {{- $mistakes = append $mistakes "prefer is too long: list at most 16 clusters" }}
+{{- end }}
+{{- $marks := `^(cloudmap-mcs\.internal/.*|app\.kubernetes\.io/managed-by|multicluster\.(kubernetes\.io/(service-name|source-cluster)|k8s\.aws/derived-service))$` }}
+{{- range $path := list "derivedServiceLabels" "derivedServiceAnnotations" }}
+  {{- range $key, $_ := get $v $path | default dict }}
+    {{- if or (regexMatch $marks $key) (not (regexMatch (printf "^%s$" $qualified) (hasSuffix "Labels" $path | ternary $key (lower $key)))) }}
+      {{- $mistakes = append $mistakes (printf "%s has the key %q: write one such as example.com/team, and none that marks the controller's own objects" $path $key) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 {{- range $key, $_ := $v.cloudMap.tags }}
   {{- if or (hasPrefix "aws:" $key) (not (regexMatch `^[^,=]{1,128}$` $key)) }}
     {{- $mistakes = append $mistakes (printf "cloudMap.tags has the key %q: write up to 128 characters, without a comma, an equals sign or the prefix aws:" $key) }}

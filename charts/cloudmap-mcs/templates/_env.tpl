@@ -42,6 +42,7 @@
   "CLOUDMAP_MCS_DRAINED" $v.drained
   "CLOUDMAP_MCS_WEIGHT" $v.weight
   "CLOUDMAP_MCS_PREFER" $v.prefer
+  "CLOUDMAP_MCS_WRITE_SELECTORS" (include "cloudmap-mcs.policyApi" . | empty | not)
   "CLOUDMAP_MCS_TAKEOVER_GRACE_PERIOD" $v.takeoverGracePeriod
   "CLOUDMAP_MCS_LEADER_ELECT" $v.leaderElection.enabled
   "CLOUDMAP_MCS_LEADER_ELECTION_NAMESPACE" $v.leaderElection.namespace

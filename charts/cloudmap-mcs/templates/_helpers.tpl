@@ -68,6 +68,20 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 {{- if ne (toString .Values.checkReachability) "false" }}true{{ end }}
 {{- end }}
 
+{{/* Likewise, an absent value means the default. */}}
+{{- define "cloudmap-mcs.preStopSeconds" -}}
+{{- dig "preStopSeconds" 15 (.Values.deploys | default dict) | int }}
+{{- end }}
+
+{{/* The version of the admission policy's API. Empty if the cluster lacks it, or the policy is off. */}}
+{{- define "cloudmap-mcs.policyApi" -}}
+{{- $api := "" }}
+{{- range list "admissionregistration.k8s.io/v1beta1" "admissionregistration.k8s.io/v1" }}
+  {{- if $.Capabilities.APIVersions.Has (printf "%s/MutatingAdmissionPolicy" .) }}{{ $api = . }}{{ end }}
+{{- end }}
+{{- if and (ne (include "cloudmap-mcs.preStopSeconds" .) "0") (ne (toString .Values.mode) "import") }}{{ $api }}{{ end }}
+{{- end }}
+
 {{/* The value `peers` in any of its forms, as a JSON object with a list of ranges for each id. */}}
 {{- define "cloudmap-mcs.peers" -}}
 {{- $peers := dict }}

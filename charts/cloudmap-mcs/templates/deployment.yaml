@@ -1,3 +1,4 @@
+{{- include "cloudmap-mcs.clean" . -}}
 {{- include "cloudmap-mcs.check" . -}}
 apiVersion: apps/v1
 kind: Deployment

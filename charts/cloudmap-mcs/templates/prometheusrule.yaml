@@ -1,10 +1,13 @@
+{{- include "cloudmap-mcs.clean" . -}}
 {{- if .Values.alerts.enabled }}
 {{- $alerts := .Values.alerts }}
 {{- $group := first (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
 {{- $unknown := $alerts.disabled | default list }}
 {{- $rules := list }}
 {{- range $rule := $group.rules }}
-  {{- if has $rule.alert $unknown }}
+  {{- if $rule.record }}
+    {{- $rules = append $rules $rule }}
+  {{- else if has $rule.alert $unknown }}
     {{- $unknown = without $unknown $rule.alert }}
   {{- else }}
     {{- $_ := mergeOverwrite $rule.labels ($alerts.alertLabels | default dict) }}

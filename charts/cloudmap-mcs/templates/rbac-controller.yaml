@@ -1,3 +1,4 @@
+{{- include "cloudmap-mcs.clean" . -}}
 {{- if .Values.rbac.create }}
 {{- $name := include "cloudmap-mcs.name" . }}
 {{- $lease := "aws-cloud-map-mcs-controller-for-k8s-lock" }}
@@ -44,6 +45,11 @@ rules:
     resourceNames: [{{ $lease }}]
     verbs: [get]
   {{- end }}
+  {{- if include "cloudmap-mcs.policyApi" . }}
+  - apiGroups: [cloudmap-mcs.internal]
+    resources: [exportedselectors]
+    verbs: [list, watch, create, patch, delete]
+  {{- end }}
   {{- if ne (toString .Values.mode) "export" }}
   - apiGroups: [multicluster.x-k8s.io]
     resources: [serviceimports]
@@ -67,6 +73,42 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "cloudmap-mcs.serviceAccount" . | quote }}
     namespace: {{ .Release.Namespace | quote }}
+{{- if and .Values.coredns.rbac (ne (toString .Values.mode) "export") }}
+---
+# So that `doctor` in the pod can check DNS, and print the Corefile with our lines.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-doctor
+  namespace: kube-system
+  labels:
+    {{- include "cloudmap-mcs.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [coredns, node-local-dns]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [coredns]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-doctor
+  namespace: kube-system
+  labels:
+    {{- include "cloudmap-mcs.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ $name }}-doctor
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "cloudmap-mcs.serviceAccount" . | quote }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}
 {{- if .Values.leaderElection.enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

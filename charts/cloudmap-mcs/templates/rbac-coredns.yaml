@@ -1,3 +1,4 @@
+{{- include "cloudmap-mcs.clean" . -}}
 {{- /*
 Kept on uninstall, since CoreDNS cannot serve clusterset.local without them. Helm refuses objects
 that a release of another name left behind, so those serve on as they are.

@@ -10,6 +10,9 @@ rules:
   - apiGroups: [multicluster.x-k8s.io]
     resources: [serviceexports, serviceimports]
     verbs: [get, list, watch]
+  - apiGroups: [cloudmap-mcs.internal]
+    resources: [exportedselectors]
+    verbs: [get, list, watch]
 {{- end }}
 {{- if and .Values.rbac.create .Values.rbac.usersMayExport }}
 ---

@@ -174,6 +174,11 @@ impl fmt::Display for Error {
                 f,
                 "Cloud Map throttles {operation}. Other callers in this account use up its rate; the controller slows down and retries"
             ),
+            ErrorKind::Denied if code.is_empty() && detail.contains("sts:TagSession") => write!(
+                f,
+                "STS refuses the role for Cloud Map ({detail}). EKS Pod Identity passes its session tags on, so allow \
+                 sts:TagSession beside sts:AssumeRole, both in the pod role's policy and in that role's trust policy"
+            ),
             ErrorKind::Denied if code.is_empty() && detail.contains("sts:AssumeRole") => write!(
                 f,
                 "STS refuses the role for Cloud Map ({detail}). Check the role's ARN, its trust policy and any external id"
@@ -202,7 +207,7 @@ impl fmt::Display for Error {
             ),
             ErrorKind::Quota if *operation == Operation::CreateHttpNamespace => f.write_str(
                 "The Cloud Map quota \"Namespaces per Region\" is used up. Raise it in Service Quotas, remove empty namespaces \
-                 with `cloudmap-mcs prune --empty`, or use --cloud-map-namespace or --cloud-map-format=packed, which need only one",
+                 with `cloudmap-mcs prune --empty --yes`, or use --cloud-map-namespace or --cloud-map-format=packed, which need only one",
             ),
             ErrorKind::Quota if *operation == Operation::RegisterInstance => f.write_str(
                 "The Cloud Map quota \"Instances per namespace\" (or the fixed \"Instances per service\") is used up, so some \
@@ -224,6 +229,18 @@ impl std::error::Error for Error {}
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_refused_session_tag_gets_advice_of_its_own() {
+        let refusal = "AccessDenied: User: arn:aws:sts::1:assumed-role/pod/x is not authorized to perform: sts:TagSession on resource: arn:aws:iam::2:role/mesh";
+        let error = Error::unanswered(Operation::ListNamespaces, ErrorKind::Denied, refusal);
+        assert!(
+            error
+                .to_string()
+                .contains("allow sts:TagSession beside sts:AssumeRole, both"),
+            "{error}"
+        );
+    }
 
     fn answered(code: &str) -> Error {
         Error::answered(Operation::DiscoverInstances, code, "the reason")

@@ -91,6 +91,14 @@ impl Gateway {
         }
     }
 
+    /// The same, behind another fence.
+    pub(crate) fn behind(&self, fence: Fence) -> Self {
+        Self {
+            fence,
+            ..self.beside(self.metrics.clone())
+        }
+    }
+
     /// Waits for a token. Choose what to send afterwards: much can change meanwhile.
     pub async fn admit(&self, operation: Operation, priority: Priority) -> Permit {
         let asked = Instant::now();

@@ -408,9 +408,11 @@ impl Announcer {
         }
     }
 
-    /// Removes the beacon, and again whenever a late write brings it back.
+    /// Removes the beacon, and again whenever a read shows one: a late write has brought it back, or
+    /// its removal was denied.
     async fn keep_away(&self) {
-        while self.remove().await {
+        loop {
+            self.remove().await;
             sleep(MAX_LAG).await;
             while self.feed.own_beacons().ids.is_empty() {
                 sleep(MAX_LAG).await;
@@ -418,17 +420,16 @@ impl Announcer {
         }
     }
 
-    /// Returns true once a read shows no beacon of this cluster, and false if the feed may not be used.
-    pub(crate) async fn remove(&self) -> bool {
+    /// Returns once a read shows no beacon of this cluster, or the feed may not be used.
+    pub(crate) async fn remove(&self) {
         *self.last_sent.lock() = None;
         let mut attempt = 0;
         loop {
             attempt += 1;
             match self.try_to_remove().await {
-                Ok(true) => return true,
+                Ok(true) => return,
                 Err(error) if error.is_permission_denied() && attempt > 3 => {
-                    info!(cause = %error, "any beacon of this cluster stays in the feed");
-                    return false;
+                    return info!(cause = %error, "any beacon of this cluster stays in the feed");
                 }
                 _ => sleep(REMOVAL_RETRY.after(attempt)).await,
             }

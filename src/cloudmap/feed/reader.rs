@@ -230,7 +230,7 @@ impl FeedReader {
         if claim == Claim::Replacing {
             let id = &self.settings.identity.cluster;
             warn!(
-                "exporting in place of a stale cluster with the same id. If that is gone for good, run `cloudmap-mcs prune --cluster {id}`"
+                "exporting in place of a stale cluster with the same id. If that is gone for good, run `cloudmap-mcs prune --cluster {id} --yes`"
             );
         }
         let metrics = self.access.gateway.metrics();

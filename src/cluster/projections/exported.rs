@@ -19,6 +19,7 @@ use crate::cluster::Projection;
 use crate::model::export::balancer::Balancer;
 use crate::model::export::local::{ExportObject, Exportable, ServiceObject, SliceObject};
 use crate::model::export::omissions::{Omission, Omissions};
+use crate::model::export::selectors::SelectorsObject;
 use crate::model::policy::Annotations;
 use crate::model::{Endpoint, Protocol, ZoneHint, intern, printable};
 
@@ -69,7 +70,10 @@ impl Projection for ServiceObject {
             IntOrString::String(name) => (port, intern(&name)),
             IntOrString::Int(number) => (port, intern(&number.to_string())),
         });
+        let selector = spec.selector.iter().flatten();
+        let selector = Vec::from_iter(selector.map(|(key, value)| format!("{key}={value}")));
         Some(Self::Exportable(Exportable {
+            selector: selector.join(",").into(),
             service_type: match spec.cluster_ip.as_deref() {
                 Some("None") => ServiceType::Headless,
                 _ => ServiceType::ClusterSetIp,
@@ -90,6 +94,17 @@ impl Projection for ServiceObject {
             Self::Exportable(service) => &service.ips,
             Self::ExternalName => &[],
         }
+    }
+}
+
+impl Projection for SelectorsObject {
+    type Object = DynamicObject;
+
+    fn project(object: &DynamicObject) -> Option<Self> {
+        Some(Self {
+            uid: uid(object),
+            spec: Deserialize::deserialize(&object.data["spec"]).unwrap_or_default(),
+        })
     }
 }
 

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::finding::Finding;
+use crate::diagnose::context::Site;
 use crate::diagnose::output::{counted, joined, roughly, some_of};
 use crate::diagnose::read::Clusterset;
 use crate::diagnose::summary::{ClusterSummary, State};
@@ -66,8 +67,10 @@ pub(crate) fn feed(set: &Clusterset, own: Option<&Source>, leading: Option<Durat
 pub(crate) fn peers(
     clusters: &[ClusterSummary],
     polling: Option<(PollReason, String)>,
-    own: Option<&ClusterId>,
+    alone: Option<String>,
+    site: &Site,
 ) -> Finding {
+    let own = site.cluster.as_ref();
     let others = || clusters.iter().filter(|cluster| Some(&cluster.id) != own);
     let polling = polling.map_or(String::new(), |(_, why)| format!(". Polling is on. {why}"));
     let silent = others().filter(|one| one.state == State::Silent);
@@ -79,12 +82,18 @@ pub(crate) fn peers(
         Finding::warn(
             format!("silent: {}{polling}", some_of(&silent)),
             format!(
-                "Look at the controller there. If it is gone for good: cloudmap-mcs prune --cluster {first}{flag}"
+                "Look at the controller there. If it is gone for good: {}{flag}",
+                site.prune_command(first)
             ),
+        )
+    } else if let Some(alone) = alone {
+        Finding::warn(
+            alone,
+            "If it belongs to one of those, correct --clusterset-id (the chart's clustersetId)",
         )
     } else if ids.is_empty() {
         Finding::ok(
-            "none exports here. Any that should must have the same clusterset, account, region and layout",
+            "this cluster is alone: none exports here. Any that should must have the same clusterset, account, region and layout",
         )
     } else {
         Finding::ok(some_of(ids) + &polling)
@@ -96,10 +105,11 @@ pub(crate) fn duplicate_ids(
     clusters: &[ClusterSummary],
     own: Option<&Source>,
     aws_controller_ran: Option<bool>,
+    site: &Site,
 ) -> Finding {
     let remedy = |id| {
         let remedy = "Give one of the two another id or, if one replaces the other, run";
-        format!("{remedy}: cloudmap-mcs prune --cluster {id}")
+        format!("{remedy}: {}", site.prune_command(id))
     };
     let mut claims = BTreeSet::from_iter(own.cloned());
     for ClusterSummary { id, source, .. } in clusters {
@@ -165,7 +175,7 @@ mod tests {
     use super::*;
     use crate::diagnose::doctor::finding::Outcome;
     use crate::diagnose::doctor::finding::Outcome::{Fail, Warn};
-    use crate::diagnose::fixtures::{read, record, source, with};
+    use crate::diagnose::fixtures::{read, record, site, source, with};
     use crate::diagnose::summary::clusters;
 
     #[test]
@@ -187,7 +197,7 @@ mod tests {
     fn the_aws_controllers_instances_are_a_duplicate_unless_it_ran_here() {
         let judge = |uid, ran| {
             let all = clusters(&read(&[], &[record("a", uid, "10.0.0.1")]));
-            duplicate_ids(&all, Some(&source("a", "u")), Some(ran)).result
+            duplicate_ids(&all, Some(&source("a", "u")), Some(ran), &site()).result
         };
         assert_eq!([judge("u", false), judge("", true)], [Outcome::Ok; 2]);
         assert_eq!([judge("other", true), judge("", false)], [Fail; 2]);

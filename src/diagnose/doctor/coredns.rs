@@ -15,6 +15,7 @@ use corefile::{Corefile, ZONE};
 
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "coredns";
+const NODE_CACHE: &str = "node-local-dns";
 const AUTO_MODE_NODES: &str = "eks.amazonaws.com/compute-type=auto";
 /// The first whose `kubernetes` plugin has the `multicluster` option.
 const MIN_VERSION: [u32; 3] = [1, 12, 2];
@@ -55,7 +56,7 @@ fn judge(image: &str, corefile: &str) -> Finding {
         };
         Finding::fail(
             format!("the Corefile of {name} lacks {lack} {ZONE}, so those names do not resolve"),
-            "Add the server block of docs/dns.md to the ConfigMap kube-system/coredns",
+            "Add the lines of docs/dns.md to the ConfigMap kube-system/coredns. `cloudmap-mcs doctor` ends with the result",
         )
         .only_warn_if(corefile.imports)
     } else if serving.is_some_and(|plugin| plugin.hides_imports) {
@@ -73,8 +74,15 @@ fn judge(image: &str, corefile: &str) -> Finding {
     }
 }
 
-/// What CoreDNS's image and Corefile say, and its service account.
-async fn read(kubernetes: &Kubernetes) -> ReadResult<(Finding, String)> {
+/// What CoreDNS's image and Corefile say.
+pub(crate) struct Setup {
+    pub finding: Finding,
+    /// Its Corefile with our lines, if it lacks them and can take them.
+    pub corefile: Option<String>,
+    account: String,
+}
+
+async fn read(kubernetes: &Kubernetes) -> ReadResult<Setup> {
     let deployments = Api::<Deployment>::namespaced(kubernetes.client(), NAMESPACE);
     let config_maps = Api::<ConfigMap>::namespaced(kubernetes.client(), NAMESPACE);
     let (deployment, config) = tokio::try_join!(
@@ -89,20 +97,66 @@ async fn read(kubernetes: &Kubernetes) -> ReadResult<(Finding, String)> {
         .and_then(|one| one.image.as_deref());
     let corefile = data.remove("Corefile").unwrap_or_default();
     let account = pod.service_account_name.as_deref().unwrap_or("default");
-    Ok((judge(image.unwrap_or_default(), &corefile), account.into()))
+    let image = image.unwrap_or_default();
+    let mut finding = judge(image, &corefile);
+    let is_mendable = finding.result != Outcome::Ok
+        && version(image).is_none_or(|version| version >= MIN_VERSION);
+
+    let cache = kubernetes.call(
+        "NodeLocal DNSCache's ConfigMap",
+        config_maps.get_opt(NODE_CACHE),
+    );
+    let cache = if_allowed(cache.await)?
+        .flatten()
+        .and_then(|one| one.data?.remove("Corefile"));
+    if finding.result == Outcome::Ok && cache.is_some_and(|text| !Corefile::parse(&text).forwards) {
+        finding = Finding::warn(
+            format!(
+                "{}, but NodeLocal DNSCache does not forward that zone to it",
+                finding.message
+            ),
+            format!("Add the block of docs/dns.md to the ConfigMap {NAMESPACE}/{NODE_CACHE}"),
+        );
+    }
+    Ok(Setup {
+        finding,
+        corefile: corefile::merged(&corefile).filter(|_| is_mendable),
+        account: account.into(),
+    })
 }
 
-/// Why names in `clusterset.local` do not resolve, if that is certain.
-pub(crate) async fn unserved(kubernetes: &Kubernetes) -> ReadResult<Option<Finding>> {
+/// By its settings alone. It is skipped if they cannot be read.
+pub(crate) async fn coredns_setup(kubernetes: &Kubernetes) -> ReadResult<Finding> {
     match read(kubernetes).await {
-        Err(ReadError::Missing(_) | ReadError::Forbidden(_)) => Ok(None),
-        read => Ok(Some(read?.0).filter(|finding| finding.result == Outcome::Fail)),
+        Err(why @ (ReadError::Missing(_) | ReadError::Forbidden(_))) => Ok(Finding::skip(why)),
+        read => Ok(read?.finding),
     }
 }
 
+/// With its rights and the nodes. The second is [`Setup::corefile`].
+pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<(Finding, Option<String>)> {
+    let (mut finding, mut corefile) = (
+        Finding::warn(
+            format!("there is no Deployment with a ConfigMap named {NAMESPACE}/{NAME}"),
+            format!("Make sure that the cluster's DNS server serves {ZONE} (docs/dns.md)"),
+        ),
+        None,
+    );
+    match read(kubernetes).await {
+        Err(ReadError::Missing(_)) => {}
+        read => {
+            let setup = read?;
+            (finding, corefile) = (
+                check_rights(kubernetes, setup.finding, &setup.account).await?,
+                setup.corefile,
+            );
+        }
+    }
+    Ok((check_nodes(kubernetes, finding).await?, corefile))
+}
+
 /// Auto Mode's nodes each run a CoreDNS of their own, which reads neither the Deployment nor its ConfigMap.
-pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
-    let mut finding = check_deployment(kubernetes).await?;
+async fn check_nodes(kubernetes: &Kubernetes, mut finding: Finding) -> ReadResult<Finding> {
     if finding.result == Outcome::Fail {
         return Ok(finding);
     }
@@ -125,33 +179,53 @@ pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<Finding> {
     ))
 }
 
-async fn check_deployment(kubernetes: &Kubernetes) -> ReadResult<Finding> {
-    let (finding, account) = match read(kubernetes).await {
-        Err(ReadError::Missing(_)) => {
-            return Ok(Finding::warn(
-                format!("there is no Deployment with a ConfigMap named {NAMESPACE}/{NAME}"),
-                format!("Make sure that the cluster's DNS server serves {ZONE} (docs/dns.md)"),
-            ));
-        }
-        read => read?,
-    };
+async fn check_rights(
+    kubernetes: &Kubernetes,
+    mut finding: Finding,
+    account: &str,
+) -> ReadResult<Finding> {
     if finding.result == Outcome::Fail {
         return Ok(finding);
     }
     // Only an administrator may ask about another account.
     let rights = rbac::rights(MCS, "serviceimports", WATCH);
-    let lacking = rbac::lacking(kubernetes, Some((NAMESPACE, &account)), &rights).await;
-    Ok(match if_allowed(lacking)?.unwrap_or_default().first() {
-        None => finding,
-        Some(lacking) => Finding::fail(
-            format!(
-                "CoreDNS's service account {NAMESPACE}/{account} may not {lacking}, so it cannot serve {ZONE}"
-            ),
-            format!(
-                "Set coredns.rbac=true and coredns.serviceAccount={account} in the chart, or apply the role in docs/dns.md"
-            ),
-        ),
-    })
+    let lacking = rbac::lacking(kubernetes, Some((NAMESPACE, account)), &rights).await;
+    match if_allowed(lacking)?.as_deref() {
+        None => finding.message += ". Its right to read imports was not checked",
+        Some([]) => {}
+        Some([lacking, ..]) => {
+            finding = Finding::fail(
+                format!(
+                    "CoreDNS's service account {NAMESPACE}/{account} may not {lacking}, so it cannot serve {ZONE}"
+                ),
+                format!(
+                    "Set coredns.rbac=true and coredns.serviceAccount={account} in the chart, or apply the role in docs/dns.md"
+                ),
+            )
+        }
+    }
+    Ok(finding)
+}
+
+/// The commands that give CoreDNS this Corefile. Each of its lines is indented, so none can end the
+/// shell's here-document.
+pub(crate) fn commands(corefile: &str) -> Vec<String> {
+    let patch =
+        format!("kubectl -n {NAMESPACE} patch configmap {NAME} --patch-file=/dev/stdin <<'END'");
+    let head = [
+        "",
+        "Your Corefile with the lines that it lacks. An update of an EKS add-on can undo this (docs/dns.md):",
+        "",
+        &patch,
+        "data:",
+        "  Corefile: |2",
+    ];
+    let lines = corefile
+        .lines()
+        .map(|line| format!("    {}", line.replace(char::is_control, " ")));
+    let restart = format!("kubectl -n {NAMESPACE} rollout restart deployment/{NAME}");
+    let all = head.into_iter().map(String::from).chain(lines);
+    all.chain(["END".into(), restart]).collect()
 }
 
 #[cfg(test)]
@@ -205,6 +279,36 @@ mod tests {
                 "{corefile}"
             );
         }
+    }
+
+    #[test]
+    fn our_lines_are_merged_into_a_corefile_that_keeps_its_own() {
+        let ours = "!multicluster.kubernetes.io/source-cluster";
+        for (plugin, expected) in [
+            (
+                "kubernetes cluster.local { # ours\n\tpods insecure\n}",
+                format!(
+                    "kubernetes cluster.local {{ # ours\n    labels {ours}\n\tpods insecure\n}}"
+                ),
+            ),
+            (
+                "kubernetes cluster.local",
+                format!("kubernetes cluster.local {{\n    labels {ours}\n}}"),
+            ),
+            (
+                "kubernetes {\nttl 9\nlabels team=a\n}",
+                format!("kubernetes {{\nlabels team=a,{ours}\nttl 9\n}}"),
+            ),
+        ] {
+            let merged = corefile::merged(&format!(".:53 {{\n{plugin}\nloop\n}}")).unwrap();
+            assert!(
+                merged.starts_with(&format!(".:53 {{\n{expected}\nloop\n}}\n")),
+                "{merged}"
+            );
+            assert_eq!(judge("coredns:1.13.2", &merged).result, Outcome::Ok);
+            assert_eq!(corefile::merged(&merged), None);
+        }
+        assert_eq!(corefile::merged(".:53 {\n import custom/*\n}"), None);
     }
 
     #[test]

@@ -1,22 +1,24 @@
-//! Finds the workloads behind exported Services that would drop requests in a rollout.
+//! Finds the workloads and pods behind exported Services that would drop requests when they stop.
 
 mod advice;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
-use k8s_openapi::api::core::v1::{PodTemplateSpec, Service};
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::{Pod, PodSpec, PodTemplateSpec};
 use kube::api::{ListParams, ObjectMeta};
 use serde::Serialize;
 
 use super::finding::Finding;
-use super::local::Local;
-use crate::diagnose::context::Context;
-use crate::diagnose::kubernetes::{Kubernetes, ReadResult};
+use super::local::{Local, served};
+use crate::api::ExportedSelectors;
+use crate::diagnose::kubernetes::{Kubernetes, ReadResult, or_none};
 use crate::diagnose::output::{counted, joined, some_of};
-use crate::model::{ServiceKey, printable};
-use advice::{Advice, advise};
+use crate::model::export::local::{Exportable, ServiceObject};
+use crate::model::export::selectors::{SelectorsObject, opts_out, selects};
+use crate::model::policy::Annotations;
+use crate::model::{Metadata, printable};
+use advice::{Advice, advise, lacks_hook};
 
 #[derive(Clone, Serialize)]
 pub(crate) struct UnsafeWorkload {
@@ -25,6 +27,9 @@ pub(crate) struct UnsafeWorkload {
     name: String,
     #[serde(flatten)]
     advice: Advice,
+    /// Those of its pods.
+    #[serde(skip)]
+    labels: Metadata,
 }
 
 impl UnsafeWorkload {
@@ -44,82 +49,168 @@ impl UnsafeWorkload {
     }
 }
 
-/// One entry for each workload behind an export: `None` if it is safe.
-type Workloads = Vec<Option<UnsafeWorkload>>;
+pub(crate) struct Deploys {
+    /// How many Deployments, StatefulSets and DaemonSets are behind exported Services.
+    workloads: usize,
+    pub unsafe_workloads: Vec<UnsafeWorkload>,
+    /// Of the other pods there, those without a hook, and whether the policy would give them one now.
+    bare_pods: Vec<(String, bool)>,
+    has_policy_api: bool,
+}
+
+/// The exported Services with their selectors, and the policy's parameter, by namespace.
+struct Exported<'a> {
+    services: BTreeMap<&'a str, Vec<(Metadata, &'a Exportable)>>,
+    parameters: BTreeMap<String, SelectorsObject>,
+}
+
+impl Exported<'_> {
+    /// If an export selects the pod: the target ports, and whether the policy covers it.
+    fn find(&self, namespace: &str, pod: &ObjectMeta) -> Option<(Vec<&str>, bool)> {
+        let (labels, all) = (pod.labels.as_ref()?, self.services.get(namespace)?.iter());
+        let selecting = Vec::from_iter(all.filter(|(selector, _)| selects(selector, labels)));
+        selecting.first()?;
+        let ports = selecting.iter().flat_map(|(_, service)| &service.ports);
+        let is_covered = (self.parameters.get(namespace)).is_some_and(|one| one.covers(labels))
+            && !(pod.annotations.iter()).any(|all| opts_out(&Annotations::ours_among(all)));
+        Some((ports.map(|(_, target)| &**target).collect(), is_covered))
+    }
+}
 
 /// `None` if nothing is exported, or nothing from `namespace`.
 pub(crate) async fn check(
-    context: &Context,
+    kubernetes: &Kubernetes,
     local: &Local,
     namespace: Option<&str>,
-) -> Option<ReadResult<Workloads>> {
-    let exports = local.exports.as_ref().ok()?.iter();
-    let mut keys: BTreeSet<_> = exports.map(|(key, _)| key).collect();
+) -> Option<ReadResult<Deploys>> {
+    let mut keys = Vec::from_iter(local.exports.as_ref().ok()?.iter().map(|(key, _)| key));
     keys.retain(|key| namespace.is_none_or(|only| key.namespace() == only));
     keys.first()?;
     let version = local.version.as_deref().unwrap_or_default();
     let minor = version.split('.').nth(1).and_then(|one| one.parse().ok());
     let can_sleep = minor.is_none_or(|minor: u32| minor >= 30);
-    Some(workloads(context.kubernetes().ok()?, &keys, can_sleep).await)
-}
-
-pub(crate) fn judge(all: &Workloads) -> Finding {
-    let names = some_of(all.iter().flatten().map(UnsafeWorkload::title));
-    if names.is_empty() {
-        let total = counted(all.len(), "workload");
-        return Finding::ok(
-            total + " behind exported Services, and none lacks a setting for safe deploys",
-        );
-    }
-    Finding::warn(
-        format!("a rollout can drop requests from other clusters: {names}"),
-        "Put the patches below into their manifests. Applying one starts a rollout. See docs/deploys.md",
-    )
-}
-
-async fn workloads(
-    kubernetes: &Kubernetes,
-    exports: &BTreeSet<&ServiceKey>,
-    can_sleep: bool,
-) -> ReadResult<Workloads> {
-    let exported = |service: &Service| {
-        let key = ServiceKey::unchecked(&service.namespace()?, &service.name_any());
-        let spec = service.spec.as_ref().filter(|_| exports.contains(&key))?;
-        let selector = spec.selector.clone().filter(|labels| !labels.is_empty())?;
-        Some((key, selector, spec.ports.clone().unwrap_or_default()))
+    let read = async {
+        let all = &local.services.as_ref().map_err(Clone::clone)?.all;
+        let mut services = BTreeMap::<_, Vec<_>>::new();
+        for key in keys {
+            if let Some(ServiceObject::Exportable(service)) = all.get(key)
+                && !service.selector.is_empty()
+            {
+                (services.entry(key.namespace()).or_default()).push((service.labels(), service));
+            }
+        }
+        let api = kubernetes.custom::<ExportedSelectors>(namespace);
+        let parameters = kubernetes.project("ExportedSelectors", api, ListParams::default());
+        let parameters = or_none(parameters.await)?.into_iter();
+        let parameters = parameters.map(|(key, one)| (key.namespace().into(), one));
+        let exported = Exported {
+            services,
+            parameters: parameters.collect(),
+        };
+        read(kubernetes, namespace, &exported, can_sleep).await
     };
-    let (api, all) = (kubernetes.all(), ListParams::default);
-    let services = kubernetes.list("Services", api, all(), exported).await?;
+    Some(read.await)
+}
 
-    let examine = |kind, meta: &ObjectMeta, template: &PodTemplateSpec, min_ready: Option<i32>| {
+async fn read(
+    kubernetes: &Kubernetes,
+    only: Option<&str>,
+    exported: &Exported<'_>,
+    can_sleep: bool,
+) -> ReadResult<Deploys> {
+    let all = ListParams::default;
+    let examine = |kind, meta: &ObjectMeta, template: &PodTemplateSpec| {
         let (namespace, name) = (meta.namespace.clone()?, meta.name.clone()?);
-        let labels = template.metadata.as_ref()?.labels.as_ref()?;
-        let selecting = Vec::from_iter(services.iter().filter(|(key, selector, _)| {
-            let has = |(label, value)| labels.get(label) == Some(value);
-            key.namespace() == namespace && selector.iter().all(has)
-        }));
-        let pod = template.spec.as_ref().filter(|_| !selecting.is_empty())?;
-        let ports = selecting.iter().flat_map(|(.., ports)| ports);
-        let targets = Vec::from_iter(ports.filter_map(|port| port.target_port.clone()));
-        let advice = advise(pod, min_ready.unwrap_or(0).into(), &targets, can_sleep);
+        let (pod, spec) = (template.metadata.as_ref()?, template.spec.as_ref()?);
+        let (targets, is_covered) = exported.find(&namespace, pod)?;
+        let advice = advise(spec, &targets, is_covered, can_sleep);
         Some(advice.map(|advice| UnsafeWorkload {
             kind,
             namespace,
             name,
             advice,
+            labels: pod.labels.clone().unwrap_or_default(),
         }))
     };
     // The three kinds have the same fields, and no trait in common.
     macro_rules! list {
         ($kind:ident) => {{
             let what = concat!(stringify!($kind), "s");
-            kubernetes.list(what, kubernetes.all(), all(), |one: &$kind| {
-                let (kind, spec) = (stringify!($kind), one.spec.as_ref()?);
-                examine(kind, &one.metadata, &spec.template, spec.min_ready_seconds)
+            kubernetes.list(what, kubernetes.within(only), all(), |one: &$kind| {
+                examine(
+                    stringify!($kind),
+                    &one.metadata,
+                    &one.spec.as_ref()?.template,
+                )
             })
         }};
     }
-    let (deployments, stateful, daemons) =
-        tokio::join!(list!(Deployment), list!(StatefulSet), list!(DaemonSet));
-    Ok([deployments?, stateful?, daemons?].concat())
+    let found = tokio::try_join!(list!(Deployment), list!(StatefulSet), list!(DaemonSet))?;
+    let found = <[_; 3]>::from(found).concat();
+    let unsafe_workloads = Vec::from_iter(found.iter().flatten().cloned());
+
+    let restarts = |spec: &&PodSpec| spec.restart_policy.as_deref() == Some("Always");
+    let bare = |Pod { metadata, spec, .. }: &Pod| {
+        let (namespace, labels) = (metadata.namespace.as_ref()?, metadata.labels.as_ref()?);
+        let (targets, is_covered) = exported.find(namespace, metadata)?;
+        let mut named = unsafe_workloads.iter();
+        let is_bare = lacks_hook(spec.as_ref().filter(restarts)?, &targets)
+            && metadata.deletion_timestamp.is_none()
+            && !named.any(|one| one.namespace == *namespace && selects(&one.labels, labels));
+        let name = printable(&format!("{namespace}/{}", metadata.name.as_ref()?));
+        is_bare.then_some((name, is_covered))
+    };
+    let running = all().fields("status.phase!=Succeeded,status.phase!=Failed");
+    let (bare_pods, stable, beta) = tokio::try_join!(
+        kubernetes.list("Pods", kubernetes.within(only), running, bare),
+        served(kubernetes, "admissionregistration.k8s.io/v1"),
+        served(kubernetes, "admissionregistration.k8s.io/v1beta1"),
+    )?;
+    Ok(Deploys {
+        workloads: found.len(),
+        unsafe_workloads,
+        bare_pods,
+        has_policy_api: (&stable | &beta).contains("mutatingadmissionpolicies"),
+    })
+}
+
+pub(crate) fn judge(found: &Deploys) -> Finding {
+    let uncovered = match found.has_policy_api {
+        true => {
+            "They have a hook of their own, opt out of the chart's admission policy, or that is off (deploys.preStopSeconds)"
+        }
+        false => {
+            "This cluster does not serve MutatingAdmissionPolicy, with which the chart adds the hook from Kubernetes 1.36 on"
+        }
+    };
+    let pods = |wanted: bool| {
+        let pods = found.bare_pods.iter();
+        some_of(pods.filter_map(|(name, is_covered)| (*is_covered == wanted).then_some(name)))
+    };
+    let problems = [
+        (
+            "a rollout can drop requests from other clusters",
+            some_of(found.unsafe_workloads.iter().map(UnsafeWorkload::title)),
+            format!("{uncovered}. Put the patches below into their manifests. Applying one starts a rollout"),
+        ),
+        (
+            "these pods are older than their export or the admission policy, and can drop requests when they stop",
+            pods(true),
+            "Replace them at a quiet time, with `kubectl rollout restart`. If the new ones lack the hook too, see that \
+             `kubectl get mutatingadmissionpolicies` lists the chart's".into(),
+        ),
+        (
+            "these pods have no preStop hook",
+            pods(false),
+            "Give them one as in docs/deploys.md, or finish their rollout".into(),
+        ),
+    ];
+    let problems = problems
+        .into_iter()
+        .filter(|(_, which, _)| !which.is_empty());
+    let problems = problems.map(|(what, which, remedy)| (format!("{what}: {which}"), remedy));
+    let total = counted(found.workloads, "workload");
+    Finding::warn_of(problems).unwrap_or(Finding::ok(
+        total + " behind exported Services, and neither one of those nor a pod there lacks a preStop hook",
+    ))
 }

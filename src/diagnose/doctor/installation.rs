@@ -15,9 +15,10 @@ use crate::config::connect::access_settings;
 use crate::diagnose::context::Site;
 use crate::diagnose::deployment::ControllerDeployment;
 use crate::diagnose::output::{counted, joined, some_of};
-use crate::diagnose::summary::troubles;
-use crate::model::conditions::REGISTERED;
+use crate::diagnose::summary::{note, troubles};
+use crate::model::conditions::{FROZEN, REGISTERED, find};
 use crate::model::export::local::ExportObject;
+use crate::model::import::objects::{ImportObject, Manager};
 use crate::model::{Layout, Mode, ServiceKey, printable};
 
 /// The holder of a Lease that was renewed longer ago has stopped.
@@ -116,7 +117,15 @@ pub(crate) fn controller(
         let (namespace, name) = (&found.namespace, &found.name);
         let (ready, replicas) = (found.ready, found.replicas);
         let flags = printable(&joined(differences(found, site)));
-        if ready == 0 {
+        if !found.flags.refused.is_empty() {
+            return Finding::fail(
+                format!(
+                    "new pods of the Deployment {found} exit at once: {}",
+                    found.flags.refused.join("; ")
+                ),
+                "Correct that in the chart's values, or in its variables and arguments",
+            );
+        } else if ready == 0 {
             return Finding::fail(
                 format!("the Deployment {found} has no ready replica, of {replicas} wanted"),
                 format!(
@@ -127,6 +136,15 @@ pub(crate) fn controller(
             return Finding::warn(
                 format!("the Deployment {found} runs with {flags}, unlike this command"),
                 "Leave the identity flags out, and doctor takes the Deployment's settings",
+            );
+        } else if found.flags.controller.leader_elect && ours.or(theirs).is_none() {
+            return Finding::warn(
+                format!(
+                    "the Deployment {found} has ready replicas, but no Lease shows one leading"
+                ),
+                format!(
+                    "If this lasts, see what they wait for: kubectl -n {namespace} logs deployment/{name}"
+                ),
             );
         } else if theirs.is_none() {
             return Finding::ok(format!(
@@ -184,10 +202,51 @@ pub(crate) fn exports(
             format!("See the cause: cloudmap-mcs status {first}"),
         ),
         _ if all > 0 => {
-            Finding::ok(counted(all, "ServiceExport") + ", all ready and without conflict")
+            let notes = exports.iter().filter_map(|(key, export)| {
+                Some(printable(&format!(
+                    ". {key} notes: {}",
+                    note(&export.conditions)?.message
+                )))
+            });
+            let notes = String::from_iter(notes.take(3));
+            Finding::ok(counted(all, "ServiceExport") + ", all ready and without conflict" + &notes)
         }
         (_, Some(name)) => Finding::ok(format!("the namespace {name} has no ServiceExport")),
         (_, None) => Finding::ok("this cluster has no ServiceExport"),
+    }
+}
+
+/// A frozen import fails, and its message names the setting.
+pub(crate) fn imports(imports: Vec<&(ServiceKey, ImportObject)>) -> Finding {
+    let mut ours = imports;
+    ours.retain(|(_, import)| import.manager == Manager::Us);
+    let frozen = ours
+        .iter()
+        .filter_map(|(_, one)| find(&one.status.conditions, FROZEN));
+    if let frozen @ [first, ..] = &Vec::from_iter(frozen)[..] {
+        let message = format!(
+            "{} of {} are frozen, and keep pods that have gone",
+            frozen.len(),
+            ours.len()
+        );
+        return Finding::fail(message, printable(&first.message));
+    }
+    let unhealthy = ours.iter().filter_map(|(key, import)| {
+        let reason = &troubles(&import.status.conditions).next()?.reason;
+        Some((key, printable(&format!("{key} ({reason})"))))
+    });
+    let (keys, unhealthy): (Vec<_>, Vec<_>) = unhealthy.unzip();
+    match keys.first() {
+        Some(first) => Finding::warn(
+            format!(
+                "{} of {} in trouble: {}",
+                keys.len(),
+                ours.len(),
+                some_of(unhealthy)
+            ),
+            format!("See the cause: cloudmap-mcs status {first}"),
+        ),
+        None => Finding::ok(counted(ours.len(), "ServiceImport") + ", and none reports a problem"),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Reads what `doctor` needs of the cluster. Each part may fail by itself.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use k8s_openapi::api::coordination::v1::Lease;
@@ -9,7 +9,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ListParams;
 use kube::{Api, Resource, ResourceExt};
 
-use crate::api::{ServiceExport, marks};
+use crate::api::{ServiceExport, ServiceImport, marks};
 use crate::cluster::projections::AwsSlice;
 use crate::cluster::{Projection, shows_aws_controller};
 use crate::diagnose::context::Context;
@@ -17,8 +17,8 @@ use crate::diagnose::kubernetes::{Kubernetes, ReadResult, if_allowed, named, or_
 use crate::diagnose::settings::ControllerSettings;
 use crate::model::ServiceKey;
 use crate::model::export::automatic::AnnotatedService;
-use crate::model::export::local::{ExportObject, SliceObject};
-use crate::model::import::objects::{DerivedService, Manager};
+use crate::model::export::local::{ExportObject, ServiceObject, SliceObject};
+use crate::model::import::objects::{DerivedService, ImportObject, Manager};
 
 /// The version that the AWS controller's CRDs have, and that CoreDNS reads.
 pub(crate) const OLD_API: &str = "multicluster.x-k8s.io/v1alpha1";
@@ -28,6 +28,7 @@ pub(crate) struct Local {
     /// The resources and subresources of the controller's API version, and of the old one.
     pub served: ReadResult<(BTreeSet<String>, BTreeSet<String>)>,
     pub exports: ReadResult<Vec<(ServiceKey, ExportObject)>>,
+    pub imports: ReadResult<Vec<(ServiceKey, ImportObject)>>,
     pub services: ReadResult<Services>,
     pub slices: ReadResult<Slices>,
     /// Those with the Lease's name.
@@ -36,6 +37,7 @@ pub(crate) struct Local {
 
 #[derive(Default)]
 pub(crate) struct Services {
+    pub all: BTreeMap<ServiceKey, ServiceObject>,
     pub annotated: Vec<(ServiceKey, AnnotatedService)>,
     /// How many derived Services of ours there are.
     pub derived: usize,
@@ -49,7 +51,8 @@ pub(crate) struct Slices {
 }
 
 impl Local {
-    pub(crate) async fn read(context: &Context) -> Self {
+    /// With `only`, exports, imports and Services are read in that namespace alone.
+    pub(crate) async fn read(context: &Context, only: Option<&str>) -> Self {
         let version = async {
             let (kubernetes, client) = (context.kubernetes()?, context.kubernetes()?.client());
             let version = kubernetes.call("its version", client.apiserver_version());
@@ -64,15 +67,24 @@ impl Local {
             if !context.settings.mode.exports() {
                 return Ok(Vec::new());
             }
-            let all = kubernetes.api.all_custom::<ServiceExport>();
+            let all = kubernetes.custom::<ServiceExport>(only);
             let which = ListParams::default();
             kubernetes.project("ServiceExports", all, which).await
         };
-        let (version, served, exports, services, slices, leases) = tokio::join!(
+        let imports = async {
+            let (kubernetes, which) = (context.kubernetes()?, ListParams::default());
+            if !context.settings.mode.imports() {
+                return Ok(Vec::new());
+            }
+            let all = kubernetes.custom::<ServiceImport>(only);
+            kubernetes.project("ServiceImports", all, which).await
+        };
+        let (version, served, exports, imports, services, slices, leases) = tokio::join!(
             version,
             served,
             exports,
-            services(context),
+            imports,
+            services(context, only),
             slices(context),
             leases(context)
         );
@@ -80,6 +92,7 @@ impl Local {
             version,
             served,
             exports,
+            imports,
             services,
             slices,
             leases,
@@ -109,7 +122,10 @@ impl Local {
     }
 }
 
-async fn served(kubernetes: &Kubernetes, api_version: &str) -> ReadResult<BTreeSet<String>> {
+pub(super) async fn served(
+    kubernetes: &Kubernetes,
+    api_version: &str,
+) -> ReadResult<BTreeSet<String>> {
     let client = kubernetes.client();
     let list = client.list_api_group_resources(api_version);
     let list = kubernetes.call("API discovery", list).await;
@@ -117,20 +133,27 @@ async fn served(kubernetes: &Kubernetes, api_version: &str) -> ReadResult<BTreeS
     Ok(resources.into_iter().map(|one| one.name).collect())
 }
 
-async fn services(context: &Context) -> ReadResult<Services> {
+async fn services(context: &Context, only: Option<&str>) -> ReadResult<Services> {
     let kubernetes = context.kubernetes()?;
     let reduce = |service: &Service| {
         let key = ServiceKey::unchecked(&service.namespace()?, &service.name_any());
         let is_derived =
             DerivedService::project(service).is_some_and(|one| one.manager == Manager::Us);
         Some((
+            ServiceObject::project(service).map(|one| (key.clone(), one)),
             AnnotatedService::project(service).map(|one| (key, one)),
             is_derived,
         ))
     };
-    let all = kubernetes.list("Services", kubernetes.all(), ListParams::default(), reduce);
+    let all = kubernetes.list(
+        "Services",
+        kubernetes.within(only),
+        ListParams::default(),
+        reduce,
+    );
     let mut services = Services::default();
-    for (annotated, is_derived) in all.await? {
+    for (service, annotated, is_derived) in all.await? {
+        services.all.extend(service);
         services.annotated.extend(annotated);
         services.derived += usize::from(is_derived);
     }

@@ -14,6 +14,7 @@ mod storage;
 mod takeover;
 mod traffic;
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -27,14 +28,17 @@ use super::read::Clusterset;
 use super::summary;
 use crate::config::subcommands::DoctorFlags;
 use crate::model::{ServiceKey, printable};
-pub(super) use coredns::unserved;
-pub(super) use finding::Finding;
+pub(super) use coredns::coredns_setup;
 use finding::Findings;
+pub(super) use finding::{Finding, Outcome};
 use installation::Leader;
 use local::Local;
 use remote::Remote;
 use report::{Check, DoctorReport};
 use takeover::AwsControllerObjects;
+
+/// What can be checked with rights in one namespace.
+const OF_A_NAMESPACE: [&str; 5] = ["Kubernetes", "CRDs", "Exports", "Imports", "Deploys"];
 
 /// Everything that was read.
 struct Observations<'a> {
@@ -53,10 +57,22 @@ pub(crate) async fn doctor(flags: &DoctorFlags) -> Result<ExitCode> {
 
 async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
     let context = &Context::find(&flags.shared, &flags.controller, true).await?;
+    let namespace = flags.namespace.as_deref();
+    let confined_to = namespace.filter(|_| context.is_confined());
     let local = async {
-        let local = Local::read(context).await;
-        let deploys = deploys::check(context, &local, flags.namespace.as_deref()).await;
+        let local = Local::read(context, confined_to).await;
+        let deploys = context
+            .kubernetes()
+            .ok()
+            .map(|one| deploys::check(one, &local, namespace));
+        let deploys = OptionFuture::from(deploys).await.flatten();
         (local, deploys)
+    };
+    let remote = async {
+        match confined_to {
+            Some(_) => Err("it is not asked".into()),
+            None => Remote::read(context).await,
+        }
     };
     let rbac = async {
         if flags.takeover && matches!(context.installed, Ok(None)) {
@@ -66,14 +82,16 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
     };
     let coredns = async {
         if !context.settings.mode.imports() {
-            return Ok(Finding::skip("this cluster imports nothing"));
+            return Ok((Finding::skip("this cluster imports nothing"), None));
         }
         coredns::check(context.kubernetes()?).await
     };
     let aws_objects = flags.takeover.then(|| AwsControllerObjects::read(context));
     let aws_objects = OptionFuture::from(aws_objects);
     let ((local, deploys), rbac, coredns, aws_objects, remote) =
-        tokio::join!(local, rbac, coredns, aws_objects, Remote::read(context));
+        tokio::join!(local, rbac, coredns, aws_objects, remote);
+    let corefile = coredns.as_ref().ok().and_then(|(_, merged)| merged.clone());
+    let coredns = coredns.map(|(finding, _)| finding);
 
     let reached = remote.as_ref().ok();
     let account = reached.and_then(|remote| remote.account.clone());
@@ -108,13 +126,21 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
             takeover = Some(objects.preview(cluster, set, ran));
         }
     }
+    if confined_to.is_some() {
+        findings.retain(|(name, _)| OF_A_NAMESPACE.contains(name));
+        let rest = "the controller, DNS, Cloud Map and the other clusters need rights beyond this namespace";
+        findings.push(("Not checked", Finding::skip(rest)));
+    }
     let check = |(name, finding)| Check { name, finding };
-    let workloads = deploys.and_then(Result::ok).unwrap_or_default();
+    let workloads = deploys
+        .and_then(Result::ok)
+        .map(|found| found.unsafe_workloads);
     Ok(DoctorReport {
         site: seen.site,
         checks: findings.into_iter().map(check).collect(),
-        unsafe_workloads: workloads.into_iter().flatten().collect(),
+        unsafe_workloads: workloads.unwrap_or_default(),
         takeover,
+        corefile,
     })
 }
 
@@ -214,6 +240,12 @@ impl Observations<'_> {
             });
             findings.push(("Exports", exports));
         }
+        if context.settings.mode.imports() && !takeover {
+            let imports = self.judge(&local.imports, |all| {
+                installation::imports(all.iter().filter(|(key, _)| self.is_asked(key)).collect())
+            });
+            findings.push(("Imports", imports));
+        }
         findings
     }
 
@@ -249,9 +281,13 @@ impl Observations<'_> {
         let namespaces = self.remote.as_ref().map_or(0, Remote::own_namespaces);
         let quotas =
             |set: &_| storage::quotas(set, namespaces, &self.site.layout, &context.cloud_map);
-        let peers = |set: &_| clusterset::peers(clusters, summary::polling(set, context), cluster);
+        let peers = |set: &_| {
+            let alone = summary::alone(set, &self.site, clusters);
+            clusterset::peers(clusters, summary::polling(set, context), alone, &self.site)
+        };
         let ran_here = self.aws_controller_ran().ok();
-        let duplicates = |_: &_| clusterset::duplicate_ids(clusters, own.as_ref(), ran_here);
+        let duplicates =
+            |_: &_| clusterset::duplicate_ids(clusters, own.as_ref(), ran_here, &self.site);
         let pods = cluster.zip(local.slices.as_ref().ok().map(|all| &all.pod_addresses));
         let addresses = |set: &_| {
             let finding = clusterset::addresses(set, pods);
@@ -266,7 +302,7 @@ impl Observations<'_> {
             ("Pod addresses", self.judge_set(addresses)),
         ];
         if let Some(set) = self.set() {
-            findings.extend(storage::pages(set).map(|finding| ("Pages", finding)));
+            findings.extend(storage::pages(set, &self.site).map(|finding| ("Pages", finding)));
             let in_scope = |name: &str| context.in_scope(name) == Some(true);
             let mirror = own.map(|own| storage::mirror(set, &own, settings, &in_scope));
             findings.extend(mirror.map(|finding| ("Mirror", finding)));
@@ -287,12 +323,16 @@ impl Observations<'_> {
                 services
                     .filter(|(key, _)| self.is_asked(key) && is_followed(key))
                     .collect(),
+                local
+                    .services
+                    .as_ref()
+                    .map_or(&BTreeMap::new(), |found| &found.all),
             );
             let is_read = local.exports.is_ok() && local.services.is_ok();
             finding.needs(is_read, "the ServiceExports and the Services")
         });
-        let policies =
-            self.judge_set(|set| traffic::policies(set, clusters, settings, system.ok()));
+        let policies = self
+            .judge_set(|set| traffic::policies(set, clusters, settings, (cluster, system.ok())));
         findings.extend([("Annotations", annotations), ("Traffic policies", policies)]);
         findings
     }

@@ -44,9 +44,10 @@ fn needed(
     let (exports, imports) = (settings.mode.exports(), settings.mode.imports());
     let (slices, events, about) = ("discovery.k8s.io", "events.k8s.io", "about.k8s.io");
     let automatic = settings.integrations.auto_export;
+    let (selectors, ours) = (settings.integrations.selectors, "cloudmap-mcs.internal");
     let writes_slices = imports || settings.integrations.external;
     let write: &[&str] = &["create", "patch", "delete"];
-    let table: [(bool, &str, &str, &[&str]); 15] = [
+    let table: [(bool, &str, &str, &[&str]); 17] = [
         (true, "", "namespaces", WATCH),
         (true, "", "services", WATCH),
         (true, slices, "endpointslices", WATCH),
@@ -55,6 +56,8 @@ fn needed(
         (exports, MCS, "serviceexports", &["list", "watch", "patch"]),
         (exports, MCS, "serviceexports/status", &["patch"]),
         (automatic, MCS, "serviceexports", &["create", "delete"]),
+        (selectors, ours, "exportedselectors", WATCH),
+        (selectors, ours, "exportedselectors", write),
         (imports, "", "services", &["get"]),
         (imports, "", "services", write),
         (imports, slices, "endpointslices", &["get"]),

@@ -120,7 +120,7 @@ impl Remote {
         match (error, &self.caller) {
             (Some(error), _) if error.code.is_empty() => Finding::fail(
                 format!("none could be had ({})", error.detail),
-                "In a pod, set up EKS Pod Identity or IRSA and restart it (docs/install.md). Elsewhere, log in or set AWS_PROFILE. With --cloud-map-role-arn, check the role's trust policy and external id",
+                "In a pod, set up EKS Pod Identity or IRSA and restart it (docs/install.md). Elsewhere, log in or set AWS_PROFILE. With --cloud-map-role-arn, check the role's trust policy and external id, and with Pod Identity allow sts:TagSession on both sides",
             ),
             (Some(error), _) => Finding::fail(
                 format!("AWS rejects them ({}: {})", error.code, error.detail),

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::coredns;
 use super::deploys::UnsafeWorkload;
 use super::finding::{Finding, Outcome};
 use super::takeover::Preview;
@@ -24,6 +25,9 @@ pub(crate) struct DoctorReport {
     pub unsafe_workloads: Vec<UnsafeWorkload>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub takeover: Option<Preview>,
+    /// The cluster's own, with the lines that it lacks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub corefile: Option<String>,
 }
 
 impl DoctorReport {
@@ -49,6 +53,11 @@ impl Report for DoctorReport {
         }
         lines.extend(self.unsafe_workloads.iter().flat_map(UnsafeWorkload::lines));
         lines.extend(self.takeover.iter().flat_map(Preview::lines));
+        lines.extend(
+            self.corefile
+                .iter()
+                .flat_map(|text| coredns::commands(text)),
+        );
         let failed = self.names(Outcome::Fail);
         let summary = match failed.len() {
             0 => "No check failed".into(),

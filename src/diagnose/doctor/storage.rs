@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::finding::Finding;
 use crate::config::flags::CloudMapFlags;
+use crate::diagnose::context::Site;
 use crate::diagnose::output::{counted, joined, some_of};
 use crate::diagnose::read::Clusterset;
 use crate::diagnose::settings::ControllerSettings;
@@ -44,7 +45,7 @@ pub(crate) fn quotas(
     };
     // One namespace that exists is all that the other layout needs.
     if *layout == Layout::PerNamespace || by_namespace.is_empty() {
-        let remedy = "Run `cloudmap-mcs prune --empty`, or have AWS raise \"Namespaces per Region\" and set --namespace-quota to match";
+        let remedy = "Run `cloudmap-mcs prune --empty --yes`, or have AWS raise \"Namespaces per Region\" and set --namespace-quota to match";
         let limit = flags.namespace_quota as usize;
         judge(namespaces, limit, "namespaces", remedy);
     }
@@ -120,7 +121,7 @@ fn flaw_of_pages(flaw: Flaw) -> (&'static str, &'static str) {
 }
 
 /// `None` if the clusterset has no pages.
-pub(crate) fn pages(set: &Clusterset) -> Option<Finding> {
+pub(crate) fn pages(set: &Clusterset, site: &Site) -> Option<Finding> {
     let (mut sizes, mut problems) = (Vec::new(), Vec::<(_, String)>::new());
     for (id, pages) in set.paged() {
         let mut flaws: BTreeMap<_, usize> = BTreeMap::new();
@@ -142,7 +143,7 @@ pub(crate) fn pages(set: &Clusterset) -> Option<Finding> {
         let (id, size) = (&source.cluster, counted(pages.ids.len(), "page"));
         let peer = set.peers.get(source);
         if !pages.is_named {
-            let prune = format!("cloudmap-mcs prune --cluster {id}");
+            let prune = site.prune_command(id);
             let remedy = match peer {
                 Some(_) => "Its controller removes them within two minutes, if it runs".into(),
                 None => format!("If its controller has stopped: {prune} --force"),

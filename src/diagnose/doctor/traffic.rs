@@ -9,11 +9,10 @@ use crate::diagnose::read::Clusterset;
 use crate::diagnose::settings::ControllerSettings;
 use crate::diagnose::summary::{ClusterSummary, exports, runs_aws_controller};
 use crate::diagnose::traffic::typical_shares;
-use crate::model::ServiceKey;
 use crate::model::export::automatic::AnnotatedService;
-use crate::model::export::local::ExportObject;
-use crate::model::export::settings::traffic_faults;
-use crate::model::policy::{Annotations, ClusterPolicy};
+use crate::model::export::local::{ExportObject, ServiceObject, annotation_faults};
+use crate::model::policy::{Annotations, ClusterPolicy, unknown_clusters};
+use crate::model::{ClusterId, ServiceKey};
 
 /// `system` are the annotations of `kube-system`.
 pub(crate) fn annotations(
@@ -21,6 +20,7 @@ pub(crate) fn annotations(
     system: &Annotations,
     exports: BTreeMap<&ServiceKey, &ExportObject>,
     services: BTreeMap<&ServiceKey, &AnnotatedService>,
+    all_services: &BTreeMap<ServiceKey, ServiceObject>,
 ) -> Finding {
     let policy = ClusterPolicy::new(settings.traffic, system);
     let unknown = system.unknown(marks::CLUSTER_KEYS);
@@ -35,18 +35,17 @@ pub(crate) fn annotations(
         problems.extend(found.iter().map(|one| format!("{key}: {one}")));
     }
     for (key, export) in exports {
-        let service = services.get(key).filter(|_| export.is_automatic);
-        let all = service.map_or(export.settings.clone(), |one| {
-            export.settings.or(&one.settings)
-        });
-        let found = [
-            traffic_faults(&all),
-            export.settings.unknown(marks::EXPORT_KEYS),
-        ];
+        let faults = match all_services.get(key) {
+            Some(ServiceObject::Exportable(service)) => annotation_faults(export, service),
+            _ => Vec::new(),
+        };
+        let found = [faults, export.settings.unknown(marks::EXPORT_KEYS)];
         problems.extend(found.iter().flatten().map(|one| format!("{key}: {one}")));
     }
     if problems.is_empty() {
-        return Finding::ok("all are known and parse, and none overrides a flag");
+        return Finding::ok(
+            "all are known, those of valid exports parse, and none overrides a flag",
+        );
     }
     let rest = problems.split_off(problems.len().min(5)).len();
     problems.extend((rest > 0).then(|| format!("And {rest} more")));
@@ -60,24 +59,23 @@ pub(crate) fn policies(
     set: &Clusterset,
     clusters: &[ClusterSummary],
     settings: &ControllerSettings,
-    system: Option<&Annotations>,
+    (own, system): (Option<&ClusterId>, Option<&Annotations>),
 ) -> Finding {
     let specs = || set.shares().filter_map(|share| share.spec());
     let is_used = specs().any(|spec| spec.drained || !spec.traffic.is_default())
         || (clusters.iter()).any(|one| one.drained || !one.weight.is_full());
     let ignoring = (clusters.iter()).filter(|one| is_used && runs_aws_controller(one, clusters));
 
-    let avoid = system.map(|system| ClusterPolicy::new(settings.traffic, system).avoid);
-    let avoided = avoid
-        .iter()
-        .flat_map(|one| one.good())
-        .flat_map(|one| one.ids());
+    let policy = system.map(|system| ClusterPolicy::new(settings.traffic, system));
     let preferences = specs().flat_map(|spec| &spec.traffic.prefer);
     let preferred = preferences
         .chain(&settings.prefer)
         .flat_map(|one| one.ids());
-    let mut unknown = BTreeSet::from_iter(preferred.chain(avoided));
-    unknown.retain(|id| clusters.iter().all(|known| known.id != **id));
+    let mut named = BTreeSet::from_iter(preferred.map(|id| ("prefer", id)));
+    named.extend(policy.iter().flat_map(ClusterPolicy::named_clusters));
+    named.extend(settings.peers.ids().map(|id| ("peers", id)));
+    let known = clusters.iter().map(|one| &one.id).chain(own).cloned();
+    let unknown = unknown_clusters(&Vec::from_iter(named), &known.collect());
 
     let overridden = set.services.iter().filter(|(_, one)| {
         let shares = || typical_shares(&exports(one), settings.failover_min_share);
@@ -90,8 +88,8 @@ pub(crate) fn policies(
             "Replace it there before you rely on a policy",
         ),
         (
-            "prefer or avoid names a cluster that exports nothing",
-            some_of(unknown),
+            "a setting names a cluster that exports nothing",
+            unknown.join(". "),
             "Check the spelling of the ids",
         ),
         (
@@ -128,14 +126,15 @@ mod tests {
                 record("c", "", "10.3.0.1"),
             ];
             let set = read(&beacons, &records);
-            policies(&set, &clusters(&set), &settings(), None).message
+            policies(&set, &clusters(&set), &settings(), (None, None)).message
         };
         assert_eq!(message(json!({})), "no export has one");
         assert!(message(json!({"drained": true})).ends_with("policies: c runs the AWS controller"));
         assert_eq!(
             message(json!({"traffic": {"prefer": "b,wset"}})),
-            "these clusters ignore traffic policies: c runs the AWS controller; prefer or \
-             avoid names a cluster that exports nothing: wset"
+            "these clusters ignore traffic policies: c runs the AWS controller; a setting names a \
+             cluster that exports nothing: prefer names \"wset\", which matches no known cluster. The nearest is \"a\". \
+             A cluster that only imports is not known"
         );
     }
 }

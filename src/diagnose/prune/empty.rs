@@ -64,14 +64,14 @@ pub(super) async fn prune(
     let notes = [
         (!unnamed.is_empty()).then(|| {
             let ids = some_of(unnamed);
-            format!("Pages that no beacon names stay, of {ids}. `prune --cluster ID` removes them.")
+            format!("Pages that no beacon names stay, of {ids}. `prune --cluster ID --yes` removes them.")
         }),
         unlisted.map(|error| {
             format!("A namespace above may hold a service that was not listed, and would then stay: {error}.")
         }),
         (!beacons.is_empty()).then(|| {
             let ids = some_of(beacons);
-            format!("The change feed stays for the beacons of {ids}. `prune --cluster ID` removes a retired cluster's.")
+            format!("The change feed stays for the beacons of {ids}. `prune --cluster ID --yes` removes a retired cluster's.")
         }),
     ];
     report.notes.extend(notes.into_iter().flatten());

@@ -13,11 +13,12 @@ use std::time::{Duration, Instant};
 use super::deadline::Deadline;
 use super::output::counted;
 use crate::cloudmap::{Access, Discovered, Error, Operation};
+use crate::config::flags::DEFAULT_CLUSTER_TTL;
 use crate::model::format::RawInstance;
 use crate::model::format::pages::{Scope, StoredPages};
 use crate::model::peers::{Peers, Probe};
 use crate::model::view::View;
-use crate::model::{ClusterId, ClustersetId, Location, ServiceKey, Share, Source};
+use crate::model::{ClusterId, ClustersetId, Liveness, Location, ServiceKey, Share, Source};
 pub(crate) use feed::{POLL_INTERVAL, WaitFor, unix_millis};
 pub(crate) use pages::{PageService, discover_pages};
 pub(crate) use services::{Instances, pace};
@@ -64,6 +65,8 @@ pub(crate) struct Service {
     /// As an importer has it.
     pub view: View,
     pub instances: Instances,
+    /// The silent clusters that are not stale yet, with the time until they are.
+    pub stale_in: BTreeMap<ClusterId, Duration>,
 }
 
 impl Reader<'_> {
@@ -132,7 +135,35 @@ impl Clusterset {
         for (key, mut instances) in read {
             let known = instances.known.take();
             let view = self.peers.resolve(&key, known.as_ref(), (now, now));
-            self.services.insert(key, Service { view, instances });
+            let stale_in = BTreeMap::new();
+            self.services.insert(
+                key,
+                Service {
+                    view,
+                    instances,
+                    stale_in,
+                },
+            );
+        }
+    }
+
+    /// A command gives a beacon up sooner than the controller, which waits for its `--cluster-ttl`.
+    /// This makes the shares what the controller takes them for.
+    pub(crate) fn wait_out(&mut self, ttl: Option<Duration>) {
+        for service in self.services.values_mut() {
+            for Share { source, status, .. } in &mut service.view.shares {
+                let shown = || self.peers.get(source)?.beacon.short_ttl();
+                let left = match ttl.or_else(shown).unwrap_or(DEFAULT_CLUSTER_TTL) {
+                    Duration::ZERO => Some(Duration::MAX),
+                    ttl => self.ages.get(source).and_then(|age| ttl.checked_sub(*age)),
+                };
+                if let (Some(status), Some(left)) = (status, left)
+                    && status.liveness == Liveness::Stale
+                {
+                    (status.liveness, status.silent) = (Liveness::Live, true);
+                    service.stale_in.insert(source.cluster.clone(), left);
+                }
+            }
         }
     }
 

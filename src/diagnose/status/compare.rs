@@ -42,16 +42,23 @@ pub(super) fn describe_condition(kind: &str, condition: &Condition) -> String {
     printable(&format!("{kind} {name}={status} ({reason}): {message}"))
 }
 
-pub(crate) fn compare(key: &ServiceKey, here: &LocalObjects, read: &Service) -> Comparison {
+pub(crate) fn compare(
+    key: &ServiceKey,
+    (source, here): (&Source, &LocalObjects),
+    read: &Service,
+) -> Comparison {
     let (mut comparison, mut own) = (Comparison::default(), Vec::new());
     comparison.describe_export(here);
     if here.settings.mode.exports() {
-        let mut predecessor = here.source.clone();
+        let mut predecessor = source.clone();
         predecessor.writer = Writer::AwsController;
-        own = vec![here.source.clone(), predecessor];
-        comparison.compare_export(here, &own, read);
+        own = vec![source.clone(), predecessor];
+        comparison.compare_export((&source.cluster, here), &own, read);
     }
-    comparison.compare_import(here, wanted_import(key, here, &own, read));
+    comparison.compare_import(
+        here,
+        wanted_import(key, (&source.cluster, here), &own, read),
+    );
     if here.objects.import.is_none() && read.view.shares.iter().any(is_heir) {
         comparison.note("A cluster that has taken another's id is not imported while that one's pods accept connections");
     }
@@ -69,7 +76,12 @@ fn is_heir(share: &Share) -> bool {
 }
 
 /// What a controller that started now would import.
-fn wanted_import(key: &ServiceKey, here: &LocalObjects, own: &[Source], read: &Service) -> Goal {
+fn wanted_import(
+    key: &ServiceKey,
+    (cluster, here): (&ClusterId, &LocalObjects),
+    own: &[Source],
+    read: &Service,
+) -> Goal {
     // Only the controller's checks can tell that an id was copied by mistake.
     let mut view = read.view.clone();
     let mut conditions = here
@@ -81,7 +93,7 @@ fn wanted_import(key: &ServiceKey, here: &LocalObjects, own: &[Source], read: &S
         view.shares.retain(|share| !is_heir(share));
     }
     let inputs = ImportInputs {
-        cluster: &here.source.cluster,
+        cluster,
         local: here.local_export(),
         own_sources: own,
         id_is_taken: false,
@@ -91,7 +103,7 @@ fn wanted_import(key: &ServiceKey, here: &LocalObjects, own: &[Source], read: &S
         frozen: None,
     };
     let policy = Policy {
-        viewpoint: here.viewpoint(),
+        viewpoint: here.viewpoint(cluster),
         zones: &ZoneMap::default(),
         history: &History::default(),
         now: Instant::now(),
@@ -163,14 +175,20 @@ impl Comparison {
             Err(invalid) => format!("not valid. {}", why_invalid(invalid).1),
         };
         self.add_conditions("ServiceExport", &object.conditions);
+        self.notes.extend(here.note());
         if object.conditions.is_empty() {
             self.note("The ServiceExport has no conditions, so cloudmap-mcs has not handled it");
         }
     }
 
-    fn compare_export(&mut self, here: &LocalObjects, own: &[Source], read: &Service) {
+    fn compare_export(
+        &mut self,
+        (cluster, here): (&ClusterId, &LocalObjects),
+        own: &[Source],
+        read: &Service,
+    ) {
         let sources = read.view.shares.iter().map(|share| &share.source);
-        let mut same_id = sources.filter(|source| source.cluster == here.source.cluster);
+        let mut same_id = sources.filter(|source| source.cluster == *cluster);
         if same_id.any(|source| matches!(source.writer, Writer::Uid(_)) && !own.contains(source)) {
             self.disagree(
                 "Another cluster exports under this cluster's id. Run `cloudmap-mcs doctor`",
@@ -291,7 +309,7 @@ pub(super) mod tests {
 
     pub(crate) fn here(mode: Mode) -> LocalObjects {
         LocalObjects {
-            source: source("a", "u"),
+            own: Some(source("a", "u")),
             settings: ControllerSettings { mode, ..settings() },
             policy: Default::default(),
             avoid: Default::default(),
@@ -301,7 +319,11 @@ pub(super) mod tests {
     }
 
     fn compared(here: &LocalObjects, records: &[RawInstance]) -> Comparison {
-        compare(&web(), here, &read(&[], records).services[&web()])
+        compare(
+            &web(),
+            (&source("a", "u"), here),
+            &read(&[], records).services[&web()],
+        )
     }
 
     fn exporting(addresses: &[&str]) -> LocalObjects {

@@ -7,26 +7,29 @@ use k8s_openapi::api::core::v1::Service as KubeService;
 use kube::Api;
 use kube::api::ListParams;
 
+use super::dns;
 use crate::api::{ServiceExport, ServiceImport, marks};
 use crate::cluster::Projection;
 use crate::diagnose::context::Context;
-use crate::diagnose::doctor::{Finding, unserved};
+use crate::diagnose::doctor::{Finding, Outcome};
 use crate::diagnose::kubernetes::{ReadResult, named, or_none};
 use crate::diagnose::read::{Clusterset, Service};
 use crate::diagnose::settings::ControllerSettings;
-use crate::diagnose::summary::{ServiceSummary, exports};
+use crate::diagnose::summary::{ServiceSummary, exports, note};
 use crate::diagnose::traffic::{TrafficShare, shares};
+use crate::model::export::conditions::why_invalid;
 use crate::model::export::local::{
     ExportContext, ExportObject, Invalid, ServiceObject, SliceObject, assemble,
 };
 use crate::model::export::settings::LastPublished;
 use crate::model::import::objects::{DerivedService, ImportObject, ImportedSlice};
 use crate::model::import::steer::Viewpoint;
-use crate::model::policy::{ClusterPolicy, Clusters, Reason};
+use crate::model::policy::{Annotations, ClusterPolicy, Clusters, Reason};
 use crate::model::{ClusterId, LocalExport, ServiceKey, Source, Writer, ZoneMap, printable};
 
 pub(crate) struct LocalObjects {
-    pub source: Source,
+    /// This cluster. Absent for a developer, who may read nothing outside the namespace.
+    pub own: Option<Source>,
     pub settings: ControllerSettings,
     pub policy: ClusterPolicy,
     pub avoid: Clusters,
@@ -38,14 +41,13 @@ pub(crate) struct LocalObjects {
 #[derive(Default)]
 pub(crate) struct Objects {
     pub export: Option<(ExportObject, Result<LocalExport, Invalid>)>,
-    /// The Service of this name, with its selector as kubectl takes it.
-    pub service: Option<(Option<ServiceObject>, String)>,
+    pub service: Option<ServiceObject>,
     pub own_slices: Vec<SliceObject>,
     pub import: Option<ImportObject>,
     pub slices: Vec<ImportedSlice>,
     /// The cluster IPs of the import's derived Services.
     pub derived_ips: Vec<IpAddr>,
-    /// Why `clusterset.local` does not resolve here.
+    /// Whether its name resolves here. Absent without an import.
     pub dns: Option<Finding>,
 }
 
@@ -63,15 +65,13 @@ impl OwnObjects {
         which: ListParams,
     ) -> ReadResult<Self> {
         let (kubernetes, mode) = (context.kubernetes()?, context.settings.mode);
-        let (api, which, mut own) = (&kubernetes.api, || which.clone(), Self::default());
+        let (which, mut own) = (|| which.clone(), Self::default());
         if mode.exports() {
-            let all = api.all_custom::<ServiceExport>();
-            let all = namespace.map_or(all, |only| api.custom::<ServiceExport>(only));
+            let all = kubernetes.custom::<ServiceExport>(namespace);
             own.exports = or_none(kubernetes.project("ServiceExports", all, which()).await)?;
         }
         if mode.imports() {
-            let all = api.all_custom::<ServiceImport>();
-            let all = namespace.map_or(all, |only| api.custom::<ServiceImport>(only));
+            let all = kubernetes.custom::<ServiceImport>(namespace);
             own.imports = or_none(kubernetes.project("ServiceImports", all, which()).await)?;
         }
         Ok(own)
@@ -85,12 +85,7 @@ impl Objects {
         let labelled = |label: &str| ListParams::default().labels(&format!("{label}={name}"));
         let slices = || Api::namespaced(cluster.client(), namespace);
         let services = || Api::namespaced(cluster.client(), namespace);
-        let with_selector = |service: &KubeService| {
-            let pairs = service.spec.as_ref()?.selector.iter().flatten();
-            let pairs: Vec<_> = pairs.map(|(key, value)| format!("{key}={value}")).collect();
-            Some((ServiceObject::project(service), printable(&pairs.join(","))))
-        };
-        let service = cluster.list("Services", services(), named(name), with_selector);
+        let service = cluster.list("Services", services(), named(name), ServiceObject::project);
         let service = service.await?.pop();
         let mut own = OwnObjects::read(context, Some(namespace), named(name)).await?;
         let mut found = Self {
@@ -111,7 +106,9 @@ impl Objects {
             let ips = |one: &KubeService| Some(DerivedService::project(one)?.ips);
             let all = cluster.list("Services", services(), ours(), ips);
             found.derived_ips = all.await?.concat();
-            found.dns = unserved(cluster).await?;
+        }
+        if let Some(import) = &found.import {
+            found.dns = Some(dns::check(context, key, &import.ips()).await?);
         }
         Ok(found)
     }
@@ -119,17 +116,34 @@ impl Objects {
 
 impl LocalObjects {
     pub(crate) async fn read(context: &Context, key: &ServiceKey) -> anyhow::Result<Self> {
-        let (objects, system) = (Objects::read(context, key).await?, context.system()?);
-        let policy = ClusterPolicy::new(context.settings.traffic, &system.settings);
-        let mut here = Self {
-            source: Source {
+        let objects = Objects::read(context, key).await?;
+        let (own, system, in_scope) = if context.is_confined() {
+            let mut conditions = objects.export.iter().flat_map(|(one, _)| &one.conditions);
+            let excluded = why_invalid(&Invalid::OutOfScope).0;
+            (
+                None,
+                &Annotations::default(),
+                Some(conditions.all(|one| &*one.reason != excluded)),
+            )
+        } else {
+            let system = context.system()?;
+            let own = Source {
                 cluster: context.cluster.clone().map_err(anyhow::Error::msg)?,
                 writer: Writer::Uid(system.uid.clone()),
-            },
+            };
+            (
+                Some(own),
+                &system.settings,
+                context.in_scope(key.namespace()),
+            )
+        };
+        let policy = ClusterPolicy::new(context.settings.traffic, system);
+        let mut here = Self {
+            own,
             settings: context.settings.clone(),
             avoid: policy.avoid.good().cloned().unwrap_or_default(),
             policy,
-            in_scope: context.in_scope(key.namespace()),
+            in_scope,
             objects,
         };
         here.assemble(None);
@@ -145,18 +159,18 @@ impl LocalObjects {
             ignored_managers: &self.settings.ignored_slice_managers,
         };
         let objects = &mut self.objects;
-        let service = objects.service.as_ref().and_then(|(one, _)| one.as_ref());
+        let service = objects.service.as_ref();
         if let Some((object, export)) = &mut objects.export {
             *export = assemble(object, service, &objects.own_slices, &context);
         }
     }
 
     /// Gives annotations that do not parse their last published values, as the controller does.
-    pub(crate) fn keep_last_values(&mut self, read: &Service, set: &Clusterset) {
-        let own = read.view.share_of(&self.source);
+    pub(crate) fn keep_last_values(&mut self, source: &Source, read: &Service, set: &Clusterset) {
+        let own = read.view.share_of(source);
         self.assemble(Some(&LastPublished {
             spec: own.and_then(|share| share.spec()).cloned().map(Arc::new),
-            cluster: (set.peers.get(&self.source)).map(|peer| peer.beacon.traffic()),
+            cluster: (set.peers.get(source)).map(|peer| peer.beacon.traffic()),
         }));
     }
 
@@ -166,9 +180,27 @@ impl LocalObjects {
         export.as_ref().ok().filter(|_| !object.deleting)
     }
 
-    pub(crate) fn viewpoint(&self) -> Viewpoint<'_> {
+    /// What its export notes of itself.
+    pub(crate) fn note(&self) -> Option<String> {
+        let (export, _) = self.objects.export.as_ref()?;
+        note(&export.conditions).map(|one| printable(&one.message))
+    }
+
+    /// What the verdict does not rest on.
+    pub(crate) fn unchecked(&self, has_cloud_map: bool) -> Vec<String> {
+        let beyond = self.own.is_none().then_some(match has_cloud_map {
+            true => "the controller and its settings, which need rights beyond this namespace",
+            false => "Cloud Map, the other clusters and the controller, which need rights beyond this namespace",
+        });
+        let dns = (self.objects.dns.iter())
+            .filter(|one| matches!(one.result, Outcome::Skip | Outcome::Warn));
+        let dns = dns.map(|one| format!("DNS, since {}", one.message));
+        beyond.map(String::from).into_iter().chain(dns).collect()
+    }
+
+    pub(crate) fn viewpoint<'a>(&'a self, cluster: &'a ClusterId) -> Viewpoint<'a> {
         Viewpoint {
-            cluster: &self.source.cluster,
+            cluster,
             failover_min_share: self.settings.failover_min_share,
             prefer: self.settings.prefer.as_ref(),
             avoid: &self.avoid,
@@ -176,12 +208,17 @@ impl LocalObjects {
     }
 
     /// Replaces each exporter's share with the one that it has in this cluster's slices.
-    pub(crate) fn set_real_shares(&self, service: Option<&mut ServiceSummary>, read: &Service) {
+    pub(crate) fn set_real_shares(
+        &self,
+        own: &ClusterId,
+        service: Option<&mut ServiceSummary>,
+        read: &Service,
+    ) {
         let slices = &self.objects.slices;
-        let is_listed = |id: &ClusterId| self.settings.peers.admits(id, &self.source.cluster);
+        let is_listed = |id: &ClusterId| self.settings.peers.admits(id, own);
         let mut exports = exports(read);
         exports.retain(|export| is_listed(&export.cluster));
-        let mut real = shares(&exports, &self.viewpoint(), Some(slices));
+        let mut real = shares(&exports, &self.viewpoint(own), Some(slices));
         let service = service.filter(|_| self.objects.import.is_some());
         for exporter in service.into_iter().flat_map(|one| &mut one.exporters) {
             let why = match is_listed(&exporter.cluster) {

@@ -1,6 +1,7 @@
 //! `status`: what Cloud Map holds of the clusterset.
 
 mod compare;
+mod dns;
 mod local;
 mod problems;
 mod report;
@@ -46,16 +47,28 @@ async fn read(context: &Context, only: Option<&ServiceKey>) -> Result<(Site, Clu
     Ok((site, Reader { only, ..reader }.read().await))
 }
 
+/// As this cluster's controller sees it.
+async fn read_as_importer(
+    context: &Context,
+    only: Option<&ServiceKey>,
+) -> Result<(Site, Clusterset)> {
+    let (site, mut set) = read(context, only).await?;
+    set.wait_out(context.settings.cluster_ttl);
+    Ok((site, set))
+}
+
 async fn overview(flags: &StatusFlags, context: &Context) -> Result<Overview> {
-    let (site, set) = read(context, None).await?;
+    let (site, set) = read_as_importer(context, None).await?;
     let is_asked = |key: &ServiceKey| flags.namespace.iter().all(|only| only == key.namespace());
     let min_share = context.settings.failover_min_share;
     let services = set.services.iter().filter(|(key, _)| is_asked(key));
     let services = services.filter_map(|(key, read)| summary::service(key, read, min_share));
+    let clusters = summary::clusters(&set);
     Ok(Overview {
+        alone: summary::alone(&set, &site, &clusters),
         site,
         polling: summary::polling(&set, context).into(),
-        clusters: summary::clusters(&set),
+        clusters,
         services: services.collect(),
         errors: set.unknowns(),
     })
@@ -64,7 +77,12 @@ async fn overview(flags: &StatusFlags, context: &Context) -> Result<Overview> {
 async fn problems(flags: &StatusFlags, context: &Context) -> Result<Problems> {
     let own = OwnObjects::read(context, flags.namespace.as_deref(), ListParams::default());
     let (overview, own) = tokio::join!(overview(flags, context), own);
-    let mut overview = overview?;
+    let mut overview = match (overview, &own) {
+        (Err(_), Ok(own)) if context.is_confined() => {
+            return Ok(Problems::of_own(context.site(None, None), own, flags.check));
+        }
+        (overview, _) => overview?,
+    };
     // A cluster must answer if there is one, or if one was asked for by name.
     let must_answer = context.has_cluster || flags.shared.context.is_some();
     let unread = own.as_ref().err().filter(|_| must_answer);
@@ -82,7 +100,10 @@ async fn serving(context: &Context, cluster: &ClusterId) -> Result<Serving> {
 /// Traffic outlives an outage of Cloud Map, so the cluster alone gives a verdict too.
 async fn one_service(flags: &StatusFlags, context: &Context, key: &ServiceKey) -> Result<ExitCode> {
     let output = flags.shared.output;
-    let (read, here) = tokio::join!(read(context, Some(key)), LocalObjects::read(context, key));
+    let (read, here) = tokio::join!(
+        read_as_importer(context, Some(key)),
+        LocalObjects::read(context, key)
+    );
     let read = read.and_then(|(site, set)| match set.errors.is_empty() {
         true => Ok((site, set)),
         false => Err(anyhow!(set.unknowns().join("; "))),
@@ -91,9 +112,16 @@ async fn one_service(flags: &StatusFlags, context: &Context, key: &ServiceKey) -
         (Ok(read), here) => (read, here),
         (Err(error), Err(_)) => return print(output, Err::<Detail, _>(error)),
         (Err(error), Ok(here)) => {
-            let verdict = Verdict::of(key, &here, None);
-            let errors = vec![describe(error.as_ref())];
-            return print(output, Ok(LocalVerdict { verdict, errors }));
+            let mut answer = LocalVerdict {
+                verdict: Verdict::of(key, &here, None),
+                notes: Vec::from_iter(here.note()),
+                unchecked: here.unchecked(false),
+                errors: vec![describe(error.as_ref())],
+                check: flags.check,
+            };
+            // A developer is not expected to have access to Cloud Map.
+            answer.errors.retain(|_| here.own.is_some());
+            return print(output, Ok(answer));
         }
     };
     let read = set.services.get(key).context("the service was not read")?;
@@ -103,20 +131,25 @@ async fn one_service(flags: &StatusFlags, context: &Context, key: &ServiceKey) -
         verdict: Verdict::unknown(key, "the cluster cannot be read", "See the error below"),
         service: summary::service(key, read, context.settings.failover_min_share),
         here: None,
+        unchecked: Vec::new(),
         errors: set.unknowns(),
         check: flags.check,
     };
     match here {
         Ok(mut here) => {
-            here.keep_last_values(read, &set);
-            here.set_real_shares(detail.service.as_mut(), read);
-            let comparison = compare::compare(key, &here, read);
-            let cloud_map = detail.errors.is_empty().then_some(InCloudMap {
+            if let Some(own) = here.own.clone() {
+                here.keep_last_values(&own, read, &set);
+                here.set_real_shares(&own.cluster, detail.service.as_mut(), read);
+                detail.here = Some(compare::compare(key, (&own, &here), read));
+            }
+            let compared = detail.here.as_ref().filter(|_| detail.errors.is_empty());
+            let cloud_map = compared.map(|comparison| InCloudMap {
                 service: detail.service.as_ref(),
                 instances: read.instances.counts.total,
                 agrees: comparison.disagreements.is_empty(),
             });
-            (detail.verdict, detail.here) = (Verdict::of(key, &here, cloud_map), Some(comparison));
+            (detail.verdict, detail.unchecked) =
+                (Verdict::of(key, &here, cloud_map), here.unchecked(true));
         }
         Err(why) => (detail.errors).push(format!("this cluster's side is unknown: {why}")),
     }

@@ -1,5 +1,6 @@
 //! `status --problems`: of the overview and of this cluster's objects, only what needs attention.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use serde::Serialize;
@@ -7,11 +8,11 @@ use serde::Serialize;
 use super::compare::describe_condition;
 use super::local::OwnObjects;
 use super::report::Overview;
-use crate::api::ServiceType;
+use crate::api::{Condition, ServiceType};
 use crate::diagnose::context::Site;
 use crate::diagnose::output::{Report, counted, error_lines, paragraph, some_of};
 use crate::diagnose::summary::{ClusterSummary, ServiceSummary, State, troubles};
-use crate::model::conditions::CONFLICT;
+use crate::model::conditions::{CONFLICT, SERVING};
 use crate::model::import::merge::Shape;
 use crate::model::peers::PollReason;
 use crate::model::{ClusterId, ServiceKey};
@@ -21,12 +22,23 @@ pub(crate) struct Problem {
     /// `cluster ID`, `NAMESPACE/NAME` or `change feed`.
     pub subject: String,
     pub message: String,
+    /// What the message says, without the kind of object that says it.
+    #[serde(skip)]
+    cause: String,
 }
 
 fn problem(subject: impl Display, message: impl Display) -> Problem {
     Problem {
         subject: subject.to_string(),
         message: message.to_string(),
+        cause: message.to_string(),
+    }
+}
+
+fn of_condition(key: &ServiceKey, kind: &str, condition: &Condition) -> Problem {
+    Problem {
+        cause: condition.message.to_string(),
+        ..problem(key, describe_condition(kind, condition))
     }
 }
 
@@ -43,33 +55,37 @@ pub(crate) struct Problems {
 }
 
 impl OwnObjects {
-    /// At most one for each object. The conflicts of `conflicted` have been reported already.
-    fn problems(&self, cluster: Option<&ClusterId>, conflicted: &[&ServiceKey]) -> Vec<Problem> {
+    /// At most one for each object. The conflicts and the endpoints of `reported` have been judged.
+    fn problems(&self, cluster: Option<&ClusterId>, reported: &[ServiceSummary]) -> Vec<Problem> {
+        let reported = BTreeMap::from_iter(reported.iter().map(|one| (&one.name, one)));
+        let is_new = |key: &ServiceKey, one: &Condition| match (&*one.kind, reported.get(key)) {
+            (SERVING, Some(_)) => false,
+            (CONFLICT, Some(service)) => service.conflicts.is_empty(),
+            _ => true,
+        };
         let exports = self.exports.iter().filter_map(|(key, export)| {
-            let mut all = troubles(&export.conditions);
-            let message = match all.find(|one| &*one.kind != CONFLICT || !conflicted.contains(&key))
-            {
-                Some(trouble) => describe_condition("ServiceExport", trouble),
-                None if export.deleting => "the ServiceExport is being deleted".into(),
+            let message = match troubles(&export.conditions).find(|one| is_new(key, one)) {
+                Some(trouble) => return Some(of_condition(key, "ServiceExport", trouble)),
+                None if export.deleting => "the ServiceExport is being deleted",
                 None if export.conditions.is_empty() => {
-                    "no controller has handled the ServiceExport".into()
+                    "no controller has handled the ServiceExport"
                 }
                 None => return None,
             };
             Some(problem(key, message))
         });
-        let imports = self.imports.iter().filter_map(move |(key, import)| {
-            let trouble = troubles(&import.status.conditions).next();
-            let trouble = trouble.map(|one| describe_condition("ServiceImport", one));
-            let trouble = trouble.or_else(|| {
+        let imports = self.imports.iter().filter_map(|(key, import)| {
+            let trouble = troubles(&import.status.conditions).find(|one| is_new(key, one));
+            let trouble = trouble.map(|one| of_condition(key, "ServiceImport", one));
+            trouble.or_else(|| {
                 let (shape, cluster) = (Shape::from_spec(import.spec.as_ref()?), cluster?);
                 let mut exporters = import.status.clusters.iter();
                 let unreachable = shape.routing.node_local
                     && shape.service_type != ServiceType::Headless
                     && exporters.all(|exporter| exporter.cluster != cluster.as_str());
-                unreachable.then(|| "internalTrafficPolicy is Local, and no pod is here".into())
-            });
-            Some(problem(key, trouble?))
+                unreachable
+                    .then(|| problem(key, "internalTrafficPolicy is Local, and no pod is here"))
+            })
         });
         exports.chain(imports).collect()
     }
@@ -118,6 +134,30 @@ fn of_service(service: &ServiceSummary) -> Vec<Problem> {
 }
 
 impl Problems {
+    /// For a developer, who cannot read Cloud Map.
+    pub(crate) fn of_own(site: Site, own: &OwnObjects, check: bool) -> Self {
+        Self {
+            site,
+            problems: own.problems(None, &[]),
+            checked: "the namespace's exports and imports. Cloud Map and the other clusters were not checked".into(),
+            errors: Vec::new(),
+            check,
+        }
+    }
+
+    /// One row for each cause, with all that it concerns, in the order of the first.
+    fn rows(&self) -> Vec<String> {
+        let mut causes: BTreeMap<_, (_, _, BTreeSet<_>)> = BTreeMap::new();
+        for (place, one) in self.problems.iter().enumerate() {
+            let group = causes
+                .entry(&one.cause)
+                .or_insert((place, &one.message, BTreeSet::new()));
+            group.2.insert(&one.subject);
+        }
+        let groups = BTreeSet::from_iter(causes.into_values()).into_iter();
+        (groups.map(|(_, message, subjects)| format!("{}\t{message}", some_of(subjects)))).collect()
+    }
+
     /// `own` is absent if there is no cluster to ask.
     pub(crate) fn among(overview: Overview, own: Option<&OwnObjects>, check: bool) -> Self {
         let clusters = overview.clusters.iter();
@@ -126,11 +166,9 @@ impl Problems {
             problems.push(problem("change feed", &overview.polling.message));
         }
         let mut services: Vec<_> = overview.services.iter().flat_map(of_service).collect();
-        let conflicted = (overview.services.iter()).filter(|one| !one.conflicts.is_empty());
-        let conflicted = Vec::from_iter(conflicted.map(|one| &one.name));
         let cluster = overview.site.cluster.as_ref();
         if let Some(own) = own {
-            services.extend(own.problems(cluster, &conflicted));
+            services.extend(own.problems(cluster, &overview.services));
         }
         services.sort_by(|one, other| one.subject.cmp(&other.subject));
         problems.extend(services);
@@ -152,14 +190,14 @@ impl Problems {
 
 impl Report for Problems {
     fn lines(&self) -> Vec<String> {
-        let count = match self.problems.len() {
+        let rows = self.rows();
+        let count = match rows.len() {
             0 if self.errors.is_empty() => "No problem".into(),
             0 => "Not everything could be read. No problem".into(),
             count => counted(count, "problem"),
         };
         let mut lines = vec![format!("{count} among {}.", self.checked)];
-        let row = |one: &Problem| format!("{}\t{}", one.subject, one.message);
-        lines.extend(paragraph(self.problems.iter().map(row)));
+        lines.extend(paragraph(rows));
         lines.extend(paragraph(self.site.lines()));
         lines.extend(error_lines(&self.errors));
         lines

@@ -38,6 +38,8 @@ pub(crate) struct Overview {
     pub polling: Polling,
     pub clusters: Vec<ClusterSummary>,
     pub services: Vec<ServiceSummary>,
+    #[serde(skip)]
+    pub alone: Option<String>,
     pub errors: Vec<String>,
 }
 
@@ -51,6 +53,7 @@ pub(crate) struct Detail {
     pub service: Option<ServiceSummary>,
     /// Absent if the cluster could not be read.
     pub here: Option<Comparison>,
+    pub unchecked: Vec<String>,
     pub errors: Vec<String>,
     /// Whether the verdict decides the exit code.
     #[serde(skip)]
@@ -61,17 +64,30 @@ pub(crate) struct Detail {
 #[derive(Serialize)]
 pub(crate) struct LocalVerdict {
     pub verdict: Verdict,
+    pub notes: Vec<String>,
+    pub unchecked: Vec<String>,
     pub errors: Vec<String>,
+    #[serde(skip)]
+    pub check: bool,
+}
+
+fn verdict_lines(verdict: &Verdict, unchecked: &[String]) -> Vec<String> {
+    let unchecked = unchecked
+        .first()
+        .map(|_| format!("Not checked: {}.", unchecked.join("; ")));
+    [verdict.to_string()].into_iter().chain(unchecked).collect()
 }
 
 impl Report for LocalVerdict {
     fn lines(&self) -> Vec<String> {
-        let verdict = [self.verdict.to_string()].into_iter();
-        verdict.chain(error_lines(&self.errors)).collect()
+        let mut lines = verdict_lines(&self.verdict, &self.unchecked);
+        lines.extend(self.notes.iter().map(|note| format!("Note: {note}.")));
+        lines.extend(error_lines(&self.errors));
+        lines
     }
 
     fn succeeded(&self) -> bool {
-        false
+        self.errors.is_empty() && (!self.check || self.verdict.flows == Some(true))
     }
 }
 
@@ -153,6 +169,7 @@ impl Report for Overview {
         let mut lines = self.site.lines();
         let switch = if self.polling.on { "on" } else { "off" };
         lines.push(format!("Polling:\t{switch}. {}", self.polling.message));
+        lines.extend(self.alone.iter().map(|alone| format!("Note:\t{alone}")));
         let head = "CLUSTER\tSTATE\tHEARTBEAT\tCONTROLLER\tSERVICES\tREADY\tINSTANCES";
         let rows = (self.clusters.iter()).map(|one| cluster_row(one, &self.clusters));
         lines.extend(table(head, rows));
@@ -201,7 +218,7 @@ fn service_lines(service: &ServiceSummary) -> Vec<String> {
 
 impl Report for Detail {
     fn lines(&self) -> Vec<String> {
-        let mut lines = vec![self.verdict.to_string()];
+        let mut lines = verdict_lines(&self.verdict, &self.unchecked);
         lines.extend(paragraph(self.site.lines()));
         let absent = (self.errors.is_empty())
             .then(|| format!("No cluster exports {} to Cloud Map.", self.name));

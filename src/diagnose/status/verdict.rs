@@ -4,18 +4,21 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::local::LocalObjects;
-use crate::api::{Condition, ConditionStatus, ServiceType};
-use crate::diagnose::output::{counted, joined, some_of};
+use crate::api::{Condition, ConditionStatus, ServiceType, marks};
+use crate::diagnose::doctor::Outcome;
+use crate::diagnose::output::{counted, joined, roughly, some_of};
 use crate::diagnose::summary::{Exporter, ServiceSummary, addresses, describe_port};
 use crate::model::conditions::{
-    ENDPOINTS_REFUSED, FINDINGS, READY, UNREACHABLE, find, find_problem,
+    ENDPOINTS_REFUSED, FINDINGS, FROZEN, NO_READY_ENDPOINTS, NOT_EXPORTED, NOT_IN_IMPORT_CLUSTERS,
+    NOT_IN_PEERS, READY, SERVING, UNREACHABLE, find, find_problem, is_true,
 };
 use crate::model::export::conditions::why_invalid;
-use crate::model::export::local::Invalid;
+use crate::model::export::local::{Invalid, ServiceObject};
 use crate::model::health::Pods;
 use crate::model::import::merge::Shape;
 use crate::model::import::objects::{ImportObject, Manager, SliceContent};
@@ -101,6 +104,24 @@ fn clusters<'a>(ids: impl Iterator<Item = &'a ClusterId>) -> String {
     format!("cluster{plural} {}", some_of(ids))
 }
 
+fn no_remote_pods<'a>(exporters: impl Iterator<Item = &'a ClusterId>) -> Obstacle {
+    obstacle(
+        "NoEndpoints",
+        format!(
+            "it is exported by {}, with no ready endpoint",
+            clusters(exporters)
+        ),
+        "There, check the Service's selector and its pods, or run this command",
+    )
+}
+
+/// Whether the controller has imported all there is, and nothing of that is ready.
+fn is_reported_empty(import: &ImportObject) -> bool {
+    let conditions = &import.status.conditions;
+    is_true(conditions, READY)
+        && find(conditions, SERVING).is_some_and(|one| &*one.reason == NO_READY_ENDPOINTS)
+}
+
 /// The controller's own account of why an object is not ready.
 fn complaint(conditions: &[Condition]) -> Option<String> {
     let found = find(conditions, READY).filter(|one| one.status == ConditionStatus::False)?;
@@ -118,6 +139,14 @@ impl Evidence<'_> {
             Some(import) if import.manager == Manager::Other => {
                 let why = "its ServiceImport is another controller's";
                 return Verdict::unknown(key, why, "Ask that controller, or delete the import");
+            }
+            Some(import) if let Some(frozen) = find(&import.status.conditions, FROZEN) => {
+                let why = "its import is frozen, so its endpoints are not followed";
+                let reason = FROZEN;
+                return Verdict {
+                    reason,
+                    ..Verdict::unknown(key, why, printable(&frozen.message))
+                };
             }
             Some(import) => self.open_routes(import),
         };
@@ -142,6 +171,10 @@ impl Evidence<'_> {
             Some(Obstacle(reason, but, remedy)) => obstacle(reason, flow + ", but " + &but, remedy),
             None => obstacle("Ready", flow, ""),
         }
+    }
+
+    fn own(&self) -> Option<&ClusterId> {
+        Some(&self.here.own.as_ref()?.cluster)
     }
 
     fn service(&self) -> Option<&ServiceSummary> {
@@ -170,26 +203,27 @@ impl Evidence<'_> {
             ),
             _ if here.in_scope == Some(false) => self.out_of_scope(),
             _ if self.is_left_out_by_exports() => obstacle(
-                "NotInImportClusters",
+                NOT_IN_IMPORT_CLUSTERS,
                 "the import-clusters of every export leaves this cluster out",
                 "Add this cluster's id to that annotation of an export",
             ),
             _ if self.is_left_out_by_peers() => obstacle(
-                "NotInPeers",
+                NOT_IN_PEERS,
                 format!(
                     "every cluster that exports it {}",
                     Reason::Unlisted.predicate()
                 ),
                 "List one",
             ),
+            None if here.own.is_none() && here.local_export().is_none() => self.why_not_exported(0),
             _ => obstacle("NoImport", "this cluster has no ServiceImport", IF_IT_LASTS),
         }
     }
 
     fn is_left_out_by_exports(&self) -> bool {
         let is_left_out = |one: &Exporter| {
-            let (own, allowed) = (&self.here.source.cluster, one.import_clusters.as_ref());
-            one.cluster != *own && allowed.is_some_and(|allowed| !allowed.contains(own))
+            let both = self.own().zip(one.import_clusters.as_ref());
+            both.is_some_and(|(own, allowed)| one.cluster != *own && !allowed.contains(own))
         };
         self.here.local_export().is_none()
             && self.service().is_some()
@@ -197,8 +231,8 @@ impl Evidence<'_> {
     }
 
     fn is_left_out_by_peers(&self) -> bool {
-        let (peers, own) = (&self.here.settings.peers, &self.here.source.cluster);
-        self.service().is_some() && self.exporters().all(|one| !peers.admits(&one.cluster, own))
+        let (peers, own) = (&self.here.settings.peers, self.service().and(self.own()));
+        own.is_some_and(|own| self.exporters().all(|one| !peers.admits(&one.cluster, own)))
     }
 
     /// A condition of the import that says what is wrong with its endpoints.
@@ -218,6 +252,11 @@ impl Evidence<'_> {
 
     fn why_not_exported(&self, instances: usize) -> Obstacle {
         let (namespace, name) = (self.key.namespace(), self.key.name());
+        // Without Cloud Map, an export that leaves this cluster out looks like none.
+        let nobody = match self.cloud_map {
+            Some(_) => "no cluster exports it",
+            None => "no cluster exports it to this one",
+        };
         match (&self.here.objects.export, &self.here.objects.service) {
             (Some((_, Err(Invalid::OutOfScope))), _) => self.out_of_scope(),
             (Some((_, Err(invalid))), _) => {
@@ -225,13 +264,13 @@ impl Evidence<'_> {
                 obstacle("InvalidExport", cause, why_invalid(invalid).1)
             }
             (_, Some(_)) if !self.here.settings.mode.exports() => obstacle(
-                "NotExported",
+                NOT_EXPORTED,
                 "no cluster exports it, and the controller here runs with --mode=import",
                 "Set the mode to both, and create a ServiceExport",
             ),
             (_, Some(_)) => obstacle(
-                "NotExported",
-                "this cluster has the Service, but no cluster exports it",
+                NOT_EXPORTED,
+                format!("this cluster has the Service, but {nobody}"),
                 format!("Create a ServiceExport {name} in the namespace {namespace}"),
             ),
             _ if instances > 0 => obstacle(
@@ -243,8 +282,8 @@ impl Evidence<'_> {
                 "Reach ECS through a Service with the annotation cloudmap-mcs.internal/endpoints-from, or compare the clusterset ids",
             ),
             _ => obstacle(
-                "NotExported",
-                "no cluster exports it",
+                NOT_EXPORTED,
+                nobody,
                 "Check the name, and that the exporting cluster has the same clusterset, account, region and layout",
             ),
         }
@@ -278,7 +317,12 @@ impl Evidence<'_> {
             let ready = self.service().map_or(0, |one| one.ready_endpoints);
             return Err(match self.why_no_pods() {
                 Some(no_pods) if ready == 0 => no_pods,
-                _ if self.service().is_some() && ready == 0 => self.no_remote_pods(),
+                _ if self.service().is_some() && ready == 0 => {
+                    no_remote_pods(self.exporters().map(|one| &one.cluster))
+                }
+                _ if self.cloud_map.is_none() && is_reported_empty(import) => {
+                    no_remote_pods(Vec::from_iter(import.clusters()).iter())
+                }
                 _ => incomplete("the import has no ready endpoint"),
             });
         }
@@ -315,7 +359,13 @@ impl Evidence<'_> {
             self.finding(UNREACHABLE, "none of its endpoints answers")
                 .map_or(Ok(()), Err)?;
         }
-        if let Some(dns) = &self.here.objects.dns {
+        if let Some(dns) = self
+            .here
+            .objects
+            .dns
+            .as_ref()
+            .filter(|one| one.result == Outcome::Fail)
+        {
             let by_ip = (!headless).then(|| format!(". Only its IP works, {}", joined(ips)));
             let by_ip = by_ip.unwrap_or_default();
             let remedy = dns.remedy.as_deref().unwrap_or(IF_IT_LASTS);
@@ -326,7 +376,7 @@ impl Evidence<'_> {
 
     /// Whether the endpoint's own cluster still calls it ready.
     fn is_current(&self, (slice, endpoint): &Route) -> bool {
-        let is_local = slice.cluster.as_ref() == Some(&self.here.source.cluster);
+        let is_local = slice.cluster.as_ref() == self.own();
         match self.here.local_export() {
             Some(export) if is_local => export.targets.iter().any(|one| one.endpoint.ready),
             _ => (self.exporters()).any(|one| one.ready.contains(&endpoint.address)),
@@ -340,7 +390,10 @@ impl Evidence<'_> {
             return None;
         }
         let count = addresses(targets, false).len();
-        let (cause, remedy) = match self.here.objects.service.as_ref()?.1.as_str() {
+        let Some(ServiceObject::Exportable(service)) = &self.here.objects.service else {
+            return None;
+        };
+        let (cause, remedy) = match printable(&service.selector).as_str() {
             "" => (
                 "the Service here has no selector, and no ready endpoint".into(),
                 "Check whatever writes its EndpointSlices".into(),
@@ -362,12 +415,26 @@ impl Evidence<'_> {
         Some(Obstacle("NoEndpoints", cause, remedy))
     }
 
-    fn no_remote_pods(&self) -> Obstacle {
-        let ids = clusters(self.exporters().map(|exporter| &exporter.cluster));
-        obstacle(
-            "NoEndpoints",
-            format!("it is exported by {ids}, with no ready endpoint"),
-            "There, check the Service's selector and its pods, or run this command",
+    /// When the traffic will leave the first of the silent clusters, and how to move it now.
+    fn what_next(&self, (slice, _): &Route) -> String {
+        let exporter = (self.exporters()).find(|one| slice.cluster.as_ref() == Some(&one.cluster));
+        let accepts = (slice.endpoints.iter()).any(|one| one.pods == Some(Pods::Accepting));
+        let when = match exporter.and_then(|one| one.stale_in) {
+            _ if accepts => {
+                "It keeps its traffic while they accept connections, for up to an hour".into()
+            }
+            _ if slice.stale => "It keeps its traffic while no other cluster can take that".into(),
+            Some(Duration::MAX) => {
+                "With --cluster-ttl=0, only failed checks take its traffic away".into()
+            }
+            left => format!(
+                "Where other clusters can take it, traffic leaves in about {}, unless the controller's checks of those pods decide first",
+                roughly(left.unwrap_or_default())
+            ),
+        };
+        let (key, id) = (marks::AVOID, joined(&slice.cluster));
+        format!(
+            "{when}. To move it now: `kubectl annotate --overwrite namespace kube-system {key}={id}`"
         )
     }
 
@@ -407,10 +474,10 @@ impl Evidence<'_> {
             .find_map(|kind| self.finding(kind, "not all is well with its exporters' pods"))
         {
             found
-        } else if !silent.is_empty() {
+        } else if let Some(first) = silent.first() {
             let ids = clusters_of(&silent);
             let cause = format!("no heartbeat comes from {ids}, whose pods may be gone");
-            obstacle("SilentCluster", cause, "Check the controller there")
+            obstacle("SilentCluster", cause, self.what_next(first))
         } else if let Some(one) = self.exporters().find(|one| one.traffic.overridden) {
             let (id, share) = (&one.cluster, one.traffic.share_percent);
             obstacle(
@@ -422,7 +489,7 @@ impl Evidence<'_> {
             Obstacle("NoLocalEndpoints", no_pods.1, no_pods.2)
         } else if let Some(why) = export.and_then(|(export, _)| complaint(&export.conditions)) {
             obstacle("ExportNotReady", "this cluster's export is not ready", why)
-        } else if self.cloud_map.is_none() {
+        } else if self.cloud_map.is_none() && self.own().is_some() {
             let cause = "Cloud Map cannot be read, so they may be out of date";
             obstacle("CloudMapUnread", cause, "Run `cloudmap-mcs doctor`")
         } else if self.cloud_map.is_some_and(|stored| !stored.agrees) {

@@ -32,6 +32,27 @@ pub(crate) fn published(share: &Share) -> BTreeSet<IpAddr> {
     targets.map(|target| target.endpoint.address).collect()
 }
 
+/// An internal balancer's IPv6 addresses are global too, so those tell nothing.
+fn is_public(address: IpAddr) -> bool {
+    let IpAddr::V4(v4) = address else {
+        return false;
+    };
+    let is_reserved = matches!(
+        v4.octets(),
+        [100, 64..=127, ..] | [198, 18..=19, ..] | [240..=255, ..]
+    );
+    !v4.is_private() && !v4.is_documentation() && !is_reserved
+}
+
+pub(super) fn warn_if_public(export: &LocalExport) -> Option<String> {
+    let mut addresses = export.targets.iter().map(|one| one.endpoint.address);
+    (export.spec.offer.via_load_balancer && addresses.any(is_public)).then(|| {
+        "The load balancer has public addresses, so it may be open to the internet. If that is not meant, create the \
+         Service again with the annotations in docs/load-balancers.md"
+            .into()
+    })
+}
+
 /// Replaces the pods. `balancer` is absent if the Service has another type.
 pub(crate) fn in_place_of_pods(
     mut export: LocalExport,
@@ -126,6 +147,22 @@ mod tests {
             let expected = ["192.0.2.1:80", "192.0.2.2:80"].map(|place| (place.to_owned(), ready));
             assert_eq!(Vec::from_iter(export.targets.iter().map(summary)), expected);
             assert_eq!(export.left_out, None);
+        }
+    }
+
+    #[test]
+    fn only_a_balancer_with_a_public_address_is_warned_of() {
+        for (address, is_balancer, warns) in [
+            ("52.1.2.3", true, true),
+            ("52.1.2.3", false, false),
+            ("172.31.0.1", true, false),
+            ("100.64.0.1", true, false),
+            ("100.128.0.1", true, true),
+        ] {
+            let mut pods = export(&[1], &[]);
+            Arc::make_mut(&mut pods.spec).offer.via_load_balancer = is_balancer;
+            let export = in_place_of_pods(pods, Some(&balancer(&[address])), &Resolved::default());
+            assert_eq!(warn_if_public(&export).is_some(), warns, "{address}");
         }
     }
 

@@ -1,15 +1,16 @@
 //! The conditions of a ServiceExport.
 
-use super::local::Invalid;
+use super::balancer::warn_if_public;
+use super::local::{ExportObject, Invalid};
 use super::progress::{Earlier, Mirroring, Progress, Published};
 use crate::api::{Condition, ConditionStatus, marks};
-use crate::model::LocalExport;
 use crate::model::conditions::{
-    CONFLICT, ConditionUpdate, FAILED, FOREIGN_SERVICE, NOT_MIRRORED, PENDING, READY, REGISTERED,
-    UNKNOWN_ANNOTATION, VALID, find, is_true,
+    CONFLICT, ConditionUpdate, FAILED, FOREIGN_SERVICE, NOT_EXPORTED, NOT_MIRRORED, PENDING, READY,
+    REGISTERED, SERVING, UNKNOWN_ANNOTATION, UNKNOWN_CLUSTER, VALID, find, is_true,
 };
 use crate::model::import::merge::Conflict;
-use crate::model::policy::Annotations;
+use crate::model::policy::{Clusters, Preference};
+use crate::model::{ClusterId, LocalExport};
 
 /// The reason, and the cause with its remedy.
 pub(crate) fn why_invalid(invalid: &Invalid) -> (&'static str, String) {
@@ -57,21 +58,56 @@ pub(crate) fn invalid_export(invalid: &Invalid) -> Vec<ConditionUpdate> {
     vec![
         ConditionUpdate::new(VALID, false, reason, message),
         ConditionUpdate::new(READY, false, FAILED, message),
+        ConditionUpdate::new(SERVING, false, NOT_EXPORTED, "Nothing is exported"),
         ConditionUpdate::new(CONFLICT, false, "NoConflicts", "Nothing is exported"),
         ConditionUpdate::new(REGISTERED, false, NOT_MIRRORED, "Nothing is exported"),
     ]
 }
 
-/// An annotation that is unknown stops nothing, so `Valid` stays true and names it.
-pub(crate) fn note_unknown(updates: &mut [ConditionUpdate], annotations: &Annotations) {
-    let unknown = annotations.unknown(marks::EXPORT_KEYS);
-    let valid = updates.iter_mut().find(|update| update.kind == VALID);
-    if let Some(valid) = valid.filter(|_| !unknown.is_empty()) {
-        (valid.reason, valid.message) = (UNKNOWN_ANNOTATION.into(), unknown.join(". "));
-    }
+/// The clusters that an export names, by annotation.
+pub(crate) fn named_clusters(local: &LocalExport) -> Vec<(&'static str, &ClusterId)> {
+    let traffic = &local.spec.traffic;
+    let importers = traffic.import_clusters.iter().flat_map(Clusters::ids);
+    let preferred = traffic.prefer.iter().flat_map(Preference::ids);
+    let importers = importers.map(|id| (marks::IMPORT_CLUSTERS, id));
+    (importers.chain(preferred.map(|id| (marks::PREFER, id)))).collect()
 }
 
-/// `conflicts` is `None` while the other clusters' exports are unknown.
+/// `Valid`, which also names what is suspect and stops nothing. `unknown_clusters` is `None` while
+/// it is too early to say, and an earlier note then stays.
+pub(crate) fn valid(
+    export: &ExportObject,
+    local: &LocalExport,
+    unknown_clusters: Option<Vec<String>>,
+) -> Option<ConditionUpdate> {
+    let mut noted = find(&export.conditions, VALID).into_iter();
+    if unknown_clusters.is_none() && noted.any(|old| old.reason.contains(UNKNOWN_CLUSTER)) {
+        return None;
+    }
+    let notes = [
+        (
+            UNKNOWN_ANNOTATION,
+            export.settings.unknown(marks::EXPORT_KEYS),
+        ),
+        (UNKNOWN_CLUSTER, unknown_clusters.unwrap_or_default()),
+        ("PublicAddresses", Vec::from_iter(warn_if_public(local))),
+    ];
+    let notes = notes
+        .into_iter()
+        .filter(|(_, sentences)| !sentences.is_empty());
+    let (reasons, sentences): (Vec<_>, Vec<_>) = notes.unzip();
+    Some(match reasons.is_empty() {
+        true => ConditionUpdate::new(VALID, true, VALID, "The Service can be exported"),
+        false => ConditionUpdate::new(
+            VALID,
+            true,
+            &reasons.join(","),
+            &sentences.concat().join(". "),
+        ),
+    })
+}
+
+/// All but `Valid`. `conflicts` is `None` while the other clusters' exports are unknown.
 pub(crate) fn valid_export(
     existing: &[Condition],
     Published { progress, mirror }: &Published,
@@ -90,10 +126,9 @@ pub(crate) fn valid_export(
             &format!(". The EndpointSlices that {manager} copied from other clusters are left out");
     }
     let ready = match (progress, local.left_out.as_deref()) {
-        (Progress::ReadsFailing(cause), None) if was_ready => Some(ConditionUpdate {
-            status: ConditionStatus::Unknown,
-            ..ConditionUpdate::new(READY, false, PENDING, cause)
-        }),
+        (Progress::ReadsFailing(cause), None) if was_ready => {
+            Some(ConditionUpdate::unknown(READY, PENDING, cause))
+        }
         (Progress::Failed(cause) | Progress::ReadsFailing(cause), _) => {
             Some(ConditionUpdate::new(READY, false, FAILED, cause))
         }
@@ -108,9 +143,9 @@ pub(crate) fn valid_export(
             "Waiting for Cloud Map",
         )),
     };
-    let valid = ConditionUpdate::new(VALID, true, "Valid", "The Service can be exported");
+    let serving = ConditionUpdate::serving(local.targets.iter().any(|one| one.endpoint.ready));
     let registered = registered(existing, mirror);
-    [Some(valid), ready, conflicts.map(conflict), registered]
+    [ready, Some(serving), conflicts.map(conflict), registered]
         .into_iter()
         .flatten()
         .collect()
@@ -209,17 +244,27 @@ mod tests {
     }
 
     fn step(existing: &[Condition], progress: Progress, second: i64) -> Vec<Condition> {
-        apply(
-            existing,
-            valid_export(
-                existing,
-                &Published::blocked(progress),
-                &export(&[], &[]),
-                Some(&[]),
-            ),
-            Some(1),
-            at(second),
-        )
+        let (local, published) = (export(&[], &[]), Published::blocked(progress));
+        let mut updates = Vec::from_iter(valid(&ExportObject::default(), &local, None));
+        updates.extend(valid_export(existing, &published, &local, Some(&[])));
+        apply(existing, updates, Some(1), at(second))
+    }
+
+    #[test]
+    fn a_note_on_an_unknown_cluster_stays_until_the_clusters_are_known_again() {
+        let (mut object, local) = (ExportObject::default(), export(&[], &[]));
+        let noted = valid(&object, &local, Some(vec!["a typo".into()])).unwrap();
+        assert_eq!(
+            (&*noted.reason, &*noted.message),
+            (UNKNOWN_CLUSTER, "a typo")
+        );
+        object.conditions = apply(&[], vec![noted], None, at(1));
+        assert!(is_true(&object.conditions, VALID));
+        assert_eq!(valid(&object, &local, None), None);
+        assert_eq!(
+            valid(&object, &local, Some(Vec::new())).unwrap().reason,
+            VALID
+        );
     }
 
     #[test]

@@ -88,14 +88,14 @@ pub(crate) fn explain_duplicate(id: &ClusterId, uid: &str) -> String {
     format!(
         "Duplicate cluster id: \"{id}\" is already used by the cluster whose kube-system namespace has the UID {uid}, so \
          nothing is exported from here. Give this cluster another id or, if it replaces that one, run \
-         `cloudmap-mcs prune --cluster {id}`. Unless --replace-silent-cluster is false, exports begin once that one is stale"
+         `cloudmap-mcs prune --cluster {id} --yes`. Unless --replace-silent-cluster is false, exports begin once that one is stale"
     )
 }
 
 fn explain_aws_duplicate(id: &ClusterId) -> String {
     format!(
         "Duplicate cluster id: the AWS controller exports this service as \"{id}\", and nothing shows that it ran in this \
-         cluster. Give this cluster another id or, if it replaces that one, run `cloudmap-mcs prune --cluster {id}`"
+         cluster. Give this cluster another id or, if it replaces that one, run `cloudmap-mcs prune --cluster {id} --yes`"
     )
 }
 

@@ -6,7 +6,7 @@ use super::progress::{Mirroring, Progress, Published};
 use crate::api::{Condition, ConditionStatus};
 use crate::model::conditions::{
     CONFLICT, ConditionUpdate, ENDPOINTS_REFUSED, FAILED, FOREIGN_SERVICE, READY, REGISTERED,
-    UNKNOWN_ANNOTATION, VALID, find,
+    VALID, find,
 };
 use crate::model::import::merge::{Conflict, Export, merge};
 use crate::model::import::objects::{ImportObject, Manager};
@@ -15,7 +15,7 @@ use crate::model::{ClusterId, LocalExport};
 
 /// Progress in Cloud Map causes a reconcile, but an outage that keeps a service waiting does not.
 pub(crate) const PROGRESS_CHECK_INTERVAL: Duration = Duration::from_secs(10);
-const FAILURE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+pub(crate) const FAILURE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// After this a namespace may go without its instances; they are then withdrawn as orphans.
 const MAX_NAMESPACE_DELAY: Duration = Duration::from_secs(30);
 
@@ -115,7 +115,7 @@ pub(crate) fn needs_attention(condition: &Condition) -> bool {
     match (&*condition.kind, condition.status == ConditionStatus::True) {
         (READY, false) => &*condition.reason == FAILED,
         (REGISTERED, false) => [FAILED, FOREIGN_SERVICE].contains(&&*condition.reason),
-        (VALID, true) => &*condition.reason == UNKNOWN_ANNOTATION,
+        (VALID, true) => &*condition.reason != VALID,
         (kind, is_true) => kind == CONFLICT && is_true,
     }
 }

@@ -37,6 +37,14 @@ pub(crate) struct ExportObject {
 }
 
 impl ExportObject {
+    /// The annotations that apply to it, where its Service has those of `service`.
+    pub(crate) fn settings_with(&self, service: &Annotations) -> Annotations {
+        match self.is_automatic {
+            true => self.settings.or(service),
+            false => self.settings.clone(),
+        }
+    }
+
     pub(crate) fn has_finalizer(&self) -> bool {
         self.finalizers
             .iter()
@@ -59,9 +67,19 @@ pub(crate) struct Exportable {
     pub families: Box<[IpFamily]>,
     pub routing: Routing,
     pub publish_not_ready: bool,
+    /// As kubectl takes it, which is compact.
+    pub selector: Box<str>,
     pub settings: Annotations,
     /// Absent unless its type is `LoadBalancer`.
     pub balancer: Option<Box<Balancer>>,
+}
+
+impl Exportable {
+    /// The labels that its selector asks for.
+    pub(crate) fn labels(&self) -> Metadata {
+        let pairs = (self.selector.split(',')).filter_map(|pair| pair.split_once('='));
+        (pairs.map(|(key, value)| (key.into(), value.into()))).collect()
+    }
 }
 
 /// A name, a protocol and, if it is valid, a number.
@@ -123,27 +141,9 @@ pub(crate) fn assemble<'a>(
         Some(ServiceObject::ExternalName) => return Err(Invalid::ExternalName),
         Some(ServiceObject::Exportable(service)) => service,
     };
-    let mut spec = Spec {
-        service_type: service.service_type,
-        created: export.created_millis,
-        ports: service.ports.iter().map(|(port, _)| port.clone()).collect(),
-        ip_families: service.families.to_vec(),
-        routing: service.routing.clone(),
-        labels: export.labels.clone(),
-        annotations: export.annotations.clone(),
-        drained: false,
-        cluster_drained: false,
-        traffic: Traffic::default(),
-        offer: Offer::default(),
-        mostly_unready: false,
-        publish_not_ready: service.publish_not_ready
-            && service.service_type == ServiceType::Headless,
-    };
-    let annotations = match export.is_automatic {
-        true => &export.settings.or(&service.settings),
-        false => &export.settings,
-    };
-    let mut settings = Settings::new(annotations, cluster.last);
+    let mut spec = plain_spec(export, service);
+    let annotations = export.settings_with(&service.settings);
+    let mut settings = Settings::new(&annotations, cluster.last);
     settings.steer(&mut spec, cluster.policy)?;
     offer::apply(&mut settings, &mut spec)?;
     let mut omissions = Omissions::default();
@@ -199,6 +199,45 @@ pub(crate) fn assemble<'a>(
         left_out: (!sentences.is_empty()).then(|| sentences.join(". ")),
         copied_by: copied_by.cloned(),
     })
+}
+
+/// Before any annotation applies.
+fn plain_spec(export: &ExportObject, service: &Exportable) -> Spec {
+    Spec {
+        service_type: service.service_type,
+        created: export.created_millis,
+        ports: service.ports.iter().map(|(port, _)| port.clone()).collect(),
+        ip_families: service.families.to_vec(),
+        routing: service.routing.clone(),
+        labels: export.labels.clone(),
+        annotations: export.annotations.clone(),
+        drained: false,
+        cluster_drained: false,
+        traffic: Traffic::default(),
+        offer: Offer::default(),
+        mostly_unready: false,
+        publish_not_ready: service.publish_not_ready
+            && service.service_type == ServiceType::Headless,
+    }
+}
+
+/// A sentence for each of the export's annotations that does not parse.
+pub(crate) fn annotation_faults(export: &ExportObject, service: &Exportable) -> Vec<String> {
+    let (mut spec, annotations) = (
+        plain_spec(export, service),
+        export.settings_with(&service.settings),
+    );
+    // With a last value for each, none ends the parsing.
+    let last = LastPublished {
+        spec: Some(spec.clone().into()),
+        cluster: None,
+    };
+    let mut settings = Settings::new(&annotations, Some(&last));
+    let _ = settings.steer(&mut spec, &ClusterPolicy::default());
+    let _ = offer::apply(&mut settings, &mut spec);
+    let without_outcome =
+        |fault: &String| fault.rsplit_once(". Until").map(|(fault, _)| fault.into());
+    settings.faults.iter().filter_map(without_outcome).collect()
 }
 
 fn with_zone_ids(

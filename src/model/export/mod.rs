@@ -6,6 +6,7 @@ pub(crate) mod conditions;
 pub(crate) mod lifecycle;
 pub(crate) mod local;
 pub(crate) mod omissions;
+pub(crate) mod selectors;
 pub(crate) mod settings;
 
 mod id_conflict;

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::invalid::Invalid;
 use crate::api::marks;
 use crate::model::policy::{
-    Annotations, ClusterPolicy, ClusterTraffic, Clusters, Preference, Setting, Traffic, Weight,
-    boolean,
+    Annotations, ClusterPolicy, ClusterTraffic, Clusters, Setting, Traffic, boolean,
 };
 use crate::model::spec::Spec;
 
@@ -46,12 +45,15 @@ impl<'a> Settings<'a> {
     ) -> Result<Option<T>, Invalid> {
         match self.gate(key, parse, published) {
             Err(Invalid::BadAnnotation(fault)) => {
-                self.faults
-                    .push(format!("{fault}. Until then it is ignored"));
+                self.ignore(&fault);
                 Ok(None)
             }
             value => value,
         }
+    }
+
+    fn ignore(&mut self, fault: &str) {
+        (self.faults).push(format!("{fault}. Until then it is ignored"));
     }
 
     /// Like [`Self::optional`], but a bad value without a last spec exports nothing.
@@ -94,6 +96,9 @@ impl<'a> Settings<'a> {
         let per_cluster = self.optional(marks::PER_CLUSTER_SERVICES, boolean, |last| {
             Some(last.traffic.per_cluster_services)
         })?;
+        if let Setting::Bad(fault) = self.annotations.get(marks::PRE_STOP, boolean) {
+            self.ignore(&fault);
+        }
         (spec.drained, spec.cluster_drained) = (drained == Some(true), cluster.drained);
         spec.traffic = Traffic {
             weight: weight.unwrap_or_default(),
@@ -119,33 +124,6 @@ impl<'a> Settings<'a> {
             .filter(|beacon| beacon.weight.is_some())
             .or(of_spec))
     }
-}
-
-/// A sentence for each annotation of [`Settings::steer`] that does not parse.
-pub(crate) fn traffic_faults(annotations: &Annotations) -> Vec<String> {
-    let faults = [
-        annotations
-            .get(marks::DRAIN, boolean)
-            .fault()
-            .map(String::from),
-        annotations
-            .get(marks::WEIGHT, str::parse::<Weight>)
-            .fault()
-            .map(String::from),
-        annotations
-            .get(marks::PREFER, str::parse::<Preference>)
-            .fault()
-            .map(String::from),
-        annotations
-            .get(marks::IMPORT_CLUSTERS, importers)
-            .fault()
-            .map(String::from),
-        annotations
-            .get(marks::PER_CLUSTER_SERVICES, boolean)
-            .fault()
-            .map(String::from),
-    ];
-    faults.into_iter().flatten().collect()
 }
 
 /// An empty list may be a template's missing value, and could mean all as well as none.

@@ -75,6 +75,11 @@ pub(crate) fn interval_for(cluster_ttl: Duration) -> Duration {
 }
 
 impl Beacon {
+    /// Its writer's `--cluster-ttl`, if that is so short that the interval shows it.
+    pub(crate) fn short_ttl(&self) -> Option<Duration> {
+        (self.interval < HEARTBEAT).then(|| self.interval * 4)
+    }
+
     pub fn source(&self) -> Source {
         Source {
             cluster: self.cluster.clone(),

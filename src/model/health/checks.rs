@@ -266,6 +266,15 @@ impl Checks {
         now: Instant,
     ) -> BTreeSet<ServiceKey> {
         let (witnesses, entry) = (self.witnesses(None), directory.get(&check.source));
+        // Services that are known only from their slices are listed apart, and share the route.
+        for (source, cluster) in &mut self.clusters {
+            if answer != Answer::None
+                && source.cluster == check.source.cluster
+                && [&source.writer, &check.source.writer].contains(&&Writer::Unknown)
+            {
+                cluster.evidence.reach(now);
+            }
+        }
         let Some((cluster, entry)) = self.clusters.get_mut(&check.source).zip(entry) else {
             return BTreeSet::new();
         };

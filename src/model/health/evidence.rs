@@ -66,6 +66,12 @@ impl Evidence {
         }
     }
 
+    /// The route to the cluster works.
+    pub(super) fn reach(&mut self, now: Instant) {
+        self.unanswered = Failures::after_success(now);
+        self.tried.clear();
+    }
+
     /// Returns whether that is news about the service.
     pub(super) fn add_answer(
         &mut self,
@@ -74,8 +80,7 @@ impl Evidence {
         now: Instant,
     ) -> bool {
         self.answers = Some(Answers::after(self.answers, now));
-        self.unanswered = Failures::after_success(now);
-        self.tried.clear();
+        self.reach(now);
         let service = (key.clone(), IpFamily::of(address));
         let is_anybody = self.stopped.contains(&address) || self.given_up.contains(&service);
         let accepted = self.answered.entry(service).or_default();

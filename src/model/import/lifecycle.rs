@@ -6,6 +6,12 @@ use std::time::{Duration, Instant};
 use k8s_openapi::jiff::Timestamp;
 
 use super::objects::{Existing, ImportedSlice, Manager};
+use crate::api::marks;
+use crate::model::ClusterId;
+use crate::model::conditions::{NO_READY_ENDPOINTS, NOT_IN_IMPORT_CLUSTERS, NOT_IN_PEERS};
+use crate::model::health::PeerList;
+use crate::model::policy::Reason;
+use crate::model::view::View;
 
 /// An import outlives its last export by this, so that its IP survives a handover between clusters.
 const DELETION_DELAY: Duration = Duration::from_secs(5);
@@ -100,18 +106,44 @@ pub(crate) fn wind_down(import: &Unexported, now: Instant) -> WindDown {
     }
 }
 
+/// Why the import goes although other clusters export the service: a reason, and a message.
+pub(crate) fn why_left_out(
+    view: &View,
+    own: &ClusterId,
+    peers: &PeerList,
+) -> Option<(&'static str, String)> {
+    let mut others = view.shares.iter().filter(|one| one.source.cluster != *own);
+    others.find_map(|share| {
+        let cluster = &share.source.cluster;
+        let (reason, why) = if peers.admits(cluster, own) {
+            let allowed = share.spec()?.traffic.import_clusters.as_ref();
+            let allowed = allowed.filter(|allowed| !allowed.contains(own))?;
+            let key = marks::IMPORT_CLUSTERS;
+            let why = format!("exports it with {key}={allowed}, and this cluster is \"{own}\"");
+            (NOT_IN_IMPORT_CLUSTERS, why)
+        } else {
+            (NOT_IN_PEERS, Reason::Unlisted.predicate().into())
+        };
+        Some((
+            reason,
+            format!("The import goes, since cluster \"{cluster}\" {why}"),
+        ))
+    })
+}
+
+pub(crate) fn has_ready_endpoint(slices: &[Arc<ImportedSlice>]) -> bool {
+    let mut endpoints = slices.iter().flat_map(|slice| &slice.content.endpoints);
+    endpoints.any(|held| held.endpoint.ready)
+}
+
 /// Why an import with these slices is unhealthy, as a label of the `unhealthy_objects` metric.
 pub(crate) fn endpoint_problem(slices: &[Arc<ImportedSlice>]) -> Option<&'static str> {
-    let contents = slices.iter().map(|slice| &slice.content);
-    let mut serving = contents
-        .filter(|slice| slice.endpoints.iter().any(|held| held.endpoint.ready))
-        .peekable();
-    if serving.peek().is_none() {
-        return Some("NoReadyEndpoints");
+    let mut live = slices.to_vec();
+    live.retain(|slice| !slice.content.stale);
+    match has_ready_endpoint(slices) {
+        true => (!has_ready_endpoint(&live)).then_some("OnlyStaleEndpoints"),
+        false => Some(NO_READY_ENDPOINTS),
     }
-    serving
-        .all(|slice| slice.stale)
-        .then_some("OnlyStaleEndpoints")
 }
 
 #[cfg(test)]

@@ -51,20 +51,25 @@ impl Origin {
 
     /// A sentence with the command that removes what the cluster has there.
     pub(crate) fn how_to_prune(&self, cluster: &ClusterId) -> String {
+        let account =
+            (self.account.iter()).map(|id| format!(", with credentials of the account {id}"));
+        let (account, command) = (String::from_iter(account), self.prune_command(cluster));
+        format!(
+            "To remove this cluster's earlier records, which are billed, run{account}: `{command}`"
+        )
+    }
+
+    pub(crate) fn prune_command(&self, cluster: &ClusterId) -> String {
         let word = |text: &str| match is_label_value(text) {
             true => text.into(),
             false => format!("'{}'", text.replace('\'', r"'\''")),
         };
-        let account =
-            (self.account.iter()).map(|id| format!(", with credentials of the account {id}"));
         let layout = match &self.layout {
             Layout::PerNamespace => String::new(),
             Layout::Single(name) => format!(" --cloud-map-namespace={}", word(name)),
         };
         format!(
-            "To remove this cluster's earlier records, which are billed, run{}: `cloudmap-mcs prune --cluster={cluster} \
-             --clusterset-id={} --cloud-map-region={}{layout} --yes`",
-            String::from_iter(account),
+            "cloudmap-mcs prune --cluster={cluster} --clusterset-id={} --cloud-map-region={}{layout} --yes",
             word(self.clusterset.as_str()),
             word(&self.region),
         )

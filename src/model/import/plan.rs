@@ -17,12 +17,16 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 
+use super::lifecycle::has_ready_endpoint;
 use super::objects::{DerivedService, Existing, ImportObject, Manager, ServiceContent};
-use crate::model::conditions::{ConditionUpdate, FAMILY_NOT_SUPPORTED, PENDING, READY};
+use crate::model::conditions::{
+    ConditionUpdate, DERIVED_SERVICE, FAMILY_NOT_SUPPORTED, FROZEN, PENDING, READY, SERVING,
+};
 use crate::model::names::short_hash;
 use crate::model::{IpFamily, ServiceKey};
 pub(crate) use inputs::{DesiredImport, PerCluster, PlanContext};
 use ports::{servable, service_ports};
+pub(crate) use status::not_serving;
 use status::status;
 use step::delete_service;
 pub(crate) use step::{NewService, SliceWrite, Step, remove_all, remove_endpoints};
@@ -145,7 +149,14 @@ pub(crate) fn plan(
             None => ("Ready", "The service is imported"),
         };
         let ready = ConditionUpdate::new(READY, reason == "Ready", reason, message);
-        steps.extend(status(desired, import, ready, context));
+        let serving = match desired.frozen {
+            Some(_) => ConditionUpdate::unknown(SERVING, FROZEN, "Its endpoints are not followed"),
+            None => ConditionUpdate::serving(has_ready_endpoint(&existing.slices)),
+        };
+        let named =
+            primary.map(|one| ConditionUpdate::new(DERIVED_SERVICE, true, "Created", &one.name));
+        let own = [ready, serving].into_iter().chain(named).collect();
+        steps.extend(status(desired, import, own, context));
     }
     steps
 }

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use crate::api::marks;
 use crate::model::{Metadata, parse_bool, printable};
 
-/// The most unknown keys of one object that are named.
-const MAX_UNKNOWN: usize = 3;
+/// The most unknown keys or ids of one object that are named.
+pub(super) const MAX_UNKNOWN: usize = 3;
 
 /// An object's annotations under our prefix, as they were written.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -4,6 +4,7 @@ use super::annotations::{Annotations, Setting, boolean};
 use super::lists::Clusters;
 use super::weight::Weight;
 use crate::api::marks;
+use crate::model::ClusterId;
 
 /// `--drained` and `--weight`. Each applies unless `kube-system` has the annotation.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -59,6 +60,19 @@ impl ClusterPolicy {
                 Setting::Bad(_) => last.and_then(|last| last.weight),
             },
         }
+    }
+
+    /// The clusters that it names, by annotation.
+    pub(crate) fn named_clusters(&self) -> Vec<(&'static str, &ClusterId)> {
+        let lists = [
+            (marks::AVOID, &self.avoid),
+            (marks::ASSUME_REACHABLE, &self.assume_reachable),
+        ];
+        let named = lists.into_iter().flat_map(|(key, list)| {
+            let ids = list.good().into_iter().flat_map(Clusters::ids);
+            ids.map(move |id| (key, id))
+        });
+        named.collect()
     }
 
     /// A sentence for each value that does not parse.

@@ -1,12 +1,13 @@
 //! The settings that list clusters. Each is stored in its plain text form.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::annotations::quoted;
+use super::annotations::{MAX_UNKNOWN, quoted};
 use crate::model::ClusterId;
 
 const SAME_CLUSTER: &str = "SameCluster";
@@ -38,6 +39,25 @@ fn list<T: PartialEq>(
     Ok(items)
 }
 
+/// A sentence for each id that a setting names and no `known` cluster has, with the nearest that does.
+pub(crate) fn unknown_clusters(
+    named: &[(&str, &ClusterId)],
+    known: &BTreeSet<ClusterId>,
+) -> Vec<String> {
+    let explain = |(setting, id): &(&str, &ClusterId)| {
+        let distance =
+            |other: &&ClusterId| strsim::damerau_levenshtein(id.as_str(), other.as_str());
+        let nearest = known.iter().min_by_key(distance);
+        let nearest =
+            String::from_iter(nearest.map(|other| format!(" The nearest is \"{other}\".")));
+        format!(
+            "{setting} names \"{id}\", which matches no known cluster.{nearest} A cluster that only imports is not known"
+        )
+    };
+    let unknown = named.iter().filter(|(_, id)| !known.contains(id));
+    unknown.take(MAX_UNKNOWN).map(explain).collect()
+}
+
 /// A set of clusters.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -59,7 +79,7 @@ impl Clusters {
 
 impl FromIterator<ClusterId> for Clusters {
     fn from_iter<I: IntoIterator<Item = ClusterId>>(ids: I) -> Self {
-        let ids: std::collections::BTreeSet<_> = ids.into_iter().collect();
+        let ids: BTreeSet<_> = ids.into_iter().collect();
         Self(ids.into_iter().collect())
     }
 }

@@ -16,3 +16,4 @@ pub(crate) use weight::Weight;
 
 /// Traffic that has moved away returns after this much health.
 pub(crate) const RETURN_AFTER: std::time::Duration = std::time::Duration::from_secs(30);
+pub(crate) use lists::unknown_clusters;

@@ -4,6 +4,17 @@ pub(super) const ZONE: &str = "clusterset.local";
 /// Every imported EndpointSlice has this label.
 const WITHOUT_IMPORTS: &str = "!multicluster.kubernetes.io/source-cluster";
 
+const SERVER_BLOCK: &str = "clusterset.local:53 {
+    errors
+    kubernetes clusterset.local {
+        multicluster clusterset.local
+        labels multicluster.kubernetes.io/service-name
+    }
+    cache 30
+    loadbalance
+}
+";
+
 /// One block of the `kubernetes` plugin.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Plugin {
@@ -30,6 +41,36 @@ fn is_zone(word: &&str) -> bool {
     let host = word.rsplit("://").next().unwrap_or_default();
     let host = host.split([':', ',', '{']).next().unwrap_or_default();
     host.trim_end_matches('.').eq_ignore_ascii_case(ZONE)
+}
+
+/// The Corefile with the lines of docs/dns.md. `None` if it has some of them, or no place for them.
+pub(super) fn merged(text: &str) -> Option<String> {
+    let found = Corefile::parse(text);
+    if text.contains(ZONE) || found.kubernetes.is_empty() {
+        return None;
+    }
+    let (mut lines, mut plugin) = (Vec::<String>::new(), None);
+    for line in text.lines() {
+        let code = line.split('#').next().unwrap_or_default().trim_end();
+        let indent = &line[..line.len() - line.trim_start().len()];
+        let labels = format!("{indent}    labels {WITHOUT_IMPORTS}");
+        match (code.split_whitespace().next(), plugin) {
+            (Some("kubernetes"), _) if code.ends_with('{') => {
+                lines.extend([line.into(), labels]);
+                plugin = Some(lines.len() - 1);
+            }
+            (Some("kubernetes"), _) => {
+                lines.extend([format!("{code} {{"), labels, format!("{indent}}}")])
+            }
+            // The plugin takes one selector.
+            (Some("labels"), Some(ours)) => lines[ours] = format!("{code},{WITHOUT_IMPORTS}"),
+            (word, _) => {
+                plugin = plugin.filter(|_| word != Some("}"));
+                lines.push(line.into());
+            }
+        }
+    }
+    Some(lines.join("\n") + "\n" + SERVER_BLOCK)
 }
 
 impl Corefile {

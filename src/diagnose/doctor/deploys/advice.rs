@@ -1,12 +1,11 @@
 //! Decides what a workload lacks of the settings in docs/deploys.md, and the patch that gives them.
 
 use k8s_openapi::api::core::v1::{Container, LifecycleHandler, PodSpec};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// The page's starting point, for the sleep, for `minReadySeconds` and for the program's own shutdown.
-const ADVISED_SECONDS: i64 = 30;
+/// As the chart's policy sleeps by default.
+const ADVISED_SECONDS: i64 = 15;
 /// The least that its sizing can give. Anything from here on may have been measured.
 const LEAST_SECONDS: i64 = 10;
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -19,18 +18,22 @@ pub(crate) struct Advice {
     pub patch: Value,
 }
 
-/// `targets` are the target ports of the exported Services that select these pods. `can_sleep` is
-/// whether the cluster has the `sleep` action.
+/// `targets` are the target ports of the exported Services that select these pods. If they are
+/// `covered`, the admission policy adds the hooks that are missing. `can_sleep` is whether the cluster
+/// has the `sleep` action.
 pub(crate) fn advise(
     pod: &PodSpec,
-    min_ready_seconds: i64,
-    targets: &[IntOrString],
+    targets: &[&str],
+    covered: bool,
     can_sleep: bool,
 ) -> Option<Advice> {
     let (mut lacks, mut patch) = (Vec::new(), json!({}));
     let (mut containers, mut longest_sleep) = (Vec::new(), 0);
     for container in serving(pod, targets) {
-        let hook = (container.lifecycle.as_ref()).and_then(|all| all.pre_stop.as_ref());
+        let hook = hook_of(container);
+        if covered && hook.is_none() {
+            continue;
+        }
         let mut seconds = hook.map_or(Some(0), sleep_seconds);
         if seconds.is_some_and(|seconds| seconds < LEAST_SECONDS) {
             seconds = Some(ADVISED_SECONDS);
@@ -47,28 +50,32 @@ pub(crate) fn advise(
         lacks.push("preStop");
         patch["spec"]["template"]["spec"]["containers"] = containers.into();
     }
-    if min_ready_seconds < LEAST_SECONDS {
-        lacks.push("minReadySeconds");
-        patch["spec"]["minReadySeconds"] = ADVISED_SECONDS.into();
-    }
     let grace = pod.termination_grace_period_seconds;
-    if grace.unwrap_or(DEFAULT_GRACE_SECONDS) <= longest_sleep {
+    if longest_sleep > 0 && grace.unwrap_or(DEFAULT_GRACE_SECONDS) <= longest_sleep {
         const GRACE: &str = "terminationGracePeriodSeconds";
         lacks.push(GRACE);
-        let enough = longest_sleep.saturating_add(ADVISED_SECONDS);
+        let enough = longest_sleep.saturating_add(DEFAULT_GRACE_SECONDS);
         patch["spec"]["template"]["spec"][GRACE] = enough.into();
     }
     (!lacks.is_empty()).then_some(Advice { lacks, patch })
 }
 
+fn hook_of(container: &Container) -> Option<&LifecycleHandler> {
+    container.lifecycle.as_ref()?.pre_stop.as_ref()
+}
+
+pub(crate) fn lacks_hook(pod: &PodSpec, targets: &[&str]) -> bool {
+    (serving(pod, targets).into_iter()).any(|container| hook_of(container).is_none())
+}
+
 /// The containers that declare a target port. Declaring is optional, so without one it is all.
-fn serving<'a>(pod: &'a PodSpec, targets: &[IntOrString]) -> Vec<&'a Container> {
+fn serving<'a>(pod: &'a PodSpec, targets: &[&str]) -> Vec<&'a Container> {
     let declares = |container: &&Container| {
         container.ports.iter().flatten().any(|port| {
-            targets.iter().any(|target| match target {
-                IntOrString::Int(number) => port.container_port == *number,
-                IntOrString::String(name) => port.name.as_ref() == Some(name),
-            })
+            let is_it = |target: &&str| {
+                port.name.as_deref() == Some(target) || target.parse() == Ok(port.container_port)
+            };
+            targets.iter().any(is_it)
         })
     };
     let declaring: Vec<_> = pod.containers.iter().filter(declares).collect();
@@ -104,25 +111,25 @@ mod tests {
     fn each_setting_is_judged_by_itself() {
         let sleep = |seconds: i64| json!({"sleep": {"seconds": seconds}});
         let exec = |script: &str| json!({"exec": {"command": ["/bin/sh", "-c", script]}});
-        for (hook, min_ready, grace, expected) in [
-            (sleep(30), 30, Some(60), ""),
-            (sleep(15), 10, None, ""),
-            (exec("sleep 20s"), 30, None, ""),
-            (exec("nginx -s quit"), 30, None, ""),
-            (sleep(30), 0, Some(60), "minReadySeconds"),
-            (sleep(30), 30, None, "terminationGracePeriodSeconds"),
-            (exec("/bin/sleep 5"), 30, Some(60), "preStop"),
-            (Value::Null, 30, Some(120), "preStop"),
+        for (hook, covered, grace, expected) in [
+            (sleep(30), false, Some(60), ""),
+            (sleep(15), false, None, ""),
+            (exec("sleep 20s"), false, None, ""),
+            (exec("nginx -s quit"), false, None, ""),
+            (sleep(30), true, None, "terminationGracePeriodSeconds"),
+            (exec("/bin/sleep 5"), true, Some(60), "preStop"),
+            (Value::Null, false, None, "preStop"),
             (
                 Value::Null,
-                5,
-                None,
-                "preStop minReadySeconds terminationGracePeriodSeconds",
+                false,
+                Some(0),
+                "preStop terminationGracePeriodSeconds",
             ),
+            (Value::Null, true, Some(0), ""),
         ] {
             let containers = json!([{"name": "web", "lifecycle": {"preStop": hook}}]);
             let pod = json!({"terminationGracePeriodSeconds": grace, "containers": containers});
-            let advice = advise(&serde_json::from_value(pod).unwrap(), min_ready, &[], true);
+            let advice = advise(&serde_json::from_value(pod).unwrap(), &[], covered, true);
             let lacks = advice.map(|advice| advice.lacks.join(" "));
             assert_eq!(lacks.unwrap_or_default(), expected, "{hook}");
         }
@@ -133,12 +140,9 @@ mod tests {
         let web = json!({"name": "web", "ports": [{"name": "http", "containerPort": 8080}]});
         let pod =
             json!({"terminationGracePeriodSeconds": 60, "containers": [{"name": "logs"}, web]});
-        let (pod, targets) = (
-            serde_json::from_value(pod).unwrap(),
-            [IntOrString::Int(8080)],
-        );
-        let patch = advise(&pod, 30, &targets, false).unwrap().patch;
-        let hook = json!({"exec": {"command": ["sleep", "30"]}});
+        let (pod, targets) = (serde_json::from_value(pod).unwrap(), ["8080"]);
+        let patch = advise(&pod, &targets, false, false).unwrap().patch;
+        let hook = json!({"exec": {"command": ["sleep", "15"]}});
         let containers = json!([{"name": "web", "lifecycle": {"preStop": hook}}]);
         assert_eq!(
             patch,

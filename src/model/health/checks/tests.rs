@@ -130,6 +130,28 @@ impl Prober {
 }
 
 #[test]
+fn pods_that_are_known_only_from_slices_share_the_route_with_their_clusters_others() {
+    let mut prober = Prober::new(&[(1, 1), (1, 1)]);
+    let held = Arc::new(Owner::named(&source(1).cluster, Heartbeat::Unknown));
+    let listed = Listed {
+        address: address([1, 9, 0]),
+        port: Some(80),
+        is_silent: false,
+    };
+    prober
+        .directory
+        .list(&key(9), vec![(held.clone(), vec![listed])]);
+    prober
+        .run(10, all_accept)
+        .run(30, unless(|pod| pod[1] == 9, Answer::None));
+    assert!(!prober.checks.summary(&held.source).unreachable);
+    prober.run(30, unless(|pod| pod[..2] == [1, 0], Answer::None));
+    assert!(!prober.is_unreachable());
+    prober.run(15, unless(|pod| pod[0] == 1, Answer::None));
+    assert!(prober.checks.summary(&held.source).unreachable && prober.is_unreachable());
+}
+
+#[test]
 fn at_rest_each_cluster_gets_a_connection_every_two_seconds_spread_over_its_services() {
     let mut prober = Prober::new(&[(1, 1), (30, 5), (2, 2)]);
     prober.run(60, all_accept);

@@ -1,18 +1,38 @@
 //! The status of a ServiceImport.
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::inputs::{DesiredImport, PlanContext};
 use super::per_cluster;
 use super::step::Step;
 use crate::api::{ClusterStatus, EndpointSliceObjects, ServiceImportStatus};
-use crate::model::conditions::{self, ConditionUpdate, FINDINGS, FROZEN, SERVICE_SKIPPED};
+use crate::model::conditions::{
+    self, ConditionUpdate, DERIVED_SERVICE, FINDINGS, FROZEN, SERVICE_SKIPPED, SERVING,
+};
 use crate::model::import::declared;
 use crate::model::import::objects::ImportObject;
 
-/// `None` if it is current.
+/// For an import that is about to go, with the reason and the message. `None` if it says so already.
+pub(crate) fn not_serving(
+    import: &ImportObject,
+    (reason, message): &(&str, String),
+    now: Timestamp,
+) -> Option<Step> {
+    let update = ConditionUpdate::new(SERVING, false, reason, message);
+    let status = ServiceImportStatus {
+        conditions: conditions::apply(&import.status.conditions, vec![update], None, now),
+        ..import.status.clone()
+    };
+    let uid = import.uid.clone();
+    conditions::is_true(&import.status.conditions, SERVING)
+        .then_some(Step::SetStatus { uid, status })
+}
+
+/// `own` are the conditions that the plan has decided. `None` if the status is current.
 pub(super) fn status(
     desired: &DesiredImport,
     import: &ImportObject,
-    ready: ConditionUpdate,
+    own: Vec<ConditionUpdate>,
     context: &PlanContext,
 ) -> Option<Step> {
     let frozen = desired
@@ -27,7 +47,9 @@ pub(super) fn status(
     let is_unread = !desired.unread_clusters.is_empty();
     old.retain(|condition| &*condition.kind != SERVICE_SKIPPED || skipped.is_some() || is_unread);
     old.retain(|condition| &*condition.kind != FROZEN || frozen.is_some());
-    let is_found = |kind: &str| desired.findings.iter().any(|one| &*one.kind == kind);
+    let has_service = own.iter().any(|one| one.kind == DERIVED_SERVICE);
+    old.retain(|condition| &*condition.kind != DERIVED_SERVICE || has_service);
+    let is_found = |kind: &str| desired.findings.iter().any(|one| one.kind == kind);
     old.retain(|condition| !FINDINGS.contains(&&*condition.kind) || is_found(&condition.kind));
     let status = ServiceImportStatus {
         clusters: desired
@@ -39,9 +61,8 @@ pub(super) fn status(
             .collect(),
         conditions: conditions::apply(
             &old,
-            [Some(ready), frozen, skipped, declaration]
-                .into_iter()
-                .flatten()
+            own.into_iter()
+                .chain([frozen, skipped, declaration].into_iter().flatten())
                 .chain(desired.findings.iter().cloned())
                 .collect(),
             None,

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::candidates::candidate;
 use super::pool::Viewpoint;
 use super::preference;
+use crate::model::health::Heartbeat;
 use crate::model::import::merge::{Export, Shape};
 use crate::model::import::routes::Route;
 use crate::model::policy::{Reason, Weight};
@@ -52,9 +53,11 @@ pub(crate) fn standing(
         why.push(format!("has weight {}", best.weight));
     }
 
-    if member.owner.heartbeat.is_stale() && member.verdict().is_none() {
-        why.push("is stale, but its pods accept connections".into());
-    }
+    why.extend(match (member.owner.heartbeat, member.verdict()) {
+        (Heartbeat::Silent, None) => Some("is silent, but not stale yet".into()),
+        (Heartbeat::Stale, None) => Some("is stale, but its pods accept connections".into()),
+        _ => None,
+    });
 
     let prefer = preference(exports, viewpoint);
     let tier = |export: &Export| prefer.tier(&export.cluster, viewpoint.cluster);

@@ -5,10 +5,9 @@ tests:
     input_series:
       - {series: 'cloudmap_mcs_build_info{cluster="ill", pod="1"}', values: 1+0x20 stale}
     alert_rule_test:
-      - {alertname: CloudMapMcsAbsent, eval_time: 20m}
-      - {alertname: CloudMapMcsAbsent, eval_time: 30m}
+      - {alertname: CloudMapMcsAbsent, eval_time: 23m}
       - alertname: CloudMapMcsAbsent
-        eval_time: 32m
+        eval_time: 24m
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "No cloudmap-mcs controller is being scraped."}
@@ -20,9 +19,9 @@ tests:
       - {series: 'cloudmap_mcs_leader{cluster="well", pod="1", node="x"}', values: 1+0x60}
       - {series: 'cloudmap_mcs_leader{cluster="well", pod="2", node="y"}', values: 0+0x60}
     alert_rule_test:
-      - {alertname: CloudMapMcsNoLeader, eval_time: 4m}
+      - {alertname: CloudMapMcsNoLeader, eval_time: 1m}
       - alertname: CloudMapMcsNoLeader
-        eval_time: 6m
+        eval_time: 2m
         exp_alerts:
           - exp_labels: {severity: critical, cluster: ill}
             exp_annotations: {summary: "No replica leads, so exports and imports are not updated."}
@@ -34,9 +33,9 @@ tests:
       - {series: 'cloudmap_mcs_leader{cluster="well", pod="1", node="x"}', values: 1+0x60}
       - {series: 'cloudmap_mcs_leader{cluster="well", pod="2", node="y"}', values: 0+0x60}
     alert_rule_test:
-      - {alertname: CloudMapMcsSeveralLeaders, eval_time: 4m}
+      - {alertname: CloudMapMcsSeveralLeaders, eval_time: 1m}
       - alertname: CloudMapMcsSeveralLeaders
-        eval_time: 6m
+        eval_time: 2m
         exp_alerts:
           - exp_labels: {severity: critical, cluster: ill}
             exp_annotations: {summary: "2 replicas lead at once."}
@@ -79,9 +78,9 @@ tests:
     alert_rule_test:
       - {alertname: CloudMapMcsCacheStale, eval_time: 1m}
       - alertname: CloudMapMcsCacheStale
-        eval_time: 3m
+        eval_time: 2m
         exp_alerts:
-          - exp_labels: {severity: critical, cluster: ill, pod: "1"}
+          - exp_labels: {severity: critical, cluster: ill}
             exp_annotations: {summary: "The controller does not see changes in its cluster."}
 
   - interval: 1m
@@ -116,12 +115,12 @@ tests:
       - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="well", operation="DiscoverInstances", outcome="timeout"}', values: 0+10x60}
       - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="well", operation="DiscoverInstances", outcome="success"}', values: 0+50x60}
     alert_rule_test:
-      - {alertname: CloudMapMcsCloudMapUnavailable, eval_time: 9m}
+      - {alertname: CloudMapMcsCloudMapUnavailable, eval_time: 2m}
       - alertname: CloudMapMcsCloudMapUnavailable
-        eval_time: 15m
+        eval_time: 3m
         exp_alerts:
-          - exp_labels: {severity: critical, cluster: ill, operation: DiscoverInstances}
-            exp_annotations: {summary: "75% of DiscoverInstances calls to Cloud Map fail or time out."}
+          - exp_labels: {severity: critical, cluster: ill}
+            exp_annotations: {summary: "Up to 75% of an operation's calls to Cloud Map fail or time out."}
 
   - interval: 1m
     input_series:
@@ -129,12 +128,12 @@ tests:
       - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="well", operation="RegisterInstance", outcome="denied"}', values: 0 1+0x60}
       - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="well", operation="RegisterInstance", outcome="success"}', values: 0+50x60}
     alert_rule_test:
-      - {alertname: CloudMapMcsAccessDenied, eval_time: 9m}
+      - {alertname: CloudMapMcsAccessDenied, eval_time: 2m}
       - alertname: CloudMapMcsAccessDenied
-        eval_time: 15m
+        eval_time: 3m
         exp_alerts:
-          - exp_labels: {severity: critical, cluster: ill, operation: RegisterInstance}
-            exp_annotations: {summary: "AWS refuses RegisterInstance calls."}
+          - exp_labels: {severity: critical, cluster: ill}
+            exp_annotations: {summary: "AWS refuses calls to Cloud Map."}
 
   - interval: 1m
     input_series:
@@ -159,9 +158,9 @@ tests:
       - {series: 'cloudmap_mcs_pending_writes{cluster="well", pod="2"}', values: 0+0x60}
       - {series: 'cloudmap_mcs_export_confirmation_seconds_count{cluster="well", pod="2"}', values: 0+0x60}
     alert_rule_test:
-      - {alertname: CloudMapMcsWritesStuck, eval_time: 9m}
+      - {alertname: CloudMapMcsWritesStuck, eval_time: 2m}
       - alertname: CloudMapMcsWritesStuck
-        eval_time: 15m
+        eval_time: 3m
         exp_alerts:
           - exp_labels: {severity: critical, cluster: ill}
             exp_annotations: {summary: "7 writes that other clusters wait for are pending, and no change gets through."}
@@ -228,9 +227,9 @@ tests:
       - {series: 'cloudmap_mcs_beacon_failing{cluster="ill", pod="2"}', values: 0+0x60}
       - {series: 'cloudmap_mcs_beacon_failing{cluster="well", pod="1"}', values: 0+0x60}
     alert_rule_test:
-      - {alertname: CloudMapMcsBeaconFailing, eval_time: 4m}
+      - {alertname: CloudMapMcsBeaconFailing, eval_time: 1m}
       - alertname: CloudMapMcsBeaconFailing
-        eval_time: 6m
+        eval_time: 2m
         exp_alerts:
           - exp_labels: {severity: critical, cluster: ill}
             exp_annotations: {summary: "This cluster cannot write its beacon, so the others may take it for stale."}
@@ -239,13 +238,13 @@ tests:
     input_series:
       - {series: 'cloudmap_mcs_peer_stale{cluster="ill", peer="b"}', values: 1+0x60}
       - {series: 'cloudmap_mcs_peer_stale{cluster="ill", peer="c"}', values: 0+0x60}
-      - {series: 'cloudmap_mcs_peer_stale{cluster="well", peer="b"}', values: 1 1 0+0x58}
+      - {series: 'cloudmap_mcs_peer_stale{cluster="well", peer="b"}', values: 1 0+0x59}
     alert_rule_test:
-      - {alertname: CloudMapMcsPeerStale, eval_time: 4m}
+      - {alertname: CloudMapMcsPeerStale, eval_time: 0m}
       - alertname: CloudMapMcsPeerStale
-        eval_time: 6m
+        eval_time: 1m
         exp_alerts:
-          - exp_labels: {severity: warning, cluster: ill, peer: b}
+          - exp_labels: {severity: critical, cluster: ill, peer: b}
             exp_annotations: {summary: "Cluster b is stale, and traffic has left it unless its pods accept connections or no others can serve."}
 
   - interval: 1m
@@ -267,11 +266,11 @@ tests:
       - {series: 'cloudmap_mcs_peer_never_reached{cluster="ill", peer="c"}', values: 0+0x60}
       - {series: 'cloudmap_mcs_peer_never_reached{cluster="well", peer="b"}', values: 1 0+0x59}
     alert_rule_test:
-      - {alertname: CloudMapMcsPeerNeverReached, eval_time: 9m}
+      - {alertname: CloudMapMcsPeerNeverReached, eval_time: 1m}
       - alertname: CloudMapMcsPeerNeverReached
-        eval_time: 11m
+        eval_time: 2m
         exp_alerts:
-          - exp_labels: {severity: warning, cluster: ill, peer: b}
+          - exp_labels: {severity: critical, cluster: ill, peer: b}
             exp_annotations: {summary: "No pod of cluster b has ever answered this controller, so traffic to it likely fails."}
 
   - interval: 1m
@@ -317,11 +316,11 @@ tests:
       - {series: 'cloudmap_mcs_peer_pages_behind_seconds{cluster="ill", peer="b"}', values: 0+60x60}
       - {series: 'cloudmap_mcs_peer_pages_behind_seconds{cluster="well", peer="b"}', values: 35+0x60}
     alert_rule_test:
-      - {alertname: CloudMapMcsPeerPagesBehind, eval_time: 6m}
+      - {alertname: CloudMapMcsPeerPagesBehind, eval_time: 3m}
       - alertname: CloudMapMcsPeerPagesBehind
-        eval_time: 8m
+        eval_time: 4m
         exp_alerts:
-          - exp_labels: {severity: warning, cluster: ill, peer: b}
+          - exp_labels: {severity: critical, cluster: ill, peer: b}
             exp_annotations: {summary: "Cloud Map does not show the pages that cluster b announces, so its endpoints may be out of date."}
 
   - interval: 1m
@@ -329,24 +328,12 @@ tests:
       - {series: 'cloudmap_mcs_peer_pages_unreadable{cluster="ill", peer="b"}', values: 2+0x60}
       - {series: 'cloudmap_mcs_peer_pages_unreadable{cluster="well", peer="b"}', values: 1 1 1 0+0x57}
     alert_rule_test:
-      - {alertname: CloudMapMcsPeerPagesUnreadable, eval_time: 9m}
+      - {alertname: CloudMapMcsPeerPagesUnreadable, eval_time: 2m}
       - alertname: CloudMapMcsPeerPagesUnreadable
-        eval_time: 11m
+        eval_time: 3m
         exp_alerts:
           - exp_labels: {severity: critical, cluster: ill, peer: b}
             exp_annotations: {summary: "Pages of cluster b cannot be read, so the services in them are not updated."}
-
-  - interval: 1m
-    input_series:
-      - {series: 'cloudmap_mcs_peer_needs_instances{cluster="ill", peer="b"}', values: 1+0x780}
-      - {series: 'cloudmap_mcs_peer_needs_instances{cluster="well", peer="b"}', values: 1+0x120 stale}
-    alert_rule_test:
-      - {alertname: CloudMapMcsPeerNeedsInstances, eval_time: 11h}
-      - alertname: CloudMapMcsPeerNeedsInstances
-        eval_time: 13h
-        exp_alerts:
-          - exp_labels: {severity: info, cluster: ill, peer: b}
-            exp_annotations: {summary: "Cluster b has no beacon and may be unable to read pages, so this one mirrors every export."}
 
   - interval: 1m
     input_series:
@@ -433,20 +420,6 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'cloudmap_mcs_cloud_map_largest_service_instances{cluster="ill"}', values: 850+0x60}
-      - {series: 'cloudmap_mcs_cloud_map_quota{cluster="ill", quota="instances_per_service"}', values: 1000+0x60}
-      - {series: 'cloudmap_mcs_cloud_map_largest_service_instances{cluster="well"}', values: 700+0x60}
-      - {series: 'cloudmap_mcs_cloud_map_quota{cluster="well", quota="instances_per_service"}', values: 1000+0x60}
-    alert_rule_test:
-      - {alertname: CloudMapMcsServiceNearlyFull, eval_time: 14m}
-      - alertname: CloudMapMcsServiceNearlyFull
-        eval_time: 16m
-        exp_alerts:
-          - exp_labels: {severity: warning, cluster: ill}
-            exp_annotations: {summary: "A service has 85% of the instances that Cloud Map allows one."}
-
-  - interval: 1m
-    input_series:
       - {series: 'cloudmap_mcs_skipped_records_total{cluster="ill", reason="port"}', values: 1+0x80 2+0x20}
       - {series: 'cloudmap_mcs_skipped_records_total{cluster="ill", reason="address"}', values: _x80 1+0x20}
       - {series: 'cloudmap_mcs_skipped_records_total{cluster="well", reason="port"}', values: 3+0x100}
@@ -475,35 +448,7 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceExport", reason="NotRegistered", object_namespace="shop", object_name="web"}', values: 1+0x60}
-      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceExport", reason="NotRegistered", object_namespace="shop", object_name="web"}', values: 1+0x5 stale}
-    alert_rule_test:
-      - {alertname: CloudMapMcsExportNotRegistered, eval_time: 14m}
-      - {alertname: CloudMapMcsExportUnhealthy, eval_time: 16m}
-      - alertname: CloudMapMcsExportNotRegistered
-        eval_time: 16m
-        exp_alerts:
-          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceExport, reason: NotRegistered, object_namespace: shop, object_name: web}
-            exp_annotations: {summary: "Cloud Map lacks instances of the ServiceExport shop/web."}
-
-  - interval: 1m
-    input_series:
-      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceImport", reason="NoReadyEndpoints", object_namespace="shop", object_name="web"}', values: 1+0x60}
-      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceImport", reason="OnlyStaleEndpoints", object_namespace="shop", object_name="db"}', values: 1+0x60}
-      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceImport", reason="Frozen", object_namespace="shop", object_name="web"}', values: 1+0x60}
-    alert_rule_test:
-      - {alertname: CloudMapMcsImportWithoutEndpoints, eval_time: 9m}
-      - alertname: CloudMapMcsImportWithoutEndpoints
-        eval_time: 11m
-        exp_alerts:
-          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: NoReadyEndpoints, object_namespace: shop, object_name: web}
-            exp_annotations: {summary: "No live cluster serves shop/web: NoReadyEndpoints."}
-          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: OnlyStaleEndpoints, object_namespace: shop, object_name: db}
-            exp_annotations: {summary: "No live cluster serves shop/db: OnlyStaleEndpoints."}
-
-  - interval: 1m
-    input_series:
-      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceImport", reason="Frozen", object_namespace="shop", object_name="web"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceImport", reason="Foreign", object_namespace="shop", object_name="web"}', values: 1+0x60}
       - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceImport", reason="NoReadyEndpoints", object_namespace="shop", object_name="web"}', values: 1+0x60}
       - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceExport", reason="Failed", object_namespace="shop", object_name="web"}', values: 1+0x60}
     alert_rule_test:
@@ -511,25 +456,8 @@ tests:
       - alertname: CloudMapMcsImportNotUpdated
         eval_time: 11m
         exp_alerts:
-          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: Frozen, object_namespace: shop, object_name: web}
-            exp_annotations: {summary: "The ServiceImport shop/web is not kept current: Frozen."}
-
-  - interval: 1m
-    input_series:
-      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceImport", reason="EndpointsRefused", object_namespace="shop", object_name="web"}', values: 1+0x60}
-      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", namespace="mcs", kind="ServiceImport", reason="AddressShared", object_namespace="shop", object_name="db"}', values: 1+0x60}
-      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceImport", reason="AddressShared", object_namespace="shop", object_name="db"}', values: 1+0x5 stale}
-      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", namespace="mcs", kind="ServiceImport", reason="NoReadyEndpoints", object_namespace="shop", object_name="web"}', values: 1+0x60}
-    alert_rule_test:
-      - {alertname: CloudMapMcsImportAddressesSuspect, eval_time: 9m}
-      - {alertname: CloudMapMcsImportNotUpdated, eval_time: 11m}
-      - alertname: CloudMapMcsImportAddressesSuspect
-        eval_time: 11m
-        exp_alerts:
-          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: EndpointsRefused, object_namespace: shop, object_name: web}
-            exp_annotations: {summary: "The ServiceImport shop/web has addresses that may lead to somebody else: EndpointsRefused."}
-          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: AddressShared, object_namespace: shop, object_name: db}
-            exp_annotations: {summary: "The ServiceImport shop/db has addresses that may lead to somebody else: AddressShared."}
+          - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: ServiceImport, reason: Foreign, object_namespace: shop, object_name: web}
+            exp_annotations: {summary: "The ServiceImport shop/web is not kept current: Foreign."}
 
   - interval: 1m
     input_series:
@@ -542,3 +470,134 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cluster: ill, namespace: shop, kind: Service, reason: NoInstances, object_namespace: shop, object_name: orders}
             exp_annotations: {summary: "An annotation of the Service shop/orders does not work: NoInstances."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="ill", pod="1", kind="ServiceImport", reason="Frozen"}', values: 41+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="well", pod="1", kind="ServiceImport", reason="Frozen"}', values: 41 0+0x59}
+    alert_rule_test:
+      - {alertname: CloudMapMcsImportsFrozen, eval_time: 0m}
+      - alertname: CloudMapMcsImportsFrozen
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill}
+            exp_annotations: {summary: "41 imports are frozen, since the controller looks at another clusterset, region, account or layout than before."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="ill", pod="1", kind="ServiceImport", reason="Failed"}', values: 41+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="well", pod="1", kind="ServiceImport", reason="Failed"}', values: 41 0+0x59}
+    alert_rule_test:
+      - {alertname: CloudMapMcsImportsFailing, eval_time: 2m}
+      - alertname: CloudMapMcsImportsFailing
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill}
+            exp_annotations: {summary: "The API server refuses or undoes the writes of 41 imports, so they do not follow their endpoints."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="ill", pod="1", kind="ServiceImport", reason="AddressShared"}', values: 41+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="well", pod="1", kind="ServiceImport", reason="AddressShared"}', values: 41 0+0x59}
+    alert_rule_test:
+      - {alertname: CloudMapMcsAddressShared, eval_time: 2m}
+      - alertname: CloudMapMcsAddressShared
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill}
+            exp_annotations: {summary: "41 imports have an address that two clusters export, which can lead to only one of them."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="ill", pod="1", kind="ServiceImport", reason="EndpointsRefused"}', values: 41+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="well", pod="1", kind="ServiceImport", reason="EndpointsRefused"}', values: 41 0+0x59}
+    alert_rule_test:
+      - {alertname: CloudMapMcsEndpointsRefused, eval_time: 2m}
+      - alertname: CloudMapMcsEndpointsRefused
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill}
+            exp_annotations: {summary: "41 imports withhold addresses that may lead to somebody else."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="ill", pod="1", kind="ServiceExport", reason="NotRegistered"}', values: 41+0x60}
+      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="well", pod="1", kind="ServiceExport", reason="NotRegistered"}', values: 41 0+0x59}
+    alert_rule_test:
+      - {alertname: CloudMapMcsExportsNotRegistered, eval_time: 14m}
+      - alertname: CloudMapMcsExportsNotRegistered
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill}
+            exp_annotations: {summary: "Cloud Map lacks instances of 41 exports."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="ill", pod="1", kind="ServiceImport", reason="NoReadyEndpoints", object_namespace="shop", object_name="web"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", pod="1", kind="ServiceImport", reason="NoReadyEndpoints", object_namespace="shop", object_name="web"}', values: 1 1 stale}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", pod="1", kind="ServiceImport", reason="NoReadyEndpoints", object_namespace="shop", object_name="db"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="well", pod="1", kind="ServiceImport", reason="Failed", object_namespace="shop", object_name="db"}', values: 1+0x90}
+    alert_rule_test:
+      - {alertname: CloudMapMcsImportWithoutEndpoints, eval_time: 2m}
+      - alertname: CloudMapMcsImportWithoutEndpoints
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: ill, namespace: shop, kind: ServiceImport, reason: NoReadyEndpoints, object_namespace: shop, object_name: web}
+            exp_annotations: {summary: "No ready endpoint stands behind shop/web, so its requests fail."}
+
+  # One cause in each cluster, with its effects.
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="region", pod="1", kind="ServiceImport", reason="Frozen"}', values: 2+0x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="region", pod="1", kind="ServiceImport", reason="Frozen", object_namespace="shop", object_name="web"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="region", pod="1", kind="ServiceImport", reason="Frozen", object_namespace="shop", object_name="db"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="region", pod="1", kind="ServiceExport", reason="Failed", object_namespace="shop", object_name="web"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="region", pod="1", kind="ServiceExport", reason="Failed", object_namespace="shop", object_name="db"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_peer_missing{cluster="region", pod="1", peer="b"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="outage", pod="1", operation="DiscoverInstances", outcome="timeout"}', values: 0+30x90}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="outage", pod="1", operation="RegisterInstance", outcome="timeout"}', values: 0+30x90}
+      - {series: 'cloudmap_mcs_beacon_failing{cluster="outage", pod="1"}', values: 0 1+0x89}
+      - {series: 'cloudmap_mcs_polling{cluster="outage", pod="1", reason="feed_unavailable"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_pending_writes{cluster="outage", pod="1"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_count{cluster="outage", pod="1"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_mirror_pending_writes{cluster="outage", pod="1"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_peer_pages_behind_seconds{cluster="outage", pod="1", peer="b"}', values: 0+60x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="outage", pod="1", kind="ServiceExport", reason="Failed", object_namespace="shop", object_name="web"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="outage", pod="1", kind="ServiceExport", reason="Failed", object_namespace="shop", object_name="db"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="iam", pod="1", operation="DiscoverInstances", outcome="denied"}', values: 0+30x90}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="iam", pod="1", operation="RegisterInstance", outcome="denied"}', values: 0+30x90}
+      - {series: 'cloudmap_mcs_beacon_failing{cluster="iam", pod="1"}', values: 0 1+0x89}
+      - {series: 'cloudmap_mcs_polling{cluster="iam", pod="1", reason="feed_unavailable"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_pending_writes{cluster="iam", pod="1"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_count{cluster="iam", pod="1"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_mirror_pending_writes{cluster="iam", pod="1"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_peer_pages_behind_seconds{cluster="iam", pod="1", peer="b"}', values: 0+60x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="iam", pod="1", kind="ServiceExport", reason="Failed", object_namespace="shop", object_name="web"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="iam", pod="1", kind="ServiceExport", reason="Failed", object_namespace="shop", object_name="db"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_peer_unreachable{cluster="dead", pod="1", peer="b"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_peer_stale{cluster="dead", pod="1", peer="b"}', values: 0 0 1+0x88}
+      - {series: 'cloudmap_mcs_peer_blind{cluster="dead", pod="1", peer="b"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_peer_pages_behind_seconds{cluster="dead", pod="1", peer="b"}', values: 0+60x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="dead", pod="1", kind="ServiceImport", reason="OnlyStaleEndpoints", object_namespace="shop", object_name="web"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_unhealthy_object{cluster="dead", pod="1", kind="ServiceImport", reason="OnlyStaleEndpoints", object_namespace="shop", object_name="db"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_kubernetes_cache_stale{cluster="api", pod="1", kind="Service"}', values: 1+0x90}
+      - {series: 'cloudmap_mcs_leader{cluster="api", pod="1"}', values: 0+0x90}
+      - {series: 'cloudmap_mcs_kubernetes_requests_total{cluster="api", pod="1", verb="watch", code="error"}', values: 0+30x90}
+      - {series: 'cloudmap_mcs_build_info{cluster="api", pod="1"}', values: 1+0x90}
+    promql_expr_test:
+      - expr: count by (cluster, alertname, severity) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples:
+          - {labels: '{cluster="region", alertname="CloudMapMcsImportsFrozen", severity="critical"}', value: 1}
+          - {labels: '{cluster="outage", alertname="CloudMapMcsCloudMapUnavailable", severity="critical"}', value: 1}
+          - {labels: '{cluster="iam", alertname="CloudMapMcsAccessDenied", severity="critical"}', value: 1}
+          - {labels: '{cluster="dead", alertname="CloudMapMcsPeerUnreachable", severity="critical"}', value: 1}
+          - {labels: '{cluster="api", alertname="CloudMapMcsCacheStale", severity="critical"}', value: 1}
+      - expr: count by (cluster, alertname, severity) (ALERTS{alertstate="firing"})
+        eval_time: 80m
+        exp_samples:
+          - {labels: '{cluster="region", alertname="CloudMapMcsImportsFrozen", severity="critical"}', value: 1}
+          - {labels: '{cluster="outage", alertname="CloudMapMcsCloudMapUnavailable", severity="critical"}', value: 1}
+          - {labels: '{cluster="iam", alertname="CloudMapMcsAccessDenied", severity="critical"}', value: 1}
+          - {labels: '{cluster="dead", alertname="CloudMapMcsPeerUnreachable", severity="critical"}', value: 1}
+          - {labels: '{cluster="api", alertname="CloudMapMcsCacheStale", severity="critical"}', value: 1}

@@ -22,13 +22,20 @@ use crate::support::{CHART, EVERY_VALUE, NAME, debian_tool, documents, object, r
 const RULES: &str = "charts/cloudmap-mcs/files/alerts.yaml";
 const UNIT_TESTS: &str = "tests/e2e/tests/install/alerts.test.yaml";
 
-fn alerts() -> Result<Vec<Value>> {
+/// The recording rules and the alerts.
+fn rules() -> Result<Vec<Value>> {
     let file = documents(&read(RULES)?)?.remove(0);
     ensure!(
         elements(&file["groups"]).len() == 1,
         "the chart installs one group"
     );
     Ok(elements(&file["groups"][0]["rules"]).to_vec())
+}
+
+fn alerts() -> Result<Vec<Value>> {
+    let mut alerts = rules()?;
+    alerts.retain(|rule| rule["alert"].is_string());
+    Ok(alerts)
 }
 
 fn dashboard() -> Result<Value> {
@@ -65,14 +72,17 @@ fn manual_queries() -> Result<Vec<String>> {
 /// Each metric in the alerts and the dashboard, with its label matchers.
 fn selectors() -> Result<BTreeSet<String>> {
     let mut queries = dashboard_queries()?;
-    queries.extend(alerts()?.iter().map(|alert| text(&alert["expr"])));
+    queries.extend(rules()?.iter().map(|rule| text(&rule["expr"])));
     let mut selectors = BTreeSet::new();
     for query in &queries {
         let starts: Vec<_> = query
             .match_indices("cloudmap_mcs_")
             .chain(query.match_indices("process_"))
             .collect();
-        ensure!(!starts.is_empty(), "{query} names no metric of ours");
+        ensure!(
+            !starts.is_empty() || query.contains("cloudmap_mcs:"),
+            "{query} names no metric of ours"
+        );
         for (start, _) in starts {
             let rest = &query[start..];
             let name = rest
@@ -169,9 +179,9 @@ async fn the_leaders_tile_counts_the_clusters_without_exactly_one() -> Result<()
 async fn the_chart_delivers_the_alerts_the_dashboard_and_a_monitor_that_finds_the_pods()
 -> Result<()> {
     let objects = render(&[EVERY_VALUE]).await?;
-    let mut expected = alerts()?;
+    let mut expected = rules()?;
     expected.retain(|alert| alert["alert"] != "CloudMapMcsLeftDrained");
-    for alert in &mut expected {
+    for alert in expected.iter_mut().filter(|rule| rule["alert"].is_string()) {
         let anchor = text(&alert["alert"]).to_lowercase();
         alert["labels"]["team"] = json!("platform");
         alert["annotations"]["runbook_url"] =

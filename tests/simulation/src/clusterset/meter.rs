@@ -29,12 +29,6 @@ struct Limit {
 impl Meter {
     pub fn new(line: Line, cli: &Cli) -> Self {
         let flags = &cli.common.cloud_map;
-        // Each term as the leader starts with full buckets, and one term can follow another at once.
-        let terms = if cli.controller.leader_elect {
-            2.0
-        } else {
-            1.0
-        };
         let usual = Operation::ALL
             .iter()
             .map(|op| (Some(*op), op.default_rate()));
@@ -43,7 +37,7 @@ impl Meter {
         let ceiling = (None, (flags.cloud_map_qps, flags.cloud_map_qps / 2.0));
         let limit = |(rate, burst): (f64, f64)| Limit {
             rate,
-            burst: burst * terms,
+            burst,
             spent: 0.0,
             updated: Instant::now(),
         };

@@ -31,6 +31,8 @@ const CUT_SHORT: &str = "leaves no room for another page";
 pub struct Referee {
     began: Instant,
     last_judged: Instant,
+    /// When the clusters last agreed, and the newest stamp that any slice had then.
+    agreed: (Instant, u64),
     clusters: Vec<Record>,
     calls_seen: Mark,
     /// Who first wrote each instance id.
@@ -85,6 +87,7 @@ struct Excuses {
 struct Record {
     changes_seen: usize,
     makers: BTreeMap<Name, Author>,
+    made: BTreeMap<Name, Instant>,
     slices: BTreeMap<ServiceKey, BTreeMap<Name, Arc<Value>>>,
     watches_late_until: Instant,
     /// Exports whose end a late watch may deliver after the pods of their next life.
@@ -106,6 +109,7 @@ impl Record {
             lease: (Value::Null, now),
             changes_seen: 0,
             makers: BTreeMap::new(),
+            made: BTreeMap::new(),
             slices: BTreeMap::new(),
             watches_late_until: now,
             ended_unseen: BTreeSet::new(),
@@ -122,6 +126,7 @@ impl Referee {
         Self {
             began: now,
             last_judged: now,
+            agreed: (now, 0),
             clusters: world.clusters.iter().map(Record::new).collect(),
             calls_seen: Mark::default(),
             writers: foreign.map(|found| (found.id, OUTSIDE.into())).collect(),
@@ -173,6 +178,16 @@ impl Referee {
     /// For when the clusters agree with the reference model.
     pub fn forget_excuses(&mut self, world: &World) {
         self.excuses = Excuses::default();
+        let slices = self
+            .clusters
+            .iter()
+            .flat_map(|record| record.slices.values().flat_map(BTreeMap::values));
+        let stamps = slices.filter_map(|slice| {
+            routes::text(&slice["metadata"]["annotations"][marks::STAMP])
+                .parse()
+                .ok()
+        });
+        self.agreed = (Instant::now(), stamps.max().unwrap_or(0));
         self.returns.note_agreement(|importer, key| {
             let name = Kind::ServiceImport.named(key.namespace(), key.name());
             world.clusters[importer].api.objects().get(&name).is_ok()
@@ -329,6 +344,7 @@ impl Referee {
         let (record, name) = (&mut self.clusters[cluster], &change.name);
         if change.before.is_none() && change.author != Author::Restore {
             record.makers.insert(name.clone(), change.author);
+            record.made.insert(name.clone(), change.at);
         }
         let is_ours = record.makers[name] == Author::Controller;
         let object = change.after.as_ref().or(change.before.as_ref()).unwrap();
@@ -396,10 +412,27 @@ impl Referee {
         }
     }
 
-    /// A duplicate's pods are promised only to itself, and the original's to everybody else.
+    /// Whether the slice was made after the clusters last agreed, from pages that were written before.
+    fn is_new_but_stamped_earlier(&self, cluster: usize, name: &Name, slice: &Value) -> bool {
+        let annotations = &slice["metadata"]["annotations"];
+        let stamp = routes::text(&annotations[marks::STAMP]).parse::<u64>();
+        self.clusters[cluster]
+            .made
+            .get(name)
+            .is_some_and(|at| *at > self.agreed.0)
+            && annotations[marks::PAGES].is_string()
+            && stamp.is_ok_and(|stamp| stamp < self.agreed.1)
+    }
+
+    /// A duplicate's pods are promised only to itself, and the original's to everybody else, unless
+    /// they have died and the duplicate may be its heir.
     fn is_promised(&self, cluster: usize, route: &Route) -> bool {
+        let (silent, shunned) = (&self.excuses.silent, &self.excuses.shunned);
         self.duplicate.is_none_or(|(duplicate, id)| {
-            route.cluster != id || self.duplicates_routes.contains(route) == (cluster == duplicate)
+            let is_duplicates = self.duplicates_routes.contains(route);
+            let has_died = silent.contains(id) && shunned.contains(&(None, id));
+            route.cluster != id
+                || is_duplicates == (cluster == duplicate) && (is_duplicates || !has_died)
         })
     }
 
@@ -432,6 +465,9 @@ impl Referee {
                 || excuses.feed_off.contains(id)
                 || excuses.silent.contains(id)
         };
+        let is_from_the_past = excuses.old_reads
+            && (change.before.as_ref())
+                .is_some_and(|slice| self.is_new_but_stamped_earlier(cluster, &change.name, slice));
         for (route, was_ready) in before {
             let held = (key.clone(), route.clone());
             if !self.ready.contains(&held)
@@ -441,7 +477,9 @@ impl Referee {
                 || excuses.damaged.contains(key) && rests_on_instances(&route.cluster)
                 || excuses.cut_short.contains(&(&route.cluster, key.clone()))
                     && (excuses.old_reads || polled.contains(&*route.cluster))
-                || self.returns.may_replay(cluster, key, route)
+                || self
+                    .returns
+                    .may_replay(cluster, key, route, is_from_the_past)
                 || excuses.silent.contains(&*route.cluster)
                     && excuses.lost_pages.contains(&*route.cluster)
                 || !self.is_promised(cluster, route)

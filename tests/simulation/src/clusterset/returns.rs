@@ -87,8 +87,15 @@ impl Returns {
     }
 
     /// An import that nothing remembers follows old reads through the past, where the route once ended.
-    pub fn may_replay(&self, importer: usize, key: &ServiceKey, route: &Route) -> bool {
-        self.forgotten.contains(&(importer, key.clone()))
+    /// So does one that takes a cluster up again with a read from before they last agreed.
+    pub fn may_replay(
+        &self,
+        importer: usize,
+        key: &ServiceKey,
+        route: &Route,
+        is_from_the_past: bool,
+    ) -> bool {
+        (is_from_the_past || self.forgotten.contains(&(importer, key.clone())))
             && self.ended.contains(&(key.clone(), route.clone()))
     }
 

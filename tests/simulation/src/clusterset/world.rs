@@ -86,14 +86,18 @@ impl World {
     pub fn new(seed: u64) -> Self {
         // The controllers draw from the seed itself.
         let mut rng = Rng::with_seed(!seed).fork();
-        let simulator = Simulator::new(cloud_map(&mut rng));
+        let config = cloud_map(&mut rng);
+        // Such a lag makes a heartbeat overdue now and then, which costs a cluster its shared addresses.
+        let needs_ranges =
+            config.is_on(Switch::LongDiscoveryLag) && config.is_on(Switch::ReadsGoBackwards);
+        let simulator = Simulator::new(config);
         let layout = match rng.u8(..4) {
             0 => Layout::Single("mcs".into()),
             _ => Layout::PerNamespace,
         };
         let (is_harsh, past) = (!seed.is_multiple_of(4), Past::default());
         // Otherwise all clusters count their pods from one, so they use the same addresses.
-        let (has_ranges, network) = (rng.u8(..4) > 0, Network::default());
+        let (has_ranges, network) = (rng.u8(..4) > 0 || needs_ranges, Network::default());
         let cluster = |(name, first_host)| {
             let mut flags = flags(&layout, &mut rng);
             if has_ranges && rng.bool() {

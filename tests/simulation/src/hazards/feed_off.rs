@@ -68,6 +68,24 @@ fn the_beacon_names_the_pages_for_as_long_as_the_mirror_cannot_be_written() {
     });
 }
 
+#[test]
+fn the_last_beacon_goes_once_a_denial_of_its_removal_has_ended() {
+    seeds::paused(0, async {
+        let (simulator, mut east, west) = pair(INSTANCES).await;
+        east.restart(FEED_OFF);
+        within(60, || !east.names_pages(&simulator)).await;
+        simulator.inject(Fault::new(Effect::AccessDenied).caller("east"));
+        sleep(Duration::from_secs(100)).await;
+        assert!(east.beacon(&simulator).is_some());
+
+        simulator.clear_faults();
+        within(120, || east.beacon(&simulator).is_none()).await;
+        sleep(Duration::from_secs(150)).await;
+        assert!(west.serves(&web(), [1]));
+        assert_ne!(west.metric(r#"peer_stale{peer="east"}"#), Some(1.0));
+    });
+}
+
 /// Whenever the pod comes, and however late the importer hears of the last beacon.
 #[test]
 fn a_pod_whose_instance_is_stuck_while_the_feed_goes_off_is_never_imported_and_then_lost() {
