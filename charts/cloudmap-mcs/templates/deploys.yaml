@@ -44,7 +44,7 @@ spec:
     - name: isBare
       expression: object.spec.containers.exists(one, !one.?lifecycle.preStop.hasValue())
   mutations:
-    # An apply configuration would fail on a pod that repeats a variable or a port.
+    # In 1.34 an apply configuration fails on a pod that repeats a variable or a port.
     - patchType: JSONPatch
       jsonPatch:
         expression: >-

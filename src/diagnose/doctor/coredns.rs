@@ -56,7 +56,7 @@ fn judge(image: &str, corefile: &str) -> Finding {
         };
         Finding::fail(
             format!("the Corefile of {name} lacks {lack} {ZONE}, so those names do not resolve"),
-            "Add the lines of docs/dns.md to the ConfigMap kube-system/coredns. `cloudmap-mcs doctor` ends with the result",
+            "Add the lines of docs/dns.md to the ConfigMap kube-system/coredns. `cloudmap-mcs doctor` prints the result",
         )
         .only_warn_if(corefile.imports)
     } else if serving.is_some_and(|plugin| plugin.hides_imports) {
@@ -85,10 +85,9 @@ pub(crate) struct Setup {
 async fn read(kubernetes: &Kubernetes) -> ReadResult<Setup> {
     let deployments = Api::<Deployment>::namespaced(kubernetes.client(), NAMESPACE);
     let config_maps = Api::<ConfigMap>::namespaced(kubernetes.client(), NAMESPACE);
-    let (deployment, config) = tokio::try_join!(
-        kubernetes.call("CoreDNS's Deployment", deployments.get(NAME)),
-        kubernetes.call("CoreDNS's ConfigMap", config_maps.get(NAME)),
-    )?;
+    let config = kubernetes.call("ConfigMap kube-system/coredns", config_maps.get(NAME));
+    let deployment = kubernetes.call("Deployment kube-system/coredns", deployments.get(NAME));
+    let (config, deployment) = (config.await?, deployment.await?);
     let pod = deployment.spec.and_then(|spec| spec.template.spec);
     let (pod, mut data) = (pod.unwrap_or_default(), config.data.unwrap_or_default());
     let container = pod.containers.iter().find(|one| one.name == NAME);
@@ -103,7 +102,7 @@ async fn read(kubernetes: &Kubernetes) -> ReadResult<Setup> {
         && version(image).is_none_or(|version| version >= MIN_VERSION);
 
     let cache = kubernetes.call(
-        "NodeLocal DNSCache's ConfigMap",
+        "ConfigMap kube-system/node-local-dns",
         config_maps.get_opt(NODE_CACHE),
     );
     let cache = if_allowed(cache.await)?

@@ -12,11 +12,17 @@ use mcs_lab::tools::{self, repository};
 
 /// The first shell block under a heading of a page in `docs/`.
 pub fn documented(page: &str, heading: &str) -> Result<String> {
+    documented_as("sh", page, heading)
+}
+
+/// The first block in this language.
+pub fn documented_as(language: &str, page: &str, heading: &str) -> Result<String> {
+    let fence = format!("```{language}\n");
     let page = fs::read_to_string(repository().join("docs").join(page))
         .with_context(|| format!("cannot read docs/{page}"))?;
     let block = page
         .split_once(&format!("# {heading}\n"))
-        .and_then(|(_, section)| section.split_once("```sh\n")?.1.split_once("```"));
+        .and_then(|(_, section)| section.split_once(&fence)?.1.split_once("```"));
     Ok(block
         .with_context(|| format!("there are no commands under {heading:?}"))?
         .0

@@ -66,14 +66,17 @@ isolate() { # Read-only views, in this mount namespace alone: nothing below can 
 }
 
 control_plane() { # NAME
-  local name=$1 n=${NUMBER[$1]} crds path
+  local name=$1 n=${NUMBER[$1]} crds path policies=()
+  if [[ $(kube-apiserver --help) == *'MutatingAdmissionPolicy=true|false (BETA'* ]]; then
+    policies=(--feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true)
+  fi
   spawn "$name-api" kube-apiserver --etcd-servers=http://127.0.0.1:2379 --etcd-prefix="/$name" \
     --bind-address=$HUB --advertise-address=$HUB --secure-port="644$n" \
     --tls-cert-file=api.crt --tls-private-key-file=api.key --token-auth-file=tokens.csv \
     --authorization-mode=RBAC --enable-admission-plugins=OwnerReferencesPermissionEnforcement \
     --service-account-issuer="https://$name.lab.invalid" --service-account-key-file=sa.key \
     --service-account-signing-key-file=sa.key --service-cluster-ip-range="10.10$n.0.0/16,fd00:10$n::/108" \
-    --kubelet-preferred-address-types=InternalIP
+    --kubelet-preferred-address-types=InternalIP "${policies[@]}"
   await "API server $name" k "$name" get --raw /readyz
   # CRDs come first, or the garbage collector takes 40 s to notice their kinds.
   IFS=: read -ra crds <<<"${LAB_CRDS:-}"

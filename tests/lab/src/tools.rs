@@ -56,6 +56,11 @@ const PACKAGES: &[Package] = &[
         programs: &["kustomize"],
     },
     Package {
+        name: "traefik",
+        version: "3.7.1",
+        programs: &["traefik"],
+    },
+    Package {
         name: "actionlint",
         version: "1.7.12",
         programs: &["actionlint"],

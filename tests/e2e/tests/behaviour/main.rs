@@ -17,6 +17,7 @@ mod rest;
 mod restore;
 mod routing;
 mod services;
+mod serving;
 mod startup;
 mod steering;
 mod support;

@@ -36,7 +36,8 @@ async fn render(values: &Value) -> Result<Value> {
             "PrometheusRule" => {
                 let groups = elements(&object["spec"]["groups"]).iter();
                 let rules = groups.flat_map(|group| elements(&group["rules"]));
-                let labels = rules.map(|rule| (text(&rule["alert"]), rule["labels"].clone()));
+                let alerts = rules.filter(|rule| rule["alert"].is_string());
+                let labels = alerts.map(|rule| (text(&rule["alert"]), rule["labels"].clone()));
                 object["spec"] = labels.collect();
             }
             _ => {}

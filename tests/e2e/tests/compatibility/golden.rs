@@ -20,9 +20,18 @@ pub fn capturing() -> Option<String> {
         .filter(|version| !version.is_empty())
 }
 
-/// What has changed on purpose since a release: the fixture, the place in it, and today's value.
-/// CHANGELOG.md has the upgrade step for each.
+/// What has changed on purpose since a release: the fixture, the place in it, and today's value,
+/// or null if it is gone. CHANGELOG.md has the upgrade step for each.
 fn changes_since(release: &str) -> Vec<(&'static str, &'static str, Value)> {
+    macro_rules! alert {
+        ($name:literal, $value:expr) => {{
+            let place = concat!(
+                "/objects/PrometheusRule cloudmap-mcs/spec/CloudMapMcs",
+                $name
+            );
+            ("chart/with-every-value", place, $value)
+        }};
+    }
     match release {
         "0.2.0" => vec![
             (
@@ -37,6 +46,11 @@ fn changes_since(release: &str) -> Vec<(&'static str, &'static str, Value)> {
                 "/values/checkReachability",
                 json!(false),
             ),
+            alert!("PeerNeedsInstances", Value::Null),
+            alert!("ServiceNearlyFull", Value::Null),
+            alert!("PeerStale/severity", json!("critical")),
+            alert!("PeerPagesBehind/severity", json!("critical")),
+            alert!("ImportWithoutEndpoints/severity", json!("critical")),
         ],
         _ => Vec::new(),
     }
@@ -57,9 +71,12 @@ pub fn fixtures(name: &str) -> Result<Vec<(String, Value)>> {
                 .filter(|one| one.0 == name)
             {
                 let (parent, key) = place.rsplit_once('/').context("a place is a path")?;
-                fixture
-                    .pointer_mut(parent)
-                    .with_context(|| format!("{name} lacks {parent}"))?[key] = value;
+                let parent = (fixture.pointer_mut(parent))
+                    .with_context(|| format!("{name} lacks {parent}"))?;
+                match value {
+                    Value::Null => remove(parent, &[key]),
+                    value => parent[key] = value,
+                }
             }
             found.push((release, fixture));
         }

@@ -14,24 +14,23 @@ async fn the_printed_patches_make_every_exported_workload_safe() -> Result<()> {
     let a = lab.a();
     a.create_namespace("shop").await?;
     let short = json!({"exec": {"command": ["sh", "-c", "sleep 2"]}});
-    for (kind, name, min_ready, hook) in [
-        (Kind::DEPLOYMENT, "web", 0, Value::Null),
-        (STATEFUL_SET, "db", 30, short),
+    for (kind, name, grace, hook) in [
+        (Kind::DEPLOYMENT, "web", 30, Value::Null),
+        (STATEFUL_SET, "db", 10, short),
         (
             Kind::DEPLOYMENT,
             "safe",
-            15,
+            30,
             json!({"sleep": {"seconds": 15}}),
         ),
-        (Kind::DEPLOYMENT, "private", 0, Value::Null),
+        (Kind::DEPLOYMENT, "private", 30, Value::Null),
     ] {
         let labels = json!({"app": name, "tier": "back"});
         let container =
             json!({"name": "main", "image": "localhost/app", "lifecycle": {"preStop": hook}});
         let workload = json!({"metadata": {"name": name}, "spec": {
-            "minReadySeconds": min_ready,
             "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+            "template": {"metadata": {"labels": labels}, "spec": {"terminationGracePeriodSeconds": grace, "containers": [container]}},
         }});
         a.create(kind, "shop", &workload).await?;
         a.create_service(&format!("shop/{name}")).await?;
@@ -43,6 +42,7 @@ async fn the_printed_patches_make_every_exported_workload_safe() -> Result<()> {
     let user = lab.controller(a);
     let printed = run(&user, "doctor").await?.stdout;
     assert!(printed.contains("StatefulSet shop/db lacks preStop, terminationGracePeriodSeconds:"));
+    assert!(printed.contains("does not serve MutatingAdmissionPolicy"));
     let commands = printed
         .lines()
         .filter_map(|line| line.trim().strip_prefix("kubectl patch "));
@@ -53,11 +53,7 @@ async fn the_printed_patches_make_every_exported_workload_safe() -> Result<()> {
         entry(&before["checks"], "name", "Deploys")?["result"],
         "warn"
     );
-    let lacks = json!([
-        "preStop",
-        "minReadySeconds",
-        "terminationGracePeriodSeconds"
-    ]);
+    let lacks = json!(["preStop",]);
     assert_eq!(
         entry(&before["unsafeWorkloads"], "name", "web")?["lacks"],
         lacks

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use cloudmap_sim::{Effect, Fault, NamespaceKind, Permissions, Plane};
+use mcs_e2e::manual::{documented_as, shell};
 use mcs_lab::api::{elements, text};
 use mcs_lab::nodes::CorefileForm;
 use mcs_lab::{
@@ -81,6 +82,32 @@ async fn an_installation_is_followed_from_a_bare_cluster_to_health_and_back() ->
         "mcs/cloudmap-mcs may do all",
         "No check failed. 0 warnings, 0 skipped",
     ];
+    // The commands that it prints mend the cluster's own Corefile.
+    let stock = ".:53 {\n    ready\n    kubernetes cluster.local in-addr.arpa {\n      pods insecure\n    }\n    cache 30\n}\n";
+    set_coredns(a, "1.12.4", stock).await?;
+    let printed = run(&admin, "doctor").await?.stdout;
+    let from_patch = printed
+        .split_once("\n\nkubectl -n kube-system patch")
+        .unwrap_or_default()
+        .1;
+    let commands = from_patch.rsplit_once("\n\n").unwrap_or_default().0;
+    shell(
+        a.kubeconfig(),
+        &format!("kubectl -n kube-system patch{commands}"),
+    )
+    .await?
+    .success()?;
+    eventually("health", async || {
+        expect(&admin, "doctor", 0, &healthy).await
+    })
+    .await?;
+    let cache = |corefile: &str| json!({"metadata": {"name": "node-local-dns"}, "data": {"Corefile": corefile}});
+    a.apply(Kind::CONFIG_MAP, "kube-system", &cache(stock))
+        .await?;
+    expect(&admin, "doctor", 0, &["1 warning", "NodeLocal DNSCache"]).await?;
+    let block = documented_as("text", "dns.md", "NodeLocal DNSCache")?;
+    a.apply(Kind::CONFIG_MAP, "kube-system", &cache(&(block + stock)))
+        .await?;
     for form in [CorefileForm::OneBlock, CorefileForm::Recommended] {
         set_coredns(a, "1.12.4", &form.text()?).await?;
         eventually("health", async || {
@@ -204,7 +231,7 @@ async fn twins_shared_addresses_quotas_and_namesakes_are_found() -> Result<()> {
         "uid-of-a",
         &format!("{} (a, b)", unexported.ip),
         "2 of 2 namespaces",
-        "prune --cluster b",
+        "prune --cluster=b --clusterset-id=lab --cloud-map-region=us-east-1 --yes",
     ];
     expect(&launch, "doctor --namespace-quota=2", 1, &words).await?;
 
@@ -264,6 +291,10 @@ async fn a_read_that_fails_is_reported_with_its_own_cause() -> Result<()> {
     let lab = Lab::start(1).await?;
     let proxy = ApiProxy::start(lab.a()).await?;
     let launch = lab.controller(lab.a()).user(proxy.user());
+    // CoreDNS's settings are read only for an import.
+    lab.create_namespace("shop").await?;
+    let import = json!({"metadata": {"name": "web"}, "spec": {"type": "Headless", "ports": []}});
+    lab.a().create(Kind::IMPORT, "shop", &import).await?;
     for (resource, line, words) in [
         (
             "leases",

@@ -2,6 +2,7 @@
 
 mod deploys;
 mod doctor;
+mod incidents;
 mod leftovers;
 mod prune;
 mod removal;

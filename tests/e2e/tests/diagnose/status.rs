@@ -110,7 +110,7 @@ async fn one_service_shows_where_cloud_map_and_the_cluster_disagree() -> Result<
     let agreed = [
         "This cluster: east",
         "Export here: 2 ready endpoints",
-        "Traffic can flow from this cluster to shop/web: 2 endpoints in cluster east. Clusterset:",
+        "Traffic can flow from this cluster to shop/web: 2 endpoints in cluster east. Not checked: DNS",
     ];
     eventually("agreement", async || {
         expect(&launch, "status shop/web", 0, &agreed).await

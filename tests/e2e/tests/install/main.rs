@@ -3,6 +3,7 @@
 mod access;
 mod chart;
 mod crds;
+mod deploys;
 mod generated;
 mod helm;
 mod monitoring;
@@ -10,4 +11,5 @@ mod packaging;
 mod pods;
 mod release;
 mod support;
+mod typed;
 mod values;

@@ -385,7 +385,8 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
         "NamespaceQuota",
         "InstanceQuota",
         "RecordsSkipped",
-        "PeerNeedsInstances",
+        "ExportsNotRegistered",
+        "ImportsFailing",
     ] {
         prometheus
             .await_result(&format!(r#"ALERTS{{alertname="CloudMapMcs{alert}"}}"#))
@@ -393,10 +394,8 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
     }
     for (alert, name) in [
         ("ExportUnhealthy", "missing"),
-        ("ExportNotRegistered", "no-room"),
         ("ImportWithoutEndpoints", "idle"),
         ("ImportNotUpdated", "taken"),
-        ("ImportAddressesSuspect", "outside"),
         ("ExternalEndpointsUnhealthy", "orders"),
     ] {
         let labels =
@@ -408,7 +407,7 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
 
     let groups = prometheus.get("/api/v1/rules").await?;
     let rules = elements(&groups["groups"][0]["rules"]);
-    assert_eq!(rules.len(), alerts()?.len());
+    assert_eq!(rules.len(), self::rules()?.len());
     for rule in rules {
         assert_eq!(rule["health"], "ok", "{rule}");
         assert!(

@@ -70,7 +70,12 @@ async fn controllers_that_run_as_pods_carry_a_service_to_another_cluster() -> Re
 
     let (exporter, importer) = (lab.a(), lab.b());
     // This runs `doctor` in a pod, so with the chart's settings and rights alone.
-    let first_export = documented("install.md", "6. Export a Service")?;
+    let check_dns = documented("install.md", "4. Set up DNS")?;
+    println!(
+        "{}",
+        shell(exporter.kubeconfig(), &check_dns).await?.success()?
+    );
+    let first_export = documented("install.md", "5. Export a Service")?;
     let told = shell(exporter.kubeconfig(), &first_export).await?;
     println!("{}", told.success()?);
     exporter
@@ -87,6 +92,28 @@ async fn controllers_that_run_as_pods_carry_a_service_to_another_cluster() -> Re
     let status = format!("kubectl -n {MCS} exec deployment/{NAME} -- cloudmap-mcs status");
     let told = shell(importer.kubeconfig(), &status).await?.success()?;
     assert!(told.contains("shop/web"), "{told}");
+
+    // In a pod the name is looked up, so this fails as soon as DNS does.
+    let check = async || shell(importer.kubeconfig(), &format!("{status} shop/web --check")).await;
+    assert!(!check().await?.success()?.contains("Not checked"));
+    let scale_dns = async |replicas: u8| {
+        let patch = json!({"spec": {"replicas": replicas}});
+        importer
+            .patch(Kind::DEPLOYMENT, "kube-system", "coredns", &patch)
+            .await?;
+        importer
+            .await_rollout(Kind::DEPLOYMENT, "kube-system/coredns")
+            .await
+    };
+    scale_dns(0).await?;
+    let told = check().await?;
+    assert!(
+        !told.status.success() && told.stdout.contains("does not resolve"),
+        "{}",
+        told.text()
+    );
+    scale_dns(1).await?;
+    eventually("DNS to return", async || check().await?.success()).await?;
 
     let leader = leading_pod(exporter).await?;
     exporter.delete(Kind::POD, MCS, &leader).await?;

@@ -110,6 +110,7 @@ async fn a_release_works_outlives_an_uninstall_and_can_be_removed_without_a_trac
         "upgrade-and-removal.md",
         "Removing everything from a cluster",
     )?;
+    let removal = removal.replace("kubectl -n mcs rollout status", "# ");
     let (first, rest) = removal.split_at(removal.find("helm uninstall").unwrap_or_default());
     shell(cluster.kubeconfig(), first).await?.success()?;
     controller.terminate().await?;

@@ -19,6 +19,8 @@ pub const MCS: &str = "mcs";
 pub const NAME: &str = "cloudmap-mcs";
 pub const LEASE: &str = "aws-cloud-map-mcs-controller-for-k8s-lock";
 pub const EVERY_VALUE: &str = "--values=tests/e2e/tests/install/every-value.yaml";
+pub const POLICY_API: &str =
+    "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy";
 
 pub fn read(path: &str) -> Result<String> {
     fs::read_to_string(repository().join(path)).with_context(|| format!("cannot read {path}"))

@@ -7,7 +7,9 @@ use anyhow::{Context, Result, ensure};
 use mcs_lab::process::scratch_folder;
 use mcs_lab::{Launch, Output};
 
-use crate::support::{EVERY_VALUE, NAME, container, object, render, template, texts, variables};
+use crate::support::{
+    EVERY_VALUE, NAME, POLICY_API, container, object, render, template, texts, variables,
+};
 
 /// Nothing listens there.
 const NO_CLOUD_MAP: &str = "http://127.0.0.1:1";
@@ -66,7 +68,9 @@ async fn every_flag_has_a_documented_value_with_the_same_default() -> Result<()>
     let (flags, usual) = (flags().await?, variables_with(&[]).await?);
     let objects = render(&[EVERY_VALUE]).await?;
     let deployment = object(&objects, "Deployment", NAME)?;
-    let (changed, arguments) = (variables(deployment), texts(&container(deployment)["args"]));
+    let (mut changed, arguments) = (variables(deployment), texts(&container(deployment)["args"]));
+    let selectors = "CLOUDMAP_MCS_WRITE_SELECTORS";
+    changed.extend(variables_with(&[POLICY_API]).await?.remove_entry(selectors));
     let manual = crate::support::read("docs/values.md")?;
 
     for (name, flag) in &flags {
@@ -80,7 +84,13 @@ async fn every_flag_has_a_documented_value_with_the_same_default() -> Result<()>
             manual.contains(&format!("`{name}`")),
             "no value names {name}"
         );
-        if flag.default.is_some() && !["--leader-elect", "--check-reachability"].contains(&&**name)
+        if flag.default.is_some()
+            && ![
+                "--leader-elect",
+                "--check-reachability",
+                "--write-selectors",
+            ]
+            .contains(&&**name)
         {
             assert_eq!(
                 usual.get(&flag.variable),

@@ -3,6 +3,7 @@
 mod aws_controller;
 mod balancer;
 mod ecs;
+mod gateway;
 mod names;
 mod network;
 mod reachability;

@@ -1,5 +1,6 @@
 //! One cluster, as a test sees it. A service is named by its key, `namespace/name`.
 
+mod admission;
 mod audit;
 mod exports;
 mod fixed;

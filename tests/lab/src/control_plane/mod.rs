@@ -35,6 +35,8 @@ const START_PATIENCE: Duration = Duration::from_secs(180);
 pub struct ClusterSpec {
     pub families: Families,
     pub crds: Crds,
+    /// Whether it serves MutatingAdmissionPolicy.
+    pub policies: bool,
     /// Start a new control plane even if a used one would do. Any other choice here implies it.
     pub fresh: bool,
 }
@@ -50,6 +52,13 @@ impl ClusterSpec {
     pub fn with_families(families: Families) -> Self {
         Self {
             families,
+            ..Self::default()
+        }
+    }
+
+    pub fn with_policies() -> Self {
+        Self {
+            policies: true,
             ..Self::default()
         }
     }
@@ -97,8 +106,7 @@ impl ControlPlane {
         let etcd = etcd_command(folder.path(), &etcd_port, &etcd_peer_port).await?;
         let mut plane = Self {
             programs: Mutex::default(),
-            api_command: api_server_command(folder.path(), &api_port, &etcd_port, spec.families)
-                .await?,
+            api_command: api_server_command(folder.path(), &api_port, &etcd_port, spec).await?,
             api_port,
             etcd_command: etcd,
             etcd_port,
@@ -311,12 +319,12 @@ async fn api_server_command(
     folder: &Path,
     port: &Port,
     etcd: &Port,
-    families: Families,
+    spec: &ClusterSpec,
 ) -> Result<Command> {
     // A range of its own, so that an address from the wrong cluster stands out.
     static STARTED: AtomicUsize = AtomicUsize::new(0);
     let number = 101 + STARTED.fetch_add(1, Ordering::Relaxed) % 99;
-    let range = match families {
+    let range = match spec.families {
         Families::DualStack => format!("10.{number}.0.0/16,fd00:{number}::/108"),
         Families::Ipv4 => format!("10.{number}.0.0/16"),
     };
@@ -345,6 +353,12 @@ async fn api_server_command(
             "--enable-priority-and-fairness=false",
             "--profiling=false",
         ]);
+    if spec.policies {
+        command.args([
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+        ]);
+    }
     Ok(command)
 }
 

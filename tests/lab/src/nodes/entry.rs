@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 
-use super::programs::GoProgram;
+use super::programs::{GoProgram, fetch_gateway_api_crds};
 use super::{NodeLab, output_folder, script};
 use crate::process::last_lines;
 use crate::skip::{skip, test_name, unless_clusters_allowed};
@@ -17,7 +17,14 @@ use crate::{Crds, tools};
 
 const TEST_PATIENCE: Duration = Duration::from_secs(1200);
 /// Nothing can be downloaded from inside, so these are fetched before and put on `PATH`.
-const TOOLS: &[&str] = &["etcd", "kubectl", "kube-apiserver", "kubelet", "helm"];
+const TOOLS: &[&str] = &[
+    "etcd",
+    "kubectl",
+    "kube-apiserver",
+    "kubelet",
+    "helm",
+    "traefik",
+];
 
 /// The lab's own folder, if this process runs inside it.
 pub(crate) fn inside() -> Option<PathBuf> {
@@ -104,6 +111,7 @@ pub(super) async fn take_turn() -> Result<File> {
 /// A command, still without arguments, that runs this program in a new lab. It empties `logs`.
 pub(super) async fn copy_of_this_program(logs: &Path, crds: &Crds) -> Result<Command> {
     GoProgram::CoreDns.build().await?;
+    fetch_gateway_api_crds().await?;
     let path = tools::path_with(TOOLS).await?;
     if logs.exists() {
         fs::remove_dir_all(logs)?;

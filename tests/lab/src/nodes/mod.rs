@@ -29,6 +29,7 @@ pub use self::entry::{enter_program, enter_test, enter_test_with};
 pub use self::loss::{LossStage, Outcome};
 pub use self::pods::{ClientPod, SERVER_PORT, STATEFUL_SET};
 use self::programs::GoProgram;
+pub use self::programs::gateway_api_crds;
 pub use self::steady::{SteadyRequests, Tally};
 use crate::process::{self, scratch_folder};
 use crate::tools::repository;

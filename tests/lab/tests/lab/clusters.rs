@@ -193,7 +193,7 @@ async fn an_ipv4_cluster_without_crds_keeps_its_objects_over_a_restart() -> Resu
     let spec = ClusterSpec {
         families: Families::Ipv4,
         crds: Crds::None,
-        fresh: true,
+        ..ClusterSpec::fresh()
     };
     let cluster = Cluster::start("a", 1, &spec).await?;
     assert!(cluster.list(Kind::CRD, "", "").await?.is_empty());

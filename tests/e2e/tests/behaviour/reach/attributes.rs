@@ -2,8 +2,10 @@
 
 use anyhow::{Result, ensure};
 use cloudmap_sim::Caller;
+use mcs_e2e::manual::documented;
+use mcs_e2e::records::aws_controller_record;
 use mcs_lab::api::{elements, text};
-use mcs_lab::{Kind, Lab, Pod, eventually};
+use mcs_lab::{CLUSTERSET, Kind, Lab, Pod, eventually};
 use serde_json::{Value, json};
 
 use super::{FORMATS, annotate, await_message};
@@ -11,13 +13,23 @@ use crate::support::*;
 
 /// The addresses that the manual's call returns, with one more attribute in its query.
 async fn discover(lab: &Lab, more: &Value) -> Result<Vec<String>> {
-    let mut query = json!({"READY": "true"});
+    let call = documented("ecs.md", "AWS clients of an exported Service")?
+        .replace("$CLUSTERSET", CLUSTERSET);
+    let option = |name: &str| {
+        let mut words = call.split_whitespace().skip_while(|word| *word != name);
+        words.nth(1).unwrap_or_default().replace('"', "")
+    };
+    let map = |name: &str| {
+        let pairs = option(name);
+        Value::from_iter(pairs.split(',').filter_map(|pair| pair.split_once('=')))
+    };
+    let mut query = map("--query-parameters");
     mcs_lab::api::merge(&mut query, more);
     let input = json!({
-        "NamespaceName": NAMESPACE,
-        "ServiceName": "web",
+        "NamespaceName": option("--namespace-name"),
+        "ServiceName": option("--service-name"),
         "QueryParameters": query,
-        "OptionalParameters": {"MCS_ROUTABLE": "true"},
+        "OptionalParameters": map("--optional-parameters"),
     });
     let output = lab
         .cloud_map
@@ -63,6 +75,28 @@ async fn serves_aws_clients(format: &str) -> Result<()> {
     await_found(&lab, json!({"stage": "prod", "old": "a b"}), 4, of_a).await?;
     await_found(&lab, json!({"MCS_ROUTABLE": "true"}), 5, &pods).await?;
     b.await_ready(WEB, &pods).await?;
+
+    // The call finds neither another clusterset's pod nor the IPv6 half of one of ours.
+    let mut stranger = aws_controller_record("x", "10.9.0.1", 1000);
+    stranger.extend(
+        [("CLUSTERSET_ID", "other"), ("MCS_ROUTABLE", "true")]
+            .map(|(key, value)| (key.into(), value.into())),
+    );
+    lab.cloud_map
+        .admin()
+        .put_instance(NAMESPACE, "web", "stranger", stranger);
+    b.patch_service(WEB, json!({"ipFamilyPolicy": "RequireDualStack"}))
+        .await?;
+    eventually("an IPv6 instance", async || {
+        let all = lab.cloud_map.admin().instances(NAMESPACE, "web");
+        ensure!(
+            all.values()
+                .any(|one| one.contains_key("AWS_INSTANCE_IPV6"))
+        );
+        Ok(())
+    })
+    .await?;
+    await_found(&lab, json!({}), 5, &pods).await?;
 
     annotate(a, Kind::EXPORT, WEB, "weight", "50").await?;
     await_found(&lab, json!({"CLUSTER_ID": "a"}), 2, of_a).await?;

@@ -71,11 +71,20 @@ async fn exports_through_a_balancer(format: &str) -> Result<()> {
     b.await_import(WEB).await?;
     assert!(b.imported_endpoints(WEB).await?.is_empty());
 
+    set_balancer(a, &["198.51.99.1"]).await?;
+    await_message(
+        a,
+        WEB,
+        "Valid=True/PublicAddresses",
+        "aws-load-balancer-internal",
+    )
+    .await?;
     let addresses = ["10.9.0.1", "10.9.0.2"];
     set_balancer(a, &addresses).await?;
     b.await_ready(WEB, addresses).await?;
     a.await_ready(WEB, [&pod]).await?;
     a.await_condition(WEB, "Ready=True").await?;
+    a.await_condition(WEB, "Valid=True/Valid").await?;
     let only_http = async || {
         assert_eq!(ports(&b.import(WEB).await?), ["http:80/TCP"]);
         for endpoint in b.imported_endpoints(WEB).await? {

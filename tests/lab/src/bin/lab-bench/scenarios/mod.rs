@@ -1,5 +1,6 @@
 //! The list of scenarios, and which of them share a set-up.
 
+mod admission;
 pub mod calls_at_rest;
 mod churn;
 mod dense_pages;
@@ -65,6 +66,8 @@ pub enum Scenario {
     WideService,
     /// A peer has 150 pages of 20,000 endpoints each, in a namespace that this cluster lacks
     DensePages,
+    /// What the admission policy adds to creating a pod, at 600 exports in a namespace
+    PodAdmission,
     /// A cluster's controller stops, its route breaks, or it dies, with real pods (root, Go)
     LostCluster,
 }
@@ -167,6 +170,7 @@ impl Scenario {
                     | Self::TightTenThousand
                     | Self::WideService
                     | Self::DensePages
+                    | Self::PodAdmission
                     | Self::LostCluster
             ),
             Column::Aws => matches!(self, Self::TwentyNineNamespaces | Self::SixHundredExports),
@@ -211,6 +215,7 @@ pub async fn run(group: &[Scenario], column: Column, pacing: &Pacing, report: &R
         Scenario::TightTenThousand => tightest::ten_thousand(run, pacing).await,
         Scenario::WideService => wide_service::run(run, pacing).await,
         Scenario::LostCluster => lost_cluster::run(run).await,
+        Scenario::PodAdmission => admission::run(run).await,
         Scenario::DensePages => dense_pages::run(run).await,
     });
 }
