@@ -113,11 +113,11 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Serving")].status
-      name: Serving
-      type: string
     - jsonPath: .status.conditions[?(@.type=="Conflict")].status
       name: Conflict
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -216,11 +216,11 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Serving")].status
-      name: Serving
-      type: string
     - jsonPath: .status.conditions[?(@.type=="Conflict")].status
       name: Conflict
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -741,7 +741,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
@@ -758,7 +758,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Delete=false,Prune=false

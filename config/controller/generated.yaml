@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -25,7 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [""]
     resources: [namespaces]
@@ -76,7 +76,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [multicluster.x-k8s.io]
@@ -93,7 +93,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [multicluster.x-k8s.io]
@@ -107,7 +107,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -126,7 +126,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -145,7 +145,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 rules:
   # RBAC cannot limit a create by name.
   - apiGroups: [coordination.k8s.io]
@@ -164,7 +164,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -182,7 +182,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -200,7 +200,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   clusterIP: None
   selector:
@@ -219,7 +219,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: mcs
     app.kubernetes.io/name: cloudmap-mcs
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
 spec:
   replicas: 2
   strategy:
@@ -236,7 +236,7 @@ spec:
       labels:
         app.kubernetes.io/instance: mcs
         app.kubernetes.io/name: cloudmap-mcs
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: "cloudmap-mcs"
       # A Service's variables could pass for flags.
@@ -266,7 +266,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: controller
-          image: "localhost/cloudmap-mcs:0.2.0"
+          image: "localhost/cloudmap-mcs:0.3.0"
           env:
             - name: CLOUDMAP_MCS_CHANGE_FEED
               value: "on"

@@ -323,9 +323,6 @@ impl CloudMap {
     /// whether all has gone.
     pub async fn leave(&self, is_exported: impl Fn(&ServiceKey) -> bool) -> bool {
         const STEP: Duration = Duration::from_secs(1);
-        if !self.context.settings.mode.exports() {
-            return true;
-        }
         self.parts.publisher.pages.clear();
         let mut stuck_for = Duration::ZERO;
         let failed = loop {

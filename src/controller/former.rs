@@ -39,8 +39,16 @@ pub(super) async fn withdraw(
     {
         return;
     }
-    // The old records no longer follow their pods, so they do not wait long for the new ones.
-    let _ = timeout(ABSENCE_TIMEOUT, published(&current.cloud_map)).await;
+    info!("withdrawing this cluster's earlier records. Should this process end first: {advice}");
+    // The old records no longer follow their pods, so they wait for the new ones only while those advance.
+    let mut pending = i64::MAX;
+    while (timeout(ABSENCE_TIMEOUT, published(&current.cloud_map)).await).is_err() {
+        let left = current.metrics.mirror_pending_writes.get();
+        if left >= std::mem::replace(&mut pending, left) || left == 0 {
+            warn!("the new records are not complete, and the earlier ones go all the same");
+            break;
+        }
+    }
     sleep(NEW_PEER_WAIT).await;
 
     let (former, exports) = (

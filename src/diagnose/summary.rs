@@ -12,8 +12,8 @@ use super::read::{Clusterset, Service};
 use super::traffic::{TrafficShare, typical_shares};
 use crate::api::{Condition, ConditionStatus, ServiceType};
 use crate::model::conditions::{
-    DERIVED_SERVICE, FAILED, FOREIGN_SERVICE, READY, REGISTERED, SERVING, UNLISTED_CLUSTER, VALID,
-    find,
+    DERIVED_SERVICE, FAILED, FOREIGN_SERVICE, NOT_EXPORTED, READY, REGISTERED, SERVING,
+    UNLISTED_CLUSTER, VALID, find,
 };
 use crate::model::import::merge::{Conflict, Export, merge};
 use crate::model::peers::PollReason;
@@ -133,8 +133,8 @@ pub(crate) fn troubles(conditions: &[Condition]) -> impl Iterator<Item = &Condit
         .filter(|one| match &*one.kind {
             VALID => one.status == ConditionStatus::False,
             READY => one.status != ConditionStatus::True,
-            // `Frozen` gives the cause of `Unknown`.
-            SERVING => one.status == ConditionStatus::False,
+            // Where nothing is exported, or the import is frozen, another condition says so.
+            SERVING => one.status == ConditionStatus::False && &*one.reason != NOT_EXPORTED,
             DERIVED_SERVICE => false,
             // An invalid export has no mirror either, and a packed one needs none.
             REGISTERED => [FAILED, FOREIGN_SERVICE].contains(&&*one.reason),

@@ -11,17 +11,18 @@ use crate::model::import::lifecycle::endpoint_problem;
 use crate::model::import::objects::Manager;
 use crate::worker::Context;
 
+/// Only so many imports are named, in this order: causes before their effects.
 pub(crate) const REASONS: &[&str] = &[
     "Failed",
     "Frozen",
-    "OnlyStaleEndpoints",
+    ENDPOINTS_REFUSED,
     "NoReadyEndpoints",
     "Foreign",
-    "TrafficOverridden",
     SERVICE_SKIPPED,
-    ENDPOINTS_REFUSED,
-    ADDRESS_SHARED,
     DECLARATION_DIFFERS,
+    ADDRESS_SHARED,
+    "TrafficOverridden",
+    "OnlyStaleEndpoints",
 ];
 
 /// Returns the unhealthy imports, each with one of the [`REASONS`].

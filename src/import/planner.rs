@@ -110,19 +110,25 @@ impl Planner {
         state.awaited = recorded(&existing);
         let view = cloud_map.view_or_request(key);
         let view = view.map(|view| for_import(view, &existing));
+        let reads_failing = view.is_none() && cloud_map.read_error(key).is_some();
+        let (place, mut own) = (cloud_map.origin(key), cloud_map.own_sources());
         let export = match self.context.export_state(key) {
             ExportState::Valid(export) => Some(export),
+            // Its slices are then kept like another cluster's.
+            ExportState::Unknown if reads_failing => {
+                own.clear();
+                None
+            }
             ExportState::Unknown => return Decision::of(Vec::new(), Some(READ_CHECK_INTERVAL)),
             _ => None,
         };
-        let (place, own) = (cloud_map.origin(key), cloud_map.own_sources());
         let inputs = ImportInputs {
             cluster: &cloud_map.identity().cluster,
             local: export.as_ref(),
             own_sources: &own,
             id_is_taken: cloud_map.id_conflict(key).obstacle.is_some(),
             view: view.as_ref(),
-            reads_failing: view.is_none() && cloud_map.read_error(key).is_some(),
+            reads_failing,
             origin: Some(&place.origin),
             frozen: self.context.frozen(key),
         };

@@ -106,7 +106,7 @@ metrics! {
     duplicate_cluster_id: IntGauge, [], "1 while this cluster exports nothing because another has an older claim to its id.";
     replacing_cluster: IntGauge, [], "1 while this cluster exports in place of a stale one with its id, which has not been pruned.";
 
-    exports: IntGaugeVec, ["condition", "status"], "ServiceExports by condition (Valid, Ready, Conflict, Registered) and its status (True, False, Unknown).";
+    exports: IntGaugeVec, ["condition", "status"], "ServiceExports by condition (Valid, Ready, Conflict, Registered, Serving) and its status (True, False, Unknown).";
     imports: IntGauge, [], "ServiceImports that this controller maintains.";
     imported_endpoints: IntGaugeVec, ["source_cluster", "ready"], "Imported endpoints by source cluster and readiness (true, false).";
     refused_endpoints: IntGaugeVec, ["source_cluster", "reason"], "Imported endpoints that get no traffic because their addresses may lead to somebody else, by reason (reused, local_pod, local_service, node_local, out_of_range, unlisted).";
@@ -114,7 +114,7 @@ metrics! {
     unhealthy_objects: IntGaugeVec, ["kind", "reason"], "Unhealthy objects. A ServiceExport is Invalid, Failed, NotRegistered or in Conflict, or has a ForeignService; a ServiceImport has NoReadyEndpoints or OnlyStaleEndpoints, is Failed, Frozen or Foreign, or has TrafficOverridden, EndpointsRefused, an AddressShared, a PerClusterServiceSkipped or DeclarationDiffers; a Service has a MisplacedAnnotation or, with endpoints-from, the reason of its Event.";
     unhealthy_object: IntGaugeVec, ["kind", "reason", "object_namespace", "object_name"], "1 for each unhealthy object, at most 100 of each kind.";
 
-    reconcile_duration_seconds: HistogramVec, ["controller"], "Duration of one reconcile (export, import, external, auto-export).";
+    reconcile_duration_seconds: HistogramVec, ["controller"], "Duration of one reconcile (export, import, external, auto-export, selectors).";
     reconcile_errors_total: IntCounterVec, ["controller"], "Reconciles that failed and will be repeated.";
     queue_depth: IntGaugeVec, ["queue"], "Services that are due and waiting (export, import, read).";
     pending_writes: IntGauge, [], "Writes that other clusters wait for, planned or sent and not yet seen in discovery: of pages, and of the mirror while a cluster polls it.";

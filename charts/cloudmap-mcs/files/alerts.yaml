@@ -23,7 +23,11 @@ groups:
             or max without (instance, pod, kind, reason) (cloudmap_mcs_unhealthy_objects{kind="ServiceImport", reason="Frozen"}) > 0
             or max without (instance, pod) (cloudmap_mcs_duplicate_cluster_id) == 1
             or max without (instance, pod) (cloudmap_mcs_beacon_failing) == 1
-            or max without (instance, pod, kind) (cloudmap_mcs_kubernetes_cache_stale and ignoring (kind) cloudmap_mcs_leader == 1) == 1
+            or max without (instance, pod, kind) (cloudmap_mcs_kubernetes_cache_stale{kind!="ExportedSelectors"} and ignoring (kind) cloudmap_mcs_leader == 1) == 1
+
+      # For the slow alerts, whose wait a passing cause must not restart.
+      - record: cloudmap_mcs:lasting_cause
+        expr: cloudmap_mcs:known_cause and cloudmap_mcs:known_cause offset 3m
 
       - alert: CloudMapMcsAbsent
         expr: absent(cloudmap_mcs_build_info)
@@ -35,7 +39,7 @@ groups:
       - alert: CloudMapMcsNoLeader
         expr: |
           sum without (instance, pod, node, pod_template_hash) (cloudmap_mcs_leader) == 0
-            unless max without (instance, pod, node, pod_template_hash, kind) (cloudmap_mcs_kubernetes_cache_stale) == 1
+            unless max without (instance, pod, node, pod_template_hash, kind) (cloudmap_mcs_kubernetes_cache_stale{kind!="ExportedSelectors"}) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -51,7 +55,7 @@ groups:
       - alert: CloudMapMcsNotSynced
         expr: |
           cloudmap_mcs_first_sync_seconds == 0 and cloudmap_mcs_leader == 1
-            unless ignoring (instance, pod) cloudmap_mcs:known_cause
+            unless ignoring (instance, pod) cloudmap_mcs:lasting_cause
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -61,7 +65,7 @@ groups:
         expr: |
           sum without (instance, pod, verb, code) (rate(cloudmap_mcs_kubernetes_requests_total{code=~"error|401|403|429|5.."}[5m]))
             / sum without (instance, pod, verb, code) (rate(cloudmap_mcs_kubernetes_requests_total[5m])) > 0.1
-            unless max without (instance, pod, kind) (cloudmap_mcs_kubernetes_cache_stale) == 1
+            unless max without (instance, pod, kind) (cloudmap_mcs_kubernetes_cache_stale{kind!="ExportedSelectors"}) == 1
             unless max without (instance, pod, kind, reason) (cloudmap_mcs_unhealthy_objects{kind="ServiceImport", reason="Failed"}) > 0
         for: 15m
         labels: {severity: warning}
@@ -69,7 +73,7 @@ groups:
           summary: "{{ $value | humanizePercentage }} of requests to the API server fail."
 
       - alert: CloudMapMcsCacheStale
-        expr: max without (instance, pod, kind) (cloudmap_mcs_kubernetes_cache_stale) == 1
+        expr: max without (instance, pod, kind) (cloudmap_mcs_kubernetes_cache_stale{kind!="ExportedSelectors"}) == 1
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -85,7 +89,7 @@ groups:
       - alert: CloudMapMcsReconcilesFailing
         expr: |
           sum without (instance, pod) (rate(cloudmap_mcs_reconcile_errors_total[10m])) > 0
-            unless ignoring (controller) cloudmap_mcs:known_cause
+            unless ignoring (controller) cloudmap_mcs:lasting_cause
             unless ignoring (controller) max without (instance, pod, kind, reason) (cloudmap_mcs_unhealthy_objects{kind="ServiceImport", reason="Failed"}) > 0
         for: 30m
         labels: {severity: warning}
@@ -127,7 +131,7 @@ groups:
       - alert: CloudMapMcsMirrorBehind
         expr: |
           max without (instance, pod) (cloudmap_mcs_mirror_pending_writes) > 0
-            unless cloudmap_mcs:known_cause
+            unless cloudmap_mcs:lasting_cause
             unless max without (instance, pod, kind, reason) (cloudmap_mcs_unhealthy_objects{kind="ServiceExport", reason="NotRegistered"}) > 0
         for: 1h
         labels: {severity: warning}
@@ -136,8 +140,8 @@ groups:
 
       - alert: CloudMapMcsExportsSlow
         expr: |
-          histogram_quantile(0.9, sum without (instance, pod) (rate(cloudmap_mcs_export_confirmation_seconds_bucket[5m]))) > 20
-            unless cloudmap_mcs:known_cause
+          histogram_quantile(0.9, sum without (instance, pod) (rate(cloudmap_mcs_export_confirmation_seconds_bucket[5m]))) > 10
+            unless cloudmap_mcs:lasting_cause
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -192,7 +196,7 @@ groups:
       - alert: CloudMapMcsPeerMissing
         expr: |
           max without (instance, pod) (cloudmap_mcs_peer_missing) == 1
-            unless ignoring (peer) cloudmap_mcs:known_cause
+            unless ignoring (peer) cloudmap_mcs:lasting_cause
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -235,7 +239,7 @@ groups:
       - alert: CloudMapMcsPolling
         expr: |
           max without (instance, pod) (cloudmap_mcs_polling{reason="feed_unavailable"}) == 1
-            unless ignoring (reason) cloudmap_mcs:known_cause
+            unless ignoring (reason) cloudmap_mcs:lasting_cause
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -285,17 +289,17 @@ groups:
 
       - alert: CloudMapMcsEndpointsRefused
         expr: |
-          max without (instance, pod, kind, reason) (cloudmap_mcs_unhealthy_objects{kind="ServiceImport", reason="EndpointsRefused"}) > 0
-            unless max without (instance, pod, peer) (cloudmap_mcs_peer_stale) == 1
+          sum without (instance, pod, reason) (cloudmap_mcs_refused_endpoints{reason!="unlisted"}) > 0
+            unless max without (instance, pod, peer) (label_replace(cloudmap_mcs_peer_stale, "source_cluster", "$1", "peer", "(.*)")) == 1
         for: 3m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} imports withhold addresses that may lead to somebody else."
+          summary: "{{ $value }} endpoints of cluster {{ $labels.source_cluster }} are withheld, since their addresses may lead to somebody else."
 
       - alert: CloudMapMcsExportsNotRegistered
         expr: |
           max without (instance, pod, kind, reason) (cloudmap_mcs_unhealthy_objects{kind="ServiceExport", reason="NotRegistered"}) > 0
-            unless cloudmap_mcs:known_cause
+            unless cloudmap_mcs:lasting_cause
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -333,7 +337,7 @@ groups:
       - alert: CloudMapMcsExportUnhealthy
         expr: |
           max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="ServiceExport", reason!~"NotRegistered|ForeignService"})
-            unless ignoring (kind, reason, object_namespace, object_name) cloudmap_mcs:known_cause
+            unless ignoring (kind, reason, object_namespace, object_name) cloudmap_mcs:lasting_cause
         for: 15m
         labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
         annotations:
@@ -359,7 +363,7 @@ groups:
       - alert: CloudMapMcsExternalEndpointsUnhealthy
         expr: |
           max without (instance, pod) (cloudmap_mcs_unhealthy_object{kind="Service"})
-            unless ignoring (kind, reason, object_namespace, object_name) cloudmap_mcs:known_cause
+            unless ignoring (kind, reason, object_namespace, object_name) cloudmap_mcs:lasting_cause
         for: 10m
         labels: {severity: warning, namespace: "{{ $labels.object_namespace }}"}
         annotations:

@@ -50,6 +50,7 @@
   "importMetadata.allow" $key
   "importMetadata.deny" $key
   "zoneIds" $zone
+  "changeFeed" (list `^(true|false)$` "true or false")
   "pollInterval" $timeout
   "clusterTtl" $duration
   "failoverMinShare" $share

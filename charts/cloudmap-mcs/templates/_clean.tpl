@@ -14,7 +14,7 @@ item for a list. Helm renders templates in no promised order, so each that reads
 
 {{- $whole := list "confirmMoveFrom" "extraArgs" "networkPolicy.egressPorts" }}
 {{- range $path := concat $whole (list "cloudMap.preferNamespaces" "excludeNamespaces" "ignoreSliceManagers" "importMetadata.allow"
-  "importMetadata.deny" "prefer" "externalNamespaces" "derivedServiceInherit" "alerts.disabled") }}
+  "importMetadata.deny" "prefer" "externalNamespaces" "derivedServiceInherit" "alerts.disabled" "imagePullSecrets") }}
   {{- $keys := splitList "." $path }}
   {{- $parent := eq (len $keys) 1 | ternary $v (get $v (first $keys)) }}
   {{- $value := get $parent (last $keys) }}
@@ -23,6 +23,13 @@ item for a list. Helm renders templates in no promised order, so each that reads
     {{- $_ := set $parent (last $keys) (and $items (has $path $whole) | empty | ternary $items (list $value)) }}
   {{- end }}
 {{- end }}
+
+{{- $secrets := list }}
+{{- range $v.imagePullSecrets }}{{ $secrets = append $secrets (kindIs "map" . | ternary . (dict "name" .)) }}{{ end }}
+{{- $_ := set $v "imagePullSecrets" $secrets }}
+{{- $switch := dict "on" true "true" true "off" false "false" false }}
+{{- $feed := toString $v.changeFeed | trim | lower }}
+{{- if hasKey $switch $feed }}{{ $_ := set $v "changeFeed" (get $switch $feed) }}{{ end }}
 
 {{- $tiers := list }}
 {{- range regexFindAll `[^,\s]+` (include "cloudmap-mcs.text" $v.prefer | lower) -1 }}

@@ -70,7 +70,7 @@ kustomize.toolkit.fluxcd.io/prune: disabled
 
 {{/* Likewise, an absent value means the default. */}}
 {{- define "cloudmap-mcs.preStopSeconds" -}}
-{{- dig "preStopSeconds" 15 (.Values.deploys | default dict) | int }}
+{{- include "cloudmap-mcs.text" (get (.Values.deploys | default dict) "preStopSeconds") | default "15" | atoi }}
 {{- end }}
 
 {{/* The version of the admission policy's API. Empty if the cluster lacks it, or the policy is off. */}}

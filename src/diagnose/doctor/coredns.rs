@@ -56,7 +56,7 @@ fn judge(image: &str, corefile: &str) -> Finding {
         };
         Finding::fail(
             format!("the Corefile of {name} lacks {lack} {ZONE}, so those names do not resolve"),
-            "Add the lines of docs/dns.md to the ConfigMap kube-system/coredns. `cloudmap-mcs doctor` prints the result",
+            "Add the lines of docs/dns.md to the ConfigMap kube-system/coredns. `cloudmap-mcs doctor` prints the result where it can",
         )
         .only_warn_if(corefile.imports)
     } else if serving.is_some_and(|plugin| plugin.hides_imports) {
@@ -307,7 +307,12 @@ mod tests {
             assert_eq!(judge("coredns:1.13.2", &merged).result, Outcome::Ok);
             assert_eq!(corefile::merged(&merged), None);
         }
-        assert_eq!(corefile::merged(".:53 {\n import custom/*\n}"), None);
+        assert_eq!(
+            corefile::merged(".:53 {\nkubernetes\n}\nimport *.server"),
+            None
+        );
+        let moved = corefile::merged(".:5353 {\nkubernetes\n}").unwrap();
+        assert!(moved.contains("\nclusterset.local:5353 {\n"), "{moved}");
     }
 
     #[test]

@@ -177,7 +177,8 @@ async fn read(
 pub(crate) fn judge(found: &Deploys) -> Finding {
     let uncovered = match found.has_policy_api {
         true => {
-            "They have a hook of their own, opt out of the chart's admission policy, or that is off (deploys.preStopSeconds)"
+            "They have a hook of their own, opt out of the chart's admission policy, or that is off (deploys.preStopSeconds). \
+             If the chart was installed before the cluster served such policies, run `helm upgrade`"
         }
         false => {
             "This cluster does not serve MutatingAdmissionPolicy, with which the chart adds the hook from Kubernetes 1.36 on"

@@ -178,10 +178,12 @@ impl Problems {
             Some(_) => ", and this cluster's exports and imports",
             None => ". No cluster's own exports and imports were read",
         };
+        // It may be meant, so it fails no check.
+        let alone = String::from_iter(overview.alone.map(|alone| format!(". Note that {alone}")));
         Self {
             site: overview.site,
             problems,
-            checked: format!("{clusters} and {services} in Cloud Map{here}"),
+            checked: format!("{clusters} and {services} in Cloud Map{here}{alone}"),
             errors: overview.errors,
             check,
         }

@@ -416,7 +416,7 @@ impl Evidence<'_> {
     }
 
     /// When the traffic will leave the first of the silent clusters, and how to move it now.
-    fn what_next(&self, (slice, _): &Route) -> String {
+    fn what_next(&self, (slice, _): &Route, silent: &[Route]) -> String {
         let exporter = (self.exporters()).find(|one| slice.cluster.as_ref() == Some(&one.cluster));
         let accepts = (slice.endpoints.iter()).any(|one| one.pods == Some(Pods::Accepting));
         let when = match exporter.and_then(|one| one.stale_in) {
@@ -432,7 +432,10 @@ impl Evidence<'_> {
                 roughly(left.unwrap_or_default())
             ),
         };
-        let (key, id) = (marks::AVOID, joined(&slice.cluster));
+        // The annotation is replaced, so it must keep those that are avoided already.
+        let ids = silent.iter().flat_map(|(slice, _)| &slice.cluster);
+        let ids = BTreeSet::from_iter(ids.chain(self.here.avoid.ids()).map(ClusterId::as_str));
+        let (key, id) = (marks::AVOID, Vec::from_iter(ids).join(","));
         format!(
             "{when}. To move it now: `kubectl annotate --overwrite namespace kube-system {key}={id}`"
         )
@@ -477,7 +480,7 @@ impl Evidence<'_> {
         } else if let Some(first) = silent.first() {
             let ids = clusters_of(&silent);
             let cause = format!("no heartbeat comes from {ids}, whose pods may be gone");
-            obstacle("SilentCluster", cause, self.what_next(first))
+            obstacle("SilentCluster", cause, self.what_next(first, &silent))
         } else if let Some(one) = self.exporters().find(|one| one.traffic.overridden) {
             let (id, share) = (&one.cluster, one.traffic.share_percent);
             obstacle(

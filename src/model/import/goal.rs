@@ -238,7 +238,7 @@ pub(crate) fn goal(
             marks::PAGES,
             existing.annotation(marks::PAGES).map(Into::into),
         ),
-        (marks::FALLBACK, steering.history.record()),
+        (marks::FALLBACK, steering.record.clone()),
         (marks::KEEPS_NAMES, keeps_names.then(|| "true".into())),
     ] {
         (metadata.annotations).extend(text.map(|text| (key.into(), text)));
@@ -351,8 +351,11 @@ fn keep_remote_endpoints(
     // A cluster may have come to be awaited between the writes of its first slice and of the status.
     let mut clusters = unread_clusters.clone();
     clusters.extend(import.clusters());
+    let mut metadata = import.metadata();
+    (metadata.annotations)
+        .extend((steering.record.clone()).map(|text| (marks::FALLBACK.into(), text)));
     Some(DesiredImport {
-        metadata: import.metadata(),
+        metadata,
         clusters: Vec::from_iter(clusters),
         groups: groups(&shape, &routes, policy.zones),
         per_cluster: per_cluster(

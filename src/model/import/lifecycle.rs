@@ -22,7 +22,8 @@ pub(crate) const READ_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) const REMOVE_IMPORTS: &str = "Unless another controller here follows them, remove them: `kubectl delete \
     serviceimports,services -A -l app.kubernetes.io/managed-by=cloudmap-mcs; kubectl delete endpointslices -A -l \
-    endpointslice.kubernetes.io/managed-by=cloudmap-mcs`";
+    endpointslice.kubernetes.io/managed-by=cloudmap-mcs`. Then take `ips` out of the imports that you declared, since \
+    those addresses are free again";
 
 /// For a controller that only exports, in a cluster that has imported.
 pub(crate) fn unfollowed(derived_services: usize) -> String {

@@ -24,11 +24,11 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Serving")].status
-      name: Serving
-      type: string
     - jsonPath: .status.conditions[?(@.type=="Conflict")].status
       name: Conflict
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -125,11 +125,11 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Serving")].status
-      name: Serving
-      type: string
     - jsonPath: .status.conditions[?(@.type=="Conflict")].status
       name: Conflict
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Serving")].status
+      name: Serving
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age

@@ -4,7 +4,7 @@ pub(super) const ZONE: &str = "clusterset.local";
 /// Every imported EndpointSlice has this label.
 const WITHOUT_IMPORTS: &str = "!multicluster.kubernetes.io/source-cluster";
 
-const SERVER_BLOCK: &str = "clusterset.local:53 {
+const SERVER_BLOCK: &str = " {
     errors
     kubernetes clusterset.local {
         multicluster clusterset.local
@@ -43,10 +43,11 @@ fn is_zone(word: &&str) -> bool {
     host.trim_end_matches('.').eq_ignore_ascii_case(ZONE)
 }
 
-/// The Corefile with the lines of docs/dns.md. `None` if it has some of them, or no place for them.
+/// The Corefile with the lines of docs/dns.md. `None` if it has some of them, may import them, or has
+/// no place for them.
 pub(super) fn merged(text: &str) -> Option<String> {
     let found = Corefile::parse(text);
-    if text.contains(ZONE) || found.kubernetes.is_empty() {
+    if text.contains(ZONE) || found.imports || found.kubernetes.is_empty() {
         return None;
     }
     let (mut lines, mut plugin) = (Vec::<String>::new(), None);
@@ -70,7 +71,13 @@ pub(super) fn merged(text: &str) -> Option<String> {
             }
         }
     }
-    Some(lines.join("\n") + "\n" + SERVER_BLOCK)
+    let mut ports = text
+        .split_whitespace()
+        .filter_map(|word| word.strip_prefix(".:"));
+    let port = ports
+        .find_map(|port| port.parse::<u16>().ok())
+        .unwrap_or(53);
+    Some(format!("{}\n{ZONE}:{port}{SERVER_BLOCK}", lines.join("\n")))
 }
 
 impl Corefile {

@@ -67,7 +67,10 @@ pub(crate) struct History {
     stale: BTreeSet<ClusterId>,
     /// The local endpoints that have been ready, where a preference or a weight needs them.
     been_ready: BTreeSet<Socket>,
-    /// In place of all that: the gates that the import records as open.
+    /// The clusters that traffic has fallen back from, and that are mostly unready still. They stay
+    /// unhealthy under any policy.
+    fallen: BTreeSet<ClusterId>,
+    /// In place of `fallbacks`: the gates that the import records as open.
     inherited: BTreeSet<Gate>,
 }
 
@@ -76,20 +79,31 @@ impl History {
     pub(crate) fn inherit(record: Option<&str>) -> Self {
         let words = record.unwrap_or_default().split(' ');
         Self {
-            inherited: words.filter_map(Gate::parse).collect(),
+            inherited: words.clone().filter_map(Gate::parse).collect(),
+            fallen: (words.filter_map(|word| word.strip_prefix("cluster=")?.parse().ok()))
+                .collect(),
             ..Self::default()
         }
     }
 
     /// What must outlast a restart, if anything.
     pub(crate) fn record(&self) -> Option<String> {
-        let words = BTreeSet::from_iter(self.fallbacks.keys().filter_map(|(_, gate)| gate.word()));
+        let gates = self.fallbacks.keys().map(|(_, gate)| gate);
+        let gates = gates.chain(&self.inherited).filter_map(|gate| gate.word());
+        let clusters = self.fallen.iter().map(|id| format!("cluster={id}"));
+        let words = BTreeSet::from_iter(gates.chain(clusters));
         (!words.is_empty()).then(|| Vec::from_iter(words).join(" "))
+    }
+
+    /// Adds the clusters that have fallen in a decision without a read.
+    pub(super) fn with_fallen_of(mut self, other: Self) -> Self {
+        self.fallen.extend(other.fallen);
+        self
     }
 
     /// Whether it makes no difference to the next decision.
     pub(crate) fn is_empty(&self) -> bool {
-        self.fallbacks.is_empty() && self.been_ready.is_empty()
+        self.fallbacks.is_empty() && self.been_ready.is_empty() && self.fallen.is_empty()
     }
 
     /// When to decide again, though nothing changes.
@@ -161,6 +175,9 @@ impl<'a> Gates<'a> {
             .flat_map(|export| &export.members)
             .filter(|member| member.has_been_ready || last.was_ready(&member.target))
             .flat_map(|member| member.target.sockets());
+        let fallen = exports
+            .iter()
+            .filter(|one| one.spec.mostly_unready && last.fallen.contains(&one.cluster));
         let next = History {
             asked: Asked {
                 exports: exports.iter().map(asked_of).collect(),
@@ -170,6 +187,7 @@ impl<'a> Gates<'a> {
             fallbacks: BTreeMap::new(),
             stale,
             been_ready: been_ready.collect(),
+            fallen: fallen.map(|one| one.cluster.clone()).collect(),
             inherited: BTreeSet::new(),
         };
         Self {
@@ -191,6 +209,14 @@ impl<'a> Gates<'a> {
             |key: &PortAndFamily| self.last.fallbacks.contains_key(&(key.clone(), gate));
         matches!(gate, Gate::Tier(_) | Gate::Weight(_))
             && (self.last.inherited.contains(&gate) || self.pool.iter().any(has_fallen_back))
+    }
+
+    pub(super) fn has_fallen(&self, cluster: &ClusterId) -> bool {
+        self.last.fallen.contains(cluster)
+    }
+
+    pub(super) fn add_fallen(&mut self, cluster: &ClusterId) {
+        self.next.fallen.insert(cluster.clone());
     }
 
     /// Whether the gate is closed now. It opens at once, and closes after [`RETURN_AFTER`].

@@ -30,6 +30,8 @@ pub(crate) use unread::steer_unread;
 pub(crate) struct Steering {
     /// For the next decision.
     pub history: History,
+    /// What the import is to record of it.
+    pub record: Option<String>,
     /// The clusters that get traffic against a drain, a weight of 0 or `avoid`.
     pub overridden: BTreeSet<(ClusterId, Reason)>,
 }
@@ -101,6 +103,7 @@ pub(crate) fn steer<'a>(
         steering.apply(pool, routes);
     }
     steering.history = gates.into_history();
+    steering.record = steering.history.record();
     (routes, steering)
 }
 

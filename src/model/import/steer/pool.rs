@@ -131,11 +131,7 @@ pub(super) fn decide(
     // 3. The tiers after the first that is healthy.
     let mut healthy = false;
     for tier in 0..tiers {
-        healthy |= is_healthy(
-            pool,
-            |one| one.tier == tier,
-            gates.is_open(Gate::Tier(tier)),
-        );
+        healthy = healthy || is_healthy(pool, |one| one.tier == tier, Gate::Tier(tier), gates);
         let reason =
             |one: &Candidate| (one.tier > tier && one.obeys_prefer).then_some(Reason::NotPreferred);
         withhold(pool, gates, Gate::Tier(tier), healthy, reason);
@@ -177,16 +173,23 @@ pub(super) fn is_divided(pool: &[Candidate]) -> bool {
 fn is_healthy(
     pool: &[Candidate],
     is_member: impl Fn(&Candidate) -> bool,
-    has_fallen_back: bool,
+    gate: Gate,
+    gates: &mut Gates,
 ) -> bool {
     let members = || {
         let live = pool.iter().filter(|one| one.health == Health::Live);
         live.filter(|one| one.withheld.is_none() && is_member(one))
     };
     let ready = members().filter(|one| one.ready).count();
-    ready > 0
+    let mostly_unready = members().filter(|one| one.is_mostly_unready);
+    let mostly_unready = BTreeSet::from_iter(mostly_unready.map(|one| one.cluster));
+    let is_healthy = ready > 0
         && 2 * ready >= members().filter(|one| one.counts).count()
-        && !(has_fallen_back && members().any(|one| one.is_mostly_unready))
+        && !(mostly_unready.iter()).any(|id| gates.is_open(gate) || gates.has_fallen(id));
+    for id in mostly_unready.into_iter().filter(|_| !is_healthy) {
+        gates.add_fallen(id);
+    }
+    is_healthy
 }
 
 /// Among the clusters that get traffic. `None` if no weight is to withhold anything.
@@ -199,11 +202,11 @@ fn highest_healthy_weight(pool: &[Candidate], gates: &mut Gates) -> Option<Weigh
         let is_open = gates.is_open(gate);
         let matters = all.any(|one| one.is_outweighed_by(*weight) && (is_open || one.is_offered()));
         let mut at_least = clusters.iter().filter(|(own, _)| own >= weight);
-        matters
-            && gates.closes(
-                gate,
-                at_least.any(|(_, id)| is_healthy(pool, |one| one.cluster == *id, is_open)),
-            )
+        matters && {
+            let is_met =
+                at_least.any(|(_, id)| is_healthy(pool, |one| one.cluster == *id, gate, gates));
+            gates.closes(gate, is_met)
+        }
     })
 }
 

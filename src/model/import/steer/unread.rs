@@ -80,6 +80,11 @@ pub(crate) fn steer_unread<'a>(
         }
         steering.apply(pool, routes);
     }
+    let mut recorded = History::inherit(existing.annotation(marks::FALLBACK));
+    if is_lasting && !(gave_way.is_empty() && outweighed.is_empty()) {
+        recorded = recorded.with_fallen_of(gates.into_history());
+    }
+    steering.record = recorded.record();
     // Hints that were dropped stay so, since the reason is unknown.
     let (mut hinted, mut imported) = (BTreeSet::new(), BTreeSet::new());
     for content in existing.slices.iter().map(|slice| &slice.content) {

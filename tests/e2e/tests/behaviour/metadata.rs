@@ -91,7 +91,7 @@ async fn only_exported_metadata_reaches_the_import_and_what_others_put_there_sta
         .await_object(Kind::EXPORT, NAMESPACE, "web", |export| {
             export["status"]["conditions"]
                 .as_array()
-                .is_some_and(|all| all.len() == 4 && all.iter().all(is_current))
+                .is_some_and(|all| all.len() == 5 && all.iter().all(is_current))
         })
         .await
         .map(drop)

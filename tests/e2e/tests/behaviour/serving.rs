@@ -1,6 +1,7 @@
 //! The condition `Serving`, and what kubectl shows.
 
 use anyhow::Result;
+use mcs_e2e::manual::{documented, shell};
 use mcs_lab::api::name_of;
 use mcs_lab::{Cluster, Kind};
 
@@ -50,6 +51,12 @@ async fn it_follows_the_ready_endpoints_and_is_written_only_when_it_flips() -> R
     pods.remove(0).remove().await?;
     b.await_ready(WEB, &pods).await?;
     assert_eq!(statuses().await?, before);
+
+    // The step of a rollback clears every condition, and a running controller writes its own again.
+    let clear = documented("upgrade-and-removal.md", "Rolling back")?;
+    let cleared = shell(a.kubeconfig(), &clear).await?.success()?;
+    assert_eq!(cleared.matches("/web patched").count(), 2, "{cleared}");
+    await_both("Serving=True").await?;
 
     for pod in &pods {
         pod.set_ready(false).await?;

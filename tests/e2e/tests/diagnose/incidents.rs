@@ -119,6 +119,7 @@ async fn a_cluster_that_is_alone_is_told_of_the_clusterset_beside_it() -> Result
         "also hold: production",
     ];
     await_words(&wrong, "doctor", 0, &[words[0], words[1], "clustersetId"]).await?;
+    await_words(&wrong, "status --problems", 0, &words).await?;
     await_words(&wrong, "status", 0, &words).await
 }
 
@@ -136,13 +137,15 @@ async fn while_a_cluster_is_silent_status_says_when_traffic_will_leave_and_how_t
     let mut pods = blue.export_service(WEB, 1).await?;
     pods.extend(b.export_service(WEB, 1).await?);
     b.await_ready(WEB, &pods).await?;
+    let avoid = json!({"metadata": {"annotations": {"cloudmap-mcs.internal/avoid": "old"}}});
+    b.patch(Kind::NAMESPACE, "", "kube-system", &avoid).await?;
     dying.kill();
 
     let importer = lab.controller(b);
     let words = [
         "no heartbeat comes from cluster a",
         "traffic leaves in about",
-        "To move it now",
+        "avoid=a,old`",
     ];
     await_words(&importer, "status shop/web", 0, &words).await?;
     let status = run(&importer, "status shop/web").await?.stdout;

@@ -184,7 +184,7 @@ tests:
       - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="ill", le="20"}', values: 0+0x60}
       - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="ill", le="40"}', values: 0+60x60}
       - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="ill", le="+Inf"}', values: 0+60x60}
-      - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="well", le="20"}', values: 0+57x60}
+      - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="well", le="10"}', values: 0+57x60}
       - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="well", le="40"}', values: 0+60x60}
       - {series: 'cloudmap_mcs_export_confirmation_seconds_bucket{cluster="well", le="+Inf"}', values: 0+60x60}
     alert_rule_test:
@@ -509,15 +509,32 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="ill", pod="1", kind="ServiceImport", reason="EndpointsRefused"}', values: 41+0x60}
-      - {series: 'cloudmap_mcs_unhealthy_objects{cluster="well", pod="1", kind="ServiceImport", reason="EndpointsRefused"}', values: 41 0+0x59}
+      - {series: 'cloudmap_mcs_refused_endpoints{cluster="ill", pod="1", source_cluster="blue", reason="out_of_range"}', values: 41+0x60}
+      - {series: 'cloudmap_mcs_refused_endpoints{cluster="ill", pod="1", source_cluster="old", reason="reused"}', values: 2+0x60}
+      - {series: 'cloudmap_mcs_peer_stale{cluster="ill", pod="1", peer="old"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_refused_endpoints{cluster="well", pod="1", source_cluster="blue", reason="unlisted"}', values: 41+0x60}
     alert_rule_test:
       - {alertname: CloudMapMcsEndpointsRefused, eval_time: 2m}
       - alertname: CloudMapMcsEndpointsRefused
         eval_time: 3m
         exp_alerts:
-          - exp_labels: {severity: critical, cluster: ill}
-            exp_annotations: {summary: "41 imports withhold addresses that may lead to somebody else."}
+          - exp_labels: {severity: critical, cluster: ill, source_cluster: blue}
+            exp_annotations: {summary: "41 endpoints of cluster blue are withheld, since their addresses may lead to somebody else."}
+
+  # A denial every ten minutes, and a cache that no service needs, silence nothing.
+  - interval: 1m
+    input_series:
+      - {series: 'cloudmap_mcs_peer_missing{cluster="ill", pod="1", peer="b"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_cloud_map_requests_total{cluster="ill", pod="1", outcome="denied"}', values: 0+0x4 1+0x9 2+0x9}
+      - {series: 'cloudmap_mcs_kubernetes_cache_stale{cluster="ill", pod="1", kind="ExportedSelectors"}', values: 1+0x60}
+      - {series: 'cloudmap_mcs_leader{cluster="ill", pod="1"}', values: 1+0x60}
+    alert_rule_test:
+      - {alertname: CloudMapMcsCacheStale, eval_time: 20m}
+      - alertname: CloudMapMcsPeerMissing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: ill, peer: b}
+            exp_annotations: {summary: "Cluster b is listed in peers, but has neither a beacon nor instances."}
 
   - interval: 1m
     input_series:

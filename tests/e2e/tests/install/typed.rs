@@ -3,21 +3,23 @@
 use anyhow::Result;
 use mcs_lab::Launch;
 
-use crate::support::{render, template};
+use crate::support::{POLICY_API, render, template};
 
 #[tokio::test]
 async fn letter_case_and_a_single_item_render_what_the_clean_value_does() -> Result<()> {
-    let typed = "mode=Both,cloudMap.format=Packed,log.level=INFO,log.format=Text,image.pullPolicy=always,\
+    let typed = "mode=Both,changeFeed=On,imagePullSecrets=regcred,deploys.preStopSeconds=015,\
+        cloudMap.format=Packed,log.level=INFO,log.format=Text,image.pullPolicy=always,\
         prefer=samecluster,weight=25%,excludeNamespaces=vault,externalNamespaces=ecs.local,\
         importMetadata.allow=team,confirmMoveFrom=old us-west-2 - per-namespace,extraArgs=--zap-devel,\
         alerts.enabled=true,alerts.disabled=CloudMapMcsPolling";
-    let clean = "mode=both,cloudMap.format=packed,log.level=info,log.format=text,image.pullPolicy=Always,\
+    let clean = "mode=both,changeFeed=true,imagePullSecrets[0].name=regcred,deploys.preStopSeconds=15,\
+        cloudMap.format=packed,log.level=info,log.format=text,image.pullPolicy=Always,\
         prefer={SameCluster},weight=25,excludeNamespaces={vault},externalNamespaces={ecs.local},\
         importMetadata.allow={team},confirmMoveFrom={old us-west-2 - per-namespace},extraArgs={--zap-devel},\
         alerts.enabled=true,alerts.disabled={CloudMapMcsPolling}";
     assert_eq!(
-        render(&["--set", typed]).await?,
-        render(&["--set", clean]).await?
+        render(&[POLICY_API, "--set", typed]).await?,
+        render(&[POLICY_API, "--set", clean]).await?
     );
     Ok(())
 }
@@ -34,6 +36,7 @@ async fn the_chart_and_the_binary_accept_the_same_values() -> Result<()> {
             &["pages"],
         ),
         ("log.level", "log-level", &["INFO", "Off"], &["loud"]),
+        ("changeFeed", "change-feed", &["off", "On"], &["never"]),
         ("log.format", "log-format", &["JSON"], &["xml"]),
         (
             "weight",

@@ -197,7 +197,7 @@ async fn a_mistake_is_rejected_with_its_name_and_what_to_write() -> Result<()> {
         ("aws.regoin=us-west-2", &["regoin", "not allowed"]),
         ("mode=exporter", &["mode", "both", "export", "import"]),
         ("replicas=two", &["replicas", "integer"]),
-        ("changeFeed=off", &["changeFeed", "boolean"]),
+        ("changeFeed=never", &["changeFeed", "true or false"]),
         (
             "extraEnv[0].name=A,extraEnv[0].value=1",
             &["extraEnv", "string"],

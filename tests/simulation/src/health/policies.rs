@@ -74,6 +74,52 @@ fn a_fallback_outlasts_pods_that_never_become_ready_and_restarts_and_formats() {
 }
 
 #[test]
+fn a_fallback_that_began_in_an_outage_outlasts_it_and_a_change_of_policy() {
+    for (key, values) in [
+        (marks::PREFER, ["blue", "x,blue"]),
+        (marks::WEIGHT, ["100", "90"]),
+    ] {
+        seeds::paused(0, async {
+            let (set, mut blue, green) = Set::with(10, "").await;
+            blue.annotate_export(&web(), key, json!(values[0]));
+            green.annotate_export(&web(), marks::WEIGHT, json!("10"));
+            let spills = |blue: &Cluster| blue.serves(&web(), [1].into_iter().chain(GREEN));
+            wait(10).await;
+            let outage = set.simulator.inject(Fault::new(Effect::Outage));
+            blue.restart("");
+            wait(60).await;
+            run(&blue, &Vec::from_iter(1..=10), &[1]);
+            within(2, || spills(&blue)).await;
+            run(&blue, &Vec::from_iter([1].into_iter().chain(41..=49)), &[1]);
+            throughout(10, || spills(&blue)).await;
+            set.simulator.clear_fault(outage);
+            throughout(150, || spills(&blue)).await;
+
+            blue.annotate_export(&web(), key, json!(values[1]));
+            throughout(60, || spills(&blue)).await;
+            green.run(&web(), []);
+            wait(10).await;
+            green.run(&web(), GREEN);
+            wait(10).await;
+            throughout(60, || spills(&blue)).await;
+        });
+    }
+}
+
+#[test]
+fn avoid_works_in_an_outage_beside_an_annotation_that_does_not_parse() {
+    seeds::paused(0, async {
+        let (set, _blue, mut green) = Set::with(2, "").await;
+        green.annotate_export(&web(), marks::WEIGHT, json!("ten"));
+        set.simulator.inject(Fault::new(Effect::Outage));
+        green.restart("");
+        throughout(60, || green.serving(&web()).len() == 4).await;
+        green.annotate(marks::AVOID, Some("blue"));
+        within(2, || green.serves(&web(), GREEN)).await;
+    });
+}
+
+#[test]
 fn a_canary_takes_all_traffic_when_the_rest_fails_also_while_cloud_map_is_down() {
     for is_down in [false, true] {
         seeds::paused(0, async {

@@ -72,13 +72,7 @@ async fn exports_through_a_balancer(format: &str) -> Result<()> {
     assert!(b.imported_endpoints(WEB).await?.is_empty());
 
     set_balancer(a, &["198.51.99.1"]).await?;
-    await_message(
-        a,
-        WEB,
-        "Valid=True/PublicAddresses",
-        "aws-load-balancer-internal",
-    )
-    .await?;
+    await_message(a, WEB, "Valid=True/PublicAddresses", "open to the internet").await?;
     let addresses = ["10.9.0.1", "10.9.0.2"];
     set_balancer(a, &addresses).await?;
     b.await_ready(WEB, addresses).await?;
