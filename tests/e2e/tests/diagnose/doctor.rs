@@ -71,9 +71,13 @@ async fn an_installation_is_followed_from_a_bare_cluster_to_health_and_back() ->
 
     let pod = install(&lab, a, "cloudMap.namespace=mesh").await?;
     let controller = pod.clone().start().await?;
-    let pods = a.export_service(WEB, 1).await?;
+    // No pod, which would lack a preStop hook.
+    let endpoints = a.new_endpoints(1);
+    a.create_namespace("shop").await?;
+    a.create_service_with_endpoints(WEB, &endpoints).await?;
+    a.export(WEB).await?;
     a.await_condition(WEB, "Ready=True").await?;
-    a.await_ready(WEB, &pods).await?;
+    a.await_ready(WEB, &endpoints).await?;
     let no_dns = ["Traffic cannot flow", "too old", "Only its IP works"];
     expect(&admin, "status shop/web --check", 1, &no_dns).await?;
     // Without a flag, it takes the identity and the layout from the Deployment.

@@ -40,7 +40,7 @@ async fn it_is_rendered_with_its_crd_wherever_the_api_is_served_and_pods_are_exp
         for part in [
             "MutatingAdmissionPolicyBinding",
             "exportedselectors.cloudmap-mcs.internal",
-            "CLOUDMAP_MCS_WRITE_SELECTORS",
+            r#"WRITE_SELECTORS","value":"true""#,
         ] {
             assert_eq!(rendered.contains(part), expected, "{part}, {arguments:?}");
         }

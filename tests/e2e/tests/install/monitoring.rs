@@ -408,10 +408,14 @@ async fn every_metric_that_is_named_exists_and_every_query_runs_in_prometheus() 
     let groups = prometheus.get("/api/v1/rules").await?;
     let rules = elements(&groups["groups"][0]["rules"]);
     assert_eq!(rules.len(), self::rules()?.len());
+    let caused = ["PeerStale", "ImportsFailing", "ImportWithoutEndpoints"];
     for rule in rules {
+        let is_caused = caused
+            .iter()
+            .any(|name| rule["name"] == format!("CloudMapMcs{name}"));
         assert_eq!(rule["health"], "ok", "{rule}");
         assert!(
-            rule["labels"]["severity"] != "critical" || rule["state"] == "inactive",
+            rule["labels"]["severity"] != "critical" || (rule["state"] != "inactive") == is_caused,
             "{rule}"
         );
     }

@@ -217,7 +217,7 @@ async fn pages_without_a_beacon_are_found_and_go_also_where_no_empty_page_may_be
         &[
             "WARN Pages",
             "left behind 1 page",
-            "prune --cluster a --force",
+            "prune --cluster=a --clusterset-id=lab --cloud-map-region=us-east-1 --yes --force",
         ],
     )
     .await?;

@@ -72,7 +72,7 @@ async fn an_ingress_and_a_route_split_requests_and_fail_over_as_the_manual_says(
     lab.create_namespace("shop").await?;
     let run = async |script: &str| shell(green.kubeconfig(), script).await?.success();
     let crds = nodes::gateway_api_crds();
-    run(&format!("kubectl create -f '{}'", crds.display())).await?;
+    run(&format!("kubectl create -f '{}/'", crds.display())).await?;
     tokio::try_join!(deploy(blue, "blue"), deploy(green, "green"))?;
 
     let port = Port::reserve()?;
@@ -88,7 +88,8 @@ async fn an_ingress_and_a_route_split_requests_and_fail_over_as_the_manual_says(
     let _traefik = Process::spawn(&traefik, &nodes::output_folder().join("traefik.log"))?;
     let client = web::client(&port.url())?;
     let classes = format!(
-        "{{apiVersion: networking.k8s.io/v1, kind: IngressClass, metadata: {{name: traefik}},
+        "---
+{{apiVersion: networking.k8s.io/v1, kind: IngressClass, metadata: {{name: traefik}},
            spec: {{controller: traefik.io/ingress-controller}}}}
 ---
 {{apiVersion: gateway.networking.k8s.io/v1, kind: GatewayClass, metadata: {{name: traefik}},
