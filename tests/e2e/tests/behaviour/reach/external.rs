@@ -141,6 +141,10 @@ async fn a_service_follows_ecs_tasks_and_keeps_them_through_failures() -> Result
     annotate(a, Kind::SERVICE, ORDERS, "endpoints-from", Value::Null).await?;
     await_endpoints(a, "orders", &[]).await?;
 
+    // The last task goes like any other, well before an empty answer alone would count.
+    admin.remove_instance(ECS, "vms", "vm");
+    await_endpoints(a, "vms", &[]).await?;
+
     // An export must not land in the very service that it is made from.
     admin.put_ecs_task(NAMESPACE, "same", "one", "10.9.0.6", None);
     create(a, "shop/same", "shop/same").await?;

@@ -78,6 +78,14 @@ async fn each_exporter_gets_a_service_unless_its_name_is_taken_or_too_long() -> 
     b.unexport("shop/web-a").await?;
     await_backends(b, "web-a", &in_a).await?;
 
+    // So does an import that a user declares.
+    let declared =
+        json!({"metadata": {"name": "web-a"}, "spec": {"type": "ClusterSetIP", "ports": []}});
+    b.create(Kind::IMPORT, NAMESPACE, &declared).await?;
+    b.await_gone(Kind::SERVICE, NAMESPACE, "web-a").await?;
+    b.delete(Kind::IMPORT, NAMESPACE, "web-a").await?;
+    await_backends(b, "web-a", &in_a).await?;
+
     // A new leader that only imports finds them, keeps them current, and removes an exporter's that has left.
     b.unexport(WEB).await?;
     a.await_gone(Kind::SERVICE, NAMESPACE, "web-b").await?;
