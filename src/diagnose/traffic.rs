@@ -87,7 +87,7 @@ pub(crate) fn shares(
     };
     let (history, now) = (History::default(), Instant::now());
     let (mut routes, _) = steer(&shape, &exports, viewpoint, &history, now);
-    let (mut offered, decided) = (BTreeSet::new(), routes.clone());
+    let mut offered = BTreeSet::new();
     if let Some(slices) = slices {
         let mut withheld = BTreeMap::new();
         for content in slices.iter().map(|slice| &slice.content) {
@@ -105,12 +105,8 @@ pub(crate) fn shares(
             route.withheld.is_some() || serves || !route.endpoint().ready
         });
     } else {
-        offered.extend(
-            decided
-                .iter()
-                .filter(|route| route.is_offered())
-                .flat_map(choices_of),
-        );
+        let decided = routes.iter().filter(|route| route.is_offered());
+        offered.extend(decided.flat_map(choices_of));
     }
 
     let share = |export: &Export| {

@@ -19,9 +19,7 @@ use crate::model::import::goal::{Goal, ImportInputs, Policy, goal};
 use crate::model::import::merge::{Export, Shape};
 use crate::model::import::objects::{Existing, Manager, SliceEndpoint};
 use crate::model::import::steer::History;
-use crate::model::{
-    ClusterId, IpFamily, KeyFilter, Port, ServiceKey, Source, Writer, ZoneMap, printable,
-};
+use crate::model::{ClusterId, IpFamily, KeyFilter, Port, Source, Writer, ZoneMap, printable};
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Comparison {
@@ -42,11 +40,7 @@ pub(super) fn describe_condition(kind: &str, condition: &Condition) -> String {
     printable(&format!("{kind} {name}={status} ({reason}): {message}"))
 }
 
-pub(crate) fn compare(
-    key: &ServiceKey,
-    (source, here): (&Source, &LocalObjects),
-    read: &Service,
-) -> Comparison {
+pub(crate) fn compare(source: &Source, here: &LocalObjects, read: &Service) -> Comparison {
     let (mut comparison, mut own) = (Comparison::default(), Vec::new());
     comparison.describe_export(here);
     if here.settings.mode.exports() {
@@ -55,10 +49,7 @@ pub(crate) fn compare(
         own = vec![source.clone(), predecessor];
         comparison.compare_export((&source.cluster, here), &own, read);
     }
-    comparison.compare_import(
-        here,
-        wanted_import(key, (&source.cluster, here), &own, read),
-    );
+    comparison.compare_import(here, wanted_import(&source.cluster, here, &own, read));
     if here.objects.import.is_none() && read.view.shares.iter().any(is_heir) {
         comparison.note("A cluster that has taken another's id is not imported while that one's pods accept connections");
     }
@@ -76,19 +67,11 @@ fn is_heir(share: &Share) -> bool {
 }
 
 /// What a controller that started now would import.
-fn wanted_import(
-    key: &ServiceKey,
-    (cluster, here): (&ClusterId, &LocalObjects),
-    own: &[Source],
-    read: &Service,
-) -> Goal {
+fn wanted_import(cluster: &ClusterId, here: &LocalObjects, own: &[Source], read: &Service) -> Goal {
     // Only the controller's checks can tell that an id was copied by mistake.
     let mut view = read.view.clone();
-    let mut conditions = here
-        .objects
-        .import
-        .iter()
-        .flat_map(|import| &import.status.conditions);
+    let imports = here.objects.import.iter();
+    let mut conditions = imports.flat_map(|import| &import.status.conditions);
     if conditions.any(|one| &*one.reason == DUPLICATE_CLUSTER_ID) {
         view.shares.retain(|share| !is_heir(share));
     }
@@ -110,7 +93,7 @@ fn wanted_import(
     };
     let (existing, filter) = (Existing::default(), KeyFilter::default());
     let mut assessor = Assessor {
-        key,
+        key: &here.key,
         own: inputs.cluster,
         peers: &here.settings.peers,
         local: &|_| None,
@@ -309,6 +292,7 @@ pub(super) mod tests {
 
     pub(crate) fn here(mode: Mode) -> LocalObjects {
         LocalObjects {
+            key: web(),
             own: Some(source("a", "u")),
             settings: ControllerSettings { mode, ..settings() },
             policy: Default::default(),
@@ -320,8 +304,8 @@ pub(super) mod tests {
 
     fn compared(here: &LocalObjects, records: &[RawInstance]) -> Comparison {
         compare(
-            &web(),
-            (&source("a", "u"), here),
+            &source("a", "u"),
+            here,
             &read(&[], records).services[&web()],
         )
     }

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Service as KubeService;
-use kube::Api;
 use kube::api::ListParams;
 
 use super::dns;
@@ -28,6 +27,7 @@ use crate::model::policy::{Annotations, ClusterPolicy, Clusters, Reason};
 use crate::model::{ClusterId, LocalExport, ServiceKey, Source, Writer, ZoneMap, printable};
 
 pub(crate) struct LocalObjects {
+    pub key: ServiceKey,
     /// This cluster. Absent for a developer, who may read nothing outside the namespace.
     pub own: Option<Source>,
     pub settings: ControllerSettings,
@@ -83,8 +83,8 @@ impl Objects {
         let (cluster, mode) = (context.kubernetes()?, context.settings.mode);
         let (namespace, name) = (key.namespace(), key.name());
         let labelled = |label: &str| ListParams::default().labels(&format!("{label}={name}"));
-        let slices = || Api::namespaced(cluster.client(), namespace);
-        let services = || Api::namespaced(cluster.client(), namespace);
+        let slices = || cluster.within(Some(namespace));
+        let services = || cluster.within(Some(namespace));
         let service = cluster.list("Services", services(), named(name), ServiceObject::project);
         let service = service.await?.pop();
         let mut own = OwnObjects::read(context, Some(namespace), named(name)).await?;
@@ -120,25 +120,19 @@ impl LocalObjects {
         let (own, system, in_scope) = if context.is_confined() {
             let mut conditions = objects.export.iter().flat_map(|(one, _)| &one.conditions);
             let excluded = why_invalid(&Invalid::OutOfScope).0;
-            (
-                None,
-                &Annotations::default(),
-                Some(conditions.all(|one| &*one.reason != excluded)),
-            )
+            let in_scope = conditions.all(|one| &*one.reason != excluded);
+            (None, &Annotations::default(), Some(in_scope))
         } else {
-            let system = context.system()?;
+            let (system, in_scope) = (context.system()?, context.in_scope(key.namespace()));
             let own = Source {
                 cluster: context.cluster.clone().map_err(anyhow::Error::msg)?,
                 writer: Writer::Uid(system.uid.clone()),
             };
-            (
-                Some(own),
-                &system.settings,
-                context.in_scope(key.namespace()),
-            )
+            (Some(own), &system.settings, in_scope)
         };
         let policy = ClusterPolicy::new(context.settings.traffic, system);
         let mut here = Self {
+            key: key.clone(),
             own,
             settings: context.settings.clone(),
             avoid: policy.avoid.good().cloned().unwrap_or_default(),

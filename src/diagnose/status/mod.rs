@@ -10,7 +10,7 @@ mod verdict;
 
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, ensure};
 use kube::api::ListParams;
 
 use super::context::{Context, Site};
@@ -47,18 +47,9 @@ async fn read(context: &Context, only: Option<&ServiceKey>) -> Result<(Site, Clu
     Ok((site, Reader { only, ..reader }.read().await))
 }
 
-/// As this cluster's controller sees it.
-async fn read_as_importer(
-    context: &Context,
-    only: Option<&ServiceKey>,
-) -> Result<(Site, Clusterset)> {
-    let (site, mut set) = read(context, only).await?;
-    set.wait_out(context.settings.cluster_ttl);
-    Ok((site, set))
-}
-
 async fn overview(flags: &StatusFlags, context: &Context) -> Result<Overview> {
-    let (site, set) = read_as_importer(context, None).await?;
+    let (site, mut set) = read(context, None).await?;
+    set.wait_out(context.settings.cluster_ttl);
     let is_asked = |key: &ServiceKey| flags.namespace.iter().all(|only| only == key.namespace());
     let min_share = context.settings.failover_min_share;
     let services = set.services.iter().filter(|(key, _)| is_asked(key));
@@ -100,20 +91,18 @@ async fn serving(context: &Context, cluster: &ClusterId) -> Result<Serving> {
 /// Traffic outlives an outage of Cloud Map, so the cluster alone gives a verdict too.
 async fn one_service(flags: &StatusFlags, context: &Context, key: &ServiceKey) -> Result<ExitCode> {
     let output = flags.shared.output;
-    let (read, here) = tokio::join!(
-        read_as_importer(context, Some(key)),
-        LocalObjects::read(context, key)
-    );
-    let read = read.and_then(|(site, set)| match set.errors.is_empty() {
-        true => Ok((site, set)),
-        false => Err(anyhow!(set.unknowns().join("; "))),
+    let (read, here) = tokio::join!(read(context, Some(key)), LocalObjects::read(context, key));
+    let read = read.and_then(|(site, mut set)| {
+        set.wait_out(context.settings.cluster_ttl);
+        ensure!(set.errors.is_empty(), "{}", set.unknowns().join("; "));
+        Ok((site, set))
     });
     let ((site, set), here) = match (read, here) {
         (Ok(read), here) => (read, here),
         (Err(error), Err(_)) => return print(output, Err::<Detail, _>(error)),
         (Err(error), Ok(here)) => {
             let mut answer = LocalVerdict {
-                verdict: Verdict::of(key, &here, None),
+                verdict: Verdict::of(&here, None),
                 notes: Vec::from_iter(here.note()),
                 unchecked: here.unchecked(false),
                 errors: vec![describe(error.as_ref())],
@@ -140,7 +129,7 @@ async fn one_service(flags: &StatusFlags, context: &Context, key: &ServiceKey) -
             if let Some(own) = here.own.clone() {
                 here.keep_last_values(&own, read, &set);
                 here.set_real_shares(&own.cluster, detail.service.as_mut(), read);
-                detail.here = Some(compare::compare(key, (&own, &here), read));
+                detail.here = Some(compare::compare(&own, &here, read));
             }
             let compared = detail.here.as_ref().filter(|_| detail.errors.is_empty());
             let cloud_map = compared.map(|comparison| InCloudMap {
@@ -149,7 +138,7 @@ async fn one_service(flags: &StatusFlags, context: &Context, key: &ServiceKey) -
                 agrees: comparison.disagreements.is_empty(),
             });
             (detail.verdict, detail.unchecked) =
-                (Verdict::of(key, &here, cloud_map), here.unchecked(true));
+                (Verdict::of(&here, cloud_map), here.unchecked(true));
         }
         Err(why) => (detail.errors).push(format!("this cluster's side is unknown: {why}")),
     }

@@ -48,13 +48,8 @@ impl Display for Verdict {
 
 impl Verdict {
     /// `cloud_map` is absent if it cannot be read.
-    pub(crate) fn of(key: &ServiceKey, here: &LocalObjects, cloud_map: Option<InCloudMap>) -> Self {
-        Evidence {
-            key,
-            here,
-            cloud_map,
-        }
-        .verdict()
+    pub(crate) fn of(here: &LocalObjects, cloud_map: Option<InCloudMap>) -> Self {
+        Evidence { here, cloud_map }.verdict()
     }
 
     pub(crate) fn unknown(key: &ServiceKey, why: impl Display, remedy: impl Display) -> Self {
@@ -79,7 +74,6 @@ pub(crate) struct InCloudMap<'a> {
 }
 
 struct Evidence<'a> {
-    key: &'a ServiceKey,
     here: &'a LocalObjects,
     cloud_map: Option<InCloudMap<'a>>,
 }
@@ -130,12 +124,9 @@ fn complaint(conditions: &[Condition]) -> Option<String> {
 
 impl Evidence<'_> {
     fn verdict(&self) -> Verdict {
-        let key = self.key;
-        let routes = match &self.here.objects.import {
+        let (key, import) = (&self.here.key, self.here.objects.import.as_ref());
+        let routes = match import.filter(|one| !one.is_blank() || self.service().is_some()) {
             None => Err(self.why_no_import()),
-            Some(import) if import.is_blank() && self.service().is_none() => {
-                Err(self.why_no_import())
-            }
             Some(import) if import.manager == Manager::Other => {
                 let why = "its ServiceImport is another controller's";
                 return Verdict::unknown(key, why, "Ask that controller, or delete the import");
@@ -186,7 +177,7 @@ impl Evidence<'_> {
     }
 
     fn why_no_import(&self) -> Obstacle {
-        let (here, namespace) = (self.here, self.key.namespace());
+        let (here, namespace) = (self.here, self.here.key.namespace());
         match self.cloud_map {
             Some(stored) if stored.service.is_none() && self.here.local_export().is_none() => {
                 self.why_not_exported(stored.instances)
@@ -242,7 +233,7 @@ impl Evidence<'_> {
     }
 
     fn out_of_scope(&self) -> Obstacle {
-        let namespace = self.key.namespace();
+        let namespace = self.here.key.namespace();
         obstacle(
             "NamespaceExcluded",
             format!("the controller leaves the namespace {namespace} out"),
@@ -251,7 +242,7 @@ impl Evidence<'_> {
     }
 
     fn why_not_exported(&self, instances: usize) -> Obstacle {
-        let (namespace, name) = (self.key.namespace(), self.key.name());
+        let (namespace, name) = (self.here.key.namespace(), self.here.key.name());
         // Without Cloud Map, an export that leaves this cluster out looks like none.
         let nobody = match self.cloud_map {
             Some(_) => "no cluster exports it",
@@ -359,12 +350,8 @@ impl Evidence<'_> {
             self.finding(UNREACHABLE, "none of its endpoints answers")
                 .map_or(Ok(()), Err)?;
         }
-        if let Some(dns) = self
-            .here
-            .objects
-            .dns
-            .as_ref()
-            .filter(|one| one.result == Outcome::Fail)
+        if let Some(dns) = &self.here.objects.dns
+            && dns.result == Outcome::Fail
         {
             let by_ip = (!headless).then(|| format!(". Only its IP works, {}", joined(ips)));
             let by_ip = by_ip.unwrap_or_default();
@@ -385,12 +372,13 @@ impl Evidence<'_> {
 
     /// Why this cluster's own export has no ready endpoint, if it has an export without one.
     fn why_no_pods(&self) -> Option<Obstacle> {
-        let (targets, namespace) = (&self.here.local_export()?.targets, self.key.namespace());
+        let (here, namespace) = (self.here, self.here.key.namespace());
+        let targets = &here.local_export()?.targets;
         if targets.iter().any(|one| one.endpoint.ready) {
             return None;
         }
         let count = addresses(targets, false).len();
-        let Some(ServiceObject::Exportable(service)) = &self.here.objects.service else {
+        let Some(ServiceObject::Exportable(service)) = &here.objects.service else {
             return None;
         };
         let (cause, remedy) = match printable(&service.selector).as_str() {

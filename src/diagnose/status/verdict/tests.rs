@@ -62,7 +62,7 @@ impl Case {
             instances: stored.instances.counts.total,
             agrees: true,
         });
-        Verdict::of(&web(), &self.here, cloud_map)
+        Verdict::of(&self.here, cloud_map)
     }
 }
 
