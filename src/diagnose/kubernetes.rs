@@ -135,12 +135,12 @@ impl Kubernetes {
         what: &'static str,
         api: Api<K>,
         which: ListParams,
-        keep: impl Fn(&K) -> Option<T>,
+        mut keep: impl FnMut(&K) -> Option<T>,
     ) -> ReadResult<Vec<T>> {
         let (mut which, mut kept) = (which.limit(self.api.page_size), Vec::new());
         loop {
             let page = self.call(what, api.list(&which)).await?;
-            kept.extend(page.items.iter().filter_map(&keep));
+            kept.extend(page.items.iter().filter_map(&mut keep));
             match page.metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => which = which.continue_token(&token),
                 None => return Ok(kept),

@@ -4,7 +4,6 @@ mod corefile;
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
-use kube::Api;
 use kube::api::ListParams;
 
 use super::finding::{Finding, Outcome};
@@ -83,8 +82,8 @@ pub(crate) struct Setup {
 }
 
 async fn read(kubernetes: &Kubernetes) -> ReadResult<Setup> {
-    let deployments = Api::<Deployment>::namespaced(kubernetes.client(), NAMESPACE);
-    let config_maps = Api::<ConfigMap>::namespaced(kubernetes.client(), NAMESPACE);
+    let deployments = kubernetes.within::<Deployment>(Some(NAMESPACE));
+    let config_maps = kubernetes.within::<ConfigMap>(Some(NAMESPACE));
     let config = kubernetes.call("ConfigMap kube-system/coredns", config_maps.get(NAME));
     let deployment = kubernetes.call("Deployment kube-system/coredns", deployments.get(NAME));
     let (config, deployment) = (config.await?, deployment.await?);
@@ -134,23 +133,20 @@ pub(crate) async fn coredns_setup(kubernetes: &Kubernetes) -> ReadResult<Finding
 
 /// With its rights and the nodes. The second is [`Setup::corefile`].
 pub(crate) async fn check(kubernetes: &Kubernetes) -> ReadResult<(Finding, Option<String>)> {
-    let (mut finding, mut corefile) = (
-        Finding::warn(
-            format!("there is no Deployment with a ConfigMap named {NAMESPACE}/{NAME}"),
-            format!("Make sure that the cluster's DNS server serves {ZONE} (docs/dns.md)"),
-        ),
-        None,
-    );
-    match read(kubernetes).await {
-        Err(ReadError::Missing(_)) => {}
+    let (finding, corefile) = match read(kubernetes).await {
+        Err(ReadError::Missing(_)) => {
+            let absence =
+                format!("there is no Deployment with a ConfigMap named {NAMESPACE}/{NAME}");
+            let remedy =
+                format!("Make sure that the cluster's DNS server serves {ZONE} (docs/dns.md)");
+            (Finding::warn(absence, remedy), None)
+        }
         read => {
             let setup = read?;
-            (finding, corefile) = (
-                check_rights(kubernetes, setup.finding, &setup.account).await?,
-                setup.corefile,
-            );
+            let finding = check_rights(kubernetes, setup.finding, &setup.account).await?;
+            (finding, setup.corefile)
         }
-    }
+    };
     Ok((check_nodes(kubernetes, finding).await?, corefile))
 }
 

@@ -12,6 +12,7 @@ use serde::Serialize;
 use super::finding::Finding;
 use super::local::{Local, served};
 use crate::api::ExportedSelectors;
+use crate::diagnose::context::Context;
 use crate::diagnose::kubernetes::{Kubernetes, ReadResult, or_none};
 use crate::diagnose::output::{counted, joined, some_of};
 use crate::model::export::local::{Exportable, ServiceObject};
@@ -79,10 +80,11 @@ impl Exported<'_> {
 
 /// `None` if nothing is exported, or nothing from `namespace`.
 pub(crate) async fn check(
-    kubernetes: &Kubernetes,
+    context: &Context,
     local: &Local,
     namespace: Option<&str>,
 ) -> Option<ReadResult<Deploys>> {
+    let kubernetes = context.kubernetes().ok()?;
     let mut keys = Vec::from_iter(local.exports.as_ref().ok()?.iter().map(|(key, _)| key));
     keys.retain(|key| namespace.is_none_or(|only| key.namespace() == only));
     keys.first()?;
@@ -132,20 +134,17 @@ async fn read(
             labels: pod.labels.clone().unwrap_or_default(),
         }))
     };
-    // The three kinds have the same fields, and no trait in common.
-    macro_rules! list {
-        ($kind:ident) => {{
-            let what = concat!(stringify!($kind), "s");
-            kubernetes.list(what, kubernetes.within(only), all(), |one: &$kind| {
-                examine(
-                    stringify!($kind),
-                    &one.metadata,
-                    &one.spec.as_ref()?.template,
-                )
-            })
-        }};
-    }
-    let found = tokio::try_join!(list!(Deployment), list!(StatefulSet), list!(DaemonSet))?;
+    let deployment =
+        |one: &Deployment| examine("Deployment", &one.metadata, &one.spec.as_ref()?.template);
+    let stateful_set =
+        |one: &StatefulSet| examine("StatefulSet", &one.metadata, &one.spec.as_ref()?.template);
+    let daemon_set =
+        |one: &DaemonSet| examine("DaemonSet", &one.metadata, &one.spec.as_ref()?.template);
+    let found = tokio::try_join!(
+        kubernetes.list("Deployments", kubernetes.within(only), all(), deployment),
+        kubernetes.list("StatefulSets", kubernetes.within(only), all(), stateful_set),
+        kubernetes.list("DaemonSets", kubernetes.within(only), all(), daemon_set),
+    )?;
     let found = <[_; 3]>::from(found).concat();
     let unsafe_workloads = Vec::from_iter(found.iter().flatten().cloned());
 
@@ -192,26 +191,24 @@ pub(crate) fn judge(found: &Deploys) -> Finding {
         (
             "a rollout can drop requests from other clusters",
             some_of(found.unsafe_workloads.iter().map(UnsafeWorkload::title)),
-            format!("{uncovered}. Put the patches below into their manifests. Applying one starts a rollout"),
+            &*format!(
+                "{uncovered}. Put the patches below into their manifests. Applying one starts a rollout"
+            ),
         ),
         (
             "these pods are older than their export or the admission policy, and can drop requests when they stop",
             pods(true),
             "Replace them at a quiet time, with `kubectl rollout restart`. If the new ones lack the hook too, see that \
-             `kubectl get mutatingadmissionpolicies` lists the chart's".into(),
+             `kubectl get mutatingadmissionpolicies` lists the chart's",
         ),
         (
             "these pods have no preStop hook",
             pods(false),
-            "Give them one as in docs/deploys.md, or finish their rollout".into(),
+            "Give them one as in docs/deploys.md, or finish their rollout",
         ),
     ];
-    let problems = problems
-        .into_iter()
-        .filter(|(_, which, _)| !which.is_empty());
-    let problems = problems.map(|(what, which, remedy)| (format!("{what}: {which}"), remedy));
     let total = counted(found.workloads, "workload");
-    Finding::warn_of(problems).unwrap_or(Finding::ok(
+    Finding::warn_of_listed(&problems).unwrap_or(Finding::ok(
         total + " behind exported Services, and neither one of those nor a pod there lacks a preStop hook",
     ))
 }

@@ -61,6 +61,13 @@ impl Finding {
         (!messages.is_empty()).then(|| Self::warn(messages.join("; "), remedies.join(". ")))
     }
 
+    /// The same for rows of a problem, the objects that have it, and the remedy. A row without
+    /// objects is left out.
+    pub(crate) fn warn_of_listed(problems: &[(&str, String, &str)]) -> Option<Self> {
+        let found = problems.iter().filter(|(_, which, _)| !which.is_empty());
+        Self::warn_of(found.map(|(what, which, remedy)| (format!("{what}: {which}"), remedy)))
+    }
+
     /// For one of our errors, which name their remedies.
     pub(crate) fn of_error(error: impl Display) -> Self {
         Self::fail(error, "Correct that, and run doctor again")

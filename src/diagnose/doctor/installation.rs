@@ -179,6 +179,17 @@ pub(crate) fn denial(exports: &[(ServiceKey, ExportObject)]) -> Option<String> {
     })
 }
 
+/// Of `all` objects, those that are `unhealthy`, each with the reason. `None` if there are none.
+fn in_trouble(unhealthy: Vec<(&ServiceKey, String)>, all: usize) -> Option<Finding> {
+    let (first, _) = unhealthy.first()?;
+    let describe = |(key, why): &(_, _)| printable(&format!("{key} ({why})"));
+    let (count, which) = (unhealthy.len(), some_of(unhealthy.iter().map(describe)));
+    Some(Finding::warn(
+        format!("{count} of {all} in trouble: {which}"),
+        format!("See the cause: cloudmap-mcs status {first}"),
+    ))
+}
+
 /// `namespace` is the only one that the `exports` were taken from.
 pub(crate) fn exports(
     exports: Vec<&(ServiceKey, ExportObject)>,
@@ -192,15 +203,11 @@ pub(crate) fn exports(
             None if export.conditions.is_empty() => "not handled yet".into(),
             None => return None,
         };
-        Some((key, printable(&format!("{key} ({why})"))))
+        Some((key, why))
     });
-    let (keys, unhealthy): (Vec<_>, Vec<_>) = unhealthy.unzip();
-    let (count, all) = (keys.len(), exports.len());
-    match (keys.first(), namespace) {
-        (Some(first), _) => Finding::warn(
-            format!("{count} of {all} in trouble: {}", some_of(unhealthy)),
-            format!("See the cause: cloudmap-mcs status {first}"),
-        ),
+    let all = exports.len();
+    match (in_trouble(unhealthy.collect(), all), namespace) {
+        (Some(warning), _) => warning,
         _ if all > 0 => {
             let notes = exports.iter().filter_map(|(key, export)| {
                 Some(printable(&format!(
@@ -217,8 +224,7 @@ pub(crate) fn exports(
 }
 
 /// A frozen import fails, and its message names the setting.
-pub(crate) fn imports(imports: Vec<&(ServiceKey, ImportObject)>) -> Finding {
-    let mut ours = imports;
+pub(crate) fn imports(mut ours: Vec<&(ServiceKey, ImportObject)>) -> Finding {
     ours.retain(|(_, import)| import.manager == Manager::Us);
     let frozen = ours
         .iter()
@@ -233,21 +239,10 @@ pub(crate) fn imports(imports: Vec<&(ServiceKey, ImportObject)>) -> Finding {
     }
     let unhealthy = ours.iter().filter_map(|(key, import)| {
         let reason = &troubles(&import.status.conditions).next()?.reason;
-        Some((key, printable(&format!("{key} ({reason})"))))
+        Some((key, reason.to_string()))
     });
-    let (keys, unhealthy): (Vec<_>, Vec<_>) = unhealthy.unzip();
-    match keys.first() {
-        Some(first) => Finding::warn(
-            format!(
-                "{} of {} in trouble: {}",
-                keys.len(),
-                ours.len(),
-                some_of(unhealthy)
-            ),
-            format!("See the cause: cloudmap-mcs status {first}"),
-        ),
-        None => Finding::ok(counted(ours.len(), "ServiceImport") + ", and none reports a problem"),
-    }
+    let healthy = counted(ours.len(), "ServiceImport") + ", and none reports a problem";
+    in_trouble(unhealthy.collect(), ours.len()).unwrap_or(Finding::ok(healthy))
 }
 
 #[cfg(test)]

@@ -2,16 +2,15 @@
 
 use std::cell::Cell;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Result, anyhow};
 
 use super::finding::Finding;
-use crate::cloudmap::Access;
 use crate::diagnose::context::{Context, Site};
 use crate::diagnose::output::counted;
 use crate::diagnose::read::{Reader, WaitFor};
 use crate::model::format::RawInstance;
 use crate::model::import::lifecycle::{REMOVE_IMPORTS, unfollowed};
-use crate::model::{Identity, Origin};
+use crate::model::{ClusterId, Identity, Origin};
 
 /// In the mode `export`. `derived` is how many derived Services of ours there are.
 pub(super) fn imports(derived: usize) -> Finding {
@@ -28,7 +27,11 @@ pub(super) async fn moves(context: &Context, site: &Site) -> Option<Finding> {
     let origins = Vec::from_iter(origins.filter_map(|text| Origin::parse(text)));
     let mut problems = Vec::new();
     for origin in origins.iter().filter(|origin| !is_current(origin, site)) {
-        let found = match count_records(context, site, origin).await {
+        let count = match is_reachable(origin, site) {
+            true => count_records(context, cluster, origin).await,
+            false => Err(anyhow!("it is in another region or account")),
+        };
+        let found = match count {
             Ok(0) => continue,
             Ok(count) => format!(
                 "still has {} of this cluster",
@@ -54,24 +57,14 @@ fn is_current(origin: &Origin, site: &Site) -> bool {
         && site.layout == origin.layout
 }
 
-async fn count_records(context: &Context, site: &Site, origin: &Origin) -> Result<usize> {
-    anyhow::ensure!(
-        is_reachable(origin, site),
-        "it is in another region or account"
-    );
+async fn count_records(context: &Context, cluster: &ClusterId, origin: &Origin) -> Result<usize> {
     let identity = Identity {
-        cluster: site
-            .cluster
-            .clone()
-            .context("this cluster's id is unknown")?,
+        cluster: cluster.clone(),
         clusterset: origin.clusterset.clone(),
         uid: context.system()?.uid.clone(),
     };
-    let access: Access = context
-        .connect()
-        .await?
-        .1
-        .beside(origin.layout.clone(), None);
+    let (_, current) = context.connect().await?;
+    let access = current.beside(origin.layout.clone(), None);
     context.list_namespaces(&access).await?;
     let (prefix, mirrored) = (identity.id_prefix(), Cell::new(0));
     let own = |all: &[RawInstance]| all.iter().filter(|raw| raw.id.starts_with(&prefix)).count();

@@ -35,15 +35,13 @@ pub(crate) struct Local {
     pub leases: ReadResult<Vec<Lease>>,
 }
 
-#[derive(Default)]
 pub(crate) struct Services {
     pub all: BTreeMap<ServiceKey, ServiceObject>,
-    pub annotated: Vec<(ServiceKey, AnnotatedService)>,
+    pub annotated: BTreeMap<ServiceKey, AnnotatedService>,
     /// How many derived Services of ours there are.
     pub derived: usize,
 }
 
-#[derive(Default)]
 pub(crate) struct Slices {
     /// Of the ready pods behind any Service here, exported or not.
     pub pod_addresses: BTreeSet<IpAddr>,
@@ -135,50 +133,40 @@ pub(super) async fn served(
 
 async fn services(context: &Context, only: Option<&str>) -> ReadResult<Services> {
     let kubernetes = context.kubernetes()?;
-    let reduce = |service: &Service| {
+    let (mut annotated, mut derived) = (BTreeMap::new(), 0);
+    let keep = |service: &Service| {
         let key = ServiceKey::unchecked(&service.namespace()?, &service.name_any());
-        let is_derived =
-            DerivedService::project(service).is_some_and(|one| one.manager == Manager::Us);
-        Some((
-            ServiceObject::project(service).map(|one| (key.clone(), one)),
-            AnnotatedService::project(service).map(|one| (key, one)),
-            is_derived,
-        ))
+        let manager = DerivedService::project(service).map(|one| one.manager);
+        derived += usize::from(manager == Some(Manager::Us));
+        annotated.extend(AnnotatedService::project(service).map(|one| (key.clone(), one)));
+        Some((key, ServiceObject::project(service)?))
     };
-    let all = kubernetes.list(
-        "Services",
-        kubernetes.within(only),
-        ListParams::default(),
-        reduce,
-    );
-    let mut services = Services::default();
-    for (service, annotated, is_derived) in all.await? {
-        services.all.extend(service);
-        services.annotated.extend(annotated);
-        services.derived += usize::from(is_derived);
-    }
-    Ok(services)
+    let (api, which) = (kubernetes.within(only), ListParams::default());
+    let all = kubernetes.list("Services", api, which, keep).await?;
+    Ok(Services {
+        all: all.into_iter().collect(),
+        annotated,
+        derived,
+    })
 }
 
 async fn slices(context: &Context) -> ReadResult<Slices> {
     let kubernetes = context.kubernetes()?;
     let ignored = &context.settings.ignored_slice_managers;
-    let reduce = |slice: &EndpointSlice| {
-        let own = SliceObject::project(slice).filter(|own| own.copied_by(ignored).is_none());
-        let endpoints = own.iter().flat_map(|own| &own.endpoints);
-        let pods = endpoints.filter(|endpoint| endpoint.ready && endpoint.place.node.is_some());
-        let pods = Vec::from_iter(pods.map(|pod| pod.address));
-        Some((pods, AwsSlice::project(slice).is_some()))
+    let mut by_aws_controller = false;
+    let keep = |slice: &EndpointSlice| {
+        by_aws_controller |= AwsSlice::project(slice).is_some();
+        let own = SliceObject::project(slice).filter(|own| own.copied_by(ignored).is_none())?;
+        let pods = (own.endpoints.iter()).filter(|one| one.ready && one.place.node.is_some());
+        Some(Vec::from_iter(pods.map(|pod| pod.address)))
     };
     let not_ours = format!("{}!={}", marks::SLICE_MANAGED_BY, marks::CONTROLLER);
     let not_ours = ListParams::default().labels(&not_ours);
-    let all = kubernetes.list("EndpointSlices", kubernetes.all(), not_ours, reduce);
-    let mut slices = Slices::default();
-    for (addresses, by_aws_controller) in all.await? {
-        slices.pod_addresses.extend(addresses);
-        slices.by_aws_controller |= by_aws_controller;
-    }
-    Ok(slices)
+    let all = kubernetes.list("EndpointSlices", kubernetes.all(), not_ours, keep);
+    Ok(Slices {
+        pod_addresses: all.await?.into_iter().flatten().collect(),
+        by_aws_controller,
+    })
 }
 
 async fn leases(context: &Context) -> ReadResult<Vec<Lease>> {

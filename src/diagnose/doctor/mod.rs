@@ -14,7 +14,6 @@ mod storage;
 mod takeover;
 mod traffic;
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -61,11 +60,7 @@ async fn run_checks(flags: &DoctorFlags) -> Result<DoctorReport> {
     let confined_to = namespace.filter(|_| context.is_confined());
     let local = async {
         let local = Local::read(context, confined_to).await;
-        let deploys = context
-            .kubernetes()
-            .ok()
-            .map(|one| deploys::check(one, &local, namespace));
-        let deploys = OptionFuture::from(deploys).await.flatten();
+        let deploys = deploys::check(context, &local, namespace).await;
         (local, deploys)
     };
     let remote = async {
@@ -310,26 +305,7 @@ impl Observations<'_> {
 
         let system = context.system().map(|system| &system.settings);
         let annotations = self.judge(&system, |system| {
-            let exports = local.exports.iter().flatten().map(|(key, one)| (key, one));
-            let services = local.services.iter().flat_map(|all| &all.annotated);
-            let services = services.map(|(key, one)| (key, one));
-            let is_followed = |key: &ServiceKey| {
-                settings.mode.exports() && context.in_scope(key.namespace()) == Some(true)
-            };
-            let finding = traffic::annotations(
-                settings,
-                system,
-                exports.filter(|(key, _)| self.is_asked(key)).collect(),
-                services
-                    .filter(|(key, _)| self.is_asked(key) && is_followed(key))
-                    .collect(),
-                local
-                    .services
-                    .as_ref()
-                    .map_or(&BTreeMap::new(), |found| &found.all),
-            );
-            let is_read = local.exports.is_ok() && local.services.is_ok();
-            finding.needs(is_read, "the ServiceExports and the Services")
+            traffic::annotations(context, system, local, |key| self.is_asked(key))
         });
         let policies = self
             .judge_set(|set| traffic::policies(set, clusters, settings, (cluster, system.ok())));

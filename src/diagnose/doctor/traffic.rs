@@ -3,39 +3,44 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::finding::Finding;
+use super::local::Local;
 use crate::api::marks;
+use crate::diagnose::context::Context;
 use crate::diagnose::output::some_of;
 use crate::diagnose::read::Clusterset;
 use crate::diagnose::settings::ControllerSettings;
 use crate::diagnose::summary::{ClusterSummary, exports, runs_aws_controller};
 use crate::diagnose::traffic::typical_shares;
-use crate::model::export::automatic::AnnotatedService;
-use crate::model::export::local::{ExportObject, ServiceObject, annotation_faults};
+use crate::model::export::local::{ServiceObject, annotation_faults};
 use crate::model::policy::{Annotations, ClusterPolicy, unknown_clusters};
 use crate::model::{ClusterId, ServiceKey};
 
 /// `system` are the annotations of `kube-system`.
 pub(crate) fn annotations(
-    settings: &ControllerSettings,
+    context: &Context,
     system: &Annotations,
-    exports: BTreeMap<&ServiceKey, &ExportObject>,
-    services: BTreeMap<&ServiceKey, &AnnotatedService>,
-    all_services: &BTreeMap<ServiceKey, ServiceObject>,
+    local: &Local,
+    is_asked: impl Fn(&ServiceKey) -> bool,
 ) -> Finding {
+    let (settings, services) = (&context.settings, local.services.as_ref().ok());
+    let exports = local.exports.iter().flatten().map(|(key, one)| (key, one));
+    let exports = BTreeMap::from_iter(exports.filter(|(key, _)| is_asked(key)));
     let policy = ClusterPolicy::new(settings.traffic, system);
     let unknown = system.unknown(marks::CLUSTER_KEYS);
     let of_cluster = [policy.faults(), unknown, policy.overrides()].concat();
     let mut problems = Vec::from_iter(of_cluster.iter().map(|one| format!("kube-system: {one}")));
-    for (key, service) in &services {
-        let (selector, export) = (
-            settings.auto_export_selector.as_ref(),
-            exports.get(key).copied(),
-        );
+    let selector = settings.auto_export_selector.as_ref();
+    let is_followed = |key: &ServiceKey| {
+        settings.mode.exports() && context.in_scope(key.namespace()) == Some(true)
+    };
+    let annotated = services.iter().flat_map(|found| &found.annotated);
+    for (key, service) in annotated.filter(|(key, _)| is_asked(key) && is_followed(key)) {
+        let export = exports.get(key).copied();
         let found = service.misplaced(export, selector, settings.integrations.external);
         problems.extend(found.iter().map(|one| format!("{key}: {one}")));
     }
     for (key, export) in exports {
-        let faults = match all_services.get(key) {
+        let faults = match services.and_then(|found| found.all.get(key)) {
             Some(ServiceObject::Exportable(service)) => annotation_faults(export, service),
             _ => Vec::new(),
         };
@@ -43,9 +48,9 @@ pub(crate) fn annotations(
         problems.extend(found.iter().flatten().map(|one| format!("{key}: {one}")));
     }
     if problems.is_empty() {
-        return Finding::ok(
-            "all are known, those of valid exports parse, and none overrides a flag",
-        );
+        let message = "all are known, those of valid exports parse, and none overrides a flag";
+        let is_read = local.exports.is_ok() && services.is_some();
+        return Finding::ok(message).needs(is_read, "the ServiceExports and the Services");
     }
     let rest = problems.split_off(problems.len().min(5)).len();
     problems.extend((rest > 0).then(|| format!("And {rest} more")));
@@ -98,9 +103,7 @@ pub(crate) fn policies(
             "See why: cloudmap-mcs status NAMESPACE/NAME",
         ),
     ];
-    let found = problems.iter().filter(|(_, which, _)| !which.is_empty());
-    let found = found.map(|(what, which, remedy)| (format!("{what}: {which}"), remedy));
-    Finding::warn_of(found).unwrap_or(Finding::ok(match is_used {
+    Finding::warn_of_listed(&problems).unwrap_or(Finding::ok(match is_used {
         true => "no known cluster ignores or overrides one",
         false => "no export has one",
     }))
