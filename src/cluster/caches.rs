@@ -12,7 +12,7 @@ use super::store::Reflect;
 use super::watch::watch;
 use super::{ApiServer, Store};
 use crate::api::{ExportedSelectors, ServiceExport, ServiceImport, marks};
-use crate::model::export::automatic::{AnnotatedService, Candidate, ExportOwner};
+use crate::model::export::automatic::{AnnotatedService, Candidate};
 use crate::model::export::local::{ExportObject, ServiceObject, SliceObject};
 use crate::model::export::selectors::SelectorsObject;
 use crate::model::external::{ExternalService, ExternalSlice};
@@ -28,19 +28,13 @@ pub(crate) struct Caches {
     pub import: ImportCaches,
     pub integrations: Integrations,
     pub external: ExternalCaches,
-    pub automatic: AutoExportCaches,
+    pub candidates: Store<Candidate>,
 }
 
 #[derive(Default)]
 pub(crate) struct ExternalCaches {
     pub services: Store<ExternalService>,
     pub slices: Store<ExternalSlice>,
-}
-
-#[derive(Default)]
-pub(crate) struct AutoExportCaches {
-    pub services: Store<Candidate>,
-    pub exports: Store<ExportOwner>,
 }
 
 #[derive(Default)]
@@ -88,7 +82,7 @@ impl Caches {
             import: ImportCaches::default(),
             integrations,
             external: ExternalCaches::default(),
-            automatic: AutoExportCaches::default(),
+            candidates: Store::default(),
         }
     }
 
@@ -115,8 +109,7 @@ impl Caches {
             slices.push(&self.external.slices);
         }
         if self.integrations.auto_export {
-            services.push(&self.automatic.services);
-            exports.push(&self.automatic.exports);
+            services.push(&self.candidates);
         }
         if self.integrations.selectors {
             selectors.push(&export.selectors);
@@ -156,8 +149,7 @@ impl Caches {
             self.external.slices.synced().await;
         }
         if self.integrations.auto_export {
-            self.automatic.services.synced().await;
-            self.automatic.exports.synced().await;
+            self.candidates.synced().await;
         }
         if self.mode.exports() {
             self.export.exports.synced().await;

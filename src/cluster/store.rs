@@ -424,6 +424,12 @@ impl<T: Projection> Store<T> {
         }
     }
 
+    /// Reports a recorded write as a change by others, for the reconcilers that did not make it.
+    /// The watch will not, since its event changes nothing here.
+    pub(crate) fn announce(&self, key: &ServiceKey) {
+        self.notify(&BTreeSet::from([key.clone()]), false);
+    }
+
     fn notify(&self, changed: &BTreeSet<ServiceKey>, by_us: bool) {
         if changed.is_empty() {
             return;

@@ -33,12 +33,9 @@ impl AutoExporter {
     }
 
     fn keys(&self, namespace: Option<&str>) -> Vec<ServiceKey> {
-        let caches = &self.context.local.caches.automatic;
-        [
-            caches.services.keys(namespace),
-            caches.exports.keys(namespace),
-        ]
-        .concat()
+        let caches = &self.context.local.caches;
+        let exported = caches.export.exports.keys(namespace);
+        [caches.candidates.keys(namespace), exported].concat()
     }
 
     async fn create(&self, key: &ServiceKey) -> Result<(), Failure> {
@@ -57,7 +54,8 @@ impl AutoExporter {
             api.warn::<Service>(key, None, "AutoExportFailed", &message)
                 .await;
         }
-        local.caches.automatic.exports.written(&created?);
+        local.caches.export.exports.written(&created?);
+        local.caches.export.exports.announce(key);
         info!(service = %key, "created a ServiceExport for --auto-export-selector");
         Ok(())
     }
@@ -73,8 +71,9 @@ impl Reconciler for AutoExporter {
 
     fn subscribe(&self, triggers: &mut Triggers<Self>) {
         let caches = &self.context.local.caches;
-        triggers.on_change_by_others(&caches.automatic.services);
-        triggers.on_change_by_others(&caches.automatic.exports);
+        triggers.on_change_by_others(&caches.candidates);
+        // Our own writes count too: an export goes when the exporter removes its finalizer.
+        triggers.on(&caches.export.exports, |_, change| vec![change.key.clone()]);
         triggers.on(&caches.namespaces, |this, change| {
             this.keys(Some(change.key.name()))
         });
@@ -98,10 +97,10 @@ impl Reconciler for AutoExporter {
             self.missing_since.track(key, false);
             return Ok(None);
         }
-        let caches = &local.caches.automatic;
+        let store = &local.caches.export.exports;
         let in_scope = local.in_scope(key.namespace()) == Some(true);
-        let service = caches.services.get(key).filter(|_| in_scope);
-        let export = caches.exports.get(key);
+        let service = local.caches.candidates.get(key).filter(|_| in_scope);
+        let export = store.get(key);
         let is_missing = in_scope && service.is_none() && export.is_some();
         let service = (
             service.as_deref(),
@@ -112,10 +111,8 @@ impl Reconciler for AutoExporter {
             Some(Action::Create) => self.create(key).await?,
             Some(Action::Delete { uid }) => {
                 let exports = api.custom::<ServiceExport>(key.namespace());
-                delete(exports, &caches.exports, key.clone(), uid, |known| {
-                    &known.uid
-                })
-                .await?;
+                delete(exports, store, key.clone(), uid, |known| &known.uid).await?;
+                store.announce(key);
                 self.missing_since.track(key, false);
                 info!(service = %key, "deleted the ServiceExport, since no Service matches --auto-export-selector");
             }

@@ -1,13 +1,12 @@
-//! What `--auto-export-selector` needs of Services and ServiceExports, and Services' annotations.
+//! What `--auto-export-selector` needs of Services, and Services' annotations.
 
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-use kube::api::DynamicObject;
 
 use super::fields::{label, uid};
 use crate::api::marks;
 use crate::cluster::Projection;
-use crate::model::export::automatic::{AnnotatedService, Candidate, ExportOwner};
+use crate::model::export::automatic::{AnnotatedService, Candidate};
 use crate::model::policy::Annotations;
 
 impl Projection for Candidate {
@@ -22,22 +21,6 @@ impl Projection for Candidate {
             labels: service.labels().clone(),
         })
     }
-}
-
-impl Projection for ExportOwner {
-    type Object = DynamicObject;
-
-    fn project(export: &DynamicObject) -> Option<Self> {
-        Some(Self {
-            uid: uid(export),
-            is_automatic: is_automatic(export),
-            deleting: export.metadata.deletion_timestamp.is_some(),
-        })
-    }
-}
-
-pub(super) fn is_automatic(export: &DynamicObject) -> bool {
-    label(export, marks::AUTO_EXPORT) == export.metadata.name.as_deref()
 }
 
 impl Projection for AnnotatedService {

@@ -9,7 +9,6 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 
-use super::automatic::is_automatic;
 use super::fields::{
     cluster_ips, conditions, endpoint, families, label, routing, service_ports, slice_port, uid,
 };
@@ -48,7 +47,8 @@ impl Projection for ExportObject {
             labels,
             annotations,
             settings: Annotations::ours_among(export.annotations()),
-            is_automatic: is_automatic(export),
+            // A user claims an export by removing the label.
+            is_automatic: label(export, marks::AUTO_EXPORT) == export.metadata.name.as_deref(),
             parse_error,
             conditions: conditions(&export.data["status"]),
         })

@@ -39,14 +39,6 @@ pub(crate) struct Candidate {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct ExportOwner {
-    pub uid: Arc<str>,
-    /// We created it, and no user has claimed it by removing our label.
-    pub is_automatic: bool,
-    pub deleting: bool,
-}
-
-#[derive(Debug, PartialEq)]
 pub(crate) enum Action<'a> {
     Create,
     Delete {
@@ -61,7 +53,7 @@ pub(crate) enum Action<'a> {
 pub(crate) fn decide<'a>(
     selector: &LabelSelector,
     (service, missing_for): (Option<&Candidate>, Option<Duration>),
-    export: Option<&'a ExportOwner>,
+    export: Option<&'a ExportObject>,
 ) -> Option<Action<'a>> {
     let wanted = service.is_some_and(|service| selector.matches(&service.labels));
     let Some(export) = export else {
@@ -97,10 +89,11 @@ mod tests {
             let service = label.map(|value| Candidate {
                 labels: [("mesh".into(), value.into())].into(),
             });
-            let export = export.map(|(is_automatic, deleting)| ExportOwner {
+            let export = export.map(|(is_automatic, deleting)| ExportObject {
                 uid: "uid".into(),
                 is_automatic,
                 deleting,
+                ..ExportObject::default()
             });
             let found = decide(&selector, (service.as_ref(), None), export.as_ref());
             assert_eq!(found, expected, "{label:?} {export:?}");
