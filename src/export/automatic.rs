@@ -83,10 +83,6 @@ impl Reconciler for AutoExporter {
         self.keys(None)
     }
 
-    fn carries_traffic(&self, _: &ServiceKey) -> bool {
-        false
-    }
-
     fn update_gauges(&self, rejected: Vec<ServiceKey>) {
         *self.rejected.lock() = rejected;
     }

@@ -46,12 +46,6 @@ impl Reconciler for SelectorWriter {
         namespaces.iter().map(|one| key_in(one.name())).collect()
     }
 
-    fn carries_traffic(&self, _: &ServiceKey) -> bool {
-        false
-    }
-
-    fn update_gauges(&self, _: Vec<ServiceKey>) {}
-
     async fn reconcile(&self, key: &ServiceKey) -> Outcome {
         let (local, namespace) = (&self.0.local, key.namespace());
         let caches = &local.caches.export;

@@ -1,15 +1,18 @@
-//! The loop that the reconcilers share: subscriptions, the work queue and gauges.
+//! The loop that the reconcilers share: subscriptions, lanes, retries, logs and metrics.
 
 pub(crate) mod fields;
 mod moves;
-mod queue;
 pub(crate) mod requests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::future::ready;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tracing::{Instrument, info_span};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tracing::{Instrument, debug, info_span, warn};
 
 use crate::cloudmap::{CloudMap, Listener};
 use crate::cluster::{
@@ -17,10 +20,23 @@ use crate::cluster::{
 };
 use crate::model::policy::unknown_clusters;
 use crate::model::{ClusterId, ServiceKey};
-use crate::tasks::WallClock;
+use crate::tasks::{Backoff, Job, Queue, WallClock, pause_after_pass};
 use crate::telemetry::Metrics;
+use crate::telemetry::logs::WarningLimit;
 pub(crate) use moves::Moves;
-use queue::WorkQueue;
+
+/// Changes to services that carry traffic never wait behind new services, nor behind failing ones.
+const LIVE: usize = 0;
+const NEW: usize = 1;
+const FAILING: usize = 2;
+const WORKERS: usize = 16;
+
+/// Long enough for the events of one change to arrive together.
+const COALESCE: Duration = Duration::from_millis(10);
+const CONFLICT_RETRY: Backoff = Backoff::from_millis(100, 30_000);
+const RETRY: Backoff = Backoff::from_millis(1400, 30_000);
+/// This many conflicts in a row count as an error.
+const MAX_CONFLICTS: u32 = 6;
 
 /// What a reconciler reads from and writes to.
 #[derive(Clone)]
@@ -77,28 +93,39 @@ pub(crate) trait Reconciler: Send + Sync + Sized + 'static {
     fn start(&self) -> Vec<ServiceKey>;
 
     /// Such a service never waits behind new ones.
-    fn carries_traffic(&self, key: &ServiceKey) -> bool;
+    fn carries_traffic(&self, _key: &ServiceKey) -> bool {
+        false
+    }
 
     fn reconcile(&self, key: &ServiceKey) -> impl Future<Output = Outcome> + Send;
 
     /// Work of its own, which runs beside the queue.
     fn run_beside(&self) -> impl Future<Output = ()> + Send {
-        std::future::ready(())
+        ready(())
     }
 
     /// `rejected` are the services whose last reconcile the API server refused.
-    fn update_gauges(&self, rejected: Vec<ServiceKey>);
+    fn update_gauges(&self, _rejected: Vec<ServiceKey>) {}
 }
 
 pub(crate) struct Worker<R> {
     reconciler: R,
-    queue: Arc<WorkQueue>,
+    queue: Arc<Queue<ServiceKey, 3>>,
+    failures: Mutex<BTreeMap<ServiceKey, (u32, Failure)>>,
+    /// An outage fails every service alike, so it is logged for one.
+    outage_warnings: Mutex<WarningLimit>,
+    gauges_outdated: AtomicBool,
 }
 
 impl<R: Reconciler> Worker<R> {
     pub(crate) fn new(reconciler: R) -> Arc<Self> {
-        let queue = WorkQueue::new(R::NAME, reconciler.context().metrics.clone());
-        Arc::new(Self { reconciler, queue })
+        Arc::new(Self {
+            reconciler,
+            queue: Queue::new(),
+            failures: Mutex::default(),
+            outage_warnings: Mutex::default(),
+            gauges_outdated: AtomicBool::new(true),
+        })
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -117,10 +144,8 @@ impl<R: Reconciler> Worker<R> {
         if R::FOLLOWS_CLUSTERSET {
             let namespaces = &self.reconciler.context().local.caches.namespaces;
             triggers.on(namespaces, |reconciler, change| {
-                reconciler
-                    .context()
-                    .cloud_map
-                    .add_namespace(change.key.name());
+                let cloud_map = &reconciler.context().cloud_map;
+                cloud_map.add_namespace(change.key.name());
                 Vec::new()
             });
             cloud_map.listen(triggers.listener());
@@ -129,23 +154,95 @@ impl<R: Reconciler> Worker<R> {
         for key in self.reconciler.start().iter().chain(&keys) {
             self.enqueue(key);
         }
-        let reconcile = |key| {
-            let worker = self.clone();
-            async move { worker.reconciler.reconcile(&key).await }
+        let work = |job: Job<ServiceKey, 3>, ()| {
+            let span = info_span!("reconcile", controller = R::NAME, service = %job.key);
+            self.clone().reconcile(job).instrument(span)
         };
-        let update_gauges = || {
-            self.reconciler.update_gauges(self.queue.rejected());
-            let caches = &self.reconciler.context().local.caches;
-            (caches.import.imports.count()).max(caches.export.exports.count())
+        let lane = |lane| self.queue.serve(lane, WORKERS, || ready(()), work);
+        let queue = async {
+            tokio::join!(biased; lane(LIVE), lane(NEW), lane(FAILING), self.keep_gauges());
         };
         let span = info_span!("worker", controller = R::NAME);
-        let queue = self.queue.run(reconcile, update_gauges).instrument(span);
-        tokio::join!(biased; queue, self.reconciler.run_beside());
+        tokio::join!(biased; queue.instrument(span), self.reconciler.run_beside());
     }
 
     fn enqueue(&self, key: &ServiceKey) {
+        let live = self.reconciler.carries_traffic(key);
+        let (lane, delay) = match self.failures.lock().get(key) {
+            Some((_, Failure::Rejected(_) | Failure::Unavailable(_))) => (FAILING, RETRY.after(1)),
+            _ if live => (LIVE, COALESCE),
+            _ => (NEW, COALESCE),
+        };
+        self.queue.schedule(key, lane, Instant::now() + delay);
+    }
+
+    /// Runs until dropped. At rest, the reconciler's gauges are not counted again.
+    async fn keep_gauges(&self) {
+        let Context { local, metrics, .. } = self.reconciler.context();
+        let (imports, exports) = (&local.caches.import.imports, &local.caches.export.exports);
+        loop {
+            let depth = metrics.queue_depth.with_label_values(&[R::NAME]);
+            depth.set(self.queue.depth() as i64);
+            let mut counted = 0;
+            if self.gauges_outdated.swap(false, Ordering::Relaxed) {
+                self.reconciler.update_gauges(self.rejected());
+                counted = imports.count().max(exports.count());
+            }
+            sleep(pause_after_pass(counted)).await;
+        }
+    }
+
+    /// The services whose last reconcile was refused.
+    fn rejected(&self) -> Vec<ServiceKey> {
+        let failures = self.failures.lock();
+        let rejected = failures
+            .iter()
+            .filter(|(_, (_, why))| matches!(why, Failure::Rejected(_)));
+        rejected.map(|(key, _)| key.clone()).collect()
+    }
+
+    async fn reconcile(self: Arc<Self>, job: Job<ServiceKey, 3>) {
+        let started = Instant::now();
+        let outcome = self.reconciler.reconcile(&job.key).await;
+        self.finish(&job.key, outcome, started.elapsed());
+    }
+
+    fn finish(&self, key: &ServiceKey, outcome: Outcome, took: Duration) {
+        self.gauges_outdated.store(true, Ordering::Relaxed);
+        let metrics = &self.reconciler.context().metrics;
+        let durations = &metrics.reconcile_duration_seconds;
+        durations
+            .with_label_values(&[R::NAME])
+            .observe(took.as_secs_f64());
+        let earlier = self.failures.lock().remove(key);
+        let failure = match outcome {
+            Ok(None) => return,
+            Ok(Some(delay)) => return self.queue.schedule(key, NEW, Instant::now() + delay),
+            Err(failure) => failure,
+        };
+        let count = earlier
+            .as_ref()
+            .map_or(0, |(count, _)| *count)
+            .saturating_add(1);
+        let (is_new, backoff) = match &failure {
+            Failure::Outdated(_) => (count == MAX_CONFLICTS, CONFLICT_RETRY),
+            Failure::Rejected(_) => (!matches!(earlier, Some((_, Failure::Rejected(_)))), RETRY),
+            Failure::Unavailable(_) => (self.outage_warnings.lock().take_turn(), RETRY),
+        };
+        if is_new {
+            warn!(service = %key, error = %failure, "the {} of {key} failed, and will be tried again", R::NAME);
+        } else {
+            debug!(service = %key, error = %failure, "the {} failed", R::NAME);
+        }
+        if count >= MAX_CONFLICTS || !matches!(failure, Failure::Outdated(_)) {
+            metrics
+                .reconcile_errors_total
+                .with_label_values(&[R::NAME])
+                .inc();
+        }
+        self.failures.lock().insert(key.clone(), (count, failure));
         self.queue
-            .request(key, self.reconciler.carries_traffic(key));
+            .schedule(key, FAILING, Instant::now() + backoff.after(count));
     }
 }
 
