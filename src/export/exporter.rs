@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::balancers::Balancers;
-use super::gauges::Gauges;
+use super::gauges;
 use super::predecessor::PredecessorCheck;
-use super::status::StatusWriter;
+use super::status::{set_conditions, set_finalizer};
 use super::timers::Timers;
 use crate::api::ServiceExport;
 use crate::cluster::{ExportState, Failure};
@@ -22,14 +21,14 @@ use crate::model::export::lifecycle::{
 use crate::model::export::local::ExportObject;
 use crate::model::export::{Earlier, Mirroring, Progress, Published, lifecycle};
 use crate::model::{LocalExport, ServiceKey};
+use crate::telemetry::UnhealthyObjects;
 use crate::worker::{Context, Outcome, Reconciler, Triggers};
 
 pub(crate) struct Exporter {
     context: Context,
-    writer: StatusWriter,
     predecessor: PredecessorCheck,
     balancers: Balancers,
-    gauges: Mutex<Gauges>,
+    unhealthy: UnhealthyObjects,
     /// Since when an export's finalizer has blocked the deletion of its namespace.
     blocking_since: Timers,
     /// Since when a new export has had no status.
@@ -58,12 +57,10 @@ impl Reconciler for Exporter {
     }
 
     fn start(&self) -> Vec<ServiceKey> {
-        let Context {
-            local, cloud_map, ..
-        } = &self.context;
-        cloud_map.set_policy(local.policy());
+        let local = &self.context.local;
+        self.context.cloud_map.set_policy(local.policy());
         self.show_policy();
-        self.context.local.caches.export.exports.keys(None)
+        local.caches.export.exports.keys(None)
     }
 
     fn carries_traffic(&self, key: &ServiceKey) -> bool {
@@ -72,7 +69,7 @@ impl Reconciler for Exporter {
     }
 
     fn update_gauges(&self, _: Vec<ServiceKey>) {
-        self.gauges.lock().update(&self.context);
+        gauges::update(&self.context, &self.unhealthy);
         self.show_policy();
     }
 
@@ -102,7 +99,7 @@ impl Exporter {
             && exports.get(key).is_some_and(|e| !e.has_finalizer())
         {
             // What is exported already must follow its endpoints, whatever the API server says.
-            let protected = self.writer.set_finalizer(key, true).await;
+            let protected = set_finalizer(&self.context, key, true).await;
             state = self.balancers.export_state(&self.context, key);
             if let (Err(_), ExportState::Valid(local)) = (&protected, &state)
                 && cloud_map.is_exported(key)
@@ -160,13 +157,13 @@ impl Exporter {
                     local,
                     conflicts.as_deref(),
                 ));
-                self.writer.set_conditions(key, updates).await?;
+                set_conditions(&self.context, key, updates).await?;
                 if published.mirror == Mirroring::On(Progress::Done) {
                     self.warn_if_shared(key, &export).await;
                 }
             }
             ExportState::Invalid(why) => {
-                self.writer.set_conditions(key, invalid_export(why)).await?
+                set_conditions(&self.context, key, invalid_export(why)).await?
             }
             ExportState::Absent | ExportState::Unknown => {
                 self.finalize(key, &export, &published.progress).await?
@@ -197,10 +194,9 @@ impl Exporter {
         }
         context.cloud_map.expect(expected);
         Self {
-            writer: StatusWriter::new(context.clone()),
             predecessor: PredecessorCheck::default(),
             balancers: Balancers::default(),
-            gauges: Mutex::new(Gauges::new()),
+            unhealthy: UnhealthyObjects::new("ServiceExport", gauges::REASONS),
             blocking_since: Timers::default(),
             new_since: Timers::default(),
             context,
@@ -283,11 +279,11 @@ impl Exporter {
                 warn!(service = %key, "letting the namespace go. The service's instances will be withdrawn when Cloud Map allows")
             }
             Finalize::Blocked(condition) => {
-                return self.writer.set_conditions(key, vec![condition]).await;
+                return set_conditions(&self.context, key, vec![condition]).await;
             }
             Finalize::Wait => return Ok(()),
         }
-        self.writer.set_finalizer(key, false).await?;
+        set_finalizer(&self.context, key, false).await?;
         self.blocking_since.track(key, false);
         Ok(())
     }
