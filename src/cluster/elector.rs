@@ -49,15 +49,6 @@ pub(crate) fn shows_aws_controller(lease: &Lease) -> bool {
         || holder(lease).is_some_and(|holder| !is_ours(holder))
 }
 
-/// Why the lead was lost.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Loss {
-    /// The API server did not answer, or failed. No other replica may be able to lead either.
-    Unreachable,
-    /// Another replica holds the Lease, or the API server refused to renew it.
-    Refused,
-}
-
 pub(crate) struct Elector {
     api: Api<Lease>,
     server: ApiServer,
@@ -163,8 +154,9 @@ impl Elector {
         }
     }
 
-    /// Renews the Lease, and returns when the lead is lost.
-    pub(crate) async fn hold(&self, mut deadline: Instant) -> Loss {
+    /// Renews the Lease, until the lead is lost, and returns why. If the API server was
+    /// unavailable, no other replica may be able to lead either.
+    pub(crate) async fn hold(&self, mut deadline: Instant) -> Failure {
         let cause = loop {
             sleep_until(deadline - RENEW_DEADLINE + RENEW_INTERVAL).await;
             let mut cause = Failure::Unavailable("the Lease was not renewed in time".into());
@@ -179,10 +171,7 @@ impl Elector {
         self.fence.open_until(Instant::now());
         *self.held.lock() = None;
         warn!(cause = %cause, "lost the lead, and stopped writing");
-        match cause {
-            Failure::Unavailable(_) => Loss::Unreachable,
-            Failure::Outdated(_) | Failure::Rejected(_) => Loss::Refused,
-        }
+        cause
     }
 
     /// Returns when the successful attempt was sent, or `None` if another holds the Lease.

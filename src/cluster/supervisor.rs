@@ -23,6 +23,7 @@ use kube::api::{DynamicObject, WatchEvent};
 use kube::client::Body;
 use kube::core::Status;
 use kube::{Client, ResourceExt};
+use kube_runtime::watcher::Event;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::warn;
@@ -43,14 +44,16 @@ const END_TOLERANCE: Duration = Duration::from_millis(500);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// What the next watch request must do first.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default)]
 enum Next {
+    #[default]
     Resume,
     Verify,
     /// With the reason, a label of `kubernetes_relists_total`.
     List(&'static str),
 }
 
+#[derive(Default)]
 struct State {
     next: Next,
     /// The connection's generation when the last list began.
@@ -68,16 +71,10 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     pub(crate) fn new(kind: &'static str, server: &ApiServer) -> Arc<Self> {
-        let state = State {
-            next: Next::Resume,
-            listed_in: server.connection.generation(),
-            newest: None,
-            last_event: None,
-        };
         Arc::new(Self {
             kind,
             server: server.clone(),
-            state: Mutex::new(state),
+            state: Mutex::default(),
         })
     }
 
@@ -88,41 +85,31 @@ impl Supervisor {
         Client::new(service, self.server.client.default_namespace())
     }
 
-    pub(crate) fn list_started(&self) {
-        *self.state.lock() = State {
-            next: Next::Resume,
-            listed_in: self.server.connection.generation(),
-            newest: None,
-            last_event: None,
-        };
-    }
-
-    pub(crate) fn list_finished(&self) {
-        self.server.freshness.confirm(self.kind);
-    }
-
-    /// For each object in a list or an event.
-    pub(crate) fn received(&self, version: Option<String>) {
+    /// For each event of the watcher.
+    pub(crate) fn observe(&self, event: &Event<impl ResourceExt>) {
         let state = &mut *self.state.lock();
-        state.newest = version.and_then(|text| text.parse().ok()).max(state.newest);
-        state.last_event = Some(Instant::now());
+        match event {
+            Event::Init => {
+                *state = State::default();
+                state.listed_in = self.server.connection.generation();
+            }
+            Event::InitDone => self.server.freshness.confirm(self.kind),
+            Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) => {
+                let version = object.resource_version();
+                state.newest = version.and_then(|text| text.parse().ok()).max(state.newest);
+                state.last_event = Some(Instant::now());
+            }
+        }
     }
 
     async fn send(
         self: Arc<Self>,
         request: Request<Body>,
     ) -> kube::Result<Response<axum::body::Body>> {
-        if !request
-            .uri()
-            .query()
-            .is_some_and(|query| query.contains("watch=true"))
-        {
-            return Ok(self
-                .server
-                .client
-                .send(request)
-                .await?
-                .map(axum::body::Body::new));
+        let query = request.uri().query().unwrap_or_default();
+        if !query.contains("watch=true") {
+            let response = self.server.client.send(request).await?;
+            return Ok(response.map(axum::body::Body::new));
         }
         let (generation, head) = (self.server.connection.generation(), request.into_parts().0);
         let answer = timeout(OPEN_TIMEOUT, self.open(&head, generation)).await;

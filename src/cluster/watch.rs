@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::channel::mpsc::{Sender, channel};
 use futures::future::join_all;
 use futures::{SinkExt, StreamExt};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, Resource};
 use kube_runtime::watcher::{Config, Error, Event, watcher};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
@@ -76,13 +76,7 @@ async fn feed<K>(
                     continue;
                 }
             };
-            match &*event {
-                Event::Init => supervisor.list_started(),
-                Event::InitDone => supervisor.list_finished(),
-                Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) => {
-                    supervisor.received(object.resource_version())
-                }
-            }
+            supervisor.observe(&event);
             if !matches!(*event, Event::Init | Event::InitApply(_)) {
                 failures.reset(kind);
             }

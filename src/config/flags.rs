@@ -280,13 +280,7 @@ pub(crate) struct LogFlags {
     /// Default: json, unless on a terminal
     #[arg(long, env = "CLOUDMAP_MCS_LOG_FORMAT", ignore_case = true)]
     log_format: Option<LogFormat>,
-    #[command(flatten)]
-    zap: ZapFlags,
-}
-
-/// The AWS controller's logging flags, so that its arguments can stay as they are.
-#[derive(Args, Clone, Debug)]
-struct ZapFlags {
+    // The rest are the AWS controller's, so that its arguments can stay as they are.
     #[arg(long, env = "CLOUDMAP_MCS_ZAP_LOG_LEVEL", hide = true, value_parser = values::zap_level)]
     zap_log_level: Option<LevelFilter>,
     #[arg(long, env = "CLOUDMAP_MCS_ZAP_ENCODER", hide = true, value_parser = ["json", "console"])]
@@ -301,21 +295,20 @@ struct ZapFlags {
 
 impl LogFlags {
     pub(crate) fn level(&self) -> LevelFilter {
-        let default = if self.zap.zap_devel == Some(true) {
+        let default = if self.zap_devel == Some(true) {
             LevelFilter::DEBUG
         } else {
             LevelFilter::INFO
         };
-        self.log_level.or(self.zap.zap_log_level).unwrap_or(default)
+        self.log_level.or(self.zap_log_level).unwrap_or(default)
     }
 
     pub(crate) fn format(&self) -> Option<LogFormat> {
-        self.log_format.or(
-            match (self.zap.zap_encoder.as_deref(), self.zap.zap_devel) {
+        self.log_format
+            .or(match (self.zap_encoder.as_deref(), self.zap_devel) {
                 (Some("json"), _) => Some(LogFormat::Json),
                 (Some(_), _) | (None, Some(true)) => Some(LogFormat::Text),
                 (None, _) => None,
-            },
-        )
+            })
     }
 }

@@ -14,7 +14,7 @@ use tracing::{Instrument, info, info_span, warn};
 use super::{former, term};
 use crate::cloudmap::wire::Transport;
 use crate::cloudmap::{self, Access, CloudMap};
-use crate::cluster::{ApiServer, Caches, Connection, Elector, IdentitySource, LocalState, Loss};
+use crate::cluster::{ApiServer, Caches, Connection, Elector, Failure, IdentitySource, LocalState};
 use crate::config::connect::{access_settings, client_limits};
 use crate::config::flags::{CommonFlags, ControllerFlags, Switch};
 use crate::import::Dialer;
@@ -172,8 +172,8 @@ impl<'a> Controller<'a> {
             let deadline = waiting.instrument(info_span!("election")).await;
             tokio::select! {
                 biased;
-                loss = elector.hold(deadline).instrument(info_span!("election")) => {
-                    cut_off.take_if(|_| loss != Loss::Unreachable);
+                cause = elector.hold(deadline).instrument(info_span!("election")) => {
+                    cut_off.take_if(|_| !matches!(cause, Failure::Unavailable(_)));
                 }
                 () = self.lead(&mut identity, &mut cut_off) => {}
             }
