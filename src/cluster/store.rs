@@ -363,15 +363,10 @@ impl<T: Projection> Store<T> {
     /// The services that have objects, in one namespace or in all.
     pub(crate) fn keys(&self, namespace: Option<&str>) -> Vec<ServiceKey> {
         let state = self.state.lock();
-        let service = |(service, _): &(ServiceKey, _)| service.clone();
-        let mut keys: Vec<_> = match namespace {
-            Some(namespace) => state
-                .index_from(ServiceKey::unchecked(namespace, ""))
-                .map(service)
-                .take_while(|key| key.namespace() == namespace)
-                .collect(),
-            None => state.index.iter().map(service).collect(),
-        };
+        let first = ServiceKey::unchecked(namespace.unwrap_or_default(), "");
+        let keys = state.index_from(first).map(|(service, _)| service.clone());
+        let keys = keys.take_while(|key| namespace.is_none_or(|only| key.namespace() == only));
+        let mut keys = Vec::from_iter(keys);
         keys.dedup();
         keys
     }
