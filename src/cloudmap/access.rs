@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::catalog::{Namespaces, ServiceIdCache};
+use super::catalog::{Namespaces, ServiceIdCache, ServiceRef};
 use super::client::wire::{DiscoverInstances, Instances, Namespace, Transport};
 use super::client::{Error, ErrorKind, Gateway, Limits, Permit};
 use crate::model::format::RawInstance;
 use crate::model::format::pages::Group;
-use crate::model::{Layout, Location, Priority};
+use crate::model::{Layout, Location, Priority, ServiceKey};
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;
 
@@ -70,6 +70,15 @@ impl Access {
             services: services.into(),
             preferred,
         }
+    }
+
+    pub(super) fn metrics(&self) -> &Metrics {
+        self.gateway.metrics()
+    }
+
+    /// `None` until a listing or a creation has shown the service.
+    pub(super) fn service(&self, key: &ServiceKey) -> Option<ServiceRef> {
+        self.services.get(&self.layout.locate(key))
     }
 
     /// Reads a service, with a few attempts. List the namespaces first.

@@ -10,13 +10,17 @@ use tracing::{Instrument, info, info_span, warn};
 
 use super::access::Access;
 use super::client::{Error, Operation};
-use super::parts::Parts;
-use super::read::Listener;
+use super::feed::FeedListener;
+use super::gauges;
+use super::read::{
+    Answer, Context, Listener, Lister, PeerPages, Polling, Read, Subject, Views, resync, sweep,
+};
 use super::settings::Settings;
-use super::write::WriteContext;
+use super::write::Publisher;
 use crate::model::export::settings::LastPublished;
 use crate::model::export::{Claim, Earlier, IdConflict, Mirroring, Progress, Published};
 use crate::model::format::Format;
+use crate::model::peers::Changes;
 use crate::model::policy::{ClusterPolicy, ClusterTraffic};
 use crate::model::spec::Spec;
 use crate::model::view::View;
@@ -29,25 +33,71 @@ use crate::model::{
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct CloudMap {
-    parts: Parts,
-    context: Arc<WriteContext>,
+    context: Arc<Context>,
+    views: Views,
+    lister: Lister,
+    publisher: Publisher,
+    peer_pages: Arc<PeerPages>,
+    polling: Arc<Polling>,
     /// As last passed to [`Self::publish`]. Reads show them only later.
     last_specs: Mutex<BTreeMap<ServiceKey, Arc<Spec>>>,
 }
 
 impl CloudMap {
     pub fn new(access: Access, settings: Settings) -> Self {
-        let parts = Parts::new(access, settings);
+        let context = Arc::new(Context::new(access.into(), settings.into()));
+        let polling = Arc::new(Polling::new(context.clone()));
         Self {
-            context: parts.context.clone(),
-            parts,
+            views: Views::new(context.clone(), polling.clone()),
+            lister: Lister::new(context.clone(), polling.clone()),
+            publisher: Publisher::new(context.clone()),
+            peer_pages: Arc::new(PeerPages::new(context.clone())),
+            polling,
+            context,
             last_specs: Mutex::default(),
         }
     }
 
     /// Does all the work, until dropped.
     pub async fn run(&self) {
-        self.parts.run().await;
+        let (context, lister) = (&*self.context, &self.lister);
+        let writing = async {
+            if context.settings.mode.exports() {
+                let beacon = context.announcer.run().instrument(info_span!("beacon"));
+                tokio::join!(biased; context.provisioner.run(), self.publisher.run(lister), beacon);
+            }
+        };
+        let reading = async {
+            context.access.namespaces.first_listed().await;
+            context.feed.head_start().await;
+            context.scheduler.run(self.take_in()).await;
+        };
+        tokio::join!(
+            biased;
+            context.access.namespaces.run(),
+            context.feed.run(self).instrument(info_span!("feed")),
+            reading.instrument(info_span!("reader")),
+            self.views.follow_start(),
+            writing,
+            lister.run().instrument(info_span!("listing")),
+            sweep(&context.instances).instrument(info_span!("sweep")),
+            resync(context, lister, &self.polling).instrument(info_span!("resync")),
+            self.polling.run().instrument(info_span!("polling")),
+            gauges::keep_current(context, &self.publisher).instrument(info_span!("gauges")),
+        );
+    }
+
+    /// Hands each answer to the part that asked for it.
+    fn take_in(&self) -> impl Fn(&Read, Answer) + use<> {
+        let (context, own) = (self.context.clone(), self.context.settings.own_source());
+        let (own_pages, peer_pages) = (self.publisher.pages.clone(), self.peer_pages.clone());
+        move |Read { subject, scope }, answer| match subject {
+            Subject::Service(key) => context.instances.take_in(key, answer),
+            Subject::Pages(source) if Some(source) == own.as_ref() => {
+                own_pages.take_in(*scope, answer)
+            }
+            Subject::Pages(source) => peer_pages.take_in(source, *scope, answer),
+        }
     }
 
     /// For reads of services outside the clusterset, under the same budget.
@@ -66,7 +116,10 @@ impl CloudMap {
 
     /// Every service that is known.
     pub fn keys(&self) -> BTreeSet<ServiceKey> {
-        self.parts.keys()
+        let mut keys = self.publisher.pages.services();
+        keys.extend(self.context.instances.index.keys());
+        keys.extend(self.context.peers.services());
+        keys
     }
 
     pub(crate) fn clusters_with_beacons(&self) -> BTreeSet<ClusterId> {
@@ -75,7 +128,7 @@ impl CloudMap {
 
     /// Those that have a beacon, or instances. `None` until the first reads are in.
     pub(crate) fn clusters(&self) -> Option<BTreeSet<ClusterId>> {
-        let polled = self.context.instances.index().peers().into_keys();
+        let polled = self.context.instances.index.peers().into_keys();
         let mut all = self.clusters_with_beacons();
         all.extend(polled.map(|source| source.cluster));
         self.has_read_all().then_some(all)
@@ -88,8 +141,8 @@ impl CloudMap {
 
     /// `None` if nothing of the service is known. It is then read, and listeners are called.
     pub fn view_or_request(&self, key: &ServiceKey) -> Option<View> {
-        let mut view = self.parts.views.get_or_request(key)?;
-        if let Some(own) = self.parts.publisher.pages.stored_share(key) {
+        let mut view = self.views.get_or_request(key)?;
+        if let Some(own) = self.publisher.pages.stored_share(key) {
             view.shares.retain(|other| other.source != own.source);
             view.shares.push(own);
         }
@@ -104,52 +157,36 @@ impl CloudMap {
     /// Reads the service's instances, if it is known to have a Cloud Map service.
     pub fn refresh(&self, key: &ServiceKey) {
         let instances = &self.context.instances;
-        if instances.index().get(key).is_some() {
-            instances.read_at(key, Priority::First, Instant::now());
+        if instances.index.get(key).is_some() {
+            instances.read_now(key, Priority::First);
         }
     }
 
     /// Reads the service's instances, but no more often than polling would.
     pub fn poll(&self, key: &ServiceKey) {
-        let WriteContext {
-            instances,
-            settings,
-            ..
-        } = &*self.context;
-        instances.index().add(key);
-        let due = instances
-            .last_attempt(key)
-            .map(|last| last + settings.poll_interval);
-        instances.read_at(key, Priority::First, due.unwrap_or_else(Instant::now));
+        let instances = &self.context.instances;
+        instances.index.add(key);
+        let due = instances.next_poll(key, self.context.settings.poll_interval);
+        instances.read_at(key, Priority::First, due);
     }
 
     /// A Kubernetes namespace may have come into scope.
     pub fn add_namespace(&self, name: &str) {
         if (self.context.settings.in_scope)(name) {
-            self.context
-                .listeners
-                .notify(&self.context.peers.add_namespace(name));
+            let added = self.context.peers.add_namespace(name);
+            self.context.listeners.notify(&added);
         }
     }
 
     /// Looks for services of clusters that have no pages.
     pub fn list_soon(&self) {
-        self.parts.lister.list_soon();
+        self.lister.list_soon();
     }
 
     /// Whether everything that existed at the start has been read.
     pub fn has_read_all(&self) -> bool {
-        let WriteContext {
-            instances,
-            provisioner,
-            settings,
-            ..
-        } = &*self.context;
-        provisioner.is_first_listing_done()
-            && self.parts.views.is_started()
-            && (instances.index().all().iter()).all(|(key, state)| {
-                state.was_read || !(settings.interest)(key) || !state.is_requested
-            })
+        let is_of_no_interest = |key: &ServiceKey| !(self.context.settings.interest)(key);
+        self.views.is_started() && self.context.has_read_all(is_of_no_interest)
     }
 
     /// Makes Cloud Map hold `wanted` for this cluster, or nothing. Listeners are called when the
@@ -160,12 +197,9 @@ impl CloudMap {
         wanted: Option<LocalExport>,
         earlier: Earlier,
     ) -> Published {
-        let publisher = &self.parts.publisher;
-        match &wanted {
-            Some(export) => self
-                .last_specs
-                .lock()
-                .insert(key.clone(), export.spec.clone()),
+        let publisher = &self.publisher;
+        match wanted.as_ref().map(|export| export.spec.clone()) {
+            Some(spec) => self.last_specs.lock().insert(key.clone(), spec),
             None => self.last_specs.lock().remove(key),
         };
         // Pages would not show which of two clusters with one id was first. Instances do.
@@ -188,22 +222,22 @@ impl CloudMap {
     /// Names the services that an earlier leader may have exported. No page is written until each
     /// has been published or kept, since a page withdraws whatever it lacks.
     pub fn expect(&self, keys: impl IntoIterator<Item = ServiceKey>) {
-        (self.parts.publisher.pages).expect(keys.into_iter().collect());
+        self.publisher.pages.expect(keys.into_iter().collect());
     }
 
     /// Says that this cluster has had a controller before, which may have left instances behind.
     pub(crate) fn resume(&self) {
-        self.parts.lister.resume();
+        self.lister.resume();
     }
 
     /// What the service should export cannot be told, so it stays as it is.
     pub fn keep(&self, key: &ServiceKey) {
-        self.parts.publisher.pages.keep(key);
+        self.publisher.pages.keep(key);
     }
 
     /// Whether this cluster's pages or its mirror have the service.
     pub fn is_exported(&self, key: &ServiceKey) -> bool {
-        let publisher = &self.parts.publisher;
+        let publisher = &self.publisher;
         publisher.pages.stored_share(key).is_some() || publisher.mirror.has_instances(key)
     }
 
@@ -216,11 +250,9 @@ impl CloudMap {
     /// What reads show of this cluster's export, in the form that was written last. The outer `None`
     /// says that this is not known yet.
     pub(crate) fn stored_share(&self, key: &ServiceKey) -> Option<Option<Share>> {
-        let (pages, own) = (&self.parts.publisher.pages, self.identity().source());
-        let (view, paged) = (
-            self.parts.views.get_or_request(key)?,
-            pages.stored_share(key),
-        );
+        let (pages, own) = (&self.publisher.pages, self.identity().source());
+        let view = self.views.get_or_request(key)?;
+        let paged = pages.stored_share(key);
         // The mirror may be ahead of the pages, so they decide alone only if it cannot be read.
         let is_read = self.context.feed.claim() != Claim::Unknown
             && pages.is_read()
@@ -256,29 +288,26 @@ impl CloudMap {
     /// After [`Self::run`] was dropped: writes only heartbeats, through an `access` without a fence.
     /// Returns once a later leader writes the beacon.
     pub async fn keep_heartbeat(&self, access: Access) {
-        self.context
-            .announcer
-            .keep_heartbeat(&access)
-            .instrument(info_span!("heartbeat"))
-            .await;
+        let heartbeat = self.context.announcer.keep_heartbeat(&access);
+        heartbeat.instrument(info_span!("heartbeat")).await;
     }
 
     /// The sources whose instances this process writes.
     pub fn own_sources(&self) -> Vec<Source> {
-        self.parts.publisher.mirror.own_sources()
+        self.publisher.mirror.own_sources()
     }
 
     /// Takes over the AWS controller's instances under this cluster's id.
     pub fn adopt(&self) {
-        if self.parts.publisher.mirror.adopt() {
+        if self.publisher.mirror.adopt() {
             info!("the AWS controller ran in this cluster, so its instances are adopted");
-            self.parts.lister.search_everywhere();
+            self.lister.search_everywhere();
             self.context.listeners.notify(&self.keys());
         }
     }
 
     pub fn id_conflict(&self, key: &ServiceKey) -> IdConflict {
-        let (context, publisher) = (&self.context, &self.parts.publisher);
+        let (context, publisher) = (&self.context, &self.publisher);
         let (own, known) = (self.own_sources(), context.instances.get(key));
         let others = known.iter().flat_map(|known| known.sources());
         let others =
@@ -292,25 +321,22 @@ impl CloudMap {
 
     /// Where a service is looked for.
     pub fn origin(&self, key: &ServiceKey) -> CurrentOrigin {
-        let Access {
-            namespaces, layout, ..
-        } = &*self.context.access;
+        let (namespaces, layout) = (&self.context.access.namespaces, &self.context.access.layout);
         let account = |location: &Location| {
             let namespace = namespaces.lookup(&location.namespace).ok().flatten()?;
             namespace.account().map(String::from)
         };
         let pages_account = account(self.context.feed.location());
+        let service_account = account(&layout.locate(key));
+        let accounts = service_account.is_none().then(|| namespaces.accounts());
         let origin = Origin {
             clusterset: self.context.settings.identity.clusterset.clone(),
             region: self.context.settings.region.clone(),
             layout: layout.clone(),
-            account: account(&layout.locate(key)).or_else(|| pages_account.clone()),
+            account: service_account.or_else(|| pages_account.clone()),
         };
         CurrentOrigin {
-            accounts: account(&layout.locate(key))
-                .is_none()
-                .then(|| namespaces.accounts())
-                .flatten(),
+            accounts: accounts.flatten(),
             pages_account,
             origin,
         }
@@ -323,7 +349,7 @@ impl CloudMap {
     /// whether all has gone.
     pub async fn leave(&self, is_exported: impl Fn(&ServiceKey) -> bool) -> bool {
         const STEP: Duration = Duration::from_secs(1);
-        self.parts.publisher.pages.clear();
+        self.publisher.pages.clear();
         let mut stuck_for = Duration::ZERO;
         let failed = loop {
             let (mut underway, mut failed) = (false, Vec::new());
@@ -343,7 +369,7 @@ impl CloudMap {
             if !underway && !self.is_in_outage() {
                 stuck_for += STEP;
                 // It shows whether the control plane still works.
-                self.parts.lister.list_soon();
+                self.lister.list_soon();
             }
             if !underway && failed.is_empty() && self.has_read_all() || stuck_for > LEAVE_TIMEOUT {
                 break failed;
@@ -358,8 +384,8 @@ impl CloudMap {
         if may_hold_instances {
             return false;
         }
-        self.parts.publisher.leave().await;
-        (timeout(LEAVE_TIMEOUT, self.parts.publisher.pages_removed()).await).is_ok()
+        self.publisher.leave().await;
+        (timeout(LEAVE_TIMEOUT, self.publisher.pages_removed()).await).is_ok()
     }
 
     /// Before [`Self::run`]: the beacon stays as it is, since a heartbeat would revive old records.
@@ -369,13 +395,11 @@ impl CloudMap {
 
     /// Whether reads show all that has been published, in every form.
     pub(crate) fn is_published(&self) -> bool {
-        let (context, publisher) = (&self.context, &self.parts.publisher);
-        let is_mirrored =
-            |all: Vec<ServiceKey>| all.iter().all(|key| publisher.mirror.is_in_place(key));
-        publisher.mirror.pending_writes().0 == 0
+        let (context, mirror) = (&self.context, &self.publisher.mirror);
+        mirror.pending_writes() == 0
             && match context.settings.change_feed {
                 true => context.feed.names_own_pages(),
-                false => publisher.pages.exports().is_some_and(is_mirrored),
+                false => mirror.is_complete(),
             }
     }
 
@@ -385,5 +409,21 @@ impl CloudMap {
         self.context.access.namespaces.listed().is_none()
             || outage(Operation::DiscoverInstances).is_some()
             || outage(Operation::ListServices).is_some_and(|error| !error.is_permission_denied())
+    }
+}
+
+impl FeedListener for CloudMap {
+    fn on_read(&self, changes: Changes) {
+        self.peer_pages.schedule();
+        let with_instances = self.context.instances.follow_peers(&changes);
+        (self.context.listeners).notify(changes.services.union(&with_instances));
+    }
+
+    fn on_claim_changed(&self) {
+        self.context.listeners.notify(&self.keys());
+    }
+
+    fn first_success(&self) -> Option<Instant> {
+        self.context.instances.first_success()
     }
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use tokio::time::sleep;
 
 use super::client::Operation;
-use super::write::{Publisher, WriteContext};
-use crate::model::Layout;
-use crate::model::Priority;
+use super::read::Context;
+use super::write::Publisher;
+use crate::model::{Layout, Priority};
 use crate::tasks::pause_after_pass;
 
 /// Runs until dropped.
-pub(crate) async fn keep_current(context: &WriteContext, publisher: &Publisher) {
-    let (access, metrics) = (&context.access, context.access.gateway.metrics());
+pub(crate) async fn keep_current(context: &Context, publisher: &Publisher) {
+    let (access, metrics) = (&context.access, context.access.metrics());
     loop {
         for operation in Operation::ALL {
             let limit = (metrics.cloud_map_rate_limit).with_label_values(&[operation.name()]);
@@ -20,12 +20,13 @@ pub(crate) async fn keep_current(context: &WriteContext, publisher: &Publisher) 
         }
         let reads = metrics.queue_depth.with_label_values(&["read"]);
         reads.set(context.scheduler.backlog() as i64);
-        let (of_mirror, awaited) = publisher.mirror.pending_writes();
+        let of_mirror = publisher.mirror.pending_writes();
+        let awaited = of_mirror * usize::from(publisher.mirror.is_read());
         metrics.mirror_pending_writes.set(of_mirror as i64);
         (metrics.pending_writes).set((publisher.pages.pending_writes() + awaited) as i64);
         context.peers.update_gauges();
 
-        let services = context.instances.index().all();
+        let services = context.instances.index.all();
         let of_feed = context.peers.instance_count() + publisher.pages.instance_count();
         let mut instances = BTreeMap::from([(&*context.feed.location().namespace, of_feed)]);
         for (key, state) in &services {

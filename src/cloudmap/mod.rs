@@ -1,7 +1,7 @@
 //! Everything that talks to Cloud Map. Each folder uses only those to its right:
 //!
 //! ```text
-//! CloudMap (facade) ──► parts ──► write ──► read ──► feed ──► catalog ──► client
+//! CloudMap (facade) ──► write ──► read ──► feed ──► catalog ──► client
 //! ```
 
 mod access;
@@ -10,10 +10,10 @@ mod client;
 mod facade;
 mod feed;
 mod gauges;
-mod parts;
 mod read;
 mod settings;
 mod skipped;
+mod stamps;
 mod write;
 
 pub(crate) use access::Discovered;

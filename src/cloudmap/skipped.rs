@@ -17,14 +17,10 @@ impl Skipped {
         metrics: &Metrics,
     ) {
         skipped.sort();
-        for (id, flaw) in skipped
-            .iter()
-            .filter(|one| self.0.binary_search(one).is_err())
-        {
-            metrics
-                .skipped_records_total
-                .with_label_values(&[flaw.as_str()])
-                .inc();
+        let is_new = |one: &&(String, Flaw)| self.0.binary_search(one).is_err();
+        for (id, flaw) in skipped.iter().filter(is_new) {
+            let total = &metrics.skipped_records_total;
+            total.with_label_values(&[flaw.as_str()]).inc();
             let what = match flaw {
                 Flaw::Spec => {
                     "a record's MCS_SPEC is damaged or of a later format, so only its plain attributes count"

@@ -121,10 +121,7 @@ impl Announcer {
         let mut due = Instant::now();
         loop {
             // Only a read just before the write keeps it from replacing a later leader's beacon.
-            if let Ok(found) = access.discover(self.feed.location(), Priority::Feed).await {
-                let latest = FeedRead::decode(&found.instances, &self.settings.identity)
-                    .own
-                    .latest;
+            if let Ok(OwnBeacons { latest, .. }) = self.read_own(access, Priority::Feed).await {
                 if latest.is_some_and(|(_, latest)| latest.epoch > beacon.epoch) {
                     return info!("another leader writes this cluster's beacon now");
                 }
@@ -133,18 +130,20 @@ impl Announcer {
                         .gateway
                         .admit(Operation::RegisterInstance, Priority::Feed)
                         .await;
-                    if access
-                        .gateway
-                        .attempt(permit, &self.next_write(&id, &mut beacon))
-                        .await
-                        .is_ok()
-                    {
+                    let request = self.next_write(&id, &mut beacon);
+                    if access.gateway.attempt(permit, &request).await.is_ok() {
                         due = Instant::now() + beacon.interval.saturating_sub(HEARTBEAT_RETRY);
                     }
                 }
             }
             sleep(HEARTBEAT_RETRY).await;
         }
+    }
+
+    /// Reads this cluster's instances in the feed, apart from the reader.
+    async fn read_own(&self, access: &Access, priority: Priority) -> Result<OwnBeacons, Error> {
+        let found = access.discover(self.feed.location(), priority).await?;
+        Ok(FeedRead::decode(&found.instances, &self.settings.identity).own)
     }
 
     /// Advances the beacon by one heartbeat.
@@ -323,21 +322,17 @@ impl Announcer {
     }
 
     async fn write(&self, id: &str, beacon: &mut Beacon) -> Result<(), Error> {
+        let (gateway, location) = (&self.access.gateway, self.feed.location());
         let service = self
             .provisioner
-            .ensure(self.feed.location(), false, Priority::Feed)
+            .ensure(location, false, Priority::Feed)
             .await?;
-        let permit = self
-            .access
-            .gateway
+        let permit = gateway
             .admit(Operation::RegisterInstance, Priority::Feed)
             .await;
         // Readers ignore a beacon that seems older than the last, as it would after a clock's step back.
-        if let Some((_, seen)) = self
-            .feed
-            .own_beacons()
-            .latest
-            .filter(|(_, seen)| seen.position() > beacon.position())
+        if let Some((_, seen)) = self.feed.own_beacons().latest
+            && seen.position() > beacon.position()
         {
             beacon.epoch = seen.epoch.saturating_add(1);
         }
@@ -346,27 +341,16 @@ impl Announcer {
         beacon.claimed = self.feed.claim_id(beacon.claimed);
         let request = self.next_write(id, beacon);
         *self.last_sent.lock() = Some((id.into(), beacon.clone()));
-        let result = self
-            .access
-            .gateway
-            .attempt(permit, &request)
-            .await
-            .map(drop);
-        if result
-            .as_ref()
-            .is_err_and(|error| error.kind == ErrorKind::NotFound)
-        {
-            self.access.services.evict(self.feed.location());
+        let result = gateway.attempt(permit, &request).await;
+        if matches!(&result, Err(error) if error.kind == ErrorKind::NotFound) {
+            self.access.services.evict(location);
         }
-        result
+        result.map(drop)
     }
 
     fn report(&self, failure: Option<Error>) {
-        self.access
-            .gateway
-            .metrics()
-            .beacon_failing
-            .set(failure.is_some().into());
+        let metrics = self.access.metrics();
+        metrics.beacon_failing.set(failure.is_some().into());
         let mut reported = self.failure.lock();
         match (&*reported, &failure) {
             (None, Some(error)) => {
@@ -381,30 +365,15 @@ impl Announcer {
     /// Deregisters one earlier id of the beacon. If its operation is still running, a later
     /// heartbeat tries again.
     async fn remove_old_id(&self, current: &str, beacon: &Beacon) {
-        let OwnBeacons { ids, latest } = self.feed.own_beacons();
+        let OwnBeacons { mut ids, latest } = self.feed.own_beacons();
+        ids.retain(|id| id != current);
         if latest.is_some_and(|(id, _)| id == current)
-            && let Some(id) = fastrand::choice(
-                ids.into_iter()
-                    .filter(|id| id != current)
-                    .collect::<Vec<_>>(),
-            )
+            && let Some(id) = fastrand::choice(ids)
         {
-            let permit = self
-                .access
-                .gateway
-                .admit(Operation::DeregisterInstance, Priority::Feed)
-                .await;
-            let _ = self
-                .access
-                .gateway
-                .attempt(
-                    permit,
-                    &DeregisterInstance {
-                        service: beacon.service.clone(),
-                        id,
-                    },
-                )
-                .await;
+            let (gateway, service) = (&self.access.gateway, beacon.service.clone());
+            let call = DeregisterInstance { service, id };
+            let permit = gateway.admit(Operation::DeregisterInstance, Priority::Feed);
+            let _ = gateway.attempt(permit.await, &call).await;
         }
     }
 
@@ -437,35 +406,19 @@ impl Announcer {
     }
 
     async fn try_to_remove(&self) -> Result<bool, Error> {
-        let found = self
-            .access
-            .discover(self.feed.location(), Priority::First)
-            .await?;
-        let own = FeedRead::decode(&found.instances, &self.settings.identity).own;
-        for id in &own.ids {
-            let service = match own
-                .latest
-                .as_ref()
-                .filter(|(_, beacon)| !beacon.service.is_empty())
-            {
-                Some((_, beacon)) => beacon.service.clone(),
-                None => self
-                    .provisioner
-                    .ensure(self.feed.location(), true, Priority::Change)
-                    .await?
-                    .to_string(),
+        let location = self.feed.location();
+        let own = self.read_own(&self.access, Priority::First).await?;
+        for id in own.ids.iter().cloned() {
+            let service = match &own.latest {
+                Some((_, beacon)) if !beacon.service.is_empty() => beacon.service.clone(),
+                _ => {
+                    let service = self.provisioner.ensure(location, true, Priority::Change);
+                    service.await?.to_string()
+                }
             };
             info!("taking this cluster's beacon away");
-            self.access
-                .gateway
-                .call(
-                    Priority::Change,
-                    &DeregisterInstance {
-                        service,
-                        id: id.clone(),
-                    },
-                )
-                .await?;
+            let call = DeregisterInstance { service, id };
+            self.access.gateway.call(Priority::Change, &call).await?;
         }
         Ok(own.ids.is_empty())
     }

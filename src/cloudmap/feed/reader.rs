@@ -138,11 +138,8 @@ impl FeedReader {
             let permit = (self.access.gateway).admit(Operation::DiscoverInstances, Priority::Feed);
             let (permit, began) = (permit.await, Instant::now());
             let mut pause = self.settings.feed_interval();
-            match self
-                .access
-                .discover_once(&self.location, None, permit)
-                .await
-            {
+            let read = self.access.discover_once(&self.location, None, permit);
+            match read.await {
                 Ok(discovered) => {
                     (failures, last_success) = (0, Instant::now());
                     self.take_in(&discovered, listener);
@@ -176,33 +173,21 @@ impl FeedReader {
     }
 
     fn take_in(&self, discovered: &Discovered, listener: &impl FeedListener) {
-        let identity = &self.settings.identity;
-        let FeedRead {
-            own,
-            beacons,
-            skipped,
-        } = FeedRead::decode(&discovered.instances, identity);
+        let (location, metrics) = (&self.location, self.access.metrics());
+        let read = FeedRead::decode(&discovered.instances, &self.settings.identity);
+        let latest = read.own.latest.as_ref().map(|(_, beacon)| beacon);
         let mut state = self.state.lock();
-        state.skipped.report(
-            &self.location.to_string(),
-            skipped,
-            self.access.gateway.metrics(),
-        );
+        (state.skipped).report(&location.to_string(), read.skipped, metrics);
         state.unavailable = discovered.namespace_missing.then(|| {
-            format!(
-                "The feed's Cloud Map namespace \"{}\" does not exist",
-                self.location.namespace
-            )
+            let namespace = &location.namespace;
+            format!("The feed's Cloud Map namespace \"{namespace}\" does not exist")
         });
-        let stored_claim = own.latest.iter().map(|(_, beacon)| beacon.claimed);
+        let stored_claim = latest.iter().map(|beacon| beacon.claimed);
         state.claimed = stored_claim.chain(state.claimed).min();
         let claimed = state.claimed;
         drop(state);
-        let changes = self.peers.observe(&beacons);
-        let replaced_before = own
-            .latest
-            .as_ref()
-            .is_some_and(|(_, beacon)| beacon.replaces);
+        let changes = self.peers.observe(&read.beacons);
+        let replaced_before = latest.is_some_and(|beacon| beacon.replaces);
         let replace = if !self.settings.replace_silent_cluster {
             Replace::Never
         } else if replaced_before || self.claim() == Claim::Replacing {
@@ -210,7 +195,7 @@ impl FeedReader {
         } else {
             Replace::OnceStale
         };
-        self.own.set(Some(own));
+        self.own.set(Some(read.own));
         if self.settings.change_feed {
             self.set_claim(self.peers.judge_claim(claimed, replace), listener);
         }
@@ -221,19 +206,16 @@ impl FeedReader {
         if self.claim() == claim {
             return;
         }
+        let id = &self.settings.identity.cluster;
         if let Claim::Lost(uid) = &claim {
-            error!(
-                "{}",
-                explain_duplicate(&self.settings.identity.cluster, uid)
-            );
+            error!("{}", explain_duplicate(id, uid));
         }
         if claim == Claim::Replacing {
-            let id = &self.settings.identity.cluster;
             warn!(
                 "exporting in place of a stale cluster with the same id. If that is gone for good, run `cloudmap-mcs prune --cluster {id} --yes`"
             );
         }
-        let metrics = self.access.gateway.metrics();
+        let metrics = self.access.metrics();
         (metrics.duplicate_cluster_id).set(matches!(claim, Claim::Lost(_)).into());
         (metrics.replacing_cluster).set((claim == Claim::Replacing).into());
         self.claim.set(claim);

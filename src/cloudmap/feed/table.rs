@@ -166,17 +166,10 @@ impl PeerTable {
         let changed =
             peers.take_in_pages((source, scope), raw, began.into_std(), &settings.in_scope);
         if let Some(stored) = peers.row(source).and_then(Peer::pages) {
-            let place = self
-                .access
-                .layout
-                .pages(&settings.identity.clusterset, source);
+            let place = (self.access.layout).pages(&settings.identity.clusterset, source);
             let mut skipped = self.skipped_pages.lock();
             let skipped = skipped.entry(source.clone()).or_default();
-            skipped.report(
-                &place.to_string(),
-                stored.skipped(),
-                self.access.gateway.metrics(),
-            );
+            skipped.report(&place.to_string(), stored.skipped(), self.access.metrics());
         }
         changed
     }
@@ -202,7 +195,7 @@ impl PeerTable {
     }
 
     pub(crate) fn update_gauges(&self) {
-        let metrics = self.access.gateway.metrics();
+        let metrics = self.access.metrics();
         let flags = [
             &metrics.peer_stale,
             &metrics.peer_drained,
@@ -215,11 +208,8 @@ impl PeerTable {
         metrics.peer_pages_unreadable.reset();
         let age = |time: std::time::Instant| Instant::from_std(time).elapsed().as_secs_f64();
         let (own, peers) = (self.settings.own_source(), self.peers.lock());
-        let mut others = Vec::from_iter(
-            peers
-                .iter()
-                .filter(|(source, _)| Some(*source) != own.as_ref()),
-        );
+        let mut others = Vec::from_iter(peers.iter());
+        others.retain(|(source, _)| Some(*source) != own.as_ref());
         // Of two clusters with one id, the one that has been silent for longer sets the gauges.
         others.sort_by_key(|(_, peer)| std::cmp::Reverse(peer.moved_at));
         for (source, peer) in others {

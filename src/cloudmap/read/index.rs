@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -36,6 +37,18 @@ pub(crate) struct ReadState {
     pub namespace_missing: bool,
     /// This cluster is writing to it.
     pub writing: bool,
+}
+
+impl ReadState {
+    /// Somebody waits for its first read.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.is_requested && !self.was_read
+    }
+
+    pub(crate) fn is_empty_for(&self, time: Duration) -> bool {
+        self.empty_since
+            .is_some_and(|since| since.elapsed() >= time)
+    }
 }
 
 struct Entry {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -26,7 +27,7 @@ pub(crate) struct Instances {
     scheduler: Arc<Scheduler>,
     listeners: Arc<Listeners>,
     cache: InstanceCache,
-    index: ServiceIndex,
+    pub index: ServiceIndex,
     first_success: OnceLock<Instant>,
     damage: Notify,
 }
@@ -52,10 +53,6 @@ impl Instances {
         }
     }
 
-    pub(crate) fn index(&self) -> &ServiceIndex {
-        &self.index
-    }
-
     pub(crate) fn get(&self, key: &ServiceKey) -> Option<Arc<KnownInstances>> {
         self.cache.get(key)
     }
@@ -64,12 +61,12 @@ impl Instances {
     pub(crate) fn get_or_request(&self, key: &ServiceKey) -> Option<Arc<KnownInstances>> {
         let known = self.cache.get(key);
         let result = if known.is_some() { "hit" } else { "miss" };
-        let requests = &self.access.gateway.metrics().cache_requests_total;
+        let requests = &self.access.metrics().cache_requests_total;
         requests.with_label_values(&["instances", result]).inc();
         // One that was read has been evicted.
         let state = known.is_none().then(|| self.index.request(key));
         if state.is_some_and(|state| state.was_read || !state.is_requested) {
-            self.read_at(key, Priority::First, Instant::now());
+            self.read_now(key, Priority::First);
         }
         known
     }
@@ -77,13 +74,22 @@ impl Instances {
     /// Takes in a service that a listing has shown.
     pub(crate) fn learn(&self, key: &ServiceKey) {
         if !self.index.request(key).is_requested {
-            self.read_at(key, Priority::First, Instant::now());
+            self.read_now(key, Priority::First);
         }
     }
 
     pub(crate) fn read_at(&self, key: &ServiceKey, priority: Priority, at: Instant) {
         self.scheduler
             .schedule(&Read::of_service(key), priority, at);
+    }
+
+    pub(crate) fn read_now(&self, key: &ServiceKey, priority: Priority) {
+        self.read_at(key, priority, Instant::now());
+    }
+
+    /// When a service that is read at this interval is due.
+    pub(crate) fn next_poll(&self, key: &ServiceKey, interval: Duration) -> Instant {
+        (self.last_attempt(key)).map_or_else(Instant::now, |last| last + interval)
     }
 
     pub(crate) fn last_attempt(&self, key: &ServiceKey) -> Option<Instant> {
@@ -117,18 +123,15 @@ impl Instances {
 
     /// A read has found nothing, and no listing has shown the service. One will, if it is created.
     pub(crate) fn is_absent(&self, key: &ServiceKey) -> bool {
-        let Access {
-            services, layout, ..
-        } = &*self.access;
         (self.index.get(key)).is_some_and(|state| state.empty_since.is_some())
-            && services.get(&layout.locate(key)).is_none()
+            && self.access.service(key).is_none()
     }
 
     /// Whether this cluster has instances in the service, or is about to find out.
     pub(crate) fn may_be_mirrored(&self, key: &ServiceKey) -> bool {
-        self.index.get(key).is_some_and(|state| {
-            state.own > 0 || state.is_requested && !state.was_read && !self.is_failing(key)
-        })
+        self.index
+            .get(key)
+            .is_some_and(|state| state.own > 0 || state.is_awaited() && !self.is_failing(key))
     }
 
     pub(crate) fn forget(&self, key: &ServiceKey) {
@@ -142,7 +145,7 @@ impl Instances {
             Ok(discovered) => self.decode(key, &discovered, answer.began),
             Err(error) => {
                 if error.is_transient() || !self.is_unused(key) {
-                    self.read_at(key, Priority::Change, Instant::now());
+                    self.read_now(key, Priority::Change);
                 }
                 false
             }
@@ -164,7 +167,7 @@ impl Instances {
         );
         snapshot.drop_mirrors(own.as_ref(), |source| self.peers.is_polled(source));
         let skipped = std::mem::take(&mut snapshot.skipped);
-        (self.index).report_skipped(key, skipped, self.access.gateway.metrics());
+        (self.index).report_skipped(key, skipped, self.access.metrics());
         let read = format::Read {
             snapshot: &snapshot,
             namespace_missing: discovered.namespace_missing,
@@ -221,7 +224,7 @@ impl Instances {
         }) {
             for key in changes.services.union(&affected) {
                 if self.index.get(key).is_some() && !self.is_unused(key) {
-                    self.read_at(key, Priority::First, Instant::now());
+                    self.read_now(key, Priority::First);
                 }
             }
         }

@@ -9,13 +9,10 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::debug;
 
-use super::instances::Instances;
+use super::context::Context;
 use super::polling::Polling;
-use crate::cloudmap::access::Access;
-use crate::cloudmap::catalog::{Pace, Provisioner};
+use crate::cloudmap::catalog::Pace;
 use crate::cloudmap::client::ErrorKind;
-use crate::cloudmap::feed::{FeedReader, PeerTable};
-use crate::cloudmap::settings::Settings;
 use crate::model::format::NamespaceFilter;
 use crate::model::{Location, Priority, REMOVAL_TIMEOUT, ServiceKey};
 use crate::tasks::{Backoff, jitter};
@@ -28,42 +25,24 @@ const BETWEEN_REQUESTED_LISTINGS: Duration = Duration::from_secs(5);
 const RETRY: Backoff = Backoff::from_millis(1000, 15_000);
 
 pub(crate) struct Lister {
-    access: Arc<Access>,
-    settings: Arc<Settings>,
-    instances: Arc<Instances>,
-    feed: Arc<FeedReader>,
-    peers: Arc<PeerTable>,
+    context: Arc<Context>,
     polling: Arc<Polling>,
     requested: Notify,
     everywhere: AtomicBool,
     /// This cluster has had a controller before.
     is_resumed: AtomicBool,
-    /// The first listing has ended.
-    is_started: AtomicBool,
     /// When the last complete background listing began.
     last_complete: Mutex<Option<Instant>>,
 }
 
 impl Lister {
-    pub(crate) fn new(
-        access: Arc<Access>,
-        settings: Arc<Settings>,
-        instances: Arc<Instances>,
-        feed: Arc<FeedReader>,
-        peers: Arc<PeerTable>,
-        polling: Arc<Polling>,
-    ) -> Self {
+    pub(crate) fn new(context: Arc<Context>, polling: Arc<Polling>) -> Self {
         Self {
-            access,
-            settings,
-            instances,
-            feed,
-            peers,
+            context,
             polling,
             requested: Notify::new(),
             everywhere: AtomicBool::new(false),
             is_resumed: AtomicBool::new(false),
-            is_started: AtomicBool::new(false),
             last_complete: Mutex::default(),
         }
     }
@@ -86,14 +65,13 @@ impl Lister {
         *self.last_complete.lock() > Some(time)
     }
 
-    /// Runs until dropped. `provisioner` waits for the first listing before it creates services.
-    pub(crate) async fn run(&self, provisioner: &Provisioner) {
-        self.access.namespaces.first_listed().await;
-        self.feed.head_start().await;
+    /// Runs until dropped. The provisioner waits for the first listing before it creates services.
+    pub(crate) async fn run(&self) {
+        self.context.access.namespaces.first_listed().await;
+        self.context.feed.head_start().await;
         let listing = async {
             self.list_at_start().await;
-            provisioner.finish_first_listing();
-            self.is_started.store(true, Ordering::Relaxed);
+            self.context.provisioner.finish_first_listing();
             self.list_in_background().await;
         };
         tokio::join!(biased; self.search_unrecorded(), listing);
@@ -101,8 +79,9 @@ impl Lister {
 
     /// An earlier leader that left no beacon has not recorded where it exported.
     async fn search_unrecorded(&self) {
-        self.feed.first_read().await;
-        let lacks_beacon = self.settings.change_feed && self.feed.own_beacons().ids.is_empty();
+        let (feed, settings) = (&self.context.feed, &self.context.settings);
+        feed.first_read().await;
+        let lacks_beacon = settings.change_feed && feed.own_beacons().ids.is_empty();
         if lacks_beacon && self.is_resumed.load(Ordering::Relaxed) {
             self.search_everywhere();
             self.list_soon();
@@ -111,41 +90,37 @@ impl Lister {
 
     /// Whether a service that others created is of interest, or may hold orphans of this cluster.
     fn wants_foreign(&self, location: &Location) -> bool {
-        self.access.layout.key_at(location).is_some_and(|key| {
-            (self.settings.interest)(&key)
-                || self.settings.mode.exports() && self.may_have_joined(&key)
+        let (access, settings) = (&self.context.access, &self.context.settings);
+        access.layout.key_at(location).is_some_and(|key| {
+            (settings.interest)(&key) || settings.mode.exports() && self.may_have_joined(&key)
         })
     }
 
     fn may_have_joined(&self, key: &ServiceKey) -> bool {
+        let (feed, settings) = (&self.context.feed, &self.context.settings);
         // Without the feed, no beacon records where an earlier leader exported.
-        !self.settings.change_feed
+        !settings.change_feed
             || self.everywhere.load(Ordering::Relaxed)
-            || (self.settings.in_scope)(key.namespace())
-            || self
-                .feed
-                .own_joined()
-                .contains(NamespaceFilter::of(key.namespace()))
+            || (settings.in_scope)(key.namespace())
+            || (feed.own_joined()).contains(NamespaceFilter::of(key.namespace()))
     }
 
     fn found(&self, location: &Location) {
-        let Some(key) = self.access.layout.key_at(location) else {
+        let (context, access) = (&self.context, &self.context.access);
+        let Some(key) = access.layout.key_at(location) else {
             return;
         };
-        let ours = self
-            .access
-            .services
-            .get(location)
-            .is_some_and(|service| service.ours);
+        let ours = (access.services.get(location)).is_some_and(|service| service.ours);
         // A new service that a peer's pages have is that peer's mirror. The sweep will look for others in it.
-        let is_mirror = || self.is_started.load(Ordering::Relaxed) && self.peers.has_service(&key);
+        let is_mirror =
+            || context.provisioner.is_first_listing_done() && context.peers.has_service(&key);
         if ours && is_mirror() {
-            self.instances.index().add(&key);
-        } else if ours && self.settings.mode.exports() || self.wants_foreign(location) {
-            self.instances.learn(&key);
+            context.instances.index.add(&key);
+        } else if ours && context.settings.mode.exports() || self.wants_foreign(location) {
+            context.instances.learn(&key);
         } else if ours {
             // It is read if its namespace appears.
-            self.instances.index().add(&key);
+            context.instances.index.add(&key);
         }
     }
 
@@ -156,15 +131,13 @@ impl Lister {
             wanted: &|location| self.wants_foreign(location),
             found: &|location| self.found(location),
         };
-        let mut failures = 0;
-        while let Err(error) = self.access.services.list_covered(&pace).await {
+        let (access, mut failures) = (&self.context.access, 0);
+        while let Err(error) = access.services.list_covered(&pace).await {
             debug!("a listing failed: {error}");
             if error.kind == ErrorKind::NotFound {
-                self.access
-                    .services
-                    .covered()
-                    .iter()
-                    .for_each(|namespace| self.access.namespaces.record_found(namespace, false));
+                for namespace in access.services.covered() {
+                    access.namespaces.record_found(&namespace, false);
+                }
             }
             failures += 1;
             sleep(RETRY.after(failures)).await;
@@ -180,16 +153,12 @@ impl Lister {
             wanted: &|location| self.wants_foreign(location),
             found: &|location| self.found(location),
         };
-        match self.access.services.list_all(&pace).await {
-            Ok(()) => {
-                *self.last_complete.lock() = Some(began);
-                self.forget_unlisted(began);
-            }
-            Err(error) => {
-                debug!("a listing failed: {error}");
-                return false;
-            }
+        if let Err(error) = self.context.access.services.list_all(&pace).await {
+            debug!("a listing failed: {error}");
+            return false;
         }
+        *self.last_complete.lock() = Some(began);
+        self.forget_unlisted(began);
         true
     }
 
@@ -219,15 +188,13 @@ impl Lister {
 
     /// Never ends. `began` is when the last listing did.
     async fn list_slowly(&self, mut began: Instant) {
+        let (access, settings) = (&self.context.access, &self.context.settings);
         let pause = || self.unless_polling(BETWEEN_PAGES);
         loop {
-            let period = self
-                .settings
-                .poll_interval
-                .mul_f64(2.5 - fastrand::f64() / 4.0);
+            let period = settings.poll_interval.mul_f64(2.5 - fastrand::f64() / 4.0);
             sleep_until((began + period).max(Instant::now() + pause())).await;
             // A fast listing stands in for a slow one, for as long as that would have taken.
-            while began.elapsed() < pause().mul_f64(self.access.services.pages() as f64) {
+            while began.elapsed() < pause().mul_f64(access.services.pages() as f64) {
                 sleep(period).await;
             }
             began = Instant::now();
@@ -237,7 +204,7 @@ impl Lister {
 
     async fn list_as_requested(&self) {
         let pause = || {
-            let clusters = self.peers.cluster_count();
+            let clusters = self.context.peers.cluster_count();
             self.unless_polling(BETWEEN_PAGES_FOR_EACH_CLUSTER.mul_f64(clusters as f64))
         };
         let mut failures = 0;
@@ -250,17 +217,15 @@ impl Lister {
 
     /// Forgets the empty and the unused services that a whole listing did not show.
     fn forget_unlisted(&self, listing_began: Instant) {
-        for (key, state) in self.instances.index().all() {
-            let is_empty = state
-                .empty_since
-                .is_some_and(|since| since.elapsed() >= REMOVAL_TIMEOUT);
+        let (access, instances) = (&self.context.access, &self.context.instances);
+        for (key, state) in instances.index.all() {
             let is_gone = state.last_named < listing_began
                 && !state.writing
-                && (state.recheck_at.is_none() || self.instances.is_absent(&key))
-                && (is_empty || self.instances.is_unused(&key));
+                && (state.recheck_at.is_none() || instances.is_absent(&key))
+                && (state.is_empty_for(REMOVAL_TIMEOUT) || instances.is_unused(&key));
             if is_gone {
-                self.instances.forget(&key);
-                self.access.services.evict(&self.access.layout.locate(&key));
+                instances.forget(&key);
+                access.services.evict(&access.layout.locate(&key));
             }
         }
     }

@@ -2,6 +2,7 @@
 //! take in the answers, `views` resolves a service from both, and the others say when to read.
 
 mod cache;
+mod context;
 mod index;
 mod instances;
 mod listeners;
@@ -13,12 +14,12 @@ mod scheduler;
 mod sweep;
 mod views;
 
-pub(crate) use instances::Instances;
-pub(crate) use listeners::{Listener, Listeners};
+pub(crate) use context::Context;
+pub(crate) use listeners::Listener;
 pub(crate) use listing::Lister;
 pub(crate) use peer_pages::PeerPages;
 pub(crate) use polling::Polling;
-pub(crate) use resync::Resync;
-pub(crate) use scheduler::{Answer, Read, Scheduler, Subject, recheck_delay};
+pub(crate) use resync::resync;
+pub(crate) use scheduler::{Answer, Read, Subject, recheck_delay};
 pub(crate) use sweep::sweep;
 pub(crate) use views::Views;

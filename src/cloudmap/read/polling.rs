@@ -7,13 +7,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
-use super::instances::Instances;
-use crate::cloudmap::feed::{Announcer, FeedReader, PeerTable};
-use crate::cloudmap::settings::Settings;
+use super::context::Context;
 use crate::model::peers::PollReason;
 use crate::model::{NEW_PEER_WAIT, Priority, REMOVAL_TIMEOUT, ServiceKey};
 use crate::tasks::Watched;
-use crate::telemetry::Metrics;
 
 /// Services that no polled cluster exports yet are read this many times less often.
 const OTHERS_SLOWER_BY: u32 = 5;
@@ -21,24 +18,14 @@ const OTHERS_SLOWER_BY: u32 = 5;
 const START_DELAY: Duration = Duration::from_secs(2);
 
 pub(crate) struct Polling {
-    settings: Arc<Settings>,
-    instances: Arc<Instances>,
-    peers: Arc<PeerTable>,
+    context: Arc<Context>,
     on: Watched<bool>,
 }
 
 impl Polling {
-    pub(crate) fn new(
-        settings: Arc<Settings>,
-        instances: Arc<Instances>,
-        peers: Arc<PeerTable>,
-    ) -> Self {
-        Self {
-            on: Watched::new(!settings.change_feed),
-            settings,
-            instances,
-            peers,
-        }
+    pub(crate) fn new(context: Arc<Context>) -> Self {
+        let on = Watched::new(!context.settings.change_feed);
+        Self { context, on }
     }
 
     pub(crate) fn is_on(&self) -> bool {
@@ -52,25 +39,25 @@ impl Polling {
     }
 
     /// Runs until dropped.
-    pub(crate) async fn run(&self, feed: &FeedReader, announcer: &Announcer, metrics: &Metrics) {
+    pub(crate) async fn run(&self) {
+        let (context, settings) = (&self.context, &self.context.settings);
+        let gauges = &context.access.metrics().polling;
         let (mut needed_since, mut logged) = (None, None);
         loop {
-            let mut polled = self.instances.index().peers();
-            polled.retain(|_, keys| keys.iter().any(|key| (self.settings.interest)(key)));
-            let need = match feed.unavailable() {
-                _ if !self.settings.change_feed => Some(PollReason::FeedOff.explained("")),
+            let mut polled = context.instances.index.peers();
+            polled.retain(|_, keys| keys.iter().any(|key| (settings.interest)(key)));
+            let need = match context.feed.unavailable() {
+                _ if !settings.change_feed => Some(PollReason::FeedOff.explained("")),
                 Some(cause) => {
-                    let of_beacon = announcer.failure().filter(|error| *error != cause);
+                    let of_beacon = context.announcer.failure().filter(|error| *error != cause);
                     let cause =
                         of_beacon.map_or(cause.to_string(), |error| format!("{cause}. {error}"));
                     Some((PollReason::FeedUnavailable, cause))
                 }
-                None => self.peers.polling(polled.keys()),
+                None => context.peers.polling(polled.keys()),
             };
             needed_since = (need.as_ref()).map(|_| needed_since.unwrap_or_else(Instant::now));
-            let waited = needed_since
-                .map(|since| since.elapsed())
-                .unwrap_or_default();
+            let waited = needed_since.map_or(Duration::ZERO, |since| since.elapsed());
             let need = need.filter(|(reason, _)| match reason {
                 PollReason::FeedOff => true,
                 PollReason::PeerWithoutPages => waited >= NEW_PEER_WAIT,
@@ -79,7 +66,7 @@ impl Polling {
             let reason = need.as_ref().map(|(reason, _)| *reason);
             self.on.set(reason.is_some());
             for known in PollReason::ALL {
-                let gauge = metrics.polling.with_label_values(&[known.as_str()]);
+                let gauge = gauges.with_label_values(&[known.as_str()]);
                 gauge.set((reason == Some(known)).into());
             }
             if let Some(reason) = reason {
@@ -95,25 +82,24 @@ impl Polling {
                 }
                 logged = need;
             }
-            sleep(self.settings.poll_interval.min(Duration::from_secs(1))).await;
+            sleep(settings.poll_interval.min(Duration::from_secs(1))).await;
         }
     }
 
     /// Queues the reads of the next second.
     fn schedule(&self, has_polled_peer: impl Fn(&ServiceKey) -> bool) {
-        let interval = self.settings.poll_interval;
+        let (instances, settings) = (&self.context.instances, &self.context.settings);
         let soon = Instant::now() + Duration::from_secs(1);
-        for (key, state) in self.instances.index().all() {
+        for (key, state) in instances.index.all() {
             // A service is listed before its first instances are registered.
             let is_new = state.total == 0 && state.known_since.elapsed() < REMOVAL_TIMEOUT;
             let interval = match is_new || has_polled_peer(&key) {
-                true => interval,
-                false => interval * OTHERS_SLOWER_BY,
+                true => settings.poll_interval,
+                false => settings.poll_interval * OTHERS_SLOWER_BY,
             };
-            let last = self.instances.last_attempt(&key);
-            let due = last.map_or_else(Instant::now, |last| last + interval);
-            if due <= soon && (self.settings.interest)(&key) {
-                self.instances.read_at(&key, Priority::Background, due);
+            let due = instances.next_poll(&key, interval);
+            if due <= soon && (settings.interest)(&key) {
+                instances.read_at(&key, Priority::Background, due);
             }
         }
     }

@@ -17,24 +17,21 @@ pub(crate) async fn sweep(instances: &Instances) {
     loop {
         sleep(BETWEEN_READS).await;
         let now = Instant::now();
-        let candidates = instances
-            .index()
-            .all()
-            .into_iter()
-            .filter_map(|(key, state)| {
-                let is_due =
-                    state.recheck_at.is_some_and(|due| due <= now) && !instances.is_failing(&key);
-                let attempted = instances.last_attempt(&key);
-                // An earlier leader's write may still land, even where nobody needs the service.
-                let settles = state.known_since + LONGEST_OPERATION + MAX_LAG;
-                let is_unsettled = attempted.is_some_and(|at| at < settles) && settles <= now;
-                let is_old = || {
-                    attempted.is_none_or(|at| now - at >= SHORTEST_ROUND)
-                        && (is_unsettled || !instances.is_unused(&key))
-                };
-                ((is_due || is_old()) && !instances.is_absent(&key))
-                    .then_some((!is_due, attempted, key))
-            });
+        let services = instances.index.all();
+        let candidates = services.into_iter().filter_map(|(key, state)| {
+            let is_due =
+                state.recheck_at.is_some_and(|due| due <= now) && !instances.is_failing(&key);
+            let attempted = instances.last_attempt(&key);
+            // An earlier leader's write may still land, even where nobody needs the service.
+            let settles = state.known_since + LONGEST_OPERATION + MAX_LAG;
+            let is_unsettled = attempted.is_some_and(|at| at < settles) && settles <= now;
+            let is_old = || {
+                attempted.is_none_or(|at| now - at >= SHORTEST_ROUND)
+                    && (is_unsettled || !instances.is_unused(&key))
+            };
+            ((is_due || is_old()) && !instances.is_absent(&key))
+                .then_some((!is_due, attempted, key))
+        });
         if let Some((.., key)) = candidates.min() {
             instances.read_at(&key, Priority::Background, now);
         }

@@ -9,23 +9,18 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::instances::Instances;
-use super::listeners::Listeners;
+use super::context::Context;
 use super::polling::Polling;
-use crate::cloudmap::access::Access;
-use crate::cloudmap::catalog::Provisioner;
 use crate::cloudmap::client::Operation;
-use crate::cloudmap::feed::{HEAD_START, PeerTable};
+use crate::cloudmap::feed::HEAD_START;
 use crate::model::ServiceKey;
 use crate::model::view::View;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Views {
-    peers: Arc<PeerTable>,
-    instances: Arc<Instances>,
+    context: Arc<Context>,
     polling: Arc<Polling>,
-    provisioner: Arc<Provisioner>,
     start: Mutex<Start>,
 }
 
@@ -47,17 +42,10 @@ enum Step {
 }
 
 impl Views {
-    pub(crate) fn new(
-        peers: Arc<PeerTable>,
-        instances: Arc<Instances>,
-        polling: Arc<Polling>,
-        provisioner: Arc<Provisioner>,
-    ) -> Self {
+    pub(crate) fn new(context: Arc<Context>, polling: Arc<Polling>) -> Self {
         Self {
-            peers,
-            instances,
+            context,
             polling,
-            provisioner,
             start: Mutex::default(),
         }
     }
@@ -74,18 +62,17 @@ impl Views {
         if step == Step::ReadingPages {
             return None;
         }
-        let (now, feed_read) = (Instant::now().into_std(), self.peers.last_read());
-        let is_listed = self.provisioner.is_first_listing_done();
-        let must_read = self.instances.index().get(key).is_some()
+        let (instances, peers) = (&self.context.instances, &self.context.peers);
+        let (now, feed_read) = (Instant::now().into_std(), peers.last_read());
+        let is_listed = self.context.provisioner.is_first_listing_done();
+        let must_read = instances.index.get(key).is_some()
             || feed_read.is_none()
             || self.polling.is_on()
             || step == Step::Done && !is_listed;
-        let known = must_read
-            .then(|| self.instances.get_or_request(key))
-            .flatten();
-        let checked = known.as_ref().filter(|_| !self.instances.is_failing(key));
+        let known = must_read.then(|| instances.get_or_request(key)).flatten();
+        let checked = known.as_ref().filter(|_| !instances.is_failing(key));
         let checked = checked.map_or(now, |known| known.last_read);
-        let mut view = self.peers.resolve(key, known.as_deref(), (checked, now));
+        let mut view = peers.resolve(key, known.as_deref(), (checked, now));
         if !must_read && is_listed {
             view.confirmed = feed_read;
         }
@@ -97,19 +84,20 @@ impl Views {
     }
 
     /// Follows the first reads, and has the services reconciled again that were asked for meanwhile.
-    pub(crate) async fn follow_start(&self, access: &Access, listeners: &Listeners) {
+    pub(crate) async fn follow_start(&self) {
+        let (access, listeners) = (&self.context.access, &self.context.listeners);
         let advance = |step: Step| {
             let (early, next) = (BTreeSet::new(), &mut *self.start.lock());
             std::mem::replace(next, Start { step, early }).early
         };
         access.namespaces.first_listed().await;
         let deadline = Instant::now() + HEAD_START;
-        while Instant::now() < deadline && !self.peers.has_read_pages() {
+        while Instant::now() < deadline && !self.context.peers.has_read_pages() {
             sleep(CHECK_INTERVAL).await;
         }
         listeners.notify(&advance(Step::Listing));
         let outage = || access.gateway.lasting_outage(Operation::ListServices);
-        while !self.provisioner.is_first_listing_done() && outage().is_none() {
+        while !self.context.provisioner.is_first_listing_done() && outage().is_none() {
             sleep(CHECK_INTERVAL).await;
         }
         listeners.notify(&advance(Step::Done));

@@ -9,19 +9,19 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tracing::info;
 
-use super::context::WriteContext;
 use super::mirror::Mirror;
 use super::pages::OwnPages;
+use crate::cloudmap::read::Context;
 use crate::model::export::Claim;
 use crate::model::export::handover::{Facts, Mirrored, Stage};
 use crate::model::format::Format;
 use crate::model::peers::reads_the_mirror;
-use crate::model::{ClusterId, NEW_PEER_WAIT};
+use crate::model::{ClusterId, NEW_PEER_WAIT, ServiceKey, Source};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
 pub(crate) struct Handover {
-    context: Arc<WriteContext>,
+    context: Arc<Context>,
     pages: Arc<OwnPages>,
     mirror: Arc<Mirror>,
     state: Mutex<State>,
@@ -40,23 +40,8 @@ struct State {
     unneeded_since: Option<Instant>,
 }
 
-impl State {
-    fn mirrored(&self, format: Format, now: Instant) -> Mirrored {
-        let unneeded_for = self.unneeded_since.map(|since| now - since);
-        Mirrored::choose(
-            format,
-            !self.readers.is_empty(),
-            unneeded_for.unwrap_or_default(),
-        )
-    }
-}
-
 impl Handover {
-    pub(crate) fn new(
-        context: Arc<WriteContext>,
-        pages: Arc<OwnPages>,
-        mirror: Arc<Mirror>,
-    ) -> Self {
+    pub(crate) fn new(context: Arc<Context>, pages: Arc<OwnPages>, mirror: Arc<Mirror>) -> Self {
         Self {
             context,
             pages,
@@ -66,7 +51,9 @@ impl Handover {
     }
 
     pub(crate) fn mirrored(&self) -> Mirrored {
-        (self.state.lock()).mirrored(self.context.settings.format, Instant::now())
+        let (format, state) = (self.context.settings.format, self.state.lock());
+        let unneeded_for = (state.unneeded_since).map_or(Duration::ZERO, |since| since.elapsed());
+        Mirrored::choose(format, !state.readers.is_empty(), unneeded_for)
     }
 
     /// An instance with this stamp tells an importer that took this cluster for stale that it lives.
@@ -95,7 +82,7 @@ impl Handover {
             let choice = (self.mirrored(), self.has_mirror_readers());
             if std::mem::replace(&mut last, choice) != choice || has_new_stage {
                 context.listeners.notify(&self.pages.services());
-                context.listeners.notify(&context.instances.index().keys());
+                context.listeners.notify(&context.instances.index.keys());
             }
             let _ = timeout(PERIOD, context.feed.claim_changed()).await;
         }
@@ -103,12 +90,8 @@ impl Handover {
 
     /// Returns whether the stage is another.
     fn step_pages(&self) -> bool {
-        let (
-            WriteContext {
-                settings, peers, ..
-            },
-            pages,
-        ) = (&*self.context, &self.pages);
+        let (context, pages) = (&self.context, &self.pages);
+        let (settings, peers) = (&context.settings, &context.peers);
         let (claim, mut state) = (self.context.feed.claim(), self.state.lock());
         // A new beacon must not replace an unread one, whose pages may be complete.
         if claim == Claim::Unknown || peers.last_read().is_none() {
@@ -120,23 +103,17 @@ impl Handover {
         }
         let named = peers.newest_beacon(&source).and_then(|beacon| beacon.pages);
         let before = pages.stage();
-        let is_mirrored = |exports: Vec<_>| exports.iter().all(|key| self.mirror.is_in_place(key));
         let facts = Facts {
             feed_on: settings.change_feed,
             // A cluster is found stale only while another beacon moves, and a stand-in's may be the only one.
             has_left: state.has_left || is_lost && !settings.replace_silent_cluster,
             has_beacon: peers.has_beacon(&source),
             names_pages: named.is_some(),
-            has_service: self
-                .context
-                .access
-                .services
-                .get(&pages.location())
-                .is_some(),
+            has_service: context.access.services.get(&pages.location()).is_some(),
             pages_empty: pages.is_empty_and_shown(),
             mirror_complete: !settings.change_feed
                 && before == Stage::Writing
-                && pages.exports().is_some_and(is_mirrored),
+                && self.mirror.is_complete(),
         };
         let stage = before.next(&facts, Instant::now().into_std());
         if stage != before {
@@ -163,39 +140,26 @@ impl Handover {
     }
 
     fn step_mirror(&self) {
-        let WriteContext {
-            settings,
-            peers,
-            instances,
-            feed,
-            ..
-        } = &*self.context;
+        let context = &self.context;
+        let (settings, peers, feed) = (&context.settings, &context.peers, &context.feed);
         let (now, mut state) = (Instant::now(), self.state.lock());
         // Without the feed, every peer would seem to lack a beacon.
         if settings.change_feed && feed.unavailable().is_none() && peers.last_read().is_some() {
-            let mut sources = instances.index().peers();
+            let mut sources = context.instances.index.peers();
             sources.retain(|source, keys| {
-                let has_beacon = peers.has_beacon(source);
-                reads_the_mirror(
-                    (source, has_beacon),
-                    &*keys,
-                    &settings.identity.cluster,
-                    &settings.in_scope,
-                )
+                let peer = (source, peers.has_beacon(source));
+                reads_the_mirror(peer, &*keys, &settings.identity.cluster, &settings.in_scope)
             });
-            let since = |id: ClusterId| {
-                let since = *state.without_beacon.get(&id).unwrap_or(&now);
-                (id, since)
+            let with_since = |Source { cluster, .. }| {
+                let since = *state.without_beacon.get(&cluster).unwrap_or(&now);
+                (cluster, since)
             };
-            state.without_beacon = sources
-                .into_keys()
-                .map(|source| since(source.cluster))
-                .collect();
+            state.without_beacon = sources.into_keys().map(with_since).collect();
         }
         let lasting =
             (state.without_beacon.iter()).filter(|(_, since)| now >= **since + NEW_PEER_WAIT);
         let readers = BTreeSet::from_iter(lasting.map(|(id, _)| id.clone()));
-        let gauge = &self.context.access.gateway.metrics().peer_needs_instances;
+        let gauge = &self.context.access.metrics().peer_needs_instances;
         gauge.reset();
         for peer in readers.iter().filter(|_| settings.format == Format::Packed) {
             gauge.with_label_values(&[peer.as_str()]).set(1);
@@ -208,10 +172,12 @@ impl Handover {
         let pages_count = feed.names_own_pages();
         self.mirror
             .set_read(!pages_count || !state.readers.is_empty());
+        // Services whose reads fail are not waited for.
+        let is_failing = |key: &ServiceKey| context.instances.is_failing(key);
         let is_unneeded = settings.format == Format::Packed
             && pages_count
             && state.without_beacon.is_empty()
-            && (state.unneeded_since.is_some() || self.mirror.has_read_all());
+            && (state.unneeded_since.is_some() || context.has_read_all(is_failing));
         state.unneeded_since = is_unneeded.then(|| state.unneeded_since.unwrap_or(now));
     }
 }

@@ -3,7 +3,6 @@
 //! Each Cloud Map service that is being written has a `publication`, which makes the calls and keeps
 //! them in an `outbox` until discovery shows them.
 
-mod context;
 mod handover;
 mod mirror;
 mod outbox;
@@ -12,5 +11,4 @@ mod publication;
 mod publisher;
 mod retry;
 
-pub(crate) use context::{StampClock, WriteContext};
 pub(crate) use publisher::Publisher;

@@ -5,12 +5,10 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tracing::debug;
 
-use super::context::WriteContext;
 use super::retry::{Lane, RetryState};
-use crate::cloudmap::client::wire::{
-    DeregisterInstance, OperationProgress, RegisterInstance, new_token,
-};
+use crate::cloudmap::client::wire::{DeregisterInstance, OperationProgress, RegisterInstance};
 use crate::cloudmap::client::{Error, ErrorKind};
+use crate::cloudmap::read::Context;
 use crate::model::export::pending::{PendingWrites, State};
 use crate::model::format::{Instance, Write};
 use crate::model::{Location, Priority};
@@ -25,7 +23,7 @@ pub(crate) enum WriteCall {
 }
 
 pub(crate) struct Outbox<'a> {
-    pub context: &'a WriteContext,
+    pub context: &'a Context,
     pub location: Location,
     /// The Cloud Map service's id or ARN.
     pub service: Option<Arc<str>>,
@@ -43,7 +41,7 @@ pub(crate) enum Polled {
 }
 
 impl<'a> Outbox<'a> {
-    pub(crate) fn new(context: &'a WriteContext, location: Location) -> Self {
+    pub(crate) fn new(context: &'a Context, location: Location) -> Self {
         Self {
             context,
             location,
@@ -123,11 +121,6 @@ impl<'a> Outbox<'a> {
         self.pending
             .send(&write.id, instance, token, changed.into_std(), now);
         Some(call)
-    }
-
-    /// For a write that repeats none.
-    pub(crate) fn first_attempt(stamp: u64) -> (String, u64) {
-        (new_token(), stamp)
     }
 
     /// Returns whether this ends a shortage of quota.

@@ -10,11 +10,11 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::context::WriteContext;
 use super::outbox::{Outbox, Polled, WriteCall};
 use super::retry::Lane;
 use crate::cloudmap::client::wire::{GetOperation, OperationProgress};
 use crate::cloudmap::client::{Error, Operation, Permit};
+use crate::cloudmap::read::Context;
 use crate::model::Priority;
 use crate::model::format::Write;
 use crate::tasks::sleep_until;
@@ -39,11 +39,9 @@ pub(crate) trait Writes<'a> {
     fn next(&self, lane: Lane) -> Option<Priority>;
 
     /// When to plan again, whatever happens.
-    fn next_timer(&self) -> Option<Instant> {
-        None
-    }
+    fn next_timer(&self) -> Option<Instant>;
 
-    /// Takes the lane's next write, and counts it as sent.
+    /// Takes the lane's next write, and counts it as sent. The service has been located.
     fn begin_write(&mut self, lane: Lane) -> Option<(Write, WriteCall)>;
 
     /// `answer` has the id of the write's operation.
@@ -88,7 +86,7 @@ impl<'a, T> Wait<'a, T> {
 /// Returns once discovery shows what is wanted. `wake` signals a new wish or a new read.
 pub(crate) async fn publish<'a>(mut writes: impl Writes<'a>, wake: &Notify) {
     let (context, location) = (writes.outbox().context, &writes.outbox().location.clone());
-    let gateway = &context.access.gateway;
+    let (gateway, provisioner) = (&context.access.gateway, &context.provisioner);
     let mut calls = FuturesUnordered::new();
     let (mut locating, mut admissions) = (Wait(None), [Wait(None), Wait(None)]);
     writes.plan();
@@ -105,12 +103,7 @@ pub(crate) async fn publish<'a>(mut writes: impl Writes<'a>, wake: &Notify) {
                 Priority::Urgent => Priority::Change,
                 other => other,
             }),
-            |priority| {
-                context
-                    .provisioner
-                    .ensure(location, exists, priority)
-                    .boxed()
-            },
+            |priority| provisioner.ensure(location, exists, priority).boxed(),
         );
         for lane in Lane::BOTH {
             let priority = priorities[lane as usize].filter(|_| located);
@@ -151,19 +144,17 @@ pub(crate) async fn publish<'a>(mut writes: impl Writes<'a>, wake: &Notify) {
     }
 }
 
-async fn send(context: &WriteContext, permit: Permit, write: Write, call: WriteCall) -> Event {
+async fn send(context: &Context, permit: Permit, write: Write, call: WriteCall) -> Event {
     let gateway = &context.access.gateway;
     let answer = match &call {
         WriteCall::Register(call) => gateway.attempt(permit, call).await,
         WriteCall::Deregister(call) => gateway.attempt(permit, call).await,
     };
-    Event::Answered(
-        Box::new(write),
-        answer.map(|accepted| accepted.operation_id),
-    )
+    let operation = answer.map(|accepted| accepted.operation_id);
+    Event::Answered(Box::new(write), operation)
 }
 
-async fn poll(context: &WriteContext, namespace: &str, id: Arc<str>, operation: String) -> Event {
+async fn poll(context: &Context, namespace: &str, id: Arc<str>, operation: String) -> Event {
     let (gateway, namespaces) = (&context.access.gateway, &context.access.namespaces);
     let namespace = namespaces.lookup(namespace).ok().flatten();
     let call = GetOperation {

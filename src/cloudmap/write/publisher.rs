@@ -6,24 +6,23 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tracing::{Instrument, info_span};
 
-use super::context::WriteContext;
 use super::handover::Handover;
 use super::mirror::{Mirror, Wish};
 use super::pages::OwnPages;
-use crate::cloudmap::read::Lister;
+use crate::cloudmap::read::{Context, Lister};
 use crate::model::export::handover::{Mirrored, Stage};
 use crate::model::export::{Claim, Earlier, Mirroring, Paging, Progress, Published};
 use crate::model::{LocalExport, ServiceKey};
 
 pub(crate) struct Publisher {
-    context: Arc<WriteContext>,
+    context: Arc<Context>,
     pub pages: Arc<OwnPages>,
     pub mirror: Arc<Mirror>,
     handover: Handover,
 }
 
 impl Publisher {
-    pub(crate) fn new(context: Arc<WriteContext>) -> Self {
+    pub(crate) fn new(context: Arc<Context>) -> Self {
         let pages = Arc::new(OwnPages::new(context.clone()));
         let mirror = Arc::new(Mirror::new(context.clone(), pages.clone()));
         Self {

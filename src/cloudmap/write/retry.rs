@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::cloudmap::access::Access;
 use crate::cloudmap::client::{Error, ErrorKind, Operation, REPORT_FAILURE_AFTER};
 use crate::model::EndpointKey;
+use crate::model::export::Progress;
 use crate::model::export::pending::Cleared;
 use crate::model::format::{Content, Write};
 use crate::tasks::{Backoff, jitter};
@@ -20,6 +22,19 @@ const AFTER_A_REFUSAL: Duration = Duration::from_secs(60);
 const QUOTA_RETRY: Duration = Duration::from_secs(20);
 /// A write that discovery does not show after this long is reported.
 const TOO_SLOW: Duration = Duration::from_secs(90);
+
+/// The progress of writes that have waited since then. In an outage most only wait their
+/// turn, and have no error of their own.
+pub(crate) fn underway(access: &Access, since: Instant) -> Progress {
+    let outage = |operation| access.gateway.lasting_outage(operation);
+    let writes = [Operation::RegisterInstance, Operation::DeregisterInstance];
+    // A denial may be about another service.
+    let error = (writes.into_iter().filter_map(outage)).find(|error| !error.is_permission_denied());
+    match error.filter(|_| since.elapsed() >= REPORT_FAILURE_AFTER) {
+        Some(error) => Progress::Failed(error.to_string()),
+        None => Progress::Underway,
+    }
+}
 
 /// Registrations and deregistrations have separate rate limits, so neither waits for the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,17 +147,12 @@ impl RetryState {
             pause.until.take_if(|until| *until <= now);
         }
         self.refused.retain(|_, (until, _)| *until > now);
-        if let Some(quota) = self
-            .quota
-            .as_mut()
-            .filter(|quota| quota.closed_until.is_some_and(|until| until <= now))
-        {
-            quota.closed_until = namespace_full_until
-                .filter(|until| *until > now)
-                .map(|_| now + jitter(QUOTA_RETRY));
-        }
-        if let Some(quota) = self.quota.as_mut().filter(|_| cleared.freed > 0) {
-            quota.closed_until = None;
+        if let Some(Quota { closed_until, .. }) = &mut self.quota {
+            if closed_until.is_some_and(|until| until <= now) {
+                let is_full = namespace_full_until.is_some_and(|until| until > now);
+                *closed_until = is_full.then(|| now + jitter(QUOTA_RETRY));
+            }
+            closed_until.take_if(|_| cleared.freed > 0);
         }
         self.had_uncertain_write |= cleared.expired > 0;
         if !cleared.confirmed.is_empty() && self.lanes.iter().all(|lane| lane.failures == 0) {
@@ -170,14 +180,12 @@ impl RetryState {
     pub(crate) fn record_error(&mut self, lane: Lane, write: Option<&Write>, error: Error) {
         let now = Instant::now();
         self.had_uncertain_write |= error.uncertain || write.is_none();
-        let content = write.and_then(|write| write.content.as_ref());
         match (error.kind, write) {
             // The budget has slowed down already.
             (ErrorKind::Throttled, Some(_)) => {}
             (ErrorKind::Quota, Some(write)) if write.adds => {
                 // A change to an instance that is not there yet is planned whatever the room.
-                let pause = self.instances.entry(write.id.clone()).or_default();
-                pause.lengthen(RETRY);
+                self.pause_instance(write, RETRY);
                 self.quota = Some(Quota {
                     error,
                     closed_until: Some(now + jitter(QUOTA_RETRY)),
@@ -185,25 +193,13 @@ impl RetryState {
             }
             // One instance that Cloud Map refuses must not hold up the others.
             (ErrorKind::Invalid, Some(write)) => {
-                self.instances
-                    .entry(write.id.clone())
-                    .or_default()
-                    .lengthen(RETRY);
-                let key = content.and_then(Content::key);
+                self.pause_instance(write, RETRY);
+                let key = write.content.as_ref().and_then(Content::key);
                 self.refused.insert(key, (now + AFTER_A_REFUSAL, error));
             }
-            (_, Some(write))
-                if error.kind == ErrorKind::Conflict || error.code == "InstanceNotFound" =>
-            {
-                let backoff = if error.kind == ErrorKind::Conflict {
-                    BUSY_RETRY
-                } else {
-                    Backoff::from_millis(2000, 15_000)
-                };
-                self.instances
-                    .entry(write.id.clone())
-                    .or_default()
-                    .lengthen(backoff);
+            (ErrorKind::Conflict, Some(write)) => self.pause_instance(write, BUSY_RETRY),
+            (_, Some(write)) if error.code == "InstanceNotFound" => {
+                self.pause_instance(write, Backoff::from_millis(2000, 15_000))
             }
             _ => {
                 self.lanes[lane as usize].lengthen(RETRY);
@@ -212,13 +208,14 @@ impl RetryState {
         }
     }
 
+    fn pause_instance(&mut self, write: &Write, backoff: Backoff) {
+        let pause = self.instances.entry(write.id.clone()).or_default();
+        pause.lengthen(backoff);
+    }
+
     fn record_failure(&mut self, error: Error) {
-        self.failure = Some((
-            self.failure
-                .take()
-                .map_or_else(Instant::now, |(since, _)| since),
-            error,
-        ));
+        let since = self.failure.take().map(|(since, _)| since);
+        self.failure = Some((since.unwrap_or_else(Instant::now), error));
     }
 
     /// An operation that Cloud Map no longer knows is no failure.

@@ -5,56 +5,46 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tracing::{debug, info};
 
-use crate::cloudmap::access::Access;
 use crate::cloudmap::client::wire::DeleteService;
 use crate::cloudmap::client::{ErrorKind, Operation};
-use crate::cloudmap::read::Instances;
+use crate::cloudmap::read::Context;
 use crate::model::{Priority, ServiceKey};
 use crate::tasks::jitter;
 
-/// Runs until dropped, unless `ttl` is zero.
-pub(super) async fn delete_empty_services(access: &Access, instances: &Instances, ttl: Duration) {
+/// Runs until dropped, unless the time to live is zero.
+pub(super) async fn delete_empty_services(context: &Context) {
+    let ttl = context.settings.empty_service_ttl;
+    let period = (ttl / 4).clamp(Duration::from_secs(1), Duration::from_secs(30));
     while !ttl.is_zero() {
-        sleep(jitter(
-            (ttl / 4).clamp(Duration::from_secs(1), Duration::from_secs(30)),
-        ))
-        .await;
-        for key in instances.index().keys() {
-            delete_if_due(access, instances, &key, ttl).await;
+        sleep(jitter(period)).await;
+        for key in context.instances.index.keys() {
+            delete_if_due(context, &key, ttl).await;
         }
     }
 }
 
-fn is_due(instances: &Instances, key: &ServiceKey, ttl: Duration) -> bool {
-    instances.index().get(key).is_some_and(|state| {
-        !state.writing
-            && !state.namespace_missing
-            && state
-                .empty_since
-                .is_some_and(|since| since.elapsed() >= ttl)
-    })
-}
-
-async fn delete_if_due(access: &Access, instances: &Instances, key: &ServiceKey, ttl: Duration) {
-    if !is_due(instances, key, ttl) {
+async fn delete_if_due(context: &Context, key: &ServiceKey, ttl: Duration) {
+    let (access, instances) = (&context.access, &context.instances);
+    let is_due = || {
+        let state = instances.index.get(key);
+        state.is_some_and(|state| {
+            !state.writing && !state.namespace_missing && state.is_empty_for(ttl)
+        })
+    };
+    if !is_due() {
         return;
     }
-    let location = access.layout.locate(key);
-    let Some(service) = access
-        .services
-        .get(&location)
-        .filter(|service| service.ours)
-    else {
+    let Some(service) = access.service(key).filter(|service| service.ours) else {
         return;
     };
     let permit = access
         .gateway
         .admit(Operation::DeleteService, Priority::Background)
         .await;
-    if !is_due(instances, key, ttl) {
+    if !is_due() {
         return;
     }
     let call = DeleteService {
@@ -65,9 +55,9 @@ async fn delete_if_due(access: &Access, instances: &Instances, key: &ServiceKey,
         Err(error) if error.kind == ErrorKind::NotFound => {}
         Err(error) => {
             debug!(service = %key, "an empty service stays: {error}");
-            instances.index().reset_empty_since(key);
-            return instances.read_at(key, Priority::Background, Instant::now());
+            instances.index.reset_empty_since(key);
+            return instances.read_now(key, Priority::Background);
         }
     }
-    access.services.evict(&location);
+    access.services.evict(&access.layout.locate(key));
 }

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -22,7 +21,6 @@ pub(crate) struct Wish {
     pub least_stamp: Option<u64>,
 }
 
-#[derive(Clone)]
 pub(super) struct Report {
     pub progress: Progress,
     pub pending_writes: usize,
@@ -33,8 +31,6 @@ pub(super) struct Report {
 #[derive(Default)]
 pub(super) struct DesiredExports {
     services: Mutex<BTreeMap<ServiceKey, DesiredExport>>,
-    /// Another cluster reads the mirror.
-    is_read: AtomicBool,
 }
 
 struct DesiredExport {
@@ -47,14 +43,6 @@ struct DesiredExport {
 }
 
 impl DesiredExports {
-    pub(super) fn is_read(&self) -> bool {
-        self.is_read.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn set_read(&self, is_read: bool) {
-        self.is_read.store(is_read, Ordering::Relaxed);
-    }
-
     pub(super) fn wish(&self, key: &ServiceKey) -> Option<Arc<Wish>> {
         Some(self.services.lock().get(key)?.wish.clone())
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::shared::Shared;
+use super::state::Mirror;
 use crate::cloudmap::read::Lister;
 use crate::model::MAX_LAG;
 use crate::model::format::NamespaceFilter;
@@ -18,13 +18,13 @@ use crate::tasks::pause_after_pass;
 const KEEP_INHERITED: Duration = Duration::from_secs(600);
 
 /// Runs until dropped.
-pub(super) async fn record_joined_namespaces(shared: &Shared, lister: &Lister) {
-    let context = &shared.context;
+pub(super) async fn record_joined_namespaces(mirror: &Mirror, lister: &Lister) {
+    let context = &mirror.context;
     context.feed.first_read().await;
     let began = Instant::now();
     loop {
-        let states = context.instances.index().all();
-        let is_foreign = |key| shared.is_foreign(key);
+        let states = context.instances.index.all();
+        let is_foreign = |key| mirror.is_foreign(key);
         // What the last leader recorded stays until it has been searched.
         let searched = began.elapsed() >= KEEP_INHERITED
             && lister.has_listed_since(began)
@@ -37,7 +37,7 @@ pub(super) async fn record_joined_namespaces(shared: &Shared, lister: &Lister) {
         let joined = states
             .iter()
             .filter(|(key, state)| {
-                is_foreign(key) && (is_early || state.writing || shared.has_own_instances(key))
+                is_foreign(key) && (is_early || state.writing || mirror.has_instances(key))
             })
             .map(|(key, _)| NamespaceFilter::of(key.namespace()))
             .fold(NamespaceFilter::default(), BitOr::bitor);

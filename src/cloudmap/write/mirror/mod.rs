@@ -9,8 +9,8 @@ mod desired;
 mod joined;
 mod reconciler;
 mod room;
-mod shared;
+mod state;
 mod writes;
 
 pub(crate) use desired::Wish;
-pub(crate) use reconciler::Mirror;
+pub(crate) use state::Mirror;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::cloudmap::client::{Error, ErrorKind, Operation};
-use crate::cloudmap::write::context::WriteContext;
+use crate::cloudmap::read::Context;
 use crate::cloudmap::write::pages::OwnPages;
 use crate::model::{Layout, REMOVAL_TIMEOUT, ServiceKey};
 
@@ -17,7 +17,7 @@ use crate::model::{Layout, REMOVAL_TIMEOUT, ServiceKey};
 const BETWEEN_QUOTA_PROBES: Duration = Duration::from_secs(2);
 
 pub(super) struct Room {
-    context: Arc<WriteContext>,
+    context: Arc<Context>,
     pages: Arc<OwnPages>,
     state: Mutex<State>,
 }
@@ -35,7 +35,7 @@ struct State {
 }
 
 impl Room {
-    pub(super) fn new(context: Arc<WriteContext>, pages: Arc<OwnPages>) -> Self {
+    pub(super) fn new(context: Arc<Context>, pages: Arc<OwnPages>) -> Self {
         Self {
             context,
             pages,
@@ -58,16 +58,11 @@ impl Room {
 
     /// When it becomes full, the other services give up what they can.
     pub(super) fn mark_full(&self, namespace: &Arc<str>) {
-        let (was_full, until) = (
-            self.is_full(namespace),
-            Instant::now() + BETWEEN_QUOTA_PROBES,
-        );
-        self.state
-            .lock()
-            .full_until
-            .insert(namespace.clone(), until);
+        let was_full = self.is_full(namespace);
+        let until = Instant::now() + BETWEEN_QUOTA_PROBES;
+        (self.state.lock().full_until).insert(namespace.clone(), until);
         if !was_full {
-            let mut keys = self.context.instances.index().keys();
+            let mut keys = self.context.instances.index.keys();
             keys.retain(|key| self.context.access.layout.locate(key).namespace == *namespace);
             self.context.listeners.notify(&keys);
         }
@@ -93,7 +88,7 @@ impl Room {
         let (quota, context) = (self.context.settings.instance_quota, &self.context);
         let of_feed = context.peers.instance_count() + self.pages.instance_count();
         let limit = quota.saturating_sub((quota / 20).max(2) + of_feed);
-        let (shown, mut state) = (context.instances.index().total(), self.state.lock());
+        let (shown, mut state) = (context.instances.index.total(), self.state.lock());
         state.ceiling.take_if(|(_, until)| *until <= Instant::now());
         let limit = state
             .ceiling
@@ -118,13 +113,11 @@ impl Room {
     pub(super) fn make_room(&self) -> Option<ServiceKey> {
         // Until the pages count, other clusters route by the mirror.
         let may_shrink = self.is_shared() && self.context.feed.names_own_pages();
-        let index = may_shrink.then(|| self.context.instances.index())?;
+        let index = may_shrink.then_some(&self.context.instances.index)?;
         let owned = index.all().into_iter().filter(|(_, state)| state.own > 0);
         let (key, _) = owned.max_by_key(|(_, state)| state.own)?;
-        let ceiling = (
-            index.total().saturating_sub(1),
-            Instant::now() + REMOVAL_TIMEOUT,
-        );
+        let until = Instant::now() + REMOVAL_TIMEOUT;
+        let ceiling = (index.total().saturating_sub(1), until);
         let mut state = self.state.lock();
         (state.ceiling, state.chosen) = (Some(ceiling), Some(key.clone()));
         Some(key)

@@ -8,11 +8,10 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::desired::{Report, Wish};
-use super::shared::Shared;
+use super::state::Mirror;
 use crate::cloudmap::client::wire::new_token;
 use crate::cloudmap::client::{Error, ErrorKind};
-use crate::cloudmap::read::recheck_delay;
-use crate::cloudmap::write::context::WriteContext;
+use crate::cloudmap::read::{Context, recheck_delay};
 use crate::cloudmap::write::outbox::{Outbox, Polled, URGENT_WRITES, WriteCall};
 use crate::cloudmap::write::publication::{USUAL_LAG, Writes, publish};
 use crate::cloudmap::write::retry::Lane;
@@ -26,14 +25,14 @@ const KEEPING_UP: Duration = Duration::from_secs(10);
 
 /// Returns once discovery shows the instances that are wanted. `wake` signals a new wish or a new read.
 pub(super) async fn publish_service(
-    shared: Arc<Shared>,
+    mirror: Arc<Mirror>,
     key: ServiceKey,
     wish: Arc<Wish>,
     wake: Arc<Notify>,
 ) {
-    let context = &*shared.context;
+    let context = &*mirror.context;
     let writes = ServiceWrites {
-        shared: &shared,
+        mirror: &mirror,
         context,
         key: &key,
         outbox: Outbox::new(context, context.access.layout.locate(&key)),
@@ -52,8 +51,8 @@ pub(super) async fn publish_service(
 }
 
 struct ServiceWrites<'a> {
-    shared: &'a Shared,
-    context: &'a WriteContext,
+    mirror: &'a Mirror,
+    context: &'a Context,
     key: &'a ServiceKey,
     outbox: Outbox<'a>,
     stuck: StuckWrites,
@@ -75,9 +74,8 @@ impl ServiceWrites<'_> {
     /// Has the service read while anything is waited for.
     fn schedule_read(&self) {
         let (instances, now) = (&self.context.instances, Instant::now());
-        instances
-            .index()
-            .set_removing(self.key, self.outbox.pending.accepted_deregistrations());
+        let removing = self.outbox.pending.accepted_deregistrations();
+        instances.index.set_removing(self.key, removing);
         let oldest = self.outbox.pending.first_sent().map(Instant::from_std);
         let stalled = self.deferred + self.outbox.pending.len() > 0
             || self.withdraws_from_a_missing_namespace();
@@ -107,12 +105,10 @@ impl ServiceWrites<'_> {
 
     /// A later leader looks for orphans in others' services only where the beacon says.
     fn awaits_beacon(&self) -> bool {
+        let announcer = &self.context.announcer;
         self.stored.is_empty()
-            && self
-                .context
-                .announcer
-                .is_yet_to_record(self.key.namespace())
-            && self.shared.is_foreign(self.key)
+            && announcer.is_yet_to_record(self.key.namespace())
+            && self.mirror.is_foreign(self.key)
     }
 
     /// A write whose answer was lost is repeated as it was, so that it counts once, unless its stamp
@@ -148,7 +144,7 @@ impl ServiceWrites<'_> {
 
     fn refused(&mut self, write: &Write, error: Error) {
         match error.kind {
-            ErrorKind::Quota => self.shared.room.mark_full(&self.outbox.location.namespace),
+            ErrorKind::Quota => self.mirror.room.mark_full(&self.outbox.location.namespace),
             ErrorKind::Conflict if write.content.is_some() => {
                 self.abandon_if_stuck(&write.id, Instant::now().into_std())
             }
@@ -160,7 +156,7 @@ impl ServiceWrites<'_> {
 
     fn plan_after_a_failure(&mut self) {
         if self.outbox.service.is_none() {
-            (self.context.instances).read_at(self.key, Priority::Change, Instant::now());
+            (self.context.instances).read_now(self.key, Priority::Change);
         }
         self.plan();
     }
@@ -176,39 +172,25 @@ impl<'a> Writes<'a> for ServiceWrites<'a> {
     }
 
     fn plan(&mut self) {
-        let (shared, key) = (self.shared, self.key);
+        let (mirror, key) = (self.mirror, self.key);
         let (Some(wish), Some(known)) = (
-            shared.desired.wish(key),
+            mirror.desired.wish(key),
             self.context.instances.get_or_request(key),
         ) else {
             return;
         };
-        let Outbox {
-            pending,
-            retries,
-            location,
-            ..
-        } = &mut self.outbox;
-        self.stored = shared.own_instances(&known);
+        let (pending, retries) = (&mut self.outbox.pending, &mut self.outbox.retries);
+        self.stored = mirror.own_instances(&known);
         let cleared = pending.clear(&self.stored, known.last_read);
-        for changed in cleared
-            .confirmed
-            .iter()
-            .filter(|_| shared.desired.is_read())
-        {
-            let delay = Instant::from_std(*changed).elapsed().as_secs_f64();
-            (self
-                .context
-                .access
-                .gateway
-                .metrics()
-                .export_confirmation_seconds)
-                .observe(delay);
+        let delays = &self.context.access.metrics().export_confirmation_seconds;
+        for changed in cleared.confirmed.iter().filter(|_| mirror.is_read()) {
+            delays.observe(Instant::from_std(*changed).elapsed().as_secs_f64());
         }
-        retries.expire(&cleared, shared.room.full_until(&location.namespace));
+        let full_until = mirror.room.full_until(&self.outbox.location.namespace);
+        retries.expire(&cleared, full_until);
         let owned = pending.owned(&self.stored);
-        (shared.room).set_arriving(key, owned.iter().filter(|held| !held.seen).count());
-        let plan = shared.plan((key, &wish), &known, (pending, retries));
+        (mirror.room).set_arriving(key, owned.iter().filter(|held| !held.seen).count());
+        let plan = mirror.plan((key, &wish), &known, (pending, retries));
         let repeats = pending.uncertain_deregistrations();
         let repeats = repeats.map(|id| Write::deregistration(id, Priority::Change));
         self.unsent = Default::default();
@@ -222,12 +204,8 @@ impl<'a> Writes<'a> for ServiceWrites<'a> {
     }
 
     fn report(&mut self) -> bool {
-        let (
-            Outbox {
-                pending, retries, ..
-            },
-            index,
-        ) = (&self.outbox, self.context.instances.index());
+        let (pending, retries) = (&self.outbox.pending, &self.outbox.retries);
+        let index = &self.context.instances.index;
         let unsent = self.unsent.iter().flatten();
         let awaited = unsent
             .clone()
@@ -261,7 +239,7 @@ impl<'a> Writes<'a> for ServiceWrites<'a> {
             }
         });
         let (is_done, is_news) =
-            (self.shared.desired).report((self.key, &self.wish), report, finish);
+            (self.mirror.desired).report((self.key, &self.wish), report, finish);
         self.context.listeners.notify(is_news.then_some(self.key));
         is_done
     }
@@ -277,25 +255,24 @@ impl<'a> Writes<'a> for ServiceWrites<'a> {
     }
 
     fn begin_write(&mut self, lane: Lane) -> Option<(Write, WriteCall)> {
-        self.outbox.service.as_ref()?;
         let index = self.next_in(lane)?;
         let write = self.unsent[lane as usize].remove(index)?;
         if write.content.is_none() {
-            self.shared.room.freed(self.key);
+            self.mirror.room.freed(self.key);
             self.has_deregistered = true;
         } else if self.outbox.pending.get(&write.id).is_none()
             && write.adds
-            && let Err(error) = self.shared.room.take(self.key)
+            && let Err(error) = self.mirror.room.take(self.key)
         {
             self.refused(&write, error);
             return None;
         }
         let attempt = match &write.content {
             Some(content) => self.token_and_stamp(&write.id, content),
-            None => Outbox::first_attempt(0),
+            None => (new_token(), 0),
         };
         let replaced = self.stored.iter().find(|stored| stored.id == write.id);
-        let changed = self.shared.desired.changed_at(self.key);
+        let changed = self.mirror.desired.changed_at(self.key);
         let call = self.outbox.send(
             &write,
             attempt,
@@ -312,7 +289,7 @@ impl<'a> Writes<'a> for ServiceWrites<'a> {
                 let has_room_again = self.outbox.accepted(write, operation);
                 self.schedule_read();
                 if has_room_again {
-                    self.shared
+                    self.mirror
                         .room
                         .mark_not_full(&self.outbox.location.namespace);
                     self.plan();
@@ -323,11 +300,8 @@ impl<'a> Writes<'a> for ServiceWrites<'a> {
     }
 
     fn polled(&mut self, id: &Arc<str>, polled: Polled) {
-        let registration = self
-            .outbox
-            .pending
-            .get(id)
-            .filter(|last| last.instance.is_some());
+        let last = self.outbox.pending.get(id);
+        let registration = last.filter(|last| last.instance.is_some());
         match (polled, registration.map(|last| last.sent)) {
             (Polled::Failed(_), _) => self.plan_after_a_failure(),
             (Polled::Running, Some(sent)) if !self.outbox.pending.is_abandoned(id) => {

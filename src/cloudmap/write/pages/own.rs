@@ -11,9 +11,9 @@ use tracing::debug;
 use super::state::PageState;
 use super::writes::PageWrites;
 use crate::cloudmap::client::wire::DeleteService;
-use crate::cloudmap::read::{Answer, Subject};
-use crate::cloudmap::write::context::WriteContext;
+use crate::cloudmap::read::{Answer, Context, Subject};
 use crate::cloudmap::write::publication::publish;
+use crate::cloudmap::write::retry::underway;
 use crate::model::export::handover::Stage;
 use crate::model::export::{Claim, Paging, Progress};
 use crate::model::format::beacon::OVERDUE;
@@ -21,7 +21,7 @@ use crate::model::format::pages::{Book, Listing, PageIndex, Scope, StoredPages};
 use crate::model::{LocalExport, Location, Priority, ServiceKey, Share};
 
 pub(crate) struct OwnPages {
-    context: Arc<WriteContext>,
+    context: Arc<Context>,
     state: Mutex<PageState>,
     /// Signals a new wish or a new read.
     wake: Notify,
@@ -30,7 +30,7 @@ pub(crate) struct OwnPages {
 }
 
 impl OwnPages {
-    pub(crate) fn new(context: Arc<WriteContext>) -> Self {
+    pub(crate) fn new(context: Arc<Context>) -> Self {
         let state = PageState {
             book: Book::new(context.settings.identity.id_prefix()),
             ..PageState::default()
@@ -78,11 +78,8 @@ impl OwnPages {
         let is_unreadable =
             state.stage == Stage::Unknown && self.context.feed.claim() != Claim::Unknown;
         let of_feed = self.context.feed.unavailable().filter(|_| is_unreadable);
-        let progress = match (
-            state.waiting.get(key),
-            state.failure.clone().or(of_feed),
-            missing,
-        ) {
+        let failure = state.failure.clone().or(of_feed);
+        let progress = match (state.waiting.get(key), failure, missing) {
             (.., Some(count)) => Progress::Failed(explain_missing(count)),
             (None, ..) => Progress::Done,
             (Some(_), Some(cause), _) => Progress::Failed(cause),
@@ -90,7 +87,7 @@ impl OwnPages {
             (Some((since, _)), ..) => match self.read_error() {
                 Some(cause) if !state.book.is_open() => Progress::ReadsFailing(cause),
                 Some(cause) => Progress::Failed(cause),
-                None => self.context.underway(Instant::from_std(since)),
+                None => underway(&self.context.access, Instant::from_std(since)),
             },
         };
         drop(state);
@@ -99,12 +96,8 @@ impl OwnPages {
 
     fn read_error(&self) -> Option<String> {
         let subject = Subject::Pages(self.context.settings.identity.source());
-        Some(
-            self.context
-                .scheduler
-                .lasting_failure(&subject)?
-                .to_string(),
-        )
+        let error = self.context.scheduler.lasting_failure(&subject)?;
+        Some(error.to_string())
     }
 
     fn paging(&self, progress: Progress) -> Paging {
@@ -135,12 +128,8 @@ impl OwnPages {
         let version = state.failure.as_ref().and(state.waiting.version_of(key))?;
         let beacon =
             (self.context.peers).newest_beacon(&self.context.settings.identity.source())?;
-        let as_of = beacon.complete_pages()?.as_of;
-        Some(
-            version
-                .max(as_of)
-                .saturating_add(OVERDUE.as_millis() as u64),
-        )
+        let latest = version.max(beacon.complete_pages()?.as_of);
+        Some(latest.saturating_add(OVERDUE.as_millis() as u64))
     }
 
     /// The services that are wanted, that reads show, or whose progress is awaited.

@@ -9,9 +9,9 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::state::PageState;
+use crate::cloudmap::client::wire::new_token;
 use crate::cloudmap::client::{Error, ErrorKind};
-use crate::cloudmap::read::{Read, Subject};
-use crate::cloudmap::write::context::WriteContext;
+use crate::cloudmap::read::{Context, Read, Subject};
 use crate::cloudmap::write::outbox::{Outbox, Polled, WriteCall};
 use crate::cloudmap::write::publication::{USUAL_LAG, Writes};
 use crate::cloudmap::write::retry::Lane;
@@ -34,7 +34,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_secs(1);
 
 pub(super) struct PageWrites<'a> {
-    context: &'a WriteContext,
+    context: &'a Context,
     state: &'a Mutex<PageState>,
     no_room: &'a Notify,
     outbox: Outbox<'a>,
@@ -58,7 +58,7 @@ pub(super) struct PageWrites<'a> {
 
 impl<'a> PageWrites<'a> {
     pub(super) fn new(
-        context: &'a WriteContext,
+        context: &'a Context,
         location: Location,
         state: &'a Mutex<PageState>,
         no_room: &'a Notify,
@@ -93,29 +93,20 @@ impl<'a> PageWrites<'a> {
             self.outbox.is_free(id) && self.free_at(id).is_none_or(|at| at <= Instant::now())
         };
         let is_full = (self.refusals.as_ref()).is_some_and(|(.., retry_at)| retry_at.is_some());
+        let (book, pending) = (&state.book, &self.outbox.pending);
         match lane {
             // The last beacon has said that they no longer count.
             Lane::Register if !state.stage.writes_pages() => None,
             Lane::Register => {
-                let (priority, _, id) = state
-                    .book
-                    .due()
-                    .into_iter()
-                    .find(|(.., id)| is_free(id) && !(is_full && state.book.is_new(id)))?;
+                let mut due = book.due().into_iter();
+                let (priority, _, id) =
+                    due.find(|(.., id)| is_free(id) && !(is_full && book.is_new(id)))?;
                 Some((priority, id.clone()))
             }
             Lane::Deregister => {
-                let is_settled = |id: &&Arc<str>| {
-                    self.outbox
-                        .pending
-                        .get(id)
-                        .is_none_or(|last| last.instance.is_none())
-                };
-                let id = state
-                    .book
-                    .removable()
-                    .filter(is_settled)
-                    .find(|id| is_free(id))?;
+                let is_settled =
+                    |id: &str| pending.get(id).is_none_or(|last| last.instance.is_none());
+                let id = book.removable().find(|id| is_settled(id) && is_free(id))?;
                 Some((Priority::Change, id.clone()))
             }
         }
@@ -170,11 +161,9 @@ impl<'a> PageWrites<'a> {
         self.accepted
             .retain(|id, at| is_pending(id) && at.elapsed() < LONGEST_TURNAROUND);
         let lacking = state.book.check(stored, is_pending, max_version, now);
-        awaited.extend(
-            lacking
-                .into_iter()
-                .map(|(group, sent)| (group, sent + USUAL_LAG)),
-        );
+        for (group, sent) in lacking {
+            awaited.push((group, sent + USUAL_LAG));
+        }
         // The last leader's final writes may not have shown in the first reads.
         if self.began.elapsed() >= MAX_LAG {
             awaited.extend(unread_since(self.began + MAX_LAG));
@@ -238,19 +227,20 @@ impl<'a> PageWrites<'a> {
         }
     }
 
+    fn failed(&self, id: &Arc<str>, priority: Priority, may_land: bool) {
+        let now = Instant::now().into_std();
+        self.state.lock().book.failed(id, priority, may_land, now);
+    }
+
     fn quota_refused(&mut self, error: Error) {
-        let (now, (count, retry_at)) = (
-            Instant::now(),
-            (self.refusals.take()).map_or((0, None), |(count, _, at)| (count, at)),
-        );
+        let now = Instant::now();
+        let (count, retry_at) =
+            (self.refusals.take()).map_or((0, None), |(count, _, at)| (count, at));
         self.state.lock().book.refused(now.into_std());
         // Pages that were sent together count once.
         let count = count + u32::from(retry_at.is_none());
-        self.refusals = Some((
-            count,
-            error,
-            retry_at.or(Some(now + ROOM_RETRY.after(count))),
-        ));
+        let retry_at = retry_at.unwrap_or(now + ROOM_RETRY.after(count));
+        self.refusals = Some((count, error, Some(retry_at)));
         self.no_room.notify_one();
     }
 
@@ -261,21 +251,14 @@ impl<'a> PageWrites<'a> {
             .lasting_failure(&Subject::Pages(self.source.clone()));
         // A range that no page has yet cannot be cut short instead, and incomplete pages count for nothing.
         let is_incomplete = state.index.as_ref().is_some_and(|index| !index.complete);
-        let of_quota = self
-            .refusals
-            .as_ref()
-            .filter(|_| state.book.has_unsent_range() || is_incomplete);
-        let error = of_quota
-            .map(|(_, error, _)| error.clone())
-            .or(of_reads.filter(|_| state.book.is_open()));
+        let of_quota =
+            (self.refusals.as_ref()).filter(|_| state.book.has_unsent_range() || is_incomplete);
+        let of_quota = of_quota.map(|(_, error, _)| error.clone());
+        let error = of_quota.or(of_reads.filter(|_| state.book.is_open()));
         let of_writes = outbox.retries.failure(0, outbox.pending.first_sent());
         // Nobody finds pages that no beacon has named.
-        let of_beacon = || {
-            context
-                .announcer
-                .failure()
-                .filter(|_| !context.feed.names_own_pages())
-        };
+        let of_beacon =
+            || (context.announcer.failure()).filter(|_| !context.feed.names_own_pages());
         of_writes
             .or(error.as_ref().map(Error::to_string))
             .or_else(of_beacon)
@@ -317,10 +300,7 @@ impl<'a> Writes<'a> for PageWrites<'a> {
     }
 
     fn report(&mut self) -> bool {
-        let (metrics, state) = (
-            self.context.access.gateway.metrics(),
-            &mut *self.state.lock(),
-        );
+        let (metrics, state) = (self.context.access.metrics(), &mut *self.state.lock());
         let mut news: Vec<ServiceKey> = Vec::new();
         if state.book.is_open()
             && (self.context.feed.names_own_pages() || !state.stage.has_beacon())
@@ -336,19 +316,11 @@ impl<'a> Writes<'a> for PageWrites<'a> {
         if std::mem::replace(&mut state.failure, failure) != state.failure {
             news.extend(state.waiting.services().cloned());
         }
-        let cut_short = Vec::from_iter(
-            state
-                .book
-                .cut_short()
-                .map(|(key, count)| (key.clone(), *count)),
-        );
+        let cut_short = state.book.cut_short();
+        let cut_short = Vec::from_iter(cut_short.map(|(key, count)| (key.clone(), *count)));
         if cut_short != self.cut_short {
-            news.extend(
-                cut_short
-                    .iter()
-                    .chain(&self.cut_short)
-                    .map(|(key, _)| key.clone()),
-            );
+            let both = cut_short.iter().chain(&self.cut_short);
+            news.extend(both.map(|(key, _)| key.clone()));
             self.cut_short = cut_short;
         }
         let due = state.book.due().len() * usize::from(state.stage.writes_pages());
@@ -371,7 +343,6 @@ impl<'a> Writes<'a> for PageWrites<'a> {
     }
 
     fn begin_write(&mut self, lane: Lane) -> Option<(Write, WriteCall)> {
-        self.outbox.service.as_ref()?;
         let (now, mut state) = (Instant::now(), self.state.lock());
         let (priority, id) = self.next_id(&state, lane)?;
         let (version, adds) = (self.context.stamps.take(&[]), state.book.is_new(&id));
@@ -387,7 +358,7 @@ impl<'a> Writes<'a> for PageWrites<'a> {
         };
         let call = self
             .outbox
-            .send(&write, Outbox::first_attempt(version), None, now)?;
+            .send(&write, (new_token(), version), None, now)?;
         match self.outbox.pending.get(&write.id)?.instance.clone() {
             Some(page) => state.book.sent(page, now.into_std()),
             None => state.book.deregistered(&write.id, now.into_std()),
@@ -415,18 +386,13 @@ impl<'a> Writes<'a> for PageWrites<'a> {
             }
             Err(error) if write.adds && error.kind == ErrorKind::Quota => {
                 self.outbox.pending.failed(&write.id);
-                (self.state.lock().book).failed(&write.id, write.priority, false, now.into_std());
+                self.failed(&write.id, write.priority, false);
                 self.quota_refused(error);
             }
             Err(error) => {
                 let (may_land, is_busy) = (error.uncertain, error.kind == ErrorKind::Conflict);
                 self.outbox.refused(write, error);
-                (self.state.lock().book).failed(
-                    &write.id,
-                    write.priority,
-                    may_land,
-                    now.into_std(),
-                );
+                self.failed(&write.id, write.priority, may_land);
                 if let Some(last) = self.accepted.get(&write.id).filter(|_| is_busy) {
                     let longer = (now - *last).mul_f64(1.25).min(LONGEST_TURNAROUND);
                     self.turnaround = self.turnaround.max(longer);
@@ -442,8 +408,7 @@ impl<'a> Writes<'a> for PageWrites<'a> {
     fn polled(&mut self, id: &Arc<str>, polled: Polled) {
         match polled {
             Polled::Failed(error) => {
-                let now = Instant::now().into_std();
-                (self.state.lock().book).failed(id, Priority::Change, false, now);
+                self.failed(id, Priority::Change, false);
                 if error.kind == ErrorKind::Quota {
                     self.quota_refused(error);
                 }

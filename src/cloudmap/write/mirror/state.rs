@@ -1,44 +1,76 @@
-//! What the mirror's reconciler and the writes of its services share: whose instances are ours, and
-//! how they differ from what is wanted.
+//! The mirror's state: what is wanted, whose instances are ours, and how the two differ.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
 use super::desired::{DesiredExports, Wish};
 use super::room::Room;
-use crate::cloudmap::write::context::WriteContext;
+use crate::cloudmap::read::Context;
+use crate::cloudmap::write::pages::OwnPages;
 use crate::cloudmap::write::retry::RetryState;
 use crate::model::export::pending::PendingWrites;
 use crate::model::export::{Earlier, join};
 use crate::model::format::{Instance, KnownInstances, Limits, MAX_INSTANCES, Plan, plan_instances};
 use crate::model::{ServiceKey, Source};
 
-pub(super) struct Shared {
-    pub context: Arc<WriteContext>,
-    pub desired: DesiredExports,
-    pub room: Room,
+/// A service, what is wanted of it, and what wakes its writes.
+type Unstarted = (ServiceKey, Arc<Wish>, Arc<Notify>);
+
+pub(crate) struct Mirror {
+    pub(super) context: Arc<Context>,
+    pub(super) pages: Arc<OwnPages>,
+    pub(super) desired: DesiredExports,
+    pub(super) room: Room,
+    /// The exports whose instances were found as wanted, and that have not been written since.
+    pub(super) in_place: Mutex<BTreeSet<ServiceKey>>,
+    pub(super) unstarted: Mutex<Vec<Unstarted>>,
+    pub(super) has_unstarted: Notify,
     id_prefix: String,
     /// The AWS controller's instances under this cluster's id are ours.
     adopted: AtomicBool,
+    is_read: AtomicBool,
 }
 
-impl Shared {
-    pub(super) fn new(context: Arc<WriteContext>, room: Room) -> Self {
+impl Mirror {
+    pub(crate) fn new(context: Arc<Context>, pages: Arc<OwnPages>) -> Self {
         Self {
             desired: DesiredExports::default(),
-            room,
+            room: Room::new(context.clone(), pages.clone()),
+            in_place: Mutex::default(),
+            unstarted: Mutex::default(),
+            has_unstarted: Notify::new(),
             id_prefix: context.settings.identity.id_prefix(),
             adopted: AtomicBool::new(false),
+            is_read: AtomicBool::new(false),
             context,
+            pages,
         }
     }
 
-    /// Returns whether that is new.
-    pub(super) fn adopt(&self) -> bool {
+    /// Whether another cluster reads the mirror, so that the metrics of exports count it.
+    pub(crate) fn is_read(&self) -> bool {
+        self.is_read.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_read(&self, is_read: bool) {
+        self.is_read.store(is_read, Ordering::Relaxed);
+    }
+
+    pub(crate) fn pending_writes(&self) -> usize {
+        self.desired.pending_writes()
+    }
+
+    /// Takes over the AWS controller's instances under this cluster's id. Returns whether that is new.
+    pub(crate) fn adopt(&self) -> bool {
         !self.adopted.swap(true, Ordering::Relaxed)
     }
 
-    pub(super) fn own_sources(&self) -> Vec<Source> {
+    /// The sources whose instances this process writes.
+    pub(crate) fn own_sources(&self) -> Vec<Source> {
         let (settings, adopted) = (&self.context.settings, self.adopted.load(Ordering::Relaxed));
         let predecessor = adopted.then(|| settings.identity.predecessor());
         settings
@@ -54,21 +86,25 @@ impl Shared {
         own.cloned().collect()
     }
 
-    pub(super) fn has_own_instances(&self, key: &ServiceKey) -> bool {
+    /// Whether the service has instances of this cluster, or is about to.
+    pub(crate) fn has(&self, key: &ServiceKey) -> bool {
+        let wish = self.desired.wish(key);
+        wish.map_or_else(|| self.has_instances(key), |wish| wish.export.is_some())
+    }
+
+    pub(crate) fn has_instances(&self, key: &ServiceKey) -> bool {
         let (known, own) = (self.context.instances.get(key), self.own_sources());
         known.is_some_and(|known| known.sources().any(|source| own.contains(source)))
     }
 
     /// Whether a listing has shown that others created the service.
     pub(super) fn is_foreign(&self, key: &ServiceKey) -> bool {
-        let access = &self.context.access;
-        (access.services.get(&access.layout.locate(key))).is_some_and(|service| !service.ours)
+        (self.context.access.service(key)).is_some_and(|service| !service.ours)
     }
 
     /// `None` until a listing or a creation has shown the service.
     fn has_dns_records(&self, key: &ServiceKey) -> Option<bool> {
-        let access = &self.context.access;
-        (access.services.get(&access.layout.locate(key))).map(|service| service.dns)
+        self.context.access.service(key).map(|service| service.dns)
     }
 
     /// Why the export may not join its Cloud Map service.
@@ -101,17 +137,15 @@ impl Shared {
         }
         let arriving = owned.iter().filter(|held| !held.seen).count();
         let gives_one_up = self.room.must_give_up(key) && pending.is_empty();
-        let room = MAX_INSTANCES.saturating_sub(known.counts.total + arriving);
+        let room = match gives_one_up {
+            true => 0,
+            false => MAX_INSTANCES.saturating_sub(known.counts.total + arriving),
+        };
+        let location = self.context.access.layout.locate(key);
         let limits = Limits {
             id_prefix: &self.id_prefix,
-            room: if gives_one_up {
-                0
-            } else {
-                room.min(retries.room())
-            },
-            namespace_full: self
-                .room
-                .is_full(&self.context.access.layout.locate(key).namespace),
+            room: room.min(retries.room()),
+            namespace_full: self.room.is_full(&location.namespace),
             gives_one_up,
             is_in_dns: self.has_dns_records(key) == Some(true),
             unusable: &pending.unusable_ids(),
