@@ -122,10 +122,12 @@ impl Budget {
         feedback: Feedback,
     ) {
         let (state, now) = (&mut *self.shared.state.lock(), Instant::now());
-        let is_throttled = matches!(feedback, Feedback::Throttled);
-        let mirror = state.mirror_limit(operation).filter(|_| is_throttled);
-        let cut = mirror.map(|limit| limit.report(sent, Feedback::Throttled, now));
-        if cut.is_none() || priority <= Priority::Pages {
+        let cuts_mirror =
+            matches!(feedback, Feedback::Throttled) && state.has_mirror_limit(operation);
+        if cuts_mirror {
+            state.mirror.report(sent, Feedback::Throttled, now);
+        }
+        if !cuts_mirror || priority <= Priority::Pages {
             state.limits[operation as usize].report(sent, feedback, now);
         }
         self.shared.changed.notify_one();
@@ -133,20 +135,16 @@ impl Budget {
 
     /// Calls a second, for calls of this priority.
     pub(crate) fn rate(&self, operation: Operation, priority: Priority) -> f64 {
-        let (state, now) = (&mut *self.shared.state.lock(), Instant::now());
+        let (state, now) = (self.shared.state.lock(), Instant::now());
         let rate = state.limits[operation as usize].rate(now);
-        let mirror = state
-            .mirror_limit(operation)
-            .filter(|_| priority > Priority::Pages);
-        mirror.map_or(rate, |limit| limit.rate(now).min(rate))
+        match state.is_mirror_call(operation, priority) {
+            true => state.mirror.rate(now).min(rate),
+            false => rate,
+        }
     }
 }
 
 impl Permit {
-    pub fn operation(&self) -> Operation {
-        self.operation
-    }
-
     /// Returns what it was for.
     pub fn spend(mut self) -> (Operation, Priority) {
         self.unused = None;
@@ -160,9 +158,8 @@ impl Drop for Permit {
             let (state, now) = (&mut *shared.state.lock(), Instant::now());
             state.ceiling.give_back(now);
             state.limits[self.operation as usize].give_back(now);
-            let mirror = state.mirror_limit(self.operation);
-            if let Some(limit) = mirror.filter(|_| self.priority > Priority::Pages) {
-                limit.give_back(now);
+            if state.is_mirror_call(self.operation, self.priority) {
+                state.mirror.give_back(now);
             }
             shared.changed.notify_one();
         }
@@ -181,12 +178,13 @@ async fn dispatch(shared: Arc<Shared>) {
 }
 
 impl State {
-    fn mirror_limit(&mut self, operation: Operation) -> Option<&mut Limit> {
-        self.has_mirror_limit(operation).then_some(&mut self.mirror)
-    }
-
     fn has_mirror_limit(&self, operation: Operation) -> bool {
         operation == Operation::RegisterInstance && self.last_page.is_some()
+    }
+
+    /// Whether the call must pass the mirror's limit too.
+    fn is_mirror_call(&self, operation: Operation, priority: Priority) -> bool {
+        self.has_mirror_limit(operation) && priority > Priority::Pages
     }
 
     /// Whether a call is owed its turn among pages.
@@ -194,20 +192,14 @@ impl State {
         priority > Priority::Pages && self.pages_in_a_row.get(&operation) >= Some(&PAGES_IN_A_ROW)
     }
 
-    fn ready_at(
-        &self,
-        call @ (priority, operation): (Priority, Operation),
-        now: Instant,
-    ) -> Instant {
+    fn ready_at(&self, (priority, operation): (Priority, Operation), now: Instant) -> Instant {
         let limit = &self.limits[operation as usize];
-        let leaves_reserve =
-            self.has_mirror_limit(operation) && priority > Priority::Pages && !self.is_owed(call);
-        let ready = match leaves_reserve {
-            true => {
+        let ready =
+            if self.is_mirror_call(operation, priority) && !self.is_owed((priority, operation)) {
                 (self.mirror.ready_leaving(RESERVE, now)).max(limit.ready_leaving(RESERVE, now))
-            }
-            false => limit.ready_at(priority, now),
-        };
+            } else {
+                limit.ready_at(priority, now)
+            };
         ready.max(self.ceiling.ready_at(now))
     }
 
@@ -233,8 +225,8 @@ impl State {
                 } else {
                     1.0
                 };
-                if let Some(limit) = self.mirror_limit(operation) {
-                    limit.take_within(share, now);
+                if self.has_mirror_limit(operation) {
+                    self.mirror.take_within(share, now);
                 }
             }
         }

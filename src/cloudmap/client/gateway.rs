@@ -120,9 +120,9 @@ impl Gateway {
 
     async fn send(&self, permit: Permit, request: Request<'_>) -> Result<Response, Error> {
         let operation = request.operation();
-        assert_eq!(operation, permit.operation());
         self.fence.pass().await;
-        let (_, priority) = permit.spend();
+        let (admitted, priority) = permit.spend();
+        assert_eq!(operation, admitted);
         let mut attempt = AttemptMetrics {
             metrics: &self.metrics,
             operation,

@@ -60,13 +60,11 @@ impl Limit {
     }
 
     pub(crate) fn ready_at(&self, priority: Priority, now: Instant) -> Instant {
-        let background = self
-            .background
-            .iter()
-            .filter(|_| priority == Priority::Background);
-        background
-            .map(|bucket| bucket.ready_at(now))
-            .fold(self.bucket.ready_at(now), Instant::max)
+        let ready = self.bucket.ready_at(now);
+        match (priority, &self.background) {
+            (Priority::Background, Some(bucket)) => ready.max(bucket.ready_at(now)),
+            _ => ready,
+        }
     }
 
     /// When a token will be there beyond those of `reserve`.
@@ -76,11 +74,7 @@ impl Limit {
 
     pub(crate) fn take(&mut self, priority: Priority, now: Instant) {
         self.bucket.take(now);
-        if let Some(bucket) = self
-            .background
-            .as_mut()
-            .filter(|_| priority == Priority::Background)
-        {
+        if let (Priority::Background, Some(bucket)) = (priority, &mut self.background) {
             bucket.take(now);
         }
     }

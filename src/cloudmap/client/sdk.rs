@@ -262,21 +262,17 @@ fn page<T, U>(
 }
 
 fn instances(out: DiscoverInstancesOutput) -> Converted<Instances> {
-    let unhealthy = out
-        .instances()
-        .iter()
-        .filter(|found| found.health_status == Some(HealthStatus::Unhealthy));
-    let unhealthy = unhealthy
-        .filter_map(|found| found.instance_id.clone())
-        .collect();
-    let instances = out.instances.ok_or("Instances")?.into_iter().map(|found| {
-        Ok(RawInstance {
-            id: required(found.instance_id, "InstanceId")?,
-            attributes: found.attributes.ok_or("Attributes")?.into_iter().collect(),
-        })
-    });
+    let (mut instances, mut unhealthy) = (Vec::new(), Vec::new());
+    for found in out.instances.ok_or("Instances")? {
+        let id = required(found.instance_id, "InstanceId")?;
+        let attributes = found.attributes.ok_or("Attributes")?.into_iter().collect();
+        if found.health_status == Some(HealthStatus::Unhealthy) {
+            unhealthy.push(id.clone());
+        }
+        instances.push(RawInstance { id, attributes });
+    }
     Ok(Instances {
-        instances: instances.collect::<Converted<_>>()?,
+        instances,
         unhealthy,
         revision: out.instances_revision,
     })
@@ -340,17 +336,16 @@ where
         Some(reply) => format!("HTTP status {}: {}", reply.status(), describe(&error)),
         None => describe(&error),
     };
-    let (kind, sent) = match &error {
-        SdkError::DispatchFailure(_) => (
-            ErrorKind::Unavailable,
-            !cause_of(&error).is_some_and(HttpError::is_connect),
-        ),
-        SdkError::ConstructionFailure(_) => (ErrorKind::Unavailable, false),
-        SdkError::TimeoutError(_) => (ErrorKind::Timeout, true),
-        _ => (ErrorKind::Unavailable, true),
+    let kind = match &error {
+        SdkError::TimeoutError(_) => ErrorKind::Timeout,
+        _ => ErrorKind::Unavailable,
     };
     let mut unanswered = Error::unanswered(operation, kind, &detail);
-    unanswered.uncertain = sent;
+    unanswered.uncertain = match &error {
+        SdkError::DispatchFailure(_) => !cause_of(&error).is_some_and(HttpError::is_connect),
+        SdkError::ConstructionFailure(_) => false,
+        _ => true,
+    };
     unanswered
 }
 
