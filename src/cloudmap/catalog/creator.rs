@@ -71,30 +71,23 @@ impl NamespaceCreator {
         if let Some(namespace) = self.namespaces.lookup(name)? {
             return Ok(namespace);
         }
-        let want = || Wanted {
-            waiters: Arc::default(),
-            since: Instant::now(),
-            creating: false,
-            failure: None,
+        let _waiting = {
+            let mut wants = self.wants.lock();
+            let want = wants.entry(name.clone()).or_insert_with(|| Wanted {
+                waiters: Arc::default(),
+                since: Instant::now(),
+                creating: false,
+                failure: None,
+            });
+            want.waiters.clone()
         };
-        let _waiting = Arc::clone(
-            &self
-                .wants
-                .lock()
-                .entry(name.clone())
-                .or_insert_with(want)
-                .waiters,
-        );
         self.changes.notify_waiters();
         loop {
             if let Some(namespace) = self.namespaces.lookup(name)? {
                 return Ok(namespace);
             }
-            if let Some((_, error)) = self
-                .wants
-                .lock()
-                .get(name)
-                .and_then(|want| want.failure.as_ref())
+            if let Some(want) = self.wants.lock().get(name)
+                && let Some((_, error)) = &want.failure
             {
                 return Err(error.clone());
             }
@@ -163,11 +156,8 @@ impl NamespaceCreator {
                 }
                 continue;
             };
-            if let Err(error) = self
-                .namespaces
-                .listed_since(oldest.checked_sub(MAX_LISTING_AGE).unwrap_or(oldest))
-                .await
-            {
+            let recently = oldest.checked_sub(MAX_LISTING_AGE).unwrap_or(oldest);
+            if let Err(error) = self.namespaces.listed_since(recently).await {
                 self.fail_all(|_| error.clone());
                 continue;
             }

@@ -172,21 +172,17 @@ impl Namespaces {
     pub fn add(&self, namespaces: Vec<Namespace>) {
         let state = &mut *self.state.lock();
         for namespace in namespaces {
-            if let Some(account) = namespace
-                .account()
-                .filter(|account| state.accounts.insert((*account).into()))
+            if let Some(account) = namespace.account()
+                && state.accounts.insert(account.into())
             {
                 info!(account, "Cloud Map shows namespaces of this account");
             }
-            let (not_found, chosen) = state
-                .by_id
-                .get(&namespace.id)
-                .map_or((false, false), |old| (old.not_found, old.chosen));
+            let old = state.by_id.get(&namespace.id);
             let entry = Entry {
                 namespace: Arc::new(namespace),
                 last_seen: Instant::now(),
-                not_found,
-                chosen,
+                not_found: old.is_some_and(|old| old.not_found),
+                chosen: old.is_some_and(|old| old.chosen),
             };
             state.by_id.insert(entry.namespace.id.clone(), entry);
         }
@@ -256,13 +252,10 @@ impl Namespaces {
             // Drop requests made during this listing. A caller that it does not satisfy asks again.
             self.refresh_requested.notified().now_or_never();
             sleep(MIN_INTERVAL).await;
-            let asked = timeout(jitter(MAX_INTERVAL), self.refresh_requested.notified())
-                .await
-                .is_ok();
-            priority = if asked {
-                Priority::First
-            } else {
-                Priority::Background
+            priority = match timeout(jitter(MAX_INTERVAL), self.refresh_requested.notified()).await
+            {
+                Ok(()) => Priority::First,
+                Err(_) => Priority::Background,
             };
         }
     }
@@ -270,20 +263,13 @@ impl Namespaces {
 
 fn ambiguity(name: &str, namespaces: &[Arc<Namespace>]) -> Error {
     let describe = |namespace: &Arc<Namespace>| {
-        format!(
-            "{} of account {}",
-            namespace.id,
-            namespace.account().unwrap_or("unknown")
-        )
+        let account = namespace.account().unwrap_or("unknown");
+        format!("{} of account {account}", namespace.id)
     };
     let message = format!(
         "Several Cloud Map namespaces are named \"{}\": {}. Choose one with --prefer-namespace=ID, the same in every cluster",
         printable(name),
-        namespaces
-            .iter()
-            .map(describe)
-            .collect::<Vec<_>>()
-            .join(", "),
+        Vec::from_iter(namespaces.iter().map(describe)).join(", "),
     );
     Error::ours(Operation::ListNamespaces, ErrorKind::Invalid, &message)
 }

@@ -121,11 +121,11 @@ impl Provisioner {
                 permit = admitted => permit,
             };
             let tagged = !self.tags.is_empty() && !self.untaggable.lock().contains(&namespace.name);
-            match self
-                .gateway
-                .attempt(permit, &self.creation(&namespace, location, tagged))
-                .await
-            {
+            let mut request = creation(&namespace, location);
+            if tagged {
+                request.tags = self.tags.clone();
+            }
+            match self.gateway.attempt(permit, &request).await {
                 Err(error) if error.kind == ErrorKind::Throttled => {}
                 Err(error)
                     if tagged
@@ -138,31 +138,14 @@ impl Provisioner {
         }
     }
 
-    fn creation(&self, namespace: &Namespace, location: &Location, tagged: bool) -> CreateService {
-        CreateService {
-            namespace: namespace.handle().into(),
-            name: location.service.to_string(),
-            description: describe_service(&namespace.name, &namespace.id),
-            api_only: namespace.dns,
-            tags: if tagged {
-                self.tags.clone()
-            } else {
-                Tags::new()
-            },
-            token: new_token(),
-        }
-    }
-
     async fn create_untagged(
         &self,
         namespace: &Namespace,
         location: &Location,
         priority: Priority,
     ) -> Result<ServiceRef, Error> {
-        let answer = self
-            .gateway
-            .call(priority, &self.creation(namespace, location, false))
-            .await;
+        let request = creation(namespace, location);
+        let answer = self.gateway.call(priority, &request).await;
         if answer.is_ok() && self.untaggable.lock().insert(namespace.name.clone()) {
             warn!(
                 namespace = &*namespace.name,
@@ -253,5 +236,17 @@ impl Provisioner {
             // Leave most of the rate to others, however many services keep asking.
             sleep(began.elapsed() * 3).await;
         }
+    }
+}
+
+/// Without tags.
+fn creation(namespace: &Namespace, location: &Location) -> CreateService {
+    CreateService {
+        namespace: namespace.handle().into(),
+        name: location.service.to_string(),
+        description: describe_service(&namespace.name, &namespace.id),
+        api_only: namespace.dns,
+        tags: Tags::new(),
+        token: new_token(),
     }
 }

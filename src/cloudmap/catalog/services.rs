@@ -131,7 +131,8 @@ impl ServiceIdCache {
     ) -> Result<(), Error> {
         let (id, began) = (Arc::<str>::from(namespace.id.as_str()), Instant::now());
         let take = |service: ServiceSummary| {
-            if !self.record(namespace, &service, pace) {
+            self.record(namespace, &service, pace);
+            if own_namespace_id(&service).is_none() {
                 self.placements.lock().insert(service.id, id.clone());
             }
         };
@@ -160,7 +161,7 @@ impl ServiceIdCache {
         }
         let (mut foreign, mut listed) = (Vec::new(), BTreeSet::new());
         let take = |service: ServiceSummary| {
-            if let Some(id) = service.description.as_deref().and_then(described_namespace) {
+            if let Some(id) = own_namespace_id(&service) {
                 self.place(id, &service, pace);
             } else if is_dns_label(&service.name) {
                 listed.insert(service.id.clone());
@@ -280,33 +281,29 @@ impl ServiceIdCache {
 
     fn place(&self, namespace_id: &str, service: &ServiceSummary, pace: &Pace<'_>) {
         match self.namespaces.by_id(namespace_id) {
-            Some(namespace) if self.is_chosen(&namespace) => {
-                self.record(&namespace, service, pace);
-            }
+            Some(namespace) if self.is_chosen(&namespace) => self.record(&namespace, service, pace),
             Some(_) => {}
             None => self.namespaces.refresh(),
         }
     }
 
-    /// Returns whether the service is one of ours.
-    fn record(&self, namespace: &Namespace, service: &ServiceSummary, pace: &Pace<'_>) -> bool {
+    fn record(&self, namespace: &Namespace, service: &ServiceSummary, pace: &Pace<'_>) {
         let location = locate(namespace, service);
-        let ours = service
-            .description
-            .as_deref()
-            .and_then(described_namespace)
-            .is_some();
         let reference = ServiceRef {
             handle: namespace.service_handle(service.reference()),
-            ours,
+            ours: own_namespace_id(service).is_some(),
             dns: service.dns,
         };
         if self.ids.get(&location).as_ref() != Some(&reference) {
             self.ids.insert(location.clone(), reference);
         }
         (pace.found)(&location);
-        ours
     }
+}
+
+/// The id of the service's namespace, if a cloudmap-mcs created the service.
+fn own_namespace_id(service: &ServiceSummary) -> Option<&str> {
+    described_namespace(service.description.as_deref()?)
 }
 
 fn locate(namespace: &Namespace, service: &ServiceSummary) -> Location {
