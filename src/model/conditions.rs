@@ -99,24 +99,18 @@ pub(crate) fn apply(
     now: Timestamp,
 ) -> Vec<Condition> {
     let mut conditions = existing.to_vec();
-    for ConditionUpdate {
-        kind,
-        status,
-        reason,
-        message,
-    } in updates
-    {
-        let unchanged = find(existing, kind).filter(|old| old.status == status);
+    for update in updates {
+        let unchanged = find(existing, update.kind).filter(|old| old.status == update.status);
         let condition = Condition {
-            kind: kind.into(),
-            status,
-            reason: reason.into(),
-            message: message.into(),
+            kind: update.kind.into(),
+            status: update.status,
+            reason: update.reason.into(),
+            message: update.message.into(),
             last_transition_time: unchanged
                 .map_or(Time(now), |old| old.last_transition_time.clone()),
             observed_generation: generation,
         };
-        match conditions.iter_mut().find(|old| &*old.kind == kind) {
+        match conditions.iter_mut().find(|old| &*old.kind == update.kind) {
             Some(old) => *old = condition,
             None => conditions.push(condition),
         }

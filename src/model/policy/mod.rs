@@ -9,11 +9,10 @@ mod weight;
 
 pub(crate) use annotations::{Annotations, Setting, boolean, quoted};
 pub(crate) use cluster::{ClusterFlags, ClusterPolicy, ClusterTraffic};
-pub(crate) use lists::{Clusters, Preference};
+pub(crate) use lists::{Clusters, Preference, unknown_clusters};
 pub(crate) use reason::{Reason, decode_addresses, encode_addresses};
 pub(crate) use traffic::Traffic;
 pub(crate) use weight::Weight;
 
 /// Traffic that has moved away returns after this much health.
 pub(crate) const RETURN_AFTER: std::time::Duration = std::time::Duration::from_secs(30);
-pub(crate) use lists::unknown_clusters;
