@@ -163,7 +163,8 @@ struct Cohort<'a> {
 }
 
 /// Like [`routes`]. Ports that have the same endpoints and the same `state` would be steered alike,
-/// so they share a pool. An endpoint then has one route, however many ports it serves.
+/// so they share a pool. An endpoint then has one route, however many ports it serves. The routes
+/// come pool by pool.
 pub(crate) fn pooled_routes<'a, S: Ord>(
     shape: &Shape,
     exports: &'a [Export],

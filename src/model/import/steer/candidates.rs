@@ -1,26 +1,12 @@
-//! Turns routes into the pools and candidates that the rules work on.
+//! Turns routes into the candidates that the rules work on.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use super::history::Health;
 use super::pool::{Candidate, Viewpoint};
 use crate::model::import::merge::{Export, Shape};
-use crate::model::import::routes::{PortAndFamily, Route, with_family};
+use crate::model::import::routes::Route;
 use crate::model::policy::{Reason, Weight};
-
-/// The routes of each pool, with the ports and family that it stands for.
-pub(super) fn by_pool<'r, 'a>(
-    routes: &'r mut [Route<'a>],
-) -> impl Iterator<Item = (Vec<PortAndFamily>, Vec<&'r mut Route<'a>>)> {
-    let mut pools = BTreeMap::new();
-    for route in routes {
-        let family = route.endpoint().family();
-        let new = || (with_family(&route.ports, family).collect(), Vec::new());
-        pools.entry(route.pool).or_insert_with(new).1.push(route);
-    }
-    pools.into_values()
-}
 
 /// Whether its members find each other by name. Only annotations of exports withhold those.
 pub(crate) fn has_peers(shape: &Shape, export: &Export) -> bool {

@@ -13,11 +13,11 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::merge::{Export, Shape};
-use super::routes::{Route, pooled_routes};
+use super::routes::{Route, pooled_routes, with_family};
 use crate::model::ClusterId;
 use crate::model::policy::{Preference, Reason};
+use candidates::candidate;
 pub(crate) use candidates::has_peers;
-use candidates::{by_pool, candidate};
 use history::Gates;
 pub(crate) use history::History;
 use pool::Candidate;
@@ -37,16 +37,6 @@ pub(crate) struct Steering {
 }
 
 impl Steering {
-    /// Gives the routes of a pool what was decided of their candidates.
-    fn apply(&mut self, pool: Vec<Candidate>, routes: Vec<&mut Route>) {
-        let is_hinted = !pool::is_divided(&pool);
-        for (route, candidate) in routes.into_iter().zip(pool) {
-            (route.withheld, route.is_hinted) = (candidate.withheld, is_hinted);
-            let ignored = candidate.ignored_requests();
-            (self.overridden).extend(ignored.map(|asked| (route.export.cluster.clone(), asked)));
-        }
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
         self.history.is_empty() && self.overridden.is_empty()
     }
@@ -75,6 +65,30 @@ fn preference(exports: &[Export], viewpoint: &Viewpoint) -> Preference {
     stated.or(viewpoint.prefer).cloned().unwrap_or_default()
 }
 
+/// Applies the rules to each pool of `routes`, in which those of one pool are adjacent.
+fn decide_pools<'a>(
+    routes: &mut [Route<'a>],
+    candidate: impl Fn(&Route<'a>) -> Candidate<'a>,
+    tiers: usize,
+    viewpoint: &Viewpoint,
+    gates: &mut Gates,
+) -> Steering {
+    let mut steering = Steering::default();
+    for routes in routes.chunk_by_mut(|a, b| a.pool == b.pool) {
+        let mut pool = Vec::from_iter(routes.iter().map(&candidate));
+        gates.pool = with_family(&routes[0].ports, routes[0].endpoint().family()).collect();
+        pool::decide(&mut pool, tiers, viewpoint, gates);
+        let is_hinted = !pool::is_divided(&pool);
+        for (route, candidate) in routes.iter_mut().zip(pool) {
+            (route.withheld, route.is_hinted) = (candidate.withheld, is_hinted);
+            let ignored = candidate.ignored_requests();
+            (steering.overridden)
+                .extend(ignored.map(|asked| (route.export.cluster.clone(), asked)));
+        }
+    }
+    steering
+}
+
 /// The routes of the exports, each offered or withheld.
 pub(crate) fn steer<'a>(
     shape: &'a Shape,
@@ -87,21 +101,15 @@ pub(crate) fn steer<'a>(
     let is_stated = exports.iter().any(|one| one.spec.traffic.prefer.is_some());
     let prefer = preference(exports, viewpoint);
     let mut gates = Gates::new(history, exports, viewpoint.avoid, &prefer, now);
-    let mut steering = Steering::default();
-    for (keys, routes) in by_pool(&mut routes) {
-        let candidate = |route: &&mut Route<'a>| {
-            let (cluster, member) = (&route.export.cluster, route.member);
-            let mut candidate = candidate(shape, route, viewpoint);
-            candidate.tier = prefer.tier(cluster, viewpoint.cluster);
-            candidate.obeys_prefer &= is_stated || !has_peers(shape, route.export);
-            candidate.counts &= member.has_been_ready || history.was_ready(&member.target);
-            candidate
-        };
-        let mut pool: Vec<_> = routes.iter().map(candidate).collect();
-        gates.pool = keys;
-        pool::decide(&mut pool, prefer.tiers(), viewpoint, &mut gates);
-        steering.apply(pool, routes);
-    }
+    let tiered = |route: &Route<'a>| {
+        let (cluster, member) = (&route.export.cluster, route.member);
+        let mut candidate = candidate(shape, route, viewpoint);
+        candidate.tier = prefer.tier(cluster, viewpoint.cluster);
+        candidate.obeys_prefer &= is_stated || !has_peers(shape, route.export);
+        candidate.counts &= member.has_been_ready || history.was_ready(&member.target);
+        candidate
+    };
+    let mut steering = decide_pools(&mut routes, tiered, prefer.tiers(), viewpoint, &mut gates);
     steering.history = gates.into_history();
     steering.record = steering.history.record();
     (routes, steering)

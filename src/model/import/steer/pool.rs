@@ -212,12 +212,8 @@ fn highest_healthy_weight(pool: &[Candidate], gates: &mut Gates) -> Option<Weigh
 
 fn join_those_lost_together(pool: &mut [Candidate]) {
     let healths = BTreeSet::from_iter(pool.iter().map(|one| one.health));
-    for (newer, older) in healths
-        .iter()
-        .zip(healths.iter().skip(1))
-        .rev()
-        .map(|(a, b)| (*a, *b))
-    {
+    for pair in Vec::from_iter(healths).windows(2).rev() {
+        let (newer, older) = (pair[0], pair[1]);
         if let (Health::Lost(Reverse(last)), Health::Lost(Reverse(heard))) = (newer, older)
             && last - heard <= TOGETHER
         {

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::Steering;
-use super::candidates::{by_pool, candidate};
+use super::candidates::candidate;
 use super::history::{Gates, Health, History};
-use super::pool::{self, Candidate, Viewpoint};
+use super::pool::{Candidate, Viewpoint};
+use super::{Steering, decide_pools};
 use crate::api::marks;
 use crate::model::Liveness;
 use crate::model::import::merge::{Export, Shape};
@@ -30,7 +30,7 @@ pub(crate) fn steer_unread<'a>(
     };
     let (gave_way, outweighed) = (cut_by(Reason::NotPreferred), cut_by(Reason::Weight));
     let may_avoid_names = is_lasting && existing.annotation(marks::KEEPS_NAMES).is_none();
-    let held_candidate = |route: &&mut Route<'a>| {
+    let held_candidate = |route: &Route<'a>| {
         let mut one = Candidate {
             tier: gave_way.contains(&route.export.cluster).into(),
             ..candidate(shape, route, viewpoint)
@@ -58,27 +58,14 @@ pub(crate) fn steer_unread<'a>(
         one.avoided &= !one.pinned;
         one
     };
-    let history = History::default();
-    let (mut routes, mut steering) = (routes(shape, exports), Steering::default());
-    let mut gates = Gates::new(
-        &history,
-        exports,
-        viewpoint.avoid,
-        &Preference::default(),
-        now,
-    );
-    for (keys, routes) in by_pool(&mut routes) {
-        let mut pool = Vec::from_iter(routes.iter().map(held_candidate));
-        gates.pool = keys;
-        pool::decide(&mut pool, 1, viewpoint, &mut gates);
-        for (route, candidate) in routes.iter().zip(&mut pool) {
-            if let (Some(Reason::NotPreferred), Some(earlier @ Some(_))) =
-                (candidate.withheld, route.member.held)
-            {
-                candidate.withheld = earlier;
-            }
+    let (history, prefer) = (History::default(), Preference::default());
+    let mut gates = Gates::new(&history, exports, viewpoint.avoid, &prefer, now);
+    let mut routes = routes(shape, exports);
+    let mut steering = decide_pools(&mut routes, held_candidate, 1, viewpoint, &mut gates);
+    for route in &mut routes {
+        if route.withheld == Some(Reason::NotPreferred) {
+            route.withheld = route.member.held.flatten().or(route.withheld);
         }
-        steering.apply(pool, routes);
     }
     let mut recorded = History::inherit(existing.annotation(marks::FALLBACK));
     if is_lasting && !(gave_way.is_empty() && outweighed.is_empty()) {

@@ -65,7 +65,7 @@ fn weight(route: &Route) -> Weight {
 }
 
 /// A weight withholds only in favour of a healthy cluster with a higher one, and then nothing is hinted.
-fn check_weights_and_hints(pool: &[&mut Route], has_no_history: bool) {
+fn check_weights_and_hints(pool: &[&Route], has_no_history: bool) {
     for cut in pool
         .iter()
         .filter(|one| one.withheld == Some(Reason::Weight))
@@ -74,11 +74,10 @@ fn check_weights_and_hints(pool: &[&mut Route], has_no_history: bool) {
             let own = pool
                 .iter()
                 .filter(|one| one.export.cluster == higher.export.cluster);
-            let counts =
-                |one: &&&mut Route| one.member.has_been_ready && !one.endpoint().terminating;
+            let counts = |one: &&&Route| one.member.has_been_ready && !one.endpoint().terminating;
             2 * own.clone().filter(|one| one.is_offered()).count() >= own.filter(counts).count()
         };
-        let outweighs = |one: &&mut Route| {
+        let outweighs = |one: &&Route| {
             one.is_offered()
                 && one.member.verdict().is_none()
                 && (weight(one) > weight(cut)
@@ -176,7 +175,7 @@ fn no_combination_leaves_a_port_or_family_nothing_or_only_a_stale_cluster() {
         importer.min_share = pick(random, &[0.0, 0.1, 0.5, 1.0]);
         for _ in 0..5 {
             let (shape, history) = (merge(&exports).unwrap().shape, &importer.steering.history);
-            let (mut routes, steering) = steer(
+            let (routes, steering) = steer(
                 &shape,
                 &exports,
                 &importer.viewpoint(),
@@ -187,7 +186,9 @@ fn no_combination_leaves_a_port_or_family_nothing_or_only_a_stale_cluster() {
             reasons
                 .lock()
                 .extend(routes.iter().filter_map(|route| route.withheld));
-            for (key, pool) in by_pool(&mut routes) {
+            for index in BTreeSet::from_iter(routes.iter().map(|route| route.pool)) {
+                let pool = Vec::from_iter(routes.iter().filter(|route| route.pool == index));
+                let key = (&pool[0].ports, pool[0].endpoint().family());
                 let keeps_one = |of: fn(&Route) -> bool| {
                     let mut among = pool.iter().filter(|route| of(route));
                     among.clone().any(|route| route.is_offered())
