@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
+use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use super::directory::{Directory, Entry};
@@ -73,21 +74,16 @@ fn targets<'a>(entry: &'a Entry, key: &ServiceKey) -> impl Iterator<Item = Socke
     listed.filter_map(|one| Some((one.address, one.port?).into()))
 }
 
-/// How many failures stand for the whole cluster. 0 if it has nothing to check.
-fn enough(entry: &Entry) -> usize {
+/// The address of each endpoint that can be checked, once for each of its services.
+fn checkable(entry: &Entry) -> impl Iterator<Item = IpAddr> {
     let listed = entry.services.values().flatten();
-    listed.filter(|one| one.port.is_some()).take(SAMPLE).count()
+    listed.filter_map(|one| one.port.map(|_| one.address))
 }
 
 /// Whether an endpoint must still fail before none is known to answer.
 fn has_untried(entry: &Entry, Evidence { tried, stopped, .. }: &Evidence) -> bool {
-    let mut listed = entry
-        .services
-        .values()
-        .flatten()
-        .filter(|one| one.port.is_some());
     tried.len() < SAMPLE
-        && listed.any(|one| !tried.contains(&one.address) && !stopped.contains(&one.address))
+        && checkable(entry).any(|ip| !tried.contains(&ip) && !stopped.contains(&ip))
 }
 
 impl Cluster {
@@ -113,12 +109,8 @@ impl Cluster {
     fn next_single(&mut self, entry: &Entry) -> Option<(ServiceKey, SocketAddr)> {
         let next = |last: &Option<ServiceKey>,
                     is_wanted: &dyn Fn(&ServiceKey, SocketAddr) -> bool| {
-            let later = last.iter().flat_map(|last| {
-                entry
-                    .services
-                    .range(last..)
-                    .skip_while(move |(key, _)| *key == last)
-            });
+            let start = last.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
+            let later = entry.services.range((start, Bound::Unbounded));
             later.chain(&entry.services).find_map(|(key, _)| {
                 let wanted = targets(entry, key).filter(|target| is_wanted(key, *target));
                 Some((key.clone(), fastrand::choice(Vec::from_iter(wanted))?))
@@ -322,7 +314,8 @@ impl Checks {
             (evidence.tried).retain(|address| entry.has(*address));
             let untried = has_untried(entry, evidence);
             let before = (evidence.summary, evidence.stopped.len(), *is_overruled);
-            match enough(entry) {
+            // So many failures stand for the whole cluster.
+            match checkable(entry).take(SAMPLE).count() {
                 0 => evidence.overrule(),
                 enough => evidence.conclude(entry.owner.heartbeat, (enough, untried), &witnesses),
             }
@@ -350,26 +343,10 @@ impl Checks {
         }
     }
 
-    /// Takes over what a slice records of an endpoint.
-    pub(crate) fn inherit(
-        &mut self,
-        (source, key, address): (&Source, &ServiceKey, IpAddr),
-        pods: Pods,
-        now: Instant,
-    ) {
+    /// What is known of the cluster, for an import to add what it knows.
+    pub(crate) fn evidence_mut(&mut self, source: &Source, now: Instant) -> &mut Evidence {
         let cluster = self.clusters.entry(source.clone());
-        let cluster = cluster.or_insert_with(|| Cluster::new(now));
-        cluster.evidence.inherit(key, address, pods);
-    }
-
-    /// The endpoint is stale, and not known to accept. Its service stays so until a heartbeat comes.
-    pub(crate) fn give_up(
-        &mut self,
-        (source, key, address): (&Source, &ServiceKey, IpAddr),
-        now: Instant,
-    ) {
-        let cluster = self.clusters.entry(source.clone());
-        (cluster.or_insert_with(|| Cluster::new(now)).evidence).give_up(key, address);
+        &mut cluster.or_insert_with(|| Cluster::new(now)).evidence
     }
 
     pub(crate) fn pods(

@@ -16,25 +16,25 @@ pub(super) const SAMPLE: usize = 100;
 type Service = (ServiceKey, IpFamily);
 
 #[derive(Debug, Default)]
-pub(super) struct Evidence {
+pub(crate) struct Evidence {
     /// The last run of answers. A refusal is one.
-    pub answers: Option<Answers>,
-    pub unanswered: Failures,
+    pub(super) answers: Option<Answers>,
+    pub(super) unanswered: Failures,
     /// Up to [`SAMPLE`] of the listed addresses at which those checks failed.
-    pub tried: BTreeSet<IpAddr>,
+    pub(super) tried: BTreeSet<IpAddr>,
     /// Counted only while its heartbeat is stopped.
-    pub unaccepted: Failures,
+    pub(super) unaccepted: Failures,
     /// The services that have answered, and whether they have accepted a connection.
-    pub answered: BTreeMap<Service, bool>,
+    pub(super) answered: BTreeMap<Service, bool>,
     has_accepted: bool,
     /// The services that accepted the previous leader's connections, until this one's tell.
     inherited: BTreeSet<ServiceKey>,
     failing: BTreeMap<IpAddr, Failures>,
     /// These stay so until the heartbeat returns, since somebody else may get their addresses.
-    pub stopped: BTreeSet<IpAddr>,
+    pub(super) stopped: BTreeSet<IpAddr>,
     /// So do the services that have lost their traffic as stale.
     given_up: BTreeSet<Service>,
-    pub summary: Summary,
+    pub(super) summary: Summary,
 }
 
 /// What holds for the whole cluster.
@@ -55,7 +55,7 @@ pub(crate) struct Summary {
 impl Evidence {
     /// Takes over what a slice records. That is no answer to this leader, whose node may have other
     /// routes.
-    pub(super) fn inherit(&mut self, key: &ServiceKey, address: IpAddr, pods: Pods) {
+    pub(crate) fn inherit(&mut self, key: &ServiceKey, address: IpAddr, pods: Pods) {
         match pods {
             Pods::Accepting => {
                 self.inherited.insert(key.clone());
@@ -119,7 +119,8 @@ impl Evidence {
         }
     }
 
-    pub(super) fn give_up(&mut self, key: &ServiceKey, address: IpAddr) {
+    /// The endpoint is stale, and not known to accept. Its service stays so until a heartbeat comes.
+    pub(crate) fn give_up(&mut self, key: &ServiceKey, address: IpAddr) {
         self.given_up.insert((key.clone(), IpFamily::of(address)));
     }
 

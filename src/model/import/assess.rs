@@ -149,7 +149,8 @@ impl Assessor<'_> {
             } else {
                 pods
             };
-            checks.inherit(endpoint, pods, self.now);
+            let evidence = checks.evidence_mut(source, self.now);
+            evidence.inherit(key, address, pods);
         }
         let pods = checks.pods(endpoint, tcp_port(&member.target).is_some());
         if owner.heartbeat.is_stale()
@@ -157,7 +158,7 @@ impl Assessor<'_> {
             && member.held.is_none()
             && member.refused.is_none()
         {
-            checks.give_up(endpoint, self.now);
+            checks.evidence_mut(source, self.now).give_up(key, address);
         }
         pods
     }

@@ -330,7 +330,8 @@ fn a_new_leader_inherits_verdicts_and_no_answers() {
     let inheriting = |pods, heartbeat| {
         let mut prober = Prober::new(&[(1, 1), (1, 2)]);
         prober.hear(heartbeat);
-        (prober.checks).inherit((&source(1), &key(0), address([1, 0, 0])), pods, prober.now);
+        let evidence = prober.checks.evidence_mut(&source(1), prober.now);
+        evidence.inherit(&key(0), address([1, 0, 0]), pods);
         assert_eq!(prober.run(1, &cut).pods([1, 0, 0]), Some(pods));
         prober
     };
