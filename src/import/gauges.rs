@@ -25,6 +25,14 @@ pub(crate) const REASONS: &[&str] = &[
     "OnlyStaleEndpoints",
 ];
 
+/// The conditions that are also an Event, of which only the first is recorded.
+pub(super) const WARNINGS: [&str; 4] = [
+    ENDPOINTS_REFUSED,
+    SERVICE_SKIPPED,
+    ADDRESS_SHARED,
+    DECLARATION_DIFFERS,
+];
+
 /// Returns the unhealthy imports, each with one of the [`REASONS`].
 pub(crate) fn update(
     context: &Context,
@@ -54,40 +62,24 @@ pub(crate) fn update(
     for (key, import) in imports {
         let slices = caches.existing(&key).slices;
         // An address is in several slices if its ports differ, and during a takeover.
-        let endpoints: BTreeSet<_> = slices
-            .iter()
-            .flat_map(|slice| {
-                let (content, held) = (&slice.content, slice.content.endpoints.iter());
-                held.map(|held| (&content.cluster, held.endpoint.address, held.endpoint.ready))
-            })
-            .collect();
-        for (cluster, _, ready) in &endpoints {
-            if let Some(cluster) = cluster {
-                counts.entry(cluster.clone()).or_insert([0, 0])[usize::from(*ready)] += 1;
-            }
-        }
-        unhealthy.extend(endpoint_problem(&slices).map(|reason| (reason, key.clone())));
-        let mut refused = BTreeSet::new();
+        let (mut endpoints, mut refused) = (BTreeSet::new(), BTreeSet::new());
         for content in slices.iter().map(|slice| &slice.content) {
             stale.extend(content.cluster.clone().filter(|_| content.stale));
             for (cluster, entry) in content.cluster.iter().cycle().zip(&content.endpoints) {
+                endpoints.insert((cluster, entry.endpoint.address, entry.endpoint.ready));
                 let reason = entry.withheld.filter(|reason| reason.is_refusal());
                 refused.extend(reason.map(|reason| (cluster, reason, entry.endpoint.address)));
             }
         }
-        for (cluster, reason, _) in refused {
-            (metrics
-                .refused_endpoints
-                .with_label_values(&[cluster.as_str(), reason.as_str()]))
-            .inc();
+        for (cluster, _, ready) in endpoints {
+            counts.entry(cluster.clone()).or_insert([0, 0])[usize::from(ready)] += 1;
         }
-        for kind in [
-            SERVICE_SKIPPED,
-            FROZEN,
-            ENDPOINTS_REFUSED,
-            ADDRESS_SHARED,
-            DECLARATION_DIFFERS,
-        ] {
+        unhealthy.extend(endpoint_problem(&slices).map(|reason| (reason, key.clone())));
+        for (cluster, reason, _) in refused {
+            let labels = [cluster.as_str(), reason.as_str()];
+            metrics.refused_endpoints.with_label_values(&labels).inc();
+        }
+        for kind in WARNINGS.into_iter().chain([FROZEN]) {
             unhealthy
                 .extend(find_problem(&import.status.conditions, kind).map(|_| (kind, key.clone())));
         }

@@ -14,9 +14,7 @@ use super::{declared, gauges, writes};
 use crate::api::ServiceImport;
 use crate::cluster::{Change, Failure};
 use crate::model::ServiceKey;
-use crate::model::conditions::{
-    ADDRESS_SHARED, DECLARATION_DIFFERS, ENDPOINTS_REFUSED, SERVICE_SKIPPED, find_problem,
-};
+use crate::model::conditions::find_problem;
 use crate::model::import::plan::Step;
 use crate::model::import::plan::write_backoff::{self, WriteId};
 use crate::telemetry::UnhealthyObjects;
@@ -194,20 +192,9 @@ impl Importer {
             return Some(("TrafficOverridden", message));
         }
         let import = self.context.local.caches.import.imports.get(key)?;
-        let mut kinds = [
-            ENDPOINTS_REFUSED,
-            SERVICE_SKIPPED,
-            ADDRESS_SHARED,
-            DECLARATION_DIFFERS,
-        ]
-        .into_iter();
-        kinds.find_map(|kind| {
-            Some((
-                kind,
-                find_problem(&import.status.conditions, kind)?
-                    .message
-                    .to_string(),
-            ))
+        gauges::WARNINGS.into_iter().find_map(|kind| {
+            let problem = find_problem(&import.status.conditions, kind)?;
+            Some((kind, problem.message.to_string()))
         })
     }
 

@@ -28,17 +28,13 @@ pub(crate) async fn apply(
     let slices = || Api::<EndpointSlice>::namespaced(api.client.clone(), key.namespace());
     match step {
         Step::PutImport {
-            old: Some(old),
-            metadata,
-            spec,
-        } if old.declared.is_some() => {
-            declared::fill(context, key, &old, Filling { metadata, spec }).await?
-        }
-        Step::PutImport {
             old,
             metadata,
             spec,
         } => {
+            if let Some(old) = old.as_ref().filter(|old| old.declared.is_some()) {
+                return declared::fill(context, key, old, Filling { metadata, spec }).await;
+            }
             let import = objects::import(key, &metadata, spec);
             let written = match &old {
                 Some(old) => {

@@ -35,7 +35,7 @@ pub(super) fn unreachable(members: &[&Member], checks: &Checks) -> Option<Condit
             found.extend(explain_checks(cluster, summary).map(|words| (cluster, words)));
         }
     }
-    condition(UNREACHABLE, found.into_values())
+    condition(UNREACHABLE, found.into_values().take(MAX_SENTENCES))
 }
 
 pub(super) fn refused(
@@ -67,7 +67,8 @@ pub(super) fn refused(
         };
         (reason, format!("Nothing is imported from a cluster \"{cluster}\", which {why}"))
     });
-    condition(ENDPOINTS_REFUSED, of_addresses.chain(of_shares))
+    let sentences = of_addresses.chain(of_shares);
+    condition(ENDPOINTS_REFUSED, sentences.take(MAX_SENTENCES))
 }
 
 pub(super) fn shared(members: &[&Member], directory: &Directory) -> Option<ConditionUpdate> {
@@ -90,7 +91,7 @@ pub(super) fn shared(members: &[&Member], directory: &Directory) -> Option<Condi
         );
         ("SeveralClusters", sentence)
     });
-    condition(ADDRESS_SHARED, sentences)
+    condition(ADDRESS_SHARED, sentences.take(MAX_SENTENCES))
 }
 
 /// What the checks of a cluster have shown, if anything is wrong: a reason, and a message.
@@ -134,15 +135,11 @@ fn some_of(addresses: &BTreeSet<IpAddr>) -> String {
 }
 
 /// True with the first reason and all sentences, if there is any.
-fn condition(
+pub(super) fn condition(
     kind: &'static str,
     findings: impl Iterator<Item = (&'static str, String)>,
 ) -> Option<ConditionUpdate> {
-    let (reasons, sentences): (Vec<_>, Vec<_>) = findings.take(MAX_SENTENCES).unzip();
-    Some(ConditionUpdate::new(
-        kind,
-        true,
-        reasons.first()?,
-        &sentences.join(". "),
-    ))
+    let (reasons, sentences): (Vec<_>, Vec<_>) = findings.unzip();
+    let message = sentences.join(". ");
+    Some(ConditionUpdate::new(kind, true, reasons.first()?, &message))
 }

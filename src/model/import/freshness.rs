@@ -8,7 +8,7 @@ use super::objects::{Existing, ImportedSlice, Recorded};
 use super::plan::Step;
 use crate::api::marks;
 use crate::model::view::{Awaited, Imported, View};
-use crate::model::{ClusterId, Target, Versions};
+use crate::model::{ClusterId, Versions};
 
 fn slices_of<'a>(
     existing: &'a Existing,
@@ -62,10 +62,10 @@ pub(crate) fn awaited(
         .filter(|cluster| view.is_paged(cluster))
         .chain(listed);
     let awaits = |cluster: &ClusterId| {
-        let targets = targets_by_address(view, cluster);
+        let served = ports_by_address(view, cluster);
         let slices = slices_of(existing, cluster).map(|slice| Imported {
             version: slice.version.clone(),
-            has_more: has_more(slice, &targets),
+            has_more: has_more(slice, &served),
         });
         let versions = recorded.iter().filter(|(of, _)| of == cluster);
         let versions = Vec::from_iter(versions.map(|(_, versions)| versions));
@@ -76,31 +76,24 @@ pub(crate) fn awaited(
     clusters.into_iter().filter_map(awaits).collect()
 }
 
-fn targets_by_address<'a>(
-    view: &'a View,
-    cluster: &ClusterId,
-) -> BTreeMap<IpAddr, Vec<&'a Target>> {
+/// The ports that the cluster's endpoints serve.
+fn ports_by_address(view: &View, cluster: &ClusterId) -> BTreeMap<IpAddr, Vec<u16>> {
     let shares = view.shares.iter();
     let shares = shares.filter(|share| share.source.cluster == *cluster);
-    let mut targets: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut served: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for target in shares.flat_map(|share| &share.targets) {
-        targets
-            .entry(target.endpoint.address)
-            .or_default()
-            .push(target);
+        let ports = served.entry(target.endpoint.address).or_default();
+        ports.extend(target.bindings.iter().map(|binding| binding.endpoint_port));
     }
-    targets
+    served
 }
 
-/// Whether the slice has an endpoint or a port that `targets` lack.
-fn has_more(slice: &ImportedSlice, targets: &BTreeMap<IpAddr, Vec<&Target>>) -> bool {
+/// Whether the slice has an endpoint or a port that is not `served`.
+fn has_more(slice: &ImportedSlice, served: &BTreeMap<IpAddr, Vec<u16>>) -> bool {
     let content = &slice.content;
     content.endpoints.iter().any(|held| {
-        targets.get(&held.endpoint.address).is_none_or(|targets| {
-            let bindings = || targets.iter().flat_map(|target| target.bindings.iter());
-            let mut ports = content.ports.iter();
-            ports.any(|port| bindings().all(|binding| binding.endpoint_port != port.port))
-        })
+        let ports = served.get(&held.endpoint.address);
+        ports.is_none_or(|ports| content.ports.iter().any(|one| !ports.contains(&one.port)))
     })
 }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::assess::Assessor;
 use super::merge::{Export, Shape, merge};
 use super::metadata::OwnMetadata;
-use super::objects::{DerivedService, Existing, ImportedSlice, Manager};
+use super::objects::{Existing, ImportedSlice, Manager};
 use super::plan::{DesiredImport, PerCluster};
 use super::routes::{Route, groups, routes};
 use super::steer::{History, Viewpoint, has_peers, steer, steer_unread};
@@ -132,10 +132,7 @@ fn per_cluster(
     zones: &ZoneMap,
 ) -> Vec<PerCluster> {
     let service = |cluster: ClusterId| {
-        let own = steered
-            .iter()
-            .filter(|route| route.export.cluster == cluster);
-        let unfit = held::unfit(own);
+        let unfit = held::unfit(steered, &cluster);
         let mut routes = routes(shape, exports);
         routes.retain(|route| route.export.cluster == cluster);
         // A cluster that was rebuilt leaves endpoints that are dead.
@@ -205,7 +202,7 @@ pub(crate) fn goal(
     };
 
     // The account is not known before a listing, nor while the namespace is missing.
-    let recorded = existing.import.as_ref().and_then(|import| import.origin());
+    let recorded = existing.annotation(marks::ORIGIN);
     let origin = inputs.origin.map(|origin| match recorded {
         Some(recorded) if origin.account.is_none() && origin.matches_settings(recorded) => {
             recorded.into()
@@ -297,9 +294,7 @@ fn keep_remote_endpoints(
         }
     }
     // The import or its Service was edited, and only Cloud Map can show which is right.
-    if existing.services.iter().any(|service| {
-        contradicts(service, &shape) || lacks_a_local_port(service, existing, inputs.cluster)
-    }) {
+    if is_inconsistent(existing, &shape, inputs.cluster) {
         return None;
     }
     let owners = unread_clusters
@@ -331,18 +326,9 @@ fn keep_remote_endpoints(
         restated.extend(held::restate(slice, &held::outcomes(own), export.stale));
     }
     for slice in &existing.per_cluster_slices {
-        if let Some(Owner {
-            source, heartbeat, ..
-        }) = owner_of(slice).map(Arc::as_ref)
-        {
-            let own = routes
-                .iter()
-                .filter(|route| route.export.cluster == source.cluster);
-            restated.extend(held::restate(
-                slice,
-                &held::unfit(own),
-                heartbeat.is_stale(),
-            ));
+        if let Some(owner) = owner_of(slice) {
+            let unfit = held::unfit(&routes, &owner.source.cluster);
+            restated.extend(held::restate(slice, &unfit, owner.heartbeat.is_stale()));
         }
     }
     routes.retain(|route| route.member.held.is_none());
@@ -373,19 +359,21 @@ fn keep_remote_endpoints(
     })
 }
 
-fn lacks_a_local_port(service: &DerivedService, existing: &Existing, cluster: &ClusterId) -> bool {
-    let offered = &service.content.ports;
-    let local = existing.slices.iter().filter(|slice| {
-        slice.manager == Manager::Us && slice.content.cluster.as_ref() == Some(cluster)
-    });
-    let mut ports = local.flat_map(|slice| &slice.content.ports);
-    service.manager == Manager::Us
-        && ports.any(|port| !offered.iter().any(|other| other.name == port.name))
-}
-
-fn contradicts(service: &DerivedService, shape: &Shape) -> bool {
+/// Whether a Service of ours contradicts the import's `shape`, or lacks a port of our `own` slices.
+fn is_inconsistent(existing: &Existing, shape: &Shape, own: &ClusterId) -> bool {
     let numbers = |ports: &[Port]| ports.iter().map(Port::number).collect::<BTreeSet<_>>();
-    service.manager == Manager::Us
-        && (service.ips.is_empty() != shape.is_headless()
-            || numbers(&service.content.ports) != numbers(&shape.ports))
+    let local = existing
+        .slices_of(own)
+        .filter(|one| one.manager == Manager::Us);
+    let local_ports = Vec::from_iter(local.flat_map(|slice| &slice.content.ports));
+    let services = existing.services.iter();
+    services
+        .filter(|one| one.manager == Manager::Us)
+        .any(|service| {
+            let offered = &service.content.ports;
+            let is_offered = |port: &&Port| offered.iter().any(|other| other.name == port.name);
+            service.ips.is_empty() != shape.is_headless()
+                || numbers(offered) != numbers(&shape.ports)
+                || !local_ports.iter().all(is_offered)
+        })
 }

@@ -12,7 +12,7 @@ use super::routes::Route;
 use crate::model::health::{Owner, Pods};
 use crate::model::policy::{Reason, Weight};
 use crate::model::spec::Spec;
-use crate::model::{Binding, Port, Target};
+use crate::model::{Binding, ClusterId, Port, Target};
 
 /// What becomes of each endpoint that is ready in its own cluster.
 pub(super) type Outcomes = BTreeMap<IpAddr, (Option<Reason>, Option<Pods>)>;
@@ -71,9 +71,9 @@ pub(super) fn outcomes<'a>(routes: impl Iterator<Item = &'a Route<'a>>) -> Outco
     outcomes
 }
 
-/// The same for a per-cluster Service, which follows no policy, and which checks alone must not empty.
-pub(super) fn unfit<'a>(routes: impl Iterator<Item = &'a Route<'a>>) -> Outcomes {
-    let mut outcomes = outcomes(routes);
+/// The same for the cluster's own Service, which follows no policy, and which checks alone must not empty.
+pub(super) fn unfit(routes: &[Route], cluster: &ClusterId) -> Outcomes {
+    let mut outcomes = outcomes(routes.iter().filter(|one| one.export.cluster == *cluster));
     for (withheld, _) in outcomes.values_mut() {
         withheld.take_if(|why| why.is_policy() || *why == Reason::Unreachable);
     }

@@ -210,7 +210,10 @@ impl Existing {
         self.import.iter().flat_map(|import| import.ips()).collect()
     }
 
-    fn slices_of(&self, cluster: &ClusterId) -> impl Iterator<Item = &Arc<ImportedSlice>> {
+    pub(super) fn slices_of(
+        &self,
+        cluster: &ClusterId,
+    ) -> impl Iterator<Item = &Arc<ImportedSlice>> {
         (self.slices.iter()).filter(move |slice| slice.content.cluster.as_ref() == Some(cluster))
     }
 

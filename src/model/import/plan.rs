@@ -28,8 +28,8 @@ pub(crate) use inputs::{DesiredImport, PerCluster, PlanContext};
 use ports::{servable, service_ports};
 pub(crate) use status::not_serving;
 use status::status;
-use step::delete_service;
 pub(crate) use step::{NewService, SliceWrite, Step, remove_all, remove_endpoints};
+use step::{delete_service, update_service};
 
 /// `attempt` rises while a user's Service has the name.
 pub(crate) fn derived_name(key: &ServiceKey, attempt: u32) -> String {
@@ -115,15 +115,16 @@ pub(crate) fn plan(
         per_cluster: false,
         retire_at: None,
     };
-    let portless = !headless && shape.ports.is_empty();
-    if primary.is_some() && !portless {
+    if !headless && shape.ports.is_empty() {
+        steps.extend(remove_endpoints(existing));
+    } else if primary.is_some() {
         steps.extend(update_services_and_slices(
             desired, &usable, &content, &families, existing, context,
         ));
         steps.extend(per_cluster::plan(
             desired, &content, &families, existing, context,
         ));
-    } else if primary.is_none() && unusable.is_empty() && !unsupported && !portless {
+    } else if unusable.is_empty() && !unsupported {
         let family = supported_families.first().copied().unwrap_or(IpFamily::V4);
         steps.push(Step::CreateService(NewService {
             name: None,
@@ -134,8 +135,6 @@ pub(crate) fn plan(
             family: (!headless).then_some(family),
             ips,
         }));
-    } else if portless {
-        steps.extend(remove_endpoints(existing));
     }
 
     if steps.is_empty() || context.rejection.is_some() {
@@ -205,12 +204,7 @@ fn update_services_and_slices(
             dual_stack: old.content.dual_stack || lacks_family,
             ..content.clone()
         };
-        if !old.intact || old.content != content {
-            updates.push(Step::UpdateService {
-                old: old.clone(),
-                content,
-            });
-        }
+        updates.extend(update_service(old, content));
         serving.push(old.name.clone());
     }
 

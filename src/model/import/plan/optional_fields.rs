@@ -35,31 +35,22 @@ pub(crate) fn set_fields(content: &ServiceContent) -> Option<String> {
 pub(crate) fn without_foreign_values(existing: &Existing, desired: &Shape) -> Existing {
     let mut existing = existing.clone();
     // Release 0.1.0 wrote no annotation, but it set the same values on the import.
-    let spec = existing
-        .import
-        .as_ref()
-        .and_then(|import| import.spec.as_ref());
-    let imported = spec.map(Shape::from_spec);
-    for service in existing
-        .services
-        .iter_mut()
-        .chain(&mut existing.per_cluster_services)
-    {
+    let import = existing.import.as_ref();
+    let imported = import.and_then(|import| import.spec.as_ref().map(Shape::from_spec));
+    let imported = imported.as_ref();
+    let services = existing.services.iter_mut();
+    for service in services.chain(&mut existing.per_cluster_services) {
         let listed = service.set_fields.as_deref().unwrap_or_default();
         let is_listed = |field: &str| listed.split(',').any(|listed| listed == field);
         let mut content = service.content.clone();
         content.routing.traffic_distribution.take_if(|value| {
-            let on_import = imported
-                .as_ref()
-                .and_then(|shape| shape.routing.traffic_distribution.as_ref());
+            let on_import = imported.and_then(|shape| shape.routing.traffic_distribution.as_ref());
             desired.routing.traffic_distribution.is_none()
                 && !is_listed(TRAFFIC_DISTRIBUTION)
                 && on_import != Some(value)
         });
         for port in &mut content.ports {
-            let on_import = imported
-                .as_ref()
-                .and_then(|shape| app_protocol_in(shape, port));
+            let on_import = imported.and_then(|shape| app_protocol_in(shape, port));
             if app_protocol_in(desired, port).is_none()
                 && !is_listed(&app_protocol_field(port))
                 && on_import != port.app_protocol.as_ref()

@@ -3,9 +3,10 @@
 use super::inputs::{DesiredImport, PerCluster, PlanContext};
 use super::ports::servable;
 use super::slices;
-use super::step::{NewService, Step, delete_service, delete_slice};
+use super::step::{NewService, Step, delete_service, delete_slice, update_service};
 use crate::model::IpFamily;
 use crate::model::conditions::{ConditionUpdate, SERVICE_SKIPPED};
+use crate::model::import::findings::condition;
 use crate::model::import::objects::{Existing, ServiceContent};
 
 /// `content` and `families` are those of the import's own Service.
@@ -60,10 +61,7 @@ pub(super) fn plan(
             dual_stack: content.dual_stack || old.content.dual_stack,
             ..content.clone()
         };
-        if !old.intact || old.content != content {
-            let old = old.clone();
-            steps.push(Step::UpdateService { old, content });
-        }
+        steps.extend(update_service(old, content));
         steps.extend(deletions);
     }
     // Slices go first: a user's Service that took the name would get their endpoints.
@@ -76,17 +74,9 @@ pub(super) fn plan(
 pub(super) fn skipped(desired: &DesiredImport, context: &PlanContext) -> Option<ConditionUpdate> {
     let explain = |wanted: &PerCluster| {
         let (reason, why) = wanted.obstacle(context)?;
-        Some((
-            reason,
-            format!("The Service {} is skipped: {why}", wanted.name),
-        ))
+        let sentence = format!("The Service {} is skipped: {why}", wanted.name);
+        Some((reason, sentence))
     };
-    let (reasons, sentences): (Vec<_>, Vec<_>) =
-        desired.per_cluster.iter().filter_map(explain).unzip();
-    Some(ConditionUpdate::new(
-        SERVICE_SKIPPED,
-        true,
-        reasons.first()?,
-        &sentences.join(". "),
-    ))
+    let sentences = desired.per_cluster.iter().filter_map(explain);
+    condition(SERVICE_SKIPPED, sentences)
 }

@@ -6,6 +6,7 @@ use super::inputs::{DesiredImport, PlanContext};
 use super::per_cluster;
 use super::step::Step;
 use crate::api::{ClusterStatus, EndpointSliceObjects, ServiceImportStatus};
+use crate::model::ClusterId;
 use crate::model::conditions::{
     self, ConditionUpdate, DERIVED_SERVICE, FINDINGS, FROZEN, SERVICE_SKIPPED, SERVING,
 };
@@ -42,32 +43,24 @@ pub(super) fn status(
     let skipped = per_cluster::skipped(desired, context);
     let declaration =
         (import.declared.as_ref()).map(|own| declared::compare(&own.shape, &desired.shape));
-    let mut old = import.status.conditions.clone();
+    let mut updates = own;
+    updates.extend([frozen, skipped, declaration].into_iter().flatten());
+    updates.extend(desired.findings.iter().cloned());
     // Without a read it is unknown which Services are wanted.
-    let is_unread = !desired.unread_clusters.is_empty();
-    old.retain(|condition| &*condition.kind != SERVICE_SKIPPED || skipped.is_some() || is_unread);
-    old.retain(|condition| &*condition.kind != FROZEN || frozen.is_some());
-    let has_service = own.iter().any(|one| one.kind == DERIVED_SERVICE);
-    old.retain(|condition| &*condition.kind != DERIVED_SERVICE || has_service);
-    let is_found = |kind: &str| desired.findings.iter().any(|one| one.kind == kind);
-    old.retain(|condition| !FINDINGS.contains(&&*condition.kind) || is_found(&condition.kind));
+    let goes_unless_updated = |kind: &str| match kind {
+        SERVICE_SKIPPED => desired.unread_clusters.is_empty(),
+        FROZEN | DERIVED_SERVICE => true,
+        _ => FINDINGS.contains(&kind),
+    };
+    let is_updated = |kind: &str| updates.iter().any(|one| one.kind == kind);
+    let mut old = import.status.conditions.clone();
+    old.retain(|condition| is_updated(&condition.kind) || !goes_unless_updated(&condition.kind));
+    let listed = |id: &ClusterId| ClusterStatus {
+        cluster: id.to_string(),
+    };
     let status = ServiceImportStatus {
-        clusters: desired
-            .clusters
-            .iter()
-            .map(|id| ClusterStatus {
-                cluster: id.to_string(),
-            })
-            .collect(),
-        conditions: conditions::apply(
-            &old,
-            own.into_iter()
-                .chain([frozen, skipped, declaration].into_iter().flatten())
-                .chain(desired.findings.iter().cloned())
-                .collect(),
-            None,
-            context.now,
-        ),
+        clusters: desired.clusters.iter().map(listed).collect(),
+        conditions: conditions::apply(&old, updates, None, context.now),
         endpoint_slice_objects: Some(EndpointSliceObjects::Present),
     };
     let current = import.status.clusters == status.clusters

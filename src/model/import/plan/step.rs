@@ -69,6 +69,11 @@ pub(super) fn delete_slice(slice: &Arc<ImportedSlice>) -> Step {
     }
 }
 
+pub(super) fn update_service(old: &Arc<DerivedService>, content: ServiceContent) -> Option<Step> {
+    let old = old.clone();
+    (!old.intact || old.content != content).then_some(Step::UpdateService { old, content })
+}
+
 pub(super) fn delete_service(service: &Arc<DerivedService>) -> Option<Step> {
     (!service.deleting).then(|| Step::DeleteService {
         name: service.name.clone(),

@@ -4,7 +4,7 @@
 //! Such a write is planned again and again, from the same state. Any other write to the object, as
 //! for a new endpoint, goes out at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::{Duration, Instant};
 
@@ -134,7 +134,7 @@ pub(crate) fn explain(step: &Step, write: &WriteId) -> String {
     };
     let fields = match fields.is_empty() {
         true => String::new(),
-        false => format!(" ({})", fields.join(", ")),
+        false => format!(" (spec.{})", fields.join(", spec.")),
     };
     format!(
         "A write to {}{fields} does not last, and is repeated every few minutes. Look for a mutating webhook, \
@@ -159,9 +159,7 @@ fn service_fields(old: &DerivedService, new: &ServiceContent) -> Vec<String> {
         ),
     ];
     let differences = differences.into_iter().filter(|(_, differs)| *differs);
-    differences
-        .map(|(field, _)| format!("spec.{field}"))
-        .collect()
+    differences.map(|(field, _)| field.into()).collect()
 }
 
 fn import_fields(old: Option<&ServiceImportSpec>, new: &ServiceImportSpec) -> Vec<String> {
@@ -170,12 +168,8 @@ fn import_fields(old: Option<&ServiceImportSpec>, new: &ServiceImportSpec) -> Ve
         .into_iter()
         .filter_map(|spec| spec.as_object())
         .flat_map(|spec| spec.keys());
-    let fields: std::collections::BTreeSet<_> =
-        fields.filter(|field| old[field] != new[field]).collect();
-    fields
-        .into_iter()
-        .map(|field| format!("spec.{field}"))
-        .collect()
+    let differing = BTreeSet::from_iter(fields.filter(|field| old[field] != new[field]));
+    differing.into_iter().cloned().collect()
 }
 
 #[cfg(test)]
