@@ -2,6 +2,7 @@
 //! of them. docs/formats.md specifies them.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
 use crate::api::marks;
 use crate::model::ClustersetId;
@@ -148,12 +149,14 @@ pub(crate) fn fingerprint(id: &str, attributes: &Attributes) -> u64 {
     stable_hash(std::iter::once(id).chain(digested.flat_map(|(key, value)| [key.as_str(), value])))
 }
 
+/// `None` if the attribute is absent, or does not parse.
+pub(super) fn parsed<T: FromStr>(attributes: &Attributes, key: &str) -> Option<T> {
+    attributes.get(key)?.parse().ok()
+}
+
 /// 0 for an instance without one.
 pub(crate) fn stamp(attributes: &Attributes) -> u64 {
-    attributes
-        .get(STAMP)
-        .and_then(|stamp| stamp.parse().ok())
-        .unwrap_or(0)
+    parsed(attributes, STAMP).unwrap_or(0)
 }
 
 pub(crate) fn names_a_clusterset(attributes: &Attributes) -> bool {
@@ -183,24 +186,19 @@ pub(super) fn is_oversized(attributes: &Attributes) -> bool {
     attributes.len() > MAX_ATTRIBUTES || size(attributes) > MAX_TOTAL
 }
 
-/// Splits ASCII text over `KEY`, `KEY_1`, `KEY_2` and so on.
+/// The attributes that hold a long text: `KEY`, `KEY_1`, `KEY_2` and so on.
+fn piece_keys(key: &str) -> impl Iterator<Item = String> {
+    std::iter::once(key.into()).chain((1..).map(move |index| format!("{key}_{index}")))
+}
+
+/// `text` must be ASCII.
 pub(super) fn put_long(attributes: &mut Attributes, key: &str, text: &str) {
-    for (index, part) in text.as_bytes().chunks(MAX_VALUE).enumerate() {
-        let key = if index == 0 {
-            key.into()
-        } else {
-            format!("{key}_{index}")
-        };
-        attributes.insert(key, String::from_utf8_lossy(part).into());
+    for (key, piece) in piece_keys(key).zip(text.as_bytes().chunks(MAX_VALUE)) {
+        attributes.insert(key, String::from_utf8_lossy(piece).into());
     }
 }
 
 pub(super) fn get_long(attributes: &Attributes, key: &str) -> Option<String> {
-    let mut text = attributes.get(key)?.clone();
-    text.extend((1..).map_while(|index| {
-        attributes
-            .get(&format!("{key}_{index}"))
-            .map(String::as_str)
-    }));
-    Some(text)
+    let pieces = piece_keys(key).map_while(|key| attributes.get(&key).cloned());
+    pieces.reduce(|text, piece| text + &piece)
 }

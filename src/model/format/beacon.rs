@@ -134,14 +134,14 @@ impl Beacon {
     /// A beacon that is damaged in any part is ignored, and its cluster is polled.
     pub fn decode(attributes: &Attributes) -> Result<Self, Flaw> {
         let get = |key: &str| attributes.get(key).map(String::as_str);
-        let number = |key: &str| get(key)?.parse::<u64>().ok();
+        let number = |key: &str| attributes::parsed::<u64>(attributes, key);
         let read = || {
             get(FORMAT_KEY)
                 .filter(|format| *format == FORMAT && !attributes::is_oversized(attributes))?;
             Some(Self {
                 pages: get(PAGES).map(PageIndex::decode),
                 blind: get(BLIND) == Some("true"),
-                cluster: get(attributes::CLUSTER)?.parse().ok()?,
+                cluster: attributes::parsed(attributes, attributes::CLUSTER)?,
                 uid: get(UID)
                     .filter(|uid| !uid.is_empty() && is_label_value(uid))?
                     .into(),

@@ -25,10 +25,8 @@ pub struct Instance {
 impl Instance {
     pub fn new(id: &str, attributes: &Attributes, content: Option<Content>) -> Self {
         let mut foreign = attributes::foreign(attributes);
-        if let Some(custom) = content
-            .as_ref()
-            .and_then(|content| content.record()?.custom())
-        {
+        let record = content.as_ref().and_then(Content::record);
+        if let Some(custom) = record.and_then(Record::custom) {
             foreign.retain(|(key, _)| !custom.contains_key(key));
         }
         Self {

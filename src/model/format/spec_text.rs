@@ -41,22 +41,18 @@ pub(crate) fn decode(text: &str) -> (Option<&str>, Option<Published>) {
     let uid = format
         .and(fields.next())
         .filter(|uid| !uid.is_empty() && is_label_value(uid));
-    let mut read = || {
-        let counter = fields.next()?.parse().ok()?;
-        let spec = read_payload(fields.next()?).filter(Spec::is_valid)?;
-        Some(Published {
-            counter,
-            spec: Arc::new(spec),
-        })
+    let published = match (format, uid, fields.next(), fields.next()) {
+        (Some(FORMAT), Some(_), Some(counter), Some(payload)) => read_published(counter, payload),
+        _ => None,
     };
-    (
-        uid,
-        if format == Some(FORMAT) && uid.is_some() {
-            read()
-        } else {
-            None
-        },
-    )
+    (uid, published)
+}
+
+fn read_published(counter: &str, payload: &str) -> Option<Published> {
+    Some(Published {
+        counter: counter.parse().ok()?,
+        spec: Arc::new(read_payload(payload).filter(Spec::is_valid)?),
+    })
 }
 
 fn read_payload(payload: &str) -> Option<Spec> {
@@ -82,15 +78,9 @@ fn room(spec: &Spec) -> usize {
 
 /// Drops what cannot be exported, and says so. The rest goes out, so that endpoints stay current.
 pub(crate) fn make_exportable(spec: &mut Spec) -> Option<String> {
-    let mut invalid = Vec::new();
-    invalid.extend(
-        spec.labels
-            .extract_if(.., |key, value| !is_label(key, value)),
-    );
-    invalid.extend(
-        spec.annotations
-            .extract_if(.., |key, _| !is_annotation_key(key)),
-    );
+    let labels = (spec.labels).extract_if(.., |key, value| !is_label(key, value));
+    let annotations = (spec.annotations).extract_if(.., |key, _| !is_annotation_key(key));
+    let invalid = Vec::from_iter(labels.chain(annotations));
     if fits(spec) {
         let (key, _) = invalid.first()?;
         return Some(format!(

@@ -11,7 +11,6 @@ use super::plan::{Limits, Owned, Plan};
 use super::record::Record;
 use crate::model::format::instance::{Content, Write};
 use crate::model::names::short_hash;
-use crate::model::policy::Traffic;
 use crate::model::spec::{Published, Spec};
 use crate::model::{EndpointKey, IpFamily, LocalExport, PortTarget, Priority, Target};
 
@@ -151,19 +150,13 @@ fn updates(kept: Vec<(&Owned, Record)>, mut needs_stamp: bool) -> Vec<Write> {
 
 /// An adoption, or a drain or weight of the whole cluster: each rewrites every service, and none is urgent.
 fn is_adoption_or_cluster_drain(old: &Record, new: &Record) -> bool {
-    old.spec
-        .as_ref()
-        .zip(new.spec.as_ref())
-        .is_none_or(|(old, new)| {
-            Spec {
-                cluster_drained: new.spec.cluster_drained,
-                traffic: Traffic {
-                    cluster_weight: new.spec.traffic.cluster_weight,
-                    ..old.spec.traffic.clone()
-                },
-                ..Spec::clone(&old.spec)
-            } == *new.spec
-        })
+    let (Some(old), Some(new)) = (&old.spec, &new.spec) else {
+        return true;
+    };
+    let mut old = Spec::clone(&old.spec);
+    old.cluster_drained = new.spec.cluster_drained;
+    old.traffic.cluster_weight = new.spec.traffic.cluster_weight;
+    old == *new.spec
 }
 
 /// The same for the same key, so that a write repeated after a crash is no second instance.
@@ -188,11 +181,10 @@ fn new_id(prefix: &str, key: &EndpointKey, taken: &mut BTreeSet<Arc<str>>) -> Ar
 /// registered when it is ready. `None` is the placeholder of an export that has no other instance.
 fn choose(
     export: &LocalExport,
-    owned: &[Owned],
+    held: &[&Record],
     limits: &Limits,
 ) -> (Vec<Option<PortTarget>>, usize) {
-    let records = owned.iter().filter_map(Owned::record);
-    let registered: BTreeSet<EndpointKey> = records.map(Record::key).collect();
+    let registered: BTreeSet<EndpointKey> = held.iter().map(|record| record.key()).collect();
     let (mut chosen, mut room, mut unplaced) = (Vec::new(), limits.room, 0);
     let addresses = BTreeSet::from_iter(registered.iter().flatten().map(|(address, _)| address));
     for whole @ Target { endpoint, bindings } in &export.targets {
@@ -237,7 +229,7 @@ fn choose(
 
 fn records(export: &LocalExport, owned: &[Owned], limits: &Limits) -> (Vec<Record>, usize) {
     let held: Vec<&Record> = owned.iter().filter_map(Owned::record).collect();
-    let (targets, unplaced) = choose(export, owned, limits);
+    let (targets, unplaced) = choose(export, &held, limits);
     let published = publish(&export.spec, &held, limits.first_counter);
     let routable = custom::routable(export, limits.id_prefix);
     let suits_aws = |target: &&PortTarget| {
@@ -291,22 +283,15 @@ fn aws_ports<'a>(
         .filter_map(|record| record.target.as_ref()?.binding.as_ref())
         .map(|binding| (&*binding.name, binding.endpoint_port))
         .collect();
-    let candidates: BTreeSet<_> = targets
-        .filter_map(|target| target.binding.as_ref())
-        .map(|b| {
-            (
-                !shown.contains(&(&*b.name, b.endpoint_port)),
-                b.service_port,
-                &*b.name,
-                b.endpoint_port,
-                b.protocol,
-            )
-        })
-        .collect();
+    let mut candidates = Vec::from_iter(targets.filter_map(|target| target.binding.as_ref()));
+    candidates.sort_by_cached_key(|&b| {
+        let is_new = !shown.contains(&(&*b.name, b.endpoint_port));
+        (is_new, b.service_port, &b.name, b.endpoint_port, b.protocol)
+    });
     let (mut ports, mut numbers) = (BTreeMap::new(), BTreeSet::new());
-    for (_, _, name, port, protocol) in candidates {
-        if !ports.contains_key(name) && numbers.insert((protocol, port)) {
-            ports.insert(name, port);
+    for b in candidates {
+        if !ports.contains_key(&*b.name) && numbers.insert((b.protocol, b.endpoint_port)) {
+            ports.insert(&*b.name, b.endpoint_port);
         }
     }
     ports

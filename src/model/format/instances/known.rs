@@ -120,13 +120,11 @@ impl KnownInstances {
                 (self.sources).insert(index, (source.clone(), OfSource::default()));
             }
         }
-        let mut outcome = Outcome {
-            changed: self.counts.joinable() != snapshot.counts.joinable(),
-            ..Outcome::default()
-        };
+        let mut outcome = Outcome::default();
+        let mut of_own = false;
+        let mut of_others = self.counts.joinable() != snapshot.counts.joinable();
         (self.last_read, self.counts) = (read.began, snapshot.counts);
         self.namespace_missing = read.namespace_missing;
-        let (mut of_own, mut of_others) = (false, std::mem::take(&mut outcome.changed));
         for (source, state) in &mut self.sources {
             state.take_in(source, read, &mut outcome);
             match read.own == Some(source) {

@@ -10,7 +10,7 @@ use crate::model::format::attributes::{
     Attributes, CLUSTER, CLUSTERSET, CONTROLLER, CREATED, ENDPOINT_PORT, ENDPOINT_PORT_NAME,
     ENDPOINT_PROTOCOL, Flaw, HIDDEN_CLUSTERSET, HINT, HOSTNAME, IPV4, IPV6, NODE, PLACEHOLDER,
     PORT, PORT_NAME, PROTOCOL, READY, ROUTABLE, SERVING, SPEC, STAMP, TARGET_PORT, TERMINATING,
-    TYPE, ZONE, ZONE_ID, controller_version, get_long, is_hidden, is_oversized, put_long,
+    TYPE, ZONE, ZONE_ID, controller_version, get_long, is_hidden, is_oversized, parsed, put_long,
 };
 use crate::model::format::spec_text;
 use crate::model::spec::Published;
@@ -64,14 +64,10 @@ pub(crate) fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attrib
     let mut put =
         |key: &str, value: &dyn ToString| attributes.insert(key.into(), value.to_string());
     put(CLUSTER, &identity.cluster);
-    put(
-        if record.visible {
-            CLUSTERSET
-        } else {
-            HIDDEN_CLUSTERSET
-        },
-        &identity.clusterset,
-    );
+    match record.visible {
+        true => put(CLUSTERSET, &identity.clusterset),
+        false => put(HIDDEN_CLUSTERSET, &identity.clusterset),
+    };
     put(TYPE, &record.service_type.as_str());
     put(CREATED, &record.created_millis);
     put(CONTROLLER, &controller_version());
@@ -80,31 +76,22 @@ pub(crate) fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attrib
         put(ROUTABLE, &routable);
     }
     if let Some(PortTarget { endpoint, binding }) = &record.target {
-        put(
-            if endpoint.address.is_ipv4() {
-                IPV4
-            } else {
-                IPV6
-            },
-            &endpoint.address,
-        );
+        match endpoint.address {
+            IpAddr::V4(address) => put(IPV4, &address),
+            IpAddr::V6(address) => put(IPV6, &address),
+        };
         put(READY, &endpoint.ready);
         put(SERVING, &endpoint.serving);
         put(TERMINATING, &endpoint.terminating);
-        put(
-            HOSTNAME,
-            &endpoint.place.hostname.as_deref().unwrap_or_default(),
-        );
-        put(NODE, &endpoint.place.node.as_deref().unwrap_or_default());
-        for (key, zone) in [
-            (ZONE, &endpoint.place.zone),
-            (ZONE_ID, &endpoint.place.zone_id),
-        ] {
+        let place = &endpoint.place;
+        put(HOSTNAME, &place.hostname.as_deref().unwrap_or_default());
+        put(NODE, &place.node.as_deref().unwrap_or_default());
+        for (key, zone) in [(ZONE, &place.zone), (ZONE_ID, &place.zone_id)] {
             if let Some(zone) = zone {
                 put(key, zone);
             }
         }
-        match endpoint.place.hint.as_deref() {
+        match place.hint.as_deref() {
             Some(ZoneHint { name, id: Some(id) }) => put(HINT, &format!("{name}/{id}")),
             Some(ZoneHint { name, id: None }) => put(HINT, name),
             None => None,
@@ -122,11 +109,8 @@ pub(crate) fn encode(identity: &Identity, record: &Record, stamp: u64) -> Attrib
         put(PLACEHOLDER, &true);
     }
     if let Some(published) = &record.spec {
-        put_long(
-            &mut attributes,
-            SPEC,
-            &spec_text::encode(&identity.uid, published),
-        );
+        let text = spec_text::encode(&identity.uid, published);
+        put_long(&mut attributes, SPEC, &text);
     }
     attributes
 }
@@ -138,7 +122,7 @@ pub(crate) fn claimed_source(attributes: &Attributes) -> Option<Source> {
         None if is_hidden(attributes) => Writer::Unknown,
         None => Writer::AwsController,
     };
-    let cluster = attributes.get(CLUSTER)?.parse().ok()?;
+    let cluster = parsed(attributes, CLUSTER)?;
     Some(Source { cluster, writer })
 }
 
@@ -154,9 +138,7 @@ impl Decoder {
             return Err(Flaw::Size);
         }
         let get = |key: &str| attributes.get(key).map(String::as_str);
-        let cluster = get(CLUSTER)
-            .and_then(|id| id.parse().ok())
-            .ok_or(Flaw::ClusterId)?;
+        let cluster = parsed(attributes, CLUSTER).ok_or(Flaw::ClusterId)?;
         let (writer, spec) = match get_long(attributes, SPEC) {
             None => (Writer::AwsController, None),
             Some(text) => self
@@ -172,9 +154,7 @@ impl Decoder {
                 Some("Headless") => ServiceType::Headless,
                 _ => ServiceType::ClusterSetIp,
             },
-            created_millis: get(CREATED)
-                .and_then(|millis| millis.parse().ok())
-                .ok_or(Flaw::Timestamp)?,
+            created_millis: parsed(attributes, CREATED).ok_or(Flaw::Timestamp)?,
             target: match get(PLACEHOLDER) {
                 Some(_) if !visible => None,
                 _ => Some(PortTarget {
@@ -243,11 +223,7 @@ fn binding(attributes: &Attributes, required: bool) -> Result<Option<Binding>, F
     if !required && get(PORT).is_none() {
         return Ok(None);
     }
-    let number = |key: &str| {
-        get(key)
-            .and_then(|port| port.parse().ok())
-            .filter(|port| *port != 0)
-    };
+    let number = |key: &str| parsed(attributes, key).filter(|port| *port != 0);
     let name = get(PORT_NAME).unwrap_or_default();
     if !name.is_empty() && !is_dns_label(name) {
         return Err(Flaw::Label);

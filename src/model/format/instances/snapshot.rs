@@ -83,10 +83,8 @@ impl Snapshot {
                 (None, None) => continue,
             };
             let mut instance = Instance::new(id, attributes, record.map(Content::Record));
-            if own
-                .as_ref()
-                .is_none_or(|(_, own)| own.cluster != source.cluster)
-            {
+            let own_id = own.as_ref().map(|(_, own)| &own.cluster);
+            if own_id != Some(&source.cluster) {
                 instance.foreign = Box::default();
             }
             snapshot.ids.insert(instance.id.clone());

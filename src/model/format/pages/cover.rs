@@ -219,7 +219,7 @@ impl Cover {
             }
         }
         found.spec = parts.first().and_then(|part| part.spec.clone());
-        found.targets = parts.iter().flat_map(|part| part.targets()).collect();
+        found.targets = Vec::from_iter(parts.iter().flat_map(|part| &part.entries).cloned());
         found.pages = parts.len();
         let changed = parts.iter().map(|part| part.changed).max();
         found.changed = changed.unwrap_or(0).min(found.written.newest());

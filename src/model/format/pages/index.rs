@@ -84,17 +84,13 @@ impl PageIndex {
                 return None;
             };
             let bytes = BASE64.decode(digests).ok()?;
-            let groups = bytes
-                .as_chunks()
-                .0
-                .iter()
-                .map(|digest| u32::from_be_bytes(*digest));
+            let words: [[u8; 4]; GROUPS] = bytes.as_chunks().0.try_into().ok()?;
             Some(Self {
                 since: since.parse().ok()?,
                 as_of: as_of.parse().ok()?,
                 pages: pages.parse().ok()?,
                 complete: complete.parse().ok()?,
-                groups: groups.collect::<Vec<_>>().try_into().ok()?,
+                groups: words.map(u32::from_be_bytes),
             })
         };
         read().unwrap_or(Self {

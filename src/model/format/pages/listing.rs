@@ -101,10 +101,6 @@ impl Listing {
         self.entries.len() + 1
     }
 
-    pub(super) fn targets(&self) -> impl Iterator<Item = Target> {
-        self.entries.iter().cloned()
-    }
-
     pub(super) fn target_count(&self) -> usize {
         let counts = self.entries.iter().map(|entry| entry.bindings.len().max(1));
         counts.sum()

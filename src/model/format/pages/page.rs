@@ -77,7 +77,7 @@ impl Page {
     pub fn claimed_source(all: &Attributes) -> Option<Source> {
         let uid = all.get(attributes::UID).filter(|uid| is_label_value(uid))?;
         Some(Source {
-            cluster: all.get(attributes::CLUSTER)?.parse().ok()?,
+            cluster: attributes::parsed(all, attributes::CLUSTER)?,
             writer: Writer::Uid(uid.as_str().into()),
         })
     }
@@ -119,9 +119,7 @@ impl Page {
 
     pub fn decode(all: &Attributes) -> Result<Self, Flaw> {
         let get = |key: &str| all.get(key).map(String::as_str);
-        if get(FORMAT_KEY)
-            .is_some_and(|format| format.parse::<u32>().is_ok_and(|format| format > 1))
-        {
+        if attributes::parsed::<u32>(all, FORMAT_KEY).is_some_and(|format| format > 1) {
             return Err(Flaw::PageVersion);
         }
         let read = || {

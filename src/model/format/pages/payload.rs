@@ -146,12 +146,7 @@ fn to_binding((name, protocol, service_port, target_port, endpoint_port): SetPor
 }
 
 fn from_json(service: Service, shared: &mut Bindings) -> Option<(ServiceKey, Arc<Listing>)> {
-    let Service {
-        name,
-        spec,
-        sets,
-        changed,
-    } = service;
+    let sets = service.sets;
     let mut entries = Vec::with_capacity(sets.iter().map(|set| set.addresses.len()).sum());
     for Set { addresses, common } in sets {
         let bindings = (shared.entry(common.ports))
@@ -180,15 +175,12 @@ fn from_json(service: Service, shared: &mut Bindings) -> Option<(ServiceKey, Arc
         }
     }
     entries.sort();
-    let spec = spec.map(|spec| Arc::unwrap_or_clone(spec).interned());
-    let is_valid =
-        spec.as_deref().is_none_or(Spec::is_valid) && entries.iter().all(Target::is_valid);
-    is_valid.then_some((
-        name.parse().ok()?,
-        Arc::new(Listing {
-            spec,
-            entries,
-            changed,
-        }),
-    ))
+    let listing = Listing {
+        spec: (service.spec).map(|spec| Arc::unwrap_or_clone(spec).interned()),
+        entries,
+        changed: service.changed,
+    };
+    let is_valid = listing.spec.as_deref().is_none_or(Spec::is_valid)
+        && listing.entries.iter().all(Target::is_valid);
+    is_valid.then_some((service.name.parse().ok()?, Arc::new(listing)))
 }

@@ -302,18 +302,11 @@ impl StoredPages {
     pub(crate) fn reads_of(&self, groups: Vec<(Group, Instant)>) -> Vec<(Scope, Instant)> {
         let distinct = BTreeSet::from_iter(groups.iter().map(|(group, _)| *group));
         let is_all = distinct.len() >= MANY_GROUPS && self.is_small();
-        let scope = |group| {
-            if is_all {
-                Scope::All
-            } else {
-                Scope::Group(group)
-            }
+        let read = |(group, since)| match is_all {
+            true => (Scope::All, since),
+            false => (Scope::Group(group), since),
         };
-        Vec::from_iter(
-            groups
-                .into_iter()
-                .map(|(group, since)| (scope(group), since)),
-        )
+        groups.into_iter().map(read).collect()
     }
 
     /// The next read of a round through all pages.

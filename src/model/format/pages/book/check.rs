@@ -87,15 +87,11 @@ impl Book {
         for (start, slot) in &mut self.slots {
             let found = shown.remove(&*slot.id);
             // An older write of this leader is progress too: a busy page may never show its last.
-            if let Some(found) =
-                found.filter(|found| (self.opened..=max_version).contains(&found.stamp))
-                && slot
-                    .sent
-                    .as_ref()
-                    .is_some_and(|(sent, _)| found.stamp <= sent.stamp)
-                && found
-                    .page()
-                    .is_some_and(|page| page.keys.start <= *start && slot.end <= page.keys.end)
+            if let (Some(found), Some(sent)) = (found, slot.sent_version())
+                && (self.opened..=sent.min(max_version)).contains(&found.stamp)
+                && let Some(page) = found.page()
+                && page.keys.start <= *start
+                && slot.end <= page.keys.end
             {
                 slot.shown = slot.shown.max(found.stamp);
                 slot.seen = Some(start.clone()..slot.end.clone());
@@ -153,11 +149,8 @@ impl Book {
                 Arc::make_mut(listing).changed = version + 1;
             }
         }
-        let hidden = self.overlapping(&other.keys).filter(|(_, slot)| {
-            (slot.sent.as_ref()).is_some_and(|(sent, _)| sent.stamp <= version)
-        });
-        for start in hidden.map(|(start, _)| start.clone()).collect::<Vec<_>>() {
-            if let Some(slot) = self.slots.get_mut(&start) {
+        for (_, slot) in self.overlapping_mut(&other.keys) {
+            if slot.sent_version().is_some_and(|sent| sent <= version) {
                 slot.mark(Priority::Change, now);
             }
         }

@@ -77,7 +77,7 @@ impl Book {
         for (name, part) in pages.flat_map(|page| page.select(keys)) {
             let whole = Arc::make_mut(all.entry(name.clone()).or_default());
             whole.spec = whole.spec.take().or(part.spec.clone());
-            whole.entries.extend(part.targets());
+            whole.entries.extend_from_slice(&part.entries);
             whole.entries.sort();
         }
         all
@@ -103,11 +103,8 @@ impl Book {
 
     /// A range that was moving to a new instance returns to its old one.
     fn move_back(&mut self) {
-        for (start, slot) in self
-            .slots
-            .iter_mut()
-            .filter(|(_, slot)| slot.sent.is_none())
-        {
+        let slots = self.slots.iter_mut();
+        for (start, slot) in slots.filter(|(_, slot)| slot.sent.is_none()) {
             let mut pages =
                 (self.spare.values()).filter_map(|old| Some((old, old.instance.page()?)));
             if let Some((old, page)) = pages.find(|(_, page)| page.keys.start == *start) {

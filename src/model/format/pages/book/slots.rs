@@ -1,5 +1,6 @@
 //! The book: each range of this cluster's exports, its instance, and whether it must be written.
 
+use std::collections::btree_map::RangeMut;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,7 +8,7 @@ use std::time::Instant;
 use super::cut::Exports;
 use crate::model::format::instance::Instance;
 use crate::model::format::pages::cover::Found;
-use crate::model::format::pages::group::{GROUPS, Group};
+use crate::model::format::pages::group::Group;
 use crate::model::format::pages::index::{PageIndex, digest};
 use crate::model::format::pages::key::{Key, Keys};
 use crate::model::format::pages::listing::Listing;
@@ -62,7 +63,12 @@ pub(super) struct Spare {
 impl Slot {
     /// Whether a read has shown all that it should hold.
     fn is_settled(&self) -> bool {
-        self.due.is_none() && (self.sent.as_ref()).is_some_and(|(sent, _)| self.shown >= sent.stamp)
+        self.due.is_none() && self.sent_version().is_some_and(|sent| self.shown >= sent)
+    }
+
+    /// The version of what was last written.
+    pub(super) fn sent_version(&self) -> Option<u64> {
+        Some(self.sent.as_ref()?.0.stamp)
     }
 
     fn sent_keys(&self) -> Option<Keys> {
@@ -100,11 +106,20 @@ impl Book {
         !self.slots.is_empty()
     }
 
-    /// The slots that have any of `keys`, with their first keys.
-    pub(super) fn overlapping(&self, keys: &Keys) -> impl Iterator<Item = (&Key, &Slot)> + use<'_> {
+    /// `keys`, from the start of the slot that has the first of them.
+    fn widened(&self, keys: &Keys) -> Keys {
         let first = self.slots.range(..=&keys.start).next_back();
         let first = first.map_or(&keys.start, |(start, _)| start);
-        self.slots.range(first.clone()..keys.end.clone())
+        first.clone()..keys.end.clone()
+    }
+
+    /// The slots that have any of `keys`, with their first keys.
+    pub(super) fn overlapping(&self, keys: &Keys) -> impl Iterator<Item = (&Key, &Slot)> + use<'_> {
+        self.slots.range(self.widened(keys))
+    }
+
+    pub(super) fn overlapping_mut(&mut self, keys: &Keys) -> RangeMut<'_, Key, Slot> {
+        self.slots.range_mut(self.widened(keys))
     }
 
     /// `None` withdraws the service. `version` is the least that the next page can have. Returns whether anything has changed.
@@ -116,50 +131,32 @@ impl Book {
         now: Instant,
     ) -> bool {
         if let Some(new) = new.as_mut().filter(|_| self.is_open()) {
-            let earlier = self
-                .exports
-                .get(service)
-                .into_iter()
-                .flat_map(|old| &old.entries);
-            new.keep_served(earlier);
+            let old = self.exports.get(service);
+            new.keep_served(old.into_iter().flat_map(|old| &old.entries));
         }
         let new = match (self.exports.get(service), new) {
             (None, None) => return false,
             (Some(old), Some(new)) if old.is_like(&new) => return false,
-            (_, new) => new.map(|new| {
-                Arc::new(Listing {
-                    changed: version,
-                    ..new
-                })
+            (_, new) => new.map(|mut new| {
+                new.changed = version;
+                Arc::new(new)
             }),
         };
         let old = match &new {
             Some(new) => self.exports.insert(service.clone(), new.clone()),
             None => self.exports.remove(service),
         };
-        let slots = self.overlapping(&Key::all_of(service));
-        let ranges: Vec<_> = slots
-            .map(|(start, slot)| start.clone()..slot.end.clone())
-            .collect();
-        for keys in ranges {
+        for (start, slot) in self.overlapping_mut(&Key::all_of(service)) {
+            let keys = start.clone()..slot.end.clone();
             let [old, new] = [&old, &new].map(|listing| {
                 let part = listing.as_ref().and_then(|all| all.within(service, &keys));
                 part.unwrap_or_default()
             });
-            if let Some(slot) = self
-                .slots
-                .get_mut(&keys.start)
-                .filter(|_| !old.is_like(&new))
-            {
-                let withdraws = !old.ready_addresses().is_subset(&new.ready_addresses());
-                slot.mark(
-                    if withdraws {
-                        Priority::Urgent
-                    } else {
-                        Priority::Change
-                    },
-                    now,
-                );
+            if !old.is_like(&new) {
+                match old.ready_addresses().is_subset(&new.ready_addresses()) {
+                    true => slot.mark(Priority::Change, now),
+                    false => slot.mark(Priority::Urgent, now),
+                }
             }
         }
         true
@@ -177,14 +174,11 @@ impl Book {
 
     /// The ids of the pages that must be written, the most urgent first.
     pub(crate) fn due(&self) -> Vec<(Priority, Instant, &Arc<str>)> {
-        let slots = self.slots.values();
-        let slots = slots.filter(|slot| slot.due.is_some() && !self.awaits_others(slot));
-        let mut due: Vec<_> = slots
-            .filter_map(|slot| {
-                slot.due
-                    .map(|(priority, since)| (priority, since, &slot.id))
-            })
-            .collect();
+        let due = self.slots.values().filter_map(|slot| {
+            let (priority, since) = slot.due?;
+            (!self.awaits_others(slot)).then_some((priority, since, &slot.id))
+        });
+        let mut due = Vec::from_iter(due);
         due.sort();
         due
     }
@@ -203,11 +197,6 @@ impl Book {
         removable.map(|(id, _)| id)
     }
 
-    fn shown(&self, keys: &Keys) -> u64 {
-        let shown = self.overlapping(keys).map(|(_, slot)| slot.shown);
-        shown.min().unwrap_or(u64::MAX)
-    }
-
     /// The version up to which reads have shown the service's changes.
     pub(crate) fn shown_of(&self, service: &ServiceKey) -> u64 {
         let slots = self.overlapping(&Key::all_of(service));
@@ -222,8 +211,8 @@ impl Book {
     /// Whether reads have shown a page of this leader's making, or choosing, for every key: its last,
     /// or one with at least this version.
     pub(crate) fn is_shown(&self, version: u64) -> bool {
-        let is_shown = |slot: &Slot| slot.shown >= version || slot.is_settled();
-        self.is_open() && self.shown(&Key::all()) > 0 && self.slots.values().all(is_shown)
+        let is_shown = |slot: &Slot| slot.shown > 0 && (slot.shown >= version || slot.is_settled());
+        self.is_open() && self.slots.values().all(is_shown)
     }
 
     pub(crate) fn is_empty_and_shown(&self) -> bool {
@@ -248,41 +237,33 @@ impl Book {
             .chain(self.spare.keys())
             .chain(self.removed.keys())
             .collect();
-        let mut ids = (0..).map(|number| {
-            (
-                number,
-                Arc::from(format!("{}page-{number}", self.id_prefix)),
-            )
-        });
-        if let Some((number, id)) = ids.find(|(_, id)| !used.contains(id)) {
-            let (end, group) = (keys.end, Group::of_number(number));
-            let slot = Slot {
-                end,
-                id,
-                group,
-                sent: None,
-                before: None,
-                stored: None,
-                seen: None,
-                missing: BTreeMap::new(),
-                due,
-                shown,
-            };
-            self.slots.insert(keys.start, slot);
-        }
+        let id_of = |number: usize| Arc::from(format!("{}page-{number}", self.id_prefix));
+        let number = (0..)
+            .take_while(|number| used.contains(&id_of(*number)))
+            .count();
+        let slot = Slot {
+            end: keys.end,
+            id: id_of(number),
+            group: Group::of_number(number),
+            sent: None,
+            before: None,
+            stored: None,
+            seen: None,
+            missing: BTreeMap::new(),
+            due,
+            shown,
+        };
+        self.slots.insert(keys.start, slot);
     }
 
     pub(super) fn retire(&mut self, slot: Slot, after: u64) {
         if let Some((instance, _)) = slot.sent {
-            let group = Some(slot.group);
-            self.spare.insert(
-                slot.id,
-                Spare {
-                    instance,
-                    group,
-                    after,
-                },
-            );
+            let spare = Spare {
+                instance,
+                group: Some(slot.group),
+                after,
+            };
+            self.spare.insert(slot.id, spare);
         }
     }
 
@@ -339,23 +320,13 @@ impl Book {
 
     /// Sets the digests to what Cloud Map holds once the writes that were sent have landed.
     pub(crate) fn describe(&self, index: &mut PageIndex) {
-        let mut groups: [(Vec<&Arc<Instance>>, bool); GROUPS] =
-            std::array::from_fn(|_| (Vec::new(), true));
-        for slot in self.slots.values() {
-            if let Some((instance, _)) = &slot.sent {
-                let (pages, is_current) = &mut groups[slot.group.index()];
-                pages.push(instance);
-                *is_current &= slot.due.is_none();
-            }
-        }
-        for spare in self.spare.values() {
-            if let Some((pages, is_current)) = spare.group.map(|group| &mut groups[group.index()]) {
-                pages.push(&spare.instance);
-                *is_current = false;
-            }
-        }
-        for (group, (pages, is_current)) in Group::all().zip(groups) {
-            index.set(group, digest(pages), is_current);
+        for group in Group::all() {
+            let slots = self.slots.values().filter(|slot| slot.group == group);
+            let sent = slots.filter_map(|slot| Some((&slot.sent.as_ref()?.0, slot.due.is_none())));
+            let spare = self.spare.values().filter(|old| old.group == Some(group));
+            let spare = spare.map(|old| (&old.instance, false));
+            let (pages, are_current): (Vec<_>, Vec<_>) = sent.chain(spare).unzip();
+            index.set(group, digest(pages), !are_current.contains(&false));
         }
         index.pages = self.pages();
     }
