@@ -42,13 +42,8 @@ impl Peers {
             let Some(pages) = &peer.pages else {
                 view.switch_to_instances(&source.cluster, peer.pages_ended);
                 let is_recent = peer.pages_ended.is_some_and(|at| now < at + PAGES_TIMEOUT);
-                if is_recent
-                    && peer
-                        .beacon
-                        .pages
-                        .as_ref()
-                        .is_some_and(|index| !index.complete)
-                {
+                let index = peer.beacon.pages.as_ref();
+                if is_recent && index.is_some_and(|index| !index.complete) {
                     view.expect_pages(&source.cluster);
                 }
                 continue;

@@ -9,7 +9,7 @@ use super::polling::PollReason;
 use crate::model::format::RawInstance;
 use crate::model::format::beacon::{Beacon, HEARTBEAT, OVERDUE};
 use crate::model::format::pages::{InScope, Scope, StoredPages};
-use crate::model::{Liveness, PeerStatus, REMOVAL_TIMEOUT, ServiceKey, Source};
+use crate::model::{Liveness, REMOVAL_TIMEOUT, ServiceKey, Source};
 
 /// One read that lacks a beacon may just be an old one.
 const GONE_AFTER: Duration = Duration::from_secs(3);
@@ -25,18 +25,7 @@ pub(crate) struct Changes {
     pub peers: BTreeSet<Source>,
 }
 
-/// Of each peer: its status, whether it is blind or has left, its form, and its claim to its id.
-type Summaries = BTreeMap<
-    Source,
-    (
-        PeerStatus,
-        [bool; 2],
-        (bool, Option<PollReason>),
-        (bool, bool),
-    ),
->;
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Peers {
     /// This cluster, if it exports. Its pages are their writer's to read.
     pub(super) own: Option<Source>,
@@ -60,12 +49,7 @@ impl Peers {
             own,
             ttl,
             read_interval,
-            peers: BTreeMap::new(),
-            last_read: None,
-            clocks: Clocks::default(),
-            last_movement: Duration::ZERO,
-            is_unreadable: false,
-            access_changed: BTreeSet::new(),
+            ..Self::default()
         }
     }
 
@@ -222,13 +206,21 @@ impl Peers {
 
     /// Takes in one successful read of the feed. `clock` is this cluster's, in Unix milliseconds.
     pub(crate) fn observe(&mut self, beacons: &[Beacon], now: Instant, clock: u64) -> Changes {
-        let before = self.summaries();
+        self.track_changes(|table| table.take_in_feed(beacons, now, clock))
+    }
+
+    fn take_in_feed(
+        &mut self,
+        beacons: &[Beacon],
+        now: Instant,
+        clock: u64,
+    ) -> BTreeSet<ServiceKey> {
         let pause = self.last_read.replace(now).map(|read| now - read);
         let pause = pause.filter(|pause| *pause <= self.read_interval + READ_PAUSE);
         self.clocks.reading += pause.unwrap_or_default();
         self.is_unreadable = false;
 
-        let (mut changes, mut has_moved) = (Changes::default(), false);
+        let (mut changed, mut has_moved) = (BTreeSet::new(), false);
         for beacon in beacons {
             let (source, clocks) = (beacon.source(), self.clocks);
             let is_own = self.own.as_ref() == Some(&source);
@@ -238,18 +230,24 @@ impl Peers {
             let is_later = peer.take_beacon(beacon, clocks);
             let is_unfollowed = peer.pages.is_none() && peer.beacon == *beacon;
             if !is_own && (is_later || is_unfollowed) {
-                changes.services.extend(peer.follow_pages(now, clock));
+                changed.extend(peer.follow_pages(now, clock));
             }
         }
         if has_moved {
             self.mark_stale(now);
         }
         self.mark_silent(now);
-        changes.services.extend(self.expire_pages(now));
-        self.add_changed_peers(&before, changes)
+        changed.extend(self.expire_pages(now));
+        changed
     }
 
-    fn add_changed_peers(&mut self, before: &Summaries, mut changes: Changes) -> Changes {
+    /// `change` returns the services that it changes. This adds the peers that it changes, and their services.
+    fn track_changes(&mut self, change: impl FnOnce(&mut Self) -> BTreeSet<ServiceKey>) -> Changes {
+        let before = self.summaries();
+        let mut changes = Changes {
+            services: change(self),
+            peers: BTreeSet::new(),
+        };
         for (source, summary) in self.summaries() {
             if self.access_changed.remove(&source) || before.get(&source) != Some(&summary) {
                 let services = self.row(&source).into_iter().flat_map(Peer::services);
@@ -262,12 +260,11 @@ impl Peers {
 
     /// Reads of the feed have failed for some time.
     pub(crate) fn observe_outage(&mut self) -> Changes {
-        let before = self.summaries();
-        self.is_unreadable = true;
-        self.peers
-            .values_mut()
-            .for_each(|peer| peer.is_silent = true);
-        self.add_changed_peers(&before, Changes::default())
+        self.track_changes(|table| {
+            table.is_unreadable = true;
+            table.rows_mut().for_each(|(_, peer)| peer.is_silent = true);
+            BTreeSet::new()
+        })
     }
 
     /// Takes in a read of a peer's pages that was sent at `began`. Returns the services that have changed.
@@ -310,17 +307,12 @@ impl Peers {
     }
 
     /// What the views of each peer's services depend on, apart from its pages.
-    fn summaries(&self) -> Summaries {
+    fn summaries(&self) -> BTreeMap<Source, impl PartialEq + use<>> {
         let summary = |(source, peer): (&Source, &Peer)| {
             let form = (peer.pages.is_some(), self.why_polled(source));
             let claim = (self.has_lost_its_id(source), self.has_given_way(peer));
-            let summary = (
-                peer.status(),
-                [peer.beacon.blind, peer.has_left],
-                form,
-                claim,
-            );
-            (source.clone(), summary)
+            let state = (peer.status(), peer.beacon.blind, peer.has_left);
+            (source.clone(), (state, form, claim))
         };
         self.rows().map(summary).collect()
     }
