@@ -96,15 +96,11 @@ pub(crate) fn valid(
         .into_iter()
         .filter(|(_, sentences)| !sentences.is_empty());
     let (reasons, sentences): (Vec<_>, Vec<_>) = notes.unzip();
-    Some(match reasons.is_empty() {
-        true => ConditionUpdate::new(VALID, true, VALID, "The Service can be exported"),
-        false => ConditionUpdate::new(
-            VALID,
-            true,
-            &reasons.join(","),
-            &sentences.concat().join(". "),
-        ),
-    })
+    let (reason, message) = match reasons.is_empty() {
+        true => (VALID.into(), "The Service can be exported".into()),
+        false => (reasons.join(","), sentences.concat().join(". ")),
+    };
+    Some(ConditionUpdate::new(VALID, true, &reason, &message))
 }
 
 /// All but `Valid`. `conflicts` is `None` while the other clusters' exports are unknown.
@@ -114,8 +110,6 @@ pub(crate) fn valid_export(
     local: &LocalExport,
     conflicts: Option<&[Conflict]>,
 ) -> Vec<ConditionUpdate> {
-    let was_ready =
-        find(existing, READY).is_some_and(|ready| ready.status != ConditionStatus::False);
     let mut exported = String::from(if local.spec.drained || local.spec.cluster_drained {
         "Exported to Cloud Map, and drained: traffic goes to other clusters where they can take it"
     } else {
@@ -125,23 +119,15 @@ pub(crate) fn valid_export(
         exported +=
             &format!(". The EndpointSlices that {manager} copied from other clusters are left out");
     }
-    let ready = match (progress, local.left_out.as_deref()) {
-        (Progress::ReadsFailing(cause), None) if was_ready => {
-            Some(ConditionUpdate::unknown(READY, PENDING, cause))
-        }
-        (Progress::Failed(cause) | Progress::ReadsFailing(cause), _) => {
+    let ready = match (progress, &local.left_out) {
+        (Progress::Failed(cause) | Progress::ReadsFailing(cause), Some(_)) => {
             Some(ConditionUpdate::new(READY, false, FAILED, cause))
         }
         (_, Some(left_out)) => Some(ConditionUpdate::new(READY, false, FAILED, left_out)),
-        (Progress::Done, None) => Some(ConditionUpdate::new(READY, true, "Exported", &exported)),
-        // Endpoints change all the time, so `Ready` keeps its value while they are written.
-        (Progress::Underway, None) if is_true(existing, VALID) => None,
-        (Progress::Underway, None) => Some(ConditionUpdate::new(
-            READY,
-            false,
-            PENDING,
-            "Waiting for Cloud Map",
-        )),
+        (_, None) => {
+            let done = ConditionUpdate::new(READY, true, "Exported", &exported);
+            of_progress(existing, progress, is_true(existing, VALID), done)
+        }
     };
     let serving = ConditionUpdate::serving(local.targets.iter().any(|one| one.endpoint.ready));
     let registered = registered(existing, mirror);
@@ -151,37 +137,43 @@ pub(crate) fn valid_export(
         .collect()
 }
 
-/// Of the mirror. Like `Ready`, it keeps its value while endpoints are written.
+/// Of the mirror.
 fn registered(existing: &[Condition], mirror: &Mirroring) -> Option<ConditionUpdate> {
     let old = find(existing, REGISTERED);
     let was_on = old.is_some_and(|old| ![NOT_MIRRORED, FOREIGN_SERVICE].contains(&&*old.reason));
-    let was_true = old.is_some_and(|old| old.status != ConditionStatus::False);
-    let (status, reason, message) = match mirror {
+    let (reason, message) = match mirror {
         Mirroring::Off => (
-            ConditionStatus::False,
             NOT_MIRRORED,
             "With --cloud-map-format=packed, an export has instances of its own only if it asks for them",
         ),
-        Mirroring::Foreign(why) => (ConditionStatus::False, FOREIGN_SERVICE, why.as_str()),
-        Mirroring::On(Progress::Done) => (
-            ConditionStatus::True,
-            REGISTERED,
-            "Its endpoints are registered as Cloud Map instances",
-        ),
-        Mirroring::On(Progress::Underway) if was_on => return None,
-        Mirroring::On(Progress::Underway) => {
-            (ConditionStatus::False, PENDING, "Waiting for Cloud Map")
-        }
-        Mirroring::On(Progress::ReadsFailing(cause)) if was_true => {
-            (ConditionStatus::Unknown, PENDING, cause.as_str())
-        }
-        Mirroring::On(Progress::ReadsFailing(cause) | Progress::Failed(cause)) => {
-            (ConditionStatus::False, FAILED, cause.as_str())
+        Mirroring::Foreign(why) => (FOREIGN_SERVICE, why.as_str()),
+        Mirroring::On(progress) => {
+            let message = "Its endpoints are registered as Cloud Map instances";
+            let done = ConditionUpdate::new(REGISTERED, true, REGISTERED, message);
+            return of_progress(existing, progress, was_on, done);
         }
     };
-    Some(ConditionUpdate {
-        status,
-        ..ConditionUpdate::new(REGISTERED, false, reason, message)
+    Some(ConditionUpdate::new(REGISTERED, false, reason, message))
+}
+
+/// `Ready` or `Registered`, on its way to `done`.
+fn of_progress(
+    existing: &[Condition],
+    progress: &Progress,
+    has_begun: bool,
+    done: ConditionUpdate,
+) -> Option<ConditionUpdate> {
+    let kind = done.kind;
+    let was_true = find(existing, kind).is_some_and(|old| old.status != ConditionStatus::False);
+    Some(match progress {
+        Progress::Done => done,
+        // Endpoints change all the time, so it keeps its value while they are written.
+        Progress::Underway if has_begun => return None,
+        Progress::Underway => ConditionUpdate::new(kind, false, PENDING, "Waiting for Cloud Map"),
+        Progress::ReadsFailing(cause) if was_true => ConditionUpdate::unknown(kind, PENDING, cause),
+        Progress::ReadsFailing(cause) | Progress::Failed(cause) => {
+            ConditionUpdate::new(kind, false, FAILED, cause)
+        }
     })
 }
 
@@ -203,13 +195,9 @@ fn conflict(conflicts: &[Conflict]) -> ConditionUpdate {
             "All exports of this service agree",
         );
     }
-    let explain = |Conflict {
-                       reason,
-                       field,
-                       winner,
-                       loser,
-                   }: &Conflict| {
-        let outcome = match *reason {
+    let explain = |conflict: &Conflict| {
+        let (field, winner, loser) = (&conflict.field, &conflict.winner, &conflict.loser);
+        let outcome = match conflict.reason {
             "PortConflict" => "they are merged, and a contested one is taken from",
             "IPFamilyConflict" => {
                 "a client reaches only the clusters that have its family; the first is taken from"

@@ -77,12 +77,9 @@ pub(crate) fn conflicts(
     exports.push(Export::local(cluster, local));
     let merged = merge(&exports)?;
     // The import may leave a cluster out for good, and that must not hide the conflict.
+    let refusing = import.filter(|one| find(&one.status.conditions, ENDPOINTS_REFUSED).is_some());
     let is_left_out = |id: &ClusterId| {
-        let refuses =
-            import.is_some_and(|one| find(&one.status.conditions, ENDPOINTS_REFUSED).is_some());
-        refuses
-            && id != cluster
-            && import.is_some_and(|one| one.clusters().all(|other| other != *id))
+        id != cluster && refusing.is_some_and(|one| one.clusters().all(|other| other != *id))
     };
     exports.retain(|export| export.is_imported_by(cluster) && !is_left_out(&export.cluster));
     let imported_type = merge(&exports)?.shape.service_type;

@@ -108,12 +108,10 @@ const COPYING_MANAGERS: [&str; 5] = [
 impl SliceObject {
     /// The tool that copied it from another cluster. Exported, its endpoints would outlive a drain there.
     pub(crate) fn copied_by(&self, more_managers: &[String]) -> Option<&Arc<str>> {
-        self.manager.as_ref().filter(|manager| {
-            let mut all = COPYING_MANAGERS
-                .into_iter()
-                .chain(more_managers.iter().map(String::as_str));
-            all.any(|known| known == &***manager)
-        })
+        let manager = self.manager.as_ref()?;
+        let more = more_managers.iter().map(String::as_str);
+        let mut all = COPYING_MANAGERS.into_iter().chain(more);
+        all.any(|known| known == &**manager).then_some(manager)
     }
 }
 
@@ -156,10 +154,9 @@ pub(crate) fn assemble<'a>(
             copied_by = copied_by.max(Some(manager));
             continue;
         }
-        slice
-            .omissions
-            .iter()
-            .for_each(|omission| omissions.add(omission.clone()));
+        for omission in slice.omissions.iter() {
+            omissions.add(omission.clone());
+        }
         let bindings = bindings(service, &spec, slice, &mut omissions);
         for endpoint in &slice.endpoints {
             if !spec.ip_families.contains(&endpoint.family()) {
@@ -178,10 +175,8 @@ pub(crate) fn assemble<'a>(
 
     let ready = targets.iter().filter(|one| one.endpoint.ready);
     let staying = (targets.iter()).filter(|one| one.endpoint.ready || !one.endpoint.terminating);
-    let [ready, staying] = [
-        ready.flat_map(Target::sockets).count(),
-        staying.flat_map(Target::sockets).count(),
-    ];
+    let ready = ready.flat_map(Target::sockets).count();
+    let staying = staying.flat_map(Target::sockets).count();
     spec.mostly_unready = ready > 0 && 2 * ready < staying;
     // Readiness must not decide which labels are exported.
     spec.mostly_unready = spec.mostly_unready && fits(&spec);
@@ -223,10 +218,8 @@ fn plain_spec(export: &ExportObject, service: &Exportable) -> Spec {
 
 /// A sentence for each of the export's annotations that does not parse.
 pub(crate) fn annotation_faults(export: &ExportObject, service: &Exportable) -> Vec<String> {
-    let (mut spec, annotations) = (
-        plain_spec(export, service),
-        export.settings_with(&service.settings),
-    );
+    let mut spec = plain_spec(export, service);
+    let annotations = export.settings_with(&service.settings);
     // With a last value for each, none ends the parsing.
     let last = LastPublished {
         spec: Some(spec.clone().into()),

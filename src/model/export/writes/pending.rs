@@ -218,20 +218,6 @@ impl PendingWrites {
     }
 
     /// The instances that there will be once every write has landed.
-    fn outcome<'a>(
-        &'a self,
-        shown: &'a [Arc<Instance>],
-    ) -> impl Iterator<Item = &'a Arc<Instance>> {
-        let untouched = shown
-            .iter()
-            .filter(|instance| !self.pending.contains_key(&instance.id));
-        untouched.chain(
-            self.pending
-                .values()
-                .filter_map(|pending| pending.instance.as_ref()),
-        )
-    }
-
     pub(crate) fn owned<'a>(&'a self, shown: &'a [Arc<Instance>]) -> Vec<Owned<'a>> {
         let seen: BTreeSet<&str> = shown.iter().map(|instance| &*instance.id).collect();
         let own = |instance: &'a Arc<Instance>| Owned {
@@ -242,7 +228,9 @@ impl PendingWrites {
                 .get(&instance.id)
                 .is_some_and(|pending| pending.state == State::Uncertain),
         };
-        self.outcome(shown).map(own).collect()
+        let untouched = shown.iter().filter(|one| self.get(&one.id).is_none());
+        let sent = self.pending.values().flat_map(|pending| &pending.instance);
+        untouched.chain(sent).map(own).collect()
     }
 }
 
