@@ -31,6 +31,20 @@ const OF_PAGES: [&str; 3] = [
     "cloudmap_mcs_peer_pages_unreadable",
 ];
 
+/// These have a series only with `--peer`.
+const OF_LISTED_PEERS: [&str; 3] = [
+    "cloudmap_mcs_refused_endpoints",
+    "cloudmap_mcs_peer_missing",
+    "cloudmap_mcs_peer_unlisted",
+];
+
+/// The lab allows no checks here. The simulation and the traffic tests read these.
+const OF_CHECKS: [&str; 3] = [
+    "cloudmap_mcs_peer_unreachable",
+    "cloudmap_mcs_peer_never_reached",
+    "cloudmap_mcs_reachability_checks_total",
+];
+
 fn families(metrics: &Metrics) -> Value {
     let declared = metrics.text.lines();
     let declared = declared.filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
@@ -73,28 +87,52 @@ async fn every_metric_keeps_its_name_its_type_and_its_labels() -> Result<()> {
         let rows = table.lines().filter_map(|row| row.strip_prefix("| `"));
         for name in rows.filter_map(|row| row.split('`').next()) {
             let name = format!("cloudmap_mcs_{}", name.trim_start_matches("cloudmap_mcs_"));
-            let is_covered = served[&name].is_object() || OF_PAGES.contains(&name.as_str());
+            let is_covered = served[&name].is_object()
+                || [OF_PAGES, OF_LISTED_PEERS, OF_CHECKS]
+                    .concat()
+                    .contains(&name.as_str());
             ensure!(is_covered, "give {name} a series here");
         }
     }
     golden::await_match("metrics", golden::unchanged, observe).await
 }
 
-#[tokio::test]
-async fn so_does_every_metric_of_pages() -> Result<()> {
+async fn check_some(
+    fixture: &str,
+    names: [&str; 3],
+    storage: Storage,
+    flags: &[&str],
+) -> Result<()> {
     let lab = Lab::start(2).await?;
     scenario::set_up(&lab).await?;
     scenario::put_aws_controller_record(&lab, "web", "old", "10.9.0.1");
-    let controllers = scenario::start(&lab, Storage::Packed, &[]).await?;
+    let controllers = scenario::start(&lab, storage, flags).await?;
     let observe = async || {
         let served = families(&controllers[0].metrics().await?);
-        for name in OF_PAGES {
+        for name in names {
             ensure!(served[name].is_object(), "{name} has no series");
         }
         Ok(Value::from_iter(
-            OF_PAGES.map(|name| (name, served[name].clone())),
+            names.map(|name| (name, served[name].clone())),
         ))
     };
-    eventually("the metrics of pages", &observe).await?;
-    golden::await_match("metrics-of-pages", golden::unchanged, observe).await
+    eventually(fixture, &observe).await?;
+    golden::await_match(fixture, golden::unchanged, observe).await
+}
+
+#[tokio::test]
+async fn so_does_every_metric_of_pages() -> Result<()> {
+    check_some("metrics-of-pages", OF_PAGES, Storage::Packed, &[]).await
+}
+
+#[tokio::test]
+async fn so_does_every_metric_of_listed_peers() -> Result<()> {
+    let flags = ["--peer=a b=192.168.0.0/16 gone"];
+    check_some(
+        "metrics-of-peers",
+        OF_LISTED_PEERS,
+        Storage::PerNamespace,
+        &flags,
+    )
+    .await
 }
