@@ -61,7 +61,12 @@ impl Book {
     }
 
     /// Whether its stored page has keys that now belong to a page that no read has shown with them.
+    /// Those pages are sent from the last to the first, so a refused one rejoins the page that has its keys.
     pub(super) fn awaits_others(&self, slot: &Slot) -> bool {
+        if slot.sent.is_none() {
+            let next = self.slots.get(&slot.end);
+            return next.is_some_and(|next| next.stored.is_none()) && self.is_stored(&slot.end);
+        }
         let given_up = slot.stored.iter().filter(|keys| keys.end > slot.end);
         let mut heirs = given_up.flat_map(|keys| self.slots.range(&slot.end..&keys.end));
         heirs.any(|(start, heir)| {

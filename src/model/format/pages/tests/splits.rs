@@ -135,3 +135,21 @@ fn a_service_that_is_cut_short_keeps_its_ready_endpoints_first() {
     let found = fresh(&story.store).find(&name(1), 0).targets;
     assert_eq!(found.iter().filter(|one| one.endpoint.ready).count(), 20);
 }
+
+#[test]
+fn new_services_that_get_some_of_their_pages_take_nothing_from_the_one_after_them() {
+    for_seeds(12, |random| {
+        let mut story = Story::new();
+        story.set(name(8), Some(bulky(random, 45)));
+        story.settle(random);
+        story.quota = Some(random.usize(2..=3));
+        for number in 0..8 {
+            story.set(name(number), Some(bulky(random, 25)));
+        }
+        for _ in 0..20 {
+            write_without_a_gap(&mut story, random, 1);
+            assert_eq!(fresh(&story.store).find(&name(8), 0).targets.len(), 45);
+        }
+        assert_eq!(Some(story.store.len()), story.quota);
+    });
+}
