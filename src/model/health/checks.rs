@@ -258,20 +258,23 @@ impl Checks {
         now: Instant,
     ) -> BTreeSet<ServiceKey> {
         let (witnesses, entry) = (self.witnesses(None), directory.get(&check.source));
-        // Services that are known only from their slices are listed apart, and share the route.
+        let endpoint = (&check.service, check.target.ip());
+        let lives = (self.clusters.get(&check.source)).is_some_and(|one| {
+            answer == Answer::Accepted && !one.evidence.may_be_anybody(endpoint)
+        });
+        // Services that are known only from their slices are listed apart, but speak for their cluster.
         for (source, cluster) in &mut self.clusters {
             if answer != Answer::None
                 && source.cluster == check.source.cluster
                 && [&source.writer, &check.source.writer].contains(&&Writer::Unknown)
             {
-                cluster.evidence.reach(now);
+                cluster.evidence.reach(lives, now);
             }
         }
         let Some((cluster, entry)) = self.clusters.get_mut(&check.source).zip(entry) else {
             return BTreeSet::new();
         };
         let (evidence, heartbeat) = (&mut cluster.evidence, entry.owner.heartbeat);
-        let endpoint = (&check.service, check.target.ip());
         let mut is_new = false;
         if answer == Answer::None {
             evidence.unanswered.add(check.sent, now);

@@ -66,10 +66,19 @@ impl Evidence {
         }
     }
 
-    /// The route to the cluster works.
-    pub(super) fn reach(&mut self, now: Instant) {
+    /// The route to the cluster works. It `lives` if a pod of its own has accepted.
+    pub(super) fn reach(&mut self, lives: bool, now: Instant) {
         self.unanswered = Failures::after_success(now);
         self.tried.clear();
+        if lives {
+            self.unaccepted = Failures::after_success(now);
+        }
+    }
+
+    /// Whether what accepts at this address may be somebody else.
+    pub(super) fn may_be_anybody(&self, (key, address): (&ServiceKey, IpAddr)) -> bool {
+        let service = (key.clone(), IpFamily::of(address));
+        self.stopped.contains(&address) || self.given_up.contains(&service)
     }
 
     /// Returns whether that is news about the service.
@@ -80,14 +89,14 @@ impl Evidence {
         now: Instant,
     ) -> bool {
         self.answers = Some(Answers::after(self.answers, now));
-        self.reach(now);
+        let lives = is_accepted && !self.may_be_anybody((key, address));
+        self.reach(lives, now);
         let service = (key.clone(), IpFamily::of(address));
-        let is_anybody = self.stopped.contains(&address) || self.given_up.contains(&service);
         let accepted = self.answered.entry(service).or_default();
-        if !is_accepted || is_anybody {
+        if !lives {
             return false;
         }
-        (self.unaccepted, self.has_accepted) = (Failures::after_success(now), true);
+        self.has_accepted = true;
         self.failing.remove(&address);
         !std::mem::replace(accepted, true)
     }

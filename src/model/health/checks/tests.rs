@@ -152,6 +152,24 @@ fn pods_that_are_known_only_from_slices_share_the_route_with_their_clusters_othe
 }
 
 #[test]
+fn a_silent_cluster_is_not_down_while_a_pod_that_is_known_only_from_slices_accepts() {
+    let mut prober = Prober::new(&[(1, 1), (1, 1)]);
+    let held = Arc::new(Owner::named(&source(1).cluster, Heartbeat::Silent));
+    let listed = Listed {
+        address: address([1, 9, 0]),
+        port: Some(80),
+        is_silent: true,
+    };
+    prober.directory.list(&key(9), vec![(held, vec![listed])]);
+    prober.run(10, all_accept).hear(Heartbeat::Silent);
+    prober.run(30, unless(|pod| pod[..2] == [1, 0], Answer::None));
+    assert_eq!(prober.pods([1, 0, 0]), Some(Pods::Stopped));
+    assert!(!prober.checks.summary(&source(1)).down);
+    prober.run(15, unless(|pod| pod[0] == 1, Answer::None));
+    assert!(prober.checks.summary(&source(1)).down);
+}
+
+#[test]
 fn at_rest_each_cluster_gets_a_connection_every_two_seconds_spread_over_its_services() {
     let mut prober = Prober::new(&[(1, 1), (30, 5), (2, 2)]);
     prober.run(60, all_accept);
