@@ -65,6 +65,8 @@ struct Excuses {
     damaged: BTreeSet<ServiceKey>,
     /// Clusters that had the feed off, so that readers may go from their pages to their instances.
     feed_off: BTreeSet<&'static str>,
+    /// Clusters whose beacons have named incomplete pages, with the same effect.
+    incomplete: BTreeSet<&'static str>,
     /// A change of type needs another derived Service.
     headless: BTreeSet<ServiceKey>,
     /// Clusters that were drained or silent. Their endpoints may be not ready, but not missing.
@@ -263,6 +265,10 @@ impl Referee {
         for (cluster, record) in world.clusters.iter().zip(&mut self.clusters) {
             let uid = cluster.uid();
             let own = beacons.values().filter(|b| b["MCS_UID"] == uid);
+            let mut indexes = own.clone().filter_map(|beacon| beacon.get("MCS_PAGES"));
+            if indexes.any(|index| index.contains(";false;")) {
+                self.excuses.incomplete.insert(cluster.id);
+            }
             let newest = own
                 .map(|beacon| vec![beacon["MCS_EPOCH"].clone(), beacon["MCS_HEARTBEAT"].clone()])
                 .max_by_key(|position| (position[0].clone(), position[1].parse::<u64>().unwrap()));
@@ -403,6 +409,8 @@ impl Referee {
                         && record.watches_late_until <= change.at
                         && !excuses.restored_etcd
                         && !excuses.may_go_back.contains(&*route.cluster)
+                        // The cut removes an endpoint before its time, and newer pages have it again.
+                        && !excuses.cut_short.contains(&(&route.cluster, key.clone()))
                 };
                 self.returns
                     .judge(cluster, &key, &before, &after, is_promised)?;
@@ -464,6 +472,8 @@ impl Referee {
             id != record.name && polled.contains(id)
                 || excuses.feed_off.contains(id)
                 || excuses.silent.contains(id)
+                || excuses.incomplete.contains(id)
+                    && change.after.as_deref().and_then(polled_source) == Some(id)
         };
         let is_from_the_past = excuses.old_reads
             && (change.before.as_ref())
