@@ -285,7 +285,7 @@ impl Checks {
                 cluster.due = now;
             }
         } else {
-            is_new = evidence.add_answer(endpoint, answer == Answer::Accepted, now);
+            is_new = evidence.add_answer(endpoint, lives, now);
         }
         if answer != Answer::Accepted && heartbeat.has_stopped() {
             is_new |= evidence.add_failure(endpoint, (check.sent, now), &witnesses);

@@ -81,15 +81,14 @@ impl Evidence {
         self.stopped.contains(&address) || self.given_up.contains(&service)
     }
 
-    /// Returns whether that is news about the service.
+    /// `lives` is as in [`Self::reach`]. Returns whether that is news about the service.
     pub(super) fn add_answer(
         &mut self,
         (key, address): (&ServiceKey, IpAddr),
-        is_accepted: bool,
+        lives: bool,
         now: Instant,
     ) -> bool {
         self.answers = Some(Answers::after(self.answers, now));
-        let lives = is_accepted && !self.may_be_anybody((key, address));
         self.reach(lives, now);
         let service = (key.clone(), IpFamily::of(address));
         let accepted = self.answered.entry(service).or_default();

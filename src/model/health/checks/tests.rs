@@ -85,6 +85,19 @@ impl Prober {
         }
     }
 
+    /// Gives the cluster 1 the service 9, which is known only from its slices.
+    fn hold(&mut self, heartbeat: Heartbeat) -> Source {
+        let owner = Arc::new(Owner::named(&source(1).cluster, heartbeat));
+        let listed = Listed {
+            address: address([1, 9, 0]),
+            port: Some(80),
+            is_silent: heartbeat.has_stopped(),
+        };
+        let held = owner.source.clone();
+        self.directory.list(&key(9), vec![(owner, vec![listed])]);
+        held
+    }
+
     fn run(&mut self, seconds: u32, network: impl Fn(Pod) -> Answer) -> &mut Self {
         self.tick(seconds * 5, network)
     }
@@ -132,35 +145,21 @@ impl Prober {
 #[test]
 fn pods_that_are_known_only_from_slices_share_the_route_with_their_clusters_others() {
     let mut prober = Prober::new(&[(1, 1), (1, 1)]);
-    let held = Arc::new(Owner::named(&source(1).cluster, Heartbeat::Unknown));
-    let listed = Listed {
-        address: address([1, 9, 0]),
-        port: Some(80),
-        is_silent: false,
-    };
-    prober
-        .directory
-        .list(&key(9), vec![(held.clone(), vec![listed])]);
+    let held = prober.hold(Heartbeat::Unknown);
     prober
         .run(10, all_accept)
         .run(30, unless(|pod| pod[1] == 9, Answer::None));
-    assert!(!prober.checks.summary(&held.source).unreachable);
+    assert!(!prober.checks.summary(&held).unreachable);
     prober.run(30, unless(|pod| pod[..2] == [1, 0], Answer::None));
     assert!(!prober.is_unreachable());
     prober.run(15, unless(|pod| pod[0] == 1, Answer::None));
-    assert!(prober.checks.summary(&held.source).unreachable && prober.is_unreachable());
+    assert!(prober.checks.summary(&held).unreachable && prober.is_unreachable());
 }
 
 #[test]
 fn a_silent_cluster_is_not_down_while_a_pod_that_is_known_only_from_slices_accepts() {
     let mut prober = Prober::new(&[(1, 1), (1, 1)]);
-    let held = Arc::new(Owner::named(&source(1).cluster, Heartbeat::Silent));
-    let listed = Listed {
-        address: address([1, 9, 0]),
-        port: Some(80),
-        is_silent: true,
-    };
-    prober.directory.list(&key(9), vec![(held, vec![listed])]);
+    prober.hold(Heartbeat::Silent);
     prober.run(10, all_accept).hear(Heartbeat::Silent);
     prober.run(30, unless(|pod| pod[..2] == [1, 0], Answer::None));
     assert_eq!(prober.pods([1, 0, 0]), Some(Pods::Stopped));
