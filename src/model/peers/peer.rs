@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::model::format::beacon::Beacon;
 use crate::model::format::pages::StoredPages;
-use crate::model::{Liveness, MAX_LAG, PeerStatus, ServiceKey};
+use crate::model::{ABSENCE_TIMEOUT, Liveness, MAX_LAG, PeerStatus, ServiceKey};
 
 /// How long a cluster's pages count after its beacon has left the feed.
 pub const PAGES_TIMEOUT: Duration = Duration::from_secs(240);
@@ -154,12 +154,16 @@ impl Peer {
     }
 
     /// Returns whether `beacon` has replaced the last. What a lower one says would undo a drain or a
-    /// change of form, so it must have lasted much longer than a heartbeat needs to.
+    /// change of form. So it must be the heartbeat and have been written much later, or else have
+    /// lasted much longer than a heartbeat needs to.
     pub(super) fn take_beacon(&mut self, beacon: &Beacon, clocks: Clocks) -> bool {
+        let written_later = beacon.written.saturating_sub(self.beacon.written);
+        let is_successor = beacon.position() == self.position
+            && Duration::from_millis(written_later) >= ABSENCE_TIMEOUT;
+        let has_lasted = clocks.reading - self.replaced >= PAGES_TIMEOUT
+            && beacon.complete_pages().is_some() == self.beacon.complete_pages().is_some();
         let is_later = beacon.position() > self.beacon.position()
-            || beacon.position() < self.beacon.position()
-                && clocks.reading - self.replaced >= PAGES_TIMEOUT
-                && beacon.complete_pages().is_some() == self.beacon.complete_pages().is_some();
+            || beacon.position() < self.beacon.position() && (is_successor || has_lasted);
         if is_later {
             (self.beacon, self.replaced) = (beacon.clone(), clocks.reading);
         }

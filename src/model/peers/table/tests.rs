@@ -305,3 +305,30 @@ fn an_older_claim_is_replaced_only_if_asked_and_only_from_stale_until_live() {
         );
     }
 }
+
+/// Two leaders start within a second, and the second replaces a beacon that it has never read.
+#[test]
+fn a_leader_with_a_lower_epoch_is_followed_but_an_old_read_is_not() {
+    let mut reader = Reader::new(120);
+    reader.a.written = 1_000;
+    reader.pass(1, "ab");
+    let first = reader.a.clone();
+    (reader.a.epoch, reader.a.pages) = (first.epoch - 1, Some(page(None, 10).1));
+    let beat = |reader: &mut Reader, seconds| {
+        for _ in 0..seconds {
+            reader.a.written += 1_000;
+            reader.pass(1, "ab");
+        }
+    };
+    beat(&mut reader, 55);
+    assert_eq!(reader.why_a_is_polled(), Some(PollReason::PeerWithoutPages));
+    beat(&mut reader, 10);
+    assert_eq!(reader.why_a_is_polled(), None);
+
+    let old = reader.a.clone();
+    (reader.a.epoch, reader.a.pages) = (first.epoch + 1, None);
+    beat(&mut reader, 1);
+    reader.a = old;
+    reader.pass(100, "b");
+    assert_eq!(reader.why_a_is_polled(), Some(PollReason::PeerWithoutPages));
+}
