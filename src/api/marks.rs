@@ -75,6 +75,8 @@ pub const EXPORTED_ANNOTATIONS: &str = "cloudmap-mcs.internal/exported-annotatio
 pub const DECLARED: &str = "cloudmap-mcs.internal/declared";
 /// On an import: the tiers and weights that traffic has fallen back from.
 pub const FALLBACK: &str = "cloudmap-mcs.internal/fallback";
+/// On an import: its exports' weights and preferences, as JSON.
+pub const POLICIES: &str = "cloudmap-mcs.internal/policies";
 /// On a headless import: an export has `publishNotReadyAddresses`.
 pub const KEEPS_NAMES: &str = "cloudmap-mcs.internal/keeps-names";
 /// On a slice: the newest write of its source cluster that it reflects.

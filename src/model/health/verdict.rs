@@ -122,6 +122,13 @@ impl Owner {
         }
     }
 
+    pub(crate) fn local(cluster: &ClusterId) -> Self {
+        Self {
+            is_local: true,
+            ..Self::named(cluster, Heartbeat::Live)
+        }
+    }
+
     /// Two sources with one id are one cluster, unless both give their UIDs.
     pub(crate) fn is_other_than(&self, other: &Self) -> bool {
         match (&self.source.writer, &other.source.writer) {

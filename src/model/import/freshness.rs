@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::objects::{Existing, ImportedSlice, Recorded};
-use super::plan::Step;
+use super::plan::{Step, put_metadata};
 use crate::api::marks;
 use crate::model::view::{Awaited, Imported, View};
 use crate::model::{ClusterId, Versions};
@@ -127,21 +127,12 @@ pub(crate) fn record_versions(mut steps: Vec<Step>, view: &View, existing: &Exis
         .iter()
         .any(|step| matches!(step, Step::DeleteImport { .. }));
     let import = existing.import.as_ref().filter(|_| new != old && stays);
-    let Some((import, spec)) = import.and_then(|import| Some((import, import.spec.clone()?)))
-    else {
+    let Some(put) = import.and_then(|import| put_metadata(import, import.metadata())) else {
         return steps;
     };
     new.retain(|cluster, _| view.may_have_pages(cluster));
     if !matches!(steps.first(), Some(Step::PutImport { .. })) {
-        let (old, metadata) = (Some(import.clone()), import.metadata());
-        steps.insert(
-            0,
-            Step::PutImport {
-                old,
-                metadata,
-                spec,
-            },
-        );
+        steps.insert(0, put);
     }
     if let Some(Step::PutImport { metadata, .. }) = steps.first_mut() {
         let entries: Vec<_> = new

@@ -1,16 +1,17 @@
 //! Decides what an import should be. Where Cloud Map has not been read, remote endpoints are kept.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::assess::Assessor;
-use super::merge::{Export, Shape, merge};
+use super::merge::{Export, Shape, merge, union_of_ports};
 use super::metadata::OwnMetadata;
 use super::objects::{Existing, ImportedSlice, Manager};
 use super::plan::{DesiredImport, PerCluster};
 use super::routes::{Route, groups, routes};
-use super::steer::{History, Viewpoint, has_peers, steer, steer_unread};
+use super::steer::{History, Policies, Steering, Viewpoint, has_peers, steer};
 use super::{freshness, held};
 use crate::api::marks;
 use crate::model::ZoneMap;
@@ -45,6 +46,30 @@ pub(crate) struct Policy<'a> {
     pub zones: &'a ZoneMap,
     pub history: &'a History,
     pub now: Instant,
+}
+
+impl Policy<'_> {
+    /// This leader's, or else what the import records of an earlier one's.
+    fn history(&self, existing: &Existing) -> Cow<'_, History> {
+        match self.history.is_empty() {
+            true => Cow::Owned(History::inherit(existing.annotation(marks::FALLBACK))),
+            false => Cow::Borrowed(self.history),
+        }
+    }
+
+    /// Also records in `metadata` what the next leader needs. `kept` are the policies of unread clusters.
+    fn steer<'a>(
+        &self,
+        (shape, exports): (&'a Shape, &'a [Export]),
+        (existing, kept): (&Existing, Policies),
+        metadata: &mut OwnMetadata,
+    ) -> (Vec<Route<'a>>, Steering) {
+        let history = self.history(existing);
+        let (routes, steering) = steer(shape, exports, &self.viewpoint, &history, self.now);
+        metadata.annotate(marks::FALLBACK, steering.history.record());
+        metadata.annotate(marks::POLICIES, kept.record((shape, exports, &routes)));
+        (routes, steering)
+    }
 }
 
 #[derive(Debug)]
@@ -146,7 +171,7 @@ fn per_cluster(
                 .filter(|why| has_heir && *why == Reason::Stale);
             route.withheld = unfit
                 .get(&route.endpoint().address)
-                .and_then(|(why, _)| *why)
+                .and_then(|(why, ..)| *why)
                 .or(replaced);
         }
         PerCluster::new(name, cluster, groups(shape, &routes, zones))
@@ -210,15 +235,6 @@ pub(crate) fn goal(
         _ => origin.to_string(),
     });
     let (shape, zones) = (&merged.shape, policy.zones);
-    let inherited = History::inherit(existing.annotation(marks::FALLBACK));
-    let history = Some(policy.history).filter(|own| !own.is_empty());
-    let (routes, steering) = steer(
-        shape,
-        &exports,
-        &policy.viewpoint,
-        history.unwrap_or(&inherited),
-        policy.now,
-    );
     let has_own_services = exports
         .iter()
         .any(|export| export.spec.traffic.per_cluster_services);
@@ -230,16 +246,11 @@ pub(crate) fn goal(
         origin.unwrap_or_default(),
     );
     let keeps_names = exports.iter().any(|export| has_peers(shape, export));
-    for (key, text) in [
-        (
-            marks::PAGES,
-            existing.annotation(marks::PAGES).map(Into::into),
-        ),
-        (marks::FALLBACK, steering.record.clone()),
-        (marks::KEEPS_NAMES, keeps_names.then(|| "true".into())),
-    ] {
-        (metadata.annotations).extend(text.map(|text| (key.into(), text)));
-    }
+    metadata.annotate(marks::KEEPS_NAMES, keeps_names.then(|| "true".into()));
+    let versions = existing.annotation(marks::PAGES);
+    metadata.annotate(marks::PAGES, versions.map(Into::into));
+    let recorded = (existing, Policies::default());
+    let (routes, steering) = policy.steer((shape, &exports), recorded, &mut metadata);
     Goal::Import(Box::new(DesiredImport {
         metadata,
         groups: groups(shape, &routes, zones),
@@ -251,6 +262,7 @@ pub(crate) fn goal(
         ),
         steering,
         restated: Vec::new(),
+        is_disputed: false,
         findings,
         shape: merged.shape,
         clusters: merged.clusters,
@@ -266,7 +278,10 @@ fn held_owner(inputs: &ImportInputs, existing: &Existing, cluster: &ClusterId) -
     let shares = view.into_iter().flat_map(|view| &view.shares);
     let shares = Vec::from_iter(shares.filter(|share| share.source.cluster == *cluster));
     let inherited = existing.heartbeat_of(cluster);
+    let is_remote = |slice: &Arc<ImportedSlice>| slice.version.stamp > 0;
+    let is_local = cluster == inputs.cluster && !existing.slices_of(cluster).any(is_remote);
     Arc::new(match shares[..] {
+        _ if is_local => Owner::local(cluster),
         [only] if only.status.is_some() => Owner::of(only, inherited),
         _ if inputs.reads_failing => Owner::named(cluster, inherited.max(Heartbeat::Silent)),
         _ => Owner::named(cluster, inherited),
@@ -278,7 +293,7 @@ fn keep_remote_endpoints(
     inputs: &ImportInputs,
     existing: &Existing,
     (mut exports, left_out): (Vec<Export>, &[&Share]),
-    unread_clusters: BTreeSet<ClusterId>,
+    mut unread_clusters: BTreeSet<ClusterId>,
     (policy, assessor): (&Policy, &mut Assessor),
 ) -> Option<DesiredImport> {
     let import = existing
@@ -293,30 +308,45 @@ fn keep_remote_endpoints(
             shape.families.push(*family);
         }
     }
-    // The import or its Service was edited, and only Cloud Map can show which is right.
-    if is_inconsistent(existing, &shape, inputs.cluster) {
+    let is_lasting = inputs.reads_failing || inputs.frozen.is_some();
+    let is_disputed = is_inconsistent(existing, &shape, inputs.cluster);
+    if is_disputed && !is_lasting {
         return None;
+    } else if is_disputed {
+        // No slice gets other endpoints or ports then, this cluster's included.
+        let contents = || existing.slices.iter().map(|slice| &slice.content);
+        exports.clear();
+        unread_clusters.extend(contents().flat_map(|content| content.cluster.clone()));
+        shape.ports = union_of_ports(contents().flat_map(|content| &content.ports));
     }
-    let owners = unread_clusters
-        .iter()
-        .map(|id| (id, held_owner(inputs, existing, id)));
-    let owners = BTreeMap::from_iter(owners);
-    let owner_of = |slice: &ImportedSlice| owners.get(slice.content.cluster.as_ref()?);
-    let kept = Vec::from_iter(
-        existing
-            .slices
-            .iter()
-            .filter_map(|one| Some((one, owner_of(one)?))),
+    let (policies, history) = (
+        Policies::of(existing, &unread_clusters),
+        policy.history(existing),
     );
+    let unread = BTreeMap::from_iter(unread_clusters.iter().map(|id| {
+        let owner = held_owner(inputs, existing, id);
+        let export = held::export(&shape, &owner, policies.get(id), history.has_fallen(id));
+        (id, (export, owner))
+    }));
+    let source_of = |slice: &ImportedSlice| unread.get(slice.content.cluster.as_ref()?);
+    let kept = existing.slices.iter();
+    let kept = Vec::from_iter(kept.filter_map(|one| Some((one, source_of(one)?))));
+    // Release 0.2.0 did not mark them, so names stay while a first read is awaited.
+    let may_be_peers = !is_lasting || existing.annotation(marks::KEEPS_NAMES).is_some();
+    // Nothing tells then whether pods that have failed are the reason why other clusters serve.
+    for export in exports.iter_mut().filter(|_| policies.is_absent()) {
+        (export.members.iter_mut()).for_each(|member| member.has_been_ready = true);
+    }
     let known = exports.len();
-    exports.extend(
-        kept.iter()
-            .map(|(slice, owner)| held::export(&shape, slice, Arc::clone(owner))),
-    );
+    for (slice, (export, owner)) in &kept {
+        exports.push(held::part((export, owner), slice, may_be_peers));
+    }
+    let empty = (unread.iter()).filter(|(id, _)| existing.slices_of(id).next().is_none());
+    exports.extend(empty.map(|(_, (export, _))| export.clone()));
     let findings = assessor.assess(&mut exports, left_out, existing);
-    let (name, viewpoint) = (assessor.key.name(), &policy.viewpoint);
-    let unread = (existing, inputs.reads_failing || inputs.frozen.is_some());
-    let (mut routes, steering) = steer_unread(&shape, &exports, unread, viewpoint, policy.now);
+    let (name, mut metadata) = (assessor.key.name(), import.metadata());
+    let (mut routes, steering) =
+        policy.steer((&shape, &exports), (existing, policies), &mut metadata);
 
     let mut restated = Vec::new();
     for ((slice, _), export) in kept.iter().zip(&exports[known..]) {
@@ -326,7 +356,7 @@ fn keep_remote_endpoints(
         restated.extend(held::restate(slice, &held::outcomes(own), export.stale));
     }
     for slice in &existing.per_cluster_slices {
-        if let Some(owner) = owner_of(slice) {
+        if let Some((_, owner)) = source_of(slice) {
             let unfit = held::unfit(&routes, &owner.source.cluster);
             restated.extend(held::restate(slice, &unfit, owner.heartbeat.is_stale()));
         }
@@ -337,9 +367,6 @@ fn keep_remote_endpoints(
     // A cluster may have come to be awaited between the writes of its first slice and of the status.
     let mut clusters = unread_clusters.clone();
     clusters.extend(import.clusters());
-    let mut metadata = import.metadata();
-    (metadata.annotations)
-        .extend((steering.record.clone()).map(|text| (marks::FALLBACK.into(), text)));
     Some(DesiredImport {
         metadata,
         clusters: Vec::from_iter(clusters),
@@ -352,6 +379,7 @@ fn keep_remote_endpoints(
         ),
         steering,
         restated,
+        is_disputed,
         findings,
         shape: shape.clone(),
         unread_clusters,

@@ -9,18 +9,47 @@ use super::merge::{Export, Member, Shape, infer_spec};
 use super::objects::ImportedSlice;
 use super::plan::SliceWrite;
 use super::routes::Route;
+use super::steer::ExportPolicy;
 use crate::model::health::{Owner, Pods};
 use crate::model::policy::{Reason, Weight};
-use crate::model::spec::Spec;
 use crate::model::{Binding, ClusterId, Port, Target};
 
-/// What becomes of each endpoint that is ready in its own cluster.
-pub(super) type Outcomes = BTreeMap<IpAddr, (Option<Reason>, Option<Pods>)>;
+/// What becomes of each endpoint: why it is withheld, its checks, and whether it may have a hint.
+pub(super) type Outcomes = BTreeMap<IpAddr, (Option<Reason>, Option<Pods>, bool)>;
 
-/// The slice's ready endpoints, with what the reasons for withholding them tell of their policy.
-pub(super) fn export(shape: &Shape, slice: &ImportedSlice, owner: Arc<Owner>) -> Export {
+/// The export of a cluster, as far as the import records it. It has no members.
+pub(super) fn export(
+    shape: &Shape,
+    owner: &Owner,
+    policy: ExportPolicy,
+    has_fallen: bool,
+) -> Export {
+    let (created, prefer) = policy.prefer.unzip();
+    let mut spec = infer_spec(created.unwrap_or(0), shape.service_type, &[]);
+    (spec.ports, spec.mostly_unready) = (shape.ports.clone(), has_fallen);
+    (spec.drained, spec.traffic.weight) = (policy.drained, policy.weight);
+    spec.traffic.prefer = prefer;
+    Export {
+        cluster: owner.source.cluster.clone(),
+        spec: Arc::new(spec),
+        described: false,
+        members: Vec::new(),
+        local: owner.is_local,
+        stale: owner.heartbeat.is_stale(),
+        lost: owner.heartbeat.is_stale(),
+        version: Default::default(),
+    }
+}
+
+/// The part of that export which one slice holds. `may_be_peers` if their names may have to stay.
+pub(super) fn part(
+    (export, owner): (&Export, &Arc<Owner>),
+    slice: &ImportedSlice,
+    may_be_peers: bool,
+) -> Export {
+    let spec = &export.spec;
     let binding = |port: &Port| {
-        let known = shape.ports.iter().find(|known| known.name == port.name)?;
+        let known = spec.ports.iter().find(|known| known.name == port.name)?;
         Some(Binding {
             name: known.name.clone(),
             protocol: known.protocol,
@@ -30,33 +59,24 @@ pub(super) fn export(shape: &Shape, slice: &ImportedSlice, owner: Arc<Owner>) ->
         })
     };
     let bindings: Arc<[Binding]> = slice.content.ports.iter().filter_map(binding).collect();
-    let entries = slice.content.endpoints.iter();
-    let ready = entries.filter(|entry| entry.endpoint.ready || entry.withheld.is_some());
-    let members = ready.map(|entry| {
+    let members = slice.content.endpoints.iter().map(|entry| {
         let (mut endpoint, bindings) = (entry.endpoint.clone(), bindings.clone());
-        (endpoint.ready, endpoint.serving) = (true, true);
+        endpoint.ready |= entry.withheld.is_some();
         Member {
-            drained: entry.withheld == Some(Reason::Drained),
+            drained: spec.drained || entry.withheld == Some(Reason::Drained),
             cluster_weight: match entry.withheld {
                 Some(Reason::ZeroWeight) => Weight::ZERO,
                 _ => Weight::FULL,
             },
+            keeps_name: may_be_peers && entry.withheld.is_none(),
             held: Some(entry.withheld),
             ..Member::new(Target { endpoint, bindings }, owner.clone())
         }
     });
     Export {
-        cluster: owner.source.cluster.clone(),
-        spec: Arc::new(Spec {
-            ports: shape.ports.clone(),
-            ..infer_spec(0, shape.service_type, &[])
-        }),
-        described: false,
         members: members.collect(),
-        local: false,
-        stale: owner.heartbeat.is_stale(),
-        lost: owner.heartbeat.is_stale(),
         version: slice.version.clone(),
+        ..export.clone()
     }
 }
 
@@ -64,7 +84,11 @@ pub(super) fn export(shape: &Shape, slice: &ImportedSlice, owner: Arc<Owner>) ->
 pub(super) fn outcomes<'a>(routes: impl Iterator<Item = &'a Route<'a>>) -> Outcomes {
     let mut outcomes = Outcomes::new();
     for route in routes {
-        let outcome = (route.withheld, route.member.recorded_pods());
+        let outcome = (
+            route.withheld,
+            route.member.recorded_pods(),
+            route.is_hinted,
+        );
         let first = outcomes.entry(route.endpoint().address).or_insert(outcome);
         *first = outcome.min(*first);
     }
@@ -74,7 +98,8 @@ pub(super) fn outcomes<'a>(routes: impl Iterator<Item = &'a Route<'a>>) -> Outco
 /// The same for the cluster's own Service, which follows no policy, and which checks alone must not empty.
 pub(super) fn unfit(routes: &[Route], cluster: &ClusterId) -> Outcomes {
     let mut outcomes = outcomes(routes.iter().filter(|one| one.export.cluster == *cluster));
-    for (withheld, _) in outcomes.values_mut() {
+    for (withheld, _, is_hinted) in outcomes.values_mut() {
+        *is_hinted = true;
         withheld.take_if(|why| why.is_policy() || *why == Reason::Unreachable);
     }
     outcomes
@@ -90,7 +115,9 @@ pub(super) fn restate(
     content.stale = stale;
     for entry in &mut content.endpoints {
         let is_ready = entry.endpoint.ready || entry.withheld.is_some();
-        if let Some((withheld, pods)) = outcomes.get(&entry.endpoint.address).filter(|_| is_ready) {
+        let outcome = outcomes.get(&entry.endpoint.address).filter(|_| is_ready);
+        if let Some((withheld, pods, is_hinted)) = outcome {
+            entry.hint.take_if(|_| !is_hinted);
             if withheld.is_some() != entry.withheld.is_some() {
                 (entry.endpoint.ready, entry.endpoint.serving) =
                     (withheld.is_none(), withheld.is_none());

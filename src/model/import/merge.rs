@@ -77,10 +77,7 @@ impl Member {
 
 impl Export {
     pub(crate) fn local(cluster: &ClusterId, export: &LocalExport) -> Self {
-        let owner = Arc::new(Owner {
-            is_local: true,
-            ..Owner::named(cluster, Heartbeat::Live)
-        });
+        let owner = Arc::new(Owner::local(cluster));
         let member = |target: &Target| Member {
             drained: export.spec.drained || export.spec.cluster_drained,
             keeps_name: keeps_names(&export.spec),
@@ -246,7 +243,7 @@ pub(super) fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Sha
 }
 
 /// An earlier port keeps its name and its number.
-fn union_of_ports<'a>(ports: impl IntoIterator<Item = &'a Port>) -> Vec<Port> {
+pub(super) fn union_of_ports<'a>(ports: impl IntoIterator<Item = &'a Port>) -> Vec<Port> {
     let mut union: Vec<Port> = Vec::new();
     for port in ports {
         if !union

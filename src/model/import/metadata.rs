@@ -61,6 +61,12 @@ impl OwnMetadata {
         }
     }
 
+    /// `None` removes the annotation.
+    pub(super) fn annotate(&mut self, key: &str, text: Option<String>) {
+        self.annotations.remove(key);
+        self.annotations.extend(text.map(|text| (key.into(), text)));
+    }
+
     /// Picks what we set out of everything that an import has.
     pub(crate) fn on_import(labels: &Metadata, annotations: &Metadata) -> Self {
         let [label_keys, annotation_keys] = listed_keys(annotations, IMPORT_LISTS);

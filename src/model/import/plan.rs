@@ -28,7 +28,7 @@ pub(crate) use inputs::{DesiredImport, PerCluster, PlanContext};
 use ports::{servable, service_ports};
 pub(crate) use status::not_serving;
 use status::status;
-pub(crate) use step::{NewService, SliceWrite, Step, remove_all, remove_endpoints};
+pub(crate) use step::{NewService, SliceWrite, Step, put_metadata, remove_all, remove_endpoints};
 use step::{delete_service, update_service};
 
 /// `attempt` rises while a user's Service has the name.
@@ -45,6 +45,12 @@ pub(crate) fn plan(
     existing: &Existing,
     context: &PlanContext,
 ) -> Vec<Step> {
+    if desired.is_disputed {
+        let import = existing.import.as_ref();
+        let outdated = import.filter(|import| import.metadata() != desired.metadata);
+        let annotate = outdated.and_then(|import| put_metadata(import, desired.metadata.clone()));
+        return annotate.into_iter().chain(restated(desired)).collect();
+    }
     let shape = &desired.shape;
     let headless = shape.is_headless();
     let published_ips = existing.published_ips();
@@ -160,6 +166,10 @@ pub(crate) fn plan(
     steps
 }
 
+fn restated(desired: &DesiredImport) -> Vec<Step> {
+    Vec::from_iter(desired.restated.iter().cloned().map(Step::PutSlice))
+}
+
 /// Keeps the derived Services and their slices current. The first Service is the import's; any
 /// others are the AWS controller's, whose addresses clients may still use for a while.
 fn update_services_and_slices(
@@ -214,14 +224,8 @@ fn update_services_and_slices(
     if !writes.is_empty() || !desired.unread_clusters.is_empty() {
         retired.clear();
     }
-    let restated = desired
-        .restated
-        .iter()
-        .cloned()
-        .map(Step::PutSlice)
-        .collect();
     // Slices come first: kube-proxy drops a renamed port's traffic until one has the new name.
-    let steps = [writes, restated, updates, deletions, retired];
+    let steps = [writes, restated(desired), updates, deletions, retired];
     steps.into_iter().flatten().collect()
 }
 

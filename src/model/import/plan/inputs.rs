@@ -26,6 +26,9 @@ pub(crate) struct DesiredImport {
     pub unread_clusters: BTreeSet<ClusterId>,
     /// Those of their slices in which other endpoints are to get traffic.
     pub restated: Vec<SliceWrite>,
+    /// The import and its Service differ, and only a read can tell which was edited. So only
+    /// `metadata` and `restated` are written.
+    pub is_disputed: bool,
     /// The conditions that say what is wrong with endpoints.
     pub findings: Vec<ConditionUpdate>,
     pub per_cluster: Vec<PerCluster>,

@@ -99,3 +99,12 @@ pub(crate) fn remove_all(existing: &Existing) -> Vec<Step> {
     }));
     steps
 }
+
+/// Leaves the import's spec as it is. `None` if that does not parse.
+pub(crate) fn put_metadata(import: &Arc<ImportObject>, metadata: OwnMetadata) -> Option<Step> {
+    Some(Step::PutImport {
+        old: Some(import.clone()),
+        metadata,
+        spec: import.spec.clone()?,
+    })
+}

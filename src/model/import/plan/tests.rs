@@ -40,6 +40,7 @@ fn desired(exports: &[LocalExport]) -> DesiredImport {
         clusters: merged.clusters,
         unread_clusters: BTreeSet::new(),
         restated: Vec::new(),
+        is_disputed: false,
         findings: Vec::new(),
         per_cluster: Vec::new(),
         steering: Default::default(),

@@ -95,10 +95,8 @@ impl History {
         (!words.is_empty()).then(|| Vec::from_iter(words).join(" "))
     }
 
-    /// Adds the clusters that have fallen in a decision without a read.
-    pub(super) fn with_fallen_of(mut self, other: Self) -> Self {
-        self.fallen.extend(other.fallen);
-        self
+    pub(crate) fn has_fallen(&self, cluster: &ClusterId) -> bool {
+        self.fallen.contains(cluster)
     }
 
     /// Whether it makes no difference to the next decision.
@@ -212,7 +210,7 @@ impl<'a> Gates<'a> {
     }
 
     pub(super) fn has_fallen(&self, cluster: &ClusterId) -> bool {
-        self.last.fallen.contains(cluster)
+        self.last.has_fallen(cluster)
     }
 
     pub(super) fn add_fallen(&mut self, cluster: &ClusterId) {

@@ -5,9 +5,9 @@
 
 mod candidates;
 mod history;
+mod policies;
 mod pool;
 mod standing;
-mod unread;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -20,18 +20,15 @@ use candidates::candidate;
 pub(crate) use candidates::has_peers;
 use history::Gates;
 pub(crate) use history::History;
-use pool::Candidate;
+pub(crate) use policies::{ExportPolicy, Policies};
 pub(crate) use pool::Viewpoint;
 pub(crate) use standing::standing;
-pub(crate) use unread::steer_unread;
 
 /// What came of a decision, besides the routes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Steering {
     /// For the next decision.
     pub history: History,
-    /// What the import is to record of it.
-    pub record: Option<String>,
     /// The clusters that get traffic against a drain, a weight of 0 or `avoid`.
     pub overridden: BTreeSet<(ClusterId, Reason)>,
 }
@@ -65,30 +62,6 @@ fn preference(exports: &[Export], viewpoint: &Viewpoint) -> Preference {
     stated.or(viewpoint.prefer).cloned().unwrap_or_default()
 }
 
-/// Applies the rules to each pool of `routes`, in which those of one pool are adjacent.
-fn decide_pools<'a>(
-    routes: &mut [Route<'a>],
-    candidate: impl Fn(&Route<'a>) -> Candidate<'a>,
-    tiers: usize,
-    viewpoint: &Viewpoint,
-    gates: &mut Gates,
-) -> Steering {
-    let mut steering = Steering::default();
-    for routes in routes.chunk_by_mut(|a, b| a.pool == b.pool) {
-        let mut pool = Vec::from_iter(routes.iter().map(&candidate));
-        gates.pool = with_family(&routes[0].ports, routes[0].endpoint().family()).collect();
-        pool::decide(&mut pool, tiers, viewpoint, gates);
-        let is_hinted = !pool::is_divided(&pool);
-        for (route, candidate) in routes.iter_mut().zip(pool) {
-            (route.withheld, route.is_hinted) = (candidate.withheld, is_hinted);
-            let ignored = candidate.ignored_requests();
-            (steering.overridden)
-                .extend(ignored.map(|asked| (route.export.cluster.clone(), asked)));
-        }
-    }
-    steering
-}
-
 /// The routes of the exports, each offered or withheld.
 pub(crate) fn steer<'a>(
     shape: &'a Shape,
@@ -109,9 +82,20 @@ pub(crate) fn steer<'a>(
         candidate.counts &= member.has_been_ready || history.was_ready(&member.target);
         candidate
     };
-    let mut steering = decide_pools(&mut routes, tiered, prefer.tiers(), viewpoint, &mut gates);
+    let mut steering = Steering::default();
+    for routes in routes.chunk_by_mut(|a, b| a.pool == b.pool) {
+        let mut pool = Vec::from_iter(routes.iter().map(tiered));
+        gates.pool = with_family(&routes[0].ports, routes[0].endpoint().family()).collect();
+        pool::decide(&mut pool, prefer.tiers(), viewpoint, &mut gates);
+        let is_hinted = !pool::is_divided(&pool);
+        for (route, candidate) in routes.iter_mut().zip(pool) {
+            (route.withheld, route.is_hinted) = (candidate.withheld, is_hinted);
+            let ignored = candidate.ignored_requests();
+            (steering.overridden)
+                .extend(ignored.map(|asked| (route.export.cluster.clone(), asked)));
+        }
+    }
     steering.history = gates.into_history();
-    steering.record = steering.history.record();
     (routes, steering)
 }
 

@@ -50,7 +50,7 @@ impl Candidate<'_> {
     }
 
     fn is_outweighed_by(&self, highest: Weight) -> bool {
-        !self.pinned && Weight::ZERO < self.weight && self.weight < highest
+        Weight::ZERO < self.weight && self.weight < highest
     }
 
     /// Why its health would withhold it.
@@ -156,7 +156,8 @@ pub(super) fn decide(
             share.iter().map(|one| one.socket),
         );
         for one in share {
-            one.withheld = (!chosen.contains(&one.socket)).then_some(Reason::Weight);
+            let stays = one.pinned || chosen.contains(&one.socket);
+            one.withheld = (!stays).then_some(Reason::Weight);
         }
     }
 }
@@ -198,7 +199,7 @@ fn highest_healthy_weight(pool: &[Candidate], gates: &mut Gates) -> Option<Weigh
     let weights = clusters.iter().map(|(weight, _)| *weight);
     let weights = BTreeSet::from_iter(weights.chain([Weight::FULL]));
     weights.into_iter().rev().find(|weight| {
-        let (gate, mut all) = (Gate::Weight(*weight), pool.iter());
+        let (gate, mut all) = (Gate::Weight(*weight), pool.iter().filter(|one| !one.pinned));
         let is_open = gates.is_open(gate);
         let matters = all.any(|one| one.is_outweighed_by(*weight) && (is_open || one.is_offered()));
         let mut at_least = clusters.iter().filter(|(own, _)| own >= weight);

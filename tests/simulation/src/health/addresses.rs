@@ -4,6 +4,9 @@ use cloudmap_mcs::api::marks;
 use serde_json::json;
 
 use super::{CHECKS, GREEN, Set, wait};
+use crate::api_server::Kind;
+use crate::clusterset::routes::items;
+use crate::clusterset::workload::{Pod, Workload};
 use crate::hazards::driver::{throughout, web, within};
 use crate::peer::{address, key};
 use crate::seeds;
@@ -100,6 +103,33 @@ fn only_listed_peers_are_imported_within_their_ranges_and_the_rest_is_reported()
             (r#"peer_missing{peer="blue"}"#, 0.0),
         ] {
             assert_eq!(green.metric(series), Some(value), "{series}");
+        }
+    });
+}
+
+/// kube-proxy falls back on terminating endpoints that still serve.
+#[test]
+fn a_refused_address_does_not_serve_while_it_terminates_in_any_slice() {
+    seeds::paused(0, async {
+        let (_set, blue, mut green) = Set::with(1, "").await;
+        green.restart("--peer=blue=10.9.0.0/16");
+        green.annotate_export(&web(), marks::PER_CLUSTER_SERVICES, json!("true"));
+        let terminating = Workload {
+            has_service: true,
+            exported: true,
+            pods: [(1, Pod::Terminating)].into(),
+            ..Workload::default()
+        };
+        terminating.apply(&web(), &mut blue.api.objects());
+        wait(30).await;
+        let objects = green.api.objects();
+        let slices = objects.all(Kind::EndpointSlice);
+        let mut copies = Vec::from_iter(slices.flat_map(|(_, slice)| items(&slice["endpoints"])));
+        copies.retain(|one| one["addresses"][0] == address(1).to_string());
+        assert_eq!(copies.len(), 2);
+        for copy in copies {
+            let conditions = json!({"ready": false, "serving": false, "terminating": true});
+            assert_eq!(copy["conditions"], conditions);
         }
     });
 }

@@ -15,7 +15,7 @@ use k8s_openapi::jiff::SignedDuration;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::api_server::{Author, Kind};
+use crate::api_server::{Author, Kind, Name};
 use crate::clusterset::cluster::Cluster;
 use crate::clusterset::network::Network;
 use crate::clusterset::routes::{items, text};
@@ -80,9 +80,11 @@ impl Cluster {
     fn annotate_export(&self, key: &ServiceKey, annotation: &str, value: Value) {
         let name = Kind::ServiceExport.named(key.namespace(), key.name());
         let patch = json!({"metadata": {"annotations": {annotation: value}}});
-        self.api
-            .objects()
-            .patch(Author::Somebody, &name, &patch)
-            .unwrap();
+        self.edit(&name, &patch);
+    }
+
+    fn edit(&self, name: &Name, patch: &Value) {
+        let patched = self.api.objects().patch(Author::Somebody, name, patch);
+        patched.unwrap();
     }
 }

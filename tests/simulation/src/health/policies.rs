@@ -2,12 +2,15 @@
 
 use cloudmap_mcs::api::marks;
 use cloudmap_sim::{Effect, Fault};
-use serde_json::json;
+use k8s_openapi::jiff::SignedDuration;
+use serde_json::{Value, json};
 
 use super::{GREEN, Set, wait};
+use crate::api_server::Kind;
 use crate::clusterset::cluster::{Cluster, FEED_OFF, INSTANCES, PACKED};
 use crate::clusterset::workload::{Pod, Workload};
 use crate::hazards::driver::{throughout, web, within};
+use crate::peer::address;
 use crate::seeds;
 
 /// `web` has the `ready` hosts, and the others of `all` are not ready.
@@ -110,6 +113,12 @@ fn a_fallback_that_began_in_an_outage_outlasts_it_and_a_change_of_policy() {
 fn avoid_works_in_an_outage_beside_an_annotation_that_does_not_parse() {
     seeds::paused(0, async {
         let (set, _blue, mut green) = Set::with(2, "").await;
+        let pod = |host| json!({"addresses": [address(host)], "targetRef": {"kind": "Pod"}});
+        let pods = json!({
+            "metadata": {"labels": {marks::SLICE_MANAGED_BY: "endpointslice-controller.k8s.io"}},
+            "endpoints": GREEN.map(pod).collect::<Value>(),
+        });
+        green.edit(&Kind::EndpointSlice.named("shop", "web"), &pods);
         green.annotate_export(&web(), marks::WEIGHT, json!("ten"));
         set.simulator.inject(Fault::new(Effect::Outage));
         green.restart("");
@@ -183,6 +192,134 @@ fn partial_weights_on_all_sides_hold_across_a_restart_in_an_outage() {
                 (serving..=serving + 1).contains(&green.serving(&web()).len())
             })
             .await;
+        });
+    }
+}
+
+/// Starts `importer` again, which then cannot read Cloud Map.
+async fn restart_in_an_outage(set: &Set, importer: &mut Cluster) {
+    wait(10).await;
+    set.simulator.inject(Fault::new(Effect::Outage));
+    importer.restart("");
+    wait(60).await;
+}
+
+#[test]
+fn a_leader_without_cloud_map_follows_new_weights_and_preferences() {
+    seeds::paused(0, async {
+        let (set, blue, mut green) = Set::with(10, "").await;
+        green.run(&web(), 101..=110);
+        blue.annotate_export(&web(), marks::WEIGHT, json!("50"));
+        restart_in_an_outage(&set, &mut green).await;
+        let serves = |green: &Cluster, counts: [usize; 2]| {
+            let (of_blue, of_green): (Vec<u32>, _) =
+                green.serving(&web()).iter().partition(|host| **host < 100);
+            [of_blue.len(), of_green.len()] == counts
+        };
+        assert!(serves(&green, [5, 10]));
+        for (key, value, counts) in [
+            (marks::WEIGHT, "10", [10, 2]),
+            (marks::WEIGHT, "100", [5, 10]),
+            (marks::PREFER, "SameCluster", [0, 10]),
+            (marks::PREFER, "blue", [10, 0]),
+            (marks::PREFER, "", [5, 10]),
+        ] {
+            green.annotate_export(&web(), key, json!(value));
+            within(2, || serves(&green, counts)).await;
+            green.restart("");
+            throughout(60, || serves(&green, counts)).await;
+        }
+    });
+}
+
+#[test]
+fn without_cloud_map_starting_pods_begin_no_fallback_and_a_drain_outlasts_one() {
+    for (key, value) in [
+        (marks::PREFER, "green"),
+        (marks::WEIGHT, "0"),
+        (marks::DRAIN, "true"),
+    ] {
+        seeds::paused(0, async {
+            let (set, blue, mut green) = Set::with(2, "").await;
+            blue.annotate_export(&web(), key, json!(value));
+            restart_in_an_outage(&set, &mut green).await;
+            run(&green, &Vec::from_iter(101..=110), &[101, 102]);
+            throughout(40, || green.serves(&web(), GREEN)).await;
+            run(&green, &[101, 102], &[]);
+            within(2, || green.serves(&web(), [1, 2])).await;
+            run(&green, &[101, 102], &[101, 102]);
+            within(35, || green.serves(&web(), GREEN)).await;
+        });
+    }
+}
+
+#[test]
+fn a_restart_leaves_the_weights_of_a_headless_service_as_they_are() {
+    seeds::paused(0, async {
+        let set = Set::new();
+        let (blue, mut green) = (set.start("blue", ""), set.start("green", ""));
+        let headless = || Workload {
+            headless: true,
+            ..Workload::default()
+        };
+        blue.run_as(&web(), 1..=10, headless());
+        green.run_as(&web(), GREEN, headless());
+        blue.annotate_export(&web(), marks::WEIGHT, json!("10"));
+        within(60, || green.serving(&web()).len() == 3).await;
+        wait(30).await;
+        let before = green.serving(&web());
+        set.simulator.inject(Fault::new(Effect::Outage));
+        green.restart("");
+        throughout(60, || green.serving(&web()) == before).await;
+    });
+}
+
+#[test]
+fn an_import_of_release_0_2_withholds_the_same_in_an_outage() {
+    for (key, value, ready, serving) in [
+        (marks::PREFER, "green", 4, 4),
+        (marks::PREFER, "green", 1, 11),
+        (marks::PREFER, "blue", 4, 10),
+        (marks::WEIGHT, "30", 4, 7),
+    ] {
+        seeds::paused(0, async {
+            let (set, blue, mut green) = Set::with(10, "").await;
+            let pods = [101, 102, 103, 104];
+            run(&green, &pods, &pods);
+            let stating = if ready == 1 { &green } else { &blue };
+            stating.annotate_export(&web(), key, json!(value));
+            wait(10).await;
+            run(&green, &pods, &pods[..ready]);
+            wait(10).await;
+            let before = green.serving(&web());
+            assert_eq!(before.len(), serving);
+            set.simulator.inject(Fault::new(Effect::Outage));
+            green.stop(0, true);
+            let unknown = json!({marks::POLICIES: null, marks::FALLBACK: null});
+            let without = json!({"metadata": {"annotations": unknown}});
+            green.edit(&Kind::ServiceImport.named("shop", "web"), &without);
+            green.start(0, SignedDuration::ZERO);
+            throughout(90, || green.serving(&web()) == before).await;
+        });
+    }
+}
+
+#[test]
+fn avoid_works_in_an_outage_on_an_import_that_somebody_has_edited() {
+    for (weight, serving) in [("100", 4), ("0", 2)] {
+        seeds::paused(0, async {
+            let (set, blue, mut green) = Set::with(2, "").await;
+            blue.annotate_export(&web(), marks::WEIGHT, json!(weight));
+            restart_in_an_outage(&set, &mut green).await;
+            let edit = json!({"spec": {"ports": [{"name": "other", "port": 81}]}});
+            green.edit(&Kind::ServiceImport.named("shop", "web"), &edit);
+            throughout(10, || green.serving(&web()).len() == serving).await;
+            green.annotate(marks::AVOID, Some("green"));
+            within(2, || green.serving(&web()).len() == 6 - serving).await;
+            green.annotate(marks::AVOID, None);
+            within(2, || green.serving(&web()).len() == serving).await;
+            green.annotate(marks::AVOID, Some("blue"));
+            within(2, || green.serves(&web(), GREEN)).await;
         });
     }
 }

@@ -142,12 +142,12 @@ fn avoid_holds_without_a_read_of_cloud_map() {
                 (member.held, member.keeps_name) = (Some(None), false);
             }
         }
-        let (shape, unread) = (merge(&exports).unwrap().shape, (&Default::default(), true));
-        let (routes, steering) = steer_unread(
+        let (shape, history) = (merge(&exports).unwrap().shape, History::default());
+        let (routes, steering) = steer(
             &shape,
             &exports,
-            unread,
             &importer.viewpoint(),
+            &history,
             importer.now,
         );
         for cluster in routes
