@@ -37,7 +37,7 @@ impl Book {
             }
         }
         self.slots.remove(&keys.start);
-        while fits && let Some((first, neighbour)) = self.sparse_neighbour(&keys) {
+        while fits && let Some((first, neighbour)) = self.sparse_neighbour(&keys, &slot) {
             self.slots.remove(&first);
             keys = keys.start.min(first)..keys.end.max(neighbour.end.clone());
             slot.shown = slot.shown.min(neighbour.shown);
@@ -146,10 +146,12 @@ impl Book {
         self.slots.values().flat_map(|slot| &slot.missing)
     }
 
-    fn sparse_neighbour(&self, keys: &Keys) -> Option<(Key, Slot)> {
+    /// The quota may refuse a new instance, so a page that needs one takes in none that has one.
+    fn sparse_neighbour(&self, keys: &Keys, taker: &Slot) -> Option<(Key, Slot)> {
         let next = self.slots.get_key_value(&keys.end);
         let previous = self.slots.range(..&keys.start).next_back();
-        let mut neighbours = next.into_iter().chain(previous).peekable();
+        let may_go = |(_, slot): &(&Key, &Slot)| taker.sent.is_some() || slot.sent.is_none();
+        let mut neighbours = next.into_iter().chain(previous).filter(may_go).peekable();
         neighbours
             .peek()
             .filter(|_| fill(&self.exports, keys) <= SPARSE)?;

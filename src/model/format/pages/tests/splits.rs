@@ -153,3 +153,23 @@ fn new_services_that_get_some_of_their_pages_take_nothing_from_the_one_after_the
         assert_eq!(Some(story.store.len()), story.quota);
     });
 }
+
+/// With some of these sizes the new service is split off, and fits in one page with its sparse neighbour.
+#[test]
+fn a_new_page_that_is_refused_takes_nothing_from_the_next_page() {
+    for_seeds(40, |random| {
+        let mut story = Story::new();
+        let [first, new, last] = [38..50, 18..28, 10..18].map(|sizes| random.usize(sizes));
+        story.set(name(0), Some(bulky(random, first)));
+        for size in [32, last] {
+            story.set(name(2), Some(bulky(random, size)));
+            story.settle(random);
+        }
+        story.quota = Some(story.store.len());
+        story.set(name(3), Some(bulky(random, new)));
+        for _ in 0..10 {
+            write_without_a_gap(&mut story, random, 1);
+            assert_eq!(fresh(&story.store).find(&name(2), 0).targets.len(), last);
+        }
+    });
+}
