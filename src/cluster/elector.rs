@@ -39,7 +39,13 @@ fn holder(lease: &Lease) -> Option<&str> {
     holder.filter(|holder| !holder.is_empty())
 }
 
-fn is_ours(holder: &str) -> bool {
+/// Its holder, unless that has stepped down.
+pub(crate) fn active_holder(lease: &Lease) -> Option<&str> {
+    let released_by = lease.annotations().get(marks::RELEASED_BY);
+    holder(lease).filter(|holder| released_by.is_none_or(|by| by != holder))
+}
+
+pub(crate) fn is_ours(holder: &str) -> bool {
     holder.rsplit('_').nth(1) == Some(marks::CONTROLLER)
 }
 
@@ -137,12 +143,8 @@ impl Elector {
 
     /// How long a Lease must stay unchanged before it may be taken.
     fn takeover_delay(&self, lease: &Lease) -> Duration {
-        let released_by = lease.annotations().get(marks::RELEASED_BY);
-        match holder(lease) {
+        match active_holder(lease).filter(|holder| *holder != self.name) {
             None => Duration::ZERO,
-            Some(holder) if holder == self.name || released_by.is_some_and(|by| by == holder) => {
-                Duration::ZERO
-            }
             Some(holder) if is_ours(holder) => LEASE_DURATION,
             Some(_) => {
                 let seconds = lease

@@ -17,7 +17,7 @@ mod watch;
 pub(crate) use api_server::{ApiServer, ClientLimits, custom_resource};
 pub(crate) use caches::Caches;
 pub use connection::Connection;
-pub(crate) use elector::{Elector, shows_aws_controller};
+pub(crate) use elector::{Elector, active_holder, is_ours, shows_aws_controller};
 pub(crate) use failure::Failure;
 pub(crate) use identity::{IdentitySource, Unidentified};
 pub(crate) use local::{ExportState, LocalState};

@@ -2,27 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{Namespace, Service};
+use k8s_openapi::api::core::v1::Service;
 use tokio::time::Instant;
 use tracing::warn;
 
 use crate::api::marks;
+use crate::model::LabelSelector;
 use crate::model::conditions::UNKNOWN_CLUSTER;
 use crate::model::export::lifecycle::PROGRESS_CHECK_INTERVAL;
 use crate::model::policy::Preference;
-use crate::model::{LabelSelector, ServiceKey};
 use crate::tasks::{pause_after_pass, sleep_until};
 use crate::telemetry::UnhealthyObjects;
 use crate::worker::Context;
 
-const SYSTEM: &str = "kube-system";
 const MISPLACED: &str = "MisplacedAnnotation";
 
 /// Logs each problem once, with an Event. `prefer` is the flag. Runs until dropped.
 pub(crate) async fn report_problems(context: &Context, prefer: Option<&Preference>) {
     let local = &context.local;
-    let (key, mut reported) = (ServiceKey::unchecked(SYSTEM, SYSTEM), Vec::new());
-    let mut unknown = Vec::new();
+    let (mut reported, mut unknown) = (Vec::new(), Vec::new());
     loop {
         let (changed, policy) = (local.caches.namespaces.changed(), local.policy());
         let mut named = policy.named_clusters();
@@ -41,12 +39,8 @@ pub(crate) async fn report_problems(context: &Context, prefer: Option<&Preferenc
         let earlier = std::mem::take(&mut reported);
         for (reason, messages) in kinds {
             for message in messages.iter().filter(|new| !earlier.contains(*new)) {
-                warn!(namespace = SYSTEM, "{message}");
-                let uid = Some(&*context.cloud_map.identity().uid);
-                context
-                    .api
-                    .warn::<Namespace>(&key, uid, reason, message)
-                    .await;
+                warn!(namespace = "kube-system", "{message}");
+                context.warn_on_cluster(reason, message).await;
             }
             reported.extend(messages);
         }

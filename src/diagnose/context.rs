@@ -15,12 +15,16 @@ use super::output::joined;
 use super::read::{Reader, WaitFor};
 use super::settings::ControllerSettings;
 use crate::api::ClusterProperty;
+use crate::api::{ServiceExport, ServiceImport};
 use crate::cloudmap::{Access, Aws, Error, Operation};
 use crate::cluster::projections::NamespaceObject;
 use crate::cluster::{IdentitySource, Unidentified};
 use crate::config::connect;
 use crate::config::flags::{CloudMapFlags, DEFAULT_INSTANCE_QUOTA, DEFAULT_NAMESPACE_QUOTA};
 use crate::config::subcommands::{RunFlags, SharedFlags};
+use crate::model::ServiceKey;
+use crate::model::export::local::ExportObject;
+use crate::model::import::objects::ImportObject;
 use crate::model::{ClusterId, ClustersetId, Layout, Origin, Priority, Source, Writer, printable};
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;
@@ -173,6 +177,34 @@ impl Context {
     pub(crate) fn in_scope(&self, name: &str) -> Option<bool> {
         let namespace = self.namespaces.as_ref().ok()?.get(name)?;
         Some(self.settings.scope.admits(name, &namespace.labels))
+    }
+
+    /// In one namespace or in all. A controller that only imports has none.
+    pub(crate) async fn exports(
+        &self,
+        namespace: Option<&str>,
+        which: ListParams,
+    ) -> ReadResult<Vec<(ServiceKey, ExportObject)>> {
+        let kubernetes = self.kubernetes()?;
+        let api = kubernetes.custom::<ServiceExport>(namespace);
+        match self.settings.mode.exports() {
+            true => kubernetes.project("ServiceExports", api, which).await,
+            false => Ok(Vec::new()),
+        }
+    }
+
+    /// The same for imports.
+    pub(crate) async fn imports(
+        &self,
+        namespace: Option<&str>,
+        which: ListParams,
+    ) -> ReadResult<Vec<(ServiceKey, ImportObject)>> {
+        let kubernetes = self.kubernetes()?;
+        let api = kubernetes.custom::<ServiceImport>(namespace);
+        match self.settings.mode.imports() {
+            true => kubernetes.project("ServiceImports", api, which).await,
+            false => Ok(Vec::new()),
+        }
     }
 
     /// Makes no call to Cloud Map.

@@ -6,7 +6,6 @@ use std::sync::OnceLock;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tracing::{info, warn};
@@ -207,13 +206,7 @@ impl Monitor {
 
     /// One Event for a cluster, since one for each import would delay their writes.
     async fn event(&self, message: String) {
-        let Context { api, cloud_map, .. } = &self.context;
-        let (system, uid) = (
-            ServiceKey::unchecked("kube-system", "kube-system"),
-            &cloud_map.identity().uid,
-        );
-        api.warn::<Namespace>(&system, Some(uid), UNREACHABLE, &message)
-            .await;
+        self.context.warn_on_cluster(UNREACHABLE, &message).await;
     }
 
     /// Compares `--peer` with the clusters that Cloud Map has, and logs each that it leaves out once.

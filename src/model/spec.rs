@@ -92,6 +92,25 @@ pub(crate) fn is_annotation_key(key: &str) -> bool {
 }
 
 impl Spec {
+    /// Without ports or settings.
+    pub(crate) fn new(service_type: ServiceType, created: i64) -> Self {
+        Self {
+            service_type,
+            created,
+            ports: Vec::new(),
+            ip_families: Vec::new(),
+            routing: Routing::default(),
+            labels: Metadata::new(),
+            annotations: Metadata::new(),
+            drained: false,
+            cluster_drained: false,
+            publish_not_ready: false,
+            mostly_unready: false,
+            traffic: Traffic::default(),
+            offer: Offer::default(),
+        }
+    }
+
     /// An exporter holds each spec as wanted, and as read back.
     pub(crate) fn interned(mut self) -> Arc<Self> {
         static SPECS: Interner<Spec> = Interner::new();

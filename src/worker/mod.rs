@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tracing::{Instrument, debug, info_span, warn};
@@ -67,6 +68,13 @@ impl Context {
             true => Some(Vec::new()),
             false => self.cloud_map.clusters().map(among),
         }
+    }
+
+    /// Records a warning Event on `kube-system`, which stands for the whole cluster.
+    pub(crate) async fn warn_on_cluster(&self, reason: &str, message: &str) {
+        let key = ServiceKey::unchecked("kube-system", "kube-system");
+        let uid = Some(&*self.cloud_map.identity().uid);
+        self.api.warn::<Namespace>(&key, uid, reason, message).await;
     }
 
     pub(crate) fn export_state(&self, key: &ServiceKey) -> ExportState {

@@ -9,8 +9,9 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::finding::Finding;
-use crate::api::{INSTALL_COMMAND, marks};
+use crate::api::INSTALL_COMMAND;
 use crate::cloudmap::Error;
+use crate::cluster::{active_holder, is_ours};
 use crate::config::connect::access_settings;
 use crate::diagnose::context::Site;
 use crate::diagnose::deployment::ControllerDeployment;
@@ -35,12 +36,10 @@ pub(crate) fn leaders(leases: &[Lease], now: Timestamp) -> Vec<Leader> {
     let leader = |lease: &Lease| {
         let age =
             |time: Timestamp| Duration::try_from(now.duration_since(time)).unwrap_or_default();
-        let spec = lease.spec.as_ref()?;
-        let holder = spec.holder_identity.as_ref().filter(|id| !id.is_empty())?;
-        let released = lease.annotations().get(marks::RELEASED_BY) == Some(holder);
-        (age(spec.renew_time.as_ref()?.0) < LEASE_EXPIRY && !released).then(|| Leader {
+        let (spec, holder) = (lease.spec.as_ref()?, active_holder(lease)?);
+        (age(spec.renew_time.as_ref()?.0) < LEASE_EXPIRY).then(|| Leader {
             namespace: lease.namespace().unwrap_or_default(),
-            is_ours: holder.rsplit('_').nth(1) == Some(marks::CONTROLLER),
+            is_ours: is_ours(holder),
             since: (spec.acquire_time.as_ref()).map_or(Duration::ZERO, |time| age(time.0)),
         })
     };

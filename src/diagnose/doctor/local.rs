@@ -9,7 +9,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::ListParams;
 use kube::{Api, Resource, ResourceExt};
 
-use crate::api::{ServiceExport, ServiceImport, marks};
+use crate::api::{ServiceExport, marks};
 use crate::cluster::projections::AwsSlice;
 use crate::cluster::{Projection, shows_aws_controller};
 use crate::diagnose::context::Context;
@@ -60,23 +60,8 @@ impl Local {
             let current = served(context.kubernetes()?, &ServiceExport::api_version(&())).await?;
             Ok((current, served(context.kubernetes()?, OLD_API).await?))
         };
-        let exports = async {
-            let kubernetes = context.kubernetes()?;
-            if !context.settings.mode.exports() {
-                return Ok(Vec::new());
-            }
-            let all = kubernetes.custom::<ServiceExport>(only);
-            let which = ListParams::default();
-            kubernetes.project("ServiceExports", all, which).await
-        };
-        let imports = async {
-            let (kubernetes, which) = (context.kubernetes()?, ListParams::default());
-            if !context.settings.mode.imports() {
-                return Ok(Vec::new());
-            }
-            let all = kubernetes.custom::<ServiceImport>(only);
-            kubernetes.project("ServiceImports", all, which).await
-        };
+        let exports = context.exports(only, ListParams::default());
+        let imports = context.imports(only, ListParams::default());
         let (version, served, exports, imports, services, slices, leases) = tokio::join!(
             version,
             served,

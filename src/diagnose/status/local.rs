@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Service as KubeService;
 use kube::api::ListParams;
 
 use super::dns;
-use crate::api::{ServiceExport, ServiceImport, marks};
+use crate::api::marks;
 use crate::cluster::Projection;
 use crate::diagnose::context::Context;
 use crate::diagnose::doctor::{Finding, Outcome};
@@ -64,17 +64,10 @@ impl OwnObjects {
         namespace: Option<&str>,
         which: ListParams,
     ) -> ReadResult<Self> {
-        let (kubernetes, mode) = (context.kubernetes()?, context.settings.mode);
-        let (which, mut own) = (|| which.clone(), Self::default());
-        if mode.exports() {
-            let all = kubernetes.custom::<ServiceExport>(namespace);
-            own.exports = or_none(kubernetes.project("ServiceExports", all, which()).await)?;
-        }
-        if mode.imports() {
-            let all = kubernetes.custom::<ServiceImport>(namespace);
-            own.imports = or_none(kubernetes.project("ServiceImports", all, which()).await)?;
-        }
-        Ok(own)
+        Ok(Self {
+            exports: or_none(context.exports(namespace, which.clone()).await)?,
+            imports: or_none(context.imports(namespace, which).await)?,
+        })
     }
 }
 

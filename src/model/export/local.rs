@@ -12,8 +12,8 @@ use super::settings::{LastPublished, Settings};
 use crate::api::{Condition, ServiceType, marks};
 use crate::model::LocalExport;
 use crate::model::format::{fits, make_exportable};
-use crate::model::policy::{Annotations, ClusterPolicy, Traffic};
-use crate::model::spec::{Offer, Routing, Spec};
+use crate::model::policy::{Annotations, ClusterPolicy};
+use crate::model::spec::{Routing, Spec};
 use crate::model::{
     Binding, Endpoint, IpFamily, Metadata, Port, Protocol, Target, ZoneHint, ZoneMap,
 };
@@ -185,7 +185,7 @@ pub(crate) fn assemble<'a>(
     let sentences: Vec<_> = sentences
         .chain(metadata_error)
         .chain(export.parse_error.clone())
-        .chain(settings.faults)
+        .chain(settings.explained_faults())
         .collect();
     Ok(LocalExport {
         needs_instances: spec.offer.attributes.is_some(),
@@ -199,20 +199,15 @@ pub(crate) fn assemble<'a>(
 /// Before any annotation applies.
 fn plain_spec(export: &ExportObject, service: &Exportable) -> Spec {
     Spec {
-        service_type: service.service_type,
-        created: export.created_millis,
         ports: service.ports.iter().map(|(port, _)| port.clone()).collect(),
         ip_families: service.families.to_vec(),
         routing: service.routing.clone(),
         labels: export.labels.clone(),
         annotations: export.annotations.clone(),
-        drained: false,
-        cluster_drained: false,
-        traffic: Traffic::default(),
-        offer: Offer::default(),
-        mostly_unready: false,
+
         publish_not_ready: service.publish_not_ready
             && service.service_type == ServiceType::Headless,
+        ..Spec::new(service.service_type, export.created_millis)
     }
 }
 
@@ -228,9 +223,7 @@ pub(crate) fn annotation_faults(export: &ExportObject, service: &Exportable) -> 
     let mut settings = Settings::new(&annotations, Some(&last));
     let _ = settings.steer(&mut spec, &ClusterPolicy::default());
     let _ = offer::apply(&mut settings, &mut spec);
-    let without_outcome =
-        |fault: &String| fault.rsplit_once(". Until").map(|(fault, _)| fault.into());
-    settings.faults.iter().filter_map(without_outcome).collect()
+    settings.faults()
 }
 
 fn with_zone_ids(

@@ -105,7 +105,7 @@ mod tests {
         let annotations = Annotations::of(pairs);
         let mut settings = Settings::new(&annotations, Some(&last));
         apply(&mut settings, &mut spec)?;
-        Ok((spec, settings.faults))
+        Ok((spec, settings.explained_faults()))
     }
 
     #[test]

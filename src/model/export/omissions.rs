@@ -7,8 +7,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use crate::model::names::is_qualified_name;
+use crate::model::policy::quoted;
 use crate::model::spec::Spec;
-use crate::model::{Endpoint, IpFamily, is_dns_label, is_label_value, printable};
+use crate::model::{Endpoint, IpFamily, is_dns_label, is_label_value};
 
 /// One part of an export that is left out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,13 +34,6 @@ pub(crate) enum Omission {
 
 impl fmt::Display for Omission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A zone can be of any length, and a condition's message cannot.
-        let quoted = |text: &str| {
-            format!(
-                "\"{}\"",
-                printable(&text.chars().take(80).collect::<String>())
-            )
-        };
         match self {
             Self::FqdnSlice(name) => write!(
                 f,

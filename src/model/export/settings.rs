@@ -22,8 +22,8 @@ pub(crate) struct Settings<'a> {
     annotations: &'a Annotations,
     /// Absent until Cloud Map has been read.
     last: Option<&'a LastPublished>,
-    /// A sentence for each bad value.
-    pub faults: Vec<String>,
+    /// Each bad value's fault, and what holds until it is mended.
+    faults: Vec<(String, &'static str)>,
 }
 
 impl<'a> Settings<'a> {
@@ -45,15 +45,26 @@ impl<'a> Settings<'a> {
     ) -> Result<Option<T>, Invalid> {
         match self.gate(key, parse, published) {
             Err(Invalid::BadAnnotation(fault)) => {
-                self.ignore(&fault);
+                self.ignore(fault);
                 Ok(None)
             }
             value => value,
         }
     }
 
-    fn ignore(&mut self, fault: &str) {
-        (self.faults).push(format!("{fault}. Until then it is ignored"));
+    fn ignore(&mut self, fault: String) {
+        self.faults.push((fault, "it is ignored"));
+    }
+
+    /// A sentence for each bad value.
+    pub(crate) fn faults(self) -> Vec<String> {
+        self.faults.into_iter().map(|(fault, _)| fault).collect()
+    }
+
+    /// The same, each with what holds meanwhile.
+    pub(crate) fn explained_faults(self) -> Vec<String> {
+        let explain = |(fault, outcome)| format!("{fault}. Until then {outcome}");
+        self.faults.into_iter().map(explain).collect()
     }
 
     /// Like [`Self::optional`], but a bad value without a last spec exports nothing.
@@ -71,8 +82,7 @@ impl<'a> Settings<'a> {
         let Some(spec) = &self.last.ok_or(Invalid::LastUnknown)?.spec else {
             return Err(Invalid::BadAnnotation(fault));
         };
-        self.faults
-            .push(format!("{fault}. Until then its last value holds"));
+        self.faults.push((fault, "its last value holds"));
         Ok(published(spec))
     }
 
@@ -97,7 +107,7 @@ impl<'a> Settings<'a> {
             Some(last.traffic.per_cluster_services)
         })?;
         if let Setting::Bad(fault) = self.annotations.get(marks::PRE_STOP, boolean) {
-            self.ignore(&fault);
+            self.ignore(fault);
         }
         (spec.drained, spec.cluster_drained) = (drained == Some(true), cluster.drained);
         spec.traffic = Traffic {
@@ -160,7 +170,7 @@ mod tests {
         let policy = ClusterPolicy::new(ClusterFlags::default(), &Annotations::of(system));
         let mut settings = Settings::new(&annotations, last);
         settings.steer(&mut spec, &policy)?;
-        Ok((spec, settings.faults))
+        Ok((spec, settings.explained_faults()))
     }
 
     #[test]

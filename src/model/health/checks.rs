@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::directory::{Directory, Entry};
 use super::evidence::{Evidence, SAMPLE, Summary};
-use super::streak::{Answers, PATIENCE};
+use super::streak::{Answers, STREAK_TIME};
 use super::verdict::{Heartbeat, Owner, Pods};
 use crate::model::policy::Clusters;
 use crate::model::{ClusterId, IpFamily, ServiceKey, Source, Writer};
@@ -167,7 +167,7 @@ impl Cluster {
         } else if unanswered.count > 1 || unaccepted.count > 1 && summary.has_accepted {
             is_open(unanswered.count.max(unaccepted.count)).then_some(INTERVAL / 2)
         } else {
-            (is_silent && unaccepted.count < 2 * SAMPLE).then_some(PATIENCE)
+            (is_silent && unaccepted.count < 2 * SAMPLE).then_some(STREAK_TIME)
         }
     }
 
@@ -216,7 +216,7 @@ impl Checks {
         }
         for (source, entry) in directory.entries() {
             let mut witnesses = self.witnesses(Some(&source.cluster)).into_iter();
-            let has_witness = witnesses.any(|run| now < run.last + PATIENCE);
+            let has_witness = witnesses.any(|run| now < run.last + STREAK_TIME);
             let cluster = self.clusters.entry(source.clone());
             let cluster = cluster.or_insert_with(|| Cluster::new(now));
             if cluster.due <= now && due.len() < CHECKS_PER_TICK {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// Answers that are no further apart than this are one run, and failures count once they have gone
 /// on for as long.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const STREAK_TIME: Duration = Duration::from_secs(5);
 
 /// A time in which a cluster has answered without a pause.
 #[derive(Clone, Copy, Debug)]
@@ -15,7 +15,7 @@ pub(super) struct Answers {
 
 impl Answers {
     pub(super) fn after(earlier: Option<Self>, now: Instant) -> Self {
-        let earlier = earlier.filter(|run| now < run.last + PATIENCE);
+        let earlier = earlier.filter(|run| now < run.last + STREAK_TIME);
         Self {
             since: earlier.map_or(now, |run| run.since),
             last: now,
@@ -50,13 +50,13 @@ impl Failures {
     }
 
     pub(super) fn have_lasted(&self) -> bool {
-        (self.span).is_some_and(|(first, last)| last >= first + PATIENCE)
+        (self.span).is_some_and(|(first, last)| last >= first + STREAK_TIME)
     }
 
     /// Whether they have lasted while `witness` answered, so that this controller was not cut off.
     pub(super) fn have_lasted_beside(&self, witness: Answers) -> bool {
         (self.span).is_some_and(|(first, last)| {
-            last.min(witness.last) >= first.max(witness.since) + PATIENCE
+            last.min(witness.last) >= first.max(witness.since) + STREAK_TIME
         })
     }
 }

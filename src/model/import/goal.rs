@@ -16,6 +16,7 @@ use super::routes::groups;
 use super::steer::{Policies, has_peers};
 use crate::api::marks;
 use crate::model::health::Heartbeat;
+use crate::model::import::steer::History;
 use crate::model::view::{Awaited, View};
 use crate::model::{ClusterId, KeyFilter, Liveness, LocalExport, Share, Target};
 pub(crate) use inputs::{ImportInputs, Policy};
@@ -101,15 +102,12 @@ fn exports<'a>(
 /// The clusters in the import whose endpoints can only be learned from Cloud Map.
 fn remote_sources(inputs: &ImportInputs, existing: &Existing) -> BTreeSet<ClusterId> {
     let listed = existing.import.iter().flat_map(|import| import.clusters());
-    let slices = existing.slices.iter();
-    let stamped = slices.filter_map(|one| Some((one.content.cluster.clone()?, one.version.stamp)));
-    let sources = listed.map(|cluster| (cluster, 0)).chain(stamped);
-    // A slice of our own cluster has a stamp only if it was imported from another cluster with our id.
-    let remote = sources.filter(|(cluster, stamp)| {
-        cluster != inputs.cluster
-            || inputs.local.is_none() && (inputs.own_sources.is_empty() || *stamp > 0)
-    });
-    remote.map(|(cluster, _)| cluster).collect()
+    let of_slices = (existing.slices.iter()).filter_map(|one| one.content.cluster.clone());
+    let own_id_is_remote = inputs.local.is_none()
+        && (inputs.own_sources.is_empty() || existing.has_stamps_of(inputs.cluster));
+    let all = listed.chain(of_slices);
+    all.filter(|id| id != inputs.cluster || own_id_is_remote)
+        .collect()
 }
 
 /// The clusters of which the view knows nothing, or less than an earlier leader did.
@@ -126,6 +124,12 @@ pub(crate) fn goal(
     filter: &KeyFilter,
     (policy, assessor): (&Policy, &mut Assessor),
 ) -> Goal {
+    // Until this leader has a history, the one that the import records counts.
+    let recorded =
+        (policy.history.is_empty()).then(|| History::inherit(existing.annotation(marks::FALLBACK)));
+    let history = recorded.as_ref().unwrap_or(policy.history);
+    let policy = &Policy { history, ..*policy };
+
     let view = inputs.view.filter(|_| inputs.frozen.is_none());
     let mut unread_clusters = remote_sources(inputs, existing);
     unread_clusters.retain(|cluster| view.is_none() || awaited.contains_key(cluster));
@@ -168,8 +172,8 @@ pub(crate) fn goal(
     metadata.annotate(marks::KEEPS_NAMES, keeps_names.then(|| "true".into()));
     let versions = existing.annotation(marks::PAGES);
     metadata.annotate(marks::PAGES, versions.map(Into::into));
-    let recorded = (existing, Policies::default());
-    let (routes, steering) = policy.steer((shape, &exports), recorded, &mut metadata);
+
+    let (routes, steering) = policy.steer((shape, &exports), Policies::default(), &mut metadata);
     Goal::Import(Box::new(DesiredImport {
         metadata,
         groups: groups(shape, &routes, zones),

@@ -5,17 +5,25 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::merge::{Export, Member, Shape, infer_spec};
+use super::merge::{Export, Member, Shape};
 use super::objects::ImportedSlice;
 use super::plan::SliceWrite;
 use super::routes::Route;
 use super::steer::ExportPolicy;
 use crate::model::health::{Owner, Pods};
 use crate::model::policy::{Reason, Weight};
+use crate::model::spec::Spec;
 use crate::model::{Binding, ClusterId, Port, Target};
 
-/// What becomes of each endpoint: why it is withheld, its checks, and whether it may have a hint.
-pub(super) type Outcomes = BTreeMap<IpAddr, (Option<Reason>, Option<Pods>, bool)>;
+/// What becomes of an endpoint. The least of several serves best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Outcome {
+    pub withheld: Option<Reason>,
+    pods: Option<Pods>,
+    is_hinted: bool,
+}
+
+pub(super) type Outcomes = BTreeMap<IpAddr, Outcome>;
 
 /// The export of a cluster, as far as the import records it. It has no members.
 pub(super) fn export(
@@ -25,7 +33,7 @@ pub(super) fn export(
     has_fallen: bool,
 ) -> Export {
     let (created, prefer) = policy.prefer.unzip();
-    let mut spec = infer_spec(created.unwrap_or(0), shape.service_type, &[]);
+    let mut spec = Spec::new(shape.service_type, created.unwrap_or(0));
     (spec.ports, spec.mostly_unready) = (shape.ports.clone(), has_fallen);
     (spec.drained, spec.traffic.weight) = (policy.drained, policy.weight);
     spec.traffic.prefer = prefer;
@@ -84,11 +92,11 @@ pub(super) fn part(
 pub(super) fn outcomes<'a>(routes: impl Iterator<Item = &'a Route<'a>>) -> Outcomes {
     let mut outcomes = Outcomes::new();
     for route in routes {
-        let outcome = (
-            route.withheld,
-            route.member.recorded_pods(),
-            route.is_hinted,
-        );
+        let outcome = Outcome {
+            withheld: route.withheld,
+            pods: route.member.recorded_pods(),
+            is_hinted: route.is_hinted,
+        };
         let first = outcomes.entry(route.endpoint().address).or_insert(outcome);
         *first = outcome.min(*first);
     }
@@ -98,9 +106,9 @@ pub(super) fn outcomes<'a>(routes: impl Iterator<Item = &'a Route<'a>>) -> Outco
 /// The same for the cluster's own Service, which follows no policy, and which checks alone must not empty.
 pub(super) fn unfit(routes: &[Route], cluster: &ClusterId) -> Outcomes {
     let mut outcomes = outcomes(routes.iter().filter(|one| one.export.cluster == *cluster));
-    for (withheld, _, is_hinted) in outcomes.values_mut() {
-        *is_hinted = true;
-        withheld.take_if(|why| why.is_policy() || *why == Reason::Unreachable);
+    for outcome in outcomes.values_mut() {
+        outcome.is_hinted = true;
+        (outcome.withheld).take_if(|why| why.is_policy() || *why == Reason::Unreachable);
     }
     outcomes
 }
@@ -116,13 +124,13 @@ pub(super) fn restate(
     for entry in &mut content.endpoints {
         let is_ready = entry.endpoint.ready || entry.withheld.is_some();
         let outcome = outcomes.get(&entry.endpoint.address).filter(|_| is_ready);
-        if let Some((withheld, pods, is_hinted)) = outcome {
-            entry.hint.take_if(|_| !is_hinted);
-            if withheld.is_some() != entry.withheld.is_some() {
-                (entry.endpoint.ready, entry.endpoint.serving) =
-                    (withheld.is_none(), withheld.is_none());
+        if let Some(outcome) = outcome {
+            entry.hint.take_if(|_| !outcome.is_hinted);
+            let serves = outcome.withheld.is_none();
+            if serves != entry.withheld.is_none() {
+                (entry.endpoint.ready, entry.endpoint.serving) = (serves, serves);
             }
-            (entry.withheld, entry.pods) = (*withheld, *pods);
+            (entry.withheld, entry.pods) = (outcome.withheld, outcome.pods);
         }
     }
     (content != slice.content).then(|| SliceWrite {

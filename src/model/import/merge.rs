@@ -210,7 +210,7 @@ fn keeps_names(spec: &Spec) -> bool {
 }
 
 /// The AWS controller publishes no spec, so its ports and families are those of its endpoints.
-pub(super) fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Spec {
+fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Share]) -> Spec {
     let targets = || shares.iter().flat_map(|share| &share.targets);
     let ports: BTreeSet<Port> = targets()
         .map(|target| &target.bindings)
@@ -226,19 +226,9 @@ pub(super) fn infer_spec(created: i64, service_type: ServiceType, shares: &[&Sha
         .collect();
     let families: BTreeSet<IpFamily> = targets().map(|target| target.endpoint.family()).collect();
     Spec {
-        service_type,
-        created,
         ports: union_of_ports(&ports),
         ip_families: families.into_iter().collect(),
-        routing: Routing::default(),
-        labels: Metadata::new(),
-        annotations: Metadata::new(),
-        drained: false,
-        cluster_drained: false,
-        mostly_unready: false,
-        publish_not_ready: false,
-        traffic: Default::default(),
-        offer: Default::default(),
+        ..Spec::new(service_type, created)
     }
 }
 

@@ -217,6 +217,11 @@ impl Existing {
         (self.slices.iter()).filter(move |slice| slice.content.cluster.as_ref() == Some(cluster))
     }
 
+    /// A slice under this cluster's own id has a stamp only if it came from another cluster with that id.
+    pub(super) fn has_stamps_of(&self, cluster: &ClusterId) -> bool {
+        self.slices_of(cluster).any(|slice| slice.version.stamp > 0)
+    }
+
     /// The cluster's heartbeat, as the slices show the last verdict.
     pub(crate) fn heartbeat_of(&self, cluster: &ClusterId) -> Heartbeat {
         let entries = || {

@@ -1,7 +1,7 @@
 //! What is wanted of each service that is being written, and how far it has got. The exporter sets
 //! the first, and the service's writes the second.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -31,7 +31,14 @@ pub(super) struct Report {
 #[derive(Default)]
 pub(super) struct DesiredExports {
     services: Mutex<BTreeMap<ServiceKey, DesiredExport>>,
+    /// The exports whose instances were found as wanted, and that have not been written since.
+    in_place: Mutex<BTreeSet<ServiceKey>>,
+    unstarted: Mutex<Vec<Unstarted>>,
+    inserted: Notify,
 }
+
+/// A service, what is wanted of it, and what wakes its writes.
+type Unstarted = (ServiceKey, Arc<Wish>, Arc<Notify>);
 
 struct DesiredExport {
     wish: Arc<Wish>,
@@ -66,17 +73,34 @@ impl DesiredExports {
             all_sent: false,
         };
         let desired = DesiredExport {
-            wish,
+            wish: wish.clone(),
             changed: Some(now),
             report,
             since: now,
-            wake,
+            wake: wake.clone(),
         };
         self.services.lock().insert(key.clone(), desired);
+        self.unstarted.lock().push((key.clone(), wish, wake));
+        self.inserted.notify_one();
+    }
+
+    /// Waits for services to be inserted, and gives each once.
+    pub(super) async fn take_unstarted(&self) -> Vec<Unstarted> {
+        self.inserted.notified().await;
+        std::mem::take(&mut *self.unstarted.lock())
+    }
+
+    pub(super) fn mark_in_place(&self, key: &ServiceKey) {
+        self.in_place.lock().insert(key.clone());
+    }
+
+    pub(super) fn is_in_place(&self, key: &ServiceKey) -> bool {
+        self.in_place.lock().contains(key)
     }
 
     /// Returns the progress and when the writing began, or `None` if the service is not being written.
     pub(super) fn update(&self, key: &ServiceKey, wish: &Arc<Wish>) -> Option<(Progress, Instant)> {
+        self.in_place.lock().remove(key);
         let mut services = self.services.lock();
         let desired = services.get_mut(key)?;
         if desired.wish.export != wish.export {

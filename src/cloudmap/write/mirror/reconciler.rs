@@ -23,7 +23,7 @@ impl Mirror {
     /// Listeners are called when the progress changes.
     pub(crate) fn set(&self, key: &ServiceKey, wish: Wish) -> Mirroring {
         let (instances, wish) = (&self.context.instances, Arc::new(wish));
-        self.in_place.lock().remove(key);
+
         let writing = self.desired.update(key, &wish);
         let known = match writing.is_some() || self.must_read(key, &wish) {
             true => instances.get_or_request(key),
@@ -50,16 +50,14 @@ impl Mirror {
             Some((progress, _)) => progress,
             None if self.plan((key, &wish), &known, nothing_sent).is_empty() => {
                 if wish.export.is_some() && refusal.is_none() {
-                    self.in_place.lock().insert(key.clone());
+                    self.desired.mark_in_place(key);
                 }
                 Progress::Done
             }
             None => {
                 let wake = Arc::new(Notify::new());
                 instances.index.set_writing(key, Some(wake.clone()));
-                self.desired.insert(key, wish.clone(), wake.clone());
-                self.unstarted.lock().push((key.clone(), wish, wake));
-                self.has_unstarted.notify_one();
+                self.desired.insert(key, wish, wake);
                 Progress::Underway
             }
         };
@@ -92,7 +90,7 @@ impl Mirror {
 
     /// Whether reads show exactly the instances that every export should have.
     pub(crate) fn is_complete(&self) -> bool {
-        let is_in_place = |key| self.in_place.lock().contains(&key);
+        let is_in_place = |key| self.desired.is_in_place(&key);
         (self.pages.exports()).is_some_and(|keys| keys.into_iter().all(is_in_place))
     }
 
@@ -110,14 +108,17 @@ impl Mirror {
     async fn start_writes(self: &Arc<Self>) {
         let mut tasks = JoinSet::new();
         loop {
-            for (key, wish, wake) in std::mem::take(&mut *self.unstarted.lock()) {
+            let unstarted = tokio::select! {
+                biased;
+                Some(joined) = tasks.join_next() => {
+                    propagate(joined);
+                    continue;
+                }
+                unstarted = self.desired.take_unstarted() => unstarted,
+            };
+            for (key, wish, wake) in unstarted {
                 let span = info_span!("publish", service = %key);
                 tasks.spawn(publish_service(self.clone(), key, wish, wake).instrument(span));
-            }
-            tokio::select! {
-                biased;
-                Some(joined) = tasks.join_next() => { propagate(joined); }
-                () = self.has_unstarted.notified() => {}
             }
         }
     }

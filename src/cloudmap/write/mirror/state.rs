@@ -1,11 +1,7 @@
 //! The mirror's state: what is wanted, whose instances are ours, and how the two differ.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use super::desired::{DesiredExports, Wish};
 use super::room::Room;
@@ -17,18 +13,12 @@ use crate::model::export::{Earlier, join};
 use crate::model::format::{Instance, KnownInstances, Limits, MAX_INSTANCES, Plan, plan_instances};
 use crate::model::{ServiceKey, Source};
 
-/// A service, what is wanted of it, and what wakes its writes.
-type Unstarted = (ServiceKey, Arc<Wish>, Arc<Notify>);
-
 pub(crate) struct Mirror {
     pub(super) context: Arc<Context>,
     pub(super) pages: Arc<OwnPages>,
     pub(super) desired: DesiredExports,
     pub(super) room: Room,
-    /// The exports whose instances were found as wanted, and that have not been written since.
-    pub(super) in_place: Mutex<BTreeSet<ServiceKey>>,
-    pub(super) unstarted: Mutex<Vec<Unstarted>>,
-    pub(super) has_unstarted: Notify,
+
     id_prefix: String,
     /// The AWS controller's instances under this cluster's id are ours.
     adopted: AtomicBool,
@@ -40,9 +30,7 @@ impl Mirror {
         Self {
             desired: DesiredExports::default(),
             room: Room::new(context.clone(), pages.clone()),
-            in_place: Mutex::default(),
-            unstarted: Mutex::default(),
-            has_unstarted: Notify::new(),
+
             id_prefix: context.settings.identity.id_prefix(),
             adopted: AtomicBool::new(false),
             is_read: AtomicBool::new(false),

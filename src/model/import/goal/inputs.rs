@@ -1,12 +1,10 @@
 //! What a goal is made from, besides the objects that exist.
 
-use std::borrow::Cow;
 use std::time::Instant;
 
 use crate::api::marks;
 use crate::model::import::merge::{Export, Shape};
 use crate::model::import::metadata::OwnMetadata;
-use crate::model::import::objects::Existing;
 use crate::model::import::routes::Route;
 use crate::model::import::steer::{History, Policies, Steering, Viewpoint, steer};
 use crate::model::view::View;
@@ -39,23 +37,14 @@ pub(crate) struct Policy<'a> {
 }
 
 impl Policy<'_> {
-    /// This leader's, or else what the import records of an earlier one's.
-    pub(super) fn history(&self, existing: &Existing) -> Cow<'_, History> {
-        match self.history.is_empty() {
-            true => Cow::Owned(History::inherit(existing.annotation(marks::FALLBACK))),
-            false => Cow::Borrowed(self.history),
-        }
-    }
-
     /// Also records in `metadata` what the next leader needs. `kept` are the policies of unread clusters.
     pub(super) fn steer<'a>(
         &self,
         (shape, exports): (&'a Shape, &'a [Export]),
-        (existing, kept): (&Existing, Policies),
+        kept: Policies,
         metadata: &mut OwnMetadata,
     ) -> (Vec<Route<'a>>, Steering) {
-        let history = self.history(existing);
-        let (routes, steering) = steer(shape, exports, &self.viewpoint, &history, self.now);
+        let (routes, steering) = steer(shape, exports, &self.viewpoint, self.history, self.now);
         metadata.annotate(marks::FALLBACK, steering.history.record());
         metadata.annotate(marks::POLICIES, kept.record((shape, exports, &routes)));
         (routes, steering)

@@ -30,7 +30,7 @@ pub(super) fn per_cluster(
                 .filter(|why| has_heir && *why == Reason::Stale);
             route.withheld = unfit
                 .get(&route.endpoint().address)
-                .and_then(|(why, ..)| *why)
+                .and_then(|outcome| outcome.withheld)
                 .or(replaced);
         }
         PerCluster::new(name, cluster, groups(shape, &routes, zones))

@@ -11,10 +11,17 @@ use crate::model::import::assess::Assessor;
 use crate::model::import::held;
 use crate::model::import::merge::{Export, Shape, union_of_ports};
 use crate::model::import::objects::{Existing, ImportedSlice, Manager};
-use crate::model::import::plan::{DesiredImport, PerCluster};
-use crate::model::import::routes::groups;
+use crate::model::import::plan::{DesiredImport, PerCluster, SliceWrite};
+use crate::model::import::routes::{Route, groups};
 use crate::model::import::steer::Policies;
 use crate::model::{ClusterId, Port, Share};
+
+/// What the import records of each unread cluster's export, and that export's owner.
+type Unread<'a> = BTreeMap<&'a ClusterId, (Export, Arc<Owner>)>;
+
+fn source_of<'a>(unread: &'a Unread, slice: &ImportedSlice) -> Option<&'a (Export, Arc<Owner>)> {
+    unread.get(slice.content.cluster.as_ref()?)
+}
 
 /// The owner of a slice whose cluster is unread. Reads that are too old for its endpoints may still
 /// tell of its heartbeat.
@@ -23,8 +30,8 @@ fn held_owner(inputs: &ImportInputs, existing: &Existing, cluster: &ClusterId) -
     let shares = view.into_iter().flat_map(|view| &view.shares);
     let shares = Vec::from_iter(shares.filter(|share| share.source.cluster == *cluster));
     let inherited = existing.heartbeat_of(cluster);
-    let is_remote = |slice: &Arc<ImportedSlice>| slice.version.stamp > 0;
-    let is_local = cluster == inputs.cluster && !existing.slices_of(cluster).any(is_remote);
+
+    let is_local = cluster == inputs.cluster && !existing.has_stamps_of(cluster);
     Arc::new(match shares[..] {
         _ if is_local => Owner::local(cluster),
         [only] if only.status.is_some() => Owner::of(only, inherited),
@@ -45,14 +52,8 @@ pub(super) fn keep_remote_endpoints(
         .import
         .as_ref()
         .filter(|import| import.manager == Manager::Us)?;
-    let mut shape = Shape::from_spec(import.spec.as_ref()?);
-    // An import lists no family before its Service has an address of it.
-    let exported = exports.iter().flat_map(|export| &export.spec.ip_families);
-    for family in exported.chain(existing.slices.iter().map(|slice| &slice.content.family)) {
-        if !shape.families.contains(family) {
-            shape.families.push(*family);
-        }
-    }
+    let mut shape = recorded_shape(existing, &exports)?;
+
     let is_lasting = inputs.reads_failing || inputs.frozen.is_some();
     let is_disputed = is_inconsistent(existing, &shape, inputs.cluster);
     if is_disputed && !is_lasting {
@@ -64,18 +65,16 @@ pub(super) fn keep_remote_endpoints(
         unread_clusters.extend(contents().flat_map(|content| content.cluster.clone()));
         shape.ports = union_of_ports(contents().flat_map(|content| &content.ports));
     }
-    let (policies, history) = (
-        Policies::of(existing, &unread_clusters),
-        policy.history(existing),
-    );
+    let policies = Policies::of(existing, &unread_clusters);
     let unread = BTreeMap::from_iter(unread_clusters.iter().map(|id| {
         let owner = held_owner(inputs, existing, id);
-        let export = held::export(&shape, &owner, policies.get(id), history.has_fallen(id));
+        let has_fallen = policy.history.has_fallen(id);
+        let export = held::export(&shape, &owner, policies.get(id), has_fallen);
         (id, (export, owner))
     }));
-    let source_of = |slice: &ImportedSlice| unread.get(slice.content.cluster.as_ref()?);
+
     let kept = existing.slices.iter();
-    let kept = Vec::from_iter(kept.filter_map(|one| Some((one, source_of(one)?))));
+    let kept = Vec::from_iter(kept.filter_map(|one| Some((one, source_of(&unread, one)?))));
     // Release 0.2.0 did not mark them, so names stay while a first read is awaited.
     let may_be_peers = !is_lasting || existing.annotation(marks::KEEPS_NAMES).is_some();
     // Nothing tells then whether pods that have failed are the reason why other clusters serve.
@@ -90,22 +89,10 @@ pub(super) fn keep_remote_endpoints(
     exports.extend(empty.map(|(_, (export, _))| export.clone()));
     let findings = assessor.assess(&mut exports, left_out, existing);
     let (name, mut metadata) = (assessor.key.name(), import.metadata());
-    let (mut routes, steering) =
-        policy.steer((&shape, &exports), (existing, policies), &mut metadata);
+    let (mut routes, steering) = policy.steer((&shape, &exports), policies, &mut metadata);
 
-    let mut restated = Vec::new();
-    for ((slice, _), export) in kept.iter().zip(&exports[known..]) {
-        let own = routes
-            .iter()
-            .filter(|route| std::ptr::eq(route.export, export));
-        restated.extend(held::restate(slice, &held::outcomes(own), export.stale));
-    }
-    for slice in &existing.per_cluster_slices {
-        if let Some((_, owner)) = source_of(slice) {
-            let unfit = held::unfit(&routes, &owner.source.cluster);
-            restated.extend(held::restate(slice, &unfit, owner.heartbeat.is_stale()));
-        }
-    }
+    let kept = kept.iter().map(|(slice, _)| *slice).zip(&exports[known..]);
+    let restated = restated(existing, kept, &unread, &routes);
     routes.retain(|route| route.member.held.is_none());
     let addressed = existing.per_cluster_services.iter();
     let addressed = addressed.filter_map(|service| PerCluster::cluster_of(name, &service.name));
@@ -130,6 +117,37 @@ pub(super) fn keep_remote_endpoints(
         unread_clusters,
         frozen: inputs.frozen.clone(),
     })
+}
+
+/// The import's. It lists no family before its Service has an address of it, so those are added.
+fn recorded_shape(existing: &Existing, exports: &[Export]) -> Option<Shape> {
+    let mut shape = Shape::from_spec(existing.import.as_ref()?.spec.as_ref()?);
+    let exported = exports.iter().flat_map(|export| &export.spec.ip_families);
+    for family in exported.chain(existing.slices.iter().map(|slice| &slice.content.family)) {
+        if !shape.families.contains(family) {
+            shape.families.push(*family);
+        }
+    }
+    Some(shape)
+}
+
+/// The writes that make the unread clusters' slices follow `routes`. `kept` are the import's own
+/// slices of those, each with the export that stands for it.
+fn restated<'a>(
+    existing: &Existing,
+    kept: impl Iterator<Item = (&'a Arc<ImportedSlice>, &'a Export)>,
+    unread: &Unread,
+    routes: &[Route],
+) -> Vec<SliceWrite> {
+    let of_import = kept.filter_map(|(slice, export)| {
+        let own = routes.iter().filter(|one| std::ptr::eq(one.export, export));
+        held::restate(slice, &held::outcomes(own), export.stale)
+    });
+    let per_cluster = existing.per_cluster_slices.iter().filter_map(|slice| {
+        let (export, _) = source_of(unread, slice)?;
+        held::restate(slice, &held::unfit(routes, &export.cluster), export.stale)
+    });
+    of_import.chain(per_cluster).collect()
 }
 
 /// Whether a Service of ours contradicts the import's `shape`, or lacks a port of our `own` slices.

@@ -13,7 +13,7 @@ use cloudmap_mcs::testing::{
 use cloudmap_sim::{DEFAULT_REGION, Simulator};
 use fastrand::Rng;
 use k8s_openapi::jiff::SignedDuration;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::{Instrument, info_span};
@@ -21,7 +21,7 @@ use tracing::{Instrument, info_span};
 use super::meter::Meter;
 use super::network::Network;
 use super::workload::Workload;
-use crate::api_server::{ApiServer, Author, Backup, Kind};
+use crate::api_server::{ApiServer, Author, Backup, Kind, Name};
 use crate::line::Line;
 use crate::past::Past;
 use crate::peer::{CLUSTERSET, time_of_day};
@@ -166,8 +166,12 @@ impl Cluster {
     /// Sets or removes an annotation of `kube-system`.
     pub fn annotate(&self, key: &str, value: Option<&str>) {
         let patch = json!({"metadata": {"annotations": {key: value}}});
-        let system = Kind::Namespace.named("", "kube-system");
-        let patched = self.api.objects().patch(Author::Somebody, &system, &patch);
+        self.edit(&Kind::Namespace.named("", "kube-system"), &patch);
+    }
+
+    /// As somebody other than the controller.
+    pub fn edit(&self, name: &Name, patch: &Value) {
+        let patched = self.api.objects().patch(Author::Somebody, name, patch);
         patched.unwrap();
     }
 

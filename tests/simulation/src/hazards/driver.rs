@@ -1,6 +1,6 @@
 //! What a script does to a cluster, and what it looks at.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -104,17 +104,21 @@ impl Cluster {
 
     /// The hosts that the import sends traffic to.
     pub fn serving(&self, key: &ServiceKey) -> Hosts {
+        let host = |address: String| address.parse::<Ipv4Addr>().unwrap().to_bits() & 0xff_ffff;
+        self.serving_addresses(key).into_iter().map(host).collect()
+    }
+
+    /// The same as addresses, of either family.
+    pub fn serving_addresses(&self, key: &ServiceKey) -> BTreeSet<String> {
         let objects = self.api.objects();
         let slices = objects
             .all(Kind::EndpointSlice)
             .filter(|(name, slice)| routes::imported_for(name, slice).as_ref() == Some(key));
         let endpoints = slices.flat_map(|(_, slice)| items(&slice["endpoints"]));
         let ready = endpoints.filter(|endpoint| endpoint["conditions"]["ready"] != false);
-        let host = |endpoint: &Value| {
-            let address: Ipv4Addr = text(&endpoint["addresses"][0]).parse().unwrap();
-            address.to_bits() & 0xff_ffff
-        };
-        ready.map(host).collect()
+        ready
+            .map(|endpoint| text(&endpoint["addresses"][0]).into())
+            .collect()
     }
 
     pub fn serves(&self, key: &ServiceKey, hosts: impl IntoIterator<Item = u32>) -> bool {

@@ -82,9 +82,4 @@ impl Cluster {
         let patch = json!({"metadata": {"annotations": {annotation: value}}});
         self.edit(&name, &patch);
     }
-
-    fn edit(&self, name: &Name, patch: &Value) {
-        let patched = self.api.objects().patch(Author::Somebody, name, patch);
-        patched.unwrap();
-    }
 }

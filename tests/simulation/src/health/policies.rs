@@ -274,6 +274,38 @@ fn a_restart_leaves_the_weights_of_a_headless_service_as_they_are() {
     });
 }
 
+/// Starts `importer` again without Cloud Map, on the import as release 0.2.0 leaves it.
+fn upgrade_in_an_outage(set: &Set, importer: &mut Cluster) {
+    set.simulator.inject(Fault::new(Effect::Outage));
+    importer.stop(0, true);
+    let unknown = json!({marks::POLICIES: null, marks::FALLBACK: null});
+    let without = json!({"metadata": {"annotations": unknown}});
+    importer.edit(&Kind::ServiceImport.named("shop", "web"), &without);
+    importer.start(0, SignedDuration::ZERO);
+}
+
+#[test]
+fn an_import_of_release_0_2_keeps_its_preference_where_families_differ() {
+    seeds::paused(0, async {
+        let set = Set::new();
+        let (blue, mut green) = (set.start("blue", ""), set.start("green", ""));
+        let dual_stack = Workload {
+            dual_stack: true,
+            ..Workload::default()
+        };
+        blue.run_as(&web(), [1, 2], dual_stack);
+        green.run(&web(), GREEN);
+        blue.annotate_export(&web(), marks::PREFER, json!("green"));
+        wait(60).await;
+        // Only blue can serve IPv6.
+        let before = green.serving_addresses(&web());
+        let of_v6 = before.iter().filter(|address| address.contains(':'));
+        assert_eq!((before.len(), of_v6.count()), (4, 2), "{before:?}");
+        upgrade_in_an_outage(&set, &mut green);
+        throughout(90, || green.serving_addresses(&web()) == before).await;
+    });
+}
+
 #[test]
 fn an_import_of_release_0_2_withholds_the_same_in_an_outage() {
     for (key, value, ready, serving) in [
@@ -293,12 +325,7 @@ fn an_import_of_release_0_2_withholds_the_same_in_an_outage() {
             wait(10).await;
             let before = green.serving(&web());
             assert_eq!(before.len(), serving);
-            set.simulator.inject(Fault::new(Effect::Outage));
-            green.stop(0, true);
-            let unknown = json!({marks::POLICIES: null, marks::FALLBACK: null});
-            let without = json!({"metadata": {"annotations": unknown}});
-            green.edit(&Kind::ServiceImport.named("shop", "web"), &without);
-            green.start(0, SignedDuration::ZERO);
+            upgrade_in_an_outage(&set, &mut green);
             throughout(90, || green.serving(&web()) == before).await;
         });
     }
@@ -322,6 +349,28 @@ fn avoid_works_in_an_outage_on_an_import_that_somebody_has_edited() {
             within(2, || green.serves(&web(), GREEN)).await;
         });
     }
+}
+
+#[test]
+fn a_fallback_ends_in_an_outage_on_an_import_that_somebody_has_edited() {
+    seeds::paused(0, async {
+        let (set, blue, mut green) = Set::with(2, "").await;
+        blue.annotate_export(&web(), marks::PREFER, json!("green"));
+        wait(10).await;
+        run(&green, &[101, 102], &[]);
+        restart_in_an_outage(&set, &mut green).await;
+        run(&green, &[101, 102], &[101, 102]);
+        within(2, || green.serving(&web()).len() == 4).await;
+        let import = Kind::ServiceImport.named("shop", "web");
+        green.edit(
+            &import,
+            &json!({"spec": {"ports": [{"name": "other", "port": 81}]}}),
+        );
+        within(35, || green.serves(&web(), GREEN)).await;
+        // The import no longer records the fallback, so the next leader does not resume it.
+        green.restart("");
+        throughout(60, || green.serves(&web(), GREEN)).await;
+    });
 }
 
 #[test]
