@@ -205,9 +205,7 @@ impl View {
         let switches = self.switches.iter().filter(|(id, _)| id == cluster);
         let switched = switches.map(|(_, since)| *since).max();
         let is_from_pages = slices.iter().any(|old| old.version.pages.is_some());
-        let pages_may_come =
-            switched.is_none() && self.feed_is_new || self.rewriting.contains(cluster);
-        if is_from_pages && newest.is_none() && pages_may_come {
+        if is_from_pages && newest.is_none() && switched.is_none() && self.feed_is_new {
             return Some(Awaited::Feed);
         }
         let reaches = |Imported { version, has_more }: &Imported| {
@@ -224,7 +222,9 @@ impl View {
         let since = switched.map_or(read.first, |at| at.max(read.first));
         // Unless the switch was seen, the feed's reads may be too old to name the pages.
         let stamps_tell = (switched.is_some() || !is_from_pages) && newest.is_some();
-        let is_current = read.last >= since + wait
+        // A cluster that is writing its pages anew has not waited for its mirror to be whole.
+        let pages_will_return = is_from_pages && self.rewriting.contains(cluster);
+        let is_current = read.last >= since + wait && !pages_will_return
             || read.last >= since && stamps_tell && slices.iter().all(reaches);
         (!is_current).then_some(Awaited::Service)
     }

@@ -327,7 +327,7 @@ fn pages_that_a_new_leader_calls_incomplete_are_awaited_for_longer_than_instance
         has_more: true,
     }];
     reader.a.pages.as_mut().unwrap().complete = false;
-    for (seconds, expected) in [(200, Some(Awaited::Feed)), (50, None)] {
+    for (seconds, expected) in [(200, Some(Awaited::Service)), (50, None)] {
         (0..seconds).for_each(|_| reader.beat());
         let mut known = KnownInstances::new(reader.now - Duration::from_secs(100));
         known.last_read = reader.now;
@@ -336,6 +336,24 @@ fn pages_that_a_new_leader_calls_incomplete_are_awaited_for_longer_than_instance
             reader.view().awaits(&reader.a.cluster, &slices, &[]),
             expected
         );
+    }
+}
+
+#[test]
+fn a_mirror_replaces_pages_that_a_new_leader_calls_incomplete_only_if_it_lacks_nothing() {
+    let mut reader = Reader::with_page(&[1], 10);
+    let version = reader.view().shares[0].version.clone();
+    reader.a.pages.as_mut().unwrap().complete = false;
+    reader.beat();
+    reader.read_instance(reader.a.source(), 2, 20);
+    for (seconds, has_more, is_awaited) in [(1, false, false), (200, true, true), (50, true, false)]
+    {
+        (0..seconds).for_each(|_| reader.beat());
+        reader.instances.as_mut().unwrap().last_read = reader.now;
+        let version = version.clone();
+        let slices = [Imported { version, has_more }];
+        let awaited = reader.view().awaits(&reader.a.cluster, &slices, &[]);
+        assert_eq!(awaited.is_some(), is_awaited, "{seconds}");
     }
 }
 
