@@ -146,7 +146,12 @@ impl Book {
                     .is_none_or(|(_, has)| !has.is_like(&wanted))
                 && let Some(listing) = self.exports.get_mut(&service)
             {
-                Arc::make_mut(listing).changed = version + 1;
+                Arc::make_mut(listing).changed = self.opened.max(version + 1);
+                // This leader did not know of it, so even its newer pages deny that change.
+                if version < self.opened {
+                    (self.overlapping_mut(&keys))
+                        .for_each(|(_, slot)| slot.mark(Priority::Change, now));
+                }
             }
         }
         for (_, slot) in self.overlapping_mut(&other.keys) {

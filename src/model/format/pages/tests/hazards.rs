@@ -143,3 +143,25 @@ fn a_blocked_page_goes_although_it_covers_neighbours_that_do_not_change() {
     story.read_back(&story.store.clone());
     assert!(story.book.removable().eq([&id]));
 }
+
+#[test]
+fn a_new_leader_tells_readers_of_a_change_that_its_first_read_hid_and_that_it_has_undone() {
+    let (mut story, random) = (Story::new(), &mut Rng::with_seed(0));
+    story.set(name(0), Some(export(&[1], &[])));
+    story.settle(random);
+    let old = story.store.clone();
+    story.set(name(0), Some(export(&[], &[1])));
+    story.write(random, true);
+    let (hidden, version) = (story.store.clone(), story.version);
+
+    story.wanted.insert(name(0), export(&[1], &[]));
+    story.wanted.insert(name(1), export(&[2], &[]));
+    story.new_leader(&old);
+    story.write(random, true);
+    for is_news in [true, false] {
+        story.read_back(&hidden);
+        assert_eq!(story.write(random, true), is_news);
+    }
+    story.settle(random);
+    assert!(story.own.cover().find(&name(0), 0).changed > version);
+}
