@@ -25,6 +25,8 @@ const CATCHING_UP: Duration = Duration::from_secs(30);
 const LONGEST_LAG: Duration = Duration::from_secs(35);
 /// A leader that has not renewed its Lease for this long may begin a new term.
 const LAPSE: Duration = Duration::from_secs(8);
+/// From a plan until the last of its writes has landed.
+const WRITING: Duration = Duration::from_millis(500);
 const MOST_RETRIES_A_SECOND: usize = 10;
 const CUT_SHORT: &str = "leaves no room for another page";
 
@@ -91,6 +93,9 @@ struct Record {
     makers: BTreeMap<Name, Author>,
     made: BTreeMap<Name, Instant>,
     slices: BTreeMap<ServiceKey, BTreeMap<Name, Arc<Value>>>,
+    /// Routes that were in two slices when somebody took them out of this one, and until when the
+    /// controller may not know. No write can depend on another object, so it may drop the other copy.
+    lost_copies: BTreeMap<Name, (ServiceKey, Routes, Instant)>,
     watches_late_until: Instant,
     /// Exports whose end a late watch may deliver after the pods of their next life.
     ended_unseen: BTreeSet<ServiceKey>,
@@ -113,11 +118,34 @@ impl Record {
             makers: BTreeMap::new(),
             made: BTreeMap::new(),
             slices: BTreeMap::new(),
+            lost_copies: BTreeMap::new(),
             watches_late_until: now,
             ended_unseen: BTreeSet::new(),
             beacon: Vec::new(),
             beacon_moved: now,
         }
+    }
+
+    /// `left` is what the import has after the change.
+    fn note_lost_copies(&mut self, key: &ServiceKey, change: &Change, left: &Routes) {
+        if change.author != Author::Somebody {
+            self.lost_copies.remove(&change.name);
+        } else if change.name.kind == Kind::EndpointSlice {
+            let mut copies = routes::imported(change.before.as_deref());
+            copies.retain(|route, _| left.contains_key(route));
+            let until = self.watches_late_until.max(change.at + WRITING);
+            (self.lost_copies.entry(change.name.clone())).or_insert((key.clone(), copies, until));
+        }
+    }
+
+    /// `routes`, with the copies that the controller must believe the import to have at that time.
+    fn with_lost_copies(&self, key: &ServiceKey, mut routes: Routes, at: Instant) -> Routes {
+        let all = self.lost_copies.values();
+        let unknown = all.filter(|(of, _, until)| of == key && at < *until);
+        for (route, is_ready) in unknown.flat_map(|(_, copies, _)| copies) {
+            *routes.entry(route.clone()).or_default() |= is_ready;
+        }
+        routes
     }
 }
 
@@ -369,11 +397,9 @@ impl Referee {
                 Some(slice) => slices.insert(name.clone(), slice),
                 None => slices.remove(name),
             };
-            (
-                key,
-                before,
-                routes::imported(slices.values().map(Arc::as_ref)),
-            )
+            let after = routes::imported(slices.values().map(Arc::as_ref));
+            record.note_lost_copies(&key, change, &after);
+            (key, before, after)
         });
         if let Some((key, ..)) = &shown
             && (change.author != Author::Controller
@@ -414,6 +440,7 @@ impl Referee {
                 };
                 self.returns
                     .judge(cluster, &key, &before, &after, is_promised)?;
+                let after = record.with_lost_copies(&key, after, change.at);
                 self.judge_import(cluster, &key, change, &before, &after)
             }
             None => Ok(()),
