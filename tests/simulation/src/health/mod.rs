@@ -15,7 +15,7 @@ use k8s_openapi::jiff::SignedDuration;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::api_server::{Author, Kind, Name};
+use crate::api_server::Kind;
 use crate::clusterset::cluster::Cluster;
 use crate::clusterset::network::Network;
 use crate::clusterset::routes::{items, text};
