@@ -314,6 +314,7 @@ impl Referee {
     /// Goes through every write since the last time.
     pub fn judge(&mut self, world: &mut World) -> anyhow::Result<()> {
         let unanswered = std::mem::take(&mut world.network.state().unanswered);
+        let mut changes = Vec::new();
         for (index, cluster) in world.clusters.iter_mut().enumerate() {
             for (_, to) in unanswered.iter().filter(|(from, _)| *from == cluster.name) {
                 self.note_shunned(Some(index), to);
@@ -324,15 +325,19 @@ impl Referee {
             }
             if std::mem::replace(&mut self.clusters[index].starts, cluster.starts) != cluster.starts
             {
-                self.returns.note_restart(index, self.last_judged);
+                self.note_restart(index, self.last_judged);
             }
             let objects = cluster.api.objects();
             let seen = &mut self.clusters[index].changes_seen;
-            for change in &objects.history()[std::mem::replace(seen, objects.history().len())..] {
-                let (at, name) = (change.at - self.began, &change.name);
-                self.judge_change(index, change)
-                    .with_context(|| format!("at {at:.3?} {} wrote {name}", cluster.name))?;
-            }
+            let new = &objects.history()[std::mem::replace(seen, objects.history().len())..];
+            changes.extend(new.iter().map(|change| (index, change.clone())));
+        }
+        // What an export has said can excuse a later write in another cluster.
+        changes.sort_by_key(|(_, change)| change.at);
+        for (index, change) in changes {
+            let (at, writer) = (change.at - self.began, world.clusters[index].name);
+            self.judge_change(index, &change)
+                .with_context(|| format!("at {at:.3?} {writer} wrote {}", change.name))?;
         }
         let (calls, mark) = world.simulator.calls_and_mark(self.calls_seen);
         (self.calls_seen, self.last_judged) = (mark, Instant::now());
