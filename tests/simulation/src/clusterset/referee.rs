@@ -83,9 +83,11 @@ struct Excuses {
     /// Clusters that may themselves publish something older: their watches were late, or their id is shared.
     may_go_back: BTreeSet<&'static str>,
     /// Exports that have said that the quota cuts them short. The cut spares what their leader knows
-    /// its pages to have, so not what came from instances, nor what old reads hid from it.
+    /// its pages to have, so not what came from instances, nor what old reads or damage hid from it.
     cut_short: BTreeSet<(&'static str, ServiceKey)>,
     old_reads: bool,
+    /// Clusters that got a new leader after their pages were damaged.
+    inherited_damage: BTreeSet<&'static str>,
 }
 
 struct Record {
@@ -203,6 +205,13 @@ impl Referee {
 
     pub fn note_lost_pages(&mut self, cluster: &'static str) {
         self.excuses.lost_pages.insert(cluster);
+    }
+
+    /// The cluster has a new process, or a new leader.
+    fn note_restart(&mut self, cluster: usize, at: Instant) {
+        self.returns.note_restart(cluster, at);
+        let damaged = self.excuses.lost_pages.get(self.clusters[cluster].name);
+        self.excuses.inherited_damage.extend(damaged);
     }
 
     /// For when the clusters agree with the reference model.
@@ -421,7 +430,7 @@ impl Referee {
             let now = (object["spec"]["holderIdentity"].clone(), change.at);
             let (holder, renewed) = std::mem::replace(&mut record.lease, now);
             if holder != record.lease.0 || renewed + LAPSE < change.at {
-                self.returns.note_restart(cluster, change.at);
+                self.note_restart(cluster, change.at);
             }
         }
         if change.author != Author::Controller || name.kind == Kind::Lease {
@@ -518,7 +527,9 @@ impl Referee {
                 || excuses.restored_etcd
                 || excuses.damaged.contains(key) && rests_on_instances(&route.cluster)
                 || excuses.cut_short.contains(&(&route.cluster, key.clone()))
-                    && (excuses.old_reads || polled.contains(&*route.cluster))
+                    && (excuses.old_reads
+                        || excuses.inherited_damage.contains(&*route.cluster)
+                        || polled.contains(&*route.cluster))
                 || self
                     .returns
                     .may_replay(cluster, key, route, is_from_the_past)
