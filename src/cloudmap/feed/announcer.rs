@@ -97,6 +97,13 @@ impl Announcer {
         sent.or_else(|| self.feed.own_traffic())
     }
 
+    /// Whether a read shows that this leader's beacon makes the pages count. An earlier one may be gone.
+    pub(crate) fn has_named_pages(&self) -> bool {
+        let sent = self.last_sent.lock().as_ref().map(|(_, sent)| sent.epoch);
+        let seen = self.feed.own_beacons().latest;
+        seen.is_some_and(|(_, seen)| Some(seen.epoch) == sent && seen.complete_pages().is_some())
+    }
+
     pub(crate) fn set_pages(&self, pages: Option<PageIndex>) {
         self.notices.lock().pages = pages;
         self.changed.notify_one();

@@ -112,7 +112,7 @@ impl Room {
     /// A page has been refused. Returns the service that is to give an instance up: this cluster's largest.
     pub(super) fn make_room(&self) -> Option<ServiceKey> {
         // Until the pages count, other clusters route by the mirror.
-        let may_shrink = self.is_shared() && self.context.feed.names_own_pages();
+        let may_shrink = self.is_shared() && self.context.announcer.has_named_pages();
         let index = may_shrink.then_some(&self.context.instances.index)?;
         let owned = index.all().into_iter().filter(|(_, state)| state.own > 0);
         let (key, _) = owned.max_by_key(|(_, state)| state.own)?;

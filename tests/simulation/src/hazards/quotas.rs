@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use cloudmap_sim::{Config, Effect, Fault, Quotas, Simulator};
+use fastrand::Rng;
 use tokio::time::sleep;
 
 use super::driver::{mirrored, pair, start, throughout, web, within};
 use crate::clusterset::cluster::{Cluster, FEED_OFF, INSTANCES, PACKED};
 use crate::clusterset::routes::text;
 use crate::clusterset::workload::{Pod, Workload};
+use crate::past::OldReads;
 use crate::peer::{key, scattered};
 use crate::seeds;
 
@@ -225,6 +227,32 @@ fn first_pages_that_lack_room_cost_the_mirror_that_others_read_no_endpoint() {
             within(60, || west.imports_by_pages(&web()) && serves_all()).await;
         });
     }
+}
+
+#[test]
+fn an_old_read_of_a_beacon_that_is_gone_costs_the_mirror_that_others_read_no_endpoint() {
+    seeds::paused(0, async {
+        let simulator = Simulator::new(Config::default());
+        let [mut east, west] = ["east", "west"].map(|name| start(name, ONE_NAMESPACE, &simulator));
+        east.run(&web(), 1..=3);
+        sleep(Duration::from_secs(60)).await;
+        // The old reads show the beacon, and no page.
+        (simulator.admin()).delete_service("mcs", &east.pages_service());
+        east.past.record(&simulator);
+        east.restart(FEED_OFF);
+        sleep(Duration::from_secs(180)).await;
+
+        set_quota(&simulator, simulator.admin().instance_count());
+        let reads = OldReads {
+            caller: None,
+            probability: 1.0,
+            frozen: Some(0),
+            pages_only: false,
+        };
+        east.past.set(Some((reads, Rng::with_seed(0))));
+        east.restart(INSTANCES);
+        throughout(90, || west.serves(&web(), 1..=3)).await;
+    });
 }
 
 #[test]
