@@ -199,9 +199,8 @@ impl View {
         let Some(read) = &self.instances else {
             return Some(Awaited::Service);
         };
-        let shown = || read.clusters.iter().filter(|(id, ..)| id == cluster);
-        let newest = shown().map(|(_, stamp, _)| *stamp).max();
-        let has_shrunk = shown().any(|(.., has_shrunk)| *has_shrunk);
+        let newest = self.newest_stamp(cluster);
+        let has_shrunk = (read.clusters.iter()).any(|(id, _, shrunk)| id == cluster && *shrunk);
         let switches = self.switches.iter().filter(|(id, _)| id == cluster);
         let switched = switches.map(|(_, since)| *since).max();
         let is_from_pages = slices.iter().any(|old| old.version.pages.is_some());
@@ -227,6 +226,13 @@ impl View {
         let is_current = read.last >= since + wait && !pages_will_return
             || read.last >= since && stamps_tell && slices.iter().all(reaches);
         (!is_current).then_some(Awaited::Service)
+    }
+
+    /// The highest stamp that its instances have shown.
+    pub(crate) fn newest_stamp(&self, cluster: &ClusterId) -> Option<u64> {
+        let clusters = self.instances.iter().flat_map(|read| &read.clusters);
+        let shown = clusters.filter(|(id, ..)| id == cluster);
+        shown.map(|(_, stamp, _)| *stamp).max()
     }
 
     /// Whether the cluster's pages count.

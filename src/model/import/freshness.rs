@@ -111,6 +111,7 @@ pub(crate) fn record_versions(mut steps: Vec<Step>, view: &View, existing: &Exis
         let version = if steps.iter().any(deletes) {
             // An old read of the feed could name pages that still have what instances have withdrawn.
             let stamps = slices_of(existing, cluster).map(|slice| slice.version.stamp);
+            let stamps = stamps.chain(view.newest_stamp(cluster));
             let of_instances = || Versions::of(stamps.max().unwrap_or(0).saturating_add(1));
             Some(view.version_of(cluster).unwrap_or_else(of_instances))
         } else if steps.is_empty()

@@ -300,6 +300,14 @@ fn an_old_page_does_not_bring_back_what_instances_have_withdrawn() {
 }
 
 #[test]
+fn a_deletion_by_instances_is_as_new_as_their_newest_stamp() {
+    let before = import(Vec::new(), vec![slice_from_pages(&[1], "10")]);
+    let steps = record_versions(deletions(&before), &polled(&[2], 30), &before);
+    let after = after_first(&steps);
+    assert!(refuses(&after, "30") && !refuses(&after, "31"));
+}
+
+#[test]
 fn nothing_is_recorded_of_a_cluster_that_has_no_pages() {
     let no_pages = view_of(&read_for(MAX_LAG, &[], 0), false);
     for (view, stamp) in [(no_pages, 20), (polled(&[], 0), 0)] {
