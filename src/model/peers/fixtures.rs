@@ -20,7 +20,7 @@ pub(super) fn beacon(cluster: &str) -> Beacon {
         cluster: identity.cluster,
         uid: identity.uid,
         claimed: 100,
-        epoch: 100,
+        epoch: 2,
         heartbeat: 0,
         written: 0,
         interval: Duration::from_secs(5),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use crate::model::format::beacon::Beacon;
-use crate::model::format::pages::StoredPages;
+use crate::model::format::pages::{StoredPages, max_version};
 use crate::model::{ABSENCE_TIMEOUT, Liveness, MAX_LAG, PeerStatus, ServiceKey};
 
 /// How long a cluster's pages count after its beacon has left the feed.
@@ -177,10 +177,13 @@ impl Peer {
             return self.end_pages(now);
         };
         let was_polled = self.proven || self.pages_ended.is_some();
+        // A leader's first beacon repeats the index that it has read, however old that is.
+        let epoch = Some(self.beacon.epoch).filter(|epoch| *epoch <= max_version(clock));
+        let current = index.as_of.max(epoch.unwrap_or(0));
         let pages = self.pages.get_or_insert_with(|| {
             Box::new(Pages {
                 stored: StoredPages::default(),
-                since: if was_polled { index.as_of } else { 0 },
+                since: if was_polled { current } else { 0 },
                 denied: None,
             })
         });

@@ -173,6 +173,24 @@ fn after_its_instances_counted_a_cluster_needs_pages_as_new_as_its_beacon() {
     assert_eq!(reader.hosts(), [1]);
 }
 
+/// A leader's first beacon repeats what it has read, which may be from before the feed was off.
+#[test]
+fn after_its_instances_counted_a_cluster_needs_pages_as_new_as_its_leader() {
+    // No clock has reached the second epoch, so no version will.
+    for (epoch, expected) in [(30, Some(Awaited::Feed)), (u64::MAX, None)] {
+        let mut reader = Reader::new();
+        reader.a.epoch = 25;
+        reader.beat();
+        reader.a.epoch = epoch;
+        let old = reader.announce(&export(&[1], &[]), 20);
+        reader.read_pages(&[old]);
+        assert_eq!(reader.awaits(), expected);
+        let current = reader.announce(&export(&[2], &[]), 31);
+        reader.read_pages(&[current]);
+        assert_eq!((reader.hosts(), reader.awaits()), (vec![2], None));
+    }
+}
+
 #[test]
 fn once_the_beacon_has_stopped_instances_count_if_they_are_much_later_than_the_pages() {
     let later = 10 + OVERDUE.as_millis() as u64;

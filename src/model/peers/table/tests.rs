@@ -93,7 +93,7 @@ fn a_heartbeat_changes_nothing_and_what_steers_traffic_changes_every_service_onc
 fn an_older_beacon_shows_life_once_it_cannot_be_lag_and_counts_much_later() {
     let mut reader = Reader::new(TTL);
     reader.pass(1, "ab");
-    (reader.a.epoch, reader.a.drained) = (99, true);
+    (reader.a.epoch, reader.a.drained) = (1, true);
     reader.pass(MAX_LAG.as_secs(), "ab");
     assert_eq!(reader.liveness_of_a(), Liveness::Stale);
     reader.pass(1, "ab");
