@@ -146,13 +146,15 @@ fn add_pages(
     let is_ahead = found.known.of_spec() > as_of;
     view.expecting |= found.spec.is_none() && !found.targets.is_empty() && !is_stale
         || !is_ahead && stored.behind_since().any(is_awaited);
+    // An import that waits keeps its ports and type, and only a share tells it that the cluster is stale.
+    let may_wait = found.spec.is_some() && !status.expired;
     view.add_pages(PagesRead {
         cluster: source.cluster.clone(),
         known: found.known.clone(),
         written: found.written.clone(),
         changed: found.changed,
         max_version: stored.max_version(),
-        is_final: has_given_way || is_stale && stored.is_read(),
+        is_final: has_given_way || is_stale && stored.is_read() && !may_wait,
     });
     if let Some(spec) = found.spec.as_ref().filter(|_| found.changed > as_of) {
         status.take_traffic_of(spec);

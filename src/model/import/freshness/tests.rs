@@ -263,7 +263,7 @@ fn a_mirror_does_not_soon_replace_pages_whose_beacon_may_be_unread() {
 }
 
 #[test]
-fn nobody_waits_for_a_stale_cluster_nor_for_ever_for_one_without_a_trace() {
+fn nobody_waits_for_final_pages_nor_for_ever_for_a_cluster_without_a_trace() {
     let imported = || slice_from_pages(&[1], "9");
     let stale = PagesRead {
         is_final: true,

@@ -390,6 +390,18 @@ fn the_older_pages_of_a_stale_cluster_do_not_replace_slices_from_its_later_insta
 }
 
 #[test]
+fn the_older_page_of_a_stale_cluster_replaces_no_endpoint_until_it_has_expired() {
+    let mut reader = Reader::with_page(&[1], 10);
+    let recorded = crate::model::Versions::of(12);
+    for (seconds, expected) in [(TTL + 2, Some(Awaited::Feed)), (3600, None)] {
+        reader.pass(seconds);
+        let awaited = reader.view().awaits(&reader.a.cluster, &[], &[&recorded]);
+        assert_eq!(awaited, expected);
+        assert_eq!(reader.status().liveness, Liveness::Stale);
+    }
+}
+
+#[test]
 fn instances_that_replace_denied_pages_must_catch_up_whatever_a_duplicate_stores() {
     for has_duplicate in [false, true] {
         let mut reader = Reader::with_page(&[1], 10);

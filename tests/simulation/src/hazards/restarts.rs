@@ -65,6 +65,24 @@ fn an_old_page_does_not_bring_back_a_slice_that_came_from_instances_and_was_dele
 }
 
 #[test]
+fn an_old_page_of_a_stale_cluster_brings_no_endpoint_back_and_its_traffic_still_leaves() {
+    seeds::paused(0, async {
+        let (simulator, mut east, mut west) = pair(PACKED).await;
+        let pages = east.stored_pages(&simulator);
+        east.run(&web(), [2]);
+        within(30, || west.serves(&web(), [2])).await;
+
+        east.stop(0, true);
+        sleep(Duration::from_secs(3)).await;
+        simulator.admin().seed(FEED, &east.pages_service(), pages);
+        west.restart("");
+        throughout(240, || west.serves(&web(), [2])).await;
+        west.run(&web(), [9]);
+        within(60, || west.serves(&web(), [9])).await;
+    });
+}
+
+#[test]
 fn a_stand_in_withdraws_when_the_owner_of_its_id_returns() {
     for flags in [INSTANCES, PACKED] {
         seeds::paused(0, async {
