@@ -169,13 +169,11 @@ impl Handover {
         }
         state.readers = readers;
 
-        let pages_count = feed.names_own_pages();
-        self.mirror
-            .set_read(!pages_count || !state.readers.is_empty());
+        (self.mirror).set_read(!feed.names_own_pages() || !state.readers.is_empty());
         // Services whose reads fail are not waited for.
         let is_failing = |key: &ServiceKey| context.instances.is_failing(key);
         let is_unneeded = settings.format == Format::Packed
-            && pages_count
+            && context.announcer.has_named_pages()
             && state.without_beacon.is_empty()
             && (state.unneeded_since.is_some() || context.has_read_all(is_failing));
         state.unneeded_since = is_unneeded.then(|| state.unneeded_since.unwrap_or(now));
