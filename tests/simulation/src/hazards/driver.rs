@@ -117,7 +117,7 @@ impl Cluster {
         let endpoints = slices.flat_map(|(_, slice)| items(&slice["endpoints"]));
         let ready = endpoints.filter(|endpoint| endpoint["conditions"]["ready"] != false);
         ready
-            .map(|endpoint| text(&endpoint["addresses"][0]).into())
+            .map(|endpoint| text(&endpoint["addresses"][0]))
             .collect()
     }
 
