@@ -121,6 +121,10 @@ impl Cluster {
         self.cli = Arc::new(Cli::try_parse_from(words).unwrap());
     }
 
+    pub fn has_checks(&self) -> bool {
+        self.line.contains("--check-reachability")
+    }
+
     pub fn confirm_move_from(&mut self, origin: &str) {
         self.add_flags(&format!("--confirm-move-from={}", origin.replace(' ', "+")));
     }

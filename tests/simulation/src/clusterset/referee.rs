@@ -102,6 +102,7 @@ struct Record {
     /// Exports whose end a late watch may deliver after the pods of their next life.
     ended_unseen: BTreeSet<ServiceKey>,
     name: &'static str,
+    has_checks: bool,
     starts: usize,
     /// The Lease's holder, and when it last renewed.
     lease: (Value, Instant),
@@ -114,6 +115,7 @@ impl Record {
         let now = Instant::now();
         Self {
             name: cluster.id,
+            has_checks: cluster.has_checks(),
             starts: 0,
             lease: (Value::Null, now),
             changes_seen: 0,
@@ -485,6 +487,18 @@ impl Referee {
         })
     }
 
+    /// Without checks, a duplicate is the heir of a silent original, and decides the ports and families.
+    fn is_dropped_by_heir(&self, route: &Route, imported: &Routes) -> bool {
+        let kind = |of: &Route| (of.port_name.clone(), of.address.contains(':'));
+        let of_heir = imported
+            .keys()
+            .filter(|one| one.cluster == route.cluster && self.duplicates_routes.contains(one));
+        let kinds = BTreeSet::from_iter(of_heir.map(kind));
+        self.excuses.silent.contains(&*route.cluster)
+            && !kinds.is_empty()
+            && !kinds.contains(&kind(route))
+    }
+
     fn judge_import(
         &self,
         cluster: usize,
@@ -536,6 +550,7 @@ impl Referee {
                 || excuses.silent.contains(&*route.cluster)
                     && excuses.lost_pages.contains(&*route.cluster)
                 || !self.is_promised(cluster, route)
+                || !record.has_checks && self.is_dropped_by_heir(route, after)
             {
                 continue;
             }
