@@ -14,18 +14,18 @@ use super::kubernetes::{Kubernetes, ReadError, ReadResult, or_none};
 use super::output::joined;
 use super::read::{Reader, WaitFor};
 use super::settings::ControllerSettings;
-use crate::api::ClusterProperty;
-use crate::api::{ServiceExport, ServiceImport};
+use crate::api::{ClusterProperty, ServiceExport, ServiceImport};
 use crate::cloudmap::{Access, Aws, Error, Operation};
 use crate::cluster::projections::NamespaceObject;
 use crate::cluster::{IdentitySource, Unidentified};
 use crate::config::connect;
 use crate::config::flags::{CloudMapFlags, DEFAULT_INSTANCE_QUOTA, DEFAULT_NAMESPACE_QUOTA};
 use crate::config::subcommands::{RunFlags, SharedFlags};
-use crate::model::ServiceKey;
 use crate::model::export::local::ExportObject;
 use crate::model::import::objects::ImportObject;
-use crate::model::{ClusterId, ClustersetId, Layout, Origin, Priority, Source, Writer, printable};
+use crate::model::{
+    ClusterId, ClustersetId, Layout, Origin, Priority, ServiceKey, Source, Writer, printable,
+};
 use crate::tasks::Fence;
 use crate::telemetry::Metrics;
 

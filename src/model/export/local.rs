@@ -204,7 +204,6 @@ fn plain_spec(export: &ExportObject, service: &Exportable) -> Spec {
         routing: service.routing.clone(),
         labels: export.labels.clone(),
         annotations: export.annotations.clone(),
-
         publish_not_ready: service.publish_not_ready
             && service.service_type == ServiceType::Headless,
         ..Spec::new(service.service_type, export.created_millis)

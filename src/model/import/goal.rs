@@ -13,10 +13,9 @@ use super::metadata::OwnMetadata;
 use super::objects::Existing;
 use super::plan::DesiredImport;
 use super::routes::groups;
-use super::steer::{Policies, has_peers};
+use super::steer::{History, Policies, has_peers};
 use crate::api::marks;
 use crate::model::health::Heartbeat;
-use crate::model::import::steer::History;
 use crate::model::view::{Awaited, View};
 use crate::model::{ClusterId, KeyFilter, Liveness, LocalExport, Share, Target};
 pub(crate) use inputs::{ImportInputs, Policy};
@@ -172,7 +171,6 @@ pub(crate) fn goal(
     metadata.annotate(marks::KEEPS_NAMES, keeps_names.then(|| "true".into()));
     let versions = existing.annotation(marks::PAGES);
     metadata.annotate(marks::PAGES, versions.map(Into::into));
-
     let (routes, steering) = policy.steer((shape, &exports), Policies::default(), &mut metadata);
     Goal::Import(Box::new(DesiredImport {
         metadata,

@@ -23,7 +23,6 @@ impl Mirror {
     /// Listeners are called when the progress changes.
     pub(crate) fn set(&self, key: &ServiceKey, wish: Wish) -> Mirroring {
         let (instances, wish) = (&self.context.instances, Arc::new(wish));
-
         let writing = self.desired.update(key, &wish);
         let known = match writing.is_some() || self.must_read(key, &wish) {
             true => instances.get_or_request(key),

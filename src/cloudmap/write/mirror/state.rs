@@ -18,7 +18,6 @@ pub(crate) struct Mirror {
     pub(super) pages: Arc<OwnPages>,
     pub(super) desired: DesiredExports,
     pub(super) room: Room,
-
     id_prefix: String,
     /// The AWS controller's instances under this cluster's id are ours.
     adopted: AtomicBool,
@@ -30,7 +29,6 @@ impl Mirror {
         Self {
             desired: DesiredExports::default(),
             room: Room::new(context.clone(), pages.clone()),
-
             id_prefix: context.settings.identity.id_prefix(),
             adopted: AtomicBool::new(false),
             is_read: AtomicBool::new(false),

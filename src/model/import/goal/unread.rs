@@ -30,7 +30,6 @@ fn held_owner(inputs: &ImportInputs, existing: &Existing, cluster: &ClusterId) -
     let shares = view.into_iter().flat_map(|view| &view.shares);
     let shares = Vec::from_iter(shares.filter(|share| share.source.cluster == *cluster));
     let inherited = existing.heartbeat_of(cluster);
-
     let is_local = cluster == inputs.cluster && !existing.has_stamps_of(cluster);
     Arc::new(match shares[..] {
         _ if is_local => Owner::local(cluster),
