@@ -1,5 +1,7 @@
 //! A Cloud Map that loses replies, fails what it accepted, shows the past, or is edited by others.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use cloudmap_sim::{Effect, Fault, Switch};
 use mcs_e2e::rest::{await_rest, page_writes};
@@ -12,6 +14,8 @@ use crate::support::{
 };
 
 const WEB: &str = "shop/web";
+/// The most that the controller expects a read to be behind.
+const LONGEST_LAG: Duration = seconds(35);
 
 #[tokio::test]
 async fn lost_replies_and_failed_operations_leak_no_instance() -> Result<()> {
@@ -245,15 +249,34 @@ async fn a_slow_rebuild_of_a_polled_service_drops_nothing_even_after_a_restart()
     await_converged_within(POLLED_REMOVAL, &lab, [&web]).await?;
     let sentry = Sentry::keeping(lab.clusters(), [&web]).await?;
 
-    let admin = lab.cloud_map.admin();
-    assert!(admin.delete_service("shop", "web"));
+    // Until then, an instance is kept for being new.
+    sleep(LONGEST_LAG).await;
+    delete_in_view_of_b(&lab).await?;
     web.grow(1).await?;
     await_converged_within(POLLED_REMOVAL, &lab, [&web]).await?;
 
     controllers[0].kill();
-    assert!(admin.delete_service("shop", "web"));
+    delete_in_view_of_b(&lab).await?;
     web.grow(1).await?;
     controllers[0].restart().await?;
     await_converged_within(POLLED_REMOVAL, &lab, [&web]).await?;
     sentry.finish().await
+}
+
+/// Deletes `WEB`'s service, and keeps it deleted until `b` has read it. One that is back between two
+/// polls, with a higher revision, looks the same as one whose instances were deregistered.
+async fn delete_in_view_of_b(lab: &Lab) -> Result<()> {
+    let refusal = Fault::new(Effect::ServerError).operation("CreateService");
+    let refusal = lab.cloud_map.inject(refusal);
+    assert!(lab.cloud_map.admin().delete_service("shop", "web"));
+    let mark = lab.cloud_map.mark();
+    eventually("b to read the deleted service", async || {
+        let calls = lab.cloud_map.calls_since(mark).by("b").service("web");
+        let reads = calls.operation("DiscoverInstances");
+        ensure!(!reads.is_empty(), "it has not");
+        Ok(())
+    })
+    .await?;
+    lab.cloud_map.clear_fault(refusal);
+    Ok(())
 }
